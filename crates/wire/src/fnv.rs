@@ -1,0 +1,20 @@
+const OFFSET_BASIS: u64 = 0xcbf2_9ce4_8422_2325;
+pub(crate) const PRIME: u64 = 0x0000_0100_0000_01b3;
+
+/// 64-bit FNV-1a, from any start value.
+#[derive(Clone, Copy)]
+pub(crate) struct Fnv(pub u64);
+
+impl Fnv {
+    pub const fn new() -> Self {
+        Self(OFFSET_BASIS)
+    }
+
+    pub fn bytes(self, bytes: &[u8]) -> Self {
+        Self(bytes.iter().fold(self.0, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(PRIME)))
+    }
+
+    pub fn number(self, number: u64) -> Self {
+        self.bytes(&number.to_be_bytes())
+    }
+}
