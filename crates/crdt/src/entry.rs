@@ -1,0 +1,185 @@
+//! The stored form of a log entry: the clocks that one write by one author left on one row.
+//! `docs/architecture.md` describes the bytes.
+
+use cloudsync_wire::SiteId;
+
+use crate::{Clock, ColumnId, Name, Position};
+
+const HAS_AUTHOR: u8 = 1;
+const HAS_SPELLING: u8 = 2;
+const HAS_HINT: u8 = 4;
+const HAS_PARTITION: u8 = 8;
+/// The other bits are zero in this format, and are left to mark later ones.
+const KNOWN_FLAGS: u8 = 15;
+
+// The low bits of a clock's first number. The rest is the column id, or zero for the sentinel.
+const IS_BLOCK: u64 = 1;
+const IS_WITHHELD: u64 = 2;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("a log entry is corrupt, or was written by a later release")]
+pub struct CorruptEntry;
+
+/// Where the row was when the entry was written. It may be stale, so it is always verified.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Hint {
+    /// The oid of the row's partition; zero if the table is not partitioned.
+    pub partition: u32,
+    pub block: u32,
+    pub offset: u16,
+}
+
+#[inline]
+pub(crate) fn put_number(out: &mut Vec<u8>, number: u64) {
+    leb128::write::unsigned(out, number).expect("writing to a Vec cannot fail");
+}
+
+#[inline]
+pub(crate) fn take_number<T: TryFrom<u64>>(bytes: &mut &[u8]) -> Result<T, CorruptEntry> {
+    let number = leb128::read::unsigned(bytes).map_err(|_| CorruptEntry)?;
+    number.try_into().map_err(|_| CorruptEntry)
+}
+
+fn put_sized(out: &mut Vec<u8>, bytes: &[u8]) {
+    put_number(out, bytes.len() as u64);
+    out.extend_from_slice(bytes);
+}
+
+fn take_sized<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8], CorruptEntry> {
+    let len = take_number(bytes)?;
+    bytes.split_off(..len).ok_or(CorruptEntry)
+}
+
+/// An entry ready to store. Block texts stand apart, so that a scan need not detoast them.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Packed {
+    pub clocks: Vec<u8>,
+    pub texts: Vec<u8>,
+}
+
+/// A stored entry, read without copying.
+#[derive(Debug, Clone, Copy)]
+pub struct Entry<'a> {
+    /// That of the last change that the entry has ever held, so that a scan from any of its
+    /// changes finds it.
+    pub position: Position,
+    pub cl: i64,
+    pub changes: usize,
+    pub author: Option<&'a SiteId>,
+    /// The key as it goes out, where the log key does not give it.
+    pub spelling: Option<&'a [u8]>,
+    pub hint: Option<Hint>,
+    clocks: &'a [u8],
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Target<'a> {
+    Sentinel,
+    Column(ColumnId),
+    Block(ColumnId, &'a [u8]),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct PackedClock<'a> {
+    pub position: Position,
+    pub target: Target<'a>,
+    pub version: i64,
+    pub withheld: bool,
+}
+
+impl<'a> Entry<'a> {
+    /// The fixed part of a new entry, for [`pack`](Self::pack).
+    pub(crate) fn header(position: Position, cl: i64, spelling: Option<&'a [u8]>) -> Self {
+        Self { position, cl, changes: 0, author: None, spelling, hint: None, clocks: &[] }
+    }
+
+    #[inline]
+    pub fn parse(position: Position, mut bytes: &'a [u8]) -> Result<Self, CorruptEntry> {
+        let bytes = &mut bytes;
+        let flags =
+            *bytes.split_off_first().filter(|&f| f & !KNOWN_FLAGS == 0).ok_or(CorruptEntry)?;
+        let mut entry = Self::header(position, take_number(bytes)?, None);
+        entry.changes = take_number(bytes)?;
+        if flags & HAS_HINT != 0 {
+            let (block, offset) = (take_number(bytes)?, take_number(bytes)?);
+            let partition = if flags & HAS_PARTITION != 0 { take_number(bytes)? } else { 0 };
+            entry.hint = Some(Hint { partition, block, offset });
+        }
+        if flags & HAS_AUTHOR != 0 {
+            let (author, rest) = bytes.split_first_chunk().ok_or(CorruptEntry)?;
+            (entry.author, *bytes) = (Some(author), rest);
+        }
+        if flags & HAS_SPELLING != 0 {
+            entry.spelling = Some(take_sized(bytes)?);
+        }
+        entry.clocks = bytes;
+        Ok(entry)
+    }
+
+    /// The clocks, in position order.
+    #[inline]
+    pub fn clocks(&self) -> impl Iterator<Item = Result<PackedClock<'a>, CorruptEntry>> + use<'a> {
+        let (mut bytes, last) = (self.clocks, self.position);
+        (0..self.changes).map(move |_| {
+            let name: u64 = take_number(&mut bytes)?;
+            let version = take_number(&mut bytes)?;
+            let back: u32 = take_number(&mut bytes)?;
+            let column = ColumnId::try_from(name >> 2).map_err(|_| CorruptEntry)?;
+            let target = match (column, name & IS_BLOCK != 0) {
+                (0, _) => Target::Sentinel,
+                (_, false) => Target::Column(column),
+                (_, true) => Target::Block(column, take_sized(&mut bytes)?),
+            };
+            let position = Position(last.0 - i64::from(back));
+            Ok(PackedClock { position, target, version, withheld: name & IS_WITHHELD != 0 })
+        })
+    }
+
+    /// Takes the next block's text off an entry's texts, which hold one per block clock.
+    pub fn take_text<'t>(texts: &mut &'t [u8]) -> Result<&'t [u8], CorruptEntry> {
+        take_sized(texts)
+    }
+
+    pub(crate) fn pack(&self, clocks: &[(Position, &Name, &Clock)]) -> Packed {
+        let flag = |present: bool, flag: u8| if present { flag } else { 0 };
+        let partition = self.hint.map_or(0, |hint| hint.partition);
+        let mut out = Vec::with_capacity(32 + 4 * clocks.len());
+        let mut texts = Vec::new();
+        out.push(
+            flag(self.author.is_some(), HAS_AUTHOR)
+                | flag(self.spelling.is_some(), HAS_SPELLING)
+                | flag(self.hint.is_some(), HAS_HINT)
+                | flag(partition != 0, HAS_PARTITION),
+        );
+        put_number(&mut out, self.cl.cast_unsigned());
+        put_number(&mut out, clocks.len() as u64);
+        if let Some(hint) = self.hint {
+            put_number(&mut out, hint.block.into());
+            put_number(&mut out, hint.offset.into());
+        }
+        if partition != 0 {
+            put_number(&mut out, partition.into());
+        }
+        if let Some(author) = self.author {
+            out.extend_from_slice(author);
+        }
+        if let Some(spelling) = self.spelling {
+            put_sized(&mut out, spelling);
+        }
+        for (position, name, clock) in clocks {
+            let column = u64::from(name.column().unwrap_or(0));
+            let block = if matches!(name, Name::Block(..)) { IS_BLOCK } else { 0 };
+            put_number(
+                &mut out,
+                column << 2 | block | if clock.withheld { IS_WITHHELD } else { 0 },
+            );
+            put_number(&mut out, clock.version.cast_unsigned());
+            put_number(&mut out, (self.position.0 - position.0).cast_unsigned());
+            if let Name::Block(_, at) = name {
+                put_sized(&mut out, at.as_bytes());
+                put_sized(&mut texts, &clock.text);
+            }
+        }
+        Packed { clocks: out, texts }
+    }
+}

@@ -1,0 +1,266 @@
+//! A row's clocks in memory, and the log writes that store what happened to them.
+
+use std::collections::BTreeMap;
+
+use crate::entry::{CorruptEntry, Entry, Hint, Packed, Target};
+use crate::{Author, BlockPosition, Position};
+
+/// A column's number within its table, from 1. It outlives renames, dumps and restores, and is
+/// never reused.
+pub type ColumnId = u32;
+
+/// Keeps an entry, and so the least that a window must read, small.
+pub(crate) const MAX_CLOCKS_PER_ENTRY: usize = 128;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Name {
+    Sentinel,
+    Column(ColumnId),
+    Block(ColumnId, BlockPosition),
+}
+
+impl Name {
+    pub fn column(&self) -> Option<ColumnId> {
+        match self {
+            Name::Sentinel => None,
+            Name::Column(column) | Name::Block(column, _) => Some(*column),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Clock {
+    pub version: i64,
+    pub author: Author,
+    /// A live block's text.
+    pub text: Vec<u8>,
+    /// The value was written while the row was outside its table's filter, and is not served.
+    pub withheld: bool,
+}
+
+impl Clock {
+    pub fn new(version: i64, author: Author) -> Self {
+        Self { version, author, text: Vec::new(), withheld: false }
+    }
+}
+
+/// Sorts in the order in which clocks go out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Place {
+    /// In the loaded entry of that index.
+    Stored(usize, Position),
+    /// The nth clock that waits for a new position.
+    Unsaved(usize),
+}
+
+#[derive(Debug, Clone)]
+struct StoredEntry {
+    slot: i32,
+    position: Position,
+    cl: i64,
+    changes: usize,
+    hint: Option<Hint>,
+    must_rewrite: bool,
+}
+
+#[derive(Debug)]
+pub struct NewEntry {
+    /// Numbers a row's entries. Every history has a slot 0, so two writers that start one meet in
+    /// the log's unique index.
+    pub slot: i32,
+    pub position: Position,
+    pub packed: Packed,
+}
+
+/// The writes that bring the log up to date.
+#[derive(Debug, Default)]
+pub struct SavePlan {
+    /// Entries to rewrite or remove, each by its number in the order of loading.
+    pub replace: Vec<(usize, Option<NewEntry>)>,
+    pub add: Vec<NewEntry>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct History {
+    pub(crate) cl: i64,
+    /// The key as it goes out, where the log key does not give it.
+    pub spelling: Option<Vec<u8>>,
+    clocks: BTreeMap<Name, (Clock, Place)>,
+    stored: Vec<StoredEntry>,
+    unsaved: usize,
+}
+
+impl History {
+    /// Adds one of the row's stored entries.
+    pub fn load(&mut self, slot: i32, entry: &Entry, mut texts: &[u8]) -> Result<(), CorruptEntry> {
+        let &Entry { position, cl, changes, hint, .. } = entry;
+        let index = self.stored.len();
+        self.stored.push(StoredEntry { slot, position, cl, changes, hint, must_rewrite: false });
+        self.spelling = entry.spelling.map(<[u8]>::to_vec);
+        // A read that races with a commit can meet two lives of the row. The later one counts.
+        if cl < self.cl {
+            return Ok(());
+        } else if cl > self.cl {
+            self.cl = cl;
+            self.clocks.clear();
+        }
+        for packed in entry.clocks() {
+            let packed = packed?;
+            let mut clock = Clock::new(packed.version, entry.author.copied());
+            clock.withheld = packed.withheld;
+            let name = match packed.target {
+                Target::Sentinel => Name::Sentinel,
+                Target::Column(column) => Name::Column(column),
+                Target::Block(column, at) => {
+                    clock.text = Entry::take_text(&mut texts)?.to_vec();
+                    Name::Block(column, BlockPosition::parse(at).ok_or(CorruptEntry)?)
+                }
+            };
+            self.clocks.insert(name, (clock, Place::Stored(index, packed.position)));
+        }
+        Ok(())
+    }
+
+    /// The causal length: zero for an unknown row, odd for a live one, even for a deleted one.
+    pub fn cl(&self) -> i64 {
+        self.cl
+    }
+
+    /// Where the row was at its last recorded write.
+    pub fn hint(&self) -> Option<Hint> {
+        self.stored.iter().max_by_key(|entry| entry.position)?.hint
+    }
+
+    pub fn clock(&self, name: &Name) -> Option<&Clock> {
+        self.clocks.get(name).map(|(clock, _)| clock)
+    }
+
+    /// `None` for a clock that is not saved yet.
+    pub(crate) fn position_of(&self, name: &Name) -> Option<Position> {
+        match self.clocks.get(name)? {
+            (_, Place::Stored(_, position)) => Some(*position),
+            (_, Place::Unsaved(_)) => None,
+        }
+    }
+
+    /// Every clock from `first` on, in the order of names.
+    pub fn clocks_from(&self, first: &Name) -> impl Iterator<Item = (&Name, &Clock)> + use<'_> {
+        self.clocks.range(first..).map(|(name, (clock, _))| (name, clock))
+    }
+
+    /// Replaces a clock, and gives it the next position.
+    pub fn set(&mut self, name: Name, clock: Clock) {
+        self.cl = if name == Name::Sentinel { clock.version } else { self.cl.max(1) };
+        self.clocks.insert(name, (clock, Place::Unsaved(self.unsaved)));
+        self.unsaved += 1;
+    }
+
+    pub fn retain(&mut self, mut keep: impl FnMut(&Name) -> bool) {
+        self.clocks.retain(|name, _| keep(name));
+    }
+
+    /// Gives every clock a new position, sentinel first, with its version and author unchanged.
+    pub fn resend(&mut self) {
+        self.resend_those(|_| true);
+    }
+
+    pub(crate) fn resend_blocks(&mut self) {
+        self.resend_those(|name| matches!(name, Name::Block(..)));
+    }
+
+    fn resend_those(&mut self, chosen: impl Fn(&Name) -> bool) {
+        for (_, (_, place)) in self.clocks.iter_mut().filter(|(name, _)| chosen(name)) {
+            *place = Place::Unsaved(self.unsaved);
+            self.unsaved += 1;
+        }
+    }
+
+    /// Stops serving these clocks until they are next written.
+    pub fn withhold(&mut self, names: impl Iterator<Item = Name>) {
+        for name in names {
+            if let Some((clock, place)) =
+                self.clocks.get_mut(&name).filter(|(clock, _)| !clock.withheld)
+            {
+                clock.withheld = true;
+                if let Place::Stored(index, _) = *place {
+                    self.stored[index].must_rewrite = true;
+                }
+            }
+        }
+    }
+
+    pub fn has_unsaved(&self) -> bool {
+        self.unsaved > 0
+    }
+
+    pub fn withholds_any(&self) -> bool {
+        self.clocks.values().any(|(clock, _)| clock.withheld)
+    }
+
+    /// Makes the next save touch every stored entry, and so collide with any concurrent save.
+    pub fn claim(&mut self) {
+        self.stored.iter_mut().for_each(|entry| entry.must_rewrite = true);
+    }
+
+    /// Plans the save. `reserve` hands out that many consecutive positions and returns the first.
+    pub fn plan<E>(
+        &self,
+        hint: Option<Hint>,
+        mut reserve: impl FnMut(usize) -> Result<Position, E>,
+    ) -> Result<SavePlan, E> {
+        let mut clocks: Vec<_> =
+            self.clocks.iter().map(|(name, (clock, place))| (*place, name, clock)).collect();
+        clocks.sort_unstable_by_key(|&(place, ..)| place);
+        let (kept, unsaved) = clocks
+            .split_at(clocks.partition_point(|(place, ..)| matches!(place, Place::Stored(..))));
+        let hint = hint.or_else(|| self.hint()).filter(|_| crate::is_alive(self.cl));
+        let pack = |slot, position, first: Position, clocks: &[(Place, &Name, &Clock)]| {
+            let mut header = Entry::header(position, self.cl, self.spelling.as_deref());
+            (header.author, header.hint) = (clocks[0].2.author.as_ref(), hint);
+            let placed = clocks.iter().enumerate().map(|(n, &(place, name, clock))| match place {
+                Place::Stored(_, position) => (position, name, clock),
+                Place::Unsaved(_) => (first.plus(n), name, clock),
+            });
+            NewEntry { slot, position, packed: header.pack(&placed.collect::<Vec<_>>()) }
+        };
+
+        let mut plan = SavePlan::default();
+        let mut slots = Vec::new();
+        let mut first_slot_free =
+            unsaved.is_empty() && !kept.iter().any(|(place, ..)| self.slot_of(*place) == Some(0));
+        let mut kept = kept;
+        for (index, stored) in self.stored.iter().enumerate() {
+            let count =
+                kept.partition_point(|(place, ..)| *place < Place::Stored(index + 1, Position(0)));
+            let own = kept.split_off(..count).unwrap_or_default();
+            if own.is_empty() {
+                plan.replace.push((index, None));
+                continue;
+            }
+            let slot = if std::mem::take(&mut first_slot_free) { 0 } else { stored.slot };
+            slots.push(slot);
+            if stored.must_rewrite
+                || (stored.slot, stored.changes, stored.cl) != (slot, count, self.cl)
+            {
+                plan.replace.push((index, Some(pack(slot, stored.position, stored.position, own))));
+            }
+        }
+
+        slots.sort_unstable();
+        let mut free_slots = (0..).filter(|slot| slots.binary_search(slot).is_err());
+        let by_author = unsaved.chunk_by(|a, b| a.2.author == b.2.author);
+        for run in by_author.flat_map(|run| run.chunks(MAX_CLOCKS_PER_ENTRY)) {
+            let first = reserve(run.len())?;
+            let slot = free_slots.next().expect("the range of slots is endless");
+            plan.add.push(pack(slot, first.plus(run.len() - 1), first, run));
+        }
+        Ok(plan)
+    }
+
+    fn slot_of(&self, place: Place) -> Option<i32> {
+        match place {
+            Place::Stored(index, _) => Some(self.stored[index].slot),
+            Place::Unsaved(_) => None,
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! A row's clocks: how local writes step them, how incoming changes merge into them, and how they
+//! are packed into log entries.
+
+mod block_position;
+mod blocks;
+mod entry;
+mod history;
+mod import;
+mod local;
+mod log_key;
+mod merge;
+mod position;
+
+pub use block_position::BlockPosition;
+pub use entry::{CorruptEntry, Entry, Hint, Packed, PackedClock, Target};
+pub use history::{Clock, ColumnId, History, Name, NewEntry, SavePlan};
+pub use import::ImportedRow;
+pub use log_key::{LogKey, TableId};
+pub use merge::Verdict;
+pub use position::Position;
+
+/// Who made a change: `None` is this database.
+pub type Author = Option<cloudsync_wire::SiteId>;
+
+/// Odd causal lengths and block versions are alive, even ones are gone.
+pub fn is_alive(counter: i64) -> bool {
+    counter % 2 != 0
+}

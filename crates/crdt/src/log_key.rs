@@ -1,0 +1,53 @@
+use sha2::{Digest, Sha256};
+
+/// A synced table's number. It outlives renames, dumps and restores, and is never reused.
+pub type TableId = i32;
+
+/// Longer keys are hashed, since an index entry must fit in a third of a page.
+const MAX_INLINE_KEY: usize = 256;
+
+/// Stands where an inline key has its count of parts, which is never zero.
+const HASHED: u8 = 0;
+
+/// What a row's history is filed under: its table's id, then its key in canonical form.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct LogKey(Vec<u8>);
+
+impl LogKey {
+    pub fn new(table: TableId, canonical_key: &[u8]) -> Self {
+        let mut bytes = Vec::with_capacity(5 + canonical_key.len().min(MAX_INLINE_KEY));
+        crate::entry::put_number(&mut bytes, table.cast_unsigned().into());
+        if Self::holds_inline(canonical_key) {
+            bytes.extend_from_slice(canonical_key);
+        } else {
+            bytes.push(HASHED);
+            bytes.extend_from_slice(&Sha256::digest(canonical_key));
+        }
+        Self(bytes)
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        Self(bytes.to_vec())
+    }
+
+    /// If not, the row's entries must spell its key out.
+    pub fn holds_inline(canonical_key: &[u8]) -> bool {
+        canonical_key.len() <= MAX_INLINE_KEY
+    }
+
+    /// Bounds, both exclusive, between which lie the keys of `table` and no others.
+    pub fn table_bounds(table: TableId) -> (Self, Self) {
+        (Self::new(table, &[]), Self::new(table, &[u8::MAX]))
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// The table of a stored log key, and the canonical key unless it was hashed.
+    #[inline]
+    pub fn split(mut bytes: &[u8]) -> Result<(TableId, Option<&[u8]>), crate::CorruptEntry> {
+        let table = crate::entry::take_number(&mut bytes)?;
+        Ok((table, (bytes.first() != Some(&HASHED)).then_some(bytes)))
+    }
+}

@@ -1,0 +1,37 @@
+const SEQ_BITS: u32 = 30;
+
+/// A change's place in the log. It packs `db_version` above `seq`, as devices do, so that the
+/// log's index has one small key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position(pub i64);
+
+impl Position {
+    /// Devices refuse any higher `db_version`.
+    pub const MAX_VERSION: i64 = (1 << 33) - 1;
+    pub const MAX_SEQ: i64 = (1 << SEQ_BITS) - 1;
+
+    /// Both numbers are clamped to their ranges.
+    pub fn new(version: i64, seq: i64) -> Self {
+        Self(version.clamp(0, Self::MAX_VERSION) << SEQ_BITS | seq.clamp(0, Self::MAX_SEQ))
+    }
+
+    pub fn start_of(version: i64) -> Self {
+        Self::new(version, 0)
+    }
+
+    pub fn end_of(version: i64) -> Self {
+        Self::new(version, Self::MAX_SEQ)
+    }
+
+    pub fn version(self) -> i64 {
+        self.0 >> SEQ_BITS
+    }
+
+    pub fn seq(self) -> i64 {
+        self.0 & Self::MAX_SEQ
+    }
+
+    pub fn plus(self, changes: usize) -> Self {
+        Self(self.0.saturating_add(changes as i64))
+    }
+}

@@ -1,0 +1,17 @@
+//! The arithmetic of bounded work: where a window ends or pauses, and when a budget refuses.
+
+mod budget;
+mod meter;
+
+pub use budget::{Accountant, BudgetExceeded, Limit, LimitKind};
+pub use meter::{Limits, Meter, StopReason};
+
+/// Reads a limit given in SQL, where NULL, zero or less means none.
+pub fn limit(given: Option<i64>) -> Option<u64> {
+    given.filter(|&limit| limit > 0).map(i64::cast_unsigned)
+}
+
+/// The tighter of two limits.
+pub fn tighter(a: Option<u64>, b: Option<u64>) -> Option<u64> {
+    a.into_iter().chain(b).min()
+}

@@ -1,0 +1,144 @@
+//! What one call has spent of a window's limits.
+
+use std::time::{Duration, Instant};
+
+use crate::tighter;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StopReason {
+    Drained,
+    Rows,
+    Bytes,
+    Time,
+    Chunks,
+}
+
+impl StopReason {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Drained => "drained",
+            Self::Rows => "rows",
+            Self::Bytes => "bytes",
+            Self::Time => "time",
+            Self::Chunks => "chunks",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Limits {
+    /// The caller's scan budget, which caps the window and pauses the call.
+    pub rows: Option<u64>,
+    /// A budget that the caller did not ask for. It may not know of cursors, so this never pauses.
+    pub default_rows: Option<u64>,
+    /// The owner's bound on any call.
+    pub ceiling: Option<u64>,
+    pub bytes: Option<u64>,
+    pub time: Option<Duration>,
+    pub chunks: Option<u64>,
+    /// What the window's earlier calls spent.
+    pub resume_rows: u64,
+    pub resume_bytes: u64,
+}
+
+#[derive(Debug)]
+pub struct Meter {
+    limits: Limits,
+    started: Instant,
+    /// What this call may scan.
+    call_budget: u64,
+    scanned: u64,
+    bytes: u64,
+    chunks: u64,
+}
+
+impl Meter {
+    pub fn start(limits: Limits) -> Self {
+        let call_budget = tighter(limits.rows, limits.ceiling).unwrap_or(u64::MAX);
+        Self { limits, started: Instant::now(), call_budget, scanned: 0, bytes: 0, chunks: 0 }
+    }
+
+    pub fn scanned(&self) -> u64 {
+        self.scanned
+    }
+
+    pub fn chunks(&self) -> u64 {
+        self.chunks
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    pub fn window_rows(&self) -> u64 {
+        self.limits.resume_rows.saturating_add(self.scanned)
+    }
+
+    pub fn window_bytes(&self) -> u64 {
+        self.limits.resume_bytes.saturating_add(self.bytes)
+    }
+
+    #[inline]
+    pub fn charge(&mut self, changes: u64) {
+        self.scanned += changes;
+    }
+
+    pub fn count_chunk(&mut self, bytes: usize) {
+        self.chunks += 1;
+        self.bytes += bytes as u64;
+    }
+
+    /// How many more changes this call may scan.
+    #[inline]
+    pub fn call_room(&self) -> u64 {
+        self.call_budget.saturating_sub(self.scanned)
+    }
+
+    /// How many changes a further version may hold and still be begun.
+    pub fn window_room(&self) -> Option<u64> {
+        let Limits { rows, default_rows, ceiling, .. } = self.limits;
+        let budget = tighter(rows.or(default_rows), ceiling)?;
+        Some(budget.saturating_sub(self.window_rows()))
+    }
+
+    pub fn is_timed(&self) -> bool {
+        self.limits.time.is_some()
+    }
+
+    pub fn next_chunk_is_last(&self) -> bool {
+        self.limits.chunks.is_some_and(|limit| self.chunks + 1 >= limit)
+    }
+
+    #[inline]
+    fn time_is_past(&self, halves_of_limit: u32) -> bool {
+        // A call that scanned nothing would never get further, however often it was repeated.
+        self.limits.time.is_some_and(|limit| {
+            self.scanned > 0 && self.elapsed() >= limit.saturating_mul(halves_of_limit) / 2
+        })
+    }
+
+    pub fn time_is_up(&self) -> bool {
+        self.time_is_past(2)
+    }
+
+    /// Why the window ends at this version boundary, whatever follows it. `open_bytes` are in a
+    /// chunk that is not yet counted.
+    pub fn cap(&self, open_bytes: usize) -> Option<StopReason> {
+        let bytes = self.window_bytes().saturating_add(open_bytes as u64);
+        if self.limits.bytes.is_some_and(|limit| bytes >= limit) {
+            Some(StopReason::Bytes)
+        } else {
+            self.time_is_up().then_some(StopReason::Time)
+        }
+    }
+
+    /// Why the call stops before the next change, inside a version.
+    #[inline]
+    pub fn pause(&self) -> Option<StopReason> {
+        if self.call_room() == 0 {
+            Some(StopReason::Rows)
+        } else {
+            self.time_is_past(3).then_some(StopReason::Time)
+        }
+    }
+}
