@@ -1,0 +1,105 @@
+//! The makers' own SQLite device, in a Node process.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+use serde_json::{Value, json};
+
+use crate::{Conn, Download, project_file};
+
+pub struct Device {
+    node: Child,
+    answers: BufReader<ChildStdout>,
+    pub download: Download,
+    /// Its own changes up to this version have been taken for upload.
+    uploaded: i64,
+}
+
+impl Device {
+    pub fn new(setup: &str) -> Self {
+        let mut node = Command::new("node");
+        let mut node = node
+            .arg(project_file("pg_test/device.js"))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let answers = BufReader::new(node.stdout.take().unwrap());
+        let mut device = Self { node, answers, download: Download::new(""), uploaded: 0 };
+        device.rows(setup);
+        device.download.site =
+            hex::decode(&device.rows("SELECT cloudsync_siteid()")[0]).unwrap().try_into().unwrap();
+        device
+    }
+
+    /// A device with the server's tables, from `cloudsync_device_schema()`.
+    pub fn like(server: &mut Conn, tables: &[&str]) -> Self {
+        let init: String = tables
+            .iter()
+            .map(|table| format!("SELECT cloudsync_init('{table}', 'cls', 1);"))
+            .collect();
+        Self::new(&(server.one::<String>("SELECT cloudsync_device_schema()") + &init))
+    }
+
+    fn ask(&mut self, sql: &str, blob: Option<&[u8]>) -> Result<Vec<String>, String> {
+        writeln!(
+            self.node.stdin.as_ref().unwrap(),
+            "{}",
+            json!({ "sql": sql, "blob": blob.map(hex::encode) })
+        )
+        .unwrap();
+        let mut line = String::new();
+        self.answers.read_line(&mut line).unwrap();
+        let mut answer: Value = serde_json::from_str(&line).expect("the device answers");
+        serde_json::from_value(answer["rows"].take()).map_err(|_| answer["error"].to_string())
+    }
+
+    /// Each row as its cells' text, joined by `|`.
+    #[track_caller]
+    pub fn rows(&mut self, sql: &str) -> Vec<String> {
+        self.ask(sql, None).unwrap()
+    }
+
+    pub fn try_apply(&mut self, payload: &[u8]) -> Result<i64, String> {
+        self.ask("SELECT cloudsync_payload_decode(?)", Some(payload))
+            .map(|rows| rows[0].parse().unwrap())
+    }
+
+    #[track_caller]
+    pub fn apply(&mut self, payload: &[u8]) -> i64 {
+        self.try_apply(payload).unwrap()
+    }
+
+    /// Its own changes since the last call, if there are any.
+    pub fn take_upload(&mut self) -> Option<Vec<u8>> {
+        let answer = self.rows(&format!(
+            "SELECT cloudsync_payload_encode(tbl, pk, col_name, col_value, col_version, db_version, site_id, cl, seq), \
+             max(db_version) FROM cloudsync_changes WHERE site_id = cloudsync_siteid() AND db_version > {}",
+            self.uploaded
+        ));
+        let (payload, version) = answer[0].split_once('|')?;
+        self.uploaded = version.parse().ok()?;
+        hex::decode(payload).ok()
+    }
+
+    #[track_caller]
+    pub fn push(&mut self, server: &mut Conn) {
+        if let Some(payload) = self.take_upload() {
+            server.apply(&payload);
+        }
+    }
+
+    #[track_caller]
+    pub fn pull(&mut self, server: &mut Conn) {
+        for chunk in self.download.drain(server) {
+            self.apply(&chunk.payload);
+        }
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        _ = self.node.kill();
+        _ = self.node.wait();
+    }
+}

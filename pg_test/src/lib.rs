@@ -1,0 +1,18 @@
+//! Real servers and real devices, for the tests, the benchmark and the demo.
+
+mod changes;
+mod cluster;
+mod connection;
+mod device;
+mod download;
+
+pub use changes::{Owned, changes_in, payload_of};
+pub use cluster::{Cluster, Db};
+pub use connection::Conn;
+pub use device::Device;
+pub use download::{Chunk, Download, OTHER_SITE};
+
+/// A path in the checkout.
+pub fn project_file(path: &str) -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}

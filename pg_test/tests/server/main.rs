@@ -1,0 +1,29 @@
+//! Every test that needs real connections, a cluster of its own or a device.
+
+mod adopt;
+mod apply;
+mod apply_concurrency;
+mod apply_security;
+mod bad_payloads;
+mod blocks;
+mod bounds;
+mod capture;
+mod convergence;
+mod ddl;
+mod devices;
+mod examples;
+mod filters;
+mod fixtures;
+mod fragments;
+mod partitions;
+mod privileges;
+mod ranges;
+mod recovery;
+mod resend;
+mod settings;
+mod tiling;
+mod types;
+mod vectors;
+mod visibility;
+mod watermark;
+mod windows;

@@ -1,0 +1,96 @@
+//! The readers that carry no watermark.
+
+use cloudsync_pg_test::{Download, changes_in};
+use serde_json::json;
+
+use crate::fixtures::{add_notes, new_note, notes, private_notes};
+
+#[test]
+fn changes_select_refuses_before_any_policy_runs() {
+    let (db, mut owner) = notes();
+    add_notes(&mut owner, "x", 5);
+    owner.run("ALTER TABLE notes ENABLE ROW LEVEL SECURITY; CREATE POLICY broken ON notes USING (1 / (length(owner) - 1) = 0)");
+    let mut alice = db.connect("alice");
+    let error =
+        alice.fails("SELECT * FROM cloudsync_changes_select(0, max_scan_rows => 9)", "53400");
+    assert!(
+        error.message().starts_with("query budget exceeded")
+            && error.hint().unwrap().contains("max_scan_rows")
+    );
+    let detail: serde_json::Value = serde_json::from_str(error.detail().unwrap()).unwrap();
+    assert_eq!(
+        detail,
+        json!({"operator": "changes_select", "limit_kind": "rows", "limit": 9, "observed": 10})
+    );
+    alice.fails("SELECT * FROM cloudsync_changes_select(0, max_scan_rows => 10)", "22012");
+}
+
+#[test]
+fn changes_select_narrows_by_version_and_site() {
+    let (_, mut owner) = notes();
+    add_notes(&mut owner, "x", 1);
+    owner.merge(&new_note("theirs", "y", "z"));
+    add_notes(&mut owner, "x", 1);
+    let mut versions = |arguments: &str| {
+        owner
+            .rows(&format!(
+                "SELECT DISTINCT db_version FROM cloudsync_changes_select({arguments}) ORDER BY 1"
+            ))
+            .join(" ")
+    };
+    assert_eq!(versions(""), "1 2 3");
+    assert_eq!(versions("1, NULL, 2"), "2");
+    assert_eq!(versions("NULL, cloudsync_siteid(), 99"), "1 3");
+    assert_eq!(versions("0, decode(repeat('dd', 16), 'hex')"), "2");
+    assert_eq!(versions("9223372036854775807"), "");
+    owner.fails("SELECT cloudsync_changes_select(0, '\\x01')", "22023");
+}
+
+#[test]
+fn chunks_ignore_the_callers_own_writes_and_changes_select_shows_them() {
+    let (_, mut owner) = notes();
+    owner.run("INSERT INTO notes VALUES ('a', 'x', 'committed')");
+    let committed = owner.changes();
+    owner.run("BEGIN; UPDATE notes SET body = 'mine'; INSERT INTO notes VALUES ('b')");
+    assert_eq!(owner.clocks(1), ["a.body:3/1", "b.owner:1/1", "b.body:1/1"]);
+    // After a rollback the replaced entry is back, below the watermark that this call returns.
+    let mut download = Download::new("");
+    assert_eq!((download.changes(&mut owner), download.checkpoint), (committed, 1));
+    owner.run("TRUNCATE notes").fails(&Download::new("").sql(), "40001");
+}
+
+#[test]
+fn a_checked_blob_starts_after_a_position_and_refuses_to_outgrow_its_limit() {
+    let (db, mut owner) = private_notes();
+    (0..2).for_each(|_| add_notes(&mut owner, "alice", 2));
+    let mut alice = db.connect("alice");
+    let call = |since: &str, limit: usize| {
+        format!("SELECT cloudsync_payload_blob_checked({since}, NULL, false, {limit})")
+    };
+    assert_eq!(changes_in(&alice.one::<Vec<u8>>(&call("1, 0", 0))), owner.changes()[1..]);
+    let size = Download::new("compression => 'none'").call(&mut alice)[0].payload.len();
+    assert_eq!(changes_in(&alice.one::<Vec<u8>>(&call("0, 0", size))).len(), 8);
+    alice.fails(&call("0, 0", size - 1), "54000");
+    assert_eq!(alice.rows(&call("2, 3", 0)), ["NULL"]);
+    assert_eq!(db.connect("bob").rows(&call("0, 0", 1)), ["NULL"]);
+}
+
+#[test]
+fn the_aggregate_packs_rows_as_a_chunk_does() {
+    let (_, mut owner) = notes();
+    let encode = "SELECT cloudsync_payload_encode(tbl, pk, col_name, col_value, col_version, db_version, site_id, cl, seq)";
+    assert_eq!(owner.rows(&format!("{encode} FROM cloudsync_changes")), ["NULL"]);
+    (0..2).for_each(|_| add_notes(&mut owner, "x", 20));
+    let packed: Vec<u8> = owner.one(&format!("{encode} FROM cloudsync_changes"));
+    assert_eq!(packed, Download::new("").call(&mut owner)[0].payload);
+    assert_eq!(
+        owner.rows(&format!("{encode} FROM cloudsync_changes GROUP BY db_version")).len(),
+        2
+    );
+    owner.fails(&format!("{encode} OVER () FROM cloudsync_changes"), "0A000");
+    owner.fails(&format!("{} FROM cloudsync_changes", encode.replace("site_id", "pk")), "22023");
+    owner.fails(
+        &format!("{} FROM cloudsync_changes", encode.replace("col_value", "'\\x0b05'")),
+        "22P03",
+    );
+}

@@ -1,0 +1,173 @@
+//! No committed change is ever skipped, whatever the writers do.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use cloudsync_pg_test::{Conn, Download};
+use cloudsync_wire::key;
+
+use crate::fixtures::{NOTHING, add_notes, notes};
+
+/// The keys of what is new, in order.
+fn poll(download: &mut Download, conn: &mut Conn) -> Vec<String> {
+    let mut keys: Vec<_> = download
+        .changes(conn)
+        .iter()
+        .map(|change| key::describe(&change.key).replace(['(', '\'', ')'], ""))
+        .collect();
+    keys.dedup();
+    keys
+}
+
+#[test]
+fn a_slow_writer_holds_back_those_that_overtake_it() {
+    let (db, mut reader) = notes();
+    let (mut slow, mut quick, mut download) = (db.owner(), db.owner(), Download::new(""));
+    quick.run("INSERT INTO notes VALUES ('a')");
+    slow.run("BEGIN; INSERT INTO notes VALUES ('b')");
+    quick.run("INSERT INTO notes VALUES ('c')").run("INSERT INTO notes VALUES ('d')");
+    assert_eq!(poll(&mut download, &mut reader), ["a"]);
+    assert_eq!((reader.db_version(), slow.db_version(), reader.clocks(1).len()), (1, 1, 0));
+    assert_eq!(slow.clocks(1), ["b.owner:1/1", "b.body:1/1"]);
+    assert_eq!(poll(&mut Download { checkpoint: 3, ..download.clone() }, &mut reader), NOTHING);
+    slow.run("COMMIT");
+    assert_eq!(poll(&mut download, &mut reader), ["b", "c", "d"]);
+}
+
+#[test]
+fn a_rollback_releases_the_watermark_also_to_a_savepoint() {
+    let (db, mut reader) = notes();
+    let (mut writer, mut download) = (db.owner(), Download::new(""));
+    writer.run("BEGIN; SAVEPOINT s; INSERT INTO notes VALUES ('undone')");
+    reader.run("INSERT INTO notes VALUES ('a')");
+    assert_eq!(poll(&mut download, &mut reader), NOTHING);
+    writer.run("ROLLBACK TO s");
+    assert_eq!(poll(&mut download, &mut reader), ["a"]);
+    // The version that was given up is behind the checkpoint now, so the writer needs a new one.
+    writer.run(
+        "SAVEPOINT t; INSERT INTO notes VALUES ('b'); RELEASE t; INSERT INTO notes VALUES ('c')",
+    );
+    reader.run("INSERT INTO notes VALUES ('d')");
+    assert_eq!(poll(&mut download, &mut reader), NOTHING);
+    writer.run("COMMIT");
+    assert_eq!(poll(&mut download, &mut reader), ["b", "c", "d"]);
+    assert_eq!(download.checkpoint, 4);
+}
+
+#[test]
+fn a_version_taken_deep_among_many_subtransactions_holds() {
+    let (db, mut reader) = notes();
+    let (mut writer, mut download) = (db.owner(), Download::new(""));
+    writer
+        .run("CREATE TABLE unsynced (n int)")
+        .run("BEGIN")
+        .run(&"SAVEPOINT s; INSERT INTO unsynced VALUES (1);".repeat(100));
+    writer.run("INSERT INTO notes VALUES ('a')");
+    reader.run("INSERT INTO notes VALUES ('b')");
+    assert_eq!(poll(&mut download, &mut reader), NOTHING);
+    writer.run("COMMIT");
+    assert_eq!(poll(&mut download, &mut reader), ["a", "b"]);
+}
+
+#[test]
+fn a_prepared_transaction_holds_until_it_is_decided() {
+    let (db, mut reader) = notes();
+    let mut download = Download::new("");
+    for (id, decision, expected) in
+        [("a", "COMMIT", &["a", "after a"][..]), ("b", "ROLLBACK", &["after b"])]
+    {
+        let name = format!("'{} {id}'", db.name);
+        let mut writer = db.owner();
+        writer
+            .run(&format!("BEGIN; INSERT INTO notes VALUES ('{id}'); PREPARE TRANSACTION {name}"));
+        writer.run(&format!("INSERT INTO notes VALUES ('after {id}')"));
+        assert_eq!(poll(&mut download, &mut reader), NOTHING);
+        reader.run(&format!("{decision} PREPARED {name}"));
+        assert_eq!(poll(&mut download, &mut reader), expected);
+    }
+}
+
+#[test]
+fn an_old_snapshot_keeps_its_own_watermark_through_pruning_and_vacuum() {
+    for level in ["REPEATABLE READ", "SERIALIZABLE"] {
+        let (db, mut quick) = notes();
+        let (mut slow, mut reader, mut download) = (db.owner(), db.owner(), Download::new(""));
+        quick.run("INSERT INTO notes VALUES ('a')");
+        slow.run("BEGIN; INSERT INTO notes VALUES ('b')");
+        quick.run("INSERT INTO notes VALUES ('c')");
+        reader.run(&format!("BEGIN ISOLATION LEVEL {level}; SELECT 1"));
+        slow.run("COMMIT");
+        (0..200).for_each(|_| add_notes(&mut quick, "x", 1));
+        db.superuser().run("VACUUM");
+        assert_eq!(poll(&mut download, &mut reader), ["a"]);
+        reader.run("COMMIT");
+        assert_eq!(poll(&mut download, &mut reader).len(), 202);
+    }
+}
+
+#[test]
+fn transactions_that_have_not_written_a_synced_table_hold_nothing_back() {
+    let (db, mut owner) = notes();
+    let (mut here, (_, mut elsewhere)) = (db.owner(), notes());
+    here.run("BEGIN; CREATE TABLE unsynced AS SELECT * FROM notes; UPDATE notes SET body = 'no such row'");
+    elsewhere.run("BEGIN; INSERT INTO notes VALUES ('x')");
+    add_notes(&mut owner, "x", 1);
+    assert_eq!(owner.db_version(), 1);
+}
+
+#[test]
+fn version_rows_are_pruned_also_after_a_long_transaction() {
+    let (db, mut owner) = notes();
+    let mut slow = db.owner();
+    add_notes(&mut owner, "x", 1);
+    slow.run("BEGIN; INSERT INTO notes VALUES ('slow')");
+    let write = |count| {
+        format!(
+            "DO $$ BEGIN FOR n IN 1..{count} LOOP INSERT INTO notes VALUES (cloudsync_uuid()); COMMIT; END LOOP; END $$"
+        )
+    };
+    assert_eq!(owner.run(&write(2500)).db_version(), 1);
+    slow.run("COMMIT");
+    assert_eq!(owner.run(&write(300)).db_version(), 2802);
+    assert!(db.superuser().int("SELECT count(*) FROM cloudsync_private.versions") <= 65);
+}
+
+#[test]
+fn four_writers_against_a_poller_lose_nothing() {
+    let (db, mut reader) = notes();
+    let (mut download, mut received, writing) =
+        (Download::new("max_window_rows => 50"), BTreeSet::new(), AtomicUsize::new(4));
+    let mut polls_with_news = 0;
+    std::thread::scope(|scope| {
+        for seed in 0..4 {
+            let (db, writing) = (&db, &writing);
+            scope.spawn(move || {
+                let (mut conn, mut rng) = (db.owner(), fastrand::Rng::with_seed(seed));
+                let insert = "INSERT INTO notes VALUES (cloudsync_uuid())";
+                for _ in 0..250 {
+                    let level = ["READ COMMITTED", "REPEATABLE READ"][rng.usize(..2)];
+                    let undone = if rng.bool() { format!("SAVEPOINT s; {insert}; ROLLBACK TO s;") } else { String::new() };
+                    let end = if rng.u32(..10) == 0 { "ROLLBACK" } else { "COMMIT" };
+                    let pause = f64::from(rng.u32(..4).pow(2)) / 2000.0;
+                    _ = conn.client.batch_execute(&format!("BEGIN ISOLATION LEVEL {level}; {undone} {insert}; SELECT pg_sleep({pause}); {insert}; {end}"));
+                }
+                writing.fetch_sub(1, Ordering::SeqCst);
+            });
+        }
+        loop {
+            let is_last = writing.load(Ordering::SeqCst) == 0;
+            let news = poll(&mut download, &mut reader);
+            polls_with_news += usize::from(!news.is_empty());
+            received.extend(news);
+            if is_last {
+                break;
+            }
+        }
+    });
+    assert_eq!(received, reader.rows("SELECT id FROM notes").into_iter().collect());
+    assert!(
+        received.len() > 1700 && polls_with_news > 10,
+        "{} rows in {polls_with_news} polls",
+        received.len()
+    );
+}

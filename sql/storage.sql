@@ -1,0 +1,94 @@
+-- The extension's own tables. No role needs access to them: the library reads and writes them
+-- through the heap access method. docs/architecture.md describes each.
+
+CREATE SCHEMA cloudsync_private;
+COMMENT ON SCHEMA cloudsync_private IS 'Sync metadata. Only the cloudsync extension may change it.';
+
+SET LOCAL default_table_access_method = heap;
+
+CREATE TABLE cloudsync_private.site (
+    id bytea PRIMARY KEY
+);
+
+CREATE TABLE cloudsync_private.settings (
+    key text COLLATE "C" PRIMARY KEY,
+    value text NOT NULL
+);
+
+-- One row holds all that is known of a table, so a parallel restore never shows half of it.
+CREATE TABLE cloudsync_private.tables (
+    id integer PRIMARY KEY,
+    relation regclass, -- NULL once the table is no longer synced
+    partitions regclass[] NOT NULL,
+    definition text NOT NULL
+);
+
+CREATE TABLE cloudsync_private.schemas (
+    hash bigint PRIMARY KEY,
+    generation bigint NOT NULL
+);
+
+CREATE TABLE cloudsync_private.versions (
+    version bigint PRIMARY KEY,
+    pruned_below bigint NOT NULL,
+    in_flight bytea NOT NULL
+);
+
+CREATE TABLE cloudsync_private.log (
+    last_position bigint PRIMARY KEY,
+    slot integer NOT NULL,
+    key bytea NOT NULL,
+    clocks bytea NOT NULL,
+    texts bytea,
+    UNIQUE (key, slot)
+);
+
+CREATE TABLE cloudsync_private.fragments (
+    value_id bytea NOT NULL,
+    uploader text COLLATE "C" NOT NULL,
+    part integer NOT NULL,
+    parts integer NOT NULL,
+    size bigint NOT NULL,
+    received bigint NOT NULL,
+    piece bytea NOT NULL,
+    PRIMARY KEY (value_id, uploader, part)
+);
+
+CREATE FUNCTION cloudsync_private.announce() RETURNS trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cloudsync_announce';
+
+DO $$
+DECLARE
+    private pg_catalog.regclass;
+    grantee pg_catalog.text;
+BEGIN
+    FOR private IN
+        SELECT c.oid FROM pg_catalog.pg_class c
+        WHERE c.relnamespace OPERATOR(pg_catalog.=) 'cloudsync_private'::pg_catalog.regnamespace::pg_catalog.oid
+            AND c.relkind OPERATOR(pg_catalog.=) 'r'
+    LOOP
+        PERFORM pg_catalog.pg_extension_config_dump(private, '');
+    END LOOP;
+
+    -- Take back whatever ALTER DEFAULT PRIVILEGES has just granted.
+    FOR grantee IN
+        SELECT DISTINCT COALESCE(pg_catalog.quote_ident(r.rolname), 'PUBLIC')
+        FROM pg_catalog.pg_default_acl d, pg_catalog.aclexplode(d.defaclacl) a
+        LEFT JOIN pg_catalog.pg_roles r ON r.oid OPERATOR(pg_catalog.=) a.grantee
+        WHERE r.rolname IS NULL OR r.rolname OPERATOR(pg_catalog.<>) CURRENT_USER
+    LOOP
+        EXECUTE pg_catalog.format('REVOKE ALL ON ALL TABLES IN SCHEMA cloudsync_private FROM %s', grantee);
+        EXECUTE pg_catalog.format('REVOKE ALL ON SCHEMA cloudsync_private FROM %s', grantee);
+    END LOOP;
+END
+$$;
+
+-- A restore fills these tables with COPY, which open connections must hear of.
+CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON cloudsync_private.site
+    EXECUTE FUNCTION cloudsync_private.announce();
+CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON cloudsync_private.settings
+    EXECUTE FUNCTION cloudsync_private.announce();
+CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON cloudsync_private.tables
+    EXECUTE FUNCTION cloudsync_private.announce();
+CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON cloudsync_private.schemas
+    EXECUTE FUNCTION cloudsync_private.announce();

@@ -1,0 +1,203 @@
+//! Follows DDL on synced tables, from event triggers.
+//!
+//! Whatever the command was, each synced table that it has locked is compared with its stored
+//! definition. A table that has not changed costs no further lock, which a parallel restore needs.
+
+use std::rc::Rc;
+
+use cloudsync_crdt::Name;
+
+use super::describe::{self, partitions_of};
+use super::{lifecycle, names};
+use crate::capture::bulk::{self, Backfill};
+use crate::capture::{FILTER_TRIGGER, ROW_TRIGGER, TRUNCATE_TRIGGER, triggers};
+use crate::catalog::{Catalog, CatalogChange, TableDefinition};
+use crate::error::{Error, Result, SqlState};
+use crate::pg::call::{Call, sql_function};
+use crate::pg::codec::type_contains;
+use crate::pg::ddl::{Command, is_locked_for_ddl};
+use crate::pg::field::Field;
+use crate::pg::relation::{self, Lock, Relation};
+use crate::pg::{Oid, acl, spi};
+use crate::store::required;
+
+sql_function!(
+    cloudsync_after_ddl => |call| follow_command(call, false),
+    cloudsync_after_drop => |call| follow_command(call, true),
+    cloudsync_announce => |call| call.trigger().and_then(|_| CatalogChange::announce()).map(|()| Field::null()),
+);
+
+/// Relations, and columns with their names.
+type Dropped = Vec<(Oid, Option<String>)>;
+
+fn dropped_objects() -> Result<Dropped> {
+    let sql = "SELECT objid::regclass, CASE WHEN objsubid > 0 THEN address_names[3] END \
+               FROM pg_event_trigger_dropped_objects() WHERE classid = 'pg_class'::regclass";
+    let mut dropped = Vec::new();
+    spi::for_each_row(sql, &[], |row, arena| {
+        dropped.push((required(row[0].regclass())?, row[1].text(arena).map(str::to_owned)));
+        Ok(())
+    })?;
+    Ok(dropped)
+}
+
+fn follow_command(call: &Call, after_drop: bool) -> Result<Field<'_>> {
+    let command = call.ddl_command().ok_or_else(|| {
+        Error::new(
+            SqlState::ERRCODE_E_R_I_E_EVENT_TRIGGER_PROTOCOL_VIOLATED,
+            "not called as an event trigger",
+        )
+    })?;
+    if triggers::is_own_ddl() {
+        return Ok(Field::null());
+    }
+    let catalog = Catalog::current()?;
+    let dropped =
+        (after_drop && catalog.synced().next().is_some()).then(dropped_objects).transpose()?;
+    for table in catalog.synced() {
+        let root = required(table.relation)?;
+        let is_dropped =
+            |relation: &Oid| dropped.as_ref().is_some_and(|all| all.contains(&(*relation, None)));
+        if is_dropped(&root) {
+            lifecycle::retire(&mut CatalogChange::begin()?, table)?;
+        } else if let Some(enum_type) = command.relabelled_enum {
+            check_relabelling(table, enum_type)?;
+        } else if table.partitions.iter().any(is_dropped) || is_reached(root) {
+            follow(table, &command, dropped.as_ref())?;
+        }
+    }
+    Ok(Field::null())
+}
+
+fn is_reached(root: Oid) -> bool {
+    is_locked_for_ddl(root)
+        || (relation::is_partitioned(root)
+            && relation::partition_tree(root, Lock::Held).into_iter().any(is_locked_for_ddl))
+}
+
+fn check_relabelling(table: &TableDefinition, enum_type: Oid) -> Result<()> {
+    let root = required(table.relation)?;
+    let key_types =
+        table.key.iter().filter_map(|&id| relation::column_type(root, &table.column(id)?.name));
+    if !key_types.into_iter().any(|type_id| type_contains(type_id, &|part| part == enum_type)) {
+        return Ok(());
+    }
+    Err(Error::unsupported(
+        format!("this enum's labels are part of the key of the synced table \"{}\"", table.name),
+        "Add the new label, and UPDATE the rows to it.",
+    ))
+}
+
+/// Keeps the triggers of whichever of the table's relations the command has locked.
+fn guard_triggers(table: &TableDefinition, command: &Command, after_drop: bool) -> Result<()> {
+    let leaves = table.leaves();
+    let filter =
+        table.relation.filter(|_| table.filter.is_some()).map(|root| (root, FILTER_TRIGGER));
+    let capture = leaves.iter().flat_map(|&leaf| [(leaf, ROW_TRIGGER), (leaf, TRUNCATE_TRIGGER)]);
+    for (id, trigger) in capture.chain(filter).filter(|&(id, _)| is_locked_for_ddl(id)) {
+        let Some(relation) = Relation::try_open(id, Lock::Read) else { continue };
+        describe::check_storage(&relation)?;
+        // Otherwise a restore has yet to create it.
+        if (after_drop || command.renamed_trigger.is_some())
+            && relation.trigger_always_fires(trigger).is_none()
+        {
+            return Err(Error::new(
+                SqlState::ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
+                format!("synced table \"{}\" needs its trigger {}", table.name, trigger.to_string_lossy()),
+            )
+            .hint("Call cloudsync_clear_filter to remove a filter, or cloudsync_cleanup to stop syncing."));
+        }
+    }
+    // DISABLE TRIGGER ALL is meant for constraints, and must not lose changes.
+    let mut locked = leaves.into_iter().filter(|&leaf| is_locked_for_ddl(leaf));
+    locked.try_for_each(|leaf| triggers::install(leaf, false))
+}
+
+/// The definition that the table should have now. `None` if a restore has yet to add its key.
+fn redescribe(
+    old: &TableDefinition,
+    command: &Command,
+    dropped: Option<&Dropped>,
+) -> Result<Option<TableDefinition>> {
+    let root = required(old.relation)?;
+    let mut known = TableDefinition { partitions: partitions_of(root), ..old.clone() };
+    if !is_locked_for_ddl(root) {
+        return Ok(Some(known));
+    }
+    let table = Relation::open(root, Lock::Read);
+    if dropped.is_none() && table.primary_key().is_none() {
+        return Ok(None);
+    }
+    // A column may have been dropped and another added under its name.
+    known.columns.retain(|column| {
+        dropped.is_none_or(|all| !all.contains(&(root, Some(column.name.clone()))))
+    });
+    if let Some((from, to)) = &command.renamed_column
+        && !table.attributes().iter().any(|attribute| attribute.name == *from)
+        && let Some(column) = known.columns.iter_mut().find(|column| column.name == *from)
+    {
+        column.name = to.clone();
+    }
+    describe::describe(&table, &known).map(Some)
+}
+
+fn follow(table: &Rc<TableDefinition>, command: &Command, dropped: Option<&Dropped>) -> Result<()> {
+    let root = required(table.relation)?;
+    let mut key = table.key.iter().filter_map(|&id| table.column(id));
+    let key_is_retyped = key.any(|part| command.retyped_columns.contains(&part.name));
+    let now = redescribe(table, command, dropped)?;
+    if now.is_some_and(|now| now != **table || key_is_retyped) {
+        let mut change = CatalogChange::begin()?;
+        let old = required(change.catalog.table_of(root).cloned())?;
+        if let Some(now) = redescribe(&old, command, dropped)? {
+            adjust(&mut change, &old, now, key_is_retyped)?;
+        }
+    }
+    let now = Catalog::cached()?.table_of(root).cloned();
+    guard_triggers(&*required(now)?, command, dropped.is_some())
+}
+
+/// Stores a new definition, and makes the log fit it.
+fn adjust(
+    change: &mut CatalogChange,
+    old: &Rc<TableDefinition>,
+    mut now: TableDefinition,
+    key_is_retyped: bool,
+) -> Result<()> {
+    if now.key != old.key {
+        // Nothing links the old histories to the new keys.
+        lifecycle::retire(change, old)?;
+        (now.id, now.former_names) = (change.next_table_id(), Vec::new());
+        return lifecycle::start_capture(&change.put_table(now)?.leaves(), Backfill::New).map(drop);
+    }
+    let now = change.put_table(now)?;
+    let columns_went = old.columns.iter().any(|column| now.column(column.id).is_none());
+    let columns_came = now.columns.iter().any(|column| old.column(column.id).is_none());
+    if columns_went {
+        bulk::retain_clocks(now.id, |name: &Name| {
+            name.column().is_none_or(|id| now.column(id).is_some())
+        })?;
+    }
+    let detached: Vec<_> =
+        old.partitions.iter().filter(|leaf| !now.partitions.contains(leaf)).collect();
+    if key_is_retyped || !detached.is_empty() {
+        bulk::record_vanished(&Relation::open(required(now.relation)?, Lock::Read))?;
+    }
+    // Triggers that stay on another owner's table do nothing.
+    let is_ours =
+        |&leaf: &Oid| Relation::try_open(leaf, Lock::Read).is_some() && acl::owns_relation(leaf);
+    detached.into_iter().copied().filter(is_ours).for_each(triggers::uninstall);
+    let mut leaves = now.leaves();
+    if !(columns_came || columns_went || key_is_retyped) {
+        leaves.retain(|leaf| now.partitions.contains(leaf) && !old.partitions.contains(leaf));
+    }
+    lifecycle::start_capture(&leaves, Backfill::Missing).map(drop)
+}
+
+/// Event triggers have normally done all of this. They do not fire in single-user mode.
+pub fn commit_alter(name: &str) -> Result<()> {
+    let (table, definition) = names::lock_synced(name, Lock::ExcludeWriters)?;
+    describe::describe(&table, &definition)?;
+    drop(table);
+    follow(&definition, &Command::default(), None)
+}

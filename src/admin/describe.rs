@@ -1,0 +1,151 @@
+//! Reads a table's shape into its definition, and refuses what cannot be synced.
+
+use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
+
+use crate::catalog::{ColumnDefinition, TableDefinition};
+use crate::error::{Error, Result, SqlState};
+use crate::pg::Oid;
+use crate::pg::codec::Codec;
+use crate::pg::relation::{self, Lock, Relation};
+
+// The `init_flags` that each skip a check. sqlite-sync's 4 is for nullable keys, which cannot occur.
+pub const ALLOW_INTEGER_KEY: i32 = 1;
+pub const ALLOW_NOT_NULL_WITHOUT_DEFAULT: i32 = 2;
+pub const ALLOW_KEY_OUT_OF_ORDER: i32 = 8;
+pub const ALL_FLAGS: i32 = 15;
+
+fn refuse(table: &Relation, why: &str, hint: &str) -> Error {
+    let message = format!("table \"{}\" cannot be synced: {why}", table.name());
+    Error::new(SqlState::ERRCODE_INVALID_TABLE_DEFINITION, message).hint(hint)
+}
+
+/// The leaves of a partitioned table, read without locking any.
+pub fn partitions_of(root: Oid) -> Vec<Oid> {
+    if !relation::is_partitioned(root) {
+        return Vec::new();
+    }
+    let mut leaves = relation::partition_tree(root, Lock::Held);
+    leaves.retain(|&id| !relation::is_partitioned(id));
+    leaves.sort_by_key(|id| id.to_u32());
+    leaves
+}
+
+/// For a table, and for each of its partitions.
+pub fn check_storage(table: &Relation) -> Result<()> {
+    if !table.is_heap_table() && !table.is_partitioned() {
+        let message = format!("\"{}\" cannot be synced: it is not an ordinary table", table.name());
+        Err(Error::new(SqlState::ERRCODE_WRONG_OBJECT_TYPE, message)
+            .hint("Only heap tables can be synced, partitioned or not."))
+    } else if !table.is_permanent() {
+        Err(refuse(
+            table,
+            "it is temporary or unlogged",
+            "Its rows could vanish unrecorded. Keep it logged.",
+        ))
+    } else {
+        Ok(())
+    }
+}
+
+/// The checks that only `cloudsync_init` makes.
+pub fn check_suitable(table: &Relation, definition: &TableDefinition) -> Result<()> {
+    let skips = |flag| definition.flags & flag != 0;
+    for attribute in table.attributes() {
+        let Some(column) =
+            definition.column_named(attribute.name.as_bytes()).filter(|_| !attribute.is_generated)
+        else {
+            continue;
+        };
+        if definition.key == [column.id]
+            && Codec::new(attribute.type_id, -1).is_integer()
+            && !skips(ALLOW_INTEGER_KEY)
+        {
+            let hint = "Devices would pick the same numbers. Use a uuid or text key, or pass init_flags 1.";
+            return Err(refuse(table, "its key is a single integer", hint));
+        }
+        let is_required =
+            attribute.not_null && !attribute.has_default && !definition.key.contains(&column.id);
+        if is_required && !skips(ALLOW_NOT_NULL_WITHOUT_DEFAULT) {
+            let hint =
+                "A row can arrive in parts. Give the column a default, or pass init_flags 2.";
+            return Err(refuse(
+                table,
+                &format!("column \"{}\" is NOT NULL and has no default", column.name),
+                hint,
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// `previous`, with the name, columns and key that the table has now. A column keeps its id and
+/// settings if `previous` has one of its name.
+pub fn describe(table: &Relation, previous: &TableDefinition) -> Result<TableDefinition> {
+    check_storage(table)?;
+    if table.is_partition() {
+        return Err(refuse(
+            table,
+            "it is a partition",
+            "Sync the partitioned table, and not its partitions.",
+        ));
+    }
+    let index = table.primary_key().ok_or_else(|| {
+        let hint = "A synced table needs one. To change it, drop and add it in one ALTER TABLE.";
+        refuse(table, "it has no primary key", hint)
+    })?;
+    if !index.is_plain {
+        return Err(refuse(
+            table,
+            "its primary key is not a plain B-tree",
+            "Use an ordinary primary key.",
+        ));
+    }
+    let mut definition =
+        TableDefinition { name: table.name(), columns: Vec::new(), ..previous.clone() };
+    let attributes = table.attributes();
+    for attribute in attributes.iter().filter(|attribute| !attribute.is_generated) {
+        let name = &attribute.name;
+        let is_reserved =
+            name.eq_ignore_ascii_case(SENTINEL) || name.as_bytes().contains(&BLOCK_SEPARATOR);
+        if is_reserved || definition.column_named(name.as_bytes()).is_some() {
+            let why = format!("devices could not tell column \"{name}\" from another name");
+            return Err(refuse(
+                table,
+                &why,
+                "Devices ignore the case of names. Rename the column.",
+            ));
+        }
+        let codec = Codec::new(attribute.type_id, attribute.type_modifier);
+        let known = previous.columns.iter().find(|column| column.name == *name).cloned();
+        let mut column = known.unwrap_or_else(|| {
+            definition.last_column_id += 1;
+            ColumnDefinition {
+                id: definition.last_column_id,
+                name: name.clone(),
+                ..Default::default()
+            }
+        });
+        column.class = codec.class().to_owned();
+        if column.is_block && (!codec.is_plain_text() || index.columns.contains(&attribute.number))
+        {
+            let why = format!("block column \"{name}\" must stay text, and outside the key");
+            return Err(refuse(table, &why, "Add a new column for the new purpose."));
+        }
+        definition.columns.push(column);
+    }
+    let id_of = |number: &i16| {
+        let attribute = attributes
+            .iter()
+            .find(|attribute| attribute.number == *number && !attribute.is_generated)?;
+        Some(definition.column_named(attribute.name.as_bytes())?.id)
+    };
+    let key = index.columns.iter().map(id_of).collect::<Option<_>>();
+    definition.key = key.ok_or_else(|| {
+        refuse(table, "a key column is generated", "Use ordinary columns in the key.")
+    })?;
+    if !index.columns.is_sorted() && definition.flags & ALLOW_KEY_OUT_OF_ORDER == 0 {
+        let hint = "Devices would swap the key's values. List the key's columns in the table's order, or pass init_flags 8.";
+        return Err(refuse(table, "its primary key lists columns out of their order", hint));
+    }
+    Ok(definition)
+}

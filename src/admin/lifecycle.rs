@@ -1,0 +1,115 @@
+//! Starts and stops syncing a table.
+
+use std::rc::Rc;
+
+use cloudsync_wire::SiteId;
+
+use super::describe::{self, ALL_FLAGS};
+use super::names;
+use crate::adopt;
+use crate::capture::bulk::{self, Backfill};
+use crate::capture::{exempt, triggers};
+use crate::catalog::{Algorithm, Catalog, CatalogChange, TableDefinition};
+use crate::error::{Error, Result};
+use crate::pg::Oid;
+use crate::pg::relation::{Lock, Relation};
+
+/// Returns the site id. For a table that is synced already, it records only what is missing.
+pub fn init(name: &str, algorithm: Algorithm, flags: i32) -> Result<SiteId> {
+    if flags & !ALL_FLAGS != 0 {
+        return Err(Error::bad_argument(
+            format!("init_flags {flags} is not known"),
+            "Add up any of 1, 2, 4 and 8.",
+        ));
+    }
+    let catalog = Catalog::current()?;
+    let synced = || names::find_synced(&catalog, name)?.relation;
+    let relation = names::find_relation(&catalog, name)
+        .or_else(synced)
+        .ok_or_else(|| names::no_such_table(name))?;
+    let table = names::lock_owned(relation, name, Lock::ExcludeWriters)?;
+    let mut change = CatalogChange::begin()?;
+    if !change.catalog.is_initialised() {
+        adopt::refuse_if_pending()?;
+        change.set_site(uuid::Uuid::now_v7().into_bytes())?;
+    }
+    let (definition, kind) = match change.catalog.table_of(relation).cloned() {
+        Some(known) if known.algorithm != algorithm => {
+            let message =
+                format!("table \"{name}\" is synced with the algorithm {}", known.algorithm.name());
+            return Err(Error::wrong_state(
+                message,
+                "Pass that algorithm, or call cloudsync_cleanup first.",
+            ));
+        }
+        Some(known) => (known, Backfill::Missing),
+        None => {
+            let definition = new_definition(&change, &table, algorithm, flags)?;
+            describe::check_suitable(&table, &definition)?;
+            (change.put_table(definition)?, Backfill::New)
+        }
+    };
+    drop(table);
+    exempt::set_disabled(definition.id, false);
+    start_capture(&definition.leaves(), kind)?;
+    Ok(*change.catalog.site())
+}
+
+pub fn new_definition(
+    change: &CatalogChange,
+    table: &Relation,
+    algorithm: Algorithm,
+    flags: i32,
+) -> Result<TableDefinition> {
+    let (id, relation, partitions) =
+        (change.next_table_id(), Some(table.id()), describe::partitions_of(table.id()));
+    describe::describe(
+        table,
+        &TableDefinition { id, relation, partitions, algorithm, flags, ..Default::default() },
+    )
+}
+
+/// Gives locked tables or leaf partitions their triggers, and records what the log lacks of their
+/// rows. Returns how many rows that concerned.
+pub fn start_capture(leaves: &[Oid], kind: Backfill) -> Result<u64> {
+    let mut recorded = 0;
+    for &leaf in leaves {
+        describe::check_storage(&Relation::open(leaf, Lock::ExcludeWriters))?;
+        triggers::install(leaf, true)?;
+        recorded += bulk::backfill(&Relation::open(leaf, Lock::Held), kind)?;
+    }
+    Ok(recorded)
+}
+
+/// Forgets a table's history. Its name is kept, for devices that still send changes to it.
+pub fn retire(change: &mut CatalogChange, table: &Rc<TableDefinition>) -> Result<()> {
+    bulk::retain_clocks(table.id, |_| false)?;
+    let retired = TableDefinition {
+        relation: None,
+        partitions: Vec::new(),
+        filter: None,
+        ..TableDefinition::clone(table)
+    };
+    change.put_table(retired).map(drop)
+}
+
+pub fn cleanup(name: &str) -> Result<()> {
+    if names::find_synced(&*Catalog::current()?, name).is_none() {
+        return Ok(());
+    }
+    let (table, definition) = names::lock_synced(name, Lock::Exclusive)?;
+    let root = table.id();
+    drop(table);
+    retire(&mut CatalogChange::begin()?, &definition)?;
+    definition.leaves().into_iter().for_each(triggers::uninstall);
+    triggers::set_filter(root, None)
+}
+
+/// For this connection only.
+pub fn set_enabled(name: &str, enabled: bool) -> Result<()> {
+    if let Some(table) = names::find_synced(&*Catalog::current()?, name) {
+        table.relation.map_or(Ok(()), |relation| names::require_owner(relation, name))?;
+        exempt::set_disabled(table.id, !enabled);
+    }
+    Ok(())
+}

@@ -1,0 +1,22 @@
+//! What a table's owner, or the database's, does to set sync up and keep it going.
+
+pub mod columns;
+pub mod ddl;
+mod describe;
+pub mod device_schema;
+pub mod filter;
+pub mod lifecycle;
+pub mod names;
+pub mod resend;
+
+pub use describe::ALL_FLAGS;
+
+use crate::error::{Error, Result};
+use crate::pg::acl;
+
+pub fn require_database_owner(action: &str) -> Result<()> {
+    if acl::owns_database() {
+        return Ok(());
+    }
+    Err(Error::denied(format!("only the database's owner may {action}"), "Call this as that role."))
+}

@@ -1,0 +1,159 @@
+//! Takes over a tenant from sqlite-sync's extension, so that its devices need no resync.
+
+mod import;
+mod legacy;
+
+use self::legacy::Tracked;
+use crate::admin::{self, columns, filter, lifecycle, names};
+use crate::capture::bulk::Backfill;
+use crate::catalog::{Algorithm, Catalog, CatalogChange, TableDefinition};
+use crate::error::{Error, Result};
+use crate::log::own_versions;
+use crate::pg::relation::{Lock, Relation};
+use crate::pg::{Oid, spi, xact};
+use crate::table::Layout;
+
+/// sqlite-sync's bookkeeping, which means nothing here.
+const OBSOLETE_SETTINGS: [&str; 3] = ["version", "schemaversion", "pre_alter_dbversion"];
+
+#[derive(Debug, Default)]
+pub struct TableReport {
+    pub name: String,
+    pub is_adopted: bool,
+    pub changes: u64,
+    pub renumbered: u64,
+    /// Entries for a column that is gone, a key that does not fit, or a deleted row's columns.
+    pub skipped: u64,
+    /// Rows that had a history under each of two spellings of their key.
+    pub keys_merged: u64,
+    /// Live histories whose row is not in the table.
+    pub rows_missing: u64,
+    /// Rows whose history lacked something, which is now recorded as a new change.
+    pub rows_recorded: u64,
+}
+
+/// Two histories of one table could never be told apart again.
+pub fn refuse_if_pending() -> Result<()> {
+    if !legacy::exists() {
+        return Ok(());
+    }
+    Err(Error::wrong_state(
+        "this database has a sync history from sqlite-sync's extension",
+        "Call cloudsync_adopt() to take it over. To discard it, drop public.cloudsync_site_id.",
+    ))
+}
+
+fn adopt_definition(change: &mut CatalogChange, tracked: &Tracked, relation: Oid) -> Result<()> {
+    let table = Relation::open(relation, Lock::Held);
+    // sqlite-sync accepted the table, under flags that it did not store.
+    let definition = lifecycle::new_definition(
+        change,
+        &table,
+        Algorithm::from_name(&tracked.algorithm)?,
+        admin::ALL_FLAGS,
+    )?;
+    let mut definition = TableDefinition::clone(&*change.put_table(definition)?);
+    let layout = Layout::of_synced(&table)?;
+    drop(table);
+    for [column, key, value] in legacy::table_settings(&tracked.name)? {
+        match (column.as_str(), key.as_str()) {
+            ("*", "algo") => {}
+            ("*", "filter") => definition.filter = Some(value),
+            ("*", _) => _ = definition.settings.insert(key, value),
+            // The settings of a dropped column linger.
+            _ if definition.column_named(column.as_bytes()).is_none() => {}
+            _ => {
+                _ = columns::configure_column(
+                    &mut definition,
+                    &layout,
+                    &column,
+                    &key,
+                    Some(&value),
+                )?
+            }
+        }
+    }
+    filter::install(relation, definition.filter.as_deref())?;
+    change.put_table(definition).map(drop)
+}
+
+pub fn adopt() -> Result<Vec<TableReport>> {
+    admin::require_database_owner("adopt it")?;
+    if xact::keeps_one_snapshot() {
+        let message = "cloudsync_adopt cannot run under REPEATABLE READ or SERIALIZABLE";
+        return Err(Error::unsupported(
+            message,
+            "It must see the last writes before its locks. Use READ COMMITTED.",
+        ));
+    }
+    if !legacy::exists() {
+        return Err(Error::wrong_state(
+            "this database has no history from sqlite-sync's extension",
+            "Call cloudsync_init for each table.",
+        ));
+    }
+    let tracked = legacy::tracked()?;
+    let present: Vec<_> =
+        tracked.iter().filter_map(|table| Some((table, table.relation?))).collect();
+    for &(table, relation) in &present {
+        names::lock_owned(relation, &table.name, Lock::ExcludeWriters)?;
+    }
+    let mut change = CatalogChange::begin()?;
+    if change.catalog.is_initialised() {
+        return Err(Error::wrong_state(
+            "this database has a sync history already",
+            "If it was adopted, call cloudsync_adopt_finish().",
+        ));
+    }
+    change.set_site(legacy::site()?)?;
+    let mut counter = legacy::highest_version()?;
+    for [key, value] in legacy::settings()? {
+        if key == "pre_alter_dbversion" {
+            counter = counter.max(value.trim().parse().unwrap_or(0));
+        }
+        if !OBSOLETE_SETTINGS.contains(&key.as_str()) {
+            change.set(&key, Some(&value))?;
+        }
+    }
+    for &(table, relation) in &present {
+        // Its name can be in the settings in two spellings.
+        if change.catalog.table_of(relation).is_none() {
+            adopt_definition(&mut change, table, relation)?;
+        }
+    }
+    legacy::schema_hashes()?.into_iter().try_for_each(|hash| change.accept_hash(hash))?;
+    legacy::import_fragments()?;
+    if counter > 0 {
+        own_versions::take_for_import(counter)?;
+    }
+
+    let mut seen = Vec::new();
+    let report_for = |table: &Tracked| {
+        let is_adopted = table.relation.is_some() && !seen.contains(&table.relation);
+        seen.push(table.relation);
+        TableReport { name: table.name.clone(), is_adopted, ..Default::default() }
+    };
+    let mut reports: Vec<_> = tracked.iter().map(report_for).collect();
+    let (tables, mut adopted): (Vec<_>, Vec<_>) =
+        tracked.iter().zip(&mut reports).filter(|(_, report)| report.is_adopted).unzip();
+    import::import_entries(&tables, &mut adopted)?;
+    for (definition, report) in change.catalog.synced().zip(adopted) {
+        report.rows_recorded = lifecycle::start_capture(&definition.leaves(), Backfill::Missing)?;
+    }
+    Ok(reports)
+}
+
+pub fn finish() -> Result<()> {
+    admin::require_database_owner("finish its adoption")?;
+    if !legacy::exists() {
+        return Ok(());
+    }
+    if *Catalog::current()?.site() != legacy::site()? {
+        return Err(Error::wrong_state(
+            "sqlite-sync's history has not been adopted",
+            "Call cloudsync_adopt() first.",
+        ));
+    }
+    legacy::drop_statements()?.iter().for_each(|statement| spi::execute(statement));
+    Ok(())
+}

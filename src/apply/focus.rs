@@ -1,0 +1,82 @@
+//! What an apply is working on, kept outside its subtransaction so that an error can name it.
+
+use std::rc::Rc;
+
+use cloudsync_wire::key;
+
+use crate::error::{Error, Result, SqlState};
+use crate::pg::memory::Arena;
+use crate::pg::relation::{Lock, Relation};
+use crate::pg::snapshot::View;
+use crate::table::{Layout, RowFinder};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Phase {
+    #[default]
+    Merging,
+    /// An error may be about any of the statement's rows.
+    Inserting,
+    AfterTriggers,
+    /// Another transaction has changed a history since it was read.
+    LostRace,
+}
+
+#[derive(Default)]
+pub(super) struct Focus {
+    pub phase: Phase,
+    table: Option<Rc<Layout>>,
+    key: Vec<u8>,
+    /// Indexes into the layout's columns.
+    columns: Vec<usize>,
+}
+
+impl Focus {
+    pub fn on_row(&mut self, table: &Rc<Layout>, key: &[u8]) {
+        self.table = Some(table.clone());
+        key.clone_into(&mut self.key);
+        self.columns.clear();
+    }
+
+    pub fn on_nothing(&mut self) {
+        self.table = None;
+    }
+
+    pub fn on_columns(&mut self, columns: impl IntoIterator<Item = usize>) {
+        self.columns.clear();
+        self.columns.extend(columns);
+    }
+
+    pub fn lose_race(&mut self) -> Error {
+        self.phase = Phase::LostRace;
+        Error::retry("another transaction has changed this row")
+    }
+
+    /// Whether the row that could not be inserted has been inserted by someone else.
+    pub fn lost_race_to_insert(&self, error: &Error) -> Result<bool> {
+        let is_duplicate =
+            self.phase == Phase::Inserting && error.is(SqlState::ERRCODE_UNIQUE_VIOLATION);
+        let Some(layout) = self.table.as_ref().filter(|_| is_duplicate) else { return Ok(false) };
+        let (root, arena) = (Relation::open(layout.relation, Lock::Write), Arena::new());
+        let Ok(parts) = layout.decode_key(&self.key, &arena) else { return Ok(false) };
+        Ok(RowFinder::new(&root, Lock::Write, View::Dirty)?.by_key(&parts).is_some())
+    }
+
+    pub fn explain(&self, error: Error) -> Error {
+        let Some(layout) = &self.table else { return error.during("cannot apply the changes") };
+        let names: Vec<_> = self
+            .columns
+            .iter()
+            .map(|&index| format!("\"{}\"", layout.columns[index].name))
+            .collect();
+        let columns = match names.len() {
+            0 => String::new(),
+            1 => format!(", column {}", names[0]),
+            _ => format!(", columns {}", names.join(", ")),
+        };
+        error.during(&format!(
+            "cannot apply a change to table \"{}\", key {}{columns}",
+            layout.table.name,
+            key::describe(&self.key)
+        ))
+    }
+}

@@ -1,0 +1,108 @@
+//! Puts each parent row ahead of its children, and otherwise keeps the payload's order.
+//!
+//! A parent that was edited after its child was made comes later in the payload. Foreign keys are
+//! checked only at the end, but the child's policies and triggers may look for the parent at once.
+
+use cloudsync_crdt::{Name, is_alive};
+use cloudsync_wire::{Value, key};
+
+use super::focus::Focus;
+use super::gather::{IncomingRow, Upload};
+use crate::error::Result;
+use crate::pg::memory::Arena;
+use crate::pg::relation::AttNum;
+
+/// A foreign key to the primary key of a table that is in the upload too.
+struct Reference {
+    parent: usize,
+    /// The child's columns, in the order of the parent's key.
+    columns: Vec<AttNum>,
+}
+
+fn references(upload: &Upload) -> Vec<Vec<Reference>> {
+    let resolve = |(own, parent, theirs): (Vec<AttNum>, _, Vec<AttNum>)| {
+        let parent = upload.tables.iter().position(|(root, _)| root.id() == parent)?;
+        let key = &upload.tables[parent].1.key;
+        let columns = key
+            .iter()
+            .map(|part| Some(own[theirs.iter().position(|&number| number == part.number)?]));
+        Some(Reference { parent, columns: columns.collect::<Option<_>>()? })
+    };
+    upload
+        .tables
+        .iter()
+        .map(|(root, _)| root.foreign_keys().into_iter().filter_map(resolve).collect())
+        .collect()
+}
+
+/// The live row in the upload that `row`'s changes point to, if any.
+fn parent_of(
+    upload: &Upload,
+    row: &IncomingRow,
+    reference: &Reference,
+    arena: &Arena,
+    focus: &mut Focus,
+) -> Result<Option<usize>> {
+    let (layout, parent) = (&upload.tables[row.table].1, &upload.tables[reference.parent].1);
+    let own_key = key::decode(&row.key.canonical)?;
+    let value_of = |&number: &AttNum| match layout.key.iter().position(|part| part.number == number)
+    {
+        Some(part) => Some(own_key[part]),
+        None => {
+            let name =
+                Name::Column(layout.columns.iter().find(|column| column.number == number)?.id);
+            upload
+                .changes_of(row)
+                .filter(|change| change.name == name)
+                .last()
+                .map(|change| change.value)
+        }
+    };
+    let values: Option<Vec<_>> = reference.columns.iter().map(value_of).collect();
+    let Some(values) = values.filter(|values| !values.contains(&Value::Null)) else {
+        return Ok(None);
+    };
+    focus.on_row(layout, &row.spelled);
+    focus.on_columns(
+        (0..layout.columns.len())
+            .filter(|&index| reference.columns.contains(&layout.columns[index].number)),
+    );
+    let key = parent.key_from_parts(parent.cast_key(&values, arena)?.into_iter(), arena);
+    Ok(upload
+        .row_by_key
+        .get(&key.log_key)
+        .copied()
+        .filter(|&index| is_alive(upload.rows[index].cl)))
+}
+
+/// Indexes into the upload's rows.
+pub(super) fn parents_first(upload: &Upload, focus: &mut Focus) -> Result<Vec<usize>> {
+    let (references, mut arena) = (references(upload), Arena::new());
+    let mut order = Vec::with_capacity(upload.rows.len());
+    let mut reached = vec![false; upload.rows.len()];
+    // Each row on the path, with how many of its references have been followed.
+    let mut path = Vec::new();
+    for start in 0..upload.rows.len() {
+        if !std::mem::replace(&mut reached[start], true) {
+            path.push((start, 0));
+        }
+        while let Some((index, followed)) = path.pop() {
+            crate::pg::check_for_interrupts();
+            let row = &upload.rows[index];
+            let Some(reference) = references[row.table].get(followed).filter(|_| is_alive(row.cl))
+            else {
+                order.push(index);
+                continue;
+            };
+            path.push((index, followed + 1));
+            arena.reset();
+            let parent = parent_of(upload, row, reference, &arena, focus)?;
+            path.extend(
+                parent
+                    .filter(|&parent| !std::mem::replace(&mut reached[parent], true))
+                    .map(|parent| (parent, 0)),
+            );
+        }
+    }
+    Ok(order)
+}

@@ -1,0 +1,262 @@
+//! Writes a merged row to its table, and then its history to the log.
+
+use std::cmp::Ordering;
+use std::rc::Rc;
+
+use cloudsync_crdt::{Clock, History, Name};
+
+use super::decide::Writes;
+use super::focus::{Focus, Phase};
+use super::statements::{Statements, Verb};
+use crate::capture::exempt::{self, AppliedWrites, Tuple};
+use crate::capture::record_column;
+use crate::error::{Error, Result};
+use crate::log::{Log, RowLog};
+use crate::pg::acl::Privilege;
+use crate::pg::field::Field;
+use crate::pg::memory::Arena;
+use crate::pg::relation::{Lock, Relation};
+use crate::pg::report;
+use crate::pg::row::Row;
+use crate::pg::snapshot::View;
+use crate::pg::spi::{Spi, TriggerQueue};
+use crate::table::{Layout, Located, RowFinder, RowKey};
+
+/// A row on which some change has won.
+pub(super) struct Merged<'a, 'p> {
+    pub key: &'a RowKey,
+    pub row_log: RowLog,
+    pub writes: Writes<'p>,
+}
+
+impl Merged<'_, '_> {
+    pub fn columns(&self) -> impl Iterator<Item = usize> {
+        self.writes.iter().map(|write| write.0)
+    }
+}
+
+/// What the writes to all tables of one apply share.
+pub(super) struct Shared<'a> {
+    pub log: &'a mut Log,
+    pub focus: &'a mut Focus,
+    pub applied: &'a AppliedWrites,
+    pub queue: &'a TriggerQueue,
+}
+
+impl Shared<'_> {
+    fn save(&mut self, merged: &Merged, row: Option<Located>) -> Result<()> {
+        let hint = row.map(|row| row.layout.hint(row.row));
+        self.log
+            .save(&merged.key.log_key, &merged.row_log, hint)?
+            .map_err(|_| self.focus.lose_race())
+    }
+}
+
+fn not_written(what: &str) -> Error {
+    Error::denied(
+        format!(
+            "the {what} did not take effect: a policy hides the row or forbids it, or a trigger skipped it"
+        ),
+        "Have the device undo the change, or let this role make it.",
+    )
+}
+
+pub(super) struct Target<'c> {
+    root: &'c Relation,
+    layout: &'c Rc<Layout>,
+    statements: Statements<'c>,
+    /// Finds rows once they are written.
+    finder: RowFinder<'static>,
+}
+
+impl<'c> Target<'c> {
+    pub fn new(spi: &'c Spi, root: &'c Relation, layout: &'c Rc<Layout>) -> Result<Self> {
+        Ok(Self {
+            root,
+            layout,
+            statements: Statements::new(spi, root, layout),
+            finder: RowFinder::new(root, Lock::Write, View::Latest)?,
+        })
+    }
+
+    pub fn release_pins(&mut self) {
+        self.finder.release_pins();
+    }
+
+    fn cast<'a>(
+        &self,
+        merged: &Merged,
+        arena: &'a Arena,
+        focus: &mut Focus,
+        out: &mut Vec<Field<'a>>,
+    ) -> Result<()> {
+        for &(index, winner) in &merged.writes {
+            focus.on_columns([index]);
+            out.push(winner.cast(self.layout, index, &merged.row_log.history, arena)?);
+        }
+        focus.on_columns(merged.columns());
+        Ok(())
+    }
+
+    /// Inserts rows that all write the same columns.
+    pub fn insert(&mut self, rows: &mut [Merged], shared: &mut Shared) -> Result<()> {
+        let (arena, mut arguments) = (Arena::new(), Vec::new());
+        for merged in rows.iter() {
+            shared.focus.on_row(self.layout, &merged.key.canonical);
+            arguments.extend(self.layout.decode_key(&merged.key.canonical, &arena)?);
+            self.cast(merged, &arena, shared.focus, &mut arguments)?;
+        }
+        let columns: Vec<_> = rows[0].columns().collect();
+        shared.focus.phase = Phase::Inserting;
+        if !self.statements.insert(rows.len(), &columns, &arguments, shared.queue) {
+            return Err(not_written("insert"));
+        }
+        for (merged, arguments) in
+            rows.iter_mut().zip(arguments.chunks(self.layout.key.len() + columns.len()))
+        {
+            let (key, values) = arguments.split_at(self.layout.key.len());
+            self.record(merged, key, values, None, &arena, shared)?;
+        }
+        shared.focus.phase = Phase::Merging;
+        Ok(())
+    }
+
+    pub fn update(&mut self, merged: &mut Merged, old: Located, shared: &mut Shared) -> Result<()> {
+        if merged.writes.is_empty() {
+            self.check_writable(old, shared.queue)?;
+            return shared.save(merged, Some(old));
+        }
+        let (arena, mut values) = (Arena::new(), Vec::new());
+        self.cast(merged, &arena, shared.focus, &mut values)?;
+        if !self.statements.on_row(
+            Verb::Update,
+            old,
+            &merged.columns().collect::<Vec<_>>(),
+            &values,
+            shared.queue,
+        ) {
+            return Err(not_written("update"));
+        }
+        let key: Vec<_> = old.layout.key_parts(old.row).collect();
+        self.record(merged, &key, &values, Some(old.row), &arena, shared)
+    }
+
+    /// A sentinel alone writes no column, yet it changes the row's clocks.
+    fn check_writable(&mut self, row: Located, queue: &TriggerQueue) -> Result<()> {
+        let is_key_only = self.layout.columns.is_empty();
+        if (!is_key_only || self.root.grants(Privilege::Update))
+            && self.statements.on_row(Verb::Lock, row, &[], &[], queue)
+        {
+            return Ok(());
+        }
+        // Nobody needs to update a key-only table, so there the right to delete the row will do.
+        let mut may_delete = false;
+        if is_key_only {
+            let undo = Error::retry("only a trial");
+            let trial = report::subtransaction::<()>(|| {
+                may_delete = Statements::new(&Spi::connect(), self.root, self.layout).on_row(
+                    Verb::Delete,
+                    row,
+                    &[],
+                    &[],
+                    queue,
+                );
+                Err(undo.clone())
+            });
+            trial.or_else(
+                |error| if error.0.message == undo.0.message { Ok(()) } else { Err(error) },
+            )?;
+        }
+        if may_delete { Ok(()) } else { Err(not_written("re-insert")) }
+    }
+
+    pub fn delete(
+        &mut self,
+        merged: &Merged,
+        row: Option<Located>,
+        shared: &mut Shared,
+    ) -> Result<()> {
+        match row {
+            Some(row) if self.statements.on_row(Verb::Delete, row, &[], &[], shared.queue) => {
+                shared.applied.add(Tuple::Deleted(row.relation.id(), row.row.tid()));
+            }
+            Some(_) => return Err(not_written("delete")),
+            // With no row there is nothing for a policy to judge.
+            None if self.root.grants(Privilege::Delete) => {}
+            None => {
+                return Err(Error::denied(
+                    "permission denied to delete",
+                    "Grant DELETE to this role.",
+                ));
+            }
+        }
+        shared.save(merged, None)
+    }
+
+    /// Saves the history of a row that has just been written with `values`.
+    fn record(
+        &mut self,
+        merged: &mut Merged,
+        key: &[Field],
+        values: &[Field],
+        old: Option<Row>,
+        arena: &Arena,
+        shared: &mut Shared,
+    ) -> Result<()> {
+        let found = self
+            .finder
+            .by_log_key(merged.key.log_key.as_bytes(), None, arena, || Ok(Some(key.to_vec())))?;
+        let found = found.ok_or_else(|| {
+            Error::unsupported(
+                "a trigger has changed the row's key, or removed the row",
+                "Leave the keys of synced rows as devices send them.",
+            )
+        })?;
+        let Merged { row_log, writes, .. } = merged;
+        if old.is_some_and(|old| found.layout.visibility_may_differ(old, found.row)) {
+            row_log.history.resend();
+        }
+        if !exempt::is_disabled(self.layout.table.id) {
+            let mut written =
+                writes.iter().map(|write| write.0).zip(values.iter().copied()).peekable();
+            let sent = |index| written.next_if(|&(at, _)| at == index).map(|(_, value)| value);
+            record_local_effects(&mut row_log.history, found, old, sent, arena)?;
+        }
+        shared.applied.add(Tuple::Written(found.relation.id(), found.row.tid()));
+        shared.save(merged, Some(found))
+    }
+}
+
+/// Records what defaults and BEFORE triggers have made of the row as changes of this database.
+fn record_local_effects<'a>(
+    history: &mut History,
+    Located { row, layout, relation }: Located<'a>,
+    old: Option<Row>,
+    mut sent: impl FnMut(usize) -> Option<Field<'a>>,
+    arena: &'a Arena,
+) -> Result<()> {
+    let has_triggers = relation.has_before_row_triggers();
+    for (index, column) in layout.columns.iter().enumerate() {
+        let is_changed = match (sent(index), old) {
+            (Some(sent), _) => {
+                let encode = |field| column.codec.encode(field, arena);
+                has_triggers
+                    && encode(sent).tie_order(&encode(row.get(column.number))) != Ordering::Equal
+            }
+            (None, Some(old)) => has_triggers && !old.same_value(row, column.number),
+            (None, None) => {
+                // Version 0 reaches peers that have nothing, and loses to the value still on its way.
+                if !row.get(column.number).is_null()
+                    && history.clock(&Name::Column(column.id)).is_none()
+                {
+                    history.set(Name::Column(column.id), Clock::new(0, None));
+                }
+                false
+            }
+        };
+        if is_changed {
+            record_column(history, column, row, arena)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,72 @@
+//! Writes that this connection's triggers leave unrecorded.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashSet};
+
+use cloudsync_crdt::TableId;
+
+use crate::pg::Oid;
+use crate::pg::row::Tid;
+use crate::pg::trigger::Event;
+
+/// The event of one tuple's arrival or departure. A cascade may delete what an apply has written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Tuple {
+    Written(Oid, Tid),
+    Deleted(Oid, Tid),
+}
+
+thread_local! {
+    static DISABLED: RefCell<BTreeSet<TableId>> = const { RefCell::new(BTreeSet::new()) };
+    /// Of the innermost apply: a trigger that one fires may run another.
+    static APPLIED: RefCell<HashSet<Tuple>> = RefCell::default();
+}
+
+/// Lasts for the connection, through any rollback.
+pub fn set_disabled(table: TableId, disabled: bool) {
+    DISABLED.with_borrow_mut(
+        |tables| if disabled { tables.insert(table) } else { tables.remove(&table) },
+    );
+}
+
+pub fn enable_all() {
+    DISABLED.take();
+}
+
+#[inline]
+pub fn is_disabled(table: TableId) -> bool {
+    DISABLED.with_borrow(|tables| tables.contains(&table))
+}
+
+/// While it lives, the writes that an apply has recorded itself are not recorded again.
+pub struct AppliedWrites {
+    outer: HashSet<Tuple>,
+}
+
+impl AppliedWrites {
+    pub fn begin() -> Self {
+        Self { outer: APPLIED.take() }
+    }
+
+    pub fn add(&self, tuple: Tuple) {
+        APPLIED.with_borrow_mut(|applied| applied.insert(tuple));
+    }
+}
+
+impl Drop for AppliedWrites {
+    fn drop(&mut self) {
+        APPLIED.set(std::mem::take(&mut self.outer));
+    }
+}
+
+#[inline]
+pub(super) fn take_applied(relation: Oid, event: &Event) -> bool {
+    APPLIED.with_borrow_mut(|applied| match event {
+        _ if applied.is_empty() => false,
+        Event::AfterInsert { new } | Event::AfterUpdate { new, .. } => {
+            applied.remove(&Tuple::Written(relation, new.tid()))
+        }
+        Event::AfterDelete { old } => applied.remove(&Tuple::Deleted(relation, old.tid())),
+        _ => false,
+    })
+}

@@ -1,0 +1,59 @@
+//! Records local writes in the log.
+
+pub mod bulk;
+pub mod exempt;
+mod record;
+pub mod triggers;
+
+use std::ffi::CStr;
+
+pub use record::{Recorder, record_column};
+
+use crate::catalog::Algorithm;
+use crate::error::{Error, Result, SqlState};
+use crate::pg::call::{Call, sql_function};
+use crate::pg::field::Field;
+use crate::pg::trigger::Event;
+use crate::table::Layout;
+
+/// The row trigger on every relation that holds synced rows.
+pub const ROW_TRIGGER: &CStr = c"cloudsync_capture";
+pub const TRUNCATE_TRIGGER: &CStr = c"cloudsync_truncate";
+/// Never fires. Its `WHEN` clause is the table's filter.
+pub const FILTER_TRIGGER: &CStr = c"cloudsync_filter";
+
+sql_function!(cloudsync_capture => capture);
+
+fn capture(call: &Call) -> Result<Field<'_>> {
+    let trigger = call.trigger()?;
+    let (relation, event) = (trigger.relation(), trigger.event());
+    let expected =
+        if matches!(event, Event::BeforeTruncate) { TRUNCATE_TRIGGER } else { ROW_TRIGGER };
+    if !trigger.is_named(expected) || exempt::take_applied(relation.id(), &event) {
+        return Ok(Field::null());
+    }
+    let Some(layout) =
+        Layout::of(&relation)?.filter(|layout| !exempt::is_disabled(layout.table.id))
+    else {
+        return Ok(Field::null());
+    };
+    if layout.table.algorithm == Algorithm::Gos && !matches!(event, Event::AfterInsert { .. }) {
+        let message = format!(
+            "rows of the grow-only table \"{}\" cannot be updated or deleted",
+            layout.table.name
+        );
+        return Err(Error::new(SqlState::ERRCODE_RAISE_EXCEPTION, message)
+            .hint("Insert a new row, or sync the table with the algorithm cls."));
+    }
+    let filter =
+        record::filter_of(&layout, || call.condition_of_trigger(&relation, FILTER_TRIGGER))?;
+    let mut recorder = Recorder::new(&relation, &layout, filter)?;
+    match event {
+        Event::AfterInsert { new } => recorder.inserted(new)?,
+        Event::AfterUpdate { old, new } => recorder.updated(old, new)?,
+        Event::AfterDelete { old } => recorder.deleted(old)?,
+        Event::BeforeTruncate => bulk::record_truncate(&relation, &mut recorder)?,
+        Event::InsteadOfInsert { .. } | Event::Other => {}
+    }
+    Ok(Field::null())
+}

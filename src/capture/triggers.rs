@@ -1,0 +1,90 @@
+//! Creates and drops the triggers on synced tables, with the rights of the table's owner.
+
+use std::cell::Cell;
+use std::ffi::CStr;
+
+use super::{FILTER_TRIGGER, ROW_TRIGGER, TRUNCATE_TRIGGER};
+use crate::error::Result;
+use crate::pg::relation::{Lock, Relation};
+use crate::pg::{Oid, spi};
+
+thread_local! {
+    static IN_OWN_DDL: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether the command that fired an event trigger is one of this module's.
+pub fn is_own_ddl() -> bool {
+    IN_OWN_DDL.get()
+}
+
+fn run(sql: &str) {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            IN_OWN_DDL.set(self.0);
+        }
+    }
+    let _restore = Restore(IN_OWN_DDL.replace(true));
+    spi::execute(sql);
+}
+
+/// The table's name, and whether it has the trigger firing always. ALTER TABLE needs it closed.
+fn inspect(table: Oid, trigger: &CStr) -> Option<(String, Option<bool>)> {
+    let table = Relation::try_open(table, Lock::Read)?;
+    Some((table.qualified_name(), table.trigger_always_fires(trigger)))
+}
+
+fn function() -> Result<String> {
+    let sql =
+        "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'cloudsync'";
+    Ok(format!("{}.cloudsync_capture()", spi::texts(sql, &[])?.concat()))
+}
+
+/// Gives a table or leaf partition its triggers. They go on leaves rather than on a partitioned
+/// root, since only there does a parallel restore create them after loading the rows.
+///
+/// They fire always, or a logical replication worker's writes would be lost.
+pub fn install(leaf: Oid, create_missing: bool) -> Result<()> {
+    let events = [
+        (ROW_TRIGGER, "AFTER INSERT OR UPDATE OR DELETE", "ROW"),
+        (TRUNCATE_TRIGGER, "BEFORE TRUNCATE", "STATEMENT"),
+    ];
+    for (trigger, when, each) in events {
+        let Some((table, fires_always)) = inspect(leaf, trigger) else { continue };
+        let name = trigger.to_string_lossy();
+        match fires_always {
+            Some(true) => continue,
+            None if !create_missing => continue,
+            None => run(&format!(
+                "CREATE TRIGGER {name} {when} ON {table} FOR EACH {each} EXECUTE FUNCTION {}",
+                function()?
+            )),
+            Some(false) => {}
+        }
+        run(&format!("ALTER TABLE ONLY {table} ENABLE ALWAYS TRIGGER {name}"));
+    }
+    Ok(())
+}
+
+fn drop_trigger(table: Oid, trigger: &CStr) {
+    if let Some((table, Some(_))) = inspect(table, trigger) {
+        run(&format!("DROP TRIGGER {} ON {table}", trigger.to_string_lossy()));
+    }
+}
+
+pub fn uninstall(leaf: Oid) {
+    drop_trigger(leaf, ROW_TRIGGER);
+    drop_trigger(leaf, TRUNCATE_TRIGGER);
+}
+
+pub fn set_filter(root: Oid, when_clause: Option<&str>) -> Result<()> {
+    drop_trigger(root, FILTER_TRIGGER);
+    if let (Some(when), Some((table, _))) = (when_clause, inspect(root, FILTER_TRIGGER)) {
+        let (name, function) = (FILTER_TRIGGER.to_string_lossy(), function()?);
+        run(&format!(
+            "CREATE TRIGGER {name} AFTER INSERT ON {table} FOR EACH ROW WHEN ({when}) EXECUTE FUNCTION {function}"
+        ));
+        run(&format!("ALTER TABLE {table} DISABLE TRIGGER {name}"));
+    }
+    Ok(())
+}

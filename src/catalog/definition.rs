@@ -1,0 +1,166 @@
+//! What is stored about one synced table. Columns go by name and by an id of ours, since attribute
+//! numbers do not survive a dump.
+
+use std::collections::BTreeMap;
+
+use cloudsync_crdt::{ColumnId, TableId};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::pg::Oid;
+
+/// Counts changes to the catalog. Each schema hash is stored with the last generation that had it.
+pub type Generation = i64;
+
+pub const DEFAULT_DELIMITER: &str = "\n";
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Algorithm {
+    /// Causal-length set.
+    #[default]
+    Cls,
+    /// Grow-only set.
+    Gos,
+}
+
+impl Algorithm {
+    pub fn from_name(name: &str) -> Result<Self> {
+        let hint = "Use cls or gos.";
+        match name.to_ascii_lowercase().as_str() {
+            "cls" | "causallengthset" => Ok(Self::Cls),
+            "gos" | "growonlyset" => Ok(Self::Gos),
+            "dws" | "deletewinsset" | "aws" | "addwinsset" => {
+                Err(Error::unsupported(format!("algorithm \"{name}\" is not yet supported"), hint))
+            }
+            _ => Err(Error::bad_argument(format!("unknown algorithm \"{name}\""), hint)),
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cls => "cls",
+            Self::Gos => "gos",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ColumnDefinition {
+    pub id: ColumnId,
+    pub name: String,
+    /// As in the schema hash.
+    pub class: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_block: bool,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub settings: BTreeMap<String, String>,
+}
+
+impl ColumnDefinition {
+    /// `None` unless it is a block column.
+    pub fn delimiter(&self) -> Option<&str> {
+        self.is_block
+            .then(|| self.settings.get("delimiter").map_or(DEFAULT_DELIMITER, String::as_str))
+    }
+}
+
+/// A name that devices on an older schema still use.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FormerName {
+    pub name: String,
+    /// `None` for a name of the table itself.
+    pub column: Option<ColumnId>,
+    /// The last generation in which the name meant this.
+    pub until: Generation,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TableDefinition {
+    #[serde(skip)]
+    pub id: TableId,
+    /// `None` once the table is dropped or no longer synced.
+    #[serde(skip)]
+    pub relation: Option<Oid>,
+    /// The leaves whose rows are recorded, if it is partitioned.
+    #[serde(skip)]
+    pub partitions: Vec<Oid>,
+    pub name: String,
+    pub algorithm: Algorithm,
+    /// The `init_flags` that it was accepted with.
+    pub flags: i32,
+    /// In declared order, key columns included and generated ones left out.
+    pub columns: Vec<ColumnDefinition>,
+    /// In the order of the `PRIMARY KEY` clause.
+    pub key: Vec<ColumnId>,
+    pub last_column_id: ColumnId,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_names: Vec<FormerName>,
+    /// As it was given. The condition in force is the `WHEN` clause of the table's filter trigger.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filter: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub settings: BTreeMap<String, String>,
+}
+
+/// Picks what a name meant to a device. In a known generation that is its first holder to give it
+/// up no earlier; otherwise its present holder, or else its last.
+pub fn meaning<T: Copy>(
+    current: Option<T>,
+    former: impl Iterator<Item = (Generation, T)>,
+    generation: Option<Generation>,
+) -> Option<T> {
+    let mut former: Vec<_> = former.collect();
+    former.sort_by_key(|&(until, _)| until);
+    let then =
+        generation.and_then(|generation| former.iter().find(|(until, _)| *until >= generation));
+    then.map(|&(_, holder)| holder).or(current).or(former.last().map(|&(_, holder)| holder))
+}
+
+impl TableDefinition {
+    pub fn column(&self, id: ColumnId) -> Option<&ColumnDefinition> {
+        self.columns.iter().find(|column| column.id == id)
+    }
+
+    /// The relations that hold its rows.
+    pub fn leaves(&self) -> Vec<Oid> {
+        match self.relation {
+            Some(relation) if !crate::pg::relation::is_partitioned(relation) => vec![relation],
+            _ => self.partitions.clone(),
+        }
+    }
+
+    /// Devices match names without regard to ASCII case.
+    pub fn column_named(&self, name: &[u8]) -> Option<&ColumnDefinition> {
+        self.columns.iter().find(|column| column.name.as_bytes().eq_ignore_ascii_case(name))
+    }
+
+    pub fn former_names_like<'a>(&'a self, name: &'a [u8]) -> impl Iterator<Item = &'a FormerName> {
+        self.former_names
+            .iter()
+            .filter(move |former| former.name.as_bytes().eq_ignore_ascii_case(name))
+    }
+
+    /// The column that a device of that generation means. It may since have been dropped.
+    pub fn column_meant(&self, name: &[u8], generation: Option<Generation>) -> Option<ColumnId> {
+        let former =
+            self.former_names_like(name).filter_map(|former| Some((former.until, former.column?)));
+        meaning(self.column_named(name).map(|column| column.id), former, generation)
+    }
+
+    /// Keeps every name of `old` that this no longer has.
+    pub fn remember_names_of(&mut self, old: &Self, until: Generation) {
+        if old.relation.is_some() && (self.relation.is_none() || self.name != old.name) {
+            self.former_names.push(FormerName { name: old.name.clone(), column: None, until });
+        }
+        for column in &old.columns {
+            if self.column(column.id).is_none_or(|now| now.name != column.name) {
+                self.former_names.push(FormerName {
+                    name: column.name.clone(),
+                    column: Some(column.id),
+                    until,
+                });
+            }
+        }
+    }
+}

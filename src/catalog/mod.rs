@@ -1,0 +1,165 @@
+//! The synced tables, the site id, the settings and the schema hashes, as last committed.
+
+mod change;
+mod definition;
+pub mod settings;
+
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+pub use change::CatalogChange;
+use cloudsync_crdt::{Author, TableId};
+use cloudsync_wire::{SiteId, schema_hash};
+pub use definition::{Algorithm, ColumnDefinition, Generation, TableDefinition};
+
+use crate::cache;
+use crate::error::{Error, Result};
+use crate::pg::memory::Arena;
+use crate::pg::relation::Lock;
+use crate::pg::row::Row;
+use crate::pg::scan::TableScan;
+use crate::pg::snapshot::{Snapshot, View};
+use crate::pg::{Oid, invalidation};
+use crate::store::{Private, required};
+
+#[derive(Debug, Clone, Default)]
+pub struct Catalog {
+    /// `None` until the first table is initialised.
+    site: Option<SiteId>,
+    settings: BTreeMap<String, String>,
+    /// Those that are no longer synced too, for the names that they had.
+    tables: BTreeMap<TableId, Rc<TableDefinition>>,
+    known_hashes: HashMap<u64, Generation>,
+    pub generation: Generation,
+    pub schema_hash: u64,
+}
+
+impl Catalog {
+    /// As of the last lock that this backend took.
+    pub fn cached() -> Result<Rc<Self>> {
+        cache::get_or_build(
+            |cache| cache.catalog.clone(),
+            Self::load,
+            |cache, catalog| cache.catalog = Some(catalog),
+        )
+    }
+
+    pub fn current() -> Result<Rc<Self>> {
+        invalidation::catch_up();
+        Self::cached()
+    }
+
+    /// The same, for what makes no sense before the first `cloudsync_init`.
+    pub fn initialised() -> Result<Rc<Self>> {
+        let catalog = Self::current()?;
+        match catalog.site {
+            Some(_) => Ok(catalog),
+            None => Err(Error::wrong_state("no table is synced yet", "Call cloudsync_init first.")),
+        }
+    }
+
+    fn load() -> Result<Rc<Self>> {
+        // Opening it first puts this table among those whose notices the cache acts on.
+        Private::Tables.open(Lock::Read)?;
+        let snapshot = Snapshot::latest();
+        let mut catalog = Self::default();
+        let read = |table: Private, add: &mut dyn FnMut(Row, &Arena) -> Result<()>| {
+            let (table, mut arena) = (table.open(Lock::Read)?, Arena::new());
+            let mut scan = TableScan::new(&table.table, View::Of(&snapshot));
+            while let Some(row) = scan.next_row() {
+                arena.reset();
+                add(row, &arena)?;
+            }
+            Ok::<_, Error>(())
+        };
+        read(Private::Site, &mut |row, arena| {
+            catalog.site =
+                Some(required(row.get(1).bytes(arena).and_then(|id| id.try_into().ok()))?);
+            Ok(())
+        })?;
+        read(Private::Settings, &mut |row, arena| {
+            let [key, value] = [1, 2].map(|column| row.get(column).text(arena).map(str::to_owned));
+            catalog.settings.insert(required(key)?, required(value)?);
+            Ok(())
+        })?;
+        read(Private::Schemas, &mut |row, _| {
+            let (hash, generation) = (required(row.get(1).i64())?, required(row.get(2).i64())?);
+            catalog.known_hashes.insert(hash.cast_unsigned(), generation);
+            catalog.generation = catalog.generation.max(generation);
+            Ok(())
+        })?;
+        read(Private::Tables, &mut |row, arena| {
+            let mut table: TableDefinition =
+                serde_json::from_str(required(row.get(4).text(arena))?).map_err(|error| {
+                    Error::corrupt(format!("a table's definition is unreadable: {error}"))
+                })?;
+            table.id = required(row.get(1).i32())?;
+            (table.relation, table.partitions) =
+                (row.get(2).regclass(), row.get(3).regclasses(arena));
+            catalog.tables.insert(table.id, Rc::new(table));
+            Ok(())
+        })?;
+        catalog.schema_hash = catalog.compute_hash();
+        Ok(Rc::new(catalog))
+    }
+
+    fn compute_hash(&self) -> u64 {
+        schema_hash::schema_hash(self.synced().map(|table| {
+            let columns = table.columns.iter().map(|column| schema_hash::Column {
+                name: &column.name,
+                class: &column.class,
+                is_key: table.key.contains(&column.id),
+            });
+            (table.name.as_str(), columns.collect())
+        }))
+    }
+
+    pub fn is_initialised(&self) -> bool {
+        self.site.is_some()
+    }
+
+    /// Sixteen zero bytes until the first table is initialised.
+    pub fn site(&self) -> &SiteId {
+        self.site.as_ref().unwrap_or(&[0; 16])
+    }
+
+    pub fn author(&self, site: &SiteId) -> Author {
+        (site != self.site()).then_some(*site)
+    }
+
+    pub fn synced(&self) -> impl Iterator<Item = &Rc<TableDefinition>> {
+        self.tables.values().filter(|table| table.relation.is_some())
+    }
+
+    /// It may be one that is no longer synced.
+    pub fn table(&self, id: TableId) -> Option<&Rc<TableDefinition>> {
+        self.tables.get(&id)
+    }
+
+    pub fn table_of(&self, relation: Oid) -> Option<&Rc<TableDefinition>> {
+        self.synced().find(|table| table.relation == Some(relation))
+    }
+
+    /// Devices match names without regard to ASCII case.
+    pub fn table_named(&self, name: &[u8]) -> Option<&Rc<TableDefinition>> {
+        self.synced().find(|table| table.name.as_bytes().eq_ignore_ascii_case(name))
+    }
+
+    /// The table that a device of that generation means. It may no longer be synced.
+    pub fn table_meant(
+        &self,
+        name: &[u8],
+        generation: Option<Generation>,
+    ) -> Option<&Rc<TableDefinition>> {
+        let former = self.tables.values().flat_map(|table| {
+            let names = table.former_names_like(name).filter(|former| former.column.is_none());
+            names.map(move |former| (former.until, table))
+        });
+        definition::meaning(self.table_named(name), former, generation)
+    }
+
+    /// `None` for a hash that this database never had.
+    pub fn generation_of(&self, hash: u64) -> Option<Generation> {
+        self.known_hashes.get(&hash).copied()
+    }
+}

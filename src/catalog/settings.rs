@@ -1,0 +1,114 @@
+//! The settings that `cloudsync_set` stores. Unknown keys are stored and ignored.
+
+use cloudsync_wire::payload::MAX_CHUNK_LEN;
+
+use super::{Catalog, change};
+use crate::error::{Error, Result};
+use crate::pg::field::Field;
+use crate::pg::heap::Wait;
+use crate::pg::memory::Arena;
+use crate::pg::relation::Lock;
+use crate::pg::scan::Compare;
+use crate::pg::snapshot::View;
+use crate::store::Private;
+
+pub const SCHEMA: &str = "schema";
+pub const CEILING: &str = "window_rows_ceiling";
+pub const MAX_STAGED_BYTES: &str = "max_staged_bytes";
+const CHUNK_SIZE: &str = "payload_max_chunk_size";
+const SEND_VERSION: &str = "send_dbversion";
+const SKIP_HASH_CHECK: &str = "skip_schema_hash_check";
+const CHECK_VERSION: &str = "check_dbversion";
+const CHECK_SEQ: &str = "check_seq";
+
+const NUMERIC: [&str; 7] = [
+    CEILING,
+    MAX_STAGED_BYTES,
+    CHUNK_SIZE,
+    SEND_VERSION,
+    SKIP_HASH_CHECK,
+    CHECK_VERSION,
+    CHECK_SEQ,
+];
+
+/// Keeps a key well within what an index entry can hold.
+const MAX_KEY_LEN: usize = 512;
+
+fn number(value: &str) -> Option<i64> {
+    value.trim().parse().ok()
+}
+
+/// A mistyped limit must not quietly mean no limit.
+pub fn check(key: &str, value: Option<&str>) -> Result<()> {
+    if key.len() > MAX_KEY_LEN {
+        return Err(Error::bad_argument(
+            "the setting's name is too long",
+            format!("Keep it within {MAX_KEY_LEN} bytes."),
+        ));
+    }
+    match value {
+        Some(value) if NUMERIC.contains(&key) && number(value).is_none() => {
+            Err(Error::bad_argument(
+                format!("\"{value}\" is not a value for the setting {key}"),
+                "Give a whole number, or NULL to remove the setting.",
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Catalog {
+    pub fn setting(&self, key: &str) -> Option<&str> {
+        self.settings.get(key).map(String::as_str)
+    }
+
+    fn positive(&self, key: &str) -> Option<u64> {
+        cloudsync_window::limit(self.setting(key).and_then(number))
+    }
+
+    pub fn chunk_size(&self) -> usize {
+        self.positive(CHUNK_SIZE)
+            .map_or(5 << 20, |size| size.clamp(256 << 10, MAX_CHUNK_LEN as u64) as usize)
+    }
+
+    pub fn window_rows_ceiling(&self) -> Option<u64> {
+        self.positive(CEILING)
+    }
+
+    pub fn max_staged_bytes(&self) -> u64 {
+        self.positive(MAX_STAGED_BYTES).unwrap_or(1 << 30)
+    }
+
+    pub fn send_db_version(&self) -> i64 {
+        self.setting(SEND_VERSION).and_then(number).unwrap_or(0)
+    }
+
+    pub fn skips_hash_check(&self) -> bool {
+        self.setting(SKIP_HASH_CHECK).and_then(number).is_some_and(|flag| flag != 0)
+    }
+}
+
+/// Reads a setting from its table. The last applied position is never cached.
+pub fn read(key: &str) -> Result<Option<String>> {
+    let (table, arena) = (Private::Settings.open(Lock::Read)?, Arena::new());
+    let mut scan = table.scan(1, View::Latest, &[(0, Compare::Equal)])?;
+    let row = scan.seek(&[Field::from_text(key, &arena)]).next_row();
+    Ok(row.and_then(|row| row.get(2).text(&arena)).map(str::to_owned))
+}
+
+/// Moves `check_dbversion` and `check_seq` forward. Nothing depends on them, so an apply leaves
+/// them alone rather than wait for another that is moving them.
+pub fn note_applied(db_version: i64, seq: i64) -> Result<()> {
+    let stored = |key| Ok::<_, Error>(read(key)?.as_deref().and_then(number).unwrap_or(0));
+    if (db_version, seq) <= (stored(CHECK_VERSION)?, stored(CHECK_SEQ)?) {
+        return Ok(());
+    }
+    let arena = Arena::new();
+    for (key, value) in [(CHECK_VERSION, db_version), (CHECK_SEQ, seq)] {
+        let row = [Field::from_text(key, &arena), Field::from_text(&value.to_string(), &arena)];
+        if change::put(Private::Settings, row[0], Some(row), Wait::No)?.is_err() {
+            break;
+        }
+    }
+    Ok(())
+}

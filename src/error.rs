@@ -1,0 +1,140 @@
+//! Errors as a client sees them: a stable SQLSTATE, a cause and a hint.
+
+use std::ffi::CString;
+
+use cloudsync_crdt::CorruptEntry;
+use cloudsync_window::BudgetExceeded;
+use cloudsync_wire::WireError;
+pub use pgrx::PgSqlErrorCode as SqlState;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{}", .0.message)]
+pub struct Error(pub Box<Report>);
+
+#[derive(Debug, Clone)]
+pub struct Report {
+    /// As PostgreSQL packs it: user code may raise a code that `SqlState` does not list.
+    pub sqlstate: i32,
+    pub message: String,
+    pub detail: Option<String>,
+    pub hint: Option<String>,
+    /// The context, schema, table, column, type and constraint of an error that PostgreSQL raised.
+    pub origin: [Option<CString>; 6],
+}
+
+impl Error {
+    #[cold]
+    pub fn new(sqlstate: SqlState, message: impl Into<String>) -> Self {
+        let (sqlstate, message) = (sqlstate as i32, message.into());
+        Self(Box::new(Report {
+            sqlstate,
+            message,
+            detail: None,
+            hint: None,
+            origin: Default::default(),
+        }))
+    }
+
+    pub fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.0.hint = Some(hint.into());
+        self
+    }
+
+    pub fn detail(mut self, detail: impl Into<String>) -> Self {
+        self.0.detail = Some(detail.into());
+        self
+    }
+
+    /// Says what was being done, ahead of the cause.
+    pub fn during(mut self, what: &str) -> Self {
+        self.0.message = format!("{what}: {}", self.0.message);
+        self
+    }
+
+    pub fn is(&self, sqlstate: SqlState) -> bool {
+        self.0.sqlstate == sqlstate as i32
+    }
+
+    /// Whether the SQLSTATE starts with these two characters.
+    pub fn is_in_class(&self, class: &[u8; 2]) -> bool {
+        self.0.sqlstate & 0xfff == i32::from(class[0] - b'0') | i32::from(class[1] - b'0') << 6
+    }
+
+    /// A value did not fit its type, or broke a constraint.
+    pub fn is_about_a_value(&self) -> bool {
+        self.is_in_class(b"22")
+            || self.is_in_class(b"23")
+            || self.is(SqlState::ERRCODE_DATATYPE_MISMATCH)
+    }
+
+    /// `22023`
+    pub fn bad_argument(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::new(SqlState::ERRCODE_INVALID_PARAMETER_VALUE, message).hint(hint)
+    }
+
+    /// `55000`
+    pub fn wrong_state(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::new(SqlState::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, message).hint(hint)
+    }
+
+    /// `0A000`
+    pub fn unsupported(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::new(SqlState::ERRCODE_FEATURE_NOT_SUPPORTED, message).hint(hint)
+    }
+
+    /// `42501`
+    pub fn denied(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::new(SqlState::ERRCODE_INSUFFICIENT_PRIVILEGE, message).hint(hint)
+    }
+
+    /// `54000`
+    pub fn over_limit(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::new(SqlState::ERRCODE_PROGRAM_LIMIT_EXCEEDED, message).hint(hint)
+    }
+
+    /// `40001`
+    pub fn retry(message: impl Into<String>) -> Self {
+        Self::new(SqlState::ERRCODE_T_R_SERIALIZATION_FAILURE, message)
+            .hint("Retry in a new transaction.")
+    }
+
+    /// `XX001`
+    pub fn corrupt(message: impl Into<String>) -> Self {
+        Self::new(SqlState::ERRCODE_DATA_CORRUPTED, message)
+            .hint("Only the extension may change the objects in schema cloudsync_private.")
+    }
+}
+
+impl From<BudgetExceeded> for Error {
+    fn from(error: BudgetExceeded) -> Self {
+        Self::new(SqlState::ERRCODE_CONFIGURATION_LIMIT_EXCEEDED, error.to_string())
+            .detail(error.detail())
+            .hint(format!("Ask for less at a time, or raise {}.", error.limit.source))
+    }
+}
+
+impl From<WireError> for Error {
+    fn from(error: WireError) -> Self {
+        let message = error.to_string();
+        match error {
+            WireError::NoHeader(_) => Self::bad_argument(message, "Pass one whole payload."),
+            WireError::TooLarge { .. } => {
+                Self::over_limit(message, "Send the changes as several smaller payloads.")
+            }
+            WireError::NoRoomForFragment => {
+                Self::over_limit(message, "Raise the setting payload_max_chunk_size.")
+            }
+            WireError::OutOfMemory(_) => Self::new(SqlState::ERRCODE_OUT_OF_MEMORY, message),
+            _ => Self::new(SqlState::ERRCODE_INVALID_BINARY_REPRESENTATION, message)
+                .hint("The bytes were damaged on their way, or are not in sqlite-sync's format."),
+        }
+    }
+}
+
+impl From<CorruptEntry> for Error {
+    fn from(error: CorruptEntry) -> Self {
+        Self::corrupt(error.to_string())
+    }
+}

@@ -1,0 +1,26 @@
+//! Sync between PostgreSQL and sqlite-sync devices. `docs/architecture.md` maps the modules.
+
+#[cfg(not(panic = "unwind"))]
+compile_error!("PostgreSQL's errors cross Rust frames as panics, which must unwind");
+
+mod admin;
+mod adopt;
+mod api;
+mod apply;
+mod cache;
+mod capture;
+mod catalog;
+mod error;
+mod guc;
+mod log;
+mod pg;
+mod progress;
+mod read;
+mod store;
+mod table;
+
+/// Runs when a backend, or the postmaster, loads the library.
+fn on_load() {
+    guc::define();
+    pg::invalidation::listen();
+}

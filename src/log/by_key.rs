@@ -1,0 +1,186 @@
+//! Reads and writes the history of one row.
+//!
+//! A live row's history is guarded by the lock on that row. Where there is no row to lock, writers
+//! meet in the log itself: on the entries that both replace, or on slot 0 of a new history.
+
+use cloudsync_crdt::{Hint, History, LogKey, NewEntry, TableId};
+
+use super::{KEY, SLOT, StoredEntry, own_versions};
+use crate::error::{Error, Result};
+use crate::pg::field::Field;
+use crate::pg::heap::{Conflict, Found, Wait, Writer};
+use crate::pg::memory::Arena;
+use crate::pg::relation::Lock;
+use crate::pg::scan::{Compare, IndexScan};
+use crate::pg::snapshot::View;
+use crate::pg::xact;
+use crate::store::{Private, PrivateTable, required};
+
+/// A row's history, and where its entries were when it was loaded.
+#[derive(Default)]
+pub struct RowLog {
+    pub history: History,
+    entries: Vec<Found>,
+}
+
+pub struct Log {
+    /// Opened at the first load. An insert of a new key needs none.
+    by_key: Option<IndexScan<'static>>,
+    arena: Arena,
+    writer: Writer<5>,
+    table: PrivateTable,
+}
+
+fn to_row<'a>(key: &LogKey, entry: &NewEntry, arena: &'a Arena) -> [Field<'a>; 5] {
+    let texts = &entry.packed.texts;
+    [
+        Field::from_i64(entry.position.0),
+        Field::from_i32(entry.slot),
+        Field::from_bytes(key.as_bytes(), arena),
+        Field::from_bytes(&entry.packed.clocks, arena),
+        if texts.is_empty() { Field::null() } else { Field::from_bytes(texts, arena) },
+    ]
+}
+
+impl Log {
+    #[inline]
+    pub fn open() -> Result<Self> {
+        let table = Private::Log.open(Lock::Write)?;
+        Ok(Self { by_key: None, arena: Arena::new(), writer: table.writer(), table })
+    }
+
+    /// What is committed now, under any isolation level, with this transaction's own writes.
+    pub fn load(&mut self, key: &LogKey) -> Result<RowLog> {
+        let scan = match &mut self.by_key {
+            Some(scan) => scan,
+            none => none.insert(self.table.scan(KEY, View::Latest, &[(0, Compare::Equal)])?),
+        };
+        let mut row_log = RowLog::default();
+        // A scan that a commit overtakes can meet two lives of the row, and is then made again.
+        for _ in 0..2 {
+            self.arena.reset();
+            row_log = RowLog::default();
+            let mut one_life = true;
+            scan.seek(&[Field::from_bytes(key.as_bytes(), &self.arena)]);
+            while let Some(row) = scan.next_row() {
+                let stored = StoredEntry::read(row, &self.arena)?;
+                one_life &= row_log.entries.is_empty() || stored.entry.cl == row_log.history.cl();
+                row_log.history.load(
+                    required(row.get(SLOT).i32())?,
+                    &stored.entry,
+                    stored.texts(),
+                )?;
+                row_log.entries.push(row.found());
+            }
+            if one_life {
+                break;
+            }
+        }
+        Ok(row_log)
+    }
+
+    /// Stores what has happened to a history. After a conflict nothing has been written, the other
+    /// writer has ended, and the history must be loaded again.
+    pub fn save(
+        &mut self,
+        key: &LogKey,
+        row_log: &RowLog,
+        hint: Option<Hint>,
+    ) -> Result<Result<(), Conflict>> {
+        self.arena.reset();
+        let mut first_reserved = None;
+        let plan = row_log.history.plan(hint, |count| {
+            own_versions::reserve(count).inspect(|&first| _ = first_reserved.get_or_insert(first))
+        })?;
+        let Self { writer, arena, .. } = &*self;
+        let mut additions = plan.add.iter().map(|entry| to_row(key, entry, arena));
+        // In the order of slots, so that two writers meet at the first.
+        let mut outcomes = plan.replace.iter().map(|(index, replacement)| match replacement {
+            Some(entry) => writer.update(row_log.entries[*index], to_row(key, entry, arena)),
+            None => writer.delete(row_log.entries[*index], Wait::Yes),
+        });
+        let first = match row_log.entries.is_empty() {
+            true => additions.next().map(|row| writer.insert_new(row)),
+            false => outcomes.next(),
+        };
+        if first == Some(Err(Conflict)) {
+            first_reserved.inspect(|&first| own_versions::release_from(first));
+            self.wait_for_writers(key)?;
+            return Ok(Err(Conflict));
+        }
+        outcomes
+            .collect::<Result<(), _>>()
+            .map_err(|Conflict| Error::retry("another transaction is changing this row"))?;
+        additions.for_each(|row| writer.insert(row));
+        Ok(Ok(()))
+    }
+
+    fn wait_for_writers(&self, key: &LogKey) -> Result<()> {
+        let mut scan = self.table.scan(KEY, View::Dirty, &[(0, Compare::Equal)])?;
+        scan.seek(&[Field::from_bytes(key.as_bytes(), &self.arena)]);
+        let mut writers = Vec::new();
+        while let Some(row) = scan.next_row() {
+            // A writer that lost the race has withdrawn its entry, and may be waiting for us.
+            if !row.is_withdrawn() && !xact::is_own(row.inserter()) {
+                writers.push(row.inserter());
+            }
+        }
+        drop(scan);
+        writers.into_iter().filter(|&writer| xact::is_running(writer)).for_each(xact::wait_for);
+        Ok(())
+    }
+
+    /// Loads, changes and saves a history, starting over until no other writer is in the way.
+    /// If it is `probably_new`, the first try skips the load.
+    #[inline]
+    pub fn change(
+        &mut self,
+        key: &LogKey,
+        hint: Option<Hint>,
+        mut probably_new: bool,
+        mut change: impl FnMut(&mut History) -> Result<()>,
+    ) -> Result<()> {
+        loop {
+            let mut row_log =
+                if std::mem::take(&mut probably_new) { RowLog::default() } else { self.load(key)? };
+            change(&mut row_log.history)?;
+            if self.save(key, &row_log, hint)?.is_ok() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Visits the key of each of a table's histories once, in flat memory. `visit` may change them.
+    pub fn for_each_key(
+        &mut self,
+        table: TableId,
+        mut visit: impl FnMut(&mut Self, &LogKey) -> Result<()>,
+    ) -> Result<()> {
+        const BATCH: usize = 1024;
+        let (mut after, end) = LogKey::table_bounds(table);
+        let mut arena = Arena::new();
+        loop {
+            arena.reset();
+            let mut scan =
+                self.table.scan(KEY, View::Latest, &[(0, Compare::Above), (0, Compare::Below)])?;
+            scan.seek(&[&after, &end].map(|bound| Field::from_bytes(bound.as_bytes(), &arena)));
+            let mut keys = Vec::new();
+            while let Some(row) = scan.next_row().filter(|_| keys.len() < BATCH) {
+                keys.push(LogKey::from_bytes(required(row.get(KEY).bytes(&arena))?));
+            }
+            drop(scan);
+            keys.dedup();
+            keys.iter().try_for_each(|key| visit(self, key))?;
+            match keys.pop() {
+                Some(last) => after = last,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    /// Stores an entry as it is, for a history that no other transaction can be writing.
+    pub fn import(&mut self, key: &LogKey, entry: &NewEntry) {
+        self.arena.reset();
+        self.writer.insert(to_row(key, entry, &self.arena));
+    }
+}

@@ -1,0 +1,45 @@
+//! The change log of all synced tables, and the versions that order it.
+
+mod by_key;
+mod by_position;
+pub mod own_versions;
+pub mod watermark;
+
+pub use by_key::{Log, RowLog};
+pub use by_position::{LogScan, Scanned};
+use cloudsync_crdt::{Entry, Position};
+
+use crate::error::Result;
+use crate::pg::memory::Arena;
+use crate::pg::relation::AttNum;
+use crate::pg::row::Row;
+use crate::store::required;
+
+// The columns of cloudsync_private.log.
+const POSITION: AttNum = 1;
+const SLOT: AttNum = 2;
+const KEY: AttNum = 3;
+const CLOCKS: AttNum = 4;
+const TEXTS: AttNum = 5;
+
+/// A row of the log.
+pub struct StoredEntry<'a> {
+    pub entry: Entry<'a>,
+    pub log_key: &'a [u8],
+    row: Row<'a>,
+    arena: &'a Arena,
+}
+
+impl<'a> StoredEntry<'a> {
+    #[inline]
+    fn read(row: Row<'a>, arena: &'a Arena) -> Result<Self> {
+        let clocks = required(row.get(CLOCKS).bytes(arena))?;
+        let entry = Entry::parse(Position(required(row.get(POSITION).i64())?), clocks)?;
+        Ok(Self { entry, log_key: required(row.get(KEY).bytes(arena))?, row, arena })
+    }
+
+    /// Its blocks' texts, which may have to be detoasted.
+    pub fn texts(&self) -> &'a [u8] {
+        self.row.get(TEXTS).bytes(self.arena).unwrap_or_default()
+    }
+}

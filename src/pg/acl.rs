@@ -1,0 +1,91 @@
+//! What the current user may do.
+
+use pgrx::pg_sys::{self, AclResult::ACLCHECK_OK, Oid};
+
+use super::encoding;
+use super::relation::{AttNum, Relation};
+
+#[derive(Debug, Clone, Copy)]
+pub enum Privilege {
+    Select = pg_sys::ACL_SELECT as isize,
+    Update = pg_sys::ACL_UPDATE as isize,
+    Delete = pg_sys::ACL_DELETE as isize,
+}
+
+fn user() -> Oid {
+    // SAFETY: reads a variable.
+    unsafe { pg_sys::GetUserId() }
+}
+
+pub fn user_name() -> String {
+    // SAFETY: returns a new C string, or raises an error.
+    unsafe { encoding::string(pg_sys::GetUserNameFromId(user(), false)) }
+}
+
+pub fn owns_database() -> bool {
+    // SAFETY: a catalog lookup.
+    unsafe { pg_sys::pg_database_ownercheck(pg_sys::MyDatabaseId, user()) }
+}
+
+pub fn owns_relation(relation: Oid) -> bool {
+    // SAFETY: a catalog lookup.
+    unsafe { pg_sys::pg_class_ownercheck(relation, user()) }
+}
+
+impl Relation {
+    pub fn is_owned_by_superuser(&self) -> bool {
+        // SAFETY: a catalog lookup.
+        unsafe { pg_sys::superuser_arg(self.class().relowner) }
+    }
+
+    pub fn may_use_schema(&self) -> bool {
+        // SAFETY: a catalog lookup.
+        unsafe {
+            pg_sys::pg_namespace_aclcheck(self.class().relnamespace, user(), pg_sys::ACL_USAGE as _)
+                == ACLCHECK_OK
+        }
+    }
+
+    /// The privilege on the whole table.
+    pub fn grants(&self, privilege: Privilege) -> bool {
+        // SAFETY: a catalog lookup.
+        unsafe { pg_sys::pg_class_aclcheck(self.id(), user(), privilege as _) == ACLCHECK_OK }
+    }
+
+    /// INSERT, UPDATE or DELETE, on the table or any of its columns.
+    pub fn grants_some_write(&self) -> bool {
+        let by_column = (pg_sys::ACL_INSERT | pg_sys::ACL_UPDATE) as pg_sys::AclMode;
+        // SAFETY: catalog lookups, which ask for any of the modes.
+        unsafe {
+            pg_sys::pg_class_aclcheck(
+                self.id(),
+                user(),
+                by_column | Privilege::Delete as pg_sys::AclMode,
+            ) == ACLCHECK_OK
+                || pg_sys::pg_attribute_aclcheck_all(
+                    self.id(),
+                    user(),
+                    by_column,
+                    pg_sys::AclMaskHow::ACLMASK_ANY,
+                ) == ACLCHECK_OK
+        }
+    }
+
+    /// A grant on the column itself.
+    pub fn grants_select_on(&self, column: AttNum) -> bool {
+        // SAFETY: a catalog lookup.
+        unsafe {
+            pg_sys::pg_attribute_aclcheck(self.id(), column, user(), Privilege::Select as _)
+                == ACLCHECK_OK
+        }
+    }
+
+    /// Whether policies bind the current user here. Under `row_security = off` that is an error.
+    pub fn applies_policies(&self) -> bool {
+        // SAFETY: catalog lookups.
+        unsafe {
+            pg_sys::check_enable_rls(self.id(), Oid::INVALID, false)
+                == pg_sys::CheckEnableRlsResult::RLS_ENABLED as i32
+        }
+    }
+}

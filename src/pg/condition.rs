@@ -1,0 +1,115 @@
+//! A row filter. It is kept as the `WHEN` clause of a trigger that never fires, so PostgreSQL
+//! follows renames for it, guards its columns, hands it to partitions and dumps it.
+
+use std::ffi::CStr;
+use std::marker::PhantomData;
+use std::ptr::null_mut;
+
+use pgrx::pg_sys;
+
+use super::call::Call;
+use super::format::with_fixed_styles;
+use super::memory::{Arena, in_context};
+use super::relation::{Lock, Relation};
+use super::row::Row;
+use super::{encoding, pointers};
+
+/// Runs with the rights of whoever evaluates it.
+pub struct Condition<'a> {
+    state: *mut pg_sys::ExprState,
+    context: *mut pg_sys::ExprContext,
+    memory: PhantomData<&'a ()>,
+}
+
+impl<'a> Condition<'a> {
+    pub fn of_trigger(relation: &Relation, trigger: &CStr, arena: &'a Arena) -> Option<Self> {
+        // SAFETY: the result borrows the arena.
+        arena.enter(|| unsafe { Self::compile(relation, trigger) })
+    }
+
+    /// # Safety
+    /// The current memory context lasts for `'a`.
+    unsafe fn compile(relation: &Relation, trigger: &CStr) -> Option<Self> {
+        let stored = Some(relation.trigger(trigger)?.tgqual).filter(|stored| !stored.is_null())?;
+        // SAFETY: the text is a stored expression without subqueries. Its variables are read from
+        // the scan tuple, whose types the executor checks when it first runs.
+        unsafe {
+            let planned = pg_sys::expression_planner(pg_sys::stringToNode(stored).cast());
+            let state = pg_sys::ExecInitQual(pg_sys::make_ands_implicit(planned), null_mut());
+            Some(Self {
+                state,
+                context: pg_sys::CreateStandaloneExprContext(),
+                memory: PhantomData,
+            })
+        }
+    }
+
+    /// NULL counts as false.
+    pub fn holds(&self, row: Row) -> bool {
+        // SAFETY: evaluates against a filled slot, in the context's own memory.
+        unsafe {
+            pg_sys::MemoryContextReset((*self.context).ecxt_per_tuple_memory);
+            (*self.context).ecxt_scantuple = row.slot;
+            in_context((*self.context).ecxt_per_query_memory, || {
+                pg_sys::ExecQual(self.state, self.context)
+            })
+        }
+    }
+}
+
+impl Call {
+    /// The same, compiled once for all the rows that a statement passes to this trigger function.
+    pub fn condition_of_trigger(
+        &self,
+        relation: &Relation,
+        trigger: &CStr,
+    ) -> Option<&Condition<'_>> {
+        // SAFETY: it is compiled in the statement's memory, and only lent for this call.
+        self.statement_state(|| unsafe { Condition::<'static>::compile(relation, trigger) })
+            .as_ref()
+    }
+}
+
+/// Rewrites a condition on bare column names as a `WHEN` clause that needs no search path.
+/// `None` if the text is more than one expression.
+pub fn as_when_clause(relation: &Relation, condition: &str) -> Option<String> {
+    let text = encoding::c_string(condition);
+    // SAFETY: in this mode the parser returns one SELECT. The rest is what CREATE TRIGGER does.
+    Arena::new().enter(|| unsafe {
+        let parsed =
+            pg_sys::raw_parser(text.as_ptr(), pg_sys::RawParseMode::RAW_PARSE_PLPGSQL_EXPR);
+        let select = &*(*pointers::<pg_sys::RawStmt>(parsed)[0]).stmt.cast::<pg_sys::SelectStmt>();
+        let lists =
+            [select.fromClause, select.groupClause, select.sortClause, select.distinctClause];
+        let nodes =
+            [select.whereClause, select.havingClause, select.limitCount, select.limitOffset];
+        let is_bare =
+            lists.iter().all(|list| list.is_null()) && nodes.iter().all(|node| node.is_null());
+        let (&[target], true) =
+            (pointers::<pg_sys::ResTarget>(select.targetList).as_slice(), is_bare)
+        else {
+            return None;
+        };
+        let parser = pg_sys::make_parsestate(null_mut());
+        let item = pg_sys::addRangeTableEntryForRelation(
+            parser,
+            relation.0,
+            Lock::Read as i32,
+            null_mut(),
+            false,
+            true,
+        );
+        pg_sys::addNSItemToQuery(parser, item, false, true, true);
+        let expression = pg_sys::transformExpr(
+            parser,
+            (*target).val,
+            pg_sys::ParseExprKind::EXPR_KIND_TRIGGER_WHEN,
+        );
+        let expression = pg_sys::coerce_to_boolean(parser, expression, c"filter".as_ptr());
+        pg_sys::assign_expr_collations(parser, expression);
+        let names = pg_sys::deparse_context_for(c"new".as_ptr(), relation.id());
+        Some(encoding::string(with_fixed_styles(true, || {
+            pg_sys::deparse_expression(expression, names, true, false)
+        })))
+    })
+}

@@ -1,0 +1,86 @@
+//! What an event trigger was called for.
+
+use pgrx::pg_sys::{self, NodeTag, ObjectType, Oid};
+
+use super::call::Call;
+use super::{encoding, pointers};
+
+/// What the catalogs cannot tell once a command has run.
+#[derive(Debug, Default)]
+pub struct Command {
+    /// The old and the new name.
+    pub renamed_column: Option<(String, String)>,
+    pub renamed_trigger: Option<String>,
+    pub retyped_columns: Vec<String>,
+    pub relabelled_enum: Option<Oid>,
+}
+
+impl Call {
+    /// `None` unless this is an event trigger.
+    pub fn ddl_command(&self) -> Option<Command> {
+        let mut command = Command::default();
+        if !self.context_is(NodeTag::T_EventTriggerData) {
+            return None;
+        }
+        // SAFETY: each node is cast by its tag, and each name is read only for kinds that have it.
+        unsafe {
+            let tree = (*(*self.info).context.cast::<pg_sys::EventTriggerData>()).parsetree;
+            match (*tree).type_ {
+                NodeTag::T_RenameStmt => {
+                    let pg_sys::RenameStmt { renameType: kind, subname: old, newname: new, .. } =
+                        *tree.cast();
+                    if matches!(kind, ObjectType::OBJECT_COLUMN | ObjectType::OBJECT_ATTRIBUTE) {
+                        command.renamed_column =
+                            Some((encoding::string(old), encoding::string(new)));
+                    } else if kind == ObjectType::OBJECT_TRIGGER {
+                        command.renamed_trigger = Some(encoding::string(old));
+                    }
+                }
+                NodeTag::T_AlterTableStmt => {
+                    let steps = pointers::<pg_sys::AlterTableCmd>(
+                        (*tree.cast::<pg_sys::AlterTableStmt>()).cmds,
+                    );
+                    let retypes = steps.into_iter().filter(|&step| {
+                        (*step).subtype == pg_sys::AlterTableType::AT_AlterColumnType
+                    });
+                    command.retyped_columns =
+                        retypes.map(|step| encoding::string((*step).name)).collect();
+                }
+                NodeTag::T_AlterEnumStmt => {
+                    let pg_sys::AlterEnumStmt { typeName: name, oldVal: old_label, .. } =
+                        *tree.cast();
+                    let find = || {
+                        pg_sys::typenameTypeId(
+                            std::ptr::null_mut(),
+                            pg_sys::makeTypeNameFromNameList(name),
+                        )
+                    };
+                    command.relabelled_enum = (!old_label.is_null()).then(find);
+                }
+                _ => {}
+            }
+        }
+        Some(command)
+    }
+}
+
+/// Whether this transaction holds a lock on the relation that some DDL would have taken. That
+/// finds the tables that a command has reached indirectly too, and asks nothing of other backends.
+pub fn is_locked_for_ddl(relation: Oid) -> bool {
+    // SAFETY: reads a variable.
+    let database = unsafe { pg_sys::MyDatabaseId };
+    let tag = pg_sys::LOCKTAG {
+        locktag_field1: database.to_u32(),
+        locktag_field2: relation.to_u32(),
+        locktag_type: pg_sys::LockTagType::LOCKTAG_RELATION as u8,
+        locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
+        ..Default::default()
+    };
+    let modes = [
+        pg_sys::ShareUpdateExclusiveLock,
+        pg_sys::ShareRowExclusiveLock,
+        pg_sys::AccessExclusiveLock,
+    ];
+    // SAFETY: looks the tag up in this backend's own table of locks.
+    modes.into_iter().any(|mode| unsafe { pg_sys::LockHeldByMe(&tag, mode as i32) })
+}

@@ -1,0 +1,226 @@
+//! A datum that knows its type, and how long it lives.
+
+use std::marker::PhantomData;
+
+use pgrx::pg_sys::{self, Datum, Oid};
+
+use super::encoding;
+use super::memory::Arena;
+
+#[derive(Clone, Copy)]
+pub struct Field<'a> {
+    pub(super) datum: Datum,
+    pub(super) is_null: bool,
+    pub(super) type_id: Oid,
+    memory: PhantomData<&'a ()>,
+}
+
+impl<'a> Field<'a> {
+    /// # Safety
+    /// Unless it is null, `datum` is a value of that type which stays valid during `'a`.
+    #[inline]
+    pub(super) unsafe fn new(datum: Datum, is_null: bool, type_id: Oid) -> Self {
+        Self { datum, is_null, type_id, memory: PhantomData }
+    }
+
+    fn by_value(datum: impl Into<Datum>, type_id: Oid) -> Self {
+        Self { datum: datum.into(), is_null: false, type_id, memory: PhantomData }
+    }
+
+    /// A NULL that fits any type.
+    pub fn null() -> Self {
+        Self { is_null: true, ..Self::by_value(0, Oid::INVALID) }
+    }
+
+    pub fn from_bool(value: bool) -> Self {
+        Self::by_value(value, pg_sys::BOOLOID)
+    }
+
+    pub fn from_i16(value: i16) -> Self {
+        Self::by_value(value, pg_sys::INT2OID)
+    }
+
+    pub fn from_i32(value: i32) -> Self {
+        Self::by_value(value, pg_sys::INT4OID)
+    }
+
+    pub fn from_i64(value: i64) -> Self {
+        Self::by_value(value, pg_sys::INT8OID)
+    }
+
+    /// A count as a `bigint`.
+    pub fn from_count(value: impl TryInto<i64>) -> Self {
+        Self::from_i64(value.try_into().unwrap_or(i64::MAX))
+    }
+
+    pub fn from_f64(value: f64) -> Self {
+        Self::by_value(value.to_bits(), pg_sys::FLOAT8OID)
+    }
+
+    pub fn from_regclass(relation: Oid) -> Self {
+        Self::by_value(relation, pg_sys::REGCLASSOID)
+    }
+
+    pub fn from_bytes(bytes: &[u8], arena: &'a Arena) -> Self {
+        Self::varlena(bytes, pg_sys::BYTEAOID, arena)
+    }
+
+    /// `text` must hold no NUL.
+    pub fn from_text(text: &str, arena: &'a Arena) -> Self {
+        Self::varlena(encoding::to_server(text, arena), pg_sys::TEXTOID, arena)
+    }
+
+    pub fn from_optional_text(text: Option<&str>, arena: &'a Arena) -> Self {
+        text.map_or(Self::null(), |text| Self::from_text(text, arena))
+    }
+
+    pub fn from_uuid(bytes: &[u8; 16], arena: &'a Arena) -> Self {
+        Self::fixed(*bytes, pg_sys::UUIDOID, arena)
+    }
+
+    /// `type_id` must be a type whose values are pointers to a `T`.
+    fn fixed<T>(value: T, type_id: Oid, arena: &'a Arena) -> Self {
+        // SAFETY: the allocation has the size of what is written to it.
+        unsafe {
+            let copy = arena.enter(|| pg_sys::palloc(size_of::<T>())).cast::<T>();
+            copy.write(value);
+            Self::new(copy.into(), false, type_id)
+        }
+    }
+
+    /// `type_id` must be a type whose values are their bytes.
+    #[inline]
+    pub(super) fn varlena(bytes: &[u8], type_id: Oid, arena: &'a Arena) -> Self {
+        let size = bytes.len() + pg_sys::VARHDRSZ;
+        // SAFETY: palloc refuses a size that a varlena header cannot hold; the copy fits.
+        unsafe {
+            let varlena = arena.enter(|| pg_sys::palloc(size)).cast::<u8>();
+            pgrx::set_varsize_4b(varlena.cast(), size as i32);
+            varlena.add(pg_sys::VARHDRSZ).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            Self::new(varlena.into(), false, type_id)
+        }
+    }
+
+    /// A detoasted copy.
+    pub(super) fn copy_to(self, arena: &Arena) -> Field<'_> {
+        let (mut length, mut by_value) = (0, self.is_null || self.type_id == pg_sys::INT8OID);
+        // SAFETY: the value is copied by the length that its type has.
+        let datum = arena.enter(|| unsafe {
+            match self.type_id {
+                _ if by_value => {}
+                pg_sys::BYTEAOID | pg_sys::TEXTOID => length = -1,
+                other => pg_sys::get_typlenbyval(other, &mut length, &mut by_value),
+            }
+            match length {
+                _ if by_value => self.datum,
+                -1 => pg_sys::pg_detoast_datum_copy(self.datum.cast_mut_ptr()).into(),
+                _ => {
+                    let copy = pg_sys::palloc(length.try_into().expect("no column is a C string"));
+                    copy.copy_from_nonoverlapping(self.datum.cast_mut_ptr(), length as usize);
+                    copy.into()
+                }
+            }
+        });
+        Field { datum, is_null: self.is_null, type_id: self.type_id, memory: PhantomData }
+    }
+
+    pub fn from_tid(tid: super::row::Tid, arena: &'a Arena) -> Self {
+        Self::fixed(tid.pointer(), pg_sys::TIDOID, arena)
+    }
+
+    pub fn from_regclasses(relations: &[Oid], arena: &'a Arena) -> Self {
+        let mut elements: Vec<Datum> = relations.iter().map(|&relation| relation.into()).collect();
+        let (count, align) = (elements.len() as i32, pg_sys::TYPALIGN_INT as std::ffi::c_char);
+        // SAFETY: the elements are described as regclass is.
+        arena.enter(|| unsafe {
+            let array = pg_sys::construct_array(
+                elements.as_mut_ptr(),
+                count,
+                pg_sys::REGCLASSOID,
+                4,
+                true,
+                align,
+            );
+            Self::new(array.into(), false, pg_sys::REGCLASSARRAYOID)
+        })
+    }
+
+    pub fn regclasses(self, arena: &Arena) -> Vec<Oid> {
+        let Some(datum) = self.expect_type(pg_sys::REGCLASSARRAYOID) else { return Vec::new() };
+        let (mut elements, mut count) = Default::default();
+        let (align, no_nulls) = (pg_sys::TYPALIGN_INT as std::ffi::c_char, std::ptr::null_mut());
+        // SAFETY: as above. It fills an array of `count` elements.
+        arena.enter(|| unsafe {
+            let array = pg_sys::pg_detoast_datum(datum.cast_mut_ptr()).cast();
+            pg_sys::deconstruct_array(
+                array,
+                pg_sys::REGCLASSOID,
+                4,
+                true,
+                align,
+                &mut elements,
+                no_nulls,
+                &mut count,
+            );
+            (0..count as usize).map(|n| Oid::from((*elements.add(n)).value() as u32)).collect()
+        })
+    }
+
+    pub fn is_null(self) -> bool {
+        self.is_null
+    }
+
+    pub fn type_id(self) -> Oid {
+        self.type_id
+    }
+
+    /// The datum, unless it is NULL.
+    #[inline]
+    pub(super) fn expect_type(self, type_id: Oid) -> Option<Datum> {
+        assert!(self.is_null || self.type_id == type_id, "{:?} is not {type_id:?}", self.type_id);
+        (!self.is_null).then_some(self.datum)
+    }
+
+    pub fn bool(self) -> Option<bool> {
+        self.expect_type(pg_sys::BOOLOID).map(|datum| datum.value() != 0)
+    }
+
+    pub fn i32(self) -> Option<i32> {
+        self.expect_type(pg_sys::INT4OID).map(|datum| datum.value() as i32)
+    }
+
+    #[inline]
+    pub fn i64(self) -> Option<i64> {
+        self.expect_type(pg_sys::INT8OID).map(|datum| datum.value() as i64)
+    }
+
+    pub fn regclass(self) -> Option<Oid> {
+        self.expect_type(pg_sys::REGCLASSOID).map(|datum| Oid::from(datum.value() as u32))
+    }
+
+    #[inline]
+    pub fn bytes(self, arena: &'a Arena) -> Option<&'a [u8]> {
+        // SAFETY: bytea is a varlena type.
+        self.expect_type(pg_sys::BYTEAOID).map(|datum| unsafe { varlena_bytes(datum, arena) })
+    }
+
+    pub fn text(self, arena: &'a Arena) -> Option<&'a str> {
+        // SAFETY: text is a varlena type.
+        let bytes = unsafe { varlena_bytes(self.expect_type(pg_sys::TEXTOID)?, arena) };
+        Some(str::from_utf8(encoding::to_utf8(bytes, arena)).expect("PostgreSQL checks its text"))
+    }
+}
+
+/// # Safety
+/// `datum` is a varlena that stays valid during `'a`.
+#[inline]
+pub(super) unsafe fn varlena_bytes<'a>(datum: Datum, arena: &'a Arena) -> &'a [u8] {
+    // SAFETY: once it is neither external nor compressed, its bytes follow its header.
+    unsafe {
+        let mut varlena = datum.cast_mut_ptr::<pg_sys::varlena>();
+        if pgrx::varatt_is_1b_e(varlena) || pgrx::varatt_is_4b_c(varlena) {
+            varlena = arena.enter(|| pg_sys::pg_detoast_datum_packed(varlena));
+        }
+        pgrx::varlena_to_byte_slice(varlena)
+    }
+}

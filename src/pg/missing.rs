@@ -1,0 +1,22 @@
+//! Declarations that pgrx's bindings lack. Calls that can raise go through `pg_guard_ffi_boundary`.
+
+use std::ffi::{c_char, c_int};
+
+use pgrx::pg_sys::{Datum, ErrorData, LOCKMODE, List, Oid};
+
+unsafe extern "C-unwind" {
+    pub static mut bytea_output: c_int;
+    pub static mut xmloption: c_int;
+    pub static mut locale_monetary: *mut c_char;
+
+    /// Unlike pgrx's, this one leaves by `longjmp`.
+    pub fn ThrowErrorData(error: *mut ErrorData);
+
+    pub fn datumIsEqual(a: Datum, b: Datum, by_value: bool, length: c_int) -> bool;
+    pub fn datum_image_eq(a: Datum, b: Datum, by_value: bool, length: c_int) -> bool;
+    pub fn find_all_inheritors(parent: Oid, lock: LOCKMODE, parents: *mut *mut List) -> *mut List;
+    pub fn get_partition_ancestors(relation: Oid) -> *mut List;
+}
+
+pub const BYTEA_OUTPUT_HEX: c_int = 1;
+pub const XMLOPTION_CONTENT: c_int = 1;

@@ -1,0 +1,83 @@
+//! Small safe wrappers around PostgreSQL's C interface. All of the extension's `unsafe` is here.
+//!
+//! Three facts hold throughout, and the `SAFETY` comments build on them:
+//!
+//! - Every wrapper runs on the backend's one thread, inside a transaction, below an entry point
+//!   made by [`sql_function!`] or a guarded callback.
+//! - pgrx turns a PostgreSQL error into a panic. The abort that follows releases every pin, lock and
+//!   memory context, so destructors release them only when there is no panic (see [`release`]).
+//! - Nothing here changes the current user. Private tables are reached through their access
+//!   methods, which check no privileges, and all else runs with the caller's rights.
+#![allow(unsafe_code)]
+
+pub mod acl;
+pub mod call;
+pub mod codec;
+pub mod condition;
+pub mod ddl;
+mod encoding;
+pub mod field;
+mod format;
+pub mod heap;
+pub mod invalidation;
+pub mod memory;
+mod missing;
+mod module;
+pub mod policy;
+pub mod relation;
+pub mod report;
+pub mod row;
+pub mod scan;
+pub mod settings;
+pub mod snapshot;
+pub mod spi;
+pub mod trigger;
+pub mod xact;
+
+use pgrx::pg_sys;
+pub use pgrx::pg_sys::{Oid, TIDOID};
+
+/// Runs a destructor's call into PostgreSQL, unless an error is on its way to do the cleaning up.
+#[inline]
+fn release(cleanup: impl FnOnce()) {
+    if !std::thread::panicking() {
+        cleanup();
+    }
+}
+
+/// Answers a cancel or a time-out.
+#[inline]
+pub fn check_for_interrupts() {
+    pgrx::check_for_interrupts!();
+}
+
+/// The cells of a list.
+///
+/// # Safety
+/// `list` is NIL or a list that is neither freed nor changed during `'a`.
+unsafe fn cells<'a>(list: *mut pg_sys::List) -> &'a [pg_sys::ListCell] {
+    // SAFETY: a list that is not NIL has `length` cells.
+    unsafe {
+        list.as_ref().map_or(&[], |l| std::slice::from_raw_parts(l.elements, l.length as usize))
+    }
+}
+
+/// # Safety
+/// As for [`cells`], and the list holds pointers to `T`.
+unsafe fn pointers<T>(list: *mut pg_sys::List) -> Vec<*mut T> {
+    // SAFETY: the caller's promise.
+    unsafe { cells(list).iter().map(|cell| cell.ptr_value.cast()).collect() }
+}
+
+/// Copies a list of oids, and frees it.
+///
+/// # Safety
+/// `list` is NIL or a list of oids that the caller owns.
+unsafe fn into_oids(list: *mut pg_sys::List) -> Vec<Oid> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let oids = cells(list).iter().map(|cell| cell.oid_value).collect();
+        pg_sys::list_free(list);
+        oids
+    }
+}

@@ -1,0 +1,191 @@
+//! Errors on their way into and out of Rust.
+//!
+//! pgrx keeps only part of an error that it turns into a panic: it drops the context and the
+//! constraint's name, and replaces a SQLSTATE that it does not know. So each entry point keeps a
+//! copy of the errors raised below it, and it is the copy that goes on to the client.
+
+use std::any::Any;
+use std::cell::Cell;
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::ptr::null_mut;
+
+use pgrx::pg_sys::panic::{CaughtError, pgrx_extern_c_guard};
+use pgrx::pg_sys::{self, ErrorData};
+
+use super::memory::{in_context, lasting_context};
+use super::{encoding, missing};
+use crate::error::{Error, Result, SqlState};
+
+thread_local! {
+    static LAST_ERROR: Cell<*mut ErrorData> = const { Cell::new(null_mut()) };
+    static LAST_ERROR_MEMORY: pg_sys::MemoryContext = lasting_context(c"cloudsync last error");
+    /// How many entry points are on the stack.
+    static DEPTH: Cell<usize> = const { Cell::new(0) };
+}
+
+/// An error context callback that adds no context.
+unsafe extern "C-unwind" fn keep_copy(depth: *mut c_void) {
+    // SAFETY: PostgreSQL calls this while an error is current, as both calls require.
+    unsafe {
+        pgrx_extern_c_guard(|| {
+            if depth.addr() == DEPTH.get() && pg_sys::geterrcode() != 0 {
+                let memory = LAST_ERROR_MEMORY.with(|memory| *memory);
+                LAST_ERROR.set(null_mut());
+                pg_sys::MemoryContextReset(memory);
+                LAST_ERROR.set(in_context(memory, || pg_sys::CopyErrorData()));
+            }
+        });
+    }
+}
+
+/// The whole of the PostgreSQL error that caused `panic`, if one did. It lasts until the next report.
+fn original(panic: &(dyn Any + Send)) -> Option<*mut ErrorData> {
+    let CaughtError::PostgresError(caught) = panic.downcast_ref()? else { return None };
+    // SAFETY: the copy is cleared before its memory is reset.
+    let copy = unsafe { LAST_ERROR.get().as_mut() }.filter(|copy| !copy.message.is_null());
+    // An error that PL/pgSQL throws again runs no callbacks, so the copy may be of another one.
+    // SAFETY: the message is a C string.
+    let matches = |copy: &&mut ErrorData| {
+        unsafe { CStr::from_ptr(copy.message) }.to_string_lossy() == caught.message()
+    };
+    Some(copy.filter(matches).map_or_else(
+        || {
+            let mut error = Error::new(caught.sql_error_code(), caught.message());
+            error.0.detail = caught.detail().map(str::to_owned);
+            error.0.hint = caught.hint().map(str::to_owned);
+            to_error_data(pg_sys::PGERROR, &error)
+        },
+        std::ptr::from_mut,
+    ))
+}
+
+fn origin_fields(data: &mut ErrorData) -> [&mut *mut c_char; 6] {
+    let ErrorData {
+        context,
+        schema_name,
+        table_name,
+        column_name,
+        datatype_name,
+        constraint_name,
+        ..
+    } = data;
+    [context, schema_name, table_name, column_name, datatype_name, constraint_name]
+}
+
+fn to_error_data(level: u32, error: &Error) -> *mut ErrorData {
+    // SAFETY: pstrdup copies a C string.
+    let copy = |text: Option<&CStr>| {
+        text.map_or(null_mut(), |text| unsafe { pg_sys::pstrdup(text.as_ptr()) })
+    };
+    let message = |text: Option<&str>| copy(text.map(encoding::message).as_deref());
+    let mut data = ErrorData {
+        elevel: level as i32,
+        sqlerrcode: error.0.sqlstate,
+        message: message(Some(&error.0.message)),
+        detail: message(error.0.detail.as_deref()),
+        hint: message(error.0.hint.as_deref()),
+        filename: c"cloudsync".as_ptr(),
+        ..Default::default()
+    };
+    for (field, text) in origin_fields(&mut data).into_iter().zip(&error.0.origin) {
+        *field = copy(text.as_deref());
+    }
+    // SAFETY: the allocation has the size of what is written to it.
+    unsafe {
+        let allocated = pg_sys::palloc(size_of::<ErrorData>()).cast::<ErrorData>();
+        allocated.write(data);
+        allocated
+    }
+}
+
+/// # Safety
+/// `data` came from [`original`], with no report since.
+unsafe fn from_error_data(data: *mut ErrorData) -> Error {
+    // SAFETY: each of its strings is null or a C string.
+    unsafe {
+        let text = |text: *mut c_char| (!text.is_null()).then(|| encoding::string(text));
+        let mut error =
+            Error::new(SqlState::ERRCODE_INTERNAL_ERROR, text((*data).message).unwrap_or_default());
+        error.0.sqlstate = (*data).sqlerrcode;
+        (error.0.detail, error.0.hint) = (text((*data).detail), text((*data).hint));
+        error.0.origin = origin_fields(&mut *data)
+            .map(|field| (!field.is_null()).then(|| CString::from(CStr::from_ptr(*field))));
+        error
+    }
+}
+
+/// Runs the body of a function that PostgreSQL calls, and raises its error.
+///
+/// # Safety
+/// PostgreSQL called the caller, whose frame has no destructors: an error leaves by `longjmp`.
+#[inline]
+pub unsafe fn entry_point<R: Copy>(body: impl FnOnce() -> Result<R>) -> R {
+    // SAFETY: the callback is unlinked before its frame ends, and every Rust frame but the
+    // caller's has ended when the error is thrown.
+    unsafe {
+        let outcome = pgrx_extern_c_guard(|| {
+            // The callback must not have to make its context while memory is short.
+            LAST_ERROR_MEMORY.with(|_| ());
+            let depth = DEPTH.get() + 1;
+            let mut callback = pg_sys::ErrorContextCallback {
+                previous: pg_sys::error_context_stack,
+                callback: Some(keep_copy),
+                arg: std::ptr::without_provenance_mut(depth),
+            };
+            pg_sys::error_context_stack = &mut callback;
+            DEPTH.set(depth);
+            let outcome = catch_unwind(AssertUnwindSafe(body));
+            DEPTH.set(depth - 1);
+            pg_sys::error_context_stack = callback.previous;
+            match outcome {
+                Ok(result) => result.map_err(|error| to_error_data(pg_sys::PGERROR, &error)),
+                Err(panic) => Err(original(&*panic).unwrap_or_else(|| resume_unwind(panic))),
+            }
+        });
+        outcome.unwrap_or_else(|error| {
+            missing::ThrowErrorData(error);
+            unreachable!("an ERROR does not return")
+        })
+    }
+}
+
+fn report(level: u32, error: &Error) {
+    let arena = super::memory::Arena::new();
+    // SAFETY: the data is whole, and PostgreSQL copies what it keeps of it.
+    arena.enter(|| unsafe { pg_sys::ThrowErrorData(to_error_data(level, error)) });
+}
+
+pub fn warn(warning: &Error) {
+    report(pg_sys::WARNING, warning);
+}
+
+pub fn notice(message: String) {
+    report(pg_sys::NOTICE, &Error::new(SqlState::ERRCODE_SUCCESSFUL_COMPLETION, message));
+}
+
+/// Runs `work` in a subtransaction, and undoes it if it fails or PostgreSQL raises an error.
+/// A cancel or time-out is never returned: it goes on up the stack.
+///
+/// `work` must not leave pins in anything that it borrows, since the rollback releases them.
+pub fn subtransaction<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    // SAFETY: the sequence of PL/pgSQL's exception blocks, which restores the caller's memory
+    // context and resource owner on both paths. The error is read before the rollback can report.
+    unsafe {
+        let (context, owner) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);
+        pg_sys::BeginInternalSubTransaction(std::ptr::null());
+        pg_sys::CurrentMemoryContext = context;
+        let outcome = catch_unwind(AssertUnwindSafe(work)).or_else(|panic| {
+            match original(&*panic).map(|data| from_error_data(data)) {
+                Some(error) if !error.is(SqlState::ERRCODE_QUERY_CANCELED) => Ok(Err(error)),
+                _ => Err(panic),
+            }
+        });
+        match outcome {
+            Ok(Ok(_)) => pg_sys::ReleaseCurrentSubTransaction(),
+            _ => pg_sys::RollbackAndReleaseCurrentSubTransaction(),
+        }
+        (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner) = (context, owner);
+        outcome.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+}

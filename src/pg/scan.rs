@@ -1,0 +1,302 @@
+//! Reading heap tables by index, by tuple id or in full. No planner is involved and no privilege
+//! or policy is checked: callers answer for what they let out.
+
+use std::marker::PhantomData;
+use std::ptr::null_mut;
+
+use pgrx::pg_sys::{self, Oid, ScanDirection};
+
+use super::field::Field;
+use super::memory::Arena;
+use super::relation::{Lock, Relation, attributes};
+use super::row::{Row, Slot, Tid};
+use super::snapshot::View;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Compare {
+    Below = pg_sys::BTLessStrategyNumber as isize,
+    AtMost = pg_sys::BTLessEqualStrategyNumber as isize,
+    Equal = pg_sys::BTEqualStrategyNumber as isize,
+    AtLeast = pg_sys::BTGreaterEqualStrategyNumber as isize,
+    Above = pg_sys::BTGreaterStrategyNumber as isize,
+}
+
+/// A step of an index scan.
+pub enum Step<'a> {
+    Row(Row<'a>),
+    /// The index entry leads to no visible row. It carries the entry's first column, if the scan
+    /// was asked to [`report_skipped`](IndexScan::report_skipped).
+    Skipped(Option<i64>),
+    End,
+}
+
+/// A B-tree scan whose conditions keep their shape, and take new values at each `seek`.
+pub struct IndexScan<'s> {
+    scan: pg_sys::IndexScanDesc,
+    keys: Vec<pg_sys::ScanKeyData>,
+    /// Owns copies of the values sought, which the scan reads until the next `seek`.
+    sought: Arena,
+    checked_types: Vec<Oid>,
+    direction: ScanDirection::Type,
+    ended: bool,
+    slot: Slot,
+    index: Relation,
+    _table: Relation,
+    snapshot: PhantomData<&'s ()>,
+}
+
+impl<'s> IndexScan<'s> {
+    /// Each condition names a column of the index, from 0.
+    pub fn new(
+        table: &Relation,
+        index: Oid,
+        view: View<'s>,
+        conditions: &[(usize, Compare)],
+    ) -> Self {
+        let (table, index) =
+            (Relation::open(table.id(), Lock::Held), Relation::open(index, Lock::Read));
+        let slot = Slot::new(&table);
+        assert!(index.is_btree());
+        // SAFETY: the index is a B-tree on the table, and its arrays cover its key columns.
+        unsafe {
+            let data = index.data();
+            assert_eq!((*data.rd_index).indrelid, table.id());
+            let key = |&(column, compare): &(usize, Compare)| {
+                assert!(column < (*data.rd_index).indnkeyatts as usize);
+                let (family, class_type) =
+                    (*data.rd_opfamily.add(column), *data.rd_opcintype.add(column));
+                let operator =
+                    pg_sys::get_opfamily_member(family, class_type, class_type, compare as i16);
+                let (collation, function) =
+                    (*data.rd_indcollation.add(column), pg_sys::get_opcode(operator));
+                let mut key = pg_sys::ScanKeyData::default();
+                let (number, unset) = (column as i16 + 1, pg_sys::Datum::null());
+                pg_sys::ScanKeyEntryInitialize(
+                    &mut key,
+                    0,
+                    number,
+                    compare as u16,
+                    Oid::INVALID,
+                    collation,
+                    function,
+                    unset,
+                );
+                key
+            };
+            let keys: Vec<_> = conditions.iter().map(key).collect();
+            Self {
+                scan: pg_sys::index_beginscan(
+                    table.0,
+                    index.0,
+                    view.pointer(),
+                    keys.len() as i32,
+                    0,
+                ),
+                checked_types: keys
+                    .iter()
+                    .map(|key| *data.rd_opcintype.add(key.sk_attno as usize - 1))
+                    .collect(),
+                keys,
+                sought: Arena::new(),
+                direction: ScanDirection::ForwardScanDirection,
+                ended: true,
+                slot,
+                index,
+                _table: table,
+                snapshot: PhantomData,
+            }
+        }
+    }
+
+    pub fn backward(mut self) -> Self {
+        self.direction = ScanDirection::BackwardScanDirection;
+        self
+    }
+
+    /// For an index that starts with a `bigint`. Call it before the first `seek`.
+    pub fn report_skipped(self) -> Self {
+        // SAFETY: sets a flag that B-trees support.
+        unsafe {
+            assert_eq!(attributes(self.index.data().rd_att)[0].atttypid, pg_sys::INT8OID);
+            (*self.scan).xs_want_itup = true;
+        }
+        self
+    }
+
+    /// Starts over, with one value for each condition.
+    pub fn seek(&mut self, values: &[Field]) -> &mut Self {
+        assert_eq!(values.len(), self.keys.len());
+        self.sought.reset();
+        self.ended = false;
+        // SAFETY: each value is of a type that its operator takes, and is copied if by reference.
+        unsafe {
+            for ((key, checked), value) in
+                self.keys.iter_mut().zip(&mut self.checked_types).zip(values)
+            {
+                assert!(!value.is_null, "keys are never NULL");
+                if value.type_id != *checked {
+                    let wanted = *self.index.data().rd_opcintype.add(key.sk_attno as usize - 1);
+                    assert!(
+                        pg_sys::IsBinaryCoercible(value.type_id, wanted),
+                        "the value has the index's type"
+                    );
+                    *checked = value.type_id;
+                }
+                key.sk_argument = value.copy_to(&self.sought).datum;
+            }
+            pg_sys::index_rescan(
+                self.scan,
+                self.keys.as_mut_ptr(),
+                self.keys.len() as i32,
+                null_mut(),
+                0,
+            );
+        }
+        self
+    }
+
+    #[inline]
+    pub fn step(&mut self) -> Step<'_> {
+        super::check_for_interrupts();
+        // SAFETY: the loop body of index_getnext_slot. A B-tree scan that has ended would restart.
+        unsafe {
+            let in_chain = (*self.scan).xs_heap_continue;
+            if self.ended
+                || (!in_chain && pg_sys::index_getnext_tid(self.scan, self.direction).is_null())
+            {
+                self.ended = true;
+                Step::End
+            } else if pg_sys::index_fetch_heap(self.scan, self.slot.0) {
+                Step::Row(Row::in_slot(self.slot.0))
+            } else {
+                let pg_sys::IndexScanDescData { xs_want_itup, xs_itup, xs_itupdesc, .. } =
+                    *self.scan;
+                let first_column =
+                    || pg_sys::nocache_index_getattr(xs_itup, 1, xs_itupdesc).value() as i64;
+                Step::Skipped(xs_want_itup.then(first_column))
+            }
+        }
+    }
+
+    #[inline]
+    pub fn next_row(&mut self) -> Option<Row<'_>> {
+        loop {
+            match self.step() {
+                Step::Row(_) => return self.slot.row(),
+                Step::Skipped(_) => {}
+                Step::End => return None,
+            }
+        }
+    }
+
+    /// The row that the last step returned, if it returned one.
+    pub fn current_row(&self) -> Option<Row<'_>> {
+        self.slot.row()
+    }
+}
+
+impl Drop for IndexScan<'_> {
+    fn drop(&mut self) {
+        // SAFETY: ends the scan before its slot and relations go.
+        super::release(|| unsafe { pg_sys::index_endscan(self.scan) });
+    }
+}
+
+pub struct TableScan<'a> {
+    scan: pg_sys::TableScanDesc,
+    slot: Slot,
+    borrows: PhantomData<&'a ()>,
+}
+
+impl<'a> TableScan<'a> {
+    pub fn new(table: &'a Relation, view: View<'a>) -> Self {
+        let slot = Slot::new(table);
+        // SAFETY: the table and snapshot outlive the scan. It starts at the first page.
+        let scan = unsafe {
+            pg_sys::table_beginscan_strat(table.0, view.pointer(), 0, null_mut(), true, false)
+        };
+        Self { scan, slot, borrows: PhantomData }
+    }
+
+    pub fn next_row(&mut self) -> Option<Row<'_>> {
+        super::check_for_interrupts();
+        // SAFETY: the slot is read only if it was filled.
+        unsafe {
+            pg_sys::table_scan_getnextslot(
+                self.scan,
+                ScanDirection::ForwardScanDirection,
+                self.slot.0,
+            )
+            .then(|| Row::in_slot(self.slot.0))
+        }
+    }
+}
+
+impl Drop for TableScan<'_> {
+    fn drop(&mut self) {
+        // SAFETY: ends what `new` began.
+        super::release(|| unsafe { pg_sys::table_endscan(self.scan) });
+    }
+}
+
+/// Fetches rows by tuple ids that may be stale or made up.
+pub struct TidFetch<'s> {
+    fetch: *mut pg_sys::IndexFetchTableData,
+    /// The table cannot shrink while it is locked.
+    blocks: u32,
+    view: View<'s>,
+    slot: Slot,
+    table: Relation,
+}
+
+impl<'s> TidFetch<'s> {
+    pub fn new(table: &Relation, view: View<'s>) -> Self {
+        let (table, slot) = (Relation::open(table.id(), Lock::Held), Slot::new(table));
+        // SAFETY: the slot's constructor has checked that this is a heap table.
+        unsafe {
+            let blocks =
+                pg_sys::RelationGetNumberOfBlocksInFork(table.0, pg_sys::ForkNumber::MAIN_FORKNUM);
+            Self { fetch: pg_sys::table_index_fetch_begin(table.0), blocks, view, slot, table }
+        }
+    }
+
+    /// The visible row there, or the one that it became within its page.
+    #[inline]
+    pub fn fetch(&mut self, tid: Tid) -> Option<Row<'_>> {
+        if tid.block >= self.blocks || tid.offset == 0 {
+            return None;
+        }
+        let (snapshot, slot) = (self.view.pointer(), self.slot.0);
+        // SAFETY: the block exists, and both functions check the offset against its page. The first
+        // keeps the page pinned between calls, but starts only at the root of a HOT chain.
+        unsafe {
+            let found = pg_sys::table_index_fetch_tuple(
+                self.fetch,
+                &mut tid.pointer(),
+                snapshot,
+                slot,
+                &mut false,
+                null_mut(),
+            ) || pg_sys::table_tuple_fetch_row_version(
+                self.table.0,
+                &mut tid.pointer(),
+                snapshot,
+                slot,
+            );
+            found.then(|| Row::in_slot(slot))
+        }
+    }
+
+    /// The row that the last fetch returned, if it returned one.
+    #[inline]
+    pub fn current_row(&self) -> Option<Row<'_>> {
+        self.slot.row()
+    }
+}
+
+impl Drop for TidFetch<'_> {
+    fn drop(&mut self) {
+        // SAFETY: ends what `new` began.
+        super::release(|| unsafe { pg_sys::table_index_fetch_end(self.fetch) });
+    }
+}

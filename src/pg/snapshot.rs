@@ -1,0 +1,150 @@
+//! Which row versions a scan sees.
+
+use pgrx::pg_sys::{self, Oid, TransactionId};
+
+use super::relation::{Lock, Relation};
+use super::row::Row;
+
+/// A registered MVCC snapshot.
+pub struct Snapshot(pub(super) pg_sys::Snapshot);
+
+#[derive(Clone, Copy)]
+pub enum View<'a> {
+    Of(&'a Snapshot),
+    /// What is committed at the moment of each look, and all of this transaction's writes.
+    Latest,
+    /// The same, and also what running transactions have inserted.
+    Dirty,
+    /// Every version that is still on its page, whatever became of its transaction.
+    Everything,
+}
+
+thread_local! {
+    /// Scans write into a dirty snapshot. Nothing here reads it, so they can share one.
+    static DIRTY: pg_sys::Snapshot = Box::into_raw(Box::new(pg_sys::SnapshotData {
+        snapshot_type: pg_sys::SnapshotType::SNAPSHOT_DIRTY,
+        ..Default::default()
+    }));
+}
+
+impl View<'_> {
+    #[inline]
+    pub(super) fn pointer(self) -> pg_sys::Snapshot {
+        match self {
+            View::Of(snapshot) => snapshot.0,
+            View::Latest => &raw mut pg_sys::SnapshotSelfData,
+            View::Dirty => DIRTY.with(|dirty| *dirty),
+            View::Everything => &raw mut pg_sys::SnapshotAnyData,
+        }
+    }
+}
+
+impl Snapshot {
+    /// That of the statement that called the function.
+    pub fn of_statement() -> Self {
+        // SAFETY: the planner may evaluate a stable function with no active snapshot.
+        unsafe {
+            if !pg_sys::ActiveSnapshotSet() {
+                return Self::next();
+            }
+            Self(pg_sys::RegisterSnapshot(pg_sys::GetActiveSnapshot()))
+        }
+    }
+
+    /// The one that a new statement would get. It is a newer one only under READ COMMITTED.
+    pub fn next() -> Self {
+        // SAFETY: registering copies the static snapshot.
+        unsafe { Self(pg_sys::RegisterSnapshot(pg_sys::GetTransactionSnapshot())) }
+    }
+
+    /// What is committed now, under any isolation level.
+    pub fn latest() -> Self {
+        // SAFETY: registering copies the static snapshot. Unlike GetLatestSnapshot, this one may be
+        // taken in parallel mode, and is always fresh for a relation that has no syscache.
+        unsafe {
+            Self(pg_sys::RegisterSnapshot(pg_sys::GetNonHistoricCatalogSnapshot(Oid::INVALID)))
+        }
+    }
+
+    /// The same, but as if this transaction had written nothing.
+    pub fn without_own_writes(&self) -> Self {
+        // SAFETY: the pushed copy is private, so its command id can be changed.
+        unsafe {
+            pg_sys::PushCopiedSnapshot(self.0);
+            let copy = pg_sys::RegisterSnapshot(pg_sys::GetActiveSnapshot());
+            pg_sys::PopActiveSnapshot();
+            (*copy).curcid = pg_sys::FirstCommandId;
+            Self(copy)
+        }
+    }
+
+    /// Makes this the snapshot of the stable functions that `work` calls.
+    pub fn activate<R>(&self, work: impl FnOnce() -> R) -> R {
+        // SAFETY: push and pop are paired; after an error the abort pops.
+        unsafe {
+            pg_sys::PushActiveSnapshot(self.0);
+            let result = work();
+            pg_sys::PopActiveSnapshot();
+            result
+        }
+    }
+
+    /// Whether another transaction was still running, or had not started, when this was taken.
+    pub fn precedes_end_of(&self, transaction: TransactionId) -> bool {
+        // SAFETY: reads the snapshot. The special ids are older than any.
+        pg_sys::TransactionIdIsNormal(transaction)
+            && unsafe { pg_sys::XidInMVCCSnapshot(transaction, self.0) }
+    }
+
+    /// Whether it sees the version of a row that a scan of `table` returned.
+    pub fn sees(&self, table: &Relation, row: Row) -> bool {
+        assert!(row.header().is_some(), "a scan leaves its row on the page");
+        // SAFETY: the slot holds a pinned heap tuple.
+        unsafe { pg_sys::table_tuple_satisfies_snapshot(table.0, row.slot, self.0) }
+    }
+
+    /// Whether a locked table has been rewritten or truncated since this was taken. Its old rows
+    /// are then gone, or carry the rewriter's id, and this snapshot would find none.
+    pub fn predates_rewrite_of(&self, table: &Relation) -> bool {
+        let file = table.class().relfilenode;
+        // Mapped catalogs and relations without storage have no file to replace.
+        if file == Oid::INVALID {
+            return false;
+        }
+        let pg_class = Relation::open(pg_sys::RelationRelationId, Lock::Read);
+        let mut key = pg_sys::ScanKeyData::default();
+        // SAFETY: an index scan of pg_class by oid, whose row is read before the scan ends.
+        unsafe {
+            let equal = pg_sys::BTEqualStrategyNumber as u16;
+            pg_sys::ScanKeyInit(
+                &mut key,
+                pg_sys::Anum_pg_class_oid as i16,
+                equal,
+                pg_sys::F_OIDEQ.into(),
+                table.id().into(),
+            );
+            let scan = pg_sys::systable_beginscan(
+                pg_class.0,
+                pg_sys::ClassOidIndexId.into(),
+                true,
+                self.0,
+                1,
+                &mut key,
+            );
+            let row = pg_sys::systable_getnext(scan);
+            // A table that this snapshot does not know held no rows for it to lose.
+            let rewritten = !row.is_null()
+                && (*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_class>(row)).relfilenode
+                    != file;
+            pg_sys::systable_endscan(scan);
+            rewritten
+        }
+    }
+}
+
+impl Drop for Snapshot {
+    fn drop(&mut self) {
+        // SAFETY: every constructor registers.
+        super::release(|| unsafe { pg_sys::UnregisterSnapshot(self.0) });
+    }
+}

@@ -1,0 +1,77 @@
+//! What a trigger was called for.
+
+use pgrx::pg_sys::{self, NodeTag};
+
+use super::call::Call;
+use super::relation::Relation;
+use super::row::Row;
+use crate::error::{Error, Result, SqlState};
+
+pub enum Event<'a> {
+    AfterInsert { new: Row<'a> },
+    AfterUpdate { old: Row<'a>, new: Row<'a> },
+    AfterDelete { old: Row<'a> },
+    BeforeTruncate,
+    InsteadOfInsert { new: Row<'a> },
+    Other,
+}
+
+pub struct Trigger<'a> {
+    data: &'a pg_sys::TriggerData,
+}
+
+impl Call {
+    pub fn trigger(&self) -> Result<Trigger<'_>> {
+        if !self.context_is(NodeTag::T_TriggerData) {
+            let message = "this function can only be called as a trigger";
+            return Err(Error::new(SqlState::ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED, message));
+        }
+        // SAFETY: the tag has been checked.
+        Ok(Trigger { data: unsafe { &*(*self.info).context.cast() } })
+    }
+}
+
+impl<'a> Trigger<'a> {
+    pub fn relation(&self) -> std::mem::ManuallyDrop<Relation> {
+        // The executor keeps it open, and is the one to close it.
+        std::mem::ManuallyDrop::new(Relation(self.data.tg_relation))
+    }
+
+    pub fn event(&self) -> Event<'a> {
+        use pg_sys::*;
+        let event = self.data.tg_event;
+        let when = (event & TRIGGER_EVENT_TIMINGMASK, event & TRIGGER_EVENT_ROW != 0);
+        // SAFETY: a row trigger has its row in the first slot, and an update's new row in the second.
+        let (first, second) =
+            unsafe { (Row::in_slot(self.data.tg_trigslot), Row::in_slot(self.data.tg_newslot)) };
+        match (when, event & TRIGGER_EVENT_OPMASK) {
+            ((TRIGGER_EVENT_AFTER, true), TRIGGER_EVENT_INSERT) => {
+                Event::AfterInsert { new: first }
+            }
+            ((TRIGGER_EVENT_AFTER, true), TRIGGER_EVENT_UPDATE) => {
+                Event::AfterUpdate { old: first, new: second }
+            }
+            ((TRIGGER_EVENT_AFTER, true), TRIGGER_EVENT_DELETE) => {
+                Event::AfterDelete { old: first }
+            }
+            ((TRIGGER_EVENT_BEFORE, false), TRIGGER_EVENT_TRUNCATE) => Event::BeforeTruncate,
+            ((TRIGGER_EVENT_INSTEAD, true), TRIGGER_EVENT_INSERT) => {
+                Event::InsteadOfInsert { new: first }
+            }
+            _ => Event::Other,
+        }
+    }
+
+    pub fn is_named(&self, name: &std::ffi::CStr) -> bool {
+        // SAFETY: a trigger's name is a C string.
+        unsafe { std::ffi::CStr::from_ptr((*self.data.tg_trigger).tgname) == name }
+    }
+
+    /// The result by which an INSTEAD OF trigger says that it has done the write.
+    pub fn done(&self) -> super::field::Field<'a> {
+        // SAFETY: the executor takes the result as a pointer to a tuple.
+        unsafe {
+            super::field::Field::new(self.data.tg_trigtuple.into(), false, pg_sys::TRIGGEROID)
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Transactions, short locks and the write-ahead log.
+
+use pgrx::pg_sys;
+pub use pgrx::pg_sys::TransactionId;
+
+use super::relation::Relation;
+use super::row::Tid;
+
+/// The top transaction's id, which never wraps around, or zero if it has written nothing.
+#[inline]
+pub fn top_id() -> u64 {
+    // SAFETY: reads transaction state.
+    unsafe { pg_sys::GetTopFullTransactionIdIfAny().value }
+}
+
+/// The id of the current subtransaction, assigned now if it has none.
+pub fn assign_id() -> TransactionId {
+    // SAFETY: raises an error where none can be assigned.
+    unsafe { pg_sys::GetCurrentTransactionId() }
+}
+
+/// This transaction, or one of its subtransactions that has not been rolled back.
+#[inline]
+pub fn is_own(transaction: TransactionId) -> bool {
+    // SAFETY: reads transaction state.
+    unsafe { pg_sys::TransactionIdIsCurrentTransactionId(transaction) }
+}
+
+/// Prepared transactions count as running. A commit stays so until every new snapshot sees it.
+pub fn is_running(transaction: TransactionId) -> bool {
+    // SAFETY: takes any id that is still on a page.
+    pg_sys::TransactionIdIsNormal(transaction)
+        && unsafe { pg_sys::TransactionIdIsInProgress(transaction) }
+}
+
+/// A transaction that a crash ended has neither committed nor aborted.
+pub fn did_abort(transaction: TransactionId) -> bool {
+    // SAFETY: takes any id that is still on a page.
+    unsafe { pg_sys::TransactionIdDidAbort(transaction) }
+}
+
+/// Waits until another transaction has ended.
+pub fn wait_for(transaction: TransactionId) {
+    assert!(!is_own(transaction));
+    let (no_relation, no_row) = (std::ptr::null_mut(), std::ptr::null_mut());
+    // SAFETY: with no operation to report, it reads neither pointer.
+    unsafe {
+        pg_sys::XactLockTableWait(transaction, no_relation, no_row, pg_sys::XLTW_Oper::XLTW_None)
+    };
+}
+
+/// Lets later snapshots of this transaction see what it has written so far.
+pub fn next_command() {
+    // SAFETY: a plain transaction call.
+    unsafe { pg_sys::CommandCounterIncrement() };
+}
+
+/// REPEATABLE READ or SERIALIZABLE.
+pub fn keeps_one_snapshot() -> bool {
+    // SAFETY: reads a variable.
+    unsafe { pg_sys::XactIsoLevel >= pg_sys::XACT_REPEATABLE_READ as i32 }
+}
+
+pub fn on_standby() -> bool {
+    // SAFETY: reads shared state.
+    unsafe { pg_sys::RecoveryInProgress() }
+}
+
+pub fn forbid_if_read_only(what: &std::ffi::CStr) {
+    // SAFETY: only puts the C string in its message.
+    unsafe { pg_sys::PreventCommandIfReadOnly(what.as_ptr()) };
+}
+
+/// Seconds since 1970.
+pub fn now() -> i64 {
+    // SAFETY: plain conversions.
+    unsafe { pg_sys::timestamptz_to_time_t(pg_sys::GetCurrentTimestamp()) }
+}
+
+/// Makes durable every commit that is visible by now, also those of `synchronous_commit = off`.
+pub fn flush_wal() {
+    // A standby replays only what the primary has flushed.
+    if on_standby() {
+        return;
+    }
+    const SHORT_HEADER: u64 = size_of::<pg_sys::XLogPageHeaderData>().next_multiple_of(8) as u64;
+    const LONG_HEADER: u64 = size_of::<pg_sys::XLogLongPageHeaderData>().next_multiple_of(8) as u64;
+    // SAFETY: not in recovery, and the position is the end of a record.
+    unsafe {
+        // On a new page the insert position lies past the page's header, which is not written yet.
+        let next = pg_sys::GetXLogInsertRecPtr();
+        let header = match next {
+            _ if next % pg_sys::wal_segment_size as u64 == LONG_HEADER => LONG_HEADER,
+            _ if next % u64::from(pg_sys::XLOG_BLCKSZ) == SHORT_HEADER => SHORT_HEADER,
+            _ => 0,
+        };
+        pg_sys::XLogFlush(next - header);
+    }
+}
+
+/// A lock on a number, private to one of the extension's tables. No SQL function can take it.
+pub struct NumberLock<'a> {
+    table: &'a Relation,
+    tag: Tid,
+}
+
+impl<'a> NumberLock<'a> {
+    pub fn take(table: &'a Relation, number: u32) -> Self {
+        // No page has this many tuples, so the lock never meets that of a real row.
+        let tag = Tid { block: number, offset: u16::MAX / 2 };
+        // SAFETY: the tuple id only goes into the lock's tag.
+        unsafe { pg_sys::LockTuple(table.0, &mut tag.pointer(), pg_sys::ExclusiveLock as i32) };
+        Self { table, tag }
+    }
+
+    pub fn keep_until_transaction_ends(self) {
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for NumberLock<'_> {
+    fn drop(&mut self) {
+        // SAFETY: releases what `take` took.
+        super::release(|| unsafe {
+            pg_sys::UnlockTuple(self.table.0, &mut self.tag.pointer(), pg_sys::ExclusiveLock as i32)
+        });
+    }
+}

@@ -1,0 +1,186 @@
+//! Packs a window's changes into chunks. A chunk is held back until what follows it is known,
+//! since it carries the cursor of the next change, or the window's end.
+
+use cloudsync_crdt::Position;
+use cloudsync_window::{Meter, StopReason};
+use cloudsync_wire::Change;
+use cloudsync_wire::fragment::{self, Splitter};
+use cloudsync_wire::payload::{CHANGES_VERSION, Compression, FRAGMENTS_VERSION, PayloadWriter};
+
+use super::window::{Cursor, Ending};
+use crate::error::{Error, Result};
+
+/// One row of `cloudsync_payload_chunks`.
+pub struct Chunk<'a> {
+    pub payload: &'a [u8],
+    pub index: u64,
+    pub rows: u32,
+    /// The lowest and highest version in it; zeros if it is empty.
+    pub versions: (i64, i64),
+    pub watermark: i64,
+    pub next: Cursor,
+    pub is_final: bool,
+    pub window_bytes: u64,
+    pub window_rows: u64,
+    /// On the call's last chunk.
+    pub stop_reason: Option<StopReason>,
+}
+
+pub(super) struct Chunker<'o> {
+    pub meter: Meter,
+    pub schema_hash: u64,
+    pub emitted: u64,
+    writer: PayloadWriter,
+    holds_fragment: bool,
+    versions: (i64, i64),
+    chunk_size: usize,
+    compression: Compression,
+    range_end: i64,
+    output: &'o mut dyn FnMut(&Chunk),
+}
+
+/// Whether the call goes on after a change.
+#[derive(PartialEq, Eq)]
+pub(super) enum Flow {
+    Continue,
+    /// The last chunk that the call may return has gone out.
+    Stop,
+}
+
+impl<'o> Chunker<'o> {
+    pub fn new(
+        meter: Meter,
+        chunk_size: usize,
+        compression: Compression,
+        range_end: i64,
+        output: &'o mut dyn FnMut(&Chunk),
+    ) -> Self {
+        let writer = PayloadWriter::default();
+        Self {
+            meter,
+            schema_hash: 0,
+            emitted: 0,
+            writer,
+            holds_fragment: false,
+            versions: (0, 0),
+            chunk_size,
+            compression,
+            range_end,
+            output,
+        }
+    }
+
+    /// The bytes of the chunk being filled, if it holds any change.
+    pub fn open_bytes(&self) -> usize {
+        if self.writer.rows() == 0 { 0 } else { self.writer.size() }
+    }
+
+    /// Adds a change, from that offset in its value.
+    #[inline]
+    pub fn add(&mut self, change: &Change, offset: usize) -> Result<Flow> {
+        let position = Position::new(change.db_version, change.seq);
+        let len = change.encoded_len();
+        if fragment::is_oversized(len, self.chunk_size) {
+            return self.add_fragments(change, position, offset);
+        } else if offset != 0 {
+            return Err(bad_offset(offset));
+        }
+        let is_full = self.holds_fragment || self.writer.size() + len > self.chunk_size;
+        if is_full && self.close_before(Cursor { position, offset })? == Flow::Stop {
+            return Ok(Flow::Stop);
+        }
+        self.push(change)?;
+        self.emitted += 1;
+        Ok(Flow::Continue)
+    }
+
+    #[cold]
+    fn add_fragments(
+        &mut self,
+        change: &Change,
+        position: Position,
+        offset: usize,
+    ) -> Result<Flow> {
+        let splitter = Splitter::new(*change, self.chunk_size)?;
+        for index in splitter.index_at(offset).ok_or_else(|| bad_offset(offset))?..splitter.count()
+        {
+            crate::pg::check_for_interrupts();
+            if self.close_before(Cursor { position, offset: splitter.offset_of(index) })?
+                == Flow::Stop
+            {
+                return Ok(Flow::Stop);
+            }
+            splitter.with_fragment(index, |fragment| self.push(fragment))?;
+            self.holds_fragment = true;
+        }
+        self.emitted += 1;
+        Ok(Flow::Continue)
+    }
+
+    #[inline]
+    fn push(&mut self, change: &Change) -> Result<()> {
+        let first = if self.writer.rows() == 0 { change.db_version } else { self.versions.0 };
+        self.versions = (first, change.db_version);
+        Ok(self.writer.push(change)?)
+    }
+
+    fn close_before(&mut self, next: Cursor) -> Result<Flow> {
+        if self.writer.rows() == 0 {
+            return Ok(Flow::Continue);
+        }
+        let is_last = self.meter.next_chunk_is_last();
+        self.send(next, None, is_last.then_some(StopReason::Chunks))?;
+        Ok(if is_last { Flow::Stop } else { Flow::Continue })
+    }
+
+    /// Sends the call's last chunk, which may be empty.
+    pub fn finish(&mut self, ending: Ending) -> Result<()> {
+        match ending {
+            Ending::Final { watermark, reason } => self.send(
+                Cursor { position: Position::start_of(watermark), offset: 0 },
+                Some(watermark),
+                Some(reason),
+            ),
+            Ending::Paused { next, reason } => {
+                self.send(Cursor { position: next, offset: 0 }, None, Some(reason))
+            }
+            Ending::OutOfChunks => Ok(()),
+        }
+    }
+
+    fn send(
+        &mut self,
+        next: Cursor,
+        final_watermark: Option<i64>,
+        stop_reason: Option<StopReason>,
+    ) -> Result<()> {
+        let (index, rows) = (self.meter.chunks(), self.writer.rows());
+        self.meter.count_chunk(self.writer.size());
+        let version = if std::mem::take(&mut self.holds_fragment) {
+            FRAGMENTS_VERSION
+        } else {
+            CHANGES_VERSION
+        };
+        (self.output)(&Chunk {
+            payload: self.writer.finish(version, self.schema_hash, self.compression)?,
+            index,
+            rows,
+            versions: std::mem::take(&mut self.versions),
+            watermark: final_watermark.unwrap_or(self.range_end),
+            next,
+            is_final: final_watermark.is_some(),
+            window_bytes: self.meter.window_bytes(),
+            window_rows: self.meter.window_rows(),
+            stop_reason,
+        });
+        self.writer.clear();
+        Ok(())
+    }
+}
+
+fn bad_offset(offset: usize) -> Error {
+    Error::bad_argument(
+        format!("no fragment of the change at the cursor starts at resume_frag_offset {offset}"),
+        "Pass the cursor of the previous chunk. If payload_max_chunk_size has changed, start the window again.",
+    )
+}

@@ -1,0 +1,221 @@
+//! One call of a window: scans the log until the range or a limit ends it. `docs/windows.md` has
+//! the contract.
+
+use cloudsync_crdt::Position;
+use cloudsync_window::{Limits, Meter, StopReason};
+use cloudsync_wire::payload::Compression;
+
+use super::chunker::{Chunk, Chunker, Flow};
+use super::lookahead::{Ahead, Lookahead, changes_from, expected_checks};
+use super::reader::{Halt, Reader};
+use super::{Sites, Source};
+use crate::error::{Error, Result};
+use crate::log::{LogScan, Scanned, StoredEntry};
+use crate::pg::snapshot::Snapshot;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Cursor {
+    pub position: Position,
+    /// Into the value of an oversized change.
+    pub offset: usize,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Start {
+    After(i64),
+    At(Cursor),
+}
+
+pub struct Request {
+    pub start: Start,
+    pub until: Option<i64>,
+    pub sites: Sites,
+    pub limits: Limits,
+    pub compression: Compression,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Ending {
+    Final {
+        watermark: i64,
+        reason: StopReason,
+    },
+    Paused {
+        next: Position,
+        reason: StopReason,
+    },
+    /// The chunk that says so has already gone out.
+    OutOfChunks,
+}
+
+struct Window<'o> {
+    chunker: Chunker<'o>,
+    /// The first change not yet scanned.
+    next: Position,
+    resumed_at: Option<Cursor>,
+    /// The version that must be finished before the window can end.
+    begun: Option<i64>,
+    end: i64,
+}
+
+pub fn serve(source: &mut Source, request: &Request, output: &mut dyn FnMut(&Chunk)) -> Result<()> {
+    let end = request.until.map_or(source.settled, |until| until.min(source.settled));
+    let (next, resumed_at) = match request.start {
+        Start::After(since) => {
+            source.check_start(since)?;
+            if since >= end {
+                return Ok(());
+            }
+            (Position::start_of(since + 1), None)
+        }
+        Start::At(cursor) => {
+            source.check_start(cursor.position.version())?;
+            if cursor.position.version() > end {
+                return Err(Error::retry("the cursor is newer than this transaction's snapshot"));
+            }
+            (cursor.position, Some(cursor))
+        }
+    };
+    let meter = Meter::start(request.limits);
+    let chunker =
+        Chunker::new(meter, source.catalog.chunk_size(), request.compression, end, output);
+    let begun = resumed_at.map(|cursor| cursor.position.version());
+    let mut window = Window { chunker, next, resumed_at, begun, end };
+    let ending = source.read(request.sites, |reader| window.scan(reader))?;
+
+    let is_upload = matches!(request.sites, Sites::Only(_));
+    let is_drained = matches!(ending, Ending::Final { reason: StopReason::Drained, .. });
+    if is_upload && is_drained && resumed_at.is_none() && window.chunker.emitted == 0 {
+        return Ok(());
+    }
+    window.chunker.finish(ending)
+}
+
+impl Window<'_> {
+    fn scan(&mut self, reader: &mut Reader) -> Result<Ending, Halt> {
+        self.chunker.schema_hash = reader.catalog.schema_hash;
+        let snapshot = reader.log_snapshot;
+        let mut log = LogScan::new(snapshot, self.next, self.end, self.chunker.meter.is_timed())?;
+        let mut lookahead = None;
+        loop {
+            let ending = match log.step()? {
+                Scanned::Entry(stored) => {
+                    match self.begin(stored.entry.position.version(), snapshot, &mut lookahead)? {
+                        None => self.scan_entry(&stored, reader)?,
+                        capped => capped,
+                    }
+                }
+                Scanned::Dead(version) => version.and_then(|version| self.check_time(version)),
+                Scanned::End => {
+                    Some(Ending::Final { watermark: self.end, reason: StopReason::Drained })
+                }
+            };
+            if let Some(ending) = ending {
+                return Ok(ending);
+            }
+        }
+    }
+
+    /// While passing an entry of that version that awaits VACUUM.
+    fn check_time(&self, version: i64) -> Option<Ending> {
+        let (meter, begun) = (&self.chunker.meter, self.begun?);
+        if version > begun {
+            meter
+                .time_is_up()
+                .then_some(Ending::Final { watermark: begun, reason: StopReason::Time })
+        } else {
+            meter
+                .pause()
+                .filter(|&reason| reason == StopReason::Time)
+                .map(|reason| Ending::Paused { next: self.next, reason })
+        }
+    }
+
+    /// Enters `version` if it is a new one, unless the window must end before it.
+    #[inline]
+    fn begin<'s>(
+        &mut self,
+        version: i64,
+        snapshot: &'s Snapshot,
+        lookahead: &mut Option<Lookahead<'s>>,
+    ) -> Result<Option<Ending>> {
+        let meter = &self.chunker.meter;
+        // A window that has scanned nothing is at its first version, which is always begun.
+        if let Some(finished) =
+            self.begun.filter(|&begun| begun != version && meter.window_rows() > 0)
+        {
+            let mut cap = meter.cap(self.chunker.open_bytes());
+            if let (None, Some(room)) = (cap, meter.window_room()) {
+                let lookahead = match lookahead {
+                    Some(lookahead) => lookahead,
+                    none => none.insert(Lookahead::new(snapshot, version, self.end)?),
+                };
+                cap = match lookahead.next_version(room, || meter.time_is_up())? {
+                    Ahead::Fits { .. } | Ahead::End => None,
+                    Ahead::TooLarge { .. } => Some(StopReason::Rows),
+                    Ahead::OutOfTime => Some(StopReason::Time),
+                };
+            }
+            if let Some(reason) = cap {
+                return Ok(Some(Ending::Final { watermark: finished, reason }));
+            }
+        }
+        self.begun = Some(version);
+        Ok(None)
+    }
+
+    #[inline]
+    fn scan_entry(
+        &mut self,
+        stored: &StoredEntry,
+        reader: &mut Reader,
+    ) -> Result<Option<Ending>, Halt> {
+        let (from, room, snapshot) =
+            (self.next, self.chunker.meter.call_room(), reader.log_snapshot);
+        // Only the entry at a cursor can have changes before `from`.
+        let at_cursor = self.chunker.meter.scanned() == 0;
+        let changes = if at_cursor {
+            changes_from(&stored.entry, from)?
+        } else {
+            stored.entry.changes as u64
+        };
+        if changes == 0 {
+            return Ok(None);
+        }
+        let must_pause = self.chunker.meter.pause();
+        let mut visible = match must_pause {
+            None => reader.open(stored, &|| expected_checks(snapshot, from, self.end, room))?,
+            Some(_) => None,
+        };
+        if visible.is_none() && must_pause.is_none() && changes <= room {
+            self.chunker.meter.charge(changes);
+            self.next = stored.entry.position.plus(1);
+            return Ok(None);
+        }
+        for clock in stored.entry.clocks() {
+            let clock = clock?;
+            if clock.position < from {
+                visible.as_mut().map(|visible| visible.skip(&clock)).transpose()?;
+                continue;
+            }
+            if let Some(reason) = must_pause.or_else(|| self.chunker.meter.pause()) {
+                return Ok(Some(Ending::Paused { next: clock.position, reason }));
+            }
+            if let Some(visible) = &mut visible {
+                // If the cursor's change has been overwritten, the next starts at its first byte.
+                let offset = self
+                    .resumed_at
+                    .filter(|cursor| cursor.position == clock.position)
+                    .map_or(0, |cursor| cursor.offset);
+                if visible.with_change(&clock, |change| self.chunker.add(change, offset))?
+                    == Some(Flow::Stop)
+                {
+                    return Ok(Some(Ending::OutOfChunks));
+                }
+            }
+            self.chunker.meter.charge(1);
+            self.next = clock.position.plus(1);
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,126 @@
+//! Opens the extension's own tables, which `sql/storage.sql` creates.
+
+use std::rc::Rc;
+
+use crate::cache;
+use crate::error::{Error, Result};
+use crate::pg::Oid;
+use crate::pg::heap::Writer;
+use crate::pg::relation::{self, AttNum, Lock, Relation};
+use crate::pg::scan::{Compare, IndexScan};
+use crate::pg::snapshot::View;
+
+const SCHEMA: &str = "cloudsync_private";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Private {
+    Site,
+    Settings,
+    Tables,
+    Schemas,
+    Versions,
+    Log,
+    Fragments,
+}
+
+/// A private table's indexes. There is an extra one to write during `REINDEX CONCURRENTLY`.
+pub struct Indexes {
+    /// With the one that finds duplicates first.
+    to_write: Vec<Oid>,
+    /// By first column.
+    to_read: Vec<(AttNum, Oid)>,
+}
+
+impl Private {
+    pub const COUNT: usize = Self::Fragments as usize + 1;
+
+    fn name(self) -> &'static str {
+        ["site", "settings", "tables", "schemas", "versions", "log", "fragments"][self as usize]
+    }
+
+    fn damaged(self, how: &str) -> Error {
+        Error::corrupt(format!("table {SCHEMA}.{} {how}", self.name()))
+    }
+
+    fn find(self) -> Result<Oid> {
+        let id = relation::schema_id(SCHEMA)
+            .and_then(|schema| relation::relation_id(Some(schema), self.name()));
+        let table = id.and_then(|id| Relation::try_open(id, Lock::Read));
+        // Anyone could make a schema of this name if ours had been renamed.
+        let table = table.filter(|table| table.is_heap_table() && table.is_owned_by_superuser());
+        table
+            .map(|table| table.id())
+            .ok_or_else(|| self.damaged("is missing, or no superuser owns it"))
+    }
+
+    fn find_indexes(self, table: &Relation) -> Result<Rc<Indexes>> {
+        let mut indexes = table.indexes();
+        indexes.retain(|index| index.is_ready);
+        if !indexes
+            .iter()
+            .all(|index| index.is_plain && Relation::open(index.id, Lock::Read).is_btree())
+        {
+            return Err(self.damaged("has an index that the extension cannot maintain"));
+        }
+        // The log's key index has the most columns, and every other table has one index.
+        indexes.sort_by_key(|index| {
+            (!index.is_valid, std::cmp::Reverse(index.columns.len()), index.id.to_u32())
+        });
+        let valid = indexes.iter().filter(|index| index.is_valid);
+        Ok(Rc::new(Indexes {
+            to_read: valid.map(|index| (index.columns[0], index.id)).collect(),
+            to_write: indexes.iter().map(|index| index.id).collect(),
+        }))
+    }
+
+    #[inline]
+    pub fn open(self, lock: Lock) -> Result<PrivateTable> {
+        let at = self as usize;
+        let id = cache::get_or_build(
+            |c| c.private_tables[at],
+            || self.find(),
+            |c, id| c.private_tables[at] = Some(id),
+        )?;
+        let table = Relation::open(id, lock);
+        let indexes = cache::get_or_build(
+            |cache| cache.private_indexes[at].clone(),
+            || self.find_indexes(&table),
+            |cache, indexes| {
+                (cache.private_tables[at], cache.private_indexes[at]) = (Some(id), Some(indexes))
+            },
+        )?;
+        Ok(PrivateTable { which: self, table, indexes })
+    }
+}
+
+pub struct PrivateTable {
+    which: Private,
+    pub table: Relation,
+    indexes: Rc<Indexes>,
+}
+
+impl PrivateTable {
+    /// Scans the index that starts with `column`.
+    pub fn scan<'s>(
+        &self,
+        column: AttNum,
+        view: View<'s>,
+        conditions: &[(usize, Compare)],
+    ) -> Result<IndexScan<'s>> {
+        let index = self.indexes.to_read.iter().find(|(first, _)| *first == column);
+        let (_, index) = index.ok_or_else(|| self.which.damaged("has lost an index"))?;
+        Ok(IndexScan::new(&self.table, *index, view, conditions))
+    }
+
+    /// The table must have been opened with a lock that allows writing.
+    #[inline]
+    pub fn writer<const N: usize>(&self) -> Writer<N> {
+        Writer::new(Relation::open(self.table.id(), Lock::Held), &self.indexes.to_write)
+    }
+}
+
+/// A column that `sql/storage.sql` declares NOT NULL.
+#[inline]
+pub fn required<T>(value: Option<T>) -> Result<T> {
+    value.ok_or_else(|| Error::corrupt("sync metadata holds an unexpected NULL"))
+}

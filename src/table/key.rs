@@ -1,0 +1,116 @@
+//! A row's key, in the one form that all of its spellings share.
+
+use cloudsync_crdt::{History, LogKey};
+use cloudsync_wire::{Value, key};
+
+use super::Layout;
+use crate::error::{Error, Result};
+use crate::pg::call::null_argument;
+use crate::pg::codec::Codec;
+use crate::pg::field::Field;
+use crate::pg::memory::Arena;
+use crate::pg::row::Row;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RowKey {
+    pub log_key: LogKey,
+    /// The key's values as the table stores them, encoded as a device would.
+    pub canonical: Vec<u8>,
+}
+
+impl RowKey {
+    /// Has a new history go out under `spelled`, which is how the row's creator wrote its key.
+    pub fn name_if_new(&self, history: &mut History, spelled: &[u8]) {
+        if history.cl() == 0 && (spelled != self.canonical || !LogKey::holds_inline(spelled)) {
+            history.spelling = Some(spelled.to_vec());
+        }
+    }
+}
+
+/// SQL values of any type, as a device would hold them in a key.
+pub fn key_values<'a>(arguments: &[Field<'a>], arena: &'a Arena) -> Result<Vec<Value<'a>>> {
+    let value = |&part: &Field<'a>| match part.is_null() {
+        true => Err(null_argument("a part of the key")),
+        false => Ok(Codec::new(part.type_id(), -1).encode_key(part, arena)),
+    };
+    arguments.iter().map(value).collect()
+}
+
+impl Layout {
+    #[inline]
+    fn encode_key<'a>(
+        &self,
+        parts: impl Iterator<Item = Field<'a>>,
+        arena: &'a Arena,
+        out: &mut Vec<u8>,
+    ) {
+        out.clear();
+        out.push(self.key.len() as u8);
+        self.key
+            .iter()
+            .zip(parts)
+            .for_each(|(column, part)| column.codec.encode_key(part, arena).encode(out));
+    }
+
+    pub fn key_parts<'a>(&self, row: Row<'a>) -> impl Iterator<Item = Field<'a>> {
+        self.key.iter().map(move |column| row.get(column.number))
+    }
+
+    pub fn key_from_parts<'a>(
+        &self,
+        parts: impl Iterator<Item = Field<'a>>,
+        arena: &'a Arena,
+    ) -> RowKey {
+        let mut canonical = Vec::with_capacity(64);
+        self.encode_key(parts, arena, &mut canonical);
+        RowKey { log_key: LogKey::new(self.table.id, &canonical), canonical }
+    }
+
+    pub fn key_of(&self, row: Row, arena: &Arena) -> RowKey {
+        self.key_from_parts(self.key_parts(row), arena)
+    }
+
+    /// Whether `row` is the one whose history is filed under `log_key`.
+    #[inline]
+    pub fn is_filed_under(
+        &self,
+        row: Row,
+        log_key: &[u8],
+        arena: &Arena,
+        scratch: &mut Vec<u8>,
+    ) -> Result<bool> {
+        self.encode_key(self.key_parts(row), arena, scratch);
+        Ok(match LogKey::split(log_key)? {
+            (_, Some(canonical)) => canonical == scratch,
+            (table, None) => LogKey::new(table, scratch).as_bytes() == log_key,
+        })
+    }
+
+    /// Casts received values to the key's columns.
+    pub fn cast_key<'a>(&self, parts: &[Value], arena: &'a Arena) -> Result<Vec<Field<'a>>> {
+        if parts.len() != self.key.len() {
+            return Err(Error::bad_argument(
+                format!(
+                    "the key has {} parts, and the table's has {}",
+                    parts.len(),
+                    self.key.len()
+                ),
+                "Compare the device's table with cloudsync_device_schema().",
+            ));
+        }
+        self.key.iter().zip(parts).map(|(column, &part)| column.codec.decode(part, arena)).collect()
+    }
+
+    /// Casts SQL values of any type to the key's columns.
+    pub fn key_from_arguments<'a>(
+        &self,
+        arguments: &[Field<'a>],
+        arena: &'a Arena,
+    ) -> Result<Vec<Field<'a>>> {
+        self.cast_key(&key_values(arguments, arena)?, arena)
+    }
+
+    pub fn decode_key<'a>(&self, encoded: &[u8], arena: &'a Arena) -> Result<Vec<Field<'a>>> {
+        self.cast_key(&key::decode(encoded)?, arena)
+    }
+}

@@ -1,0 +1,11 @@
+//! A synced table as it is in this backend: where its columns are, and how to find its rows.
+
+mod finder;
+mod key;
+mod layout;
+mod visibility;
+
+pub use finder::{Located, RowFinder};
+pub use key::{RowKey, key_values};
+pub use layout::{Column, Layout};
+pub use visibility::Visibility;

@@ -1,0 +1,36 @@
+//! What the current user could `SELECT` of a synced table.
+
+use super::{Layout, Located};
+use crate::pg::acl::Privilege;
+use crate::pg::policy::PolicyCheck;
+use crate::pg::relation::Relation;
+use crate::pg::snapshot::Snapshot;
+
+pub struct Visibility {
+    /// By index into the layout's columns.
+    pub columns: Vec<bool>,
+    pub policies: Option<PolicyCheck>,
+}
+
+impl Visibility {
+    /// `None` if the user may not read the table's key. Partitions follow their root.
+    pub fn of(
+        root: &Relation,
+        layout: &Layout,
+        snapshot: &Snapshot,
+        expected_rows: impl FnOnce() -> f64,
+    ) -> Option<Self> {
+        let whole_table = root.grants(Privilege::Select);
+        let may_read = |column: &super::Column| whole_table || root.grants_select_on(column.number);
+        (root.may_use_schema() && layout.key.iter().all(may_read)).then(|| Self {
+            columns: layout.columns.iter().map(may_read).collect(),
+            policies: PolicyCheck::start(root, snapshot, expected_rows),
+        })
+    }
+
+    #[inline]
+    pub fn shows(&mut self, found: Located) -> bool {
+        let in_row = |column| found.layout.number_of_root_column(column);
+        self.policies.as_mut().is_none_or(|policies| policies.allows(found.row, in_row))
+    }
+}
