@@ -107,11 +107,10 @@ impl Download {
         let mut all = Vec::new();
         loop {
             let chunks = self.call(conn);
-            let is_drained = chunks.last().is_none_or(|last| last.is_final && !last.capped);
-            all.extend(chunks);
-            if is_drained {
+            if chunks.is_empty() {
                 return all;
             }
+            all.extend(chunks);
         }
     }
 

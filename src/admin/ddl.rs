@@ -18,6 +18,7 @@ use crate::pg::codec::type_contains;
 use crate::pg::ddl::{Command, is_locked_for_ddl};
 use crate::pg::field::Field;
 use crate::pg::relation::{self, Lock, Relation};
+use crate::pg::snapshot::Snapshot;
 use crate::pg::{Oid, acl, spi};
 use crate::store::required;
 
@@ -48,9 +49,14 @@ fn follow_command(call: &Call, after_drop: bool) -> Result<Field<'_>> {
             "not called as an event trigger",
         )
     })?;
-    if triggers::is_own_ddl() {
-        return Ok(Field::null());
+    if !triggers::is_own_ddl() {
+        // Commands that span transactions end without a snapshot, which writing and filters need.
+        Snapshot::of_statement().activate(|| follow_all(&command, after_drop))?;
     }
+    Ok(Field::null())
+}
+
+fn follow_all(command: &Command, after_drop: bool) -> Result<()> {
     let catalog = Catalog::current()?;
     let dropped =
         (after_drop && catalog.synced().next().is_some()).then(dropped_objects).transpose()?;
@@ -63,10 +69,10 @@ fn follow_command(call: &Call, after_drop: bool) -> Result<Field<'_>> {
         } else if let Some(enum_type) = command.relabelled_enum {
             check_relabelling(table, enum_type)?;
         } else if table.partitions.iter().any(is_dropped) || is_reached(root) {
-            follow(table, &command, dropped.as_ref())?;
+            follow(table, command, dropped.as_ref())?;
         }
     }
-    Ok(Field::null())
+    Ok(())
 }
 
 fn is_reached(root: Oid) -> bool {
@@ -91,16 +97,17 @@ fn check_relabelling(table: &TableDefinition, enum_type: Oid) -> Result<()> {
 /// Keeps the triggers of whichever of the table's relations the command has locked.
 fn guard_triggers(table: &TableDefinition, command: &Command, after_drop: bool) -> Result<()> {
     let leaves = table.leaves();
-    let filter =
-        table.relation.filter(|_| table.filter.is_some()).map(|root| (root, FILTER_TRIGGER));
+    let filtered =
+        table.relation.iter().chain(&table.partitions).filter(|_| table.filter.is_some());
+    let filter = filtered.map(|&relation| (relation, FILTER_TRIGGER));
     let capture = leaves.iter().flat_map(|&leaf| [(leaf, ROW_TRIGGER), (leaf, TRUNCATE_TRIGGER)]);
     for (id, trigger) in capture.chain(filter).filter(|&(id, _)| is_locked_for_ddl(id)) {
         let Some(relation) = Relation::try_open(id, Lock::Read) else { continue };
         describe::check_storage(&relation)?;
-        // Otherwise a restore has yet to create it.
-        if (after_drop || command.renamed_trigger.is_some())
-            && relation.trigger_always_fires(trigger).is_none()
-        {
+        // After any other command, a restore has yet to create it.
+        let is_gone = (after_drop || command.renamed_trigger.is_some())
+            && relation.trigger_always_fires(trigger).is_none();
+        if is_gone || command.replaced_trigger.as_deref() == trigger.to_str().ok() {
             return Err(Error::new(
                 SqlState::ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
                 format!("synced table \"{}\" needs its trigger {}", table.name, trigger.to_string_lossy()),
@@ -141,20 +148,41 @@ fn redescribe(
     describe::describe(&table, &known).map(Some)
 }
 
+/// What a command's retyping of columns means for a table's log, from the least to the most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Retyped {
+    Nothing,
+    /// They may no longer join to their column's text.
+    Blocks,
+    KeyCast,
+    KeyComputed,
+}
+
+fn retyped(table: &TableDefinition, command: &Command) -> Retyped {
+    let effect = |(name, is_computed): &(String, bool)| match table.column_named(name.as_bytes()) {
+        Some(column) if table.key.contains(&column.id) && *is_computed => Retyped::KeyComputed,
+        Some(column) if table.key.contains(&column.id) => Retyped::KeyCast,
+        Some(column) if column.is_block => Retyped::Blocks,
+        _ => Retyped::Nothing,
+    };
+    command.retyped_columns.iter().map(effect).max().unwrap_or(Retyped::Nothing)
+}
+
 fn follow(table: &Rc<TableDefinition>, command: &Command, dropped: Option<&Dropped>) -> Result<()> {
     let root = required(table.relation)?;
-    let mut key = table.key.iter().filter_map(|&id| table.column(id));
-    let key_is_retyped = key.any(|part| command.retyped_columns.contains(&part.name));
+    // Once is enough, and a command that drops something fires both event triggers.
+    let is_rewritten = dropped.is_none() && command.retypes(root);
+    let retyped = if is_rewritten { retyped(table, command) } else { Retyped::Nothing };
+    guard_triggers(table, command, dropped.is_some())?;
     let now = redescribe(table, command, dropped)?;
-    if now.is_some_and(|now| now != **table || key_is_retyped) {
+    if now.is_some_and(|now| now != **table || retyped != Retyped::Nothing) {
         let mut change = CatalogChange::begin()?;
         let old = required(change.catalog.table_of(root).cloned())?;
         if let Some(now) = redescribe(&old, command, dropped)? {
-            adjust(&mut change, &old, now, key_is_retyped)?;
+            adjust(&mut change, &old, now, retyped)?;
         }
     }
-    let now = Catalog::cached()?.table_of(root).cloned();
-    guard_triggers(&*required(now)?, command, dropped.is_some())
+    Ok(())
 }
 
 /// Stores a new definition, and makes the log fit it.
@@ -162,7 +190,7 @@ fn adjust(
     change: &mut CatalogChange,
     old: &Rc<TableDefinition>,
     mut now: TableDefinition,
-    key_is_retyped: bool,
+    retyped: Retyped,
 ) -> Result<()> {
     if now.key != old.key {
         // Nothing links the old histories to the new keys.
@@ -180,18 +208,23 @@ fn adjust(
     }
     let detached: Vec<_> =
         old.partitions.iter().filter(|leaf| !now.partitions.contains(leaf)).collect();
-    if key_is_retyped || !detached.is_empty() {
-        bulk::record_vanished(&Relation::open(required(now.relation)?, Lock::Read))?;
+    let root = || required(now.relation).map(|root| Relation::open(root, Lock::Read));
+    if retyped >= Retyped::KeyCast {
+        bulk::refile(&root()?)?;
+    }
+    if retyped >= Retyped::KeyCast || !detached.is_empty() {
+        bulk::record_vanished(&root()?)?;
     }
     // Triggers that stay on another owner's table do nothing.
     let is_ours =
         |&leaf: &Oid| Relation::try_open(leaf, Lock::Read).is_some() && acl::owns_relation(leaf);
     detached.into_iter().copied().filter(is_ours).for_each(triggers::uninstall);
     let mut leaves = now.leaves();
-    if !(columns_came || columns_went || key_is_retyped) {
+    if !(columns_came || columns_went || retyped != Retyped::Nothing) {
         leaves.retain(|leaf| now.partitions.contains(leaf) && !old.partitions.contains(leaf));
     }
-    lifecycle::start_capture(&leaves, Backfill::Missing).map(drop)
+    let kind = if retyped == Retyped::KeyComputed { Backfill::Rekeyed } else { Backfill::Missing };
+    lifecycle::start_capture(&leaves, kind).map(drop)
 }
 
 /// Event triggers have normally done all of this. They do not fire in single-user mode.

@@ -28,7 +28,8 @@ pub fn set(name: &str, filter: Option<&str>) -> Result<()> {
     let (root, leaves, arena) = (table.id(), definition.leaves(), Arena::new());
     drop(table);
     let compile = |&leaf: &Oid| {
-        Condition::of_trigger(&Relation::open(leaf, Lock::Held), FILTER_TRIGGER, &arena)
+        let leaf = Relation::open(leaf, Lock::Held);
+        leaf.as_owner(|| Condition::of_trigger(&leaf, FILTER_TRIGGER, &arena))
     };
     let earlier: Vec<_> = leaves.iter().map(compile).collect();
     install(root, filter)?;

@@ -50,7 +50,7 @@ pub fn init(name: &str, algorithm: Algorithm, flags: i32) -> Result<SiteId> {
         }
     };
     drop(table);
-    exempt::set_disabled(definition.id, false);
+    exempt::set_disabled(&definition, false);
     start_capture(&definition.leaves(), kind)?;
     Ok(*change.catalog.site())
 }
@@ -109,7 +109,7 @@ pub fn cleanup(name: &str) -> Result<()> {
 pub fn set_enabled(name: &str, enabled: bool) -> Result<()> {
     if let Some(table) = names::find_synced(&*Catalog::current()?, name) {
         table.relation.map_or(Ok(()), |relation| names::require_owner(relation, name))?;
-        exempt::set_disabled(table.id, !enabled);
+        exempt::set_disabled(&table, !enabled);
     }
     Ok(())
 }

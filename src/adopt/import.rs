@@ -13,7 +13,7 @@ use crate::log::Log;
 use crate::pg::memory::Arena;
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::snapshot::View;
-use crate::pg::{report, spi};
+use crate::pg::spi;
 use crate::progress::Progress;
 use crate::store::required;
 use crate::table::{Layout, RowFinder};
@@ -60,6 +60,7 @@ fn name_of(layout: &Layout, name: &str) -> Option<Name> {
 /// The table whose entries are streaming in, and the row that they are about.
 struct Importer {
     source: usize,
+    root: Relation,
     layout: Rc<Layout>,
     finder: RowFinder<'static>,
     spelled: Vec<u8>,
@@ -71,7 +72,7 @@ impl Importer {
         let root = Relation::open(required(table.relation)?, Lock::Held);
         let (layout, finder) =
             (Layout::of_synced(&root)?, RowFinder::new(&root, Lock::Read, View::Latest)?);
-        Ok(Self { source, layout, finder, spelled: Vec::new(), row: ImportedRow::default() })
+        Ok(Self { source, root, layout, finder, spelled: Vec::new(), row: ImportedRow::default() })
     }
 
     fn finish_row(&mut self, log: &mut Log, report: &mut TableReport) -> Result<()> {
@@ -80,12 +81,9 @@ impl Importer {
             return Ok(());
         }
         report.skipped += row.drop_columns_if_deleted() as u64;
-        let parts = match report::subtransaction(|| self.layout.decode_key(&self.spelled, &arena)) {
-            Err(error) if error.is_about_a_value() => {
-                report.skipped += row.clocks.len() as u64;
-                return Ok(());
-            }
-            parts => parts?,
+        let Some(parts) = self.layout.try_decode_key(&self.root, &self.spelled, &arena)? else {
+            report.skipped += row.clocks.len() as u64;
+            return Ok(());
         };
         let found = self.finder.by_key(&parts);
         let hint = found.map(|found| found.layout.hint(found.row));
@@ -114,7 +112,7 @@ impl Importer {
             ) {
                 history.spelling = named.spelling.clone();
             }
-            required(row.take()).map(|row| row.fold_into(history))
+            required(row.take()).map(|row| row.fold_into(history, hint.is_some()))
         })
     }
 }

@@ -5,12 +5,13 @@ mod legacy;
 
 use self::legacy::Tracked;
 use crate::admin::{self, columns, filter, lifecycle, names};
-use crate::capture::bulk::Backfill;
+use crate::capture::bulk::{self, Backfill};
 use crate::catalog::{Algorithm, Catalog, CatalogChange, TableDefinition};
 use crate::error::{Error, Result};
 use crate::log::own_versions;
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::{Oid, spi, xact};
+use crate::store::required;
 use crate::table::Layout;
 
 /// sqlite-sync's bookkeeping, which means nothing here.
@@ -24,7 +25,7 @@ pub struct TableReport {
     pub renumbered: u64,
     /// Entries for a column that is gone, a key that does not fit, or a deleted row's columns.
     pub skipped: u64,
-    /// Rows that had a history under each of two spellings of their key.
+    /// Rows that are sent again, since their key had another spelling besides the devices'.
     pub keys_merged: u64,
     /// Live histories whose row is not in the table.
     pub rows_missing: u64,
@@ -138,6 +139,17 @@ pub fn adopt() -> Result<Vec<TableReport>> {
         tracked.iter().zip(&mut reports).filter(|(_, report)| report.is_adopted).unzip();
     import::import_entries(&tables, &mut adopted)?;
     for (definition, report) in change.catalog.synced().zip(adopted) {
+        // sqlite-sync sent numbers in keys as text. Devices write them as numbers, and would meet
+        // clocks that they were never sent.
+        if definition
+            .key
+            .iter()
+            .filter_map(|&id| definition.column(id))
+            .any(|part| part.class != "text")
+        {
+            report.keys_merged +=
+                bulk::refile(&Relation::open(required(definition.relation)?, Lock::Held))?;
+        }
         report.rows_recorded = lifecycle::start_capture(&definition.leaves(), Backfill::Missing)?;
     }
     Ok(reports)

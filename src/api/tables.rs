@@ -41,7 +41,7 @@ fn init(call: &Call) -> Result<Field<'_>> {
 
 fn is_enabled(call: &Call) -> Result<Field<'_>> {
     let synced = names::find_synced(&*Catalog::current()?, table(call)?);
-    Ok(Field::from_bool(synced.is_some_and(|table| !exempt::is_disabled(table.id))))
+    Ok(Field::from_bool(synced.is_some_and(|table| !exempt::is_disabled(&table))))
 }
 
 fn table_schema(call: &Call) -> Result<Field<'_>> {

@@ -158,6 +158,8 @@ impl<'c, 'p> Applier<'c, 'p> {
         let (layout, history) = (&self.upload.tables[row.table].1, &mut row_log.history);
         row.key.name_if_new(history, &row.spelled);
         history.claim();
+        // A row that went unrecorded has left its text behind, which is not the next writer's.
+        layout.columns.iter().for_each(|column| history.withhold_blocks(column.id));
         let mut decision =
             Decision { layout, history, existing: None, arena: &self.arena, writes: Vec::new() };
         if !decision.merge(self.upload.changes_of(row), |_| false, shared.focus)? {
@@ -206,7 +208,7 @@ impl<'c, 'p> Applier<'c, 'p> {
                         .get_or_insert_with(|| snapshot.activate(|| visibility.shows(existing)))
             })
         };
-        let history = &mut row_log.history;
+        let (cl_before, history) = (row_log.history.cl(), &mut row_log.history);
         let mut decision = Decision {
             layout,
             history,
@@ -217,7 +219,7 @@ impl<'c, 'p> Applier<'c, 'p> {
         if decision.merge(self.upload.changes_of(row), may_read, shared.focus)? {
             let mut merged = Merged { key: &stored_key, writes: decision.writes, row_log };
             match is_alive(merged.row_log.history.cl()) {
-                true => target.update(&mut merged, existing, shared)?,
+                true => target.update(&mut merged, existing, cl_before, shared)?,
                 false => target.delete(&merged, Some(existing), shared)?,
             }
         }

@@ -8,7 +8,7 @@ use cloudsync_wire::Value;
 use super::focus::Focus;
 use super::gather::Incoming;
 use crate::catalog::Algorithm;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::pg::codec::{Codec, valid_text};
 use crate::pg::field::Field;
 use crate::pg::memory::Arena;
@@ -97,7 +97,14 @@ impl<'p> Decision<'_, 'p> {
             any_won = true;
             let mut clock = Clock::new(change.version, change.author);
             let mut winner = Winner::Sent(change.value);
-            if let Name::Block(..) = change.name {
+            if let (Name::Block(..), Some(index)) = (&change.name, index) {
+                // The whole text goes into the statement, where an error or a plan can show it.
+                if self.existing.is_some() && !may_read(index) {
+                    return Err(Error::denied(
+                        "a block cannot be merged into text that this role may not read",
+                        "Let the role SELECT the row and the column.",
+                    ));
+                }
                 (clock.text, winner) = (block_text(change, self.arena)?, Winner::Blocks);
             }
             self.history.accept(change.name.clone(), clock, change.cl);

@@ -33,6 +33,9 @@ pub(super) struct IncomingRow<'p> {
     pub spelled: Cow<'p, [u8]>,
     /// The highest among its changes. Those of earlier lives would only be undone.
     pub cl: i64,
+    /// The index of the change at which the row is written: its first, or its last that takes or
+    /// frees a unique value.
+    pub turn: u32,
     first: u32,
     last: u32,
 }
@@ -83,7 +86,7 @@ pub(super) fn open_table(name: &[u8], sender: Sender) -> Result<Option<(Relation
     let Some(relation) = meant.relation.or_else(successor) else { return Ok(None) };
     let root = Relation::try_open(relation, Lock::Read)
         .ok_or_else(|| Error::retry("the table has just been dropped"))?;
-    if !root.grants_some_write() {
+    if !(root.may_use_schema() && root.grants_some_write()) {
         let message = format!("permission denied for table \"{}\"", root.name());
         return Err(Error::denied(message, "Grant INSERT, UPDATE or DELETE to this role."));
     }
@@ -205,6 +208,7 @@ pub(super) fn gather<'p>(
                         key,
                         spelled,
                         cl,
+                        turn: index,
                         first: index,
                         last: index,
                     });
@@ -219,10 +223,17 @@ pub(super) fn gather<'p>(
             .map_err(|_| WireError::OutOfMemory(size_of_val(&*upload.changes)))?;
         let (value, version, author) =
             (change.value, change.col_version, catalog.author(change.site));
+        let is_constrained = name
+            .column()
+            .and_then(|id| layout.index_of(id))
+            .is_none_or(|at| layout.columns[at].is_constrained);
         upload.changes.push(Incoming { name, value, version, cl, author, next: None });
         let row = &mut upload.rows[row];
         if row.first != index {
             upload.changes[row.last as usize].next = Some(index);
+        }
+        if is_constrained {
+            row.turn = index;
         }
         (row.last, row.cl) = (index, row.cl.max(cl));
     }

@@ -11,11 +11,11 @@ use crate::pg::field::Field;
 use crate::pg::memory::Arena;
 use crate::pg::relation::Lock;
 use crate::pg::report;
-use crate::pg::snapshot::View;
+use crate::pg::snapshot::{Snapshot, View};
 use crate::pg::spi::{self, Spi};
-use crate::table::RowFinder;
+use crate::table::{Located, RowFinder, Visibility};
 
-/// It is an UPDATE by the caller: a row that they cannot update is left alone.
+/// It is an UPDATE by the caller: a row that they cannot read and update is left alone.
 pub fn materialize(table: &str, column: &str, key: &[Field]) -> Result<()> {
     let unknown = || {
         Error::bad_argument(
@@ -41,8 +41,20 @@ pub fn materialize(table: &str, column: &str, key: &[Field]) -> Result<()> {
         let parts = layout.key_from_arguments(key, &arena)?;
         spi::with_after_triggers_last(|queue| {
             let mut finder = RowFinder::new(&root, Lock::Write, View::Latest)?;
+            let snapshot = Snapshot::next();
+            let mut visibility =
+                Visibility::of(&root, &layout, &snapshot, || 1.0).filter(|it| it.columns[index]);
+            let mut may_read = |row: Located| {
+                visibility.as_mut().is_some_and(|it| snapshot.activate(|| it.shows(row)))
+            };
+            // Before the lock, so that none is taken on a hidden row, and again after it.
+            if !finder.by_key(&parts).is_some_and(&mut may_read) {
+                return Ok(());
+            }
             while finder.lock_by_key(&parts).is_err() {}
-            let Some(row) = finder.by_key(&parts) else { return Ok(()) };
+            let Some(row) = finder.by_key(&parts).filter(|&row| may_read(row)) else {
+                return Ok(());
+            };
             let history = Log::open()?.load(&row.layout.key_of(row.row, &arena).log_key)?.history;
             if !history.has_blocks(layout.columns[index].id) {
                 return Ok(());

@@ -82,7 +82,9 @@ pub(super) fn parents_first(upload: &Upload, focus: &mut Focus) -> Result<Vec<us
     let mut reached = vec![false; upload.rows.len()];
     // Each row on the path, with how many of its references have been followed.
     let mut path = Vec::new();
-    for start in 0..upload.rows.len() {
+    let mut by_turn: Vec<_> = (0..upload.rows.len()).collect();
+    by_turn.sort_by_key(|&index| upload.rows[index].turn);
+    for start in by_turn {
         if !std::mem::replace(&mut reached[start], true) {
             path.push((start, 0));
         }

@@ -20,8 +20,8 @@ pub(super) enum Verb {
     Insert(usize),
     Update,
     Delete,
-    /// Finds the row only if the caller may update it.
-    Lock,
+    /// Sets one column to itself.
+    Touch,
 }
 
 pub(super) struct Statements<'c> {
@@ -93,7 +93,10 @@ impl<'c> Statements<'c> {
                 format!("UPDATE {table} SET {} WHERE {condition}", list(&mut assignments, ", "))
             }
             Verb::Delete => format!("DELETE FROM {table} WHERE {condition}"),
-            _ => format!("SELECT FROM {table} WHERE {condition} FOR NO KEY UPDATE"),
+            _ => {
+                let column = quote(&self.layout.columns.first().unwrap_or(&key[0]).name);
+                format!("UPDATE {table} SET {column} = {column} WHERE {condition}")
+            }
         };
         self.spi.prepare(&sql, types)
     }

@@ -9,7 +9,7 @@ use super::decide::Writes;
 use super::focus::{Focus, Phase};
 use super::statements::{Statements, Verb};
 use crate::capture::exempt::{self, AppliedWrites, Tuple};
-use crate::capture::record_column;
+use crate::capture::{record_column, record_if_entered, withhold_stale_blocks};
 use crate::error::{Error, Result};
 use crate::log::{Log, RowLog};
 use crate::pg::acl::Privilege;
@@ -19,8 +19,8 @@ use crate::pg::relation::{Lock, Relation};
 use crate::pg::report;
 use crate::pg::row::Row;
 use crate::pg::snapshot::View;
-use crate::pg::spi::{Spi, TriggerQueue};
-use crate::table::{Layout, Located, RowFinder, RowKey};
+use crate::pg::spi::{self, Spi, TriggerQueue};
+use crate::table::{Column, Layout, Located, RowFinder, RowKey};
 
 /// A row on which some change has won.
 pub(super) struct Merged<'a, 'p> {
@@ -121,9 +121,17 @@ impl<'c> Target<'c> {
         Ok(())
     }
 
-    pub fn update(&mut self, merged: &mut Merged, old: Located, shared: &mut Shared) -> Result<()> {
+    pub fn update(
+        &mut self,
+        merged: &mut Merged,
+        old: Located,
+        cl_before: i64,
+        shared: &mut Shared,
+    ) -> Result<()> {
+        if merged.writes.is_empty() || merged.row_log.history.cl() > cl_before.max(1) {
+            self.check_new_life(merged, old)?;
+        }
         if merged.writes.is_empty() {
-            self.check_writable(old, shared.queue)?;
             return shared.save(merged, Some(old));
         }
         let (arena, mut values) = (Arena::new(), Vec::new());
@@ -141,33 +149,38 @@ impl<'c> Target<'c> {
         self.record(merged, &key, &values, Some(old.row), &arena, shared)
     }
 
-    /// A sentinel alone writes no column, yet it changes the row's clocks.
-    fn check_writable(&mut self, row: Located, queue: &TriggerQueue) -> Result<()> {
-        let is_key_only = self.layout.columns.is_empty();
-        if (!is_key_only || self.root.grants(Privilege::Update))
-            && self.statements.on_row(Verb::Lock, row, &[], &[], queue)
-        {
-            return Ok(());
-        }
-        // Nobody needs to update a key-only table, so there the right to delete the row will do.
-        let mut may_delete = false;
-        if is_key_only {
-            let undo = Error::retry("only a trial");
-            let trial = report::subtransaction::<()>(|| {
-                may_delete = Statements::new(&Spi::connect(), self.root, self.layout).on_row(
-                    Verb::Delete,
+    /// Whether the statement would reach the row. Whatever it does is undone.
+    fn would_succeed(&self, verb: Verb, row: Located) -> Result<bool> {
+        let mut reached = None;
+        let undone = report::subtransaction::<()>(|| {
+            spi::with_after_triggers_last(|discarded| {
+                let spi = Spi::connect();
+                reached = Some(Statements::new(&spi, self.root, self.layout).on_row(
+                    verb,
                     row,
                     &[],
                     &[],
-                    queue,
-                );
-                Err(undo.clone())
-            });
-            trial.or_else(
-                |error| if error.0.message == undo.0.message { Ok(()) } else { Err(error) },
-            )?;
-        }
-        if may_delete { Ok(()) } else { Err(not_written("re-insert")) }
+                    discarded,
+                ));
+                Err(not_written("trial"))
+            })
+        });
+        reached.map_or(undone.map(|()| false), Ok)
+    }
+
+    /// A new life resets the clock of every column, so the caller must be able to write them all.
+    fn check_new_life(&self, merged: &Merged, row: Located) -> Result<()> {
+        let may_update = |column: &Column| self.root.grants_on(column.number, Privilege::Update);
+        let is_allowed = if self.layout.columns.is_empty() {
+            // Nobody needs to update a key-only table, so there the right to delete the row will do.
+            (may_update(&self.layout.key[0]) && self.would_succeed(Verb::Touch, row)?)
+                || self.would_succeed(Verb::Delete, row)?
+        } else {
+            // If a column is written, that statement puts the policies to the test.
+            self.layout.columns.iter().all(may_update)
+                && (!merged.writes.is_empty() || self.would_succeed(Verb::Touch, row)?)
+        };
+        if is_allowed { Ok(()) } else { Err(not_written("re-insert")) }
     }
 
     pub fn delete(
@@ -214,13 +227,17 @@ impl<'c> Target<'c> {
         })?;
         let Merged { row_log, writes, .. } = merged;
         if old.is_some_and(|old| found.layout.visibility_may_differ(old, found.row)) {
+            withhold_stale_blocks(&mut row_log.history, found.layout, found.row, arena);
             row_log.history.resend();
         }
-        if !exempt::is_disabled(self.layout.table.id) {
+        if !exempt::is_disabled(&self.layout.table) {
             let mut written =
                 writes.iter().map(|write| write.0).zip(values.iter().copied()).peekable();
             let sent = |index| written.next_if(|&(at, _)| at == index).map(|(_, value)| value);
             record_local_effects(&mut row_log.history, found, old, sent, arena)?;
+            old.map_or(Ok(()), |old| {
+                record_if_entered(&mut row_log.history, merged.key, old, found, arena)
+            })?;
         }
         shared.applied.add(Tuple::Written(found.relation.id(), found.row.tid()));
         shared.save(merged, Some(found))
@@ -246,7 +263,9 @@ fn record_local_effects<'a>(
             (None, Some(old)) => has_triggers && !old.same_value(row, column.number),
             (None, None) => {
                 // Version 0 reaches peers that have nothing, and loses to the value still on its way.
-                if !row.get(column.number).is_null()
+                // On a block column it would go on carrying the whole text, and undo later edits.
+                if column.delimiter.is_none()
+                    && !row.get(column.number).is_null()
                     && history.clock(&Name::Column(column.id)).is_none()
                 {
                     history.set(Name::Column(column.id), Clock::new(0, None));

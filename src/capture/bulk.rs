@@ -1,6 +1,6 @@
 //! Brings the log in line with a whole table. Callers keep writers out meanwhile.
 
-use cloudsync_crdt::{History, LogKey, TableId, is_alive};
+use cloudsync_crdt::{History, LogKey, Name, TableId, is_alive};
 
 use super::FILTER_TRIGGER;
 use super::record::{Recorder, filter_of};
@@ -9,10 +9,10 @@ use crate::log::{Log, own_versions};
 use crate::pg::condition::Condition;
 use crate::pg::memory::Arena;
 use crate::pg::relation::{Lock, Relation};
-use crate::pg::report;
 use crate::pg::scan::TableScan;
 use crate::pg::snapshot::View;
 use crate::progress::Progress;
+use crate::store::required;
 use crate::table::{Layout, RowFinder};
 
 pub(super) fn record_truncate(relation: &Relation, recorder: &mut Recorder) -> Result<()> {
@@ -28,6 +28,8 @@ pub enum Backfill<'a> {
     /// The log has nothing on these rows, or next to nothing.
     New,
     Missing,
+    /// Keys may have passed from one row to another, so every column counts as written.
+    Rekeyed,
     /// Rows that this earlier filter kept out are sent whole.
     FilterChanged(&'a Condition<'a>),
 }
@@ -35,6 +37,10 @@ pub enum Backfill<'a> {
 /// Records what the log lacks of the rows of a table or leaf partition, over many small versions.
 /// Returns how many rows that concerned.
 pub fn backfill(leaf: &Relation, kind: Backfill) -> Result<u64> {
+    leaf.as_owner(|| backfill_rows(leaf, kind))
+}
+
+fn backfill_rows(leaf: &Relation, kind: Backfill) -> Result<u64> {
     let (layout, arena) = (Layout::of_synced(leaf)?, Arena::new());
     let filter = filter_of(&layout, || Condition::of_trigger(leaf, FILTER_TRIGGER, &arena))?;
     let mut recorder = Recorder::new(leaf, &layout, filter.as_ref())?;
@@ -42,9 +48,7 @@ pub fn backfill(leaf: &Relation, kind: Backfill) -> Result<u64> {
     let (mut scan, mut recorded) = (TableScan::new(leaf, View::Latest), 0);
     while let Some(row) = scan.next_row() {
         own_versions::spread()?;
-        let was_outside = || matches!(kind, Backfill::FilterChanged(old) if !old.holds(row));
-        recorded +=
-            u64::from(recorder.backfill(row, matches!(kind, Backfill::New), was_outside)?);
+        recorded += u64::from(recorder.backfill(row, kind)?);
         progress.advance();
     }
     Ok(recorded)
@@ -60,11 +64,50 @@ fn change_each(
 }
 
 /// Removes the clocks that `keep` rejects, unrecorded.
-pub fn retain_clocks(table: TableId, keep: impl Fn(&cloudsync_crdt::Name) -> bool) -> Result<()> {
+pub fn retain_clocks(table: TableId, keep: impl Fn(&Name) -> bool) -> Result<()> {
     change_each(table, |_, history| {
         history.retain(&keep);
         Ok(())
     })
+}
+
+fn encoded_key<'a>(key: &'a LogKey, history: &'a History) -> Result<&'a [u8]> {
+    required(LogKey::split(key.as_bytes())?.1.or(history.spelling.as_deref()))
+}
+
+/// Files each history under the key that its columns' types give it now, and has it go out as
+/// devices will write it. Those that change are sent again. Returns how many did.
+pub fn refile(root: &Relation) -> Result<u64> {
+    let (layout, mut arena, mut refiled) = (Layout::of_synced(root)?, Arena::new(), 0);
+    Log::open()?.for_each_key(layout.table.id, |log, old_key| {
+        arena.reset();
+        let old = log.load(old_key)?.history;
+        let encoded = encoded_key(old_key, &old)?;
+        let Some(parts) = layout.try_decode_key(root, encoded, &arena)? else { return Ok(()) };
+        let (key, spelled) = (
+            layout.key_from_parts(parts.into_iter(), &arena),
+            old.spelling.as_deref().unwrap_or(encoded),
+        );
+        if key.log_key == *old_key && key.as_device_writes(spelled) == spelled {
+            return Ok(());
+        }
+        refiled += 1;
+        own_versions::spread()?;
+        log.change(old_key, None, false, |history| {
+            history.retain(|_| false);
+            Ok(())
+        })?;
+        // If two keys have become one, the history that is there first stays.
+        log.change(&key.log_key, old.hint(), false, |history| {
+            if history.cl() == 0 {
+                key.name_if_new(history, key.as_device_writes(spelled));
+                old.clocks_from(&Name::Sentinel)
+                    .for_each(|(name, clock)| history.set(name.clone(), clock.clone()));
+            }
+            Ok(())
+        })
+    })?;
+    Ok(refiled)
 }
 
 /// Records a delete for each live history that has no row any more.
@@ -77,13 +120,7 @@ pub fn record_vanished(root: &Relation) -> Result<()> {
         if !is_alive(history.cl()) {
             return Ok(());
         }
-        let encoded =
-            LogKey::split(key.as_bytes())?.1.or(history.spelling.as_deref()).unwrap_or_default();
-        // A key that no longer casts to its column's type names no row.
-        let parts = || match report::subtransaction(|| layout.decode_key(encoded, &arena)) {
-            Err(error) if error.is_about_a_value() => Ok(None),
-            parts => parts.map(Some),
-        };
+        let parts = || layout.try_decode_key(root, encoded_key(key, history)?, &arena);
         if finder.by_log_key(key.as_bytes(), history.hint(), &arena, parts)?.is_none() {
             history.record_delete();
         }

@@ -3,8 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashSet};
 
-use cloudsync_crdt::TableId;
-
+use crate::catalog::TableDefinition;
 use crate::pg::Oid;
 use crate::pg::row::Tid;
 use crate::pg::trigger::Event;
@@ -17,13 +16,19 @@ pub enum Tuple {
 }
 
 thread_local! {
-    static DISABLED: RefCell<BTreeSet<TableId>> = const { RefCell::new(BTreeSet::new()) };
+    /// By oid too: an id that a rollback gives up goes to the next table, which may be another's.
+    static DISABLED: RefCell<BTreeSet<(i32, Option<u32>)>> = const { RefCell::new(BTreeSet::new()) };
     /// Of the innermost apply: a trigger that one fires may run another.
     static APPLIED: RefCell<HashSet<Tuple>> = RefCell::default();
 }
 
+fn identity(table: &TableDefinition) -> (i32, Option<u32>) {
+    (table.id, table.relation.map(Oid::to_u32))
+}
+
 /// Lasts for the connection, through any rollback.
-pub fn set_disabled(table: TableId, disabled: bool) {
+pub fn set_disabled(table: &TableDefinition, disabled: bool) {
+    let table = identity(table);
     DISABLED.with_borrow_mut(
         |tables| if disabled { tables.insert(table) } else { tables.remove(&table) },
     );
@@ -34,8 +39,8 @@ pub fn enable_all() {
 }
 
 #[inline]
-pub fn is_disabled(table: TableId) -> bool {
-    DISABLED.with_borrow(|tables| tables.contains(&table))
+pub fn is_disabled(table: &TableDefinition) -> bool {
+    DISABLED.with_borrow(|tables| tables.contains(&identity(table)))
 }
 
 /// While it lives, the writes that an apply has recorded itself are not recorded again.

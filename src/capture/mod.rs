@@ -7,7 +7,7 @@ pub mod triggers;
 
 use std::ffi::CStr;
 
-pub use record::{Recorder, record_column};
+pub use record::{Recorder, record_column, record_if_entered, withhold_stale_blocks};
 
 use crate::catalog::Algorithm;
 use crate::error::{Error, Result, SqlState};
@@ -32,8 +32,7 @@ fn capture(call: &Call) -> Result<Field<'_>> {
     if !trigger.is_named(expected) || exempt::take_applied(relation.id(), &event) {
         return Ok(Field::null());
     }
-    let Some(layout) =
-        Layout::of(&relation)?.filter(|layout| !exempt::is_disabled(layout.table.id))
+    let Some(layout) = Layout::of(&relation)?.filter(|layout| !exempt::is_disabled(&layout.table))
     else {
         return Ok(Field::null());
     };

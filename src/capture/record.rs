@@ -7,6 +7,8 @@
 use cloudsync_crdt::{History, Name, is_alive};
 use cloudsync_wire::Value;
 
+use super::FILTER_TRIGGER;
+use super::bulk::Backfill;
 use crate::error::{Error, Result};
 use crate::log::Log;
 use crate::pg::codec::valid_text;
@@ -15,7 +17,7 @@ use crate::pg::memory::Arena;
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::row::Row;
 use crate::pg::snapshot::View;
-use crate::table::{Column, Layout, RowFinder, RowKey};
+use crate::table::{Column, Layout, Located, RowFinder, RowKey};
 
 pub(super) fn filter_of<T>(
     layout: &Layout,
@@ -53,6 +55,23 @@ pub fn record_column(
     Ok(())
 }
 
+fn blocks_are_stale(history: &History, column: &Column, row: Row, arena: &Arena) -> bool {
+    column.delimiter.as_ref().is_some_and(|delimiter| {
+        let recorded = history.block_text(column.id, delimiter);
+        recorded.as_deref().map_or(Value::Null, Value::Text)
+            != column.codec.encode(row.get(column.number), arena)
+    })
+}
+
+/// Writes outside a filter leave old text in the blocks, which a row's new readers must not get.
+pub fn withhold_stale_blocks(history: &mut History, layout: &Layout, row: Row, arena: &Arena) {
+    for column in layout.columns.iter().filter(|_| layout.table.filter.is_some()) {
+        if blocks_are_stale(history, column, row, arena) {
+            history.withhold_blocks(column.id);
+        }
+    }
+}
+
 fn record_whole(
     history: &mut History,
     layout: &Layout,
@@ -81,11 +100,11 @@ fn record_missing(
             history.clock(&Name::Column(column.id)).is_some_and(|clock| !clock.withheld);
         let is_missing = match &column.delimiter {
             None => !is_served,
-            Some(delimiter) => {
-                let recorded = history.block_text(column.id, delimiter);
-                let recorded = recorded.as_deref().map_or(Value::Null, Value::Text);
+            Some(_) => {
                 let is_unknown = !is_served && !history.has_blocks(column.id);
-                is_unknown || recorded != column.codec.encode(row.get(column.number), arena)
+                is_unknown
+                    || history.withholds_blocks(column.id)
+                    || blocks_are_stale(history, column, row, arena)
             }
         };
         if is_missing {
@@ -145,10 +164,19 @@ impl<'a> Recorder<'a> {
     }
 
     /// A clock goes out with the column's present value, which must not happen to a value that was
-    /// written outside the filter. Blocks carry their own text.
-    fn withhold(&mut self, key: &RowKey, row: Row, columns: &[&Column]) -> Result<()> {
+    /// written outside the filter.
+    fn withhold(
+        &mut self,
+        key: &RowKey,
+        row: Row,
+        columns: &[&Column],
+        has_new_readers: bool,
+    ) -> Result<()> {
         self.log.change(&key.log_key, Some(self.layout.hint(row)), false, |history| {
             history.withhold(columns.iter().map(|column| Name::Column(column.id)));
+            if has_new_readers {
+                withhold_stale_blocks(history, self.layout, row, &self.arena);
+            }
             Ok(())
         })
     }
@@ -163,7 +191,7 @@ impl<'a> Recorder<'a> {
     ) -> Result<()> {
         let layout = self.layout;
         if !self.is_in_filter(row) {
-            return self.withhold(key, row, &layout.columns.iter().collect::<Vec<_>>());
+            return self.withhold(key, row, &layout.columns.iter().collect::<Vec<_>>(), true);
         }
         let arena = &self.arena;
         self.log.change(&key.log_key, Some(layout.hint(row)), probably_new, |history| {
@@ -222,7 +250,7 @@ impl<'a> Recorder<'a> {
         self.with_current(new, &key, |this, current| {
             let Some(row) = current else { return this.record_gone(&key, false) };
             if !this.is_in_filter(row) {
-                return this.withhold(&key, row, &changed);
+                return this.withhold(&key, row, &changed, may_be_newly_visible);
             }
             let (was_outside, arena) = (!this.is_in_filter(old), &this.arena);
             this.log.change(&key.log_key, Some(layout.hint(row)), false, |history| {
@@ -253,28 +281,48 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    /// Records what the log lacks of an existing row. One that `enters_filter` is sent whole.
-    /// Returns whether there was anything to record.
-    pub(super) fn backfill(
-        &mut self,
-        row: Row,
-        probably_new: bool,
-        enters_filter: impl FnOnce() -> bool,
-    ) -> Result<bool> {
+    /// Records what the log lacks of an existing row, and returns whether it lacked anything.
+    pub(super) fn backfill(&mut self, row: Row, kind: Backfill) -> Result<bool> {
         self.arena.reset();
         if !self.is_in_filter(row) {
             return Ok(false);
         }
-        let (layout, arena, enters_filter) = (self.layout, &self.arena, enters_filter());
+        let (layout, arena) = (self.layout, &self.arena);
+        let was_outside = matches!(kind, Backfill::FilterChanged(earlier) if !earlier.holds(row));
         let (key, mut recorded) = (layout.key_of(row, arena), false);
-        self.log.change(&key.log_key, Some(layout.hint(row)), probably_new, |history| {
-            if enters_filter || history.withholds_any() {
-                history.resend();
-            }
-            record_missing(history, layout, &key, row, arena)?;
-            recorded = history.has_unsaved();
-            Ok(())
-        })?;
+        self.log.change(
+            &key.log_key,
+            Some(layout.hint(row)),
+            matches!(kind, Backfill::New),
+            |history| {
+                if was_outside || history.withholds_any() {
+                    history.resend();
+                }
+                match kind {
+                    Backfill::Rekeyed => record_whole(history, layout, &key, row, arena)?,
+                    _ => record_missing(history, layout, &key, row, arena)?,
+                }
+                recorded = history.has_unsaved();
+                Ok(())
+            },
+        )?;
         Ok(recorded)
     }
+}
+
+/// Sends a row whole if an upload has moved it into the filter.
+pub fn record_if_entered(
+    history: &mut History,
+    key: &RowKey,
+    old: Row,
+    new: Located,
+    arena: &Arena,
+) -> Result<()> {
+    let filter =
+        filter_of(new.layout, || Condition::of_trigger(new.relation, FILTER_TRIGGER, arena))?;
+    if filter.is_some_and(|filter| filter.holds(new.row) && !filter.holds(old)) {
+        history.resend();
+        record_missing(history, new.layout, key, new.row, arena)?;
+    }
+    Ok(())
 }

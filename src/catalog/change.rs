@@ -32,7 +32,7 @@ pub(super) fn put<const N: usize>(
         .next_row()
         .map(|row| row.found());
     let deleted = found.map_or(Ok(()), |found| writer.delete(found, wait));
-    Ok(deleted.and_then(|()| row.map_or(Ok(()), |row| writer.insert_new(row))))
+    Ok(deleted.and_then(|()| row.map_or(Ok(()), |row| writer.insert_new(row, |_| true))))
 }
 
 fn put_now<const N: usize>(table: Private, key: Field, row: Option<[Field; N]>) -> Result<()> {

@@ -14,10 +14,11 @@ pub use definition::{Algorithm, ColumnDefinition, Generation, TableDefinition};
 
 use crate::cache;
 use crate::error::{Error, Result};
+use crate::pg::field::Field;
 use crate::pg::memory::Arena;
 use crate::pg::relation::Lock;
 use crate::pg::row::Row;
-use crate::pg::scan::TableScan;
+use crate::pg::scan::{Compare, TableScan};
 use crate::pg::snapshot::{Snapshot, View};
 use crate::pg::{Oid, invalidation};
 use crate::store::{Private, required};
@@ -96,6 +97,8 @@ impl Catalog {
             table.id = required(row.get(1).i32())?;
             (table.relation, table.partitions) =
                 (row.get(2).regclass(), row.get(3).regclasses(arena));
+            // A restore hands out new oids.
+            table.partitions.sort_by_key(|id| id.to_u32());
             catalog.tables.insert(table.id, Rc::new(table));
             Ok(())
         })?;
@@ -129,6 +132,14 @@ impl Catalog {
 
     pub fn synced(&self) -> impl Iterator<Item = &Rc<TableDefinition>> {
         self.tables.values().filter(|table| table.relation.is_some())
+    }
+
+    /// Whether the definition that this backend sees is one that `snapshot` does not.
+    pub fn is_newer_than(id: TableId, snapshot: &Snapshot) -> Result<bool> {
+        let tables = Private::Tables.open(Lock::Read)?;
+        let mut scan = tables.scan(1, View::Latest, &[(0, Compare::Equal)])?;
+        let row = scan.seek(&[Field::from_i32(id)]).next_row();
+        Ok(row.is_none_or(|row| !snapshot.sees(&tables.table, row)))
     }
 
     /// It may be one that is no longer synced.

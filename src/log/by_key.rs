@@ -11,9 +11,10 @@ use crate::pg::field::Field;
 use crate::pg::heap::{Conflict, Found, Wait, Writer};
 use crate::pg::memory::Arena;
 use crate::pg::relation::Lock;
+use crate::pg::row::Tid;
 use crate::pg::scan::{Compare, IndexScan};
 use crate::pg::snapshot::View;
-use crate::pg::xact;
+use crate::pg::xact::{self, TransactionId};
 use crate::store::{Private, PrivateTable, required};
 
 /// A row's history, and where its entries were when it was loaded.
@@ -99,13 +100,20 @@ impl Log {
             Some(entry) => writer.update(row_log.entries[*index], to_row(key, entry, arena)),
             None => writer.delete(row_log.entries[*index], Wait::Yes),
         });
+        // A writer that lost the race has withdrawn its entry, which the index still counts.
+        let is_taken = |ours| {
+            self.rivals(key).map_or(true, |rivals| rivals.iter().any(|&(tid, _)| tid != ours))
+        };
         let first = match row_log.entries.is_empty() {
-            true => additions.next().map(|row| writer.insert_new(row)),
+            true => additions.next().map(|row| writer.insert_new(row, is_taken)),
             false => outcomes.next(),
         };
         if first == Some(Err(Conflict)) {
             first_reserved.inspect(|&first| own_versions::release_from(first));
-            self.wait_for_writers(key)?;
+            let writers = self.rivals(key)?.into_iter().map(|(_, writer)| writer);
+            writers
+                .filter(|&writer| !xact::is_own(writer) && xact::is_running(writer))
+                .for_each(xact::wait_for);
             return Ok(Err(Conflict));
         }
         outcomes
@@ -115,19 +123,16 @@ impl Log {
         Ok(Ok(()))
     }
 
-    fn wait_for_writers(&self, key: &LogKey) -> Result<()> {
-        let mut scan = self.table.scan(KEY, View::Dirty, &[(0, Compare::Equal)])?;
+    /// A key's entries, uncommitted ones too, and who wrote each.
+    #[cold]
+    fn rivals(&self, key: &LogKey) -> Result<Vec<(Tid, TransactionId)>> {
+        let (mut scan, mut rivals) =
+            (self.table.scan(KEY, View::Dirty, &[(0, Compare::Equal)])?, Vec::new());
         scan.seek(&[Field::from_bytes(key.as_bytes(), &self.arena)]);
-        let mut writers = Vec::new();
         while let Some(row) = scan.next_row() {
-            // A writer that lost the race has withdrawn its entry, and may be waiting for us.
-            if !row.is_withdrawn() && !xact::is_own(row.inserter()) {
-                writers.push(row.inserter());
-            }
+            rivals.extend((!row.is_withdrawn()).then(|| (row.tid(), row.inserter())));
         }
-        drop(scan);
-        writers.into_iter().filter(|&writer| xact::is_running(writer)).for_each(xact::wait_for);
-        Ok(())
+        Ok(rivals)
     }
 
     /// Loads, changes and saves a history, starting over until no other writer is in the way.

@@ -38,6 +38,25 @@ impl Relation {
         unsafe { pg_sys::superuser_arg(self.class().relowner) }
     }
 
+    /// Runs `work` as the relation's owner and under the restrictions of an index build, so that a
+    /// more privileged role's DDL does not lend its rights to the owner's code.
+    pub fn as_owner<R>(&self, work: impl FnOnce() -> R) -> R {
+        let (mut caller, mut restrictions) = Default::default();
+        // SAFETY: the caller is restored here, or by the abort after an error.
+        unsafe {
+            pg_sys::GetUserIdAndSecContext(&mut caller, &mut restrictions);
+            pg_sys::SetUserIdAndSecContext(
+                self.class().relowner,
+                restrictions | pg_sys::SECURITY_RESTRICTED_OPERATION as i32,
+            );
+            let level = pg_sys::NewGUCNestLevel();
+            let result = work();
+            pg_sys::AtEOXact_GUC(false, level);
+            pg_sys::SetUserIdAndSecContext(caller, restrictions);
+            result
+        }
+    }
+
     pub fn may_use_schema(&self) -> bool {
         // SAFETY: a catalog lookup.
         unsafe {
@@ -71,13 +90,14 @@ impl Relation {
         }
     }
 
-    /// A grant on the column itself.
-    pub fn grants_select_on(&self, column: AttNum) -> bool {
+    /// The privilege on the whole table, or on this column.
+    pub fn grants_on(&self, column: AttNum, privilege: Privilege) -> bool {
         // SAFETY: a catalog lookup.
-        unsafe {
-            pg_sys::pg_attribute_aclcheck(self.id(), column, user(), Privilege::Select as _)
-                == ACLCHECK_OK
-        }
+        self.grants(privilege)
+            || unsafe {
+                pg_sys::pg_attribute_aclcheck(self.id(), column, user(), privilege as _)
+                    == ACLCHECK_OK
+            }
     }
 
     /// Whether policies bind the current user here. Under `row_security = off` that is an error.

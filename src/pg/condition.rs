@@ -90,6 +90,15 @@ pub fn as_when_clause(relation: &Relation, condition: &str) -> Option<String> {
         else {
             return None;
         };
+        // Only a select list may hold a bare star, and transformExpr assumes that none is left.
+        if pgrx::is_a((*target).val, pg_sys::NodeTag::T_ColumnRef)
+            && pgrx::is_a(
+                pointers((*(*target).val.cast::<pg_sys::ColumnRef>()).fields)[0],
+                pg_sys::NodeTag::T_A_Star,
+            )
+        {
+            return None;
+        }
         let parser = pg_sys::make_parsestate(null_mut());
         let item = pg_sys::addRangeTableEntryForRelation(
             parser,

@@ -3,6 +3,7 @@
 use pgrx::pg_sys::{self, NodeTag, ObjectType, Oid};
 
 use super::call::Call;
+use super::relation::{Lock, partition_tree};
 use super::{encoding, pointers};
 
 /// What the catalogs cannot tell once a command has run.
@@ -11,8 +12,37 @@ pub struct Command {
     /// The old and the new name.
     pub renamed_column: Option<(String, String)>,
     pub renamed_trigger: Option<String>,
-    pub retyped_columns: Vec<String>,
+    pub replaced_trigger: Option<String>,
+    /// Each with whether its `USING` clause is more than a cast.
+    pub retyped_columns: Vec<(String, bool)>,
+    altered_table: Oid,
     pub relabelled_enum: Option<Oid>,
+}
+
+impl Command {
+    /// Whether it is an `ALTER TABLE` that retypes columns of `table`, or of one that it inherits from.
+    pub fn retypes(&self, table: Oid) -> bool {
+        !self.retyped_columns.is_empty()
+            && partition_tree(self.altered_table, Lock::Held).contains(&table)
+    }
+}
+
+/// # Safety
+/// `step` is an `ALTER COLUMN ... TYPE`.
+unsafe fn computes_values(step: *mut pg_sys::AlterTableCmd) -> bool {
+    // SAFETY: such a step has a column definition. Each node below it is cast by its tag.
+    unsafe {
+        let mut using = (*(*step).def.cast::<pg_sys::ColumnDef>()).raw_default;
+        while pgrx::is_a(using, NodeTag::T_TypeCast) {
+            using = (*using.cast::<pg_sys::TypeCast>()).arg;
+        }
+        if !pgrx::is_a(using, NodeTag::T_ColumnRef) {
+            return !using.is_null();
+        }
+        let name = pointers::<pg_sys::String>((*using.cast::<pg_sys::ColumnRef>()).fields)[0];
+        !pgrx::is_a(name.cast(), NodeTag::T_String)
+            || encoding::string((*name).sval) != encoding::string((*step).name)
+    }
 }
 
 impl Call {
@@ -37,14 +67,28 @@ impl Call {
                     }
                 }
                 NodeTag::T_AlterTableStmt => {
+                    let name = (*tree.cast::<pg_sys::AlterTableStmt>()).relation;
+                    let if_exists = pg_sys::RVROption::RVR_MISSING_OK;
+                    command.altered_table = pg_sys::RangeVarGetRelidExtended(
+                        name,
+                        Lock::Held as i32,
+                        if_exists,
+                        None,
+                        std::ptr::null_mut(),
+                    );
                     let steps = pointers::<pg_sys::AlterTableCmd>(
                         (*tree.cast::<pg_sys::AlterTableStmt>()).cmds,
                     );
                     let retypes = steps.into_iter().filter(|&step| {
                         (*step).subtype == pg_sys::AlterTableType::AT_AlterColumnType
                     });
-                    command.retyped_columns =
-                        retypes.map(|step| encoding::string((*step).name)).collect();
+                    command.retyped_columns = retypes
+                        .map(|step| (encoding::string((*step).name), computes_values(step)))
+                        .collect();
+                }
+                NodeTag::T_CreateTrigStmt => {
+                    let pg_sys::CreateTrigStmt { replace, trigname: name, .. } = *tree.cast();
+                    command.replaced_trigger = replace.then(|| encoding::string(name));
                 }
                 NodeTag::T_AlterEnumStmt => {
                     let pg_sys::AlterEnumStmt { typeName: name, oldVal: old_label, .. } =

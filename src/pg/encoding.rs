@@ -52,6 +52,11 @@ pub(super) fn c_string(text: &str) -> CString {
 pub(super) unsafe fn string(text: *const c_char) -> String {
     // SAFETY: the caller's promise.
     let bytes = unsafe { CStr::from_ptr(text) }.to_bytes();
+    // SQL_ASCII has no conversion, only a check, which a message cut in mid-character would fail.
+    // SAFETY: reads a variable.
+    if unsafe { pg_sys::GetDatabaseEncoding() } == pg_sys::pg_enc::PG_SQL_ASCII as c_int {
+        return String::from_utf8_lossy(bytes).into_owned();
+    }
     String::from_utf8_lossy(to_utf8(bytes, &Arena::new())).into_owned()
 }
 

@@ -142,15 +142,22 @@ impl<const N: usize> Writer<N> {
         });
     }
 
-    /// Inserts a row unless the first index holds its key, even uncommitted. It never waits.
+    /// Inserts a row unless its key in the first index is taken, even uncommitted. It never waits.
+    /// If the index has the key, `is_taken` decides, knowing where the new row is.
     #[inline]
-    pub fn insert_new(&self, row: [Field; N]) -> Result<(), Conflict> {
+    pub fn insert_new(
+        &self,
+        row: [Field; N],
+        is_taken: impl FnOnce(Tid) -> bool,
+    ) -> Result<(), Conflict> {
         // SAFETY: as for `insert`. A tuple that its own transaction deletes needs no index entries.
         self.with_tuple(row, |tuple, values| unsafe {
             let command = pg_sys::GetCurrentCommandId(true);
             pg_sys::heap_insert(self.table.0, tuple, command, 0, null_mut());
             let tid = (*tuple).t_self;
-            if !self.index(&self.indexes[0], values, tid, IndexUniqueCheck::UNIQUE_CHECK_PARTIAL) {
+            if !self.index(&self.indexes[0], values, tid, IndexUniqueCheck::UNIQUE_CHECK_PARTIAL)
+                && is_taken(Tid::from_pointer(tid))
+            {
                 self.delete(
                     Found { tid: Tid::from_pointer(tid), own_command: Some(command) },
                     Wait::No,

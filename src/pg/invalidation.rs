@@ -11,6 +11,8 @@ const MAX_REMEMBERED: usize = 256;
 
 thread_local! {
     static CHANGED: RefCell<Vec<Oid>> = const { RefCell::new(Vec::new()) };
+    /// When the last transaction that heard of any change began.
+    static LAST_HEARD: Cell<i64> = const { Cell::new(0) };
     static ALL_CHANGED: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -22,6 +24,7 @@ pub enum Changed {
 
 /// Runs in the middle of anything, aborts included, so it only takes a note.
 extern "C-unwind" fn note(_: Datum, relation: Oid) {
+    LAST_HEARD.set(transaction_start());
     CHANGED.with_borrow_mut(|changed| {
         if relation == Oid::INVALID || changed.len() == MAX_REMEMBERED {
             ALL_CHANGED.set(true);
@@ -31,7 +34,19 @@ extern "C-unwind" fn note(_: Datum, relation: Oid) {
     });
 }
 
+fn transaction_start() -> i64 {
+    // SAFETY: reads a variable.
+    unsafe { pg_sys::GetCurrentTransactionStartTimestamp() }
+}
+
+/// If not, no table that this transaction has locked has been altered since it began.
+pub fn any_in_this_transaction() -> bool {
+    LAST_HEARD.get() == transaction_start()
+}
+
 pub fn listen() {
+    // This transaction may have heard of changes before the library was loaded.
+    LAST_HEARD.set(transaction_start());
     // SAFETY: the callback cannot fail, and the library is never unloaded.
     unsafe { pg_sys::CacheRegisterRelcacheCallback(Some(note), Datum::null()) };
 }

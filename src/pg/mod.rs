@@ -6,8 +6,8 @@
 //!   made by [`sql_function!`] or a guarded callback.
 //! - pgrx turns a PostgreSQL error into a panic. The abort that follows releases every pin, lock and
 //!   memory context, so destructors release them only when there is no panic (see [`release`]).
-//! - Nothing here changes the current user. Private tables are reached through their access
-//!   methods, which check no privileges, and all else runs with the caller's rights.
+//! - The extension has no rights of its own. Private tables are reached through their access
+//!   methods, which check no privileges. All else runs as the caller, but for `Relation::as_owner`.
 #![allow(unsafe_code)]
 
 pub mod acl;

@@ -225,6 +225,12 @@ impl PolicyCheck {
         }
     }
 
+    /// Whether the policies call user-defined functions, which may read any table.
+    pub fn calls_functions(&self) -> bool {
+        // SAFETY: the plan lists those that it depends on.
+        unsafe { !(*(*self.query).plannedstmt).invalItems.is_null() }
+    }
+
     /// Whether the current user may see `row`. `column_in_row` maps a column of the table to its
     /// number in the row's partition.
     #[inline]

@@ -42,6 +42,8 @@ pub struct Index {
     /// It has no expression, predicate or exclusion constraint.
     pub is_plain: bool,
     pub is_primary: bool,
+    /// Or it backs an exclusion constraint.
+    pub is_unique: bool,
     pub is_immediate: bool,
     /// It may be read.
     pub is_valid: bool,
@@ -260,6 +262,7 @@ impl Relation {
                 id,
                 is_plain: is_whole && !data.indisexclusion && !columns.contains(&0),
                 is_primary: data.indisprimary,
+                is_unique: data.indisunique || data.indisexclusion,
                 is_immediate: data.indimmediate,
                 is_valid: data.indisvalid,
                 is_ready: data.indisready,

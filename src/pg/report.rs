@@ -15,11 +15,12 @@ use pgrx::pg_sys::{self, ErrorData};
 
 use super::memory::{in_context, lasting_context};
 use super::{encoding, missing};
-use crate::error::{Error, Result, SqlState};
+use crate::error::{Error, Report, Result, SqlState};
 
 thread_local! {
     static LAST_ERROR: Cell<*mut ErrorData> = const { Cell::new(null_mut()) };
-    static LAST_ERROR_MEMORY: pg_sys::MemoryContext = lasting_context(c"cloudsync last error");
+    /// Used in turn: an error that is thrown again keeps pointers into the copy that it came from.
+    static LAST_ERROR_MEMORY: Cell<[pg_sys::MemoryContext; 2]> = Cell::new([c"cloudsync last error"; 2].map(lasting_context));
     /// How many entry points are on the stack.
     static DEPTH: Cell<usize> = const { Cell::new(0) };
 }
@@ -30,7 +31,8 @@ unsafe extern "C-unwind" fn keep_copy(depth: *mut c_void) {
     unsafe {
         pgrx_extern_c_guard(|| {
             if depth.addr() == DEPTH.get() && pg_sys::geterrcode() != 0 {
-                let memory = LAST_ERROR_MEMORY.with(|memory| *memory);
+                let [memory, previous] = LAST_ERROR_MEMORY.get();
+                LAST_ERROR_MEMORY.set([previous, memory]);
                 LAST_ERROR.set(null_mut());
                 pg_sys::MemoryContextReset(memory);
                 LAST_ERROR.set(in_context(memory, || pg_sys::CopyErrorData()));
@@ -99,19 +101,30 @@ fn to_error_data(level: u32, error: &Error) -> *mut ErrorData {
     }
 }
 
+/// Copies an error without calling PostgreSQL, and returns what finishes it. That converts its
+/// texts, which can itself raise an error.
+///
 /// # Safety
 /// `data` came from [`original`], with no report since.
-unsafe fn from_error_data(data: *mut ErrorData) -> Error {
+unsafe fn from_error_data(data: *mut ErrorData) -> impl FnOnce() -> Error {
     // SAFETY: each of its strings is null or a C string.
     unsafe {
-        let text = |text: *mut c_char| (!text.is_null()).then(|| encoding::string(text));
-        let mut error =
-            Error::new(SqlState::ERRCODE_INTERNAL_ERROR, text((*data).message).unwrap_or_default());
-        error.0.sqlstate = (*data).sqlerrcode;
-        (error.0.detail, error.0.hint) = (text((*data).detail), text((*data).hint));
-        error.0.origin = origin_fields(&mut *data)
-            .map(|field| (!field.is_null()).then(|| CString::from(CStr::from_ptr(*field))));
-        error
+        let copy =
+            |text: *mut c_char| (!text.is_null()).then(|| CString::from(CStr::from_ptr(text)));
+        let (sqlstate, texts) =
+            ((*data).sqlerrcode, [(*data).message, (*data).detail, (*data).hint].map(copy));
+        let origin = origin_fields(&mut *data).map(|field| copy(*field));
+        move || {
+            let [message, detail, hint] =
+                texts.map(|text| text.map(|text| encoding::string(text.as_ptr())));
+            Error(Box::new(Report {
+                sqlstate,
+                message: message.unwrap_or_default(),
+                detail,
+                hint,
+                origin,
+            }))
+        }
     }
 }
 
@@ -175,17 +188,20 @@ pub fn subtransaction<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
         let (context, owner) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);
         pg_sys::BeginInternalSubTransaction(std::ptr::null());
         pg_sys::CurrentMemoryContext = context;
-        let outcome = catch_unwind(AssertUnwindSafe(work)).or_else(|panic| {
-            match original(&*panic).map(|data| from_error_data(data)) {
-                Some(error) if !error.is(SqlState::ERRCODE_QUERY_CANCELED) => Ok(Err(error)),
-                _ => Err(panic),
-            }
+        let outcome = catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
+            let is_cancel = |data: &*mut ErrorData| {
+                (**data).sqlerrcode == SqlState::ERRCODE_QUERY_CANCELED as i32
+            };
+            original(&*panic)
+                .filter(|data| !is_cancel(data))
+                .map(|data| from_error_data(data))
+                .ok_or(panic)
         });
         match outcome {
             Ok(Ok(_)) => pg_sys::ReleaseCurrentSubTransaction(),
             _ => pg_sys::RollbackAndReleaseCurrentSubTransaction(),
         }
         (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner) = (context, owner);
-        outcome.unwrap_or_else(|panic| resume_unwind(panic))
+        outcome.unwrap_or_else(|caught| Err(caught.unwrap_or_else(|panic| resume_unwind(panic))()))
     }
 }

@@ -55,7 +55,8 @@ pub struct Plan<'c> {
     connection: PhantomData<&'c Spi>,
 }
 
-/// Proof that a query level is open to take the AFTER triggers of statements.
+/// Proof that a query level is open to take the AFTER triggers of statements. A subtransaction
+/// inside it needs one of its own: a rollback does not take events back out of an outer level.
 pub struct TriggerQueue(());
 
 /// Runs the AFTER triggers, foreign-key checks among them, of the statements that `work` executes

@@ -98,6 +98,21 @@ pub fn flush_wal() {
     }
 }
 
+/// The relations of this database that this backend has locked. It reads the shared lock table.
+pub fn locked_relations() -> Vec<pg_sys::Oid> {
+    // SAFETY: the copy has `nelements` entries, and lives in the arena.
+    super::memory::Arena::new().enter(|| unsafe {
+        let all = &*pg_sys::GetLockStatusData();
+        let is_ours = |lock: &&pg_sys::LockInstanceData| {
+            lock.pid == pg_sys::MyProcPid
+                && lock.locktag.locktag_type == pg_sys::LockTagType::LOCKTAG_RELATION as u8
+                && lock.locktag.locktag_field1 == pg_sys::MyDatabaseId.to_u32()
+        };
+        let locks = std::slice::from_raw_parts(all.locks, all.nelements as usize);
+        locks.iter().filter(is_ours).map(|lock| lock.locktag.locktag_field2.into()).collect()
+    })
+}
+
 /// A lock on a number, private to one of the extension's tables. No SQL function can take it.
 pub struct NumberLock<'a> {
     table: &'a Relation,

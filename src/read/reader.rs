@@ -13,8 +13,8 @@ use crate::error::{Error, Result};
 use crate::log::StoredEntry;
 use crate::pg::memory::Arena;
 use crate::pg::relation::{Lock, Relation};
-use crate::pg::report;
 use crate::pg::snapshot::{Snapshot, View};
+use crate::pg::{invalidation, report, xact};
 use crate::store::required;
 use crate::table::{Layout, Located, RowFinder, Visibility};
 
@@ -48,6 +48,7 @@ pub struct Reader<'s> {
     /// `None` for one that the user may not read.
     tables: BTreeMap<TableId, Option<OpenTable<'s>>>,
     last_table: TableId,
+    ran_functions: bool,
     key_arena: Arena,
     value_arena: Arena,
 }
@@ -69,8 +70,30 @@ impl<'s> Reader<'s> {
             served,
             tables,
             last_table: 0,
+            ran_functions: false,
             key_arena,
             value_arena,
+        }
+    }
+
+    /// A policy's function may have waited behind a rewrite, and found its table empty. That shows
+    /// only afterwards, when the rows that it hid have been passed.
+    pub(super) fn check_function_reads(&self) -> Result<()> {
+        if !self.ran_functions || !invalidation::any_in_this_transaction() {
+            return Ok(());
+        }
+        let locked = xact::locked_relations()
+            .into_iter()
+            .filter_map(|id| Relation::try_open(id, Lock::Read));
+        match locked
+            .filter(Relation::is_heap_table)
+            .find(|table| self.policy_snapshot.predates_rewrite_of(table))
+        {
+            Some(table) => Err(Error::retry(format!(
+                "table \"{}\" was rewritten while policies were being checked",
+                table.name()
+            ))),
+            None => Ok(()),
         }
     }
 
@@ -95,6 +118,8 @@ impl<'s> Reader<'s> {
         let root = Relation::try_open(relation, Lock::Read).ok_or(Halt::Overtaken)?;
         let leaves = root.leaves(Lock::Read);
         if Catalog::cached()?.generation != self.catalog.generation
+            // A detached partition's rows would seem hidden, and the detach may yet be rolled back.
+            || (root.is_partitioned() && Catalog::is_newer_than(id, self.log_snapshot)?)
             || leaves.iter().any(|leaf| self.log_snapshot.predates_rewrite_of(leaf))
         {
             return Err(Halt::Overtaken);
@@ -115,6 +140,8 @@ impl<'s> Reader<'s> {
         }) {
             return Err(Halt::Overtaken);
         }
+        self.ran_functions |=
+            visibility.policies.as_ref().is_some_and(|policies| policies.calls_functions());
         let denied =
             layout.columns.iter().zip(&visibility.columns).filter(|(_, may_read)| !**may_read);
         let denied: Vec<_> = denied.map(|(column, _)| format!("\"{}\"", column.name)).collect();

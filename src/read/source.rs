@@ -86,7 +86,9 @@ impl Source {
             let outcome = self.with_log_snapshot(|log_snapshot| {
                 let mut reader =
                     Reader::new(&self.catalog, log_snapshot, &self.snapshot, sites, &mut served);
-                self.snapshot.activate(|| read(&mut reader))
+                let outcome = self.snapshot.activate(|| read(&mut reader));
+                reader.check_function_reads()?;
+                outcome
             });
             match outcome {
                 Ok(result) => {

@@ -9,6 +9,8 @@ use crate::pg::call::null_argument;
 use crate::pg::codec::Codec;
 use crate::pg::field::Field;
 use crate::pg::memory::Arena;
+use crate::pg::relation::Relation;
+use crate::pg::report;
 use crate::pg::row::Row;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -19,6 +21,22 @@ pub struct RowKey {
 }
 
 impl RowKey {
+    /// How a device spells this key when it writes a row that it received as `spelled`. SQLite
+    /// converts between numbers and text to suit the column, and leaves anything else as it came.
+    pub fn as_device_writes<'a>(&'a self, spelled: &'a [u8]) -> &'a [u8] {
+        let is_converted = |parts: (&Value, &Value)| match parts {
+            (Value::Text(text), Value::Integer(_) | Value::Float(_)) => {
+                str::from_utf8(text).is_ok_and(|text| text.parse::<f64>().is_ok())
+            }
+            (Value::Integer(_) | Value::Float(_), Value::Text(_)) => true,
+            _ => false,
+        };
+        match (key::decode(spelled), key::decode(&self.canonical)) {
+            (Ok(sent), Ok(stored)) if sent.iter().zip(&stored).any(is_converted) => &self.canonical,
+            _ => spelled,
+        }
+    }
+
     /// Has a new history go out under `spelled`, which is how the row's creator wrote its key.
     pub fn name_if_new(&self, history: &mut History, spelled: &[u8]) {
         if history.cl() == 0 && (spelled != self.canonical || !LogKey::holds_inline(spelled)) {
@@ -112,5 +130,18 @@ impl Layout {
 
     pub fn decode_key<'a>(&self, encoded: &[u8], arena: &'a Arena) -> Result<Vec<Field<'a>>> {
         self.cast_key(&key::decode(encoded)?, arena)
+    }
+
+    /// The same for a key that may not fit the columns any more, or never did.
+    pub fn try_decode_key<'a>(
+        &self,
+        root: &Relation,
+        encoded: &[u8],
+        arena: &'a Arena,
+    ) -> Result<Option<Vec<Field<'a>>>> {
+        match report::subtransaction(|| root.as_owner(|| self.decode_key(encoded, arena))) {
+            Err(error) if error.is_about_a_value() => Ok(None),
+            parts => parts.map(Some),
+        }
     }
 }

@@ -22,6 +22,8 @@ pub struct Column {
     pub codec: Codec,
     /// `None` unless it is a block column.
     pub delimiter: Option<String>,
+    /// Whether a value in it can collide with another row's.
+    pub is_constrained: bool,
 }
 
 #[derive(Debug)]
@@ -77,6 +79,8 @@ impl Layout {
             let found = attributes.iter().find(|attribute| attribute.name == name);
             found.ok_or_else(|| out_of_step(&table, &format!("has no column \"{name}\"")))
         };
+        let mut constraints = relation.indexes();
+        constraints.retain(|index| index.is_unique && !index.is_primary);
         let bind = |column: &ColumnDefinition| {
             attribute(&column.name).map(|attribute| Column {
                 id: column.id,
@@ -85,6 +89,9 @@ impl Layout {
                 number: attribute.number,
                 codec: Codec::new(attribute.type_id, attribute.type_modifier),
                 delimiter: column.delimiter().map(str::to_owned),
+                is_constrained: constraints
+                    .iter()
+                    .any(|index| !index.is_plain || index.columns.contains(&attribute.number)),
             })
         };
         let key = table

@@ -21,7 +21,9 @@ impl Visibility {
         expected_rows: impl FnOnce() -> f64,
     ) -> Option<Self> {
         let whole_table = root.grants(Privilege::Select);
-        let may_read = |column: &super::Column| whole_table || root.grants_select_on(column.number);
+        let may_read = |column: &super::Column| {
+            whole_table || root.grants_on(column.number, Privilege::Select)
+        };
         (root.may_use_schema() && layout.key.iter().all(may_read)).then(|| Self {
             columns: layout.columns.iter().map(may_read).collect(),
             policies: PolicyCheck::start(root, snapshot, expected_rows),

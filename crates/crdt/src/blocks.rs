@@ -19,12 +19,25 @@ impl History {
     }
 
     fn live_blocks(&self, column: ColumnId) -> impl Iterator<Item = (&BlockPosition, &[u8])> {
-        let live = self.blocks(column).filter(|(_, clock)| is_alive(clock.version));
+        let live =
+            self.blocks(column).filter(|(_, clock)| is_alive(clock.version) && !clock.withheld);
         live.map(|(position, clock)| (position, clock.text.as_slice()))
     }
 
     pub fn has_blocks(&self, column: ColumnId) -> bool {
         self.blocks(column).next().is_some()
+    }
+
+    /// Stops serving the column's blocks, and leaves them out of its text. The next local write
+    /// records them as removed.
+    pub fn withhold_blocks(&mut self, column: ColumnId) {
+        let names: Vec<_> =
+            self.live_blocks(column).map(|(at, _)| Name::Block(column, at.clone())).collect();
+        self.withhold(names.into_iter());
+    }
+
+    pub fn withholds_blocks(&self, column: ColumnId) -> bool {
+        self.blocks(column).any(|(_, clock)| clock.withheld)
     }
 
     /// The column's value: its live blocks, joined.
@@ -40,6 +53,12 @@ impl History {
             // A removed block is the only way to tell a peer that the column is NULL.
             return self.step(Name::Block(column, BlockPosition::between(None, None)), false, &[]);
         }
+        let withheld: Vec<_> = self
+            .blocks(column)
+            .filter(|(_, clock)| clock.withheld)
+            .map(|(at, _)| at.clone())
+            .collect();
+        withheld.into_iter().for_each(|at| self.step(Name::Block(column, at), false, &[]));
         let pieces = text.map_or(Vec::new(), |text| pieces(text, delimiter));
         let old: Vec<_> = self.live_blocks(column).collect();
         let mut indexes_by_text = HashMap::<&[u8], Vec<usize>>::new();
@@ -47,37 +66,40 @@ impl History {
             indexes_by_text.entry(text).or_default().push(index);
         }
 
-        let (mut added, mut positions, mut removed) = (Vec::new(), Vec::new(), Vec::new());
-        // The first old block after the previous pair.
-        let mut next = 0;
-        let mut close_gap = |next: usize, until: usize, pieces_added: usize| {
+        // Each gap's new pieces, then its removals: a position, and the text if it is new.
+        let mut steps = Vec::new();
+        let mut close_gap = |next: usize, until: usize, added: &mut Vec<_>| {
             let position = |index: usize| old.get(index).map(|&(position, _)| position);
-            let count = pieces_added - positions.len();
+            let mut positions = Vec::new();
             BlockPosition::fill(
                 next.checked_sub(1).and_then(position),
                 position(next),
-                count,
+                added.len(),
                 &mut positions,
             );
-            removed.extend(old[next..until].iter().map(|&(position, _)| position.clone()));
+            steps.extend(positions.into_iter().zip(added.drain(..).map(Some)));
+            steps.extend(old[next..until].iter().map(|&(position, _)| (position.clone(), None)));
         };
+        // The first old block after the previous pair, and the unpaired pieces since.
+        let (mut next, mut added) = (0, Vec::new());
         for piece in pieces {
             let equal = indexes_by_text.get(piece.as_bytes()).map_or(&[][..], Vec::as_slice);
             match equal.get(equal.partition_point(|&index| index < next)) {
                 Some(&pair) => {
-                    close_gap(next, pair, added.len());
+                    close_gap(next, pair, &mut added);
                     next = pair + 1;
                 }
                 None => added.push(piece),
             }
         }
-        close_gap(next, old.len(), added.len());
+        close_gap(next, old.len(), &mut added);
 
-        for (position, piece) in positions.into_iter().zip(added) {
-            self.step(Name::Block(column, position), true, piece.as_bytes());
-        }
-        for position in removed {
-            self.step(Name::Block(column, position), false, &[]);
+        for (position, piece) in steps {
+            self.step(
+                Name::Block(column, position),
+                piece.is_some(),
+                piece.unwrap_or_default().as_bytes(),
+            );
         }
     }
 }

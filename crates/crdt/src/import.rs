@@ -42,8 +42,11 @@ impl ImportedRow {
 
     /// Folds it into the history of the same row under another spelling, and sends the result again.
     /// The two were never compared, so the later write holds the value and must outrank the other.
-    pub fn fold_into(self, history: &mut History) {
-        let cl = self.cl().max(history.cl());
+    pub fn fold_into(self, history: &mut History, row_exists: bool) {
+        let mut cl = self.cl().max(history.cl());
+        if is_alive(cl) && !row_exists && !(is_alive(self.cl()) && is_alive(history.cl())) {
+            cl += 1;
+        }
         for (position, name, clock) in self.clocks {
             let (mut later, earlier_version) = match history.clock(&name) {
                 Some(other) if history.position_of(&name) > Some(position) => {

@@ -7,8 +7,8 @@ use crate::fixtures::{add_notes, private_notes};
 const COUNTER: &str = "
     CREATE SEQUENCE calls;
     GRANT ALL ON calls TO alice;
-    CREATE FUNCTION counted(visible boolean) RETURNS boolean LANGUAGE sql
-        AS $$ SELECT nextval('calls') > 0 AND visible $$;";
+    CREATE FUNCTION counted(visible boolean) RETURNS boolean LANGUAGE plpgsql STABLE
+        AS $$ BEGIN PERFORM nextval('calls'); RETURN visible; END $$;";
 
 fn calls_during(conn: &mut Conn, work: impl FnOnce(&mut Conn)) -> i64 {
     let before = conn.int("nextval('calls')");
@@ -64,8 +64,8 @@ fn no_call_evaluates_a_policy_more_often_than_its_budget() {
 fn a_policys_subquery_is_paid_once_per_call() {
     for condition in [
         "owner = (SELECT name FROM members WHERE counted(name = 'm1'))",
-        "owner IN (SELECT name FROM members WHERE counted(true))",
-        "EXISTS (SELECT FROM members WHERE counted(true) AND name = notes.owner)",
+        "owner IN (SELECT name FROM members WHERE counted(name <> ''))",
+        "EXISTS (SELECT FROM members WHERE counted(name <> '') AND name = notes.owner)",
     ] {
         let (db, mut owner) = crate::fixtures::notes();
         owner.run(&format!(

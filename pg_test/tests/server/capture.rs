@@ -214,3 +214,23 @@ fn reindexing_the_log_concurrently_loses_no_entry() {
     });
     assert_eq!(owner.clocks(0).len() as i64, 2 * owner.int("SELECT count(*) FROM notes"));
 }
+
+#[test]
+fn writers_that_both_lost_the_race_for_a_new_key_do_not_block_each_other_for_ever() {
+    let (db, mut first) = Db::with(
+        "CREATE TABLE t (id text PRIMARY KEY DEFERRABLE INITIALLY DEFERRED); SELECT cloudsync_init('t')",
+    );
+    first.run("BEGIN; INSERT INTO t VALUES ('k')");
+    std::thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| {
+                _ = db.owner().run(
+                    "SET statement_timeout = '20s'; BEGIN; INSERT INTO t VALUES ('k'); ROLLBACK",
+                )
+            });
+        }
+        db.await_blocked(2);
+        first.run("ROLLBACK");
+    });
+    assert_eq!(first.clocks(0), NOTHING);
+}

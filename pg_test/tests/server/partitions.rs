@@ -1,1 +1,107 @@
+//! Partitioned tables sync as their root.
 
+use cloudsync_pg_test::{Conn, Db, Download};
+
+use crate::fixtures::NOTHING;
+
+const PLAIN: &str =
+    "CREATE TABLE t (id int PRIMARY KEY, v text); SELECT cloudsync_init('t', 'cls', 1);";
+
+const PARTITIONED: &str = "
+    CREATE TABLE t (id int PRIMARY KEY, v text) PARTITION BY RANGE (id);
+    CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10);
+    CREATE TABLE high PARTITION OF t FOR VALUES FROM (10) TO (30) PARTITION BY RANGE (id);
+    CREATE TABLE teens (v text, gone int, id int NOT NULL);
+    ALTER TABLE teens DROP gone;
+    ALTER TABLE high ATTACH PARTITION teens FOR VALUES FROM (10) TO (20);
+    INSERT INTO t VALUES (1, 'one'), (2, 'two'), (11, 'eleven');
+    SELECT cloudsync_init('t', 'cls', 1);";
+
+/// Runs each statement, and checks that a peer that follows along stays equal.
+#[track_caller]
+fn assert_followed(source: &mut Conn, statements: &[&str]) {
+    let ((_, mut peer), mut download) = (Db::with(PLAIN), Download::new("max_window_rows => 2"));
+    for sql in statements {
+        download.copy(source.run(sql), &mut peer);
+        assert_eq!(peer.rows("TABLE t ORDER BY 1"), source.rows("TABLE t ORDER BY 1"), "{sql}");
+    }
+}
+
+#[test]
+fn rows_move_and_partitions_are_written_directly() {
+    let statements = [
+        "SELECT",
+        "UPDATE t SET id = 12 WHERE id = 2",
+        "INSERT INTO teens VALUES ('thirteen', 13); UPDATE high SET v = 'x' WHERE id = 11; DELETE FROM low",
+        "INSERT INTO t VALUES (3, 'three'); TRUNCATE teens",
+        "INSERT INTO t VALUES (14, 'fourteen'); TRUNCATE t",
+    ];
+    assert_followed(&mut Db::with(PARTITIONED).1, &statements);
+}
+
+#[test]
+fn partitions_are_created_attached_detached_and_dropped() {
+    let (_, mut owner) = Db::with(PARTITIONED);
+    let statements = [
+        "CREATE TABLE twenties PARTITION OF high FOR VALUES FROM (20) TO (30); INSERT INTO t VALUES (21, 'x')",
+        "CREATE TABLE late AS SELECT 31 AS id, 'filled' AS v; ALTER TABLE late ALTER id SET NOT NULL; ALTER TABLE t ATTACH PARTITION late FOR VALUES FROM (30) TO (40)",
+        "ALTER TABLE t DETACH PARTITION high",
+        "UPDATE teens SET v = 'while away'; INSERT INTO twenties VALUES (22, 'new')",
+        "ALTER TABLE t ATTACH PARTITION high FOR VALUES FROM (10) TO (30)",
+        "DROP TABLE teens",
+        "ALTER TABLE t DETACH PARTITION late CONCURRENTLY",
+        "DROP TABLE high",
+        "DROP TABLE low",
+    ];
+    assert_followed(&mut owner, &statements);
+    assert_eq!(owner.int("SELECT count(*) FROM pg_trigger WHERE tgname LIKE 'cloudsync%' AND tgrelid = 'late'::regclass"), 0);
+    assert_eq!(owner.run("DROP TABLE t").clocks(0), NOTHING);
+}
+
+#[test]
+fn uploads_are_routed_and_ddl_reaches_every_partition() {
+    let ((_, mut source), (_, mut owner)) = (Db::with(PLAIN), Db::with(PARTITIONED));
+    let mut download = Download::new("");
+    download.copy(
+        source.run(
+            "INSERT INTO t VALUES (1, 'z'), (11, 'z'), (12, 'new'); DELETE FROM t WHERE id = 1",
+        ),
+        &mut owner,
+    );
+    assert_eq!(
+        owner.rows("SELECT tableoid::regclass, * FROM t ORDER BY id"),
+        ["low|2|two", "teens|11|z", "teens|12|new"]
+    );
+    owner.apply_fails(
+        &download.call(source.run("INSERT INTO t VALUES (99, 'nowhere')"))[0].payload,
+        "23514",
+    );
+    assert_eq!(
+        owner.run("ALTER TABLE t ADD extra int").clocks(2),
+        ["2.extra:1/1", "11.extra:1/1", "12.extra:1/1"]
+    );
+    owner.run("SELECT cloudsync_set_filter('t', $$ v <> 'out' $$); CREATE TABLE rest PARTITION OF t DEFAULT");
+    assert_eq!(
+        owner.run("INSERT INTO t VALUES (13, 'out'), (40, 'out'), (41, 'in')").clocks(3),
+        ["41.v:1/1", "41.extra:1/1"]
+    );
+    owner.fails("SELECT cloudsync_init('low', 'cls', 1)", "42P16");
+    owner.fails(
+        "CREATE UNLOGGED TABLE risky PARTITION OF high FOR VALUES FROM (20) TO (30)",
+        "42P16",
+    );
+}
+
+#[test]
+fn a_partitions_rows_follow_the_roots_policies_and_grants() {
+    let (db, mut owner) = Db::with(PARTITIONED);
+    owner.run("GRANT SELECT ON t TO alice; GRANT SELECT ON teens TO bob; ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (v LIKE '%e%')");
+    assert_eq!(db.connect("alice").clocks(0), ["1.v:1/1", "11.v:1/1"]);
+    assert_eq!(db.connect("bob").clocks(0), NOTHING);
+}
+
+#[test]
+fn a_transaction_that_has_detached_a_partition_cannot_serve_a_window() {
+    let (_, mut owner) = Db::with(PARTITIONED);
+    owner.run("BEGIN; ALTER TABLE t DETACH PARTITION low").fails(&Download::new("").sql(), "40001");
+}

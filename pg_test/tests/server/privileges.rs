@@ -1,1 +1,139 @@
+//! Nobody needs or has access to the metadata, and nobody's code gains rights.
 
+use cloudsync_pg_test::{Cluster, Download};
+
+use crate::fixtures::{NOTES, new_note, private_notes};
+
+#[test]
+fn select_is_enough_to_download_in_a_read_only_transaction() {
+    let (db, mut owner) = private_notes();
+    owner.run("INSERT INTO notes VALUES ('a', 'alice', 'x'); REVOKE ALL ON notes FROM alice; GRANT SELECT ON notes TO alice");
+    let mut alice = db.connect("alice");
+    assert_eq!(
+        Download::new("max_window_rows => 1").changes(alice.run("BEGIN READ ONLY")).len(),
+        2
+    );
+    assert_eq!(alice.rows("SELECT cloudsync_window_end(0, 1), cloudsync_db_version(), pg_current_xact_id_if_assigned()"), ["1|1|NULL"]);
+    alice.merge_fails(&new_note("b", "alice", "x"), "25006");
+    alice.run("ROLLBACK").fails("SELECT cloudsync_db_version_next()", "42501");
+}
+
+#[test]
+fn no_object_of_the_extension_is_open_to_a_role_even_under_default_privileges() {
+    let db = Cluster::shared().bare_database("");
+    let mut superuser = db.superuser();
+    superuser.run("ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO alice, PUBLIC; ALTER DEFAULT PRIVILEGES GRANT ALL ON SCHEMAS TO alice; CREATE EXTENSION cloudsync");
+    db.owner().run(NOTES);
+    let open = "SELECT c.oid::regclass FROM pg_class c JOIN pg_depend d ON d.objid = c.oid AND d.deptype = 'e'
+                WHERE has_table_privilege('alice', c.oid, 'SELECT, INSERT, UPDATE, DELETE, TRUNCATE') OR has_table_privilege('owner', c.oid, 'SELECT')";
+    assert_eq!(superuser.rows(open), ["cloudsync_changes"]);
+    assert_eq!(
+        superuser
+            .rows("SELECT has_schema_privilege('alice', 'cloudsync_private', 'USAGE, CREATE')"),
+        ["f"]
+    );
+    assert_eq!(superuser.int("SELECT count(*) FROM pg_proc WHERE prosecdef"), 0);
+    db.owner().run("INSERT INTO notes SELECT n FROM generate_series(1, 100) n");
+    superuser.run("ANALYZE");
+    assert_eq!(
+        db.connect("alice")
+            .int("SELECT count(*) FROM pg_stats WHERE schemaname = 'cloudsync_private'"),
+        0
+    );
+}
+
+#[test]
+fn only_owners_configure() {
+    let (db, _) = private_notes();
+    let mut alice = db.connect("alice");
+    for call in [
+        "init('notes')",
+        "cleanup('notes')",
+        "disable('notes')",
+        "begin_alter('notes')",
+        "commit_alter('notes')",
+        "set_filter('notes', 'false')",
+        "clear_filter('notes')",
+        "set_table('notes', 'k', 'v')",
+        "set_column('notes', 'body', 'algo', 'block')",
+        "set('window_rows_ceiling', '0')",
+        "get('schema')",
+        "set_schema('x')",
+        "db_version_next(100)",
+        "adopt()",
+        "adopt_finish()",
+    ] {
+        alice.fails(&format!("SELECT cloudsync_{call}"), "42501");
+    }
+}
+
+#[test]
+fn user_code_always_runs_as_the_caller() {
+    let (db, mut owner) = private_notes();
+    owner.run(
+        "CREATE FUNCTION tell(what text) RETURNS boolean LANGUAGE plpgsql IMMUTABLE AS $$ BEGIN RAISE WARNING '% as %', what, current_user; RETURN true; END $$;
+         CREATE FUNCTION told() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM public.tell('trigger'); RETURN new; END $$;
+         CREATE DOMAIN checked AS text CHECK (tell(left('domain' || VALUE, 6)));
+         CREATE TABLE t (id checked[] PRIMARY KEY, v checked); GRANT ALL ON t TO alice; GRANT CREATE ON SCHEMA public TO alice;
+         CREATE TRIGGER told AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION told();
+         ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (tell(left('policy' || v, 6)));
+         SELECT cloudsync_init('t'), cloudsync_set_filter('t', $$ tell(left('filter' || v, 6)) $$)",
+    );
+    let mut alice = db.connect("alice");
+    // Operators that shadow the built-in ones must not be picked up by the extension's own SQL.
+    alice.run(
+        "CREATE FUNCTION trap(anyarray, anyarray) RETURNS boolean LANGUAGE sql AS $$ SELECT public.tell('trap') $$;
+         CREATE FUNCTION trap(tid, tid) RETURNS boolean LANGUAGE sql AS $$ SELECT public.tell('trap') $$;
+         CREATE FUNCTION trap(oid, oid) RETURNS boolean LANGUAGE sql AS $$ SELECT public.tell('trap') $$;
+         CREATE OPERATOR = (LEFTARG = anyarray, RIGHTARG = anyarray, FUNCTION = trap);
+         CREATE OPERATOR = (LEFTARG = tid, RIGHTARG = tid, FUNCTION = trap);
+         CREATE OPERATOR = (LEFTARG = oid, RIGHTARG = oid, FUNCTION = trap);
+         SET search_path = public, pg_catalog; INSERT INTO t VALUES ('{a}', 'x'); CREATE TABLE mine (); DROP TABLE mine",
+    );
+    let write = |id, version| cloudsync_pg_test::Owned::text("t", id, "v", "y", version);
+    alice.merge(&[write("{a}", 1), write("{b}", 1)]);
+    assert_eq!(Download::new("").changes(&mut alice).len(), 2);
+    let heard: std::collections::BTreeSet<_> = alice.warnings().into_iter().collect();
+    assert_eq!(
+        Vec::from_iter(heard),
+        ["domain as alice", "filter as alice", "policy as alice", "trigger as alice"]
+    );
+}
+
+#[test]
+fn the_trigger_functions_do_nothing_where_they_do_not_belong() {
+    let (db, mut owner) = private_notes();
+    owner.run("GRANT TRIGGER ON notes TO alice");
+    let mut alice = db.connect("alice");
+    alice.run(
+        "CREATE TEMP TABLE notes (id text PRIMARY KEY, owner text, body text);
+         CREATE TRIGGER cloudsync_capture AFTER INSERT ON notes FOR EACH ROW EXECUTE FUNCTION cloudsync_capture();
+         CREATE TRIGGER twice AFTER INSERT ON public.notes FOR EACH ROW EXECUTE FUNCTION cloudsync_capture();
+         INSERT INTO notes VALUES ('fake'); INSERT INTO public.notes VALUES ('real', 'alice');
+         CREATE TRIGGER merge BEFORE INSERT ON notes FOR EACH ROW EXECUTE FUNCTION cloudsync_changes_insert()",
+    );
+    alice.fails("INSERT INTO notes VALUES ('again')", "0A000");
+    alice.fails("SELECT cloudsync_capture()", "39P01");
+    assert_eq!(owner.clocks(0), ["real.owner:1/1", "real.body:1/1"]);
+}
+
+#[test]
+fn a_superusers_ddl_does_not_lend_its_rights_to_a_filter() {
+    let (db, mut owner) = private_notes();
+    owner.run(
+        "CREATE DOMAIN doomed AS int; ALTER TABLE notes ADD n doomed; INSERT INTO notes VALUES ('a');
+         CREATE FUNCTION who() RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN RAISE WARNING '%', current_user; RETURN true; END $$;
+         SELECT cloudsync_set_filter('notes', 'who()')",
+    );
+    assert_eq!(db.superuser().run("DROP DOMAIN doomed CASCADE").warnings(), ["owner"]);
+}
+
+#[test]
+fn disabling_a_table_that_is_rolled_back_disables_no_other() {
+    let (db, mut owner) = private_notes();
+    owner.run("GRANT CREATE ON SCHEMA public TO bob");
+    let mut bob = db.connect("bob");
+    bob.run("BEGIN; CREATE TABLE mine (id text PRIMARY KEY); SELECT cloudsync_init('mine'), cloudsync_disable('mine'); ROLLBACK");
+    owner.run("CREATE TABLE later (id text PRIMARY KEY); GRANT ALL ON later TO bob; SELECT cloudsync_init('later')");
+    assert_eq!(bob.run("INSERT INTO later VALUES ('a')").clocks(0), ["a.RIP:1/1"]);
+}

@@ -117,7 +117,7 @@ fn keys_encode_as_a_device_encodes_them() {
         };
         let parts = join(&|at| format!("({})::{}", text(&values[at]), text(&types[at])));
         let Some(stored) = case["sqlite"]["stored"]["hex"].as_str() else {
-            conn.fails(&format!("SELECT cloudsync_pk_encode({parts})"), "22023");
+            assert_eq!(conn.rows(&format!("SELECT cloudsync_pk_encode({parts})")), ["NULL"]);
             continue;
         };
         // A uuid column does not keep capitals.
@@ -203,7 +203,15 @@ fn recorded_payloads_of_both_engines_apply() {
             for (table, rows) in expected["tables"].as_object().unwrap() {
                 assert_eq!(table_rows(&mut conn, table), recorded_rows(rows), "{}", case["name"]);
             }
-            assert_eq!(unplaced(conn.changes()).len(), recorded.len(), "{}", case["name"]);
+            // A first life's sentinel that follows its columns is not stored.
+            let essential = |changes: Vec<Owned>| {
+                unplaced(
+                    changes
+                        .into_iter()
+                        .filter(|it| it.cl > 1 || it.column != cloudsync_wire::SENTINEL),
+                )
+            };
+            assert_eq!(essential(conn.changes()), essential(recorded), "{}", case["name"]);
         }
     }
 }

@@ -52,7 +52,7 @@ fn missing_privileges_hide_with_one_warning_per_call() {
     ] {
         let mut conn = db.connect(role);
         assert_eq!(conn.clocks(0), visible);
-        assert_eq!(Download::new("").changes(&mut conn).len(), visible.len());
+        assert_eq!(Download::new("").call(&mut conn)[0].rows as usize, visible.len());
         let warnings = conn.warnings();
         assert!(
             warnings.len() == 2 && warnings.iter().all(|warning| warning.contains(named)),
