@@ -24,3 +24,17 @@ fn on_load() {
     guc::define();
     pg::invalidation::listen();
 }
+
+#[cfg(any(test, feature = "pg_test"))]
+#[path = "../pg_test/in_server.rs"]
+mod in_server;
+
+/// `cargo pgrx test` looks for this module.
+#[cfg(test)]
+mod pg_test {
+    pub fn setup(_options: Vec<&str>) {}
+
+    pub fn postgresql_conf_options() -> Vec<&'static str> {
+        Vec::new()
+    }
+}

@@ -1,1 +1,49 @@
+//! The example, and the prepare loop that it shows.
 
+use std::process::Command;
+
+use cloudsync_pg_test::{Db, Device, Download, project_file};
+
+use crate::fixtures::{add_notes, private_notes};
+
+#[test]
+fn the_example_syncs_both_ways_past_an_empty_window() {
+    let (db, _) = Db::with("");
+    let mut node = Command::new("node");
+    node.arg(project_file("examples/sync.js"))
+        .env("PGHOST", &db.socket)
+        .env("PGUSER", "owner")
+        .env("PGDATABASE", &db.name);
+    let output = node.env_remove("PGPORT").env_remove("PGSSLMODE").output().unwrap();
+    let both = "written on the server, written on the device";
+    assert_eq!(
+        String::from_utf8_lossy(&output.stdout),
+        format!("checkpoint 1\ndevice: {both}\nserver: {both}\n"),
+        "{output:?}"
+    );
+}
+
+#[test]
+fn a_job_killed_after_any_call_resumes_from_its_checkpoint() {
+    let (db, mut owner) = private_notes();
+    for (role, rows) in [("alice", 3), ("bob", 12), ("alice", 12), ("bob", 2), ("alice", 1)] {
+        add_notes(&mut owner, role, rows);
+    }
+    let (limits, query) = ("max_window_rows => 10", "SELECT * FROM notes ORDER BY id");
+    for calls in 0..Download::new(limits).drain(&mut owner).len() {
+        let mut job = db.connect("alice");
+        let (mut device, mut download) =
+            (Device::like(&mut job, &["notes"]), Download::new(limits));
+        for chunk in (0..calls).flat_map(|_| download.call(&mut job)) {
+            device.apply(&chunk.payload);
+        }
+        db.superuser()
+            .run(&format!("SELECT pg_terminate_backend({})", job.int("pg_backend_pid()")));
+        // The cursor dies with the job, and the data moves on meanwhile.
+        owner.run("UPDATE notes SET body = body || '!' WHERE id = (SELECT min(id) FROM notes WHERE owner = 'alice')");
+        device.download = Download { checkpoint: download.checkpoint, ..Download::new(limits) };
+        let mut next_job = db.connect("alice");
+        device.pull(&mut next_job);
+        assert_eq!(device.rows(query), next_job.rows(query), "killed after {calls} calls");
+    }
+}

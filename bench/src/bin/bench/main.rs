@@ -1,0 +1,34 @@
+//! Measures each job beside its floor, in one run. `docs/performance.md` explains the rows.
+//! Arguments name the groups to run; none means all.
+
+mod adopt;
+mod read;
+mod write;
+
+use cloudsync_pg_test::Cluster;
+
+type Group = (&'static str, fn(&Cluster));
+
+const GROUPS: [Group; 4] = [
+    ("read", read::export),
+    ("write", write::insert),
+    ("apply", write::apply),
+    ("adopt", adopt::adopt),
+];
+
+fn main() {
+    let chosen: Vec<String> = std::env::args().skip(1).collect();
+    if let Some(unknown) = chosen.iter().find(|name| GROUPS.iter().all(|group| group.0 != *name)) {
+        eprintln!(
+            "There is no group \"{unknown}\". Choose from {:?}.",
+            GROUPS.map(|group| group.0)
+        );
+        std::process::exit(2);
+    }
+    println!("| Job | Ours | Floor | Ratio | Target |\n|---|---|---|---|---|");
+    for (name, run) in GROUPS {
+        if chosen.is_empty() || chosen.iter().any(|wanted| wanted == name) {
+            run(&cloudsync_bench::cluster());
+        }
+    }
+}

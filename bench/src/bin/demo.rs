@@ -1,0 +1,48 @@
+//! A user who sees 50 rows of a million-change history downloads them to a real device.
+
+use cloudsync_bench::{ROWS, TAIL_ROWS, cluster, millis, restrict_docs, tenant};
+use cloudsync_pg_test::{Conn, Device, Download};
+
+/// Makes one call, prints its line, and returns its payloads.
+fn window(name: &str, download: &mut Download, conn: &mut Conn) -> Vec<Vec<u8>> {
+    let mut chunks = Vec::new();
+    let time = millis(|| chunks = download.call(conn));
+    let emitted: i64 = chunks.iter().map(|chunk| chunk.rows).sum();
+    let last = chunks.last().expect("something is new");
+    println!("{name:>10} {:>9} {emitted:>8} {time:>9.1} {:>10}", last.window_rows, last.watermark);
+    chunks.into_iter().map(|chunk| chunk.payload).collect()
+}
+
+fn main() {
+    println!("Writing {} changes, of which alice may see the last {TAIL_ROWS} rows...", 4 * ROWS);
+    let cluster = cluster();
+    let db = tenant(&cluster, ROWS);
+    db.owner().run("CREATE FUNCTION may_see(shape text) RETURNS boolean STABLE LANGUAGE plpgsql AS $$ BEGIN RETURN shape = 'tail'; END $$");
+    restrict_docs(&db, "may_see(shape)");
+
+    let mut alice = db.connect("alice");
+    let mut device = Device::like(&mut alice, &["docs"]);
+    let mut download = Download::of(device.download.site, "max_window_rows => 100000");
+    println!(
+        "\n{:>10} {:>9} {:>8} {:>9} {:>10}",
+        "window", "scanned", "emitted", "time (ms)", "watermark"
+    );
+    for number in 1.. {
+        if download.checkpoint == alice.db_version() {
+            break;
+        }
+        for payload in window(&number.to_string(), &mut download, &mut alice) {
+            device.apply(&payload);
+        }
+    }
+    window("unbounded", &mut Download::new(""), &mut alice);
+
+    let query = "SELECT * FROM docs ORDER BY id";
+    let (held, visible) = (device.rows(query), alice.rows(query));
+    assert_eq!(held, visible);
+    println!(
+        "\nThe device holds {} rows, equal to the {} that alice can SELECT.",
+        held.len(),
+        visible.len()
+    );
+}

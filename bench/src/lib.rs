@@ -1,0 +1,103 @@
+//! What the benchmark and the demo share: their table, and how they measure.
+
+use std::time::Instant;
+
+use cloudsync_pg_test::{Cluster, Conn, Db};
+
+/// Rows in the usual history. Each has four changes.
+pub const ROWS: usize = 250_000;
+
+/// Rows of the usual history whose shape is `tail`.
+pub const TAIL_ROWS: usize = 50;
+
+const ROUNDS: usize = 5;
+
+pub fn cluster() -> Cluster {
+    Cluster::new(
+        "shared_buffers = 1GB\nmax_wal_size = 16GB\ncheckpoint_timeout = 1h\nautovacuum = off\njit = off",
+    )
+}
+
+pub fn create_docs(name: &str) -> String {
+    format!(
+        "CREATE TABLE {name} (id text PRIMARY KEY, owner text, shape text, body text, n bigint);"
+    )
+}
+
+/// A query for rows `first` to `last` of a history of `total` rows.
+pub fn docs_rows(first: &str, last: &str, total: usize) -> String {
+    format!(
+        "SELECT 'doc-' || lpad(n::text, 8, '0'), 'user' || n % 1000,
+             CASE WHEN n > {total} - {TAIL_ROWS} THEN 'tail' ELSE 'bulk' END,
+             left(md5(n || 'a') || md5(n || 'b') || md5(n || 'c') || md5(n || 'd'), 100), n
+         FROM generate_series({first}, {last}) n"
+    )
+}
+
+/// A tenant whose table `docs` has that many rows, written 100 per transaction.
+pub fn tenant(cluster: &Cluster, rows: usize) -> Db {
+    let db = cluster.database();
+    let mut owner = db.owner();
+    owner.run(&create_docs("docs")).run("SELECT cloudsync_init('docs'); GRANT SELECT ON docs TO alice; SET synchronous_commit = off");
+    let batch = docs_rows("low", "low + 99", rows);
+    owner.run(&format!("DO $$ BEGIN FOR low IN 1..{rows} BY 100 LOOP INSERT INTO docs {batch}; COMMIT; END LOOP; END $$"));
+    db.superuser().run("GRANT pg_write_server_files TO owner, alice").run("VACUUM ANALYZE");
+    db
+}
+
+pub fn restrict_docs(db: &Db, rule: &str) {
+    db.owner().run(&format!("ALTER TABLE docs ENABLE ROW LEVEL SECURITY; DROP POLICY IF EXISTS p ON docs; CREATE POLICY p ON docs USING ({rule})"));
+}
+
+pub fn millis<T>(work: impl FnOnce() -> T) -> f64 {
+    let started = Instant::now();
+    work();
+    started.elapsed().as_secs_f64() * 1000.0
+}
+
+/// Runs the two in turn, so that both meet the same machine, and returns the median of each.
+/// Each returns its own measure, and is told the round.
+pub fn medians(
+    mut ours: impl FnMut(usize) -> f64,
+    mut floor: impl FnMut(usize) -> f64,
+) -> [f64; 2] {
+    // The first round warms the caches.
+    let rounds: Vec<_> = (0..=ROUNDS).map(|round| [ours(round), floor(round)]).collect();
+    [0, 1].map(|side| {
+        let mut measures: Vec<_> = rounds[1..].iter().map(|round| round[side]).collect();
+        measures.sort_by(f64::total_cmp);
+        measures[ROUNDS / 2]
+    })
+}
+
+/// Prints a line of the report's table.
+pub fn report(job: &str, unit: &str, [ours, floor]: [f64; 2], target: Option<f64>) {
+    let ratio = ours / floor;
+    let verdict = target.map_or(String::new(), |target| {
+        format!("{target}{}", if ratio <= target { "" } else { ", missed" })
+    });
+    println!("| {job} | {ours:.1} {unit} | {floor:.1} {unit} | {ratio:.2} | {verdict} |");
+}
+
+/// The most private memory that a connection's backend holds while it works, in MB, sampled.
+pub fn peak_private_mb(conn: &mut Conn, work: impl FnOnce(&mut Conn) + Send) -> f64 {
+    let status = format!("/proc/{}/status", conn.int("pg_backend_pid()"));
+    let sample = || {
+        let status = std::fs::read_to_string(&status).ok()?;
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("RssAnon:"))?
+            .trim()
+            .strip_suffix(" kB")?
+            .parse::<f64>()
+            .ok()
+    };
+    std::thread::scope(|scope| {
+        let (worker, mut peak) = (scope.spawn(|| work(conn)), 0.0f64);
+        while !worker.is_finished() {
+            peak = peak.max(sample().unwrap_or(0.0));
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        }
+        peak / 1024.0
+    })
+}

@@ -1,0 +1,74 @@
+//! The tests that `cargo pgrx test` runs inside a backend: the wrappers that SQL cannot reach alone.
+
+#[pgrx::pg_schema]
+mod tests {
+    use pgrx::prelude::*;
+
+    use crate::error::{Error, SqlState};
+    use crate::pg::relation::{Lock, Relation, relation_id};
+    use crate::pg::row::Tid;
+    use crate::pg::scan::TidFetch;
+    use crate::pg::snapshot::View;
+    use crate::pg::{report, spi};
+
+    fn text(expression: &str) -> String {
+        Spi::get_one(&format!("SELECT ({expression})::text"))
+            .unwrap()
+            .unwrap_or_else(|| "NULL".into())
+    }
+
+    #[pg_test]
+    fn a_made_up_tuple_id_finds_nothing() {
+        spi::execute("CREATE TABLE t AS SELECT 7::bigint AS n");
+        let table = Relation::open(relation_id(None, "t").unwrap(), Lock::Read);
+        let mut fetch = TidFetch::new(&table, View::Latest);
+        let places = [(0, 1), (0, 0), (0, 2), (0, u16::MAX), (1, 1), (u32::MAX, 1)];
+        let found = places.map(|(block, offset)| {
+            fetch.fetch(Tid { block, offset }).and_then(|row| row.get(1).i64())
+        });
+        assert_eq!(found, [Some(7), None, None, None, None, None]);
+    }
+
+    #[pg_test]
+    fn a_subtransaction_is_undone_by_either_kind_of_error() {
+        spi::execute("CREATE TABLE t (n int CHECK (n > 0))");
+        let insert = |n, outcome: Result<(), Error>| {
+            report::subtransaction(|| {
+                spi::execute(&format!("INSERT INTO t VALUES (1); INSERT INTO t VALUES ({n})"));
+                outcome
+            })
+        };
+        assert!(insert(0, Ok(())).unwrap_err().is(SqlState::ERRCODE_CHECK_VIOLATION));
+        assert!(insert(2, Err(Error::retry("ours"))).unwrap_err().is_in_class(b"40"));
+        insert(3, Ok(())).unwrap();
+        assert_eq!(text("SELECT array_agg(n) FROM t"), "{1,3}");
+    }
+
+    #[pg_test]
+    fn uuids_convert_both_ways() {
+        let uuid = "0190a1b2-c3d4-7e5f-8a9b-0c1d2e3f4a5b";
+        let blob = format!("cloudsync_uuid_blob('{}')", uuid.replace('-', "").to_uppercase());
+        assert_eq!(text(&format!("cloudsync_uuid_text({blob}, NULL)")), uuid);
+        assert_eq!(text(&format!("cloudsync_uuid_text({blob}, false)")), uuid.replace('-', ""));
+        assert_eq!(text("cloudsync_uuid_text(cloudsync_uuid_blob(NULL))"), "NULL");
+        assert_eq!(text("substr(cloudsync_uuid()::text, 15, 1)"), "7");
+        assert_eq!(
+            text("cloudsync_version()"),
+            text("SELECT extversion FROM pg_extension WHERE extname = 'cloudsync'")
+        );
+    }
+
+    #[pg_test(error = "\"nonsense\" is not a uuid")]
+    fn a_malformed_uuid_is_refused() {
+        text("cloudsync_uuid_blob('nonsense')");
+    }
+
+    #[pg_test]
+    fn keys_decode_part_by_part() {
+        let key = r"cloudsync_pk_encode('a', 7, 1.5, '\x01'::bytea, 2.0)";
+        let parts =
+            format!("SELECT array_agg(cloudsync_pk_decode({key}, n)) FROM generate_series(0, 6) n");
+        assert_eq!(text(&parts), r#"{NULL,a,7,1.5,"\\x01",2,NULL}"#);
+        assert_eq!(text("cloudsync_pk_encode(VARIADIC ARRAY['a', 'b'])"), r"\x020b01610b0162");
+    }
+}
