@@ -177,6 +177,9 @@ COMMENT ON FUNCTION cloudsync_device_schema IS
 
 -- Download
 
+CREATE FUNCTION cloudsync_private.changes_support(internal) RETURNS internal
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'cloudsync_changes_support';
+
 CREATE FUNCTION cloudsync_changes_select(
     min_db_version bigint DEFAULT 0,
     filter_site_id bytea DEFAULT NULL,
@@ -193,7 +196,7 @@ CREATE FUNCTION cloudsync_changes_select(
     cl bigint,
     seq bigint
 )
-    LANGUAGE c STABLE AS 'MODULE_PATHNAME';
+    LANGUAGE c STABLE SUPPORT cloudsync_private.changes_support AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION cloudsync_changes_select IS
     'The visible changes above a version, in order. Refuses a range of more than max_scan_rows changes.';
 

@@ -1,14 +1,15 @@
 //! Opens the extension's own tables, which `sql/storage.sql` creates.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use crate::cache;
 use crate::error::{Error, Result};
-use crate::pg::Oid;
 use crate::pg::heap::Writer;
 use crate::pg::relation::{self, AttNum, Lock, Relation};
 use crate::pg::scan::{Compare, IndexScan};
 use crate::pg::snapshot::View;
+use crate::pg::{Oid, xact};
 
 const SCHEMA: &str = "cloudsync_private";
 
@@ -29,6 +30,8 @@ pub struct Indexes {
     to_write: Vec<Oid>,
     /// By first column.
     to_read: Vec<(AttNum, Oid)>,
+    /// Where they were last locked for writing, which spares each row of a statement locking them.
+    locked_in: Cell<(u64, u32)>,
 }
 
 impl Private {
@@ -68,6 +71,7 @@ impl Private {
         });
         let valid = indexes.iter().filter(|index| index.is_valid);
         Ok(Rc::new(Indexes {
+            locked_in: Cell::default(),
             to_read: valid.map(|index| (index.columns[0], index.id)).collect(),
             to_write: indexes.iter().map(|index| index.id).collect(),
         }))
@@ -115,7 +119,15 @@ impl PrivateTable {
     /// The table must have been opened with a lock that allows writing.
     #[inline]
     pub fn writer<const N: usize>(&self) -> Writer<N> {
-        Writer::new(Relation::open(self.table.id(), Lock::Held), &self.indexes.to_write)
+        let level = xact::level();
+        let is_locked = level.0 != 0 && self.indexes.locked_in.get() == level;
+        let writer = Writer::new(
+            self.table.clone(),
+            &self.indexes.to_write,
+            if is_locked { Lock::Held } else { Lock::Write },
+        );
+        self.indexes.locked_in.set(level);
+        writer
     }
 }
 

@@ -36,10 +36,14 @@ pub fn docs_rows(first: &str, last: &str, total: usize) -> String {
 
 /// A tenant whose table `docs` has that many rows, written 100 per transaction.
 pub fn tenant(cluster: &Cluster, rows: usize) -> Db {
+    tenant_with(cluster, rows, &create_docs("docs"), &docs_rows("low", "low + 99", rows))
+}
+
+/// The same with another table. `batch` selects the 100 rows that are numbered from `low`.
+pub fn tenant_with(cluster: &Cluster, rows: usize, create: &str, batch: &str) -> Db {
     let db = cluster.database();
     let mut owner = db.owner();
-    owner.run(&create_docs("docs")).run("SELECT cloudsync_init('docs'); GRANT SELECT ON docs TO alice; SET synchronous_commit = off");
-    let batch = docs_rows("low", "low + 99", rows);
+    owner.run(create).run("SELECT cloudsync_init('docs'); GRANT SELECT ON docs TO alice; SET synchronous_commit = off");
     owner.run(&format!("DO $$ BEGIN FOR low IN 1..{rows} BY 100 LOOP INSERT INTO docs {batch}; COMMIT; END LOOP; END $$"));
     db.superuser().run("GRANT pg_write_server_files TO owner, alice").run("VACUUM ANALYZE");
     db
@@ -100,4 +104,21 @@ pub fn peak_private_mb(conn: &mut Conn, work: impl FnOnce(&mut Conn) + Send) -> 
         }
         peak / 1024.0
     })
+}
+
+/// Runs a script for a second, in pgbench's default protocol, and returns microseconds per transaction.
+pub fn pgbench(cluster: &Cluster, db: &Db, script: &str, clients: usize) -> f64 {
+    let file = cluster.dir.join("script.sql");
+    std::fs::write(&file, script).unwrap();
+    let mut command = cluster.tool("pgbench");
+    command
+        .args(["-n", "-T", "1", "-U", "owner", "-c", &clients.to_string(), "-f"])
+        .arg(file)
+        .arg(&db.name);
+    let output = command.env("PGOPTIONS", "-c synchronous_commit=off").output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    let rate = printed
+        .lines()
+        .find_map(|line| line.strip_prefix("tps = ")?.split(' ').next()?.parse::<f64>().ok());
+    1e6 / rate.unwrap_or_else(|| panic!("{output:?}"))
 }

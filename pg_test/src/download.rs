@@ -8,6 +8,7 @@ pub const OTHER_SITE: [u8; 16] = [0xdd; 16];
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Chunk {
     pub payload: Vec<u8>,
+    pub size: usize,
     pub rows: i64,
     pub versions: (i64, i64),
     pub watermark: i64,
@@ -28,6 +29,8 @@ pub struct Download {
     pub limits: String,
     /// The last chunk of an unfinished window.
     pub paused_at: Option<Chunk>,
+    /// If not, only the chunks' other columns come from the server.
+    pub fetches_payloads: bool,
 }
 
 impl Download {
@@ -36,7 +39,7 @@ impl Download {
     }
 
     pub fn of(site: [u8; 16], limits: &str) -> Self {
-        Self { site, checkpoint: 0, limits: limits.into(), paused_at: None }
+        Self { site, checkpoint: 0, limits: limits.into(), paused_at: None, fetches_payloads: true }
     }
 
     /// The next call.
@@ -60,18 +63,31 @@ impl Download {
             );
         }
         let separator = if self.limits.is_empty() { "" } else { ", " };
-        format!("SELECT * FROM cloudsync_payload_chunks({arguments}{separator}{})", self.limits)
+        let columns = match self.fetches_payloads {
+            true => "*",
+            false => {
+                "''::bytea AS payload, chunk_index, payload_size, rows, db_version_min, db_version_max, \
+                      watermark_db_version, next_db_version, next_seq, next_frag_offset, is_final, \
+                      window_capped, window_bytes, window_rows, stop_reason"
+            }
+        };
+        format!(
+            "SELECT {columns} FROM cloudsync_payload_chunks({arguments}{separator}{})",
+            self.limits
+        )
     }
 
     pub fn try_call(&mut self, conn: &mut Conn) -> Result<Vec<Chunk>, postgres::Error> {
         let to_chunk = |(index, row): (i64, postgres::Row)| {
             let payload: Vec<u8> = row.get("payload");
-            assert_eq!(
-                (row.get("chunk_index"), row.get("payload_size")),
-                (index, payload.len() as i64)
+            let size = row.get::<_, i64>("payload_size") as usize;
+            assert!(
+                index == row.get::<_, i64>("chunk_index")
+                    && (size == payload.len() || !self.fetches_payloads)
             );
             Chunk {
                 payload,
+                size,
                 rows: row.get("rows"),
                 versions: (row.get("db_version_min"), row.get("db_version_max")),
                 watermark: row.get("watermark_db_version"),

@@ -19,6 +19,7 @@ use crate::read::{self, Chunk, Sites, Source};
 
 sql_function!(
     cloudsync_changes_select => changes_select,
+    cloudsync_changes_support => |call| Ok(call.push_down_version_bounds()),
     cloudsync_payload_chunks => payload_chunks,
     cloudsync_window_end => window_end,
     cloudsync_payload_blob_checked => payload_blob_checked,

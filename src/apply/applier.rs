@@ -48,6 +48,8 @@ struct Applier<'c, 'p> {
     /// New rows of one table that write the same columns.
     pending: Vec<Merged<'c, 'p>>,
     pending_table: usize,
+    /// How many rows in a row have had no history.
+    new_in_a_row: usize,
     arena: Arena,
 }
 
@@ -72,6 +74,7 @@ pub(super) fn apply(upload: &Upload, mode: Mode, focus: &mut Focus) -> Result<()
                 snapshot: &snapshot,
                 pending: Vec::new(),
                 pending_table: 0,
+                new_in_a_row: 0,
                 arena: Arena::new(),
             };
             let mut shared = Shared { log: &mut log, focus, applied: &applied, queue };
@@ -110,13 +113,28 @@ impl<'c, 'p> Applier<'c, 'p> {
         Ok(())
     }
 
+    /// Whether to skip the lookup of a row's history. A wrong guess ends as a lost race.
+    fn is_likely_new(&self, row: &IncomingRow) -> bool {
+        let columns = self.upload.tables[row.table].1.columns.len();
+        self.mode == Mode::Batched
+            && self.new_in_a_row >= ROWS_PER_INSERT
+            && row.cl == 1
+            && self.upload.changes_of(row).filter(|change| change.version == 1).count()
+                == columns.max(1)
+    }
+
     fn apply_row(&mut self, row: &'c IncomingRow<'p>, shared: &mut Shared) -> Result<()> {
         let layout = &self.upload.tables[row.table].1;
         loop {
             self.arena.reset();
             shared.focus.on_row(layout, &row.spelled);
             // The history is read first: a row that appears after that shows up as a lost race.
-            let row_log = shared.log.load(&row.key.log_key)?;
+            let row_log = if self.is_likely_new(row) {
+                RowLog::default()
+            } else {
+                shared.log.load(&row.key.log_key)?
+            };
+            self.new_in_a_row = if row_log.history.cl() == 0 { self.new_in_a_row + 1 } else { 0 };
             if self
                 .upload
                 .changes_of(row)
@@ -124,7 +142,6 @@ impl<'c, 'p> Applier<'c, 'p> {
             {
                 return Ok(());
             }
-            let parts = layout.decode_key(&row.key.canonical, &self.arena)?;
             // Without a history there is hardly ever a row. If there is, the insert fails, and the
             // next attempt looks.
             let is_surely_new = row_log.history.cl() == 0
@@ -132,7 +149,12 @@ impl<'c, 'p> Applier<'c, 'p> {
                 && self.mode == Mode::Batched
                 && !layout.key_is_deferrable
                 && layout.table.filter.is_none();
-            let done = if is_surely_new || self.tables[row.table].finder.by_key(&parts).is_none() {
+            let done = if is_surely_new
+                || self.tables[row.table]
+                    .finder
+                    .by_key(&layout.decode_key(&row.key.canonical, &self.arena)?)
+                    .is_none()
+            {
                 self.apply_to_absent(row, row_log, shared).map(|()| true)
             } else if self.pending.is_empty() {
                 self.apply_to_existing(row, shared)

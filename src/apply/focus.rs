@@ -32,7 +32,9 @@ pub(super) struct Focus {
 
 impl Focus {
     pub fn on_row(&mut self, table: &Rc<Layout>, key: &[u8]) {
-        self.table = Some(table.clone());
+        if !self.table.as_ref().is_some_and(|known| Rc::ptr_eq(known, table)) {
+            self.table = Some(table.clone());
+        }
         key.clone_into(&mut self.key);
         self.columns.clear();
     }

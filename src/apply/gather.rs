@@ -142,6 +142,12 @@ pub(super) fn gather<'p>(
     skipped: &mut BTreeSet<String>,
 ) -> Result<Upload<'p>> {
     let (catalog, mut upload, mut arena) = (Catalog::cached()?, Upload::default(), Arena::new());
+    // Growing it step by step would copy it, and fault in twice the pages.
+    let count = changes.size_hint().1.unwrap_or(0);
+    upload
+        .changes
+        .try_reserve_exact(count)
+        .map_err(|_| WireError::OutOfMemory(count * size_of::<Incoming>()))?;
     let mut table_by_name = HashMap::<&[u8], Option<usize>>::new();
     // A row's changes mostly stand together: the last one's table name and key, table and row.
     let mut previous: Option<(&[u8], &[u8], usize, usize)> = None;
@@ -217,10 +223,7 @@ pub(super) fn gather<'p>(
             }
         };
         previous = Some((change.table, change.key, table, row));
-        upload
-            .changes
-            .try_reserve(1)
-            .map_err(|_| WireError::OutOfMemory(size_of_val(&*upload.changes)))?;
+
         let (value, version, author) =
             (change.value, change.col_version, catalog.author(change.site));
         let is_constrained = name

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::rc::Rc;
 
-use cloudsync_crdt::{Clock, History, Name};
+use cloudsync_crdt::{Clock, Hint, History, Name};
 
 use super::decide::Writes;
 use super::focus::{Focus, Phase};
@@ -67,6 +67,8 @@ pub(super) struct Target<'c> {
     statements: Statements<'c>,
     /// Finds rows once they are written.
     finder: RowFinder<'static>,
+    /// Just after the last row written, where the next most likely is.
+    next_place: Option<Hint>,
 }
 
 impl<'c> Target<'c> {
@@ -76,6 +78,7 @@ impl<'c> Target<'c> {
             layout,
             statements: Statements::new(spi, root, layout),
             finder: RowFinder::new(root, Lock::Write, View::Latest)?,
+            next_place: None,
         })
     }
 
@@ -216,15 +219,20 @@ impl<'c> Target<'c> {
         arena: &Arena,
         shared: &mut Shared,
     ) -> Result<()> {
-        let found = self
-            .finder
-            .by_log_key(merged.key.log_key.as_bytes(), None, arena, || Ok(Some(key.to_vec())))?;
+        let found = self.finder.by_log_key(
+            merged.key.log_key.as_bytes(),
+            self.next_place,
+            arena,
+            || Ok(Some(key.to_vec())),
+        )?;
         let found = found.ok_or_else(|| {
             Error::unsupported(
                 "a trigger has changed the row's key, or removed the row",
                 "Leave the keys of synced rows as devices send them.",
             )
         })?;
+        let place = found.layout.hint(found.row);
+        self.next_place = Some(Hint { offset: place.offset + 1, ..place });
         let Merged { row_log, writes, .. } = merged;
         if old.is_some_and(|old| found.layout.visibility_may_differ(old, found.row)) {
             withhold_stale_blocks(&mut row_log.history, found.layout, found.row, arena);

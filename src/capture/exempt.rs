@@ -1,7 +1,9 @@
 //! Writes that this connection's triggers leave unrecorded.
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashSet;
 
 use crate::catalog::TableDefinition;
 use crate::pg::Oid;
@@ -19,7 +21,7 @@ thread_local! {
     /// By oid too: an id that a rollback gives up goes to the next table, which may be another's.
     static DISABLED: RefCell<BTreeSet<(i32, Option<u32>)>> = const { RefCell::new(BTreeSet::new()) };
     /// Of the innermost apply: a trigger that one fires may run another.
-    static APPLIED: RefCell<HashSet<Tuple>> = RefCell::default();
+    static APPLIED: RefCell<FxHashSet<Tuple>> = RefCell::default();
 }
 
 fn identity(table: &TableDefinition) -> (i32, Option<u32>) {
@@ -45,7 +47,7 @@ pub fn is_disabled(table: &TableDefinition) -> bool {
 
 /// While it lives, the writes that an apply has recorded itself are not recorded again.
 pub struct AppliedWrites {
-    outer: HashSet<Tuple>,
+    outer: FxHashSet<Tuple>,
 }
 
 impl AppliedWrites {

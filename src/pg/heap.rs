@@ -63,17 +63,14 @@ pub struct Writer<const N: usize> {
 impl<const N: usize> Writer<N> {
     /// `indexes` are all that [`Relation::indexes`] calls ready, the one for [`insert_new`](Self::insert_new) first.
     #[inline]
-    pub fn new(table: Relation, indexes: &[Oid]) -> Self {
+    pub fn new(table: Relation, indexes: &[Oid], lock: Lock) -> Self {
         // SAFETY: raises an error in a read-only transaction, on a standby and in parallel mode.
         unsafe {
             pg_sys::PreventCommandIfReadOnly(c"a change to sync metadata".as_ptr());
             pg_sys::PreventCommandIfParallelMode(c"a change to sync metadata".as_ptr());
         }
         assert!(table.is_heap_table());
-        Self {
-            table,
-            indexes: indexes.iter().map(|&index| Relation::open(index, Lock::Write)).collect(),
-        }
+        Self { table, indexes: indexes.iter().map(|&index| Relation::open(index, lock)).collect() }
     }
 
     /// Forms a tuple for `write`, and frees it afterwards.

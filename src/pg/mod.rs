@@ -24,6 +24,7 @@ pub mod memory;
 mod missing;
 mod module;
 pub mod policy;
+mod pushdown;
 pub mod relation;
 pub mod report;
 pub mod row;

@@ -200,7 +200,7 @@ impl PolicyCheck {
                 "the plan is a scan"
             );
             assert!(gate.is_null() || (*gate).qual.is_null(), "the plan's conditions are all run");
-            let table = Relation::open(table.id(), Lock::Held);
+            let table = table.clone();
             Some(Self {
                 query,
                 gate: gate.cast(),

@@ -387,6 +387,15 @@ impl Relation {
     }
 }
 
+impl Clone for Relation {
+    #[inline]
+    fn clone(&self) -> Self {
+        // SAFETY: takes one more reference, which `drop` gives back.
+        unsafe { pg_sys::RelationIncrementReferenceCount(self.0) };
+        Self(self.0)
+    }
+}
+
 impl Drop for Relation {
     #[inline]
     fn drop(&mut self) {

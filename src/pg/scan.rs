@@ -53,8 +53,7 @@ impl<'s> IndexScan<'s> {
         view: View<'s>,
         conditions: &[(usize, Compare)],
     ) -> Self {
-        let (table, index) =
-            (Relation::open(table.id(), Lock::Held), Relation::open(index, Lock::Read));
+        let (table, index) = (table.clone(), Relation::open(index, Lock::Read));
         let slot = Slot::new(&table);
         assert!(index.is_btree());
         // SAFETY: the index is a B-tree on the table, and its arrays cover its key columns.
@@ -251,13 +250,20 @@ pub struct TidFetch<'s> {
 
 impl<'s> TidFetch<'s> {
     pub fn new(table: &Relation, view: View<'s>) -> Self {
-        let (table, slot) = (Relation::open(table.id(), Lock::Held), Slot::new(table));
+        let (table, slot) = (table.clone(), Slot::new(table));
         // SAFETY: the slot's constructor has checked that this is a heap table.
         unsafe {
             let blocks =
                 pg_sys::RelationGetNumberOfBlocksInFork(table.0, pg_sys::ForkNumber::MAIN_FORKNUM);
             Self { fetch: pg_sys::table_index_fetch_begin(table.0), blocks, view, slot, table }
         }
+    }
+
+    /// Takes note of a row that has been found otherwise, since the table may have grown.
+    pub fn extend_to(&mut self, row: Row) {
+        // SAFETY: reads the slot.
+        assert_eq!(unsafe { (*row.slot).tts_tableOid }, self.table.id());
+        self.blocks = self.blocks.max(row.tid().block + 1);
     }
 
     /// The visible row there, or the one that it became within its page.

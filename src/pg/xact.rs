@@ -13,6 +13,13 @@ pub fn top_id() -> u64 {
     unsafe { pg_sys::GetTopFullTransactionIdIfAny().value }
 }
 
+/// Differs between any two subtransactions of transactions that have written.
+#[inline]
+pub fn level() -> (u64, u32) {
+    // SAFETY: reads transaction state.
+    (top_id(), unsafe { pg_sys::GetCurrentSubTransactionId() })
+}
+
 /// The id of the current subtransaction, assigned now if it has none.
 pub fn assign_id() -> TransactionId {
     // SAFETY: raises an error where none can be assigned.

@@ -74,8 +74,10 @@ impl<'s> RowFinder<'s> {
                 });
                 scan.seek(parts).next_row().is_some()
             })?;
-        let Leaf { by_key, layout, relation, .. } = &self.leaves[self.likely_leaf];
-        Some(Located { row: by_key.as_ref()?.current_row()?, layout, relation })
+        let Leaf { by_tid, by_key, layout, relation } = &mut self.leaves[self.likely_leaf];
+        let row = by_key.as_ref()?.current_row()?;
+        by_tid.iter_mut().for_each(|fetch| fetch.extend_to(row));
+        Some(Located { row, layout, relation })
     }
 
     /// The same, locked against other writers. `Err` if one of them has changed the row since it

@@ -231,3 +231,15 @@ fn a_failed_adoption_leaves_nothing_behind() {
     );
     owner.run("DELETE FROM cloudsync_table_settings WHERE key = 'filter'").run(REPORT);
 }
+
+#[test]
+fn the_documented_switch_keeps_uuid_defaults() {
+    // Our extension stands in for the old one, whose function the default calls.
+    let (db, mut owner) = legacy_tenant("");
+    owner.run("ALTER TABLE notes ALTER id SET DEFAULT cloudsync_uuid()");
+    db.superuser().run(&crate::fixtures::sql_examples("docs/adoption.md").concat());
+    assert_eq!(
+        owner.run("INSERT INTO notes (title, body) VALUES ('new', 'one line')").clocks(7).len(),
+        2
+    );
+}

@@ -271,3 +271,18 @@ fn a_unique_value_is_freed_before_it_is_taken() {
         assert_eq!(peer.rows("TABLE t ORDER BY 1"), source.rows("TABLE t ORDER BY 1"));
     }
 }
+
+#[test]
+fn known_rows_among_many_new_ones_merge_as_they_should() {
+    let (_, mut owner) = notes();
+    owner.run("INSERT INTO notes VALUES ('k100', 'z', 'a'), ('k200', 'z', 'a'); DELETE FROM notes WHERE id = 'k200'");
+    for last in [150, 300] {
+        owner.merge(
+            &(last - 150..last)
+                .flat_map(|n| new_note(&format!("k{n}"), "m", "m"))
+                .collect::<Vec<_>>(),
+        );
+    }
+    assert_eq!(owner.rows("SELECT * FROM notes WHERE id IN ('k100', 'k200')"), ["k100|z|m"]);
+    assert_eq!(owner.int("SELECT count(*) FROM notes"), 299);
+}

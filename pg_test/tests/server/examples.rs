@@ -47,3 +47,12 @@ fn a_job_killed_after_any_call_resumes_from_its_checkpoint() {
         assert_eq!(device.rows(query), next_job.rows(query), "killed after {calls} calls");
     }
 }
+
+#[test]
+fn the_readmes_sql_runs() {
+    let (_, mut owner) = Db::with("");
+    let examples = crate::fixtures::sql_examples("README.md").concat();
+    let last_rows: Vec<_> =
+        examples.split_inclusive(';').flat_map(|statement| owner.rows(statement)).collect();
+    assert!(last_rows.last().unwrap().ends_with("|t|1"), "{last_rows:?}");
+}

@@ -64,3 +64,9 @@ pub fn vector_change(row: &serde_json::Value) -> Owned {
         seq: number(8),
     }
 }
+
+/// The `sql` blocks of a page.
+pub fn sql_examples(page: &str) -> Vec<String> {
+    let text = std::fs::read_to_string(cloudsync_pg_test::project_file(page)).unwrap();
+    text.split("```").filter_map(|block| block.strip_prefix("sql")).map(str::to_owned).collect()
+}

@@ -23,6 +23,7 @@ mod resend;
 mod settings;
 mod tiling;
 mod types;
+mod upgrade;
 mod vectors;
 mod visibility;
 mod watermark;

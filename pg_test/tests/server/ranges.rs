@@ -94,3 +94,38 @@ fn the_aggregate_packs_rows_as_a_chunk_does() {
         "22P03",
     );
 }
+
+#[test]
+fn the_view_scans_only_the_versions_that_a_query_asks_for() {
+    let (_, mut owner) = notes();
+    (0..9).for_each(|_| add_notes(&mut owner, "x", 1));
+    // Two versions are all that the ceiling lets a call scan.
+    owner.run("SELECT cloudsync_set('window_rows_ceiling', '4'); SET plan_cache_mode = force_generic_plan");
+    let query = |condition| {
+        format!("SELECT DISTINCT db_version FROM cloudsync_changes WHERE {condition} ORDER BY 1")
+    };
+    for (condition, expected) in [
+        ("db_version > 7", "8 9"),
+        ("8::smallint <= db_version", "8 9"),
+        ("db_version = 5", "5"),
+        ("db_version < 3", "1 2"),
+        ("db_version <= 0", ""),
+        ("db_version < -9223372036854775808", ""),
+        ("db_version BETWEEN 4 AND 5 AND db_version > 1", "4 5"),
+        ("db_version > (SELECT cloudsync_db_version() - 1)", "9"),
+    ] {
+        assert_eq!(owner.rows(&query(condition)).join(" "), expected, "{condition}");
+    }
+    owner.run(&format!("PREPARE poll (bigint) AS {}", query("db_version > $1")));
+    assert_eq!(
+        [owner.rows("EXECUTE poll (8)"), owner.rows("EXECUTE poll (7)")],
+        [vec!["9"], vec!["8", "9"]]
+    );
+    let per_version = "SELECT (SELECT count(*) FROM cloudsync_changes WHERE db_version = n) FROM generate_series(8, 10) n";
+    assert_eq!(owner.rows(per_version), ["2", "2", "0"]);
+    for unbounded in
+        ["db_version > 6", "db_version > 7 OR seq = 0", "db_version > seq + 7", "seq > 7"]
+    {
+        owner.fails(&query(unbounded), "53400");
+    }
+}

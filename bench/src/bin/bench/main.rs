@@ -2,16 +2,23 @@
 //! Arguments name the groups to run; none means all.
 
 mod adopt;
+mod poll;
 mod read;
+mod scale;
+mod soft;
 mod write;
 
 use cloudsync_pg_test::Cluster;
 
 type Group = (&'static str, fn(&Cluster));
 
-const GROUPS: [Group; 4] = [
+const GROUPS: [Group; 8] = [
     ("read", read::export),
+    ("soft", soft::export),
+    ("poll", poll::nothing_new),
+    ("scale", scale::history),
     ("write", write::insert),
+    ("pgbench", write::one_row),
     ("apply", write::apply),
     ("adopt", adopt::adopt),
 ];

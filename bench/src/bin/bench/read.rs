@@ -1,46 +1,64 @@
 //! Downloads, beside a binary COPY of the table by the same role.
 
-use cloudsync_bench::{
-    ROWS, TAIL_ROWS, medians, millis, peak_private_mb, report, restrict_docs, tenant,
-};
-use cloudsync_pg_test::{Cluster, Conn, Download};
+use cloudsync_bench::{ROWS, TAIL_ROWS, medians, millis, report, restrict_docs, tenant};
+use cloudsync_pg_test::{Cluster, Conn, Db, Download};
 
-/// One unbounded call, whose payloads stay on the server as the floor's rows do.
-fn export_all(conn: &mut Conn, expected_rows: usize) {
-    let sql = Download::new("").sql().replace("SELECT *", "SELECT sum(rows)");
-    assert_eq!(conn.int(&sql) as usize, 4 * expected_rows);
+/// Downloads everything, and returns the changes and bytes. The payloads stay on the server, as
+/// the floor's rows do.
+pub fn export_all(conn: &mut Conn, limits: &str) -> (usize, usize) {
+    let (mut download, mut total) = (Download::new(limits), (0, 0));
+    download.fetches_payloads = false;
+    for chunk in download.drain(conn) {
+        total = (total.0 + chunk.rows as usize, total.1 + chunk.size);
+    }
+    total
 }
 
-fn beside_copy(
-    job: &str,
-    conn: &mut Conn,
-    other: &mut Conn,
-    expected_rows: usize,
-    target: Option<f64>,
-) {
+pub fn beside_copy(job: &str, db: &Db, role: &str, changes: usize, target: Option<f64>) {
+    let (mut conn, mut other) = (db.connect(role), db.connect(role));
+    let export = |_| millis(|| assert_eq!(export_all(&mut conn, "").0, changes));
     let copy = |_| millis(|| _ = other.run("COPY docs TO '/dev/null' (FORMAT binary)"));
-    report(job, "ms", medians(|_| millis(|| export_all(conn, expected_rows)), copy), target);
+    report(job, "ms", medians(export, copy), target);
 }
 
 pub fn export(cluster: &Cluster) {
     let db = tenant(cluster, ROWS);
-    beside_copy("Full export", &mut db.owner(), &mut db.owner(), ROWS, Some(6.0));
-    restrict_docs(&db, "shape = 'tail'");
-    beside_copy(
-        "50 rows visible under `shape = 'tail'`",
-        &mut db.connect("alice"),
-        &mut db.connect("alice"),
-        TAIL_ROWS,
-        Some(7.0),
-    );
+    let (mut owner, mut other) = (db.owner(), db.owner());
+    beside_copy("Full export", &db, "owner", 4 * ROWS, Some(6.0));
+    for (job, limits, target) in [
+        ("…in windows of 50,000 changes, beside one call", "max_window_rows => 50000", Some(1.2)),
+        ("…paged with `max_chunks => 1`, beside one call", "max_chunks => 1", Some(1.2)),
+        ("…with zstd, beside lz4", "compression => 'zstd'", None),
+    ] {
+        report(
+            job,
+            "ms",
+            medians(
+                |_| millis(|| export_all(&mut owner, limits)),
+                |_| millis(|| export_all(&mut other, "")),
+            ),
+            target,
+        );
+    }
+    let sizes =
+        ["compression => 'zstd'", ""].map(|limits| export_all(&mut owner, limits).1 as f64 / 1e6);
+    report("…its size with zstd, beside lz4", "MB", sizes, None);
 
-    let memory = [(db, ROWS), (tenant(cluster, ROWS / 10), ROWS / 10)];
-    let memory =
-        memory.map(|(db, rows)| peak_private_mb(&mut db.owner(), |conn| export_all(conn, rows)));
-    report(
-        "Peak memory of a full export, beside that of a tenth of the history",
-        "MB",
-        memory,
-        None,
+    owner.run(
+        "CREATE TABLE grants AS SELECT CASE n WHEN 1 THEN 'tail' ELSE 'shape' || n END AS shape, 'alice' AS member FROM generate_series(1, 10000) n;
+         GRANT SELECT ON grants TO alice; ANALYZE grants;
+         CREATE FUNCTION may_see(shape text) RETURNS boolean STABLE LANGUAGE plpgsql AS $$ BEGIN RETURN shape = 'tail'; END $$",
     );
+    for (job, rule, target) in [
+        ("50 rows visible, rule `shape = 'tail'`", "shape = 'tail'", 7.0),
+        (
+            "…rule `EXISTS` over an unindexed 10,000-row table",
+            "EXISTS (SELECT FROM grants g WHERE g.shape = docs.shape AND g.member = current_user)",
+            7.0,
+        ),
+        ("…rule that calls a PL/pgSQL function", "may_see(shape)", 3.0),
+    ] {
+        restrict_docs(&db, rule);
+        beside_copy(job, &db, "alice", 4 * TAIL_ROWS, Some(target));
+    }
 }

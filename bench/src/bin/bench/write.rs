@@ -1,6 +1,6 @@
 //! Local writes and uploads, beside the same rows written to an unsynced table.
 
-use cloudsync_bench::{create_docs, docs_rows, medians, millis, report};
+use cloudsync_bench::{ROWS, create_docs, docs_rows, medians, millis, pgbench, report, tenant};
 use cloudsync_pg_test::{Cluster, Conn, Db};
 
 /// A database whose table `source` holds the rows, so that making them is not part of any time.
@@ -34,6 +34,58 @@ pub fn insert(cluster: &Cluster) {
     let db = with_source(cluster, 100_000);
     let times = medians(|_| time_insert(&db, "docs", true), |_| time_insert(&db, "plain", false));
     report("INSERT of 100,000 rows", "ms", times, Some(2.2));
+
+    let db = with_source(cluster, ROWS);
+    let copy = |conn: &mut Conn, table| {
+        millis(|| {
+            _ = conn.run(&format!(
+                "CREATE TABLE {table} AS TABLE source; ALTER TABLE {table} ADD PRIMARY KEY (id)"
+            ))
+        })
+    };
+    let init = |_| {
+        let mut owner = db.owner();
+        copy(owner.run("DROP TABLE IF EXISTS docs"), "docs");
+        db.superuser().run("VACUUM FULL cloudsync_private.log").run("CHECKPOINT");
+        millis(|| _ = owner.run("SELECT cloudsync_init('docs')"))
+    };
+    let times = medians(init, |_| {
+        copy(db.superuser().run("DROP TABLE IF EXISTS plain").run("CHECKPOINT"), "plain")
+    });
+    report(
+        "`cloudsync_init` on a filled table, beside copying it and adding its key",
+        "ms",
+        times,
+        Some(4.0),
+    );
+
+    let mut superuser = tenant(cluster, ROWS).superuser();
+    let sizes = ["relnamespace = 'cloudsync_private'::regnamespace", "relname = 'docs'"]
+        .map(|tables| superuser.int(&format!("SELECT sum(pg_total_relation_size(oid)) FROM pg_class WHERE relkind = 'r' AND {tables}")) as f64 / 1e6);
+    report("Metadata with its indexes, beside the table with its key", "MB", sizes, Some(0.9));
+}
+
+pub fn one_row(cluster: &Cluster) {
+    let db = tenant(cluster, ROWS);
+    db.owner()
+        .run(&create_docs("plain"))
+        .run("INSERT INTO plain TABLE docs")
+        .run("VACUUM ANALYZE plain");
+    let insert = "INSERT INTO {table} VALUES (gen_random_uuid(), 'user', 'bulk', repeat('0123456789', 10), 1);";
+    let update = format!(
+        "\\set n random(1, {ROWS})\nUPDATE {{table}} SET n = n + 1 WHERE id = 'doc-' || lpad(:n::text, 8, '0');"
+    );
+    for (verb, script) in [("INSERT", insert), ("UPDATE", &update)] {
+        for clients in [1, 4] {
+            let run = |table| pgbench(cluster, &db, &script.replace("{table}", table), clients);
+            report(
+                &format!("pgbench one-row {verb}, {clients} at a time"),
+                "µs",
+                medians(|_| run("docs"), |_| run("plain")),
+                Some(1.7),
+            );
+        }
+    }
 }
 
 pub fn apply(cluster: &Cluster) {

@@ -125,6 +125,10 @@ pub struct Changes<'a> {
 impl<'a> Iterator for Changes<'a> {
     type Item = Result<Change<'a>, WireError>;
 
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (0, Some((self.declared - self.read) as usize + 1))
+    }
+
     fn next(&mut self) -> Option<Self::Item> {
         let change = if self.read < self.declared {
             self.read += 1;
