@@ -7,6 +7,7 @@ mod admin;
 mod adopt;
 mod api;
 mod apply;
+mod budget;
 mod cache;
 mod capture;
 mod catalog;
@@ -23,6 +24,11 @@ mod table;
 fn on_load() {
     guc::define();
     pg::invalidation::listen();
+    pg::executor::install_hook();
+    if pg::settings::is_loaded_late() {
+        pg::settings::reapply_stored(&[guc::ROWS_CEILING, guc::BYTES_CEILING]);
+        budget::warn_if_set();
+    }
 }
 
 #[cfg(any(test, feature = "pg_test"))]

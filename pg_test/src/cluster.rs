@@ -169,7 +169,7 @@ impl Cluster {
     }
 
     pub fn try_connect(&self, database: &str, role: &str) -> Result<Conn, postgres::Error> {
-        Conn::open(&self.dir, database, role)
+        Conn::open(&self.dir, database, role, "")
     }
 
     pub fn connect(&self, database: &str, role: &str) -> Conn {
@@ -230,12 +230,13 @@ impl Db {
         Self { socket: cluster.dir.clone(), name: self.name.clone() }
     }
 
-    pub fn try_connect(&self, role: &str) -> Result<Conn, postgres::Error> {
-        Conn::open(&self.socket, &self.name, role)
+    /// `options` are what `PGOPTIONS` would hold.
+    pub fn try_connect_with(&self, role: &str, options: &str) -> Result<Conn, postgres::Error> {
+        Conn::open(&self.socket, &self.name, role, options)
     }
 
     pub fn connect(&self, role: &str) -> Conn {
-        self.try_connect(role).unwrap()
+        self.try_connect_with(role, "").unwrap()
     }
 
     pub fn owner(&self) -> Conn {

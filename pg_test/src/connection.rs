@@ -30,20 +30,27 @@ fn expect_error<T>(result: Result<T, postgres::Error>, sqlstate: &str, sql: &str
 }
 
 impl Conn {
-    pub(crate) fn open(socket: &Path, database: &str, role: &str) -> Result<Self, postgres::Error> {
+    pub(crate) fn open(
+        socket: &Path,
+        database: &str,
+        role: &str,
+        options: &str,
+    ) -> Result<Self, postgres::Error> {
         let warnings = Arc::<Mutex<Vec<String>>>::default();
         let heard = warnings.clone();
         let mut config = Config::new();
-        config.host_path(socket).dbname(database).user(role).notice_callback(move |notice| {
-            // These are how PostgreSQL reports a wrapper that forgot to release something.
-            assert!(
-                !notice.message().contains("leak") && !notice.message().contains("not closed"),
-                "{notice}"
-            );
-            if notice.severity() == "WARNING" {
-                heard.lock().unwrap().push(notice.message().to_owned());
-            }
-        });
+        config.host_path(socket).dbname(database).user(role).options(options).notice_callback(
+            move |notice| {
+                // These are how PostgreSQL reports a wrapper that forgot to release something.
+                assert!(
+                    !notice.message().contains("leak") && !notice.message().contains("not closed"),
+                    "{notice}"
+                );
+                if notice.severity() == "WARNING" {
+                    heard.lock().unwrap().push(notice.message().to_owned());
+                }
+            },
+        );
         Ok(Self { client: config.connect(NoTls)?, warnings })
     }
 

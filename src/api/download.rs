@@ -4,18 +4,19 @@ use std::time::Duration;
 
 use cloudsync_crdt::Position;
 use cloudsync_window::{Limits, StopReason, limit};
+use cloudsync_wire::Change;
 use cloudsync_wire::payload::{CHANGES_VERSION, Compression, PayloadWriter};
 
 use super::{change_from_row, change_to_row, site_id};
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
-use crate::guc;
 use crate::pg::call::{Call, sql_function};
 use crate::pg::field::Field;
 use crate::pg::memory::Arena;
 use crate::read::range::Range;
 use crate::read::window::{self, Cursor, Request, Start};
 use crate::read::{self, Chunk, Sites, Source};
+use crate::{budget, guc};
 
 sql_function!(
     cloudsync_changes_select => changes_select,
@@ -174,6 +175,15 @@ fn window_end(call: &Call) -> Result<Field<'_>> {
     read::window_end(since(call.i64(0)), limit(call.i64(1))).map(Field::from_i64)
 }
 
+fn push_within_budget(
+    operator: &'static str,
+    writer: &mut PayloadWriter,
+    change: &Change,
+) -> Result<()> {
+    budget::check(operator, u64::from(writer.rows()) + 1, writer.size() + change.encoded_len())?;
+    Ok(writer.push(change)?)
+}
+
 fn payload_field<'a>(
     writer: &mut PayloadWriter,
     catalog: &Catalog,
@@ -212,7 +222,7 @@ fn payload_blob_checked(call: &Call) -> Result<Field<'_>> {
                 "Download in windows, with cloudsync_payload_chunks.",
             ));
         }
-        Ok(writer.push(change)?)
+        push_within_budget("payload_blob_checked", &mut writer, change)
     })?;
     payload_field(&mut writer, &source.catalog, call.arena())
 }
@@ -220,7 +230,7 @@ fn payload_blob_checked(call: &Call) -> Result<Field<'_>> {
 fn encode_add(call: &Call) -> Result<Field<'_>> {
     let change = change_from_row(std::array::from_fn(|index| call.arg(index + 1)), call.arena())?;
     let added = call.with_aggregate_state(Some(|| Ok(PayloadWriter::default())), |writer| {
-        Ok(writer.push(&change)?)
+        push_within_budget("payload_encode", writer, &change)
     })?;
     Ok(added.map_or(Field::null(), |(state, ())| state))
 }

@@ -7,6 +7,7 @@ use cloudsync_wire::fragment::Fragment;
 use cloudsync_wire::payload::Changes;
 
 use super::{Sender, gather};
+use crate::budget;
 use crate::catalog::Catalog;
 use crate::catalog::settings::MAX_STAGED_BYTES;
 use crate::error::{Error, Result};
@@ -244,13 +245,16 @@ pub(super) fn stage<'p>(
     rows: Changes<'p>,
     sender: Sender,
 ) -> Result<Vec<(Fragment<'p>, Vec<u8>)>> {
-    let (mut staging, mut completed) = (Staging::open(catalog)?, Vec::new());
+    let (mut staging, mut completed, mut held) = (Staging::open(catalog)?, Vec::new(), 0);
     for row in rows {
         crate::pg::check_for_interrupts();
         let fragment = Fragment::parse(&row?)?;
+        // A value that could never be put together is refused at its first piece.
+        budget::check("fragment_reassembly", completed.len() as u64 + 1, held + fragment.total)?;
         // Only a role that may write the table may take up room.
         gather::open_table(fragment.change.table, sender)?;
         if let Some(whole) = staging.add(&fragment)? {
+            held += whole.len();
             completed.push((fragment, whole));
         }
     }

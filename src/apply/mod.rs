@@ -23,6 +23,7 @@ pub use materialize::materialize;
 use self::applier::Mode;
 use self::focus::{Focus, Phase};
 use crate::admin::device_schema;
+use crate::budget;
 use crate::catalog::{Catalog, Generation, settings};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::{report, xact};
@@ -50,7 +51,9 @@ impl Sender {
 /// Returns how many changes the payload held, or for fragments, how many values they completed.
 pub fn apply_payload(bytes: &[u8]) -> Result<u32> {
     xact::forbid_if_read_only(c"cloudsync_payload_apply()");
+    budget::check("payload_apply", 0, Envelope::declared_zstd_len(bytes).unwrap_or(0))?;
     let envelope = Envelope::open(bytes)?;
+    budget::check("payload_apply", envelope.rows().into(), envelope.body_len())?;
     if envelope.rows() > MAX_CHANGES {
         let message = format!("the payload holds more than {MAX_CHANGES} changes");
         return Err(Error::over_limit(message, "Send the changes as several smaller payloads."));

@@ -1,8 +1,11 @@
 //! Declarations that pgrx's bindings lack. Calls that can raise go through `pg_guard_ffi_boundary`.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{c_char, c_int, c_long};
 
-use pgrx::pg_sys::{Datum, ErrorData, LOCKMODE, List, Oid};
+use pgrx::pg_sys::{
+    Datum, ErrorData, ExprContext, ExprContextCallbackFunction, LOCKMODE, List, LogicalTapeSet,
+    MemoryContext, Oid, QueryDesc, Tuplestorestate,
+};
 
 unsafe extern "C-unwind" {
     pub static mut bytea_output: c_int;
@@ -11,6 +14,17 @@ unsafe extern "C-unwind" {
 
     /// Unlike pgrx's, this one leaves by `longjmp`.
     pub fn ThrowErrorData(error: *mut ErrorData);
+
+    /// Unlike pgrx's, these are not guarded. The last three cannot fail.
+    pub fn standard_ExecutorStart(query: *mut QueryDesc, flags: c_int);
+    pub fn RegisterExprContextCallback(
+        context: *mut ExprContext,
+        function: ExprContextCallbackFunction,
+        argument: Datum,
+    );
+    pub fn tuplestore_tuple_count(store: *mut Tuplestorestate) -> i64;
+    pub fn LogicalTapeSetBlocks(tapes: *mut LogicalTapeSet) -> c_long;
+    pub fn MemoryContextMemAllocated(context: MemoryContext, with_children: bool) -> usize;
 
     pub fn datumIsEqual(a: Datum, b: Datum, by_value: bool, length: c_int) -> bool;
     pub fn datum_image_eq(a: Datum, b: Datum, by_value: bool, length: c_int) -> bool;

@@ -16,6 +16,7 @@ pub mod codec;
 pub mod condition;
 pub mod ddl;
 mod encoding;
+pub mod executor;
 pub mod field;
 mod format;
 pub mod heap;

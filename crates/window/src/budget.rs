@@ -70,13 +70,19 @@ impl Accountant {
     pub fn charge(&mut self, rows: u64, bytes: u64) -> Result<(), BudgetExceeded> {
         self.rows = self.rows.saturating_add(rows);
         self.bytes = self.bytes.saturating_add(bytes);
+        self.check(self.rows, self.bytes)
+    }
+
+    /// For an operator that keeps its own count of what it holds.
+    #[inline]
+    pub fn check(&self, rows: u64, bytes: u64) -> Result<(), BudgetExceeded> {
         let check = |kind, limit: Option<Limit>, observed| match limit {
             Some(limit) if observed > limit.value => {
                 Err(BudgetExceeded { operator: self.operator, kind, limit, observed })
             }
             _ => Ok(()),
         };
-        check(LimitKind::Rows, self.max_rows, self.rows)?;
-        check(LimitKind::Bytes, self.max_bytes, self.bytes)
+        check(LimitKind::Rows, self.max_rows, rows)?;
+        check(LimitKind::Bytes, self.max_bytes, bytes)
     }
 }

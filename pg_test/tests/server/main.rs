@@ -7,6 +7,7 @@ mod apply_security;
 mod bad_payloads;
 mod blocks;
 mod bounds;
+mod budget;
 mod capture;
 mod convergence;
 mod ddl;

@@ -2,6 +2,7 @@
 //! Arguments name the groups to run; none means all.
 
 mod adopt;
+mod budget;
 mod poll;
 mod read;
 mod scale;
@@ -12,7 +13,7 @@ use cloudsync_pg_test::Cluster;
 
 type Group = (&'static str, fn(&Cluster));
 
-const GROUPS: [Group; 8] = [
+const GROUPS: [Group; 9] = [
     ("read", read::export),
     ("soft", soft::export),
     ("poll", poll::nothing_new),
@@ -21,6 +22,7 @@ const GROUPS: [Group; 8] = [
     ("pgbench", write::one_row),
     ("apply", write::apply),
     ("adopt", adopt::adopt),
+    ("budget", budget::overhead),
 ];
 
 fn main() {

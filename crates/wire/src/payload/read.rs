@@ -38,6 +38,15 @@ pub struct Envelope<'a> {
 }
 
 impl<'a> Envelope<'a> {
+    /// How much [`open`](Self::open) will unwrap, if this is a zstd frame that says.
+    pub fn declared_zstd_len(bytes: &[u8]) -> Option<usize> {
+        zstd::zstd_safe::get_frame_content_size(bytes)
+            .ok()??
+            .min(MAX_BODY_LEN as u64)
+            .try_into()
+            .ok()
+    }
+
     pub fn open(bytes: &'a [u8]) -> Result<Self, WireError> {
         let bytes = match bytes.starts_with(&ZSTD_MAGIC) {
             true => Cow::Owned(unwrap_zstd(bytes)?),

@@ -1,0 +1,171 @@
+//! Finds a query's buffering operators, and says how each holds its input.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::rc::Rc;
+
+use pgrx::pg_sys::panic::pgrx_extern_c_guard;
+use pgrx::pg_sys::{self, NodeTag, PlanState};
+
+use super::aggregate::{self, Growth, Keeps};
+use super::gauge::{Gauge, Holds};
+use super::tap::Tap;
+use crate::budget::Budget;
+use crate::pg::memory::in_context;
+use crate::pg::pointers;
+
+/// # Safety
+/// The query has been started.
+pub(super) unsafe fn watch(query: &pg_sys::QueryDesc, budget: Budget) {
+    unsafe extern "C-unwind" fn collect(node: *mut PlanState, nodes: *mut c_void) -> bool {
+        // SAFETY: the context is the vector below. A subplan can be reached from several nodes.
+        unsafe {
+            pgrx_extern_c_guard(|| {
+                let is_new =
+                    (*nodes.cast::<std::collections::BTreeSet<*mut PlanState>>()).insert(node);
+                is_new && pg_sys::planstate_tree_walker(node, Some(collect), nodes)
+            })
+        }
+    }
+    let mut nodes = std::collections::BTreeSet::<*mut PlanState>::new();
+    // SAFETY: the caller's promise. The list holds the subplans that no node lists, and nulls.
+    unsafe {
+        let roots = pointers((*query.estate).es_subplanstates).into_iter().chain([query.planstate]);
+        roots
+            .filter(|root| !root.is_null())
+            .for_each(|root| _ = collect(root, (&raw mut nodes).cast()));
+        in_context((*query.estate).es_query_cxt, || {
+            nodes.into_iter().for_each(|node| watch_node(node, budget))
+        });
+    }
+}
+
+/// # Safety
+/// `input` is a node of a started query, and `holds` points into the same query.
+unsafe fn gauge(input: *mut PlanState, operator: &'static str, holds: Holds, budget: Budget) {
+    // SAFETY: the caller's promise. A hash join has an outer input, which runs before its first row.
+    unsafe {
+        Tap::on(input).gauges.push(Gauge::new(operator, holds, budget));
+        let mut join = input;
+        while (*join).type_ == NodeTag::T_HashJoinState && (*(*join).plan).parallel_aware {
+            Tap::on((*join).lefttree).rearms = join;
+            join = (*join).lefttree;
+        }
+    }
+}
+
+unsafe fn watch_node(node: *mut PlanState, budget: Budget) {
+    // SAFETY: each node is cast by its tag, and outlives the gauges that point into it.
+    unsafe {
+        let input = (*node).lefttree;
+        match (*node).type_ {
+            NodeTag::T_SortState => {
+                let sort = node.cast::<pg_sys::SortState>();
+                gauge(
+                    input,
+                    "sort",
+                    Holds::Sorted {
+                        bounded: &raw const (*sort).bounded,
+                        bound: &raw const (*sort).bound,
+                    },
+                    budget,
+                );
+            }
+            NodeTag::T_IncrementalSortState => {
+                let released = Rc::new(Cell::new(false));
+                gauge(node, "sort", Holds::Signal(released.clone()), budget);
+                gauge(input, "sort", Holds::Batch(node.cast(), released), budget);
+            }
+            NodeTag::T_HashState => gauge(input, "hash_join", Holds::Everything, budget),
+            NodeTag::T_MaterialState => {
+                let material = node.cast::<pg_sys::MaterialState>();
+                // One that only marks and restores, for a merge join, lets rows go as it moves on.
+                if (*material).eflags
+                    & (pg_sys::EXEC_FLAG_REWIND | pg_sys::EXEC_FLAG_BACKWARD) as i32
+                    != 0
+                {
+                    gauge(
+                        input,
+                        "materialize",
+                        Holds::Store(&raw const (*material).tuplestorestate),
+                        budget,
+                    );
+                }
+            }
+            NodeTag::T_WindowAggState => {
+                gauge(
+                    input,
+                    "window",
+                    Holds::Partition(
+                        &raw const (*node.cast::<pg_sys::WindowAggState>()).spooled_rows,
+                    ),
+                    budget,
+                );
+            }
+            NodeTag::T_SetOpState if !(*node.cast::<pg_sys::SetOpState>()).hashtable.is_null() => {
+                let table = &raw const (*node.cast::<pg_sys::SetOpState>()).hashtable;
+                gauge(input, "set_operation", Holds::Distinct([table, std::ptr::null()]), budget);
+            }
+            NodeTag::T_CteScanState
+                if (*node.cast::<pg_sys::CteScanState>()).leader == node.cast() =>
+            {
+                let scan = node.cast::<pg_sys::CteScanState>();
+                // All that a recursion keeps in its own tables has also come out of it.
+                let is_recursive = (*(*scan).cteplanstate).type_ == NodeTag::T_RecursiveUnionState;
+                gauge(
+                    (*scan).cteplanstate,
+                    if is_recursive { "recursion" } else { "cte" },
+                    Holds::Store(&raw const (*scan).cte_table),
+                    budget,
+                );
+            }
+            NodeTag::T_AggState => watch_aggregate(node.cast(), budget),
+            _ => {}
+        }
+        for state in [(*node).initPlan, (*node).subPlan]
+            .into_iter()
+            .flat_map(|list| pointers::<pg_sys::SubPlanState>(list))
+        {
+            if (*(*state).subplan).useHashTable {
+                let tables = [&raw const (*state).hashtable, &raw const (*state).hashnulls];
+                gauge((*state).planstate, "hashed_subplan", Holds::Distinct(tables), budget);
+            } else if (*(*state).subplan).subLinkType == pg_sys::SubLinkType::ARRAY_SUBLINK {
+                gauge((*state).planstate, "array_subquery", Holds::Everything, budget);
+            }
+        }
+    }
+}
+
+unsafe fn watch_aggregate(node: *mut pg_sys::AggState, budget: Budget) {
+    // SAFETY: the node has `numtrans` transitions, each with its aggregate.
+    unsafe {
+        let input = (*node).ss.ps.lefttree;
+        let is_needed =
+            |column: &usize| pg_sys::bms_is_member(*column as i32 + 1, (*node).colnos_needed);
+        let columns = 0..(*(*input).ps_ResultTupleDesc).natts as usize;
+        if (*node).num_hashes > 0 {
+            let refilled = Rc::new(Cell::new(false));
+            gauge(
+                input,
+                "hash_aggregate",
+                Holds::Groups(node, columns.filter(is_needed).collect(), refilled.clone()),
+                budget,
+            );
+            gauge(node.cast(), "hash_aggregate", Holds::GroupsOut(node, refilled), budget);
+        }
+        for transition in 0..(*node).numtrans as usize {
+            let call = &*(*(*node).pertrans.add(transition)).aggref;
+            let Some(keeps) = aggregate::keeps(call) else { continue };
+            let variables = pointers::<pg_sys::Var>(pg_sys::pull_var_clause(call.args.cast(), 0));
+            let columns =
+                variables.into_iter().map(|variable| (*variable).varattno as usize - 1).collect();
+            let operator = if keeps == Keeps::Sorted { "sorted_aggregate" } else { "aggregate" };
+            gauge(
+                input,
+                operator,
+                Holds::Growing(Growth::new(&*node, call, keeps, columns)),
+                budget,
+            );
+        }
+    }
+}
