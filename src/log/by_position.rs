@@ -13,7 +13,7 @@ use crate::store::Private;
 
 pub enum Scanned<'a> {
     Entry(StoredEntry<'a>),
-    /// An entry that awaits VACUUM, with its version if the scan is timed.
+    /// An entry that awaits VACUUM, with its version if the scan reports positions.
     Dead(Option<i64>),
     End,
 }
@@ -25,14 +25,25 @@ pub struct LogScan<'s> {
 
 impl<'s> LogScan<'s> {
     /// Starts at the entry that holds `from`, or the next, and ends with version `until`.
-    pub fn new(snapshot: &'s Snapshot, from: Position, until: i64, timed: bool) -> Result<Self> {
+    pub fn new(
+        snapshot: &'s Snapshot,
+        from: Position,
+        until: i64,
+        reports_positions: bool,
+    ) -> Result<Self> {
         let range = [(0, Compare::AtLeast), (0, Compare::AtMost)];
         let mut scan = Private::Log.open(Lock::Read)?.scan(POSITION, View::Of(snapshot), &range)?;
-        if timed {
+        if reports_positions {
             scan = scan.report_skipped();
         }
         scan.seek(&[from, Position::end_of(until)].map(|bound| Field::from_i64(bound.0)));
         Ok(Self { scan, arena: Arena::new() })
+    }
+
+    /// Reads only the index, and so also meets dead entries. The scan must report positions.
+    #[inline]
+    pub fn next_position(&mut self) -> Option<Position> {
+        self.scan.next_key().map(Position)
     }
 
     #[inline]

@@ -199,8 +199,8 @@ impl Codec {
             (Kind::PaddedText, Value::Text(text)) => Value::Text(
                 &text[..text.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1)],
             ),
-            // SAFETY: `encode` has checked the field's type, and it is not NULL.
             (Kind::Oid, Value::Integer(_)) => {
+                // SAFETY: `encode` has checked the field's type, and it is not NULL.
                 Value::Text(unsafe { self.output_text(field.datum, arena) })
             }
             (Kind::Numeric, value @ (Value::Text(_) | Value::Float(_))) => {

@@ -212,9 +212,9 @@ impl<'a> Field<'a> {
 }
 
 /// # Safety
-/// `datum` is a varlena that stays valid during `'a`.
+/// `datum` is a varlena that stays valid as long as the result is used.
 #[inline]
-pub(super) unsafe fn varlena_bytes<'a>(datum: Datum, arena: &'a Arena) -> &'a [u8] {
+pub(super) unsafe fn varlena_bytes(datum: Datum, arena: &Arena) -> &[u8] {
     // SAFETY: once it is neither external nor compressed, its bytes follow its header.
     unsafe {
         let mut varlena = datum.cast_mut_ptr::<pg_sys::varlena>();

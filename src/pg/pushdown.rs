@@ -100,8 +100,7 @@ unsafe fn comparison(condition: *mut Node) -> Option<(u32, Bound)> {
             [left, right] if is_version(right) => (pg_sys::get_commutator(condition.opno), left),
             _ => return None,
         };
-        let strategy =
-            pg_sys::get_op_opfamily_strategy(operator, pg_sys::INTEGER_BTREE_FAM_OID.into());
+        let strategy = pg_sys::get_op_opfamily_strategy(operator, pg_sys::INTEGER_BTREE_FAM_OID);
         if strategy == 0
             || pg_sys::contain_var_clause(value)
             || pg_sys::contain_volatile_functions(value)

@@ -47,8 +47,8 @@ fn original(panic: &(dyn Any + Send)) -> Option<*mut ErrorData> {
     // SAFETY: the copy is cleared before its memory is reset.
     let copy = unsafe { LAST_ERROR.get().as_mut() }.filter(|copy| !copy.message.is_null());
     // An error that PL/pgSQL throws again runs no callbacks, so the copy may be of another one.
-    // SAFETY: the message is a C string.
     let matches = |copy: &&mut ErrorData| {
+        // SAFETY: the message is a C string.
         unsafe { CStr::from_ptr(copy.message) }.to_string_lossy() == caught.message()
     };
     Some(copy.filter(matches).map_or_else(
@@ -76,8 +76,8 @@ fn origin_fields(data: &mut ErrorData) -> [&mut *mut c_char; 6] {
 }
 
 fn to_error_data(level: u32, error: &Error) -> *mut ErrorData {
-    // SAFETY: pstrdup copies a C string.
     let copy = |text: Option<&CStr>| {
+        // SAFETY: pstrdup copies a C string.
         text.map_or(null_mut(), |text| unsafe { pg_sys::pstrdup(text.as_ptr()) })
     };
     let message = |text: Option<&str>| copy(text.map(encoding::message).as_deref());

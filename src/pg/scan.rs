@@ -168,11 +168,7 @@ impl<'s> IndexScan<'s> {
             } else if pg_sys::index_fetch_heap(self.scan, self.slot.0) {
                 Step::Row(Row::in_slot(self.slot.0))
             } else {
-                let pg_sys::IndexScanDescData { xs_want_itup, xs_itup, xs_itupdesc, .. } =
-                    *self.scan;
-                let first_column =
-                    || pg_sys::nocache_index_getattr(xs_itup, 1, xs_itupdesc).value() as i64;
-                Step::Skipped(xs_want_itup.then(first_column))
+                Step::Skipped(self.first_column())
             }
         }
     }
@@ -185,6 +181,32 @@ impl<'s> IndexScan<'s> {
                 Step::Skipped(_) => {}
                 Step::End => return None,
             }
+        }
+    }
+
+    /// The first column of the next index entry, whether or not its row is visible. The scan must
+    /// [`report_skipped`](Self::report_skipped).
+    #[inline]
+    pub fn next_key(&mut self) -> Option<i64> {
+        super::check_for_interrupts();
+        // SAFETY: a B-tree scan that has ended would restart.
+        unsafe {
+            self.ended =
+                self.ended || pg_sys::index_getnext_tid(self.scan, self.direction).is_null();
+            if self.ended { None } else { self.first_column() }
+        }
+    }
+
+    /// # Safety
+    /// The scan is on an index entry.
+    #[inline]
+    unsafe fn first_column(&self) -> Option<i64> {
+        // SAFETY: `report_skipped` has checked that the entry starts with a bigint. With no NULLs,
+        // that follows the entry's header, aligned.
+        unsafe {
+            let entry = (*self.scan).xs_want_itup.then(|| (*self.scan).xs_itup)?;
+            (u32::from((*entry).t_info) & pg_sys::INDEX_NULL_MASK == 0)
+                .then(|| entry.add(1).cast::<i64>().read())
         }
     }
 

@@ -101,6 +101,30 @@ impl<'s> Lookahead<'s> {
     }
 }
 
+/// Bounds a version's changes by its highest `seq`, which costs far less than counting them.
+pub(super) struct SeqBounds<'s> {
+    scan: LogScan<'s>,
+    next: Option<Position>,
+}
+
+impl<'s> SeqBounds<'s> {
+    pub fn new(snapshot: &'s Snapshot, first_version: i64, until: i64) -> Result<Self> {
+        let mut scan = LogScan::new(snapshot, Position::start_of(first_version), until, true)?;
+        Ok(Self { next: scan.next_position(), scan })
+    }
+
+    /// False says nothing, since overwritten changes leave gaps. Versions are asked in order.
+    pub fn surely_fits(&mut self, version: i64, room: u64) -> bool {
+        while let Some(position) = self.next.filter(|position| position.version() <= version) {
+            if position.version() == version && position.seq() as u64 >= room {
+                return false;
+            }
+            self.next = self.scan.next_position();
+        }
+        true
+    }
+}
+
 /// The watermark of a window that starts after `since` with a scan budget of `max_rows`.
 pub fn window_end(since: i64, max_rows: Option<u64>) -> Result<i64> {
     let source = Source::of_committed()?;

@@ -6,7 +6,7 @@ use cloudsync_window::{Limits, Meter, StopReason};
 use cloudsync_wire::payload::Compression;
 
 use super::chunker::{Chunk, Chunker, Flow};
-use super::lookahead::{Ahead, Lookahead, changes_from, expected_checks};
+use super::lookahead::{Ahead, Lookahead, SeqBounds, changes_from, expected_checks};
 use super::reader::{Halt, Reader};
 use super::{Sites, Source};
 use crate::error::{Error, Result};
@@ -96,11 +96,11 @@ impl Window<'_> {
         self.chunker.schema_hash = reader.catalog.schema_hash;
         let snapshot = reader.log_snapshot;
         let mut log = LogScan::new(snapshot, self.next, self.end, self.chunker.meter.is_timed())?;
-        let mut lookahead = None;
+        let mut bounds = None;
         loop {
             let ending = match log.step()? {
                 Scanned::Entry(stored) => {
-                    match self.begin(stored.entry.position.version(), snapshot, &mut lookahead)? {
+                    match self.begin(stored.entry.position.version(), snapshot, &mut bounds)? {
                         None => self.scan_entry(&stored, reader)?,
                         capped => capped,
                     }
@@ -137,7 +137,7 @@ impl Window<'_> {
         &mut self,
         version: i64,
         snapshot: &'s Snapshot,
-        lookahead: &mut Option<Lookahead<'s>>,
+        bounds: &mut Option<SeqBounds<'s>>,
     ) -> Result<Option<Ending>> {
         let meter = &self.chunker.meter;
         // A window that has scanned nothing is at its first version, which is always begun.
@@ -146,15 +146,19 @@ impl Window<'_> {
         {
             let mut cap = meter.cap(self.chunker.open_bytes());
             if let (None, Some(room)) = (cap, meter.window_room()) {
-                let lookahead = match lookahead {
-                    Some(lookahead) => lookahead,
-                    none => none.insert(Lookahead::new(snapshot, version, self.end)?),
+                let bounds = match bounds {
+                    Some(bounds) => bounds,
+                    none => none.insert(SeqBounds::new(snapshot, version, self.end)?),
                 };
-                cap = match lookahead.next_version(room, || meter.time_is_up())? {
-                    Ahead::Fits { .. } | Ahead::End => None,
-                    Ahead::TooLarge { .. } => Some(StopReason::Rows),
-                    Ahead::OutOfTime => Some(StopReason::Time),
-                };
+                if !bounds.surely_fits(version, room) {
+                    cap = match Lookahead::new(snapshot, version, version)?
+                        .next_version(room, || meter.time_is_up())?
+                    {
+                        Ahead::Fits { .. } | Ahead::End => None,
+                        Ahead::TooLarge { .. } => Some(StopReason::Rows),
+                        Ahead::OutOfTime => Some(StopReason::Time),
+                    };
+                }
             }
             if let Some(reason) = cap {
                 return Ok(Some(Ending::Final { watermark: finished, reason }));

@@ -264,3 +264,14 @@ fn long_loops_answer_a_cancel() {
         superuser.run("ROLLBACK");
     }
 }
+
+#[test]
+fn a_version_counts_only_the_changes_that_are_left_of_it() {
+    let (_, mut owner) = notes();
+    [1, 50, 2].into_iter().for_each(|rows| add_notes(&mut owner, &rows.to_string(), rows));
+    owner.run("DELETE FROM notes WHERE owner = '50' AND id < (SELECT max(id) FROM notes WHERE owner = '50')");
+    assert_eq!(
+        endings(&Download::new("max_window_rows => 8").call(&mut owner)),
+        [(Some(3), 8, "rows")]
+    );
+}
