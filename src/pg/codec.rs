@@ -193,8 +193,19 @@ impl Codec {
     }
 
     /// The value as a device stores it in a key. Equal keys of the built-in scalar types agree.
-    #[inline]
+    #[inline(always)]
     pub fn encode_key<'a>(&self, field: Field<'a>, arena: &'a Arena) -> Value<'a> {
+        if self.kind == Kind::Text && field.type_id == self.declared && !field.is_null {
+            // SAFETY: the field is text or varchar.
+            return Value::Text(encoding::to_utf8(
+                unsafe { varlena_bytes(field.datum, arena) },
+                arena,
+            ));
+        }
+        self.encode_other_key(field, arena)
+    }
+
+    fn encode_other_key<'a>(&self, field: Field<'a>, arena: &'a Arena) -> Value<'a> {
         match (self.kind, self.encode(field, arena)) {
             (Kind::PaddedText, Value::Text(text)) => Value::Text(
                 &text[..text.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1)],

@@ -198,7 +198,7 @@ impl<'a> Field<'a> {
         self.expect_type(pg_sys::REGCLASSOID).map(|datum| Oid::from(datum.value() as u32))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bytes(self, arena: &'a Arena) -> Option<&'a [u8]> {
         // SAFETY: bytea is a varlena type.
         self.expect_type(pg_sys::BYTEAOID).map(|datum| unsafe { varlena_bytes(datum, arena) })
@@ -213,14 +213,22 @@ impl<'a> Field<'a> {
 
 /// # Safety
 /// `datum` is a varlena that stays valid as long as the result is used.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn varlena_bytes(datum: Datum, arena: &Arena) -> &[u8] {
     // SAFETY: once it is neither external nor compressed, its bytes follow its header.
     unsafe {
         let mut varlena = datum.cast_mut_ptr::<pg_sys::varlena>();
         if pgrx::varatt_is_1b_e(varlena) || pgrx::varatt_is_4b_c(varlena) {
-            varlena = arena.enter(|| pg_sys::pg_detoast_datum_packed(varlena));
+            varlena = detoast(varlena, arena);
         }
         pgrx::varlena_to_byte_slice(varlena)
     }
+}
+
+/// # Safety
+/// `varlena` is valid.
+#[cold]
+unsafe fn detoast(varlena: *mut pg_sys::varlena, arena: &Arena) -> *mut pg_sys::varlena {
+    // SAFETY: the caller's promise.
+    arena.enter(|| unsafe { pg_sys::pg_detoast_datum_packed(varlena) })
 }

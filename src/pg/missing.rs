@@ -3,8 +3,9 @@
 use std::ffi::{c_char, c_int, c_long};
 
 use pgrx::pg_sys::{
-    Datum, ErrorData, ExprContext, ExprContextCallbackFunction, LOCKMODE, List, LogicalTapeSet,
-    MemoryContext, Oid, QueryDesc, Tuplestorestate,
+    Datum, ErrorData, ExprContext, ExprContextCallbackFunction, IndexScanDesc, ItemPointer,
+    LOCKMODE, List, LogicalTapeSet, MemoryContext, Oid, QueryDesc, ScanDirection, TupleTableSlot,
+    Tuplestorestate,
 };
 
 unsafe extern "C-unwind" {
@@ -22,6 +23,9 @@ unsafe extern "C-unwind" {
         function: ExprContextCallbackFunction,
         argument: Datum,
     );
+    pub fn slot_getsomeattrs_int(slot: *mut TupleTableSlot, columns: c_int);
+    pub fn index_getnext_tid(scan: IndexScanDesc, direction: ScanDirection::Type) -> ItemPointer;
+    pub fn index_fetch_heap(scan: IndexScanDesc, slot: *mut TupleTableSlot) -> bool;
     pub fn tuplestore_tuple_count(store: *mut Tuplestorestate) -> i64;
     pub fn LogicalTapeSetBlocks(tapes: *mut LogicalTapeSet) -> c_long;
     pub fn MemoryContextMemAllocated(context: MemoryContext, with_children: bool) -> usize;

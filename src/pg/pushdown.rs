@@ -1,5 +1,6 @@
 //! Hands a query's bounds on `db_version` to `cloudsync_changes_select`, so that the view scans only
 //! that range. The conditions stay in the plan, so a bound that is missed costs only time.
+//! Like an index condition, a bound is evaluated before any row is read.
 //!
 //! The planner asks a set-returning function's support function for its row count once the scan's
 //! conditions are known, and reads the call's arguments only later. No hook is needed.

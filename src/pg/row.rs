@@ -78,13 +78,13 @@ impl<'a> Row<'a> {
         unsafe { &attributes((*self.slot).tts_tupleDescriptor)[column as usize - 1] }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(self, column: AttNum) -> Field<'a> {
         let (type_id, index) = (self.attribute(column).atttypid, column as usize - 1);
         // SAFETY: the column exists, and the slot's arrays are filled that far before they are read.
         unsafe {
             if (*self.slot).tts_nvalid < column {
-                pg_sys::slot_getsomeattrs_int(self.slot, column.into());
+                self.fill(column);
             }
             Field::new(
                 *(*self.slot).tts_values.add(index),
@@ -92,6 +92,14 @@ impl<'a> Row<'a> {
                 type_id,
             )
         }
+    }
+
+    /// # Safety
+    /// The column exists, and the slot is not yet filled that far.
+    #[inline(never)]
+    unsafe fn fill(self, column: AttNum) {
+        // SAFETY: the caller's promise.
+        unsafe { pg_sys::slot_getsomeattrs_int(self.slot, column.into()) }
     }
 
     #[inline]

@@ -8,6 +8,7 @@ use pgrx::pg_sys::{self, Oid, ScanDirection};
 
 use super::field::Field;
 use super::memory::Arena;
+use super::missing;
 use super::relation::{Lock, Relation, attributes};
 use super::row::{Row, Slot, Tid};
 use super::snapshot::View;
@@ -159,16 +160,19 @@ impl<'s> IndexScan<'s> {
         super::check_for_interrupts();
         // SAFETY: the loop body of index_getnext_slot. A B-tree scan that has ended would restart.
         unsafe {
-            let in_chain = (*self.scan).xs_heap_continue;
-            if self.ended
-                || (!in_chain && pg_sys::index_getnext_tid(self.scan, self.direction).is_null())
-            {
-                self.ended = true;
-                Step::End
-            } else if pg_sys::index_fetch_heap(self.scan, self.slot.0) {
-                Step::Row(Row::in_slot(self.slot.0))
-            } else {
-                Step::Skipped(self.first_column())
+            let (scan, slot, direction) = (self.scan, self.slot.0, self.direction);
+            let next = || {
+                let is_on_entry = (*scan).xs_heap_continue
+                    || !missing::index_getnext_tid(scan, direction).is_null();
+                is_on_entry.then(|| missing::index_fetch_heap(scan, slot))
+            };
+            let is_visible =
+                if self.ended { None } else { pg_sys::ffi::pg_guard_ffi_boundary(next) };
+            self.ended = is_visible.is_none();
+            match is_visible {
+                Some(true) => Step::Row(Row::in_slot(slot)),
+                Some(false) => Step::Skipped(self.first_column()),
+                None => Step::End,
             }
         }
     }

@@ -97,6 +97,7 @@ impl Layout {
         arena: &Arena,
         scratch: &mut Vec<u8>,
     ) -> Result<bool> {
+        row.get(self.last_checked_column);
         self.encode_key(self.key_parts(row), arena, scratch);
         Ok(match LogKey::split(log_key)? {
             (_, Some(canonical)) => canonical == scratch,

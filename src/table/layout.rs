@@ -37,6 +37,8 @@ pub struct Layout {
     pub columns: Vec<Column>,
     /// The columns that the table's SELECT policies read.
     pub policy_columns: Vec<AttNum>,
+    /// The last column that checking a row reads. Reading it first takes the row apart in one step.
+    pub last_checked_column: AttNum,
     /// This relation's number for each of the synced root's.
     numbers: Vec<AttNum>,
     /// Index into `columns`, by column id.
@@ -117,12 +119,17 @@ impl Layout {
         let read = root.policy_columns();
         let is_read =
             |attribute: &&Attribute| read.contains(&0) || read.contains(&attribute.number);
-        let policy_columns = root_attributes
+        let policy_columns: Vec<_> = root_attributes
             .iter()
             .filter(is_read)
             .map(|read| numbers[read.number as usize])
             .collect();
 
+        let last_checked_column = key
+            .iter()
+            .map(|part| part.number)
+            .chain(policy_columns.iter().copied())
+            .fold(1, AttNum::max);
         let mut by_id = vec![None; table.last_column_id as usize + 1];
         columns
             .iter()
@@ -138,6 +145,7 @@ impl Layout {
             key,
             columns,
             policy_columns,
+            last_checked_column,
             numbers,
             by_id,
         })

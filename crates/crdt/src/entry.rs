@@ -34,9 +34,16 @@ pub(crate) fn put_number(out: &mut Vec<u8>, number: u64) {
     leb128::write::unsigned(out, number).expect("writing to a Vec cannot fail");
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn take_number<T: TryFrom<u64>>(bytes: &mut &[u8]) -> Result<T, CorruptEntry> {
-    let number = leb128::read::unsigned(bytes).map_err(|_| CorruptEntry)?;
+    let number = match bytes.split_first() {
+        // Nearly every number is one byte.
+        Some((&small @ ..0x80, rest)) => {
+            *bytes = rest;
+            small.into()
+        }
+        _ => leb128::read::unsigned(bytes).map_err(|_| CorruptEntry)?,
+    };
     number.try_into().map_err(|_| CorruptEntry)
 }
 

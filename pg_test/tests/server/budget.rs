@@ -87,6 +87,7 @@ const OPERATORS: &[(&str, u64, &str, &str)] = &[
         "",
         "SELECT (SELECT max(word) FROM (SELECT word FROM t WHERE many = o.n ORDER BY word) s) FROM t o WHERE n < 50",
     ),
+    ("sort", 1000, "seqscan hashagg", "SELECT count(*) FROM t GROUP BY GROUPING SETS (five, many)"),
     ("sort", 201, "seqscan sort", "SELECT * FROM t ORDER BY five, word"),
     ("hash_aggregate", 200, "sort", "SELECT many, count(*) FROM t GROUP BY 1"),
     ("hash_aggregate", 200, "sort", "SELECT DISTINCT many FROM t"),
@@ -312,4 +313,40 @@ fn the_extensions_own_buffers_are_bounded_and_chunks_stream() {
     let error =
         limit(&mut db.connect("alice"), "rows", 100).fails(&Download::new("").sql(), "53400");
     observed(&error, "hashed_subplan", "rows", 100);
+}
+
+#[test]
+fn a_rescan_after_an_early_stop_reads_no_freed_row() {
+    let mut alice = preloaded().connect("alice");
+    alice.run("SET work_mem = '256MB'; SET cloudsync.max_buffered_bytes = '1GB'");
+    for (inner, expected) in [
+        (
+            "SELECT count(DISTINCT n) FILTER (WHERE five >= 0) FROM t WHERE n < 50 + o GROUP BY five",
+            "10",
+        ),
+        (
+            "SELECT length(x) + row_number() OVER () FROM (SELECT repeat('x', 34000000 + n) x FROM t WHERE five < o + 9 OFFSET 0) s",
+            "34000002",
+        ),
+    ] {
+        assert_eq!(
+            alice.rows(&format!("SELECT ({inner} LIMIT 1) FROM generate_series(1, 2) o")),
+            [expected; 2]
+        );
+    }
+}
+
+#[test]
+fn rows_count_by_whether_they_are_really_kept() {
+    let mut owner = preloaded().owner();
+    let top = "SELECT n FROM big ORDER BY -n LIMIT 2000";
+    assert_eq!(limit(&mut owner, "rows", 2000).rows(top).len(), 2000);
+    observed(
+        &owner.fails(&format!("SET LOCAL work_mem = 64; {top}"), "53400"),
+        "sort",
+        "rows",
+        2000,
+    );
+    let unread = "WITH u AS (UPDATE t SET n = n RETURNING n) TABLE u LIMIT 1";
+    assert_eq!(limit(&mut owner, "rows", 10).rows(unread).len(), 1);
 }

@@ -103,13 +103,36 @@ impl Growth {
         }
     }
 
+    /// The size of a row that is on its way to the aggregate, unless its filter will drop it.
+    ///
+    /// # Safety
+    /// `row` is the node's input. The caller's frames have no destructors.
+    #[inline]
+    pub unsafe fn measure(&self, row: *mut TupleTableSlot, counts_bytes: bool) -> Option<u64> {
+        // SAFETY: the filter reads the outer row.
+        unsafe {
+            let is_kept = self.filter.is_null()
+                || entry_point(|| {
+                    (*self.filter_context).ecxt_outertuple = row;
+                    Ok(pg_sys::ExecQualAndReset(self.filter, self.filter_context))
+                });
+            is_kept.then(|| {
+                if counts_bytes {
+                    row_size::of_columns(row, self.columns.iter().copied())
+                } else {
+                    0
+                }
+            })
+        }
+    }
+
     /// Counts a row that the aggregate has taken, and returns the rows and bytes that it holds.
     ///
     /// # Safety
-    /// `row` is the node's last input. The caller's frames have no destructors.
+    /// The node's query is running. The caller's frames have no destructors.
     #[inline]
-    pub unsafe fn take(&mut self, row: *mut TupleTableSlot, counts_bytes: bool) -> (u64, u64) {
-        // SAFETY: the callback runs once for each registration. The filter reads the outer row.
+    pub unsafe fn add(&mut self, size: u64, counts_bytes: bool) -> (u64, u64) {
+        // SAFETY: the callback runs once for each registration.
         unsafe {
             if (*self.is_fresh).take() {
                 (self.rows, self.bytes) = (0, 0);
@@ -119,18 +142,8 @@ impl Growth {
                     self.is_fresh.into(),
                 );
             }
-            let is_kept = self.filter.is_null()
-                || entry_point(|| {
-                    (*self.filter_context).ecxt_outertuple = row;
-                    Ok(pg_sys::ExecQualAndReset(self.filter, self.filter_context))
-                });
-            if is_kept && self.keeps != Keeps::Unknown {
-                self.rows += 1;
-                self.bytes += if counts_bytes {
-                    row_size::of_columns(row, self.columns.iter().copied())
-                } else {
-                    0
-                };
+            if self.keeps != Keeps::Unknown {
+                (self.rows, self.bytes) = (self.rows + 1, self.bytes + size);
             }
             if !counts_bytes || self.keeps == Keeps::Sorted {
                 return (self.rows, self.bytes);

@@ -11,30 +11,43 @@ use super::row_size;
 use crate::budget::Budget;
 use crate::pg::missing;
 
+/// What a sort spends on a row beyond our estimate of it.
+const SORT_OVERHEAD: u64 = 40;
+
 /// How an operator keeps its input. Each pointer is to the operator's own state.
 pub(super) enum Holds {
     /// All of it, until the input starts again.
     Everything,
-    /// The same, but no more than its bound if it has one.
+    /// The same, but no more than its bound if it has one. An incremental sort starts anew
+    /// whenever the flag is set.
     Sorted {
         bounded: *const bool,
         bound: *const i64,
+        released: Rc<Cell<bool>>,
     },
-    /// The same for each batch of an incremental sort.
-    Batch(*const pg_sys::IncrementalSortState, Rc<Cell<bool>>),
-    /// Holds nothing, and tells another gauge that a row has passed, after which that one starts anew.
+    /// Holds nothing, and sets another gauge's flag at each row.
     Signal(Rc<Cell<bool>>),
     /// All that has gone into a tuple store, which a rescan may empty.
     Store(*const *mut pg_sys::Tuplestorestate),
+    /// On a hash aggregate's output: groups that were spilled show only as they come out.
+    GroupsOut(*const pg_sys::AggState, Rc<Cell<bool>>),
     /// The rows of the current window partition.
     Partition(*const i64),
     /// One row for each entry of these hash tables.
     Distinct([*const pg_sys::TupleHashTable; 2]),
     /// One row for each group, of these columns. It sets the flag when its input ends.
     Groups(*const pg_sys::AggState, Vec<usize>, Rc<Cell<bool>>),
-    /// On a hash aggregate's output: groups that were spilled show only as they come out.
-    GroupsOut(*const pg_sys::AggState, Rc<Cell<bool>>),
     Growing(Growth),
+}
+
+/// A row that the operator has been given, and may or may not have kept.
+#[derive(Clone, Copy)]
+enum Pending {
+    Nothing,
+    Bytes(u64),
+    /// Measured only if it was kept. This is for operators that read their input to its end: a
+    /// rescan after an early stop would free the row.
+    InSlot(*mut TupleTableSlot),
 }
 
 pub(super) struct Gauge {
@@ -43,14 +56,40 @@ pub(super) struct Gauge {
     counts_bytes: bool,
     rows: u64,
     bytes: u64,
-    /// The last row, which stays in its slot until the next is fetched.
-    last: Option<*mut TupleTableSlot>,
+    pending: Pending,
+    /// A top-N sort that has spilled before it held N rows keeps them all.
+    outgrew_bound: bool,
 }
 
 impl Gauge {
     pub fn new(operator: &'static str, holds: Holds, budget: Budget) -> Self {
         let (accountant, counts_bytes) = (budget.accountant(operator), budget.bytes.is_some());
-        Self { holds, accountant, counts_bytes, rows: 0, bytes: 0, last: None }
+        Self {
+            holds,
+            accountant,
+            counts_bytes,
+            rows: 0,
+            bytes: 0,
+            pending: Pending::Nothing,
+            outgrew_bound: false,
+        }
+    }
+
+    fn start_anew(&mut self) {
+        (self.rows, self.bytes, self.outgrew_bound) = (0, 0, false);
+    }
+
+    /// # Safety
+    /// The slot holds a row.
+    unsafe fn size_of(&self, row: *mut TupleTableSlot) -> u64 {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match &self.holds {
+                _ if !self.counts_bytes => 0,
+                Holds::Groups(_, columns, _) => row_size::of_columns(row, columns.iter().copied()),
+                _ => row_size::of_row(row),
+            }
+        }
     }
 
     /// Whether a row is kept, or was merged into one that is, shows only once the operator has
@@ -60,8 +99,24 @@ impl Gauge {
     /// The operator's query is running.
     #[inline]
     pub unsafe fn before_fetch(&mut self) -> Result<(), BudgetExceeded> {
-        let Some(last) = self.last.take() else { return Ok(()) };
-        // SAFETY: the pointers are into the operator's state, and the slot has not been refilled.
+        match (std::mem::replace(&mut self.pending, Pending::Nothing), &self.holds) {
+            (Pending::Nothing, _) => Ok(()),
+            (_, &Holds::Groups(state, ..))
+                // SAFETY: the pointer is to the operator's state.
+                if unsafe {
+                    (*state).hash_ngroups_current == self.rows && !(*state).hash_spill_mode
+                } =>
+            {
+                Ok(())
+            }
+            // SAFETY: the caller's promise.
+            (pending, _) => unsafe { self.settle(pending) },
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn settle(&mut self, pending: Pending) -> Result<(), BudgetExceeded> {
+        // SAFETY: the pointers are into the operator's state, and a pending slot is not yet refilled.
         unsafe {
             let entries = |table: *const pg_sys::TupleHashTable| {
                 table
@@ -69,36 +124,30 @@ impl Gauge {
                     .and_then(|table| table.as_ref())
                     .map_or(0, |table| u64::from((*table.hashtab).members))
             };
-            if let Holds::Growing(growth) = &mut self.holds {
-                let (rows, bytes) = growth.take(last, self.counts_bytes);
-                return self.accountant.check(rows, bytes);
-            }
-            let (rows, columns) = match &self.holds {
-                Holds::Groups(state, columns, _) => ((**state).hash_ngroups_current, Some(columns)),
-                Holds::Partition(spooled) => (**spooled as u64, None),
-                Holds::Distinct(tables) => (tables.iter().copied().map(entries).sum(), None),
+            let (rows, spilled) = match (&mut self.holds, pending) {
+                (Holds::Growing(growth), Pending::Bytes(size)) => {
+                    let (rows, bytes) = growth.add(size, self.counts_bytes);
+                    return self.accountant.check(rows, bytes);
+                }
+                (&mut Holds::Groups(state, ..), _) => {
+                    let blocks = (*state)
+                        .hash_tapeset
+                        .as_mut()
+                        .map_or(0, |tapes| missing::LogicalTapeSetBlocks(tapes));
+                    ((*state).hash_ngroups_current, blocks as u64 * u64::from(pg_sys::BLCKSZ))
+                }
+                (Holds::Partition(spooled), _) => (**spooled as u64, 0),
+                (Holds::Distinct(tables), _) => (tables.iter().copied().map(entries).sum(), 0),
                 _ => return Ok(()),
             };
-            let spilled = match self.holds {
-                Holds::Groups(state, ..) if (*state).hash_spill_mode && self.counts_bytes => {
-                    missing::LogicalTapeSetBlocks((*state).hash_tapeset) as u64
-                        * u64::from(pg_sys::BLCKSZ)
-                }
-                _ if rows == self.rows && !matches!(self.holds, Holds::Partition(_)) => {
-                    return Ok(());
-                }
+            if rows < self.rows || (rows == 1 && matches!(self.holds, Holds::Partition(_))) {
+                self.start_anew();
+            }
+            self.bytes += match pending {
+                Pending::InSlot(row) if rows > self.rows => (rows - self.rows) * self.size_of(row),
+                Pending::Bytes(size) => (rows - self.rows) * size,
                 _ => 0,
             };
-            if rows < self.rows || (rows == 1 && matches!(self.holds, Holds::Partition(_))) {
-                (self.rows, self.bytes) = (0, 0);
-            }
-            if self.counts_bytes {
-                let size = columns.map_or_else(
-                    || row_size::of_row(last),
-                    |columns| row_size::of_columns(last, columns.iter().copied()),
-                );
-                self.bytes += (rows - self.rows) * size;
-            }
             self.rows = rows;
             self.accountant.check(rows, self.bytes + spilled)
         }
@@ -114,7 +163,7 @@ impl Gauge {
         row: Option<*mut TupleTableSlot>,
     ) -> Result<(), BudgetExceeded> {
         let Some(row) = row else {
-            (self.rows, self.bytes) = (0, 0);
+            self.start_anew();
             if let Holds::Groups(.., refilled) = &self.holds {
                 refilled.set(true);
             }
@@ -122,44 +171,66 @@ impl Gauge {
         };
         // SAFETY: the pointers are into the operator's state.
         unsafe {
-            let (mut most, mut starts_anew) = (u64::MAX, false);
-            match self.holds {
-                Holds::Everything => {}
-                Holds::Sorted { bounded, bound } if *bounded => most = *bound as u64,
-                Holds::Sorted { .. } => {}
-                Holds::Batch(state, ref released) => {
-                    starts_anew = released.take();
-                    if (*state).bounded {
-                        most = (*state).bound as u64;
-                    }
+            self.pending = match &self.holds {
+                &Holds::Groups(state, ..)
+                    if (*state).aggstrategy == pg_sys::AggStrategy::AGG_HASHED =>
+                {
+                    Pending::InSlot(row)
+                }
+                Holds::Distinct(_) => Pending::InSlot(row),
+                Holds::Groups(..) | Holds::Partition(_) => Pending::Bytes(self.size_of(row)),
+                Holds::Growing(growth) => {
+                    growth.measure(row, self.counts_bytes).map_or(Pending::Nothing, Pending::Bytes)
+                }
+                _ => return self.charge(row),
+            };
+        }
+        Ok(())
+    }
+
+    #[inline]
+    unsafe fn charge(&mut self, row: *mut TupleTableSlot) -> Result<(), BudgetExceeded> {
+        // SAFETY: as for `after_fetch`.
+        unsafe {
+            let (starts_anew, bound) = match self.holds {
+                Holds::Sorted { bounded, bound, ref released } => {
+                    (released.take(), (*bounded).then(|| *bound as u64))
                 }
                 Holds::Signal(ref passed) => {
                     passed.set(true);
                     return Ok(());
                 }
                 Holds::Store(store) => {
-                    starts_anew = (*store).is_null() || missing::tuplestore_tuple_count(*store) == 0
+                    // The rest of a data-modifying CTE is run without being stored.
+                    let stored = (*store)
+                        .as_mut()
+                        .map_or(0, |store| missing::tuplestore_tuple_count(store) as u64);
+                    if stored < self.rows {
+                        (self.rows, self.bytes) = (stored, self.bytes / self.rows * stored);
+                    }
+                    (false, None)
                 }
                 Holds::GroupsOut(state, ref refilled) if (*state).hash_ever_spilled => {
-                    starts_anew = refilled.take()
+                    (refilled.take(), None)
                 }
                 Holds::GroupsOut(..) => return Ok(()),
-                _ => {
-                    self.last = Some(row);
-                    return Ok(());
-                }
-            }
+                _ => (false, None),
+            };
             if starts_anew {
-                (self.rows, self.bytes) = (0, 0);
+                self.start_anew();
             }
             self.rows += 1;
-            if self.counts_bytes {
+            if self.counts_bytes || bound.is_some_and(|bound| self.rows <= bound) {
                 self.bytes += row_size::of_row(row);
             }
-            match self.rows > most {
+            if bound == Some(self.rows) {
+                self.outgrew_bound =
+                    self.bytes + self.rows * SORT_OVERHEAD > pg_sys::work_mem as u64 * 1024;
+            }
+            match bound.filter(|&bound| self.rows > bound && !self.outgrew_bound) {
                 // Which rows a top-N sort keeps is not known, so each counts as an average one.
-                true => self.accountant.check(most, self.bytes / self.rows * most),
-                false => self.accountant.check(self.rows, self.bytes),
+                Some(bound) => self.accountant.check(bound, self.bytes / self.rows * bound),
+                None => self.accountant.check(self.rows, self.bytes),
             }
         }
     }

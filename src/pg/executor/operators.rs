@@ -47,11 +47,16 @@ unsafe fn gauge(input: *mut PlanState, operator: &'static str, holds: Holds, bud
     unsafe {
         Tap::on(input).gauges.push(Gauge::new(operator, holds, budget));
         let mut join = input;
-        while (*join).type_ == NodeTag::T_HashJoinState && (*(*join).plan).parallel_aware {
-            Tap::on((*join).lefttree).rearms = join;
+        while is_parallel_hash_join(join) {
+            Tap::on((*join).lefttree).rearms.push(join);
             join = (*join).lefttree;
         }
     }
+}
+
+unsafe fn is_parallel_hash_join(node: *mut PlanState) -> bool {
+    // SAFETY: a state has its plan.
+    unsafe { (*node).type_ == NodeTag::T_HashJoinState && (*(*node).plan).parallel_aware }
 }
 
 unsafe fn watch_node(node: *mut PlanState, budget: Budget) {
@@ -67,14 +72,25 @@ unsafe fn watch_node(node: *mut PlanState, budget: Budget) {
                     Holds::Sorted {
                         bounded: &raw const (*sort).bounded,
                         bound: &raw const (*sort).bound,
+                        released: Rc::default(),
                     },
                     budget,
                 );
             }
             NodeTag::T_IncrementalSortState => {
-                let released = Rc::new(Cell::new(false));
+                let (sort, released) =
+                    (node.cast::<pg_sys::IncrementalSortState>(), Rc::new(Cell::new(false)));
                 gauge(node, "sort", Holds::Signal(released.clone()), budget);
-                gauge(input, "sort", Holds::Batch(node.cast(), released), budget);
+                gauge(
+                    input,
+                    "sort",
+                    Holds::Sorted {
+                        bounded: &raw const (*sort).bounded,
+                        bound: &raw const (*sort).bound,
+                        released,
+                    },
+                    budget,
+                );
             }
             NodeTag::T_HashState => gauge(input, "hash_join", Holds::Everything, budget),
             NodeTag::T_MaterialState => {
@@ -122,6 +138,13 @@ unsafe fn watch_node(node: *mut PlanState, budget: Budget) {
             NodeTag::T_AggState => watch_aggregate(node.cast(), budget),
             _ => {}
         }
+        // A worker that joins late may never run the join's outer input.
+        if Tap::exists(input)
+            && is_parallel_hash_join(input)
+            && (*node).type_ != NodeTag::T_HashState
+        {
+            Tap::on(node).rearms.push(input);
+        }
         for state in [(*node).initPlan, (*node).subPlan]
             .into_iter()
             .flat_map(|list| pointers::<pg_sys::SubPlanState>(list))
@@ -152,6 +175,10 @@ unsafe fn watch_aggregate(node: *mut pg_sys::AggState, budget: Budget) {
                 budget,
             );
             gauge(node.cast(), "hash_aggregate", Holds::GroupsOut(node, refilled), budget);
+        }
+        // Phase 0 is for hashing. Each sorted phase after the first sorts all of the input again.
+        if (*node).numphases > 2 {
+            gauge(input, "sort", Holds::Everything, budget);
         }
         for transition in 0..(*node).numtrans as usize {
             let call = &*(*(*node).pertrans.add(transition)).aggref;

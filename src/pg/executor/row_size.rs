@@ -3,23 +3,29 @@
 use pgrx::pg_sys::{self, TupleTableSlot};
 
 use crate::budget::ROW_OVERHEAD;
+use crate::pg::missing;
 use crate::pg::relation::attributes;
 
-/// The size of those of `columns`, counted from 0, that have been read from the slot's row.
+/// The size of `columns`, counted from 0.
 ///
 /// # Safety
-/// `slot` holds a row.
+/// `slot` holds a row. The caller's frames have no destructors.
 #[inline]
 pub(super) unsafe fn of_columns(
     slot: *mut TupleTableSlot,
     columns: impl Iterator<Item = usize>,
 ) -> u64 {
-    // SAFETY: the first `tts_nvalid` values are valid, and of their attributes' types.
+    // SAFETY: a value is read only once the slot has been filled that far.
     unsafe {
-        let (attributes, valid) =
-            (attributes((*slot).tts_tupleDescriptor), (*slot).tts_nvalid as usize);
+        let attributes = attributes((*slot).tts_tupleDescriptor);
+        let is_null = |column: usize| {
+            if column >= (*slot).tts_nvalid as usize {
+                missing::slot_getsomeattrs_int(slot, column as i32 + 1);
+            }
+            *(*slot).tts_isnull.add(column)
+        };
         let size = |column: usize| match attributes.get(column).map(|attribute| attribute.attlen) {
-            _ if column >= valid || *(*slot).tts_isnull.add(column) => 0,
+            Some(_) if is_null(column) => 0,
             Some(-1) => pgrx::varsize_any((*(*slot).tts_values.add(column)).cast_mut_ptr()) as u64,
             length => length.unwrap_or(0).max(0) as u64,
         };

@@ -18,8 +18,8 @@ pub(super) struct Tap {
     node: *mut PlanState,
     next: Next,
     pub gauges: Vec<Gauge>,
-    /// A parallel hash join above it, which replaces its own function once the query is running.
-    pub rearms: *mut PlanState,
+    /// Parallel hash joins next to it, which replace their own function once the query is running.
+    pub rearms: Vec<*mut PlanState>,
 }
 
 const RECENT_SLOTS: usize = 61;
@@ -62,12 +62,17 @@ impl Tap {
             if let Some(&tap) = taps().get(&node) {
                 return &mut *tap;
             }
-            let tap = Self { node, next: tapped, gauges: Vec::new(), rearms: null_mut() };
+            let tap = Self { node, next: tapped, gauges: Vec::new(), rearms: Vec::new() };
             let tap = tie_to_context((*(*node).state).es_query_cxt, tap);
             taps().insert(node, tap);
             (*tap).arm();
             &mut *tap
         }
+    }
+
+    pub fn exists(node: *mut PlanState) -> bool {
+        // SAFETY: the map is only borrowed within single statements of this file.
+        unsafe { taps().contains_key(&node) }
     }
 
     /// The executor's own wrappers, for stack depth and EXPLAIN ANALYZE, stay on the outside.
@@ -95,8 +100,8 @@ unsafe extern "C-unwind" fn tapped(node: *mut PlanState) -> *mut TupleTableSlot 
             tap = taps()[&node];
             *recent(node) = tap;
         }
-        if !(*tap).rearms.is_null() {
-            (*taps()[&(*tap).rearms]).arm();
+        for index in 0..(*tap).rearms.len() {
+            (*taps()[&(&(*tap).rearms)[index]]).arm();
         }
         for index in 0..(*tap).gauges.len() {
             if let Err(exceeded) = (&mut (*tap).gauges)[index].before_fetch() {

@@ -14,25 +14,34 @@ fn with_source(cluster: &Cluster, rows: usize) -> Db {
 }
 
 /// Makes the table anew, and times `fill`.
-fn time_filling(db: &Db, table: &str, synced: bool, fill: impl FnOnce(&mut Conn)) -> f64 {
-    let mut owner = db.owner();
+fn time_filling(
+    db: &Db,
+    owner: &mut Conn,
+    table: &str,
+    synced: bool,
+    fill: impl FnOnce(&mut Conn),
+) -> f64 {
     owner.run(&format!("DROP TABLE IF EXISTS {table}; {}", create_docs(table)));
     if synced {
         owner.run(&format!("SELECT cloudsync_init('{table}')"));
     }
     db.superuser().run("VACUUM FULL cloudsync_private.log").run("CHECKPOINT");
-    millis(|| fill(&mut owner))
+    millis(|| fill(owner))
 }
 
-fn time_insert(db: &Db, table: &str, synced: bool) -> f64 {
-    time_filling(db, table, synced, |conn| {
-        _ = conn.run(&format!("INSERT INTO {table} TABLE source"))
-    })
+/// One connection serves all rounds, so that mapping the shared buffers is not part of any.
+fn inserting(db: &Db, table: &str, synced: bool) -> impl FnMut(usize) -> f64 {
+    let mut owner = db.owner();
+    move |_| {
+        time_filling(db, &mut owner, table, synced, |conn| {
+            _ = conn.run(&format!("INSERT INTO {table} TABLE source"))
+        })
+    }
 }
 
 pub fn insert(cluster: &Cluster) {
     let db = with_source(cluster, 100_000);
-    let times = medians(|_| time_insert(&db, "docs", true), |_| time_insert(&db, "plain", false));
+    let times = medians(inserting(&db, "docs", true), inserting(&db, "plain", false));
     report("INSERT of 100,000 rows", "ms", times, Some(2.2));
 
     let db = with_source(cluster, ROWS);
@@ -95,12 +104,13 @@ pub fn apply(cluster: &Cluster) {
         sender.run("ALTER TABLE source RENAME TO docs; SELECT cloudsync_init('docs')");
         let payload: Vec<u8> =
             sender.one("SELECT cloudsync_payload_blob_checked(0, 0, NULL, false, 0)");
+        let mut owner = db.owner();
         let apply = |_| {
-            time_filling(&db, "docs", true, |conn| {
+            time_filling(&db, &mut owner, "docs", true, |conn| {
                 assert_eq!(conn.apply(&payload) as usize, 4 * rows)
             })
         };
-        medians(apply, |_| time_insert(&db, "plain", false))
+        medians(apply, inserting(&db, "plain", false))
     });
     report("Apply of 100,000 changes", "ms", small, Some(4.0));
     report("Apply of 1,000,000 changes", "ms", large, None);
