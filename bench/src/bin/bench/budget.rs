@@ -1,5 +1,7 @@
 //! What the execution budget costs queries that stay within it.
 
+use std::process::Command;
+
 use cloudsync_bench::{medians, millis, report};
 use cloudsync_pg_test::{Cluster, Conn};
 
@@ -15,10 +17,15 @@ pub fn overhead(cluster: &Cluster) {
     let connect = |setup: &str| {
         let mut conn = db.superuser();
         conn.run("SET work_mem = '256MB'; SET max_parallel_workers_per_gather = 0").run(setup);
+        // Cores can differ in speed by more than the budget costs.
+        let pid = conn.int("pg_backend_pid()").to_string();
+        assert!(
+            Command::new("taskset").args(["-pc", "0", &pid]).output().unwrap().status.success()
+        );
         conn
     };
     let mut floor = connect(
-        "CREATE TABLE t AS SELECT n, md5(n::text) AS word FROM generate_series(1, 300000) n",
+        "CREATE TABLE t AS SELECT n, md5(n::text) AS word FROM generate_series(1, 150000) n",
     );
     floor.run("VACUUM ANALYZE t");
     let limits =
