@@ -83,8 +83,7 @@ fn is_reached(root: Oid) -> bool {
 
 fn check_relabelling(table: &TableDefinition, enum_type: Oid) -> Result<()> {
     let root = required(table.relation)?;
-    let key_types =
-        table.key.iter().filter_map(|&id| relation::column_type(root, &table.column(id)?.name));
+    let key_types = table.key_columns().filter_map(|part| relation::column_type(root, &part.name));
     if !key_types.into_iter().any(|type_id| type_contains(type_id, &|part| part == enum_type)) {
         return Ok(());
     }

@@ -15,8 +15,7 @@ fn create_table(table: &TableDefinition) -> String {
         let constraint = if table.key.contains(&column.id) { " NOT NULL" } else { "" };
         format!("  {} {}{constraint},\n", quote(&column.name), column.class.to_ascii_uppercase())
     });
-    let key: Vec<_> =
-        table.key.iter().filter_map(|&id| table.column(id)).map(|part| quote(&part.name)).collect();
+    let key: Vec<_> = table.key_columns().map(|part| quote(&part.name)).collect();
     format!(
         "CREATE TABLE {} (\n{}  PRIMARY KEY ({})\n);\n",
         quote(&table.name),

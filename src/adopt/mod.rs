@@ -141,12 +141,7 @@ pub fn adopt() -> Result<Vec<TableReport>> {
     for (definition, report) in change.catalog.synced().zip(adopted) {
         // sqlite-sync sent numbers in keys as text. Devices write them as numbers, and would meet
         // clocks that they were never sent.
-        if definition
-            .key
-            .iter()
-            .filter_map(|&id| definition.column(id))
-            .any(|part| part.class != "text")
-        {
+        if definition.key_columns().any(|part| part.class != "text") {
             report.keys_merged +=
                 bulk::refile(&Relation::open(required(definition.relation)?, Lock::Held))?;
         }

@@ -15,13 +15,10 @@ use crate::pg::relation::Lock;
 use crate::pg::snapshot::{Snapshot, View};
 use crate::pg::spi::{self, Spi};
 use crate::pg::xact;
-use crate::table::{Located, RowFinder, Visibility};
+use crate::table::{Located, MAX_PINNING_TABLES, RowFinder, Visibility};
 
 const ROWS_PER_INSERT: usize = 64;
 const MAX_PARAMETERS_PER_INSERT: usize = 1024;
-
-/// With more tables than this, only the one being written keeps its pages pinned.
-const MAX_PINNING_TABLES: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
@@ -36,7 +33,7 @@ struct Table<'c> {
     target: Target<'c>,
     /// Finds rows before they are written, and holds on to their old values.
     finder: RowFinder<'static>,
-    /// Made at the first tie.
+    /// Made at the first tie or block.
     visibility: Option<Option<Visibility>>,
 }
 

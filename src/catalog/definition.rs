@@ -122,6 +122,10 @@ impl TableDefinition {
         self.columns.iter().find(|column| column.id == id)
     }
 
+    pub fn key_columns(&self) -> impl Iterator<Item = &ColumnDefinition> {
+        self.key.iter().filter_map(|&id| self.column(id))
+    }
+
     /// The relations that hold its rows.
     pub fn leaves(&self) -> Vec<Oid> {
         match self.relation {

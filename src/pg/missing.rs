@@ -1,4 +1,5 @@
-//! Declarations that pgrx's bindings lack. Calls that can raise go through `pg_guard_ffi_boundary`.
+//! Declarations that pgrx's bindings lack, or have only with a guard. An error leaves these by
+//! `longjmp`, so a caller either uses `pg_guard_ffi_boundary` or has no destructors on its frames.
 
 use std::ffi::{c_char, c_int, c_long};
 
@@ -13,10 +14,8 @@ unsafe extern "C-unwind" {
     pub static mut xmloption: c_int;
     pub static mut locale_monetary: *mut c_char;
 
-    /// Unlike pgrx's, this one leaves by `longjmp`.
+    // pgrx has these, guarded.
     pub fn ThrowErrorData(error: *mut ErrorData);
-
-    /// Unlike pgrx's, these are not guarded. The last three cannot fail.
     pub fn standard_ExecutorStart(query: *mut QueryDesc, flags: c_int);
     pub fn RegisterExprContextCallback(
         context: *mut ExprContext,

@@ -16,10 +16,7 @@ use crate::pg::relation::{Lock, Relation};
 use crate::pg::snapshot::{Snapshot, View};
 use crate::pg::{invalidation, report, xact};
 use crate::store::required;
-use crate::table::{Layout, Located, RowFinder, Visibility};
-
-/// With more tables open than this, only the one being read keeps its pages pinned.
-const MAX_PINNING_TABLES: usize = 8;
+use crate::table::{Layout, Located, MAX_PINNING_TABLES, RowFinder, Visibility};
 
 pub enum Halt {
     /// DDL has committed since the snapshot was taken, which would make changes seem hidden.

@@ -17,6 +17,9 @@ use crate::pg::snapshot::View;
 /// Each open scan pins pages, of which a table with many partitions must not hold too many.
 const MAX_OPEN_SCANS: usize = 16;
 
+/// With more tables open than this, only the one in use should keep its pages pinned.
+pub const MAX_PINNING_TABLES: usize = 8;
+
 #[derive(Clone, Copy)]
 pub struct Located<'a> {
     pub row: Row<'a>,

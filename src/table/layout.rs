@@ -96,12 +96,7 @@ impl Layout {
                     .any(|index| !index.is_plain || index.columns.contains(&attribute.number)),
             })
         };
-        let key = table
-            .key
-            .iter()
-            .filter_map(|&id| table.column(id))
-            .map(bind)
-            .collect::<Result<Vec<_>>>()?;
+        let key = table.key_columns().map(bind).collect::<Result<Vec<_>>>()?;
         let others = table.columns.iter().filter(|column| !table.key.contains(&column.id));
         let columns = others.map(bind).collect::<Result<Vec<_>>>()?;
         let index = relation

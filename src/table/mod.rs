@@ -5,7 +5,7 @@ mod key;
 mod layout;
 mod visibility;
 
-pub use finder::{Located, RowFinder};
+pub use finder::{Located, MAX_PINNING_TABLES, RowFinder};
 pub use key::{RowKey, key_values};
 pub use layout::{Column, Layout};
 pub use visibility::Visibility;
