@@ -43,7 +43,7 @@ lint: setup
 	shellcheck scripts/*.sh .ci/run
 
 setup:
-	scripts/setup.sh
+	scripts/setup.sh $(PG)
 	scripts/private-postgres.sh $(PG) $(dir $(DEBUG_BIN))
 	grep -qs '$(DEBUG_BIN)' $(PGRX_HOME)/config.toml || cargo pgrx init --pg$(PG) $(DEBUG_BIN)/pg_config
 

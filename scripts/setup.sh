@@ -1,23 +1,37 @@
 #!/usr/bin/env bash
+# Usage: setup.sh MAJOR
+#
 # Installs whatever is missing of the packages, cargo-pgrx and the SQLite device.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+major=$1
 
 pgrx_version=$(sed -n 's/^pgrx = "=\(.*\)"$/\1/p' Cargo.toml)
 packages=(build-essential ca-certificates clang curl libclang-dev libssl-dev pkg-config
-  postgresql-15 postgresql-server-dev-15 shellcheck sudo)
+  postgresql-common shellcheck sudo)
 command -v npm >/dev/null || packages+=(nodejs npm)
 
 as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
 
-missing=()
-for package in "${packages[@]}"; do
-  [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
-    missing+=("$package")
-done
-if [ ${#missing[@]} -gt 0 ]; then
-  as_root apt-get update
-  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y "${missing[@]}"
+install_missing() {
+  local missing=() package
+  for package in "$@"; do
+    [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
+      missing+=("$package")
+  done
+  if [ ${#missing[@]} -gt 0 ]; then
+    as_root apt-get update
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y "${missing[@]}"
+  fi
+}
+
+install_missing "${packages[@]}"
+
+# Without its package lists, apt cannot tell which versions it has.
+[ -n "$(apt-cache madison postgresql-common)" ] || as_root apt-get update
+# private-postgres.sh takes any other version from conda-forge.
+if [ -n "$(apt-cache madison "postgresql-server-dev-$major")" ]; then
+  install_missing "postgresql-$major" "postgresql-server-dev-$major"
 fi
 
 # Debian's own Rust is too old for pgrx.

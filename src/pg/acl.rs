@@ -2,8 +2,8 @@
 
 use pgrx::pg_sys::{self, AclResult::ACLCHECK_OK, Oid};
 
-use super::encoding;
 use super::relation::{AttNum, Relation};
+use super::{compat, encoding};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Privilege {
@@ -23,13 +23,12 @@ pub fn user_name() -> String {
 }
 
 pub fn owns_database() -> bool {
-    // SAFETY: a catalog lookup.
-    unsafe { pg_sys::pg_database_ownercheck(pg_sys::MyDatabaseId, user()) }
+    // SAFETY: reads a variable.
+    compat::owns(user(), pg_sys::DatabaseRelationId, unsafe { pg_sys::MyDatabaseId })
 }
 
 pub fn owns_relation(relation: Oid) -> bool {
-    // SAFETY: a catalog lookup.
-    unsafe { pg_sys::pg_class_ownercheck(relation, user()) }
+    compat::owns(user(), pg_sys::RelationRelationId, relation)
 }
 
 impl Relation {
@@ -58,11 +57,7 @@ impl Relation {
     }
 
     pub fn may_use_schema(&self) -> bool {
-        // SAFETY: a catalog lookup.
-        unsafe {
-            pg_sys::pg_namespace_aclcheck(self.class().relnamespace, user(), pg_sys::ACL_USAGE as _)
-                == ACLCHECK_OK
-        }
+        compat::may_use_schema(user(), self.class().relnamespace)
     }
 
     /// The privilege on the whole table.

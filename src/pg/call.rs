@@ -205,7 +205,7 @@ pub(super) unsafe fn checked_row<const N: usize>(
     row: [Field; N],
 ) -> ([Datum; N], [bool; N]) {
     // SAFETY: the caller's promise.
-    let attributes = unsafe { super::relation::attributes(descriptor) };
+    let attributes = unsafe { super::compat::attributes(descriptor) };
     assert_eq!(attributes.len(), N, "the library does not match the extension's SQL objects");
     let datum = |n: usize, type_id: Oid| row[n].expect_type(type_id).unwrap_or(Datum::null());
     (std::array::from_fn(|n| datum(n, attributes[n].atttypid)), row.map(|field| field.is_null))

@@ -12,7 +12,7 @@ use super::format::with_fixed_styles;
 use super::memory::{Arena, in_context};
 use super::relation::{Lock, Relation};
 use super::row::Row;
-use super::{encoding, pointers};
+use super::{compat, encoding, pointers};
 
 /// Runs with the rights of whoever evaluates it.
 pub struct Condition<'a> {
@@ -34,7 +34,11 @@ impl<'a> Condition<'a> {
         // SAFETY: the text is a stored expression without subqueries. Its variables are read from
         // the scan tuple, whose types the executor checks when it first runs.
         unsafe {
-            let planned = pg_sys::expression_planner(pg_sys::stringToNode(stored).cast());
+            let (stored, new_row) =
+                (pg_sys::stringToNode(stored).cast(), pg_sys::PRS2_NEW_VARNO as i32);
+            let planned = pg_sys::expression_planner(
+                compat::expand_virtual_columns(stored, relation.0, new_row).cast(),
+            );
             let state = pg_sys::ExecInitQual(pg_sys::make_ands_implicit(planned), null_mut());
             Some(Self {
                 state,

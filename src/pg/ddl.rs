@@ -4,7 +4,7 @@ use pgrx::pg_sys::{self, NodeTag, ObjectType, Oid};
 
 use super::call::Call;
 use super::relation::{Lock, partition_tree};
-use super::{encoding, pointers};
+use super::{compat, encoding, pointers};
 
 /// What the catalogs cannot tell once a command has run.
 #[derive(Debug, Default)]
@@ -125,6 +125,5 @@ pub fn is_locked_for_ddl(relation: Oid) -> bool {
         pg_sys::ShareRowExclusiveLock,
         pg_sys::AccessExclusiveLock,
     ];
-    // SAFETY: looks the tag up in this backend's own table of locks.
-    modes.into_iter().any(|mode| unsafe { pg_sys::LockHeldByMe(&tag, mode as i32) })
+    modes.into_iter().any(|mode| compat::holds_lock(&tag, mode as i32))
 }

@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{self, Datum, IndexUniqueCheck, Oid, TM_Result};
 
 use super::call::checked_row;
+use super::compat;
 use super::field::Field;
 use super::relation::{Lock, Relation};
 use super::row::{Slot, Tid};
@@ -186,24 +187,14 @@ impl<const N: usize> Writer<N> {
     }
 
     pub fn update(&self, found: Found, row: [Field; N]) -> Result<(), Conflict> {
-        let (command, mut failure, mut lock) = (found.command_to_change(), Default::default(), 0);
+        let command = found.command_to_change();
         // SAFETY: as for `delete` and `insert`.
         self.with_tuple(row, |tuple, values| unsafe {
-            let (old, wait) = (&mut found.tid.pointer(), true);
-            if pg_sys::heap_update(
-                self.table.0,
-                old,
-                tuple,
-                command,
-                null_mut(),
-                wait,
-                &mut failure,
-                &mut lock,
-            ) != TM_Result::TM_Ok
-            {
+            let old = &mut found.tid.pointer();
+            if compat::update_tuple(self.table.0, old, tuple, command) != TM_Result::TM_Ok {
                 return Err(Conflict);
             }
-            if !pg_sys::HeapTupleHeaderIsHeapOnly((*tuple).t_data) {
+            if u32::from((*(*tuple).t_data).t_infomask2) & pg_sys::HEAP_ONLY_TUPLE == 0 {
                 for index in &self.indexes {
                     self.index(index, values, (*tuple).t_self, IndexUniqueCheck::UNIQUE_CHECK_NO);
                 }

@@ -13,6 +13,7 @@
 pub mod acl;
 pub mod call;
 pub mod codec;
+mod compat;
 pub mod condition;
 pub mod ddl;
 mod encoding;

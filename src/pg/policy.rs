@@ -11,9 +11,10 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::panic::pgrx_extern_c_guard;
 use pgrx::pg_sys::{self, NodeTag, Oid};
 
+use super::compat::{self, attributes};
 use super::field::Field;
 use super::memory::{Arena, in_context};
-use super::relation::{AttNum, Lock, Relation, attributes};
+use super::relation::{AttNum, Lock, Relation};
 use super::row::Row;
 use super::snapshot::Snapshot;
 use super::{cells, pointers};
@@ -77,8 +78,8 @@ unsafe extern "C-unwind" fn redirect(
     }
 }
 
-/// `SELECT FROM ONLY table`, rewritten.
-unsafe fn query_with_policies(table: &Relation) -> *mut pg_sys::Query {
+/// `SELECT FROM ONLY table`, rewritten, in the current memory context.
+fn query_with_policies(table: &Relation) -> *mut pg_sys::Query {
     // SAFETY: builds the tree that the parser would, from zeroed nodes.
     unsafe {
         let parser = pg_sys::make_parsestate(null_mut());
@@ -95,7 +96,7 @@ unsafe fn query_with_policies(table: &Relation) -> *mut pg_sys::Query {
         (*query).type_ = NodeTag::T_Query;
         (*query).commandType = pg_sys::CmdType::CMD_SELECT;
         (*query).canSetTag = true;
-        (*query).rtable = (*parser).p_rtable;
+        compat::take_tables(&mut *query, parser);
         (*query).jointree = pg_sys::makeFromExpr((*parser).p_joinlist, null_mut());
         pointers(pg_sys::QueryRewrite(query))[0]
     }
@@ -104,16 +105,18 @@ unsafe fn query_with_policies(table: &Relation) -> *mut pg_sys::Query {
 /// Swaps the query's table for a tuple store, and returns the columns that the store stands in for.
 ///
 /// # Safety
-/// `query` came from [`query_with_policies`].
+/// `query` came from [`query_with_policies`] for that table.
 unsafe fn replace_table(
     query: *mut pg_sys::Query,
+    table: &Relation,
     expected_rows: f64,
 ) -> (Vec<Input>, pg_sys::TupleDesc) {
     let mut inputs = Vec::<Input>::new();
     // SAFETY: the entry is given every field that the parser gives one of its new kind.
     unsafe {
+        compat::drop_privilege_check(&mut *query);
         let entry = &mut *pointers::<pg_sys::RangeTblEntry>((*query).rtable)[0];
-        let conditions = entry.securityQuals.cast();
+        let conditions = compat::expand_virtual_columns(entry.securityQuals.cast(), table.0, 1);
         entry.securityQuals = pg_sys::replace_rte_variables(
             conditions,
             1,
@@ -124,8 +127,7 @@ unsafe fn replace_table(
         )
         .cast();
         entry.rtekind = pg_sys::RTEKind::RTE_NAMEDTUPLESTORE;
-        (entry.relid, entry.relkind, entry.rellockmode, entry.requiredPerms) =
-            (Oid::INVALID, 0, 0, 0);
+        (entry.relid, entry.relkind, entry.rellockmode) = (Oid::INVALID, 0, 0);
         (entry.enrname, entry.enrtuples) = (STORE_NAME.as_ptr().cast_mut(), expected_rows);
         entry.eref = pg_sys::makeAlias(STORE_NAME.as_ptr(), null_mut());
         let descriptor = pg_sys::CreateTemplateTupleDesc(inputs.len() as i32);
@@ -161,7 +163,7 @@ impl PolicyCheck {
             let query = memory.enter(|| query_with_policies(table));
             let expected_rows = if (*query).hasSubLinks { expected_rows() } else { 1.0 };
             let (inputs, store, query) = memory.enter(|| {
-                let (inputs, tupdesc) = replace_table(query, expected_rows);
+                let (inputs, tupdesc) = replace_table(query, table, expected_rows);
                 let plan = pg_sys::pg_plan_query(query, QUERY_TEXT.as_ptr(), 0, null_mut());
                 // Compiling would cost more than a window's checks, at every call.
                 (*plan).jitFlags = 0;

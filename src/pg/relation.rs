@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_char};
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, Oid};
 
+use super::compat::{self, attributes};
 use super::memory::Arena;
 use super::{encoding, into_oids, missing, pointers};
 
@@ -49,16 +50,6 @@ pub struct Index {
     pub is_valid: bool,
     /// It must be written.
     pub is_ready: bool,
-}
-
-/// # Safety
-/// `descriptor` stays valid during `'a`.
-#[inline]
-pub(super) unsafe fn attributes<'a>(
-    descriptor: pg_sys::TupleDesc,
-) -> &'a [pg_sys::FormData_pg_attribute] {
-    // SAFETY: a descriptor ends in `natts` attributes.
-    unsafe { (*descriptor).attrs.as_slice((*descriptor).natts as usize) }
 }
 
 /// # Safety
@@ -364,8 +355,9 @@ impl Relation {
             for policy in policies {
                 let pg_sys::RowSecurityPolicy { polcmd, qual, .. } = *policy;
                 if matches!(polcmd as u8, b'*' | pg_sys::ACL_SELECT_CHR) {
+                    let condition = compat::expand_virtual_columns(qual.cast(), self.0, 1);
                     let variables =
-                        pointers::<pg_sys::Var>(pg_sys::pull_vars_of_level(qual.cast(), 0));
+                        pointers::<pg_sys::Var>(pg_sys::pull_vars_of_level(condition, 0));
                     columns.extend(variables.into_iter().map(|variable| (*variable).varattno));
                 }
             }

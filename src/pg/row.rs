@@ -5,9 +5,10 @@ use std::marker::PhantomData;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, TransactionId};
 
+use super::compat::attributes;
 use super::field::Field;
 use super::missing;
-use super::relation::{AttNum, Relation, attributes};
+use super::relation::{AttNum, Relation};
 
 /// A tuple's place in its relation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -146,12 +147,12 @@ impl<'a> Row<'a> {
 
     /// The transaction that wrote a row read by a scan.
     pub fn inserter(self) -> TransactionId {
-        // SAFETY: reads a header.
-        unsafe {
-            pg_sys::HeapTupleHeaderGetXmin(
-                self.header().expect("a scan leaves its row on the page"),
-            )
+        let header = self.header().expect("a scan leaves its row on the page");
+        if u32::from(header.t_infomask) & pg_sys::HEAP_XMIN_FROZEN == pg_sys::HEAP_XMIN_FROZEN {
+            return pg_sys::FrozenTransactionId;
         }
+        // SAFETY: a tuple on a page has transaction fields.
+        unsafe { header.t_choice.t_heap.t_xmin }
     }
 
     /// Whether the transaction that wrote the row also deleted it.

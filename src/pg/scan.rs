@@ -6,10 +6,11 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, Oid, ScanDirection};
 
+use super::compat::{self, attributes};
 use super::field::Field;
 use super::memory::Arena;
 use super::missing;
-use super::relation::{Lock, Relation, attributes};
+use super::relation::{Lock, Relation};
 use super::row::{Row, Slot, Tid};
 use super::snapshot::View;
 
@@ -85,13 +86,7 @@ impl<'s> IndexScan<'s> {
             };
             let keys: Vec<_> = conditions.iter().map(key).collect();
             Self {
-                scan: pg_sys::index_beginscan(
-                    table.0,
-                    index.0,
-                    view.pointer(),
-                    keys.len() as i32,
-                    0,
-                ),
+                scan: compat::begin_index_scan(table.0, index.0, view.pointer(), keys.len() as i32),
                 checked_types: keys
                     .iter()
                     .map(|key| *data.rd_opcintype.add(key.sk_attno as usize - 1))

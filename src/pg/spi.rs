@@ -6,9 +6,9 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, Datum, Oid};
 
+use super::compat::attributes;
 use super::field::Field;
 use super::memory::{Arena, in_context};
-use super::relation::attributes;
 use super::{encoding, settings};
 use crate::error::Result;
 

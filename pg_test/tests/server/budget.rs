@@ -93,12 +93,12 @@ const OPERATORS: &[(&str, u64, &str, &str)] = &[
     ("hash_aggregate", 200, "sort", "SELECT DISTINCT many FROM t"),
     ("hash_aggregate", 205, "sort", "SELECT count(*) FROM t GROUP BY GROUPING SETS (many, five)"),
     ("hash_aggregate", 1001, "sort", "SELECT n FROM t UNION SELECT many FROM t"),
-    ("sorted_aggregate", 1000, "", "SELECT count(DISTINCT five) FROM t"),
+    ("sorted_aggregate", 1000, "presorted_aggregate", "SELECT count(DISTINCT five) FROM t"),
     ("sorted_aggregate", 1000, "", "SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY n) FROM t"),
     (
         "sorted_aggregate",
         200,
-        "seqscan sort",
+        "seqscan sort presorted_aggregate",
         "SELECT string_agg(word, '' ORDER BY n) FROM t GROUP BY five HAVING five + count(*) = 204",
     ),
     ("aggregate", 1000, "", "SELECT array_agg(n) FROM t"),
@@ -135,11 +135,20 @@ const OPERATORS: &[(&str, u64, &str, &str)] = &[
 ];
 
 fn plan_with<'a>(conn: &'a mut Conn, off: &str) -> &'a mut Conn {
-    conn.run("RESET ALL").run(
-        &off.split_whitespace()
-            .map(|switch| format!("SET enable_{switch} = off;"))
-            .collect::<String>(),
-    )
+    // Not every version has every switch.
+    conn.run("RESET ALL").run(&format!(
+        "SELECT set_config(name, 'off', false) FROM pg_settings, string_to_table('{off}', ' ') switch
+         WHERE name = 'enable_' || switch"
+    ))
+}
+
+#[test]
+fn an_aggregate_whose_input_comes_in_order_sorts_nothing() {
+    let mut alice = preloaded().connect("alice");
+    let can_be_presorted = alice.int("current_setting('server_version_num')") >= 160_000;
+    let alice = limit(plan_with(&mut alice, "seqscan sort"), "rows", 10);
+    let counted = alice.client.query_one("SELECT count(DISTINCT five) FROM t", &[]);
+    assert_eq!(counted.ok().map(|row| row.get::<_, i64>(0)), can_be_presorted.then_some(5));
 }
 
 #[test]

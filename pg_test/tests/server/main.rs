@@ -16,6 +16,7 @@ mod examples;
 mod filters;
 mod fixtures;
 mod fragments;
+mod generated;
 mod partitions;
 mod privileges;
 mod ranges;

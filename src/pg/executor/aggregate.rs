@@ -8,7 +8,7 @@ use pgrx::pg_sys::{self, Aggref, ExprContext, TupleTableSlot};
 use super::row_size;
 use crate::pg::memory::tie_to_context;
 use crate::pg::report::entry_point;
-use crate::pg::{encoding, missing};
+use crate::pg::{compat, encoding, missing};
 
 /// The built-in aggregates that keep every input. The others' states have a fixed size.
 const COLLECTORS: [&str; 5] = ["array_agg", "string_agg", "xmlagg", "json_", "jsonb_"];
@@ -18,7 +18,7 @@ const EMPTY_CONTEXT: u64 = pg_sys::ALLOCSET_DEFAULT_INITSIZE as u64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Keeps {
-    /// `DISTINCT`, `ORDER BY` and `WITHIN GROUP` sort all of their input.
+    /// `DISTINCT`, `ORDER BY` and `WITHIN GROUP` sort all of their input, unless it comes in order.
     Sorted,
     Collected,
     /// It may or may not grow, so only its memory is measured.
@@ -30,7 +30,7 @@ pub(super) enum Keeps {
 /// # Safety
 /// `call` is from a plan.
 pub(super) unsafe fn keeps(call: &Aggref) -> Option<Keeps> {
-    if !call.aggorder.is_null() || !call.aggdistinct.is_null() {
+    if compat::sorts_its_input(call) {
         return Some(Keeps::Sorted);
     }
     // SAFETY: catalog lookups of an aggregate that exists.

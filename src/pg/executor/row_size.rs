@@ -3,8 +3,8 @@
 use pgrx::pg_sys::{self, TupleTableSlot};
 
 use crate::budget::ROW_OVERHEAD;
+use crate::pg::compat::attributes;
 use crate::pg::missing;
-use crate::pg::relation::attributes;
 
 /// The size of `columns`, counted from 0.
 ///
