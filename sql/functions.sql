@@ -82,7 +82,7 @@ COMMENT ON FUNCTION cloudsync_pk_decode IS
 CREATE FUNCTION cloudsync_encode_value(anyelement) RETURNS bytea
     LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION cloudsync_encode_value IS
-    'A value as col_value holds it.';
+    'A value in the form that col_value takes.';
 
 -- Tables
 

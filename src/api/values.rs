@@ -58,6 +58,6 @@ fn pk_decode(call: &Call) -> Result<Field<'_>> {
 }
 
 fn encode_value(call: &Call) -> Result<Field<'_>> {
-    let value = Codec::new(call.arg(0).type_id(), -1).encode(call.arg(0), call.arena());
+    let value = Codec::new(call.arg(0).type_id(), -1).encode_compatibly(call.arg(0), call.arena());
     Ok(Field::from_bytes(&value.to_bytes(), call.arena()))
 }

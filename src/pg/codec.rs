@@ -8,7 +8,7 @@ use pgrx::pg_sys::{self, Datum, Oid};
 use super::field::{Field, varlena_bytes};
 use super::format::with_fixed_styles;
 use super::memory::Arena;
-use super::{encoding, relation};
+use super::{compat, encoding, relation};
 use crate::error::{Error, Result, SqlState};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,7 +55,7 @@ pub fn type_contains(type_id: Oid, wanted: &impl Fn(Oid) -> bool) -> bool {
             pg_sys::TYPTYPE_RANGE => vec![pg_sys::get_range_subtype(base)],
             pg_sys::TYPTYPE_MULTIRANGE => vec![pg_sys::get_multirange_range(base)],
             pg_sys::TYPTYPE_COMPOSITE => {
-                let columns = relation::attributes(pg_sys::lookup_rowtype_tupdesc_copy(base, -1));
+                let columns = compat::attributes(pg_sys::lookup_rowtype_tupdesc_copy(base, -1));
                 columns.iter().map(|column| column.atttypid).collect()
             }
             _ => vec![pg_sys::get_element_type(base)],
@@ -186,9 +186,23 @@ impl Codec {
                         .encode_lower(text);
                     Value::Text(text)
                 }
-                Kind::Numeric => numeric_value(self.output_text(field.datum, arena)),
+                Kind::Numeric => {
+                    let digits = self.output_text(field.datum, arena);
+                    whole_number(digits).map_or_else(|| float_or_text(digits), Value::Integer)
+                }
                 Kind::Other => Value::Text(self.output_text(field.datum, arena)),
             }
+        }
+    }
+
+    /// The same, but a whole `numeric` is not singled out, as in sqlite-sync's own encoding.
+    pub fn encode_compatibly<'a>(&self, field: Field<'a>, arena: &'a Arena) -> Value<'a> {
+        match (self.kind, self.encode(field, arena)) {
+            (Kind::Numeric, Value::Integer(_)) => {
+                // SAFETY: `encode` has checked the field's type, and it is not NULL.
+                float_or_text(unsafe { self.output_text(field.datum, arena) })
+            }
+            (_, value) => value,
         }
     }
 
@@ -214,17 +228,7 @@ impl Codec {
                 // SAFETY: `encode` has checked the field's type, and it is not NULL.
                 Value::Text(unsafe { self.output_text(field.datum, arena) })
             }
-            (Kind::Numeric, value @ (Value::Text(_) | Value::Float(_))) => {
-                // SAFETY: as above.
-                let digits =
-                    without_trailing_zeros(unsafe { self.output_text(field.datum, arena) });
-                // NUMERIC affinity stores a whole number as an integer.
-                match (str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok()), value) {
-                    (Some(whole), _) => Value::Integer(whole),
-                    (None, Value::Text(_)) => Value::Text(digits),
-                    (None, float) => float,
-                }
-            }
+            (Kind::Numeric, Value::Text(digits)) => Value::Text(without_trailing_zeros(digits)),
             (_, Value::Float(x)) if x.is_nan() => Value::Float(f64::NAN),
             // Turns -0 into 0.
             (_, Value::Float(x)) => Value::Float(x + 0.0),
@@ -339,8 +343,14 @@ fn without_trailing_zeros(mut digits: &[u8]) -> &[u8] {
     digits.strip_suffix(b".").unwrap_or(digits)
 }
 
+/// A device stores it as an INTEGER, which outranks any FLOAT in a tie. Sent as a FLOAT, it would
+/// lose on the device and win here.
+fn whole_number(digits: &[u8]) -> Option<i64> {
+    str::from_utf8(without_trailing_zeros(digits)).ok()?.parse().ok()
+}
+
 /// A FLOAT if that loses no digit.
-fn numeric_value(digits: &[u8]) -> Value<'_> {
+fn float_or_text(digits: &[u8]) -> Value<'_> {
     let is_special = matches!(digits, b"NaN" | b"Infinity" | b"-Infinity");
     match str::from_utf8(digits).ok().and_then(|digits| digits.parse::<f64>().ok()) {
         Some(x) if is_special || x.to_string().as_bytes() == without_trailing_zeros(digits) => {

@@ -6,7 +6,7 @@ use fastrand::Rng;
 const TABLES: [&str; 4] = ["by_text", "by_uuid", "by_integer", "by_pair"];
 
 const SETUP: &str = "
-    CREATE TABLE by_text (id text PRIMARY KEY, s text, n bigint);
+    CREATE TABLE by_text (id text PRIMARY KEY, s text, n numeric);
     CREATE TABLE by_uuid (id uuid PRIMARY KEY, s text, n bigint);
     CREATE TABLE by_integer (id bigint PRIMARY KEY, s text, n bigint);
     CREATE TABLE by_pair (part text, id integer, s text, n bigint, PRIMARY KEY (part, id));
@@ -93,4 +93,28 @@ fn devices_and_server_converge() {
         }
     }
     assert!(rows_compared > 50);
+}
+
+/// A device holds a whole number in a NUMERIC column as an INTEGER, which outranks any FLOAT.
+#[test]
+fn a_tie_on_a_numeric_column_ends_the_same_everywhere() {
+    let values = ["5", "7", "6.5", "-1", "9007199254740993"];
+    let (_, mut server) = Db::with(SETUP);
+    let mut devices = [(); 2].map(|()| Device::like(&mut server, &TABLES));
+    for (row, ours) in values.iter().enumerate() {
+        for (column, theirs) in values.iter().enumerate() {
+            let insert = |by: &str, n: &str| {
+                format!("INSERT INTO by_text VALUES ('{by}{row}{column}', '', {n})")
+            };
+            server.run(&insert("server", ours));
+            devices[0].rows(&format!("{}; {}", insert("server", theirs), insert("devices", ours)));
+            devices[1].rows(&insert("devices", theirs));
+        }
+    }
+    devices.iter_mut().for_each(|device| device.push(&mut server));
+    let query = "SELECT id, CAST(n AS text) FROM by_text ORDER BY id";
+    for device in &mut devices {
+        device.pull(&mut server);
+        assert_eq!(device.rows(query), server.rows(query));
+    }
 }
