@@ -4,7 +4,7 @@
 //! deferrable key lets two rows share a key for a while. So whenever an event may be out of date,
 //! the row is looked up, and the history is made to agree with the table as it is now.
 
-use cloudsync_crdt::{History, Name, is_alive};
+use cloudsync_crdt::{History, LogKey, Name, is_alive};
 use cloudsync_wire::Value;
 
 use super::FILTER_TRIGGER;
@@ -181,17 +181,33 @@ impl<'a> Recorder<'a> {
         })
     }
 
+    /// Takes the short cut for a new row, and returns whether that has recorded it. It clears
+    /// `probably_new` if the key has a history after all.
+    #[inline]
+    fn try_start(&mut self, key: &RowKey, row: Row, probably_new: &mut bool) -> Result<bool> {
+        let layout = self.layout;
+        if !(*probably_new && layout.fits_one_entry && LogKey::holds_inline(&key.canonical)) {
+            return Ok(false);
+        }
+        let columns = layout.columns.iter().map(|column| column.id);
+        *probably_new = self.log.start(&key.log_key, columns, layout.hint(row))?.is_ok();
+        Ok(*probably_new)
+    }
+
     /// `moved_from` is the row as it was under another key.
     fn record_arrival(
         &mut self,
         key: &RowKey,
         row: Row,
         moved_from: Option<Row>,
-        probably_new: bool,
+        mut probably_new: bool,
     ) -> Result<()> {
         let layout = self.layout;
         if !self.is_in_filter(row) {
             return self.withhold(key, row, &layout.columns.iter().collect::<Vec<_>>(), true);
+        }
+        if moved_from.is_none() && self.try_start(key, row, &mut probably_new)? {
+            return Ok(());
         }
         let arena = &self.arena;
         self.log.change(&key.log_key, Some(layout.hint(row)), probably_new, |history| {
@@ -287,25 +303,24 @@ impl<'a> Recorder<'a> {
         if !self.is_in_filter(row) {
             return Ok(false);
         }
-        let (layout, arena) = (self.layout, &self.arena);
+        let (key, mut probably_new) =
+            (self.layout.key_of(row, &self.arena), matches!(kind, Backfill::New));
+        if self.try_start(&key, row, &mut probably_new)? {
+            return Ok(true);
+        }
+        let (layout, arena, mut recorded) = (self.layout, &self.arena, false);
         let was_outside = matches!(kind, Backfill::FilterChanged(earlier) if !earlier.holds(row));
-        let (key, mut recorded) = (layout.key_of(row, arena), false);
-        self.log.change(
-            &key.log_key,
-            Some(layout.hint(row)),
-            matches!(kind, Backfill::New),
-            |history| {
-                if was_outside || history.withholds_any() {
-                    history.resend();
-                }
-                match kind {
-                    Backfill::Rekeyed => record_whole(history, layout, &key, row, arena)?,
-                    _ => record_missing(history, layout, &key, row, arena)?,
-                }
-                recorded = history.has_unsaved();
-                Ok(())
-            },
-        )?;
+        self.log.change(&key.log_key, Some(layout.hint(row)), probably_new, |history| {
+            if was_outside || history.withholds_any() {
+                history.resend();
+            }
+            match kind {
+                Backfill::Rekeyed => record_whole(history, layout, &key, row, arena)?,
+                _ => record_missing(history, layout, &key, row, arena)?,
+            }
+            recorded = history.has_unsaved();
+            Ok(())
+        })?;
         Ok(recorded)
     }
 }

@@ -3,7 +3,7 @@
 //! A live row's history is guarded by the lock on that row. Where there is no row to lock, writers
 //! meet in the log itself: on the entries that both replace, or on slot 0 of a new history.
 
-use cloudsync_crdt::{Hint, History, LogKey, NewEntry, TableId};
+use cloudsync_crdt::{ColumnId, Hint, History, LogKey, NewEntry, Position, TableId};
 
 use super::{KEY, SLOT, StoredEntry, own_versions};
 use crate::error::{Error, Result};
@@ -100,27 +100,55 @@ impl Log {
             Some(entry) => writer.update(row_log.entries[*index], to_row(key, entry, arena)),
             None => writer.delete(row_log.entries[*index], Wait::Yes),
         });
-        // A writer that lost the race has withdrawn its entry, which the index still counts.
-        let is_taken = |ours| {
-            self.rivals(key).map_or(true, |rivals| rivals.iter().any(|&(tid, _)| tid != ours))
-        };
         let first = match row_log.entries.is_empty() {
-            true => additions.next().map(|row| writer.insert_new(row, is_taken)),
+            true => additions.next().map(|row| self.insert_first(key, row)),
             false => outcomes.next(),
         };
         if first == Some(Err(Conflict)) {
-            first_reserved.inspect(|&first| own_versions::release_from(first));
-            let writers = self.rivals(key)?.into_iter().map(|(_, writer)| writer);
-            writers
-                .filter(|&writer| !xact::is_own(writer) && xact::is_running(writer))
-                .for_each(xact::wait_for);
-            return Ok(Err(Conflict));
+            return self.give_way(key, first_reserved);
         }
         outcomes
             .collect::<Result<(), _>>()
             .map_err(|Conflict| Error::retry("another transaction is changing this row"))?;
         additions.for_each(|row| writer.insert(row));
         Ok(Ok(()))
+    }
+
+    /// Stores the history of a row that this database has just created, as [`save`](Self::save) would.
+    /// It is a conflict if the key has a history.
+    #[inline]
+    pub fn start(
+        &mut self,
+        key: &LogKey,
+        columns: impl ExactSizeIterator<Item = ColumnId>,
+        hint: Hint,
+    ) -> Result<Result<(), Conflict>> {
+        self.arena.reset();
+        let first = own_versions::reserve(columns.len())?;
+        let entry = NewEntry::of_new_row(columns, first, hint);
+        match self.insert_first(key, to_row(key, &entry, &self.arena)) {
+            Ok(()) => Ok(Ok(())),
+            Err(Conflict) => self.give_way(key, Some(first)),
+        }
+    }
+
+    #[inline]
+    fn insert_first(&self, key: &LogKey, row: [Field; 5]) -> Result<(), Conflict> {
+        // A writer that lost the race has withdrawn its entry, which the index still counts.
+        self.writer.insert_new(row, |ours| {
+            self.rivals(key).map_or(true, |rivals| rivals.iter().any(|&(tid, _)| tid != ours))
+        })
+    }
+
+    /// After a conflict, hands back the positions from `reserved` on and waits for the other writer.
+    #[cold]
+    fn give_way(&self, key: &LogKey, reserved: Option<Position>) -> Result<Result<(), Conflict>> {
+        reserved.inspect(|&first| own_versions::release_from(first));
+        let writers = self.rivals(key)?.into_iter().map(|(_, writer)| writer);
+        writers
+            .filter(|&writer| !xact::is_own(writer) && xact::is_running(writer))
+            .for_each(xact::wait_for);
+        Ok(Err(Conflict))
     }
 
     /// A key's entries, uncommitted ones too, and who wrote each.

@@ -5,6 +5,8 @@
 //! then, so whoever sees the row also sees what became of that version. A reader therefore takes
 //! the newest row that it sees, and stops below the first listed version that had not ended for it.
 
+use std::cell::Cell;
+
 use cloudsync_crdt::Position;
 
 use crate::error::{Error, Result};
@@ -38,14 +40,35 @@ fn version_of(row: Row) -> Result<i64> {
     required(row.get(VERSION).i64())
 }
 
-/// The highest row in `view` that is below `version`.
-fn newest_below(table: &PrivateTable, view: View, version: i64) -> Result<Option<VersionRow>> {
+impl VersionRow {
+    fn read(row: Row) -> Result<Self> {
+        let arena = Arena::new();
+        let (listed, _) = required(row.get(IN_FLIGHT).bytes(&arena))?.as_chunks();
+        let in_flight = listed.iter().map(|&bytes| i64::from_be_bytes(bytes)).collect();
+        Ok(Self { version: version_of(row)?, in_flight, writer: row.inserter() })
+    }
+}
+
+/// The highest row in `view`.
+fn newest_in(table: &PrivateTable, view: View) -> Result<Option<VersionRow>> {
+    thread_local! {
+        /// A scan copies all of an index page that its condition admits, which this keeps short.
+        static LAST_FOUND: Cell<i64> = const { Cell::new(0) };
+    }
+    let mut scan = table.scan(VERSION, view, &[(0, Compare::AtLeast)])?.backward();
+    for lowest in [LAST_FOUND.get(), 0] {
+        if let Some(row) = scan.seek(&[Field::from_i64(lowest)]).next_row() {
+            LAST_FOUND.set(version_of(row)?);
+            return VersionRow::read(row).map(Some);
+        }
+    }
+    Ok(None)
+}
+
+/// The highest version in `view` that is below `version`, or zero.
+fn highest_below(table: &PrivateTable, view: View, version: i64) -> Result<i64> {
     let mut scan = table.scan(VERSION, view, &[(0, Compare::Below)])?.backward();
-    let Some(row) = scan.seek(&[Field::from_i64(version)]).next_row() else { return Ok(None) };
-    let arena = Arena::new();
-    let (listed, _) = required(row.get(IN_FLIGHT).bytes(&arena))?.as_chunks();
-    let in_flight = listed.iter().map(|&bytes| i64::from_be_bytes(bytes)).collect();
-    Ok(Some(VersionRow { version: version_of(row)?, in_flight, writer: row.inserter() }))
+    scan.seek(&[Field::from_i64(version)]).next_row().map_or(Ok(0), version_of)
 }
 
 /// Takes the next version, or `floor` if that is higher, for the current subtransaction.
@@ -54,7 +77,7 @@ pub(super) fn take_version(floor: i64) -> Result<i64> {
     let writer = table.writer();
     let _one_at_a_time = NumberLock::take(&table.table, 0);
     // A number above every row that has not aborted was never served, so it can be used again.
-    let newest = newest_below(&table, View::Dirty, i64::MAX)?;
+    let newest = newest_in(&table, View::Dirty)?;
     let version = newest.as_ref().map_or(1, |newest| newest.version + 1).max(floor);
     if version > Position::MAX_VERSION {
         return Err(Error::over_limit(
@@ -123,7 +146,7 @@ pub fn settled(snapshot: &Snapshot) -> Result<i64> {
     let table = Private::Versions.open(Lock::Read)?;
     let of_others = (xact::top_id() != 0).then(|| snapshot.without_own_writes());
     let view = View::Of(of_others.as_ref().unwrap_or(snapshot));
-    let Some(newest) = newest_below(&table, view, i64::MAX)? else {
+    let Some(newest) = newest_in(&table, view)? else {
         return Ok(0);
     };
     if !newest.in_flight.is_empty() {
@@ -135,7 +158,7 @@ pub fn settled(snapshot: &Snapshot) -> Result<i64> {
                 if xact::is_own(writer)
                     || (snapshot.precedes_end_of(writer) && !xact::did_abort(writer))
                 {
-                    return Ok(newest_below(&table, view, version)?.map_or(0, |row| row.version));
+                    return highest_below(&table, view, version);
                 }
             }
         }
@@ -145,6 +168,6 @@ pub fn settled(snapshot: &Snapshot) -> Result<i64> {
 
 /// The highest version that has committed by now, or that this transaction holds.
 pub fn newest() -> Result<i64> {
-    let newest = newest_below(&Private::Versions.open(Lock::Read)?, View::Latest, i64::MAX)?;
+    let newest = newest_in(&Private::Versions.open(Lock::Read)?, View::Latest)?;
     Ok(newest.map_or(0, |row| row.version))
 }

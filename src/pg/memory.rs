@@ -1,6 +1,9 @@
 //! Memory contexts whose allocations the borrow checker can follow.
 
+use std::cell::Cell;
 use std::ffi::CStr;
+use std::mem::ManuallyDrop;
+use std::ptr::null_mut;
 
 use pgrx::pg_sys;
 
@@ -29,26 +32,32 @@ pub(super) fn lasting_context(name: &'static CStr) -> pg_sys::MemoryContext {
 }
 
 /// A context below the current one. What is allocated in it borrows from it.
-pub struct Arena(pg_sys::MemoryContext);
+pub struct Arena {
+    /// Null until it is first entered, which most arenas never are.
+    context: Cell<pg_sys::MemoryContext>,
+    parent: pg_sys::MemoryContext,
+}
 
 impl Arena {
+    #[inline]
     pub fn new() -> Self {
-        // SAFETY: the parent lasts until the entry point returns, and no arena is kept longer.
-        Self(unsafe { child_of(pg_sys::CurrentMemoryContext, c"cloudsync") })
+        // SAFETY: reads a variable.
+        Self { context: Cell::new(null_mut()), parent: unsafe { pg_sys::CurrentMemoryContext } }
     }
 
     /// The current context, which belongs to whoever called the entry point.
-    pub(super) fn of_caller() -> std::mem::ManuallyDrop<Self> {
-        // SAFETY: reads a variable.
-        std::mem::ManuallyDrop::new(Self(unsafe { pg_sys::CurrentMemoryContext }))
+    pub(super) fn of_caller() -> ManuallyDrop<Self> {
+        let arena = ManuallyDrop::new(Self::new());
+        arena.context.set(arena.parent);
+        arena
     }
 
     #[inline]
     pub fn reset(&mut self) {
         // SAFETY: the exclusive borrow shows that nothing allocated here is still in use.
         unsafe {
-            if !(*self.0).isReset {
-                pg_sys::MemoryContextReset(self.0);
+            if self.context.get().as_ref().is_some_and(|context| !context.isReset) {
+                pg_sys::MemoryContextReset(self.context.get());
             }
         }
     }
@@ -56,15 +65,27 @@ impl Arena {
     /// Runs `allocate` with this as the current context.
     #[inline]
     pub(super) fn enter<R>(&self, allocate: impl FnOnce() -> R) -> R {
+        if self.context.get().is_null() {
+            self.create();
+        }
         // SAFETY: the context lives as long as `self`.
-        unsafe { in_context(self.0, allocate) }
+        unsafe { in_context(self.context.get(), allocate) }
+    }
+
+    #[inline(never)]
+    fn create(&self) {
+        // SAFETY: the parent lasts until the entry point returns, and no arena is kept longer.
+        self.context.set(unsafe { child_of(self.parent, c"cloudsync") });
     }
 }
 
 impl Drop for Arena {
+    #[inline]
     fn drop(&mut self) {
-        // SAFETY: every borrow has ended, and the context is not the current one.
-        super::release(|| unsafe { pg_sys::MemoryContextDelete(self.0) });
+        if !self.context.get().is_null() {
+            // SAFETY: every borrow has ended, and the context is not the current one.
+            super::release(|| unsafe { pg_sys::MemoryContextDelete(self.context.get()) });
+        }
     }
 }
 

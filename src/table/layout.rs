@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use cloudsync_crdt::{ColumnId, Hint};
+use cloudsync_crdt::{ColumnId, Hint, NewEntry};
 
 use crate::cache;
 use crate::catalog::{Catalog, ColumnDefinition, TableDefinition};
@@ -35,6 +35,8 @@ pub struct Layout {
     pub key: Vec<Column>,
     /// The synced columns outside the key, in declared order.
     pub columns: Vec<Column>,
+    /// Whether a new row's history is one entry of plain columns.
+    pub fits_one_entry: bool,
     /// The columns that the table's SELECT policies read.
     pub policy_columns: Vec<AttNum>,
     /// The last column that checking a row reads. Reading it first takes the row apart in one step.
@@ -137,6 +139,8 @@ impl Layout {
             relation,
             key_index,
             key_is_deferrable,
+            fits_one_entry: NewEntry::can_hold(columns.len())
+                && columns.iter().all(|column| column.delimiter.is_none()),
             key,
             columns,
             policy_columns,

@@ -1,6 +1,8 @@
 //! The stored form of a log entry: the clocks that one write by one author left on one row.
 //! `docs/architecture.md` describes the bytes.
 
+use std::borrow::Borrow;
+
 use cloudsync_wire::SiteId;
 
 use crate::{Clock, ColumnId, Name, Position};
@@ -147,7 +149,11 @@ impl<'a> Entry<'a> {
         take_sized(texts)
     }
 
-    pub(crate) fn pack(&self, clocks: &[(Position, &Name, &Clock)]) -> Packed {
+    #[inline]
+    pub(crate) fn pack<'c>(
+        &self,
+        clocks: impl ExactSizeIterator<Item = (Position, impl Borrow<Name>, &'c Clock)>,
+    ) -> Packed {
         let flag = |present: bool, flag: u8| if present { flag } else { 0 };
         let partition = self.hint.map_or(0, |hint| hint.partition);
         let mut out = Vec::with_capacity(32 + 4 * clocks.len());
@@ -174,6 +180,7 @@ impl<'a> Entry<'a> {
             put_sized(&mut out, spelling);
         }
         for (position, name, clock) in clocks {
+            let name = name.borrow();
             let column = u64::from(name.column().unwrap_or(0));
             let block = if matches!(name, Name::Block(..)) { IS_BLOCK } else { 0 };
             put_number(

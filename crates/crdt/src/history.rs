@@ -63,13 +63,35 @@ struct StoredEntry {
     must_rewrite: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct NewEntry {
     /// Numbers a row's entries. Every history has a slot 0, so two writers that start one meet in
     /// the log's unique index.
     pub slot: i32,
     pub position: Position,
     pub packed: Packed,
+}
+
+impl NewEntry {
+    /// All the history of a row that this database has just created, for the common table: one with
+    /// no blocks, whose columns [fit one entry](Self::can_hold). It spares building a [`History`].
+    #[inline]
+    pub fn of_new_row(
+        columns: impl ExactSizeIterator<Item = ColumnId>,
+        first: Position,
+        hint: Hint,
+    ) -> Self {
+        let (position, clock) = (first.plus(columns.len() - 1), Clock::new(1, None));
+        let mut header = Entry::header(position, 1, None);
+        header.hint = Some(hint);
+        let clocks =
+            columns.enumerate().map(|(n, column)| (first.plus(n), Name::Column(column), &clock));
+        Self { slot: 0, position, packed: header.pack(clocks) }
+    }
+
+    pub fn can_hold(clocks: usize) -> bool {
+        (1..=MAX_CLOCKS_PER_ENTRY).contains(&clocks)
+    }
 }
 
 /// The writes that bring the log up to date.
@@ -221,7 +243,7 @@ impl History {
                 Place::Stored(_, position) => (position, name, clock),
                 Place::Unsaved(_) => (first.plus(n), name, clock),
             });
-            NewEntry { slot, position, packed: header.pack(&placed.collect::<Vec<_>>()) }
+            NewEntry { slot, position, packed: header.pack(placed) }
         };
 
         let mut plan = SavePlan::default();

@@ -35,7 +35,7 @@ impl ImportedRow {
             (header.author, header.hint) = (run[0].2.author.as_ref(), hint);
             let clocks: Vec<_> =
                 run.iter().map(|(position, name, clock)| (*position, name, clock)).collect();
-            NewEntry { slot, position, packed: header.pack(&clocks) }
+            NewEntry { slot, position, packed: header.pack(clocks.into_iter()) }
         };
         (0..).zip(runs.flat_map(|run| run.chunks(MAX_CLOCKS_PER_ENTRY))).map(pack).collect()
     }

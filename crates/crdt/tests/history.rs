@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use cloudsync_crdt::{BlockPosition, Clock, Entry, History, Name, NewEntry, Position, Verdict};
+use cloudsync_crdt::{
+    BlockPosition, Clock, Entry, Hint, History, Name, NewEntry, Position, Verdict,
+};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -33,6 +35,21 @@ fn block_positions_are_those_that_devices_pick() {
             Some(BlockPosition::between(position(lower).as_ref(), position(upper).as_ref())),
             position(expected)
         );
+    }
+}
+
+#[test]
+fn the_short_cut_for_a_new_row_gives_the_entry_of_its_history() {
+    let (first, hint) = (Position::new(7, 3), Hint { partition: 16384, block: 300, offset: 2 });
+    for count in 0..200 {
+        let (mut history, columns) = (History::default(), 2..2 + count);
+        history.record_insert(count == 0);
+        columns.clone().for_each(|column| history.record_column(column));
+        let planned = history.plan(Some(hint), |_| Ok::<_, ()>(first)).unwrap().add;
+        assert_eq!(NewEntry::can_hold(count as usize), count > 0 && planned.len() == 1);
+        if NewEntry::can_hold(count as usize) {
+            assert_eq!(planned, [NewEntry::of_new_row(columns, first, hint)]);
+        }
     }
 }
 
