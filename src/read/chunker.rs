@@ -1,6 +1,8 @@
 //! Packs a window's changes into chunks. A chunk is held back until what follows it is known,
 //! since it carries the cursor of the next change, or the window's end.
 
+use std::cell::Cell;
+
 use cloudsync_crdt::Position;
 use cloudsync_window::{Meter, StopReason};
 use cloudsync_wire::Change;
@@ -9,6 +11,12 @@ use cloudsync_wire::payload::{CHANGES_VERSION, Compression, FRAGMENTS_VERSION, P
 
 use super::window::{Cursor, Ending};
 use crate::error::{Error, Result};
+
+thread_local! {
+    /// The buffers of a call that left more to download. Faulting in new ones would take a quarter
+    /// of the next call's time. The call that drains the range frees them.
+    static SPARE_WRITER: Cell<Option<PayloadWriter>> = const { Cell::new(None) };
+}
 
 /// One row of `cloudsync_payload_chunks`.
 pub struct Chunk<'a> {
@@ -55,7 +63,7 @@ impl<'o> Chunker<'o> {
         range_end: i64,
         output: &'o mut dyn FnMut(&Chunk),
     ) -> Self {
-        let writer = PayloadWriter::default();
+        let writer = SPARE_WRITER.take().unwrap_or_default();
         Self {
             meter,
             schema_hash: 0,
@@ -135,6 +143,14 @@ impl<'o> Chunker<'o> {
 
     /// Sends the call's last chunk, which may be empty.
     pub fn finish(&mut self, ending: Ending) -> Result<()> {
+        self.send_last(ending)?;
+        if ending.reason() != StopReason::Drained {
+            SPARE_WRITER.set(Some(std::mem::take(&mut self.writer)));
+        }
+        Ok(())
+    }
+
+    fn send_last(&mut self, ending: Ending) -> Result<()> {
         match ending {
             Ending::Final { watermark, reason } => self.send(
                 Cursor { position: Position::start_of(watermark), offset: 0 },

@@ -48,6 +48,15 @@ pub(super) enum Ending {
     OutOfChunks,
 }
 
+impl Ending {
+    pub fn reason(self) -> StopReason {
+        match self {
+            Self::Final { reason, .. } | Self::Paused { reason, .. } => reason,
+            Self::OutOfChunks => StopReason::Chunks,
+        }
+    }
+}
+
 struct Window<'o> {
     chunker: Chunker<'o>,
     /// The first change not yet scanned.
@@ -84,7 +93,7 @@ pub fn serve(source: &mut Source, request: &Request, output: &mut dyn FnMut(&Chu
     let ending = source.read(request.sites, |reader| window.scan(reader))?;
 
     let is_upload = matches!(request.sites, Sites::Only(_));
-    let is_drained = matches!(ending, Ending::Final { reason: StopReason::Drained, .. });
+    let is_drained = ending.reason() == StopReason::Drained;
     if is_upload && is_drained && resumed_at.is_none() && window.chunker.emitted == 0 {
         return Ok(());
     }
