@@ -1,5 +1,6 @@
 //! What the benchmark and the demo share: their table, and how they measure.
 
+use std::process::Command;
 use std::time::Instant;
 
 use cloudsync_pg_test::{Cluster, Conn, Db};
@@ -10,7 +11,7 @@ pub const ROWS: usize = 250_000;
 /// Rows of the usual history whose shape is `tail`.
 pub const TAIL_ROWS: usize = 50;
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 7;
 
 pub fn cluster() -> Cluster {
     Cluster::new(
@@ -51,6 +52,14 @@ pub fn tenant_with(cluster: &Cluster, rows: usize, create: &str, batch: &str) ->
 
 pub fn restrict_docs(db: &Db, rule: &str) {
     db.owner().run(&format!("ALTER TABLE docs ENABLE ROW LEVEL SECURITY; DROP POLICY IF EXISTS p ON docs; CREATE POLICY p ON docs USING ({rule})"));
+}
+
+/// A connection whose backend stays on the first core. Cores can differ in speed by more than the
+/// jobs do.
+pub fn pinned(mut conn: Conn) -> Conn {
+    let pid = conn.int("pg_backend_pid()").to_string();
+    assert!(Command::new("taskset").args(["-pc", "0", &pid]).output().unwrap().status.success());
+    conn
 }
 
 pub fn millis<T>(work: impl FnOnce() -> T) -> f64 {

@@ -1,8 +1,6 @@
 //! What the execution budget costs queries that stay within it.
 
-use std::process::Command;
-
-use cloudsync_bench::{medians, millis, report};
+use cloudsync_bench::{medians, millis, pinned, report};
 use cloudsync_pg_test::{Cluster, Conn};
 
 const QUERIES: [(&str, &str); 3] = [
@@ -15,13 +13,8 @@ const QUERIES: [(&str, &str); 3] = [
 pub fn overhead(cluster: &Cluster) {
     let db = cluster.bare_database("");
     let connect = |setup: &str| {
-        let mut conn = db.superuser();
+        let mut conn = pinned(db.superuser());
         conn.run("SET work_mem = '256MB'; SET max_parallel_workers_per_gather = 0").run(setup);
-        // Cores can differ in speed by more than the budget costs.
-        let pid = conn.int("pg_backend_pid()").to_string();
-        assert!(
-            Command::new("taskset").args(["-pc", "0", &pid]).output().unwrap().status.success()
-        );
         conn
     };
     let mut floor = connect(

@@ -1,6 +1,6 @@
 //! Downloads, beside a binary COPY of the table by the same role.
 
-use cloudsync_bench::{ROWS, TAIL_ROWS, medians, millis, report, restrict_docs, tenant};
+use cloudsync_bench::{ROWS, TAIL_ROWS, medians, millis, pinned, report, restrict_docs, tenant};
 use cloudsync_pg_test::{Cluster, Conn, Db, Download};
 
 /// Downloads everything, and returns the changes and bytes. The payloads stay on the server, as
@@ -15,7 +15,7 @@ pub fn export_all(conn: &mut Conn, limits: &str) -> (usize, usize) {
 }
 
 pub fn beside_copy(job: &str, db: &Db, role: &str, changes: usize, target: Option<f64>) {
-    let (mut conn, mut other) = (db.connect(role), db.connect(role));
+    let (mut conn, mut other) = (pinned(db.connect(role)), pinned(db.connect(role)));
     let export = |_| millis(|| assert_eq!(export_all(&mut conn, "").0, changes));
     let copy = |_| millis(|| _ = other.run("COPY docs TO '/dev/null' (FORMAT binary)"));
     report(job, "ms", medians(export, copy), target);
@@ -23,7 +23,7 @@ pub fn beside_copy(job: &str, db: &Db, role: &str, changes: usize, target: Optio
 
 pub fn export(cluster: &Cluster) {
     let db = tenant(cluster, ROWS);
-    let (mut owner, mut other) = (db.owner(), db.owner());
+    let (mut owner, mut other) = (pinned(db.owner()), pinned(db.owner()));
     beside_copy("Full export", &db, "owner", 4 * ROWS, Some(6.0));
     for (job, limits, target) in [
         ("…in windows of 50,000 changes, beside one call", "max_window_rows => 50000", Some(1.2)),

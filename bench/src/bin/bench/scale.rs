@@ -1,6 +1,8 @@
 //! A call's time and memory as the hidden history grows. Draws the plot of `docs/performance.md`.
 
-use cloudsync_bench::{ROWS, medians, millis, peak_private_mb, report, restrict_docs, tenant};
+use cloudsync_bench::{
+    ROWS, medians, millis, peak_private_mb, pinned, report, restrict_docs, tenant,
+};
 use cloudsync_pg_test::{Cluster, Db, Download, project_file};
 
 use crate::read::export_all;
@@ -8,7 +10,7 @@ use crate::read::export_all;
 const WINDOW: &str = "max_window_rows => 100000";
 
 fn time_call(db: &Db, limits: &str) -> impl FnMut(usize) -> f64 {
-    let mut alice = db.connect("alice");
+    let mut alice = pinned(db.connect("alice"));
     move |_| millis(|| Download::new(limits).call(&mut alice))
 }
 

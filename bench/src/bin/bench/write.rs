@@ -1,6 +1,8 @@
 //! Local writes and uploads, beside the same rows written to an unsynced table.
 
-use cloudsync_bench::{ROWS, create_docs, docs_rows, medians, millis, pgbench, report, tenant};
+use cloudsync_bench::{
+    ROWS, create_docs, docs_rows, medians, millis, pgbench, pinned, report, tenant,
+};
 use cloudsync_pg_test::{Cluster, Conn, Db};
 
 /// A database whose table `source` holds the rows, so that making them is not part of any time.
@@ -31,7 +33,7 @@ fn time_filling(
 
 /// One connection serves all rounds, so that mapping the shared buffers is not part of any.
 fn inserting(db: &Db, table: &str, synced: bool) -> impl FnMut(usize) -> f64 {
-    let mut owner = db.owner();
+    let mut owner = pinned(db.owner());
     move |_| {
         time_filling(db, &mut owner, table, synced, |conn| {
             _ = conn.run(&format!("INSERT INTO {table} TABLE source"))
@@ -53,13 +55,13 @@ pub fn insert(cluster: &Cluster) {
         })
     };
     let init = |_| {
-        let mut owner = db.owner();
+        let mut owner = pinned(db.owner());
         copy(owner.run("DROP TABLE IF EXISTS docs"), "docs");
         db.superuser().run("VACUUM FULL cloudsync_private.log").run("CHECKPOINT");
         millis(|| _ = owner.run("SELECT cloudsync_init('docs')"))
     };
     let times = medians(init, |_| {
-        copy(db.superuser().run("DROP TABLE IF EXISTS plain").run("CHECKPOINT"), "plain")
+        copy(pinned(db.superuser()).run("DROP TABLE IF EXISTS plain").run("CHECKPOINT"), "plain")
     });
     report(
         "`cloudsync_init` on a filled table, beside copying it and adding its key",
@@ -104,7 +106,7 @@ pub fn apply(cluster: &Cluster) {
         sender.run("ALTER TABLE source RENAME TO docs; SELECT cloudsync_init('docs')");
         let payload: Vec<u8> =
             sender.one("SELECT cloudsync_payload_blob_checked(0, 0, NULL, false, 0)");
-        let mut owner = db.owner();
+        let mut owner = pinned(db.owner());
         let apply = |_| {
             time_filling(&db, &mut owner, "docs", true, |conn| {
                 assert_eq!(conn.apply(&payload) as usize, 4 * rows)
