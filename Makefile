@@ -19,7 +19,7 @@ else
 PGRX_TEST := cargo pgrx test pg$(PG)
 endif
 
-.PHONY: demo test bench lint setup install-debug install-release
+.PHONY: demo test bench package test-packages lint setup install-debug install-release
 .NOTPARALLEL:
 
 demo: install-release
@@ -33,6 +33,12 @@ test: setup
 	$(PGRX_TEST)
 	$(MAKE) install-debug
 	CLOUDSYNC_BINDIR=$(DEBUG_BIN) cargo test -p cloudsync-pg-test -- $(ONLY)
+
+package: install-release
+	scripts/package.sh $(RELEASE_BIN)/pg_config dist
+
+test-packages: install-release
+	scripts/test-packages.sh $(PG) $(RELEASE_BIN)/pg_config cargo run -q -p cloudsync-bench --bin demo
 
 lint: setup
 	cargo fmt --all --check
