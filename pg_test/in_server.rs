@@ -5,7 +5,8 @@ mod tests {
     use pgrx::prelude::*;
 
     use crate::error::{Error, SqlState};
-    use crate::pg::relation::{Lock, Relation, relation_id};
+    use crate::pg::lookup::relation_id;
+    use crate::pg::relation::{Lock, Relation};
     use crate::pg::row::Tid;
     use crate::pg::scan::TidFetch;
     use crate::pg::snapshot::View;

@@ -1,5 +1,8 @@
 //! The execution budget: the most that any one buffering operator may hold.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use cloudsync_window::{Accountant, Limit};
 
 use crate::error::{Error, Result};
@@ -39,8 +42,16 @@ pub fn check(operator: &'static str, rows: u64, bytes: usize) -> Result<()> {
     Ok(Budget::current().accountant(operator).charge(rows, bytes as u64 + rows * ROW_OVERHEAD)?)
 }
 
+static IS_PRELOADED: AtomicBool = AtomicBool::new(true);
+
+/// Whether the budget has bound this connection from its first statement.
+pub fn is_preloaded() -> bool {
+    IS_PRELOADED.load(Relaxed)
+}
+
 /// For a library that a statement has loaded.
-pub fn warn_if_set() {
+pub fn note_late_load() {
+    IS_PRELOADED.store(false, Relaxed);
     if Budget::current().is_set() {
         report::warn(&Error::wrong_state(
             "cloudsync's execution budget is set, but is not enforced until a connection loads the library",

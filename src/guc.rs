@@ -1,13 +1,19 @@
 //! The `cloudsync.*` configuration parameters.
 
 use std::ffi::CStr;
+use std::time::Duration;
 
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
 
-pub const ROWS_CEILING: &CStr = c"cloudsync.buffered_rows_ceiling";
-pub const BYTES_CEILING: &CStr = c"cloudsync.buffered_bytes_ceiling";
+const ROWS_CEILING: &CStr = c"cloudsync.buffered_rows_ceiling";
+const BYTES_CEILING: &CStr = c"cloudsync.buffered_bytes_ceiling";
+const LOG_DURATION: &CStr = c"cloudsync.log_min_window_duration";
+
+/// Those that only a superuser may set.
+pub const RESTRICTED: [&CStr; 3] = [ROWS_CEILING, BYTES_CEILING, LOG_DURATION];
 
 static DEFAULT_WINDOW_ROWS: GucSetting<i32> = GucSetting::<i32>::new(250_000);
+static LOG_MIN_WINDOW_DURATION: GucSetting<i32> = GucSetting::<i32>::new(-1);
 
 static MAX_BUFFERED_ROWS: GucSetting<i32> = GucSetting::<i32>::new(0);
 static BUFFERED_ROWS_CEILING: GucSetting<i32> = GucSetting::<i32>::new(0);
@@ -58,7 +64,21 @@ pub fn define() {
         GucContext::Userset,
         GucFlags::default(),
     );
+    GucRegistry::define_int_guc(
+        LOG_DURATION,
+        c"Logs each download call that takes at least this long.",
+        c"0 logs all, and -1 none.",
+        &LOG_MIN_WINDOW_DURATION,
+        -1,
+        i32::MAX,
+        GucContext::Suset,
+        GucFlags::UNIT_MS,
+    );
     crate::pg::settings::reserve_prefix();
+}
+
+pub fn log_min_window_duration() -> Option<Duration> {
+    LOG_MIN_WINDOW_DURATION.get().try_into().ok().map(Duration::from_millis)
 }
 
 pub fn default_window_rows() -> Option<u64> {

@@ -11,6 +11,7 @@ mod budget;
 mod cache;
 mod capture;
 mod catalog;
+mod diagnose;
 mod error;
 mod guc;
 mod log;
@@ -26,8 +27,8 @@ fn on_load() {
     pg::invalidation::listen();
     pg::executor::install_hook();
     if pg::settings::is_loaded_late() {
-        pg::settings::reapply_stored(&[guc::ROWS_CEILING, guc::BYTES_CEILING]);
-        budget::warn_if_set();
+        pg::settings::reapply_stored(&guc::RESTRICTED);
+        budget::note_late_load();
     }
 }
 

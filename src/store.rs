@@ -6,7 +6,8 @@ use std::rc::Rc;
 use crate::cache;
 use crate::error::{Error, Result};
 use crate::pg::heap::Writer;
-use crate::pg::relation::{self, AttNum, Lock, Relation};
+use crate::pg::lookup;
+use crate::pg::relation::{AttNum, Lock, Relation};
 use crate::pg::scan::{Compare, IndexScan};
 use crate::pg::snapshot::View;
 use crate::pg::{Oid, xact};
@@ -46,8 +47,8 @@ impl Private {
     }
 
     fn find(self) -> Result<Oid> {
-        let id = relation::schema_id(SCHEMA)
-            .and_then(|schema| relation::relation_id(Some(schema), self.name()));
+        let id = lookup::schema_id(SCHEMA)
+            .and_then(|schema| lookup::relation_id(Some(schema), self.name()));
         let table = id.and_then(|id| Relation::try_open(id, Lock::Read));
         // Anyone could make a schema of this name if ours had been renamed.
         let table = table.filter(|table| table.is_heap_table() && table.is_owned_by_superuser());

@@ -11,6 +11,14 @@ pub const ROWS: usize = 250_000;
 /// Rows of the usual history whose shape is `tail`.
 pub const TAIL_ROWS: usize = 50;
 
+/// An unindexed table that grants `alice` the shape `tail`, and a rule that consults it.
+pub const GRANTS: &str = "
+    CREATE TABLE grants AS SELECT CASE n WHEN 1 THEN 'tail' ELSE 'shape' || n END AS shape, 'alice' AS member
+    FROM generate_series(1, 10000) n;
+    GRANT SELECT ON grants TO alice; ANALYZE grants";
+pub const IN_GRANTS: &str =
+    "EXISTS (SELECT FROM grants g WHERE g.shape = docs.shape AND g.member = current_user)";
+
 const ROUNDS: usize = 7;
 
 pub fn cluster() -> Cluster {

@@ -17,7 +17,8 @@ use crate::pg::call::{Call, sql_function};
 use crate::pg::codec::type_contains;
 use crate::pg::ddl::{Command, is_locked_for_ddl};
 use crate::pg::field::Field;
-use crate::pg::relation::{self, Lock, Relation};
+use crate::pg::lookup;
+use crate::pg::relation::{Lock, Relation};
 use crate::pg::snapshot::Snapshot;
 use crate::pg::{Oid, acl, spi};
 use crate::store::required;
@@ -77,13 +78,13 @@ fn follow_all(command: &Command, after_drop: bool) -> Result<()> {
 
 fn is_reached(root: Oid) -> bool {
     is_locked_for_ddl(root)
-        || (relation::is_partitioned(root)
-            && relation::partition_tree(root, Lock::Held).into_iter().any(is_locked_for_ddl))
+        || (lookup::is_partitioned(root)
+            && lookup::partition_tree(root, Lock::Held).into_iter().any(is_locked_for_ddl))
 }
 
 fn check_relabelling(table: &TableDefinition, enum_type: Oid) -> Result<()> {
     let root = required(table.relation)?;
-    let key_types = table.key_columns().filter_map(|part| relation::column_type(root, &part.name));
+    let key_types = table.key_columns().filter_map(|part| lookup::column_type(root, &part.name));
     if !key_types.into_iter().any(|type_id| type_contains(type_id, &|part| part == enum_type)) {
         return Ok(());
     }

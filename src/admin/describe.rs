@@ -6,7 +6,8 @@ use crate::catalog::{ColumnDefinition, TableDefinition};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::Oid;
 use crate::pg::codec::Codec;
-use crate::pg::relation::{self, Lock, Relation};
+use crate::pg::lookup;
+use crate::pg::relation::{Lock, Relation};
 
 // The `init_flags` that each skip a check. sqlite-sync's 4 is for nullable keys, which cannot occur.
 pub const ALLOW_INTEGER_KEY: i32 = 1;
@@ -21,11 +22,11 @@ fn refuse(table: &Relation, why: &str, hint: &str) -> Error {
 
 /// The leaves of a partitioned table, read without locking any.
 pub fn partitions_of(root: Oid) -> Vec<Oid> {
-    if !relation::is_partitioned(root) {
+    if !lookup::is_partitioned(root) {
         return Vec::new();
     }
-    let mut leaves = relation::partition_tree(root, Lock::Held);
-    leaves.retain(|&id| !relation::is_partitioned(id));
+    let mut leaves = lookup::partition_tree(root, Lock::Held);
+    leaves.retain(|&id| !lookup::is_partitioned(id));
     leaves.sort_by_key(|id| id.to_u32());
     leaves
 }

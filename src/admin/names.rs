@@ -4,17 +4,18 @@ use std::rc::Rc;
 
 use crate::catalog::{Catalog, TableDefinition, settings};
 use crate::error::{Error, Result, SqlState};
-use crate::pg::relation::{self, Lock, Relation};
+use crate::pg::lookup;
+use crate::pg::relation::{Lock, Relation};
 use crate::pg::{Oid, acl};
 
 /// Takes the name literally, as sqlite-sync does, and failing that as SQL would.
 pub fn find_relation(catalog: &Catalog, name: &str) -> Option<Oid> {
     let in_schema = |schema: Option<&str>, name: &str| match schema {
-        Some(schema) => relation::relation_id(Some(relation::schema_id(schema)?), name),
-        None => relation::relation_id(None, name),
+        Some(schema) => lookup::relation_id(Some(lookup::schema_id(schema)?), name),
+        None => lookup::relation_id(None, name),
     };
     let selected = catalog.setting(settings::SCHEMA);
-    in_schema(selected, name).or_else(|| match relation::split_name(name)?.as_slice() {
+    in_schema(selected, name).or_else(|| match lookup::split_name(name)?.as_slice() {
         [table] => in_schema(selected, table),
         [schema, table] => in_schema(Some(schema), table),
         _ => None,

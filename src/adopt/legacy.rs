@@ -4,8 +4,9 @@ use cloudsync_wire::SiteId;
 
 use crate::error::{Error, Result};
 use crate::pg::field::Field;
+use crate::pg::lookup;
 use crate::pg::memory::Arena;
-use crate::pg::relation::{self, Lock, Relation};
+use crate::pg::relation::{Lock, Relation};
 use crate::pg::{Oid, spi};
 use crate::store::required;
 
@@ -24,7 +25,7 @@ pub(super) struct Tracked {
 /// sqlite-sync looks for its global tables in `public`.
 pub(super) fn has_global(table: &str) -> bool {
     let id =
-        relation::schema_id("public").and_then(|public| relation::relation_id(Some(public), table));
+        lookup::schema_id("public").and_then(|public| lookup::relation_id(Some(public), table));
     id.and_then(|id| Relation::try_open(id, Lock::Read)).is_some_and(|table| table.is_heap_table())
 }
 

@@ -9,6 +9,7 @@ use cloudsync_wire::payload::{CHANGES_VERSION, Compression, PayloadWriter};
 
 use super::{change_from_row, change_to_row, site_id};
 use crate::catalog::Catalog;
+use crate::diagnose::slow_call::log_if_slow;
 use crate::error::{Error, Result};
 use crate::pg::call::{Call, sql_function};
 use crate::pg::field::Field;
@@ -69,11 +70,12 @@ fn changes_select(call: &Call) -> Result<Field<'_>> {
         sites: site.map_or(Sites::All, |site| Sites::Only(source.catalog.author(site))),
         max_scan_rows: limit(call.i64(3)),
     };
-    source.serve_range(&range, |change| {
+    let serve = |change: &Change| {
         arena.reset();
         rows.push(change_to_row(change, &arena));
         Ok(())
-    })?;
+    };
+    log_if_slow(range.operator, || source.serve_range(&range, serve))?;
     Ok(Field::null())
 }
 
@@ -164,10 +166,11 @@ fn payload_chunks(call: &Call) -> Result<Field<'_>> {
             )
         })?,
     };
-    window::serve(&mut source, &request, &mut |chunk| {
+    let mut output = |chunk: &Chunk| {
         rows.push(chunk_to_row(chunk, &arena));
         arena.reset();
-    })?;
+    };
+    log_if_slow("payload_chunks", || window::serve(&mut source, &request, &mut output))?;
     Ok(Field::null())
 }
 
@@ -212,7 +215,7 @@ fn payload_blob_checked(call: &Call) -> Result<Field<'_>> {
         sites: sites(call, &source.catalog, 2, 3)?,
         max_scan_rows: None,
     };
-    source.serve_range(&range, |change| {
+    let serve = |change: &Change| {
         if (writer.size() + change.encoded_len()) as u64 > max_size {
             let message = format!(
                 "the payload would be larger than max_estimated_payload_size, {max_size} bytes"
@@ -222,8 +225,9 @@ fn payload_blob_checked(call: &Call) -> Result<Field<'_>> {
                 "Download in windows, with cloudsync_payload_chunks.",
             ));
         }
-        push_within_budget("payload_blob_checked", &mut writer, change)
-    })?;
+        push_within_budget(range.operator, &mut writer, change)
+    };
+    log_if_slow(range.operator, || source.serve_range(&range, serve))?;
     payload_field(&mut writer, &source.catalog, call.arena())
 }
 

@@ -1,5 +1,7 @@
 //! The database as a sync peer: its site id, versions and settings.
 
+use cloudsync_crdt::Position;
+
 use super::done;
 use crate::admin::require_database_owner;
 use crate::cache;
@@ -9,7 +11,8 @@ use crate::error::{Error, Result};
 use crate::log::{own_versions, watermark};
 use crate::pg::call::{Call, sql_function};
 use crate::pg::field::Field;
-use crate::pg::relation::{self, Lock, Relation};
+use crate::pg::lookup;
+use crate::pg::relation::{Lock, Relation};
 use crate::pg::snapshot::Snapshot;
 use crate::pg::xact;
 
@@ -24,9 +27,6 @@ sql_function!(
     cloudsync_schema => |call| Ok(Field::from_optional_text(Catalog::current()?.setting(settings::SCHEMA), call.arena())),
     cloudsync_terminate => terminate,
 );
-
-/// Older devices cut a version to 32 bits.
-const MAX_RAISED_VERSION: i64 = i32::MAX as i64;
 
 fn db_version(_: &Call) -> Result<Field<'_>> {
     Catalog::initialised()?;
@@ -46,7 +46,7 @@ fn db_version_next(call: &Call) -> Result<Field<'_>> {
         require_database_owner("raise db_version")?;
     }
     match (own_versions::current(), floor.unwrap_or(0)) {
-        (_, floor) if floor > MAX_RAISED_VERSION => Err(Error::bad_argument(
+        (_, floor) if floor > Position::MAX_VERSION_OF_OLD_DEVICES => Err(Error::bad_argument(
             format!("db_version cannot be raised to {floor}"),
             "Older devices wrap at 2^31. Stay well below it.",
         )),
@@ -73,11 +73,7 @@ fn get(call: &Call) -> Result<Field<'_>> {
 
 fn set_schema(call: &Call) -> Result<Field<'_>> {
     let as_stored = |name: &str| {
-        if relation::schema_id(name).is_some() {
-            name.to_owned()
-        } else {
-            name.to_ascii_lowercase()
-        }
+        if lookup::schema_id(name).is_some() { name.to_owned() } else { name.to_ascii_lowercase() }
     };
     done(set(
         settings::SCHEMA,

@@ -1,6 +1,7 @@
 //! The SQL functions: each reads its arguments, and calls the module that does the work.
 //! `sql/functions.sql` declares them.
 
+mod diagnose;
 mod download;
 mod identity;
 mod tables;

@@ -8,7 +8,8 @@ use crate::catalog::{Algorithm, Catalog};
 use crate::error::Result;
 use crate::pg::call::{Call, sql_function};
 use crate::pg::field::Field;
-use crate::pg::relation;
+use crate::pg::lookup;
+use crate::pg::relation::Lock;
 
 sql_function!(
     cloudsync_init => init,
@@ -46,13 +47,13 @@ fn is_enabled(call: &Call) -> Result<Field<'_>> {
 
 fn table_schema(call: &Call) -> Result<Field<'_>> {
     let synced = names::find_synced(&*Catalog::current()?, table(call)?);
-    let schema = synced.and_then(|table| relation::schema_name_of(table.relation?));
+    let schema = synced.and_then(|table| lookup::schema_name_of(table.relation?));
     Ok(Field::from_optional_text(schema.as_deref(), call.arena()))
 }
 
 /// Capture goes on through DDL, so only the checks are left of it.
 fn begin_alter(call: &Call) -> Result<Field<'_>> {
-    done(names::lock_synced(table(call)?, relation::Lock::Read).map(drop))
+    done(names::lock_synced(table(call)?, Lock::Read).map(drop))
 }
 
 fn set_column(call: &Call) -> Result<Field<'_>> {

@@ -100,6 +100,17 @@ pub fn import_piece(
     Ok(())
 }
 
+/// The pieces of all roles, and their bytes.
+pub fn staged_in_all() -> Result<(u64, u64)> {
+    let (table, mut pieces, mut bytes) = (Private::Fragments.open(Lock::Read)?, 0, 0);
+    let mut scan = TableScan::new(&table.table, View::Latest);
+    while let Some(row) = scan.next_row() {
+        pieces += 1;
+        bytes += required(row.get(SIZE).i64())?.cast_unsigned();
+    }
+    Ok((pieces, bytes))
+}
+
 struct Staging {
     writer: Writer<7>,
     table: PrivateTable,

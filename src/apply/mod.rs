@@ -17,7 +17,7 @@ use std::collections::BTreeSet;
 
 use cloudsync_wire::payload::{CHANGES_VERSION, Envelope, FRAGMENTS_VERSION};
 use cloudsync_wire::{Change, WireError};
-pub use fragments::import_piece;
+pub use fragments::{import_piece, staged_in_all};
 pub use materialize::materialize;
 
 use self::applier::Mode;

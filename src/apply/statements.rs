@@ -5,8 +5,9 @@ use std::collections::HashMap;
 
 use crate::pg::acl::Privilege;
 use crate::pg::field::Field;
+use crate::pg::lookup::quote;
 use crate::pg::memory::Arena;
-use crate::pg::relation::{Lock, Relation, quote};
+use crate::pg::relation::{Lock, Relation};
 use crate::pg::spi::{Plan, Spi, TriggerQueue};
 use crate::pg::{Oid, TIDOID};
 use crate::table::{Layout, Located};

@@ -1,13 +1,13 @@
 //! The change log of all synced tables, and the versions that order it.
 
-mod by_key;
-mod by_position;
+mod history;
 pub mod own_versions;
+mod scan;
 pub mod watermark;
 
-pub use by_key::{Log, RowLog};
-pub use by_position::{LogScan, Scanned};
 use cloudsync_crdt::{Entry, Position};
+pub use history::{Log, RowLog};
+pub use scan::{LogScan, Scanned};
 
 use crate::error::Result;
 use crate::pg::memory::Arena;

@@ -87,11 +87,11 @@ pub(super) fn take_version(floor: i64) -> Result<i64> {
     }
     let in_flight = newest.map_or(Ok(Vec::new()), |newest| still_in_flight(&table, newest))?;
     let pruned_below = match version % PRUNE_EVERY {
-        0 => prune(&table, &writer, in_flight.first().copied().unwrap_or(version))?,
+        0 => prune(&table, &writer, in_flight.first().map_or(version, |lowest| lowest.0))?,
         _ => 0,
     };
     let (arena, listed) =
-        (Arena::new(), in_flight.iter().flat_map(|version| version.to_be_bytes()));
+        (Arena::new(), in_flight.iter().flat_map(|(version, _)| version.to_be_bytes()));
     let listed = Field::from_bytes(&listed.collect::<Vec<_>>(), &arena);
     writer.insert([Field::from_i64(version), Field::from_i64(pruned_below), listed]);
     Ok(version)
@@ -99,7 +99,7 @@ pub(super) fn take_version(floor: i64) -> Result<i64> {
 
 /// Those of a row and its list whose writers are still running, lowest first. A writer's lowest
 /// version stands for its others.
-fn still_in_flight(table: &PrivateTable, newest: VersionRow) -> Result<Vec<i64>> {
+fn still_in_flight(table: &PrivateTable, newest: VersionRow) -> Result<Vec<(i64, TransactionId)>> {
     let mut candidates = Vec::new();
     if !newest.in_flight.is_empty() {
         let mut scan = table.scan(VERSION, View::Dirty, &[(0, Compare::Equal)])?;
@@ -115,7 +115,7 @@ fn still_in_flight(table: &PrivateTable, newest: VersionRow) -> Result<Vec<i64>>
             running.push((version, writer));
         }
     }
-    Ok(running.into_iter().map(|(version, _)| version).collect())
+    Ok(running)
 }
 
 /// Deletes the rows below `lowest_in_flight`, but for the newest, which is the settled version.
@@ -164,6 +164,13 @@ pub fn settled(snapshot: &Snapshot) -> Result<i64> {
         }
     }
     Ok(newest.version)
+}
+
+/// The lowest version whose writer is still running, and that writer, which may be a subtransaction.
+pub fn lowest_in_flight() -> Result<Option<(i64, TransactionId)>> {
+    let table = Private::Versions.open(Lock::Read)?;
+    let Some(newest) = newest_in(&table, View::Dirty)? else { return Ok(None) };
+    Ok(still_in_flight(&table, newest)?.first().copied())
 }
 
 /// The highest version that has committed by now, or that this transaction holds.

@@ -27,6 +27,12 @@ pub fn owns_database() -> bool {
     compat::owns(user(), pg_sys::DatabaseRelationId, unsafe { pg_sys::MyDatabaseId })
 }
 
+/// As `pg_monitor` may.
+pub fn may_read_all_statistics() -> bool {
+    // SAFETY: a catalog lookup.
+    unsafe { pg_sys::has_privs_of_role(user(), pg_sys::ROLE_PG_READ_ALL_STATS.into()) }
+}
+
 pub fn owns_relation(relation: Oid) -> bool {
     compat::owns(user(), pg_sys::RelationRelationId, relation)
 }

@@ -8,7 +8,7 @@ use pgrx::pg_sys::{self, Datum, Oid};
 use super::field::{Field, varlena_bytes};
 use super::format::with_fixed_styles;
 use super::memory::Arena;
-use super::{compat, encoding, relation};
+use super::{compat, encoding, lookup};
 use crate::error::{Error, Result, SqlState};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -310,7 +310,7 @@ impl Codec {
         // These two cut their input without a word.
         let may_cut = matches!(self.base, pg_sys::NAMEOID | pg_sys::CHAROID);
         if may_cut && self.encode(field, arena) != Value::Text(text.as_bytes()) {
-            let message = format!("value too long for type {}", relation::type_name(self.base));
+            let message = format!("value too long for type {}", lookup::type_name(self.base));
             return Err(Error::new(SqlState::ERRCODE_STRING_DATA_RIGHT_TRUNCATION, message));
         }
         Ok(field)
@@ -318,7 +318,7 @@ impl Codec {
 
     fn mismatch(&self, class: &str) -> Error {
         let message =
-            format!("{class} cannot be stored as type {}", relation::type_name(self.declared));
+            format!("{class} cannot be stored as type {}", lookup::type_name(self.declared));
         Error::new(SqlState::ERRCODE_DATATYPE_MISMATCH, message)
             .hint("Have the device store the value as TEXT, in the type's input syntax.")
     }

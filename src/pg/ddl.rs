@@ -3,7 +3,8 @@
 use pgrx::pg_sys::{self, NodeTag, ObjectType, Oid};
 
 use super::call::Call;
-use super::relation::{Lock, partition_tree};
+use super::lookup::partition_tree;
+use super::relation::Lock;
 use super::{compat, encoding, pointers};
 
 /// What the catalogs cannot tell once a command has run.

@@ -61,6 +61,15 @@ impl<'a> Field<'a> {
         Self::by_value(relation, pg_sys::REGCLASSOID)
     }
 
+    pub fn from_xid(transaction: pg_sys::TransactionId) -> Self {
+        Self::by_value(transaction, pg_sys::XIDOID)
+    }
+
+    pub fn from_duration(duration: std::time::Duration, arena: &'a Arena) -> Self {
+        let time = duration.as_micros().try_into().unwrap_or(i64::MAX);
+        Self::fixed(pg_sys::Interval { time, day: 0, month: 0 }, pg_sys::INTERVALOID, arena)
+    }
+
     pub fn from_bytes(bytes: &[u8], arena: &'a Arena) -> Self {
         Self::varlena(bytes, pg_sys::BYTEAOID, arena)
     }
@@ -129,19 +138,24 @@ impl<'a> Field<'a> {
     }
 
     pub fn from_regclasses(relations: &[Oid], arena: &'a Arena) -> Self {
-        let mut elements: Vec<Datum> = relations.iter().map(|&relation| relation.into()).collect();
-        let (count, align) = (elements.len() as i32, pg_sys::TYPALIGN_INT as std::ffi::c_char);
-        // SAFETY: the elements are described as regclass is.
+        Self::array(relations.iter().map(|&id| Self::from_regclass(id)), pg_sys::REGCLASSOID, arena)
+    }
+
+    pub fn from_texts(texts: impl IntoIterator<Item = impl AsRef<str>>, arena: &'a Arena) -> Self {
+        let elements = texts.into_iter().map(|text| Self::from_text(text.as_ref(), arena));
+        Self::array(elements, pg_sys::TEXTOID, arena)
+    }
+
+    fn array(elements: impl Iterator<Item = Self>, type_id: Oid, arena: &'a Arena) -> Self {
+        let mut datums: Vec<_> = elements.filter_map(|field| field.expect_type(type_id)).collect();
+        let (mut length, mut by_value, mut align) = Default::default();
+        // SAFETY: the elements are of that type, and are described as its catalog entry does.
         arena.enter(|| unsafe {
-            let array = pg_sys::construct_array(
-                elements.as_mut_ptr(),
-                count,
-                pg_sys::REGCLASSOID,
-                4,
-                true,
-                align,
-            );
-            Self::new(array.into(), false, pg_sys::REGCLASSARRAYOID)
+            pg_sys::get_typlenbyvalalign(type_id, &mut length, &mut by_value, &mut align);
+            let (first, count) = (datums.as_mut_ptr(), datums.len() as i32);
+            let array =
+                pg_sys::construct_array(first, count, type_id, length.into(), by_value, align);
+            Self::new(array.into(), false, pg_sys::get_array_type(type_id))
         })
     }
 
@@ -149,7 +163,7 @@ impl<'a> Field<'a> {
         let Some(datum) = self.expect_type(pg_sys::REGCLASSARRAYOID) else { return Vec::new() };
         let (mut elements, mut count) = Default::default();
         let (align, no_nulls) = (pg_sys::TYPALIGN_INT as std::ffi::c_char, std::ptr::null_mut());
-        // SAFETY: as above. It fills an array of `count` elements.
+        // SAFETY: the elements are described as regclass is. It fills an array of `count`.
         arena.enter(|| unsafe {
             let array = pg_sys::pg_detoast_datum(datum.cast_mut_ptr()).cast();
             pg_sys::deconstruct_array(
@@ -192,6 +206,10 @@ impl<'a> Field<'a> {
     #[inline]
     pub fn i64(self) -> Option<i64> {
         self.expect_type(pg_sys::INT8OID).map(|datum| datum.value() as i64)
+    }
+
+    pub fn f64(self) -> Option<f64> {
+        self.expect_type(pg_sys::FLOAT8OID).map(|datum| f64::from_bits(datum.value() as u64))
     }
 
     pub fn regclass(self) -> Option<Oid> {

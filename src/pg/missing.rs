@@ -29,6 +29,10 @@ unsafe extern "C-unwind" {
     pub fn LogicalTapeSetBlocks(tapes: *mut LogicalTapeSet) -> c_long;
     pub fn MemoryContextMemAllocated(context: MemoryContext, with_children: bool) -> usize;
 
+    pub fn errstart(level: c_int, domain: *const c_char) -> bool;
+    pub fn errmsg_internal(format: *const c_char, ...) -> c_int;
+    pub fn errfinish(file: *const c_char, line: c_int, function: *const c_char);
+
     pub fn datumIsEqual(a: Datum, b: Datum, by_value: bool, length: c_int) -> bool;
     pub fn datum_image_eq(a: Datum, b: Datum, by_value: bool, length: c_int) -> bool;
     pub fn find_all_inheritors(parent: Oid, lock: LOCKMODE, parents: *mut *mut List) -> *mut List;

@@ -11,6 +11,7 @@
 #![allow(unsafe_code)]
 
 pub mod acl;
+pub mod activity;
 pub mod call;
 pub mod codec;
 mod compat;
@@ -21,7 +22,9 @@ pub mod executor;
 pub mod field;
 mod format;
 pub mod heap;
+mod index;
 pub mod invalidation;
+pub mod lookup;
 pub mod memory;
 mod missing;
 mod module;

@@ -1,13 +1,13 @@
 //! Open relations, and what the system catalogs say about them.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::CStr;
 
-use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, Oid};
 
 use super::compat::{self, attributes};
+use super::lookup::{partition_tree, quote, schema_name_of};
 use super::memory::Arena;
-use super::{encoding, into_oids, missing, pointers};
+use super::{encoding, pointers};
 
 /// Locks are kept until the transaction ends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,125 +33,6 @@ pub struct Attribute {
     pub not_null: bool,
     pub has_default: bool,
     pub is_generated: bool,
-}
-
-#[derive(Debug, Clone)]
-pub struct Index {
-    pub id: Oid,
-    /// For a primary key, in the order of its clause.
-    pub columns: Vec<AttNum>,
-    /// It has no expression, predicate or exclusion constraint.
-    pub is_plain: bool,
-    pub is_primary: bool,
-    /// Or it backs an exclusion constraint.
-    pub is_unique: bool,
-    pub is_immediate: bool,
-    /// It may be read.
-    pub is_valid: bool,
-    /// It must be written.
-    pub is_ready: bool,
-}
-
-/// # Safety
-/// `name` is null or a C string in the current memory context.
-unsafe fn take_name(name: *mut c_char) -> Option<String> {
-    // SAFETY: the caller's promise.
-    (!name.is_null()).then(|| unsafe {
-        let copy = encoding::string(name);
-        pg_sys::pfree(name.cast());
-        copy
-    })
-}
-
-pub fn schema_id(name: &str) -> Option<Oid> {
-    // SAFETY: a catalog lookup by C string.
-    valid(unsafe { pg_sys::get_namespace_oid(encoding::c_string(name).as_ptr(), true) })
-}
-
-/// Finds a relation in a schema, or else on the search path.
-pub fn relation_id(schema: Option<Oid>, name: &str) -> Option<Oid> {
-    let name = encoding::c_string(name);
-    // PostgreSQL would cut a longer name, and find another table.
-    if name.count_bytes() >= pg_sys::NAMEDATALEN as usize {
-        return None;
-    }
-    // SAFETY: catalog lookups by C string.
-    valid(unsafe {
-        match schema {
-            Some(schema) => pg_sys::get_relname_relid(name.as_ptr(), schema),
-            None => pg_sys::RelnameGetRelid(name.as_ptr()),
-        }
-    })
-}
-
-fn valid(id: Oid) -> Option<Oid> {
-    (id != Oid::INVALID).then_some(id)
-}
-
-/// The name of a relation's schema, if the relation exists.
-pub fn schema_name_of(relation: Oid) -> Option<String> {
-    // SAFETY: catalog lookups that return an invalid oid or null for a missing object.
-    unsafe { take_name(pg_sys::get_namespace_name(pg_sys::get_rel_namespace(relation))) }
-}
-
-pub fn type_name(type_id: Oid) -> String {
-    // SAFETY: returns a new C string, or raises an error.
-    unsafe { take_name(pg_sys::format_type_be(type_id)) }.unwrap_or_default()
-}
-
-/// The top of the partition tree that a relation is in: itself, unless it is a partition.
-pub fn partition_root(relation: Oid) -> Oid {
-    // SAFETY: catalog lookups; the list is ours.
-    unsafe {
-        if !pg_sys::get_rel_relispartition(relation) {
-            return relation;
-        }
-        let ancestors = pg_guard_ffi_boundary(|| missing::get_partition_ancestors(relation));
-        into_oids(ancestors).last().copied().unwrap_or(relation)
-    }
-}
-
-/// A partitioned table and all below it, each locked.
-pub fn partition_tree(root: Oid, lock: Lock) -> Vec<Oid> {
-    // SAFETY: a catalog walk; the list is ours.
-    unsafe {
-        into_oids(pg_guard_ffi_boundary(|| {
-            missing::find_all_inheritors(root, lock as i32, std::ptr::null_mut())
-        }))
-    }
-}
-
-/// Reads the catalogs without a lock.
-pub fn is_partitioned(relation: Oid) -> bool {
-    // SAFETY: a catalog lookup, which gives zero for a missing relation.
-    unsafe { pg_sys::get_rel_relkind(relation) as u8 == pg_sys::RELKIND_PARTITIONED_TABLE }
-}
-
-/// Reads the catalogs without a lock.
-pub fn column_type(relation: Oid, column: &str) -> Option<Oid> {
-    // SAFETY: catalog lookups, which give zero for what is missing.
-    valid(unsafe {
-        pg_sys::get_atttype(
-            relation,
-            pg_sys::get_attnum(relation, encoding::c_string(column).as_ptr()),
-        )
-    })
-}
-
-/// Splits `schema.table` as SQL would, folding what is not quoted. `None` if it is malformed.
-pub fn split_name(name: &str) -> Option<Vec<String>> {
-    let mut text = encoding::c_string(name).into_bytes_with_nul();
-    let mut parts = std::ptr::null_mut();
-    // SAFETY: it cuts the C string in place, and lists pointers into it.
-    unsafe {
-        pg_sys::SplitIdentifierString(text.as_mut_ptr().cast(), b'.' as c_char, &mut parts)
-            .then(|| pointers(parts).into_iter().map(|part| encoding::string(part)).collect())
-    }
-}
-
-/// Quotes a name for PostgreSQL or SQLite.
-pub fn quote(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
 }
 
 pub struct Relation(pub(super) pg_sys::Relation);
@@ -220,6 +101,13 @@ impl Relation {
         Some(f64::from(self.class().reltuples)).filter(|&rows| rows > 0.0)
     }
 
+    /// Of a heap table. It cannot shrink while it is locked.
+    pub fn pages(&self) -> u32 {
+        assert!(self.is_heap_table());
+        // SAFETY: such a table has storage.
+        unsafe { pg_sys::RelationGetNumberOfBlocksInFork(self.0, pg_sys::ForkNumber::MAIN_FORKNUM) }
+    }
+
     /// The columns that are not dropped.
     pub fn attributes(&self) -> Vec<Attribute> {
         // SAFETY: nothing here can rebuild the descriptor, which the lock keeps unchanged.
@@ -235,76 +123,6 @@ impl Relation {
             is_generated: attribute.attgenerated != 0,
         };
         all.iter().filter(|attribute| !attribute.attisdropped).map(describe).collect()
-    }
-
-    pub fn indexes(&self) -> Vec<Index> {
-        // SAFETY: the list is ours; the cached pg_index row has `indnkeyatts` keys.
-        let describe = |id: Oid| unsafe {
-            let row =
-                pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::INDEXRELID as i32, id.into());
-            let data = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_index>(row.as_mut()?);
-            let columns = data.indkey.values.as_slice(data.indnkeyatts as usize).to_vec();
-            let is_whole = pg_sys::heap_attisnull(
-                row,
-                pg_sys::Anum_pg_index_indpred as i32,
-                std::ptr::null_mut(),
-            );
-            let index = Index {
-                id,
-                is_plain: is_whole && !data.indisexclusion && !columns.contains(&0),
-                is_primary: data.indisprimary,
-                is_unique: data.indisunique || data.indisexclusion,
-                is_immediate: data.indimmediate,
-                is_valid: data.indisvalid,
-                is_ready: data.indisready,
-                columns,
-            };
-            pg_sys::ReleaseSysCache(row);
-            Some(index)
-        };
-        // SAFETY: the list is ours.
-        unsafe { into_oids(pg_sys::RelationGetIndexList(self.0)) }
-            .into_iter()
-            .filter_map(describe)
-            .collect()
-    }
-
-    /// Unlike the relation cache's answer, this includes a deferrable key.
-    pub fn primary_key(&self) -> Option<Index> {
-        self.indexes().into_iter().find(|index| index.is_primary)
-    }
-
-    /// For an index: SQL that compares its column `number`, written as `left`, with `right`, by the
-    /// index's own equality. Each side comes with its type.
-    pub fn equality_sql(&self, number: usize, left: (&str, Oid), right: (&str, Oid)) -> String {
-        let (index, [left_sql, right_sql]) =
-            (self.data(), [left.0, right.0].map(encoding::c_string));
-        // SAFETY: the index's arrays cover its key columns. The rest is what foreign keys do.
-        Arena::new().enter(|| unsafe {
-            assert!(self.is_btree() && number < (*index.rd_index).indnkeyatts as usize);
-            let (family, class_type) =
-                (*index.rd_opfamily.add(number), *index.rd_opcintype.add(number));
-            let equal = pg_sys::get_opfamily_member(
-                family,
-                class_type,
-                class_type,
-                pg_sys::BTEqualStrategyNumber as i16,
-            );
-            let sql = pg_sys::makeStringInfo();
-            pg_sys::generate_operator_clause(
-                sql,
-                left_sql.as_ptr(),
-                left.1,
-                equal,
-                right_sql.as_ptr(),
-                right.1,
-            );
-            encoding::string((*sql).data)
-        })
-    }
-
-    pub fn is_btree(&self) -> bool {
-        self.class().relam == pg_sys::BTREE_AM_OID
     }
 
     /// Locks and opens the relations that hold its rows: itself, or its leaf partitions.

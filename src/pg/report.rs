@@ -177,6 +177,22 @@ pub fn notice(message: String) {
     report(pg_sys::NOTICE, &Error::new(SqlState::ERRCODE_SUCCESSFUL_COMPLETION, message));
 }
 
+/// One line in the server's log, without the statement or its context.
+pub fn log(line: &str) {
+    let line = encoding::message(line);
+    // SAFETY: the calls of `ereport`, with a C string for the format's one place.
+    unsafe {
+        pg_sys::ffi::pg_guard_ffi_boundary(|| {
+            if missing::errstart(pg_sys::LOG as i32, std::ptr::null()) {
+                missing::errmsg_internal(c"%s".as_ptr(), line.as_ptr());
+                pg_sys::errhidestmt(true);
+                pg_sys::errhidecontext(true);
+                missing::errfinish(c"cloudsync".as_ptr(), 0, std::ptr::null());
+            }
+        });
+    }
+}
+
 /// Runs `work` in a subtransaction, and undoes it if it fails or PostgreSQL raises an error.
 /// A cancel or time-out is never returned: it goes on up the stack.
 ///

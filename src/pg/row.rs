@@ -18,6 +18,14 @@ pub struct Tid {
 }
 
 impl Tid {
+    /// Every place that a row can have on a page.
+    pub fn all_on_page(block: u32) -> impl Iterator<Item = Self> {
+        let smallest_row =
+            size_of::<pg_sys::HeapTupleHeaderData>() + size_of::<pg_sys::ItemIdData>();
+        (1..=(pg_sys::BLCKSZ as usize / smallest_row) as u16)
+            .map(move |offset| Self { block, offset })
+    }
+
     #[inline]
     pub(super) fn from_pointer(pointer: pg_sys::ItemPointerData) -> Self {
         let pg_sys::BlockIdData { bi_hi, bi_lo } = pointer.ip_blkid;

@@ -262,7 +262,6 @@ impl Drop for TableScan<'_> {
 /// Fetches rows by tuple ids that may be stale or made up.
 pub struct TidFetch<'s> {
     fetch: *mut pg_sys::IndexFetchTableData,
-    /// The table cannot shrink while it is locked.
     blocks: u32,
     view: View<'s>,
     slot: Slot,
@@ -273,11 +272,8 @@ impl<'s> TidFetch<'s> {
     pub fn new(table: &Relation, view: View<'s>) -> Self {
         let (table, slot) = (table.clone(), Slot::new(table));
         // SAFETY: the slot's constructor has checked that this is a heap table.
-        unsafe {
-            let blocks =
-                pg_sys::RelationGetNumberOfBlocksInFork(table.0, pg_sys::ForkNumber::MAIN_FORKNUM);
-            Self { fetch: pg_sys::table_index_fetch_begin(table.0), blocks, view, slot, table }
-        }
+        let fetch = unsafe { pg_sys::table_index_fetch_begin(table.0) };
+        Self { fetch, blocks: table.pages(), view, slot, table }
     }
 
     /// Takes note of a row that has been found otherwise, since the table may have grown.

@@ -44,6 +44,7 @@ pub(super) fn expected_checks(
     budget: u64,
 ) -> Option<u64> {
     const MANY: u64 = 2000;
+    // A damaged entry is left for the scan itself to report, if it comes that far.
     let count = count_changes(snapshot, from, until, budget.min(MANY)).ok()?;
     if count < MANY { Some(count) } else { Some(budget).filter(|&budget| budget != u64::MAX) }
 }

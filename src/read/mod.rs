@@ -2,6 +2,7 @@
 
 mod chunker;
 mod lookahead;
+mod probe;
 pub mod range;
 mod reader;
 mod source;
@@ -9,9 +10,21 @@ pub mod window;
 
 pub use chunker::Chunk;
 use cloudsync_crdt::Author;
+use cloudsync_window::StopReason;
 use cloudsync_wire::SiteId;
 pub use lookahead::window_end;
+pub use probe::Probe;
 pub use source::Source;
+
+/// What one call did.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Tally {
+    pub scanned: u64,
+    pub emitted: u64,
+    /// Before compression.
+    pub bytes: u64,
+    pub stop_reason: StopReason,
+}
 
 #[derive(Debug, Clone, Copy)]
 pub enum Sites {

@@ -4,8 +4,8 @@ use cloudsync_crdt::Position;
 use cloudsync_window::{Accountant, Limit};
 use cloudsync_wire::Change;
 
-use super::lookahead::{count_changes, expected_checks};
-use super::{Sites, Source};
+use super::lookahead::{changes_from, count_changes, expected_checks};
+use super::{Sites, Source, Tally};
 use crate::catalog::settings::CEILING;
 use crate::error::Result;
 use crate::log::{LogScan, Scanned, own_versions};
@@ -26,14 +26,15 @@ impl Source {
         &mut self,
         range: &Range,
         mut serve: impl FnMut(&Change) -> Result<()>,
-    ) -> Result<()> {
+    ) -> Result<Tally> {
         let own = if self.shows_own_writes { own_versions::all() } else { Vec::new() };
         let own = own.into_iter().map(|(first, last)| (Position::start_of(first), last));
         let spans = [(range.from, self.settled)].into_iter().chain(own);
         let spans = spans.map(|(from, until)| (from.max(range.from), until.min(range.until)));
         let mut spans: Vec<_> = spans.filter(|&(from, until)| from.version() <= until).collect();
+        let mut tally = Tally::default();
         if spans.is_empty() {
-            return Ok(());
+            return Ok(tally);
         }
 
         let budget = Limit::lowest([
@@ -70,15 +71,24 @@ impl Source {
                             if clock.position < from {
                                 visible.skip(&clock)?;
                             } else {
-                                visible.with_change(&clock, &mut serve)?;
+                                visible.with_change(&clock, |change| {
+                                    tally.emitted += 1;
+                                    tally.bytes += change.encoded_len() as u64;
+                                    serve(change)
+                                })?;
                                 *next = clock.position.plus(1);
                             }
                         }
                     }
+                    // Only the first entry can have changes before the range.
+                    tally.scanned += match tally.scanned {
+                        0 => changes_from(&stored.entry, range.from)?,
+                        _ => stored.entry.changes as u64,
+                    };
                     *next = stored.entry.position.plus(1);
                 }
             }
-            Ok(())
+            Ok(tally)
         })
     }
 }

@@ -94,6 +94,11 @@ impl<'s> Reader<'s> {
         }
     }
 
+    /// For a caller that reports missing privileges itself.
+    pub(super) fn keep_quiet_about(&mut self, table: TableId) {
+        self.served.warned_about.insert(table);
+    }
+
     fn warn_once(&mut self, table: TableId, what: String) {
         if self.served.warned_about.insert(table) {
             report::warn(&Error::denied(
@@ -122,9 +127,10 @@ impl<'s> Reader<'s> {
             return Err(Halt::Overtaken);
         }
         let layout = Layout::of_synced(&root)?;
-        let table_rows =
-            || leaves.iter().filter_map(Relation::estimated_rows).sum::<f64>().max(100_000.0);
-        let expected_rows = || entries_ahead().map_or_else(table_rows, |entries| entries as f64);
+        let expected_rows = || {
+            entries_ahead()
+                .map_or_else(|| Visibility::rows_in_large_window(&leaves), |entries| entries as f64)
+        };
         let Some(visibility) = Visibility::of(&root, &layout, self.policy_snapshot, expected_rows)
         else {
             self.warn_once(id, format!("table \"{}\"", layout.table.name));

@@ -8,7 +8,7 @@ use cloudsync_wire::payload::Compression;
 use super::chunker::{Chunk, Chunker, Flow};
 use super::lookahead::{Ahead, Lookahead, SeqBounds, changes_from, expected_checks};
 use super::reader::{Halt, Reader};
-use super::{Sites, Source};
+use super::{Sites, Source, Tally};
 use crate::error::{Error, Result};
 use crate::log::{LogScan, Scanned, StoredEntry};
 use crate::pg::snapshot::Snapshot;
@@ -67,13 +67,17 @@ struct Window<'o> {
     end: i64,
 }
 
-pub fn serve(source: &mut Source, request: &Request, output: &mut dyn FnMut(&Chunk)) -> Result<()> {
+pub fn serve(
+    source: &mut Source,
+    request: &Request,
+    output: &mut dyn FnMut(&Chunk),
+) -> Result<Tally> {
     let end = request.until.map_or(source.settled, |until| until.min(source.settled));
     let (next, resumed_at) = match request.start {
         Start::After(since) => {
             source.check_start(since)?;
             if since >= end {
-                return Ok(());
+                return Ok(Tally::default());
             }
             (Position::start_of(since + 1), None)
         }
@@ -94,10 +98,12 @@ pub fn serve(source: &mut Source, request: &Request, output: &mut dyn FnMut(&Chu
 
     let is_upload = matches!(request.sites, Sites::Only(_));
     let is_drained = ending.reason() == StopReason::Drained;
-    if is_upload && is_drained && resumed_at.is_none() && window.chunker.emitted == 0 {
-        return Ok(());
+    let Window { mut chunker, .. } = window;
+    if !(is_upload && is_drained && resumed_at.is_none() && chunker.emitted == 0) {
+        chunker.finish(ending)?;
     }
-    window.chunker.finish(ending)
+    let (scanned, bytes) = (chunker.meter.scanned(), chunker.meter.bytes());
+    Ok(Tally { scanned, emitted: chunker.emitted, bytes, stop_reason: ending.reason() })
 }
 
 impl Window<'_> {

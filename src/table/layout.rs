@@ -9,7 +9,8 @@ use crate::catalog::{Catalog, ColumnDefinition, TableDefinition};
 use crate::error::{Error, Result};
 use crate::pg::Oid;
 use crate::pg::codec::Codec;
-use crate::pg::relation::{self, AttNum, Attribute, Lock, Relation};
+use crate::pg::lookup;
+use crate::pg::relation::{AttNum, Attribute, Lock, Relation};
 use crate::pg::row::Row;
 
 #[derive(Debug)]
@@ -59,7 +60,7 @@ impl Layout {
     #[inline]
     pub fn of(relation: &Relation) -> Result<Option<Rc<Self>>> {
         let id = relation.id().to_u32();
-        let build = || match Catalog::cached()?.table_of(relation::partition_root(relation.id())) {
+        let build = || match Catalog::cached()?.table_of(lookup::partition_root(relation.id())) {
             Some(table) => Self::build(table.clone(), relation).map(|layout| Some(Rc::new(layout))),
             None => Ok(None),
         };

@@ -30,6 +30,11 @@ impl Visibility {
         })
     }
 
+    /// The rows to expect of a table in a call that may read very many.
+    pub fn rows_in_large_window(leaves: &[Relation]) -> f64 {
+        leaves.iter().filter_map(Relation::estimated_rows).sum::<f64>().max(100_000.0)
+    }
+
     #[inline]
     pub fn shows(&mut self, found: Located) -> bool {
         let in_row = |column| found.layout.number_of_root_column(column);

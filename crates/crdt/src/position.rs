@@ -8,6 +8,8 @@ pub struct Position(pub i64);
 impl Position {
     /// Devices refuse any higher `db_version`.
     pub const MAX_VERSION: i64 = (1 << 33) - 1;
+    /// Devices before 1.1.4 cut a version to 32 bits.
+    pub const MAX_VERSION_OF_OLD_DEVICES: i64 = i32::MAX as i64;
     pub const MAX_SEQ: i64 = (1 << SEQ_BITS) - 1;
 
     /// Both numbers are clamped to their ranges.

@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use crate::tighter;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum StopReason {
+    #[default]
     Drained,
     Rows,
     Bytes,
@@ -60,6 +61,10 @@ impl Meter {
 
     pub fn scanned(&self) -> u64 {
         self.scanned
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes
     }
 
     pub fn chunks(&self) -> u64 {

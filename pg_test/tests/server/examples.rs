@@ -1,10 +1,10 @@
-//! The example, and the prepare loop that it shows.
+//! The example, the prepare loop that it shows, and the SQL in the docs.
 
 use std::process::Command;
 
 use cloudsync_pg_test::{Db, Device, Download, project_file};
 
-use crate::fixtures::{add_notes, private_notes};
+use crate::fixtures::{add_notes, private_notes, sql_examples};
 
 #[test]
 fn the_example_syncs_both_ways_past_an_empty_window() {
@@ -51,8 +51,30 @@ fn a_job_killed_after_any_call_resumes_from_its_checkpoint() {
 #[test]
 fn the_readmes_sql_runs() {
     let (_, mut owner) = Db::with("");
-    let examples = crate::fixtures::sql_examples("README.md").concat();
+    let examples = sql_examples("README.md").concat();
     let last_rows: Vec<_> =
         examples.split_inclusive(';').flat_map(|statement| owner.rows(statement)).collect();
     assert!(last_rows.last().unwrap().ends_with("|t|1"), "{last_rows:?}");
+}
+
+#[test]
+fn the_jwt_example_sends_each_user_their_own_rows() {
+    let (db, _) = Db::with("");
+    let (mut server, examples) = (db.superuser(), sql_examples("docs/security.md"));
+    server.run("CREATE ROLE authenticated").run(&examples[0]).run(
+        "INSERT INTO tasks (user_id, title)
+         SELECT ('0190a1b2-0000-7000-8000-00000000000' || n)::uuid, 'task' FROM unnest('{1, 2, 2}'::int[]) n",
+    );
+    for (claims, changes) in [("0001\"}", "2|"), ("0002\"}", "4|"), ("0003\"}", "0|")] {
+        let rows = server.rows(&examples[1].replace("0001\"}", claims));
+        assert!(rows[1].starts_with(changes) && rows[1].ends_with("|t|1"), "{rows:?}");
+    }
+}
+
+#[test]
+fn the_diagnostic_examples_run() {
+    let (_, mut owner) = private_notes();
+    add_notes(&mut owner, "alice", 1);
+    let rows = owner.rows(&sql_examples("docs/diagnostics.md").concat());
+    assert!(rows[0].starts_with("notes|1|") && rows[2] == "0|NULL|NULL|NULL", "{rows:?}");
 }

@@ -1,6 +1,6 @@
 //! Row filters limit what local writes record.
 
-use cloudsync_pg_test::{Conn, Db, Owned};
+use cloudsync_pg_test::{Cluster, Conn, Db, Owned};
 
 use crate::fixtures::{NOTES, NOTHING, new_note, notes};
 
@@ -147,4 +147,20 @@ fn a_row_that_an_upload_moves_into_the_filter_is_sent_whole() {
     );
     owner.merge(&[Owned::text("notes", "a", "owner", "in", 3)]);
     assert_eq!(owner.clocks(1), ["a.owner:3/1", "a.body:3/1"]);
+}
+
+#[test]
+fn a_long_backfill_reports_its_progress() {
+    let (db, mut owner) = Db::with(
+        "CREATE TABLE t (id text PRIMARY KEY); SELECT cloudsync_init('t'), cloudsync_set_filter('t', 'false');
+         INSERT INTO t SELECT generate_series(1, 5000)",
+    );
+    let slow = "SELECT cloudsync_set_filter('t', $$ id <> '1' OR pg_sleep(5) IS NOT NULL $$)";
+    let output =
+        Cluster::shared().tool("psql").args(["-X", "-c", slow, &db.name]).output().unwrap();
+    assert_eq!(
+        String::from_utf8_lossy(&output.stderr),
+        "NOTICE:  recording the rows of \"t\": 4096 so far\n"
+    );
+    assert_eq!(owner.clocks(0).len(), 5000);
 }

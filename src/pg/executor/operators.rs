@@ -1,44 +1,15 @@
-//! Finds a query's buffering operators, and says how each holds its input.
+//! Says how each buffering operator holds its input.
 
 use std::cell::Cell;
-use std::ffi::c_void;
 use std::rc::Rc;
 
-use pgrx::pg_sys::panic::pgrx_extern_c_guard;
 use pgrx::pg_sys::{self, NodeTag, PlanState};
 
 use super::aggregate::{self, Growth, Keeps};
 use super::gauge::{Gauge, Holds};
 use super::tap::Tap;
 use crate::budget::Budget;
-use crate::pg::memory::in_context;
 use crate::pg::pointers;
-
-/// # Safety
-/// The query has been started.
-pub(super) unsafe fn watch(query: &pg_sys::QueryDesc, budget: Budget) {
-    unsafe extern "C-unwind" fn collect(node: *mut PlanState, nodes: *mut c_void) -> bool {
-        // SAFETY: the context is the vector below. A subplan can be reached from several nodes.
-        unsafe {
-            pgrx_extern_c_guard(|| {
-                let is_new =
-                    (*nodes.cast::<std::collections::BTreeSet<*mut PlanState>>()).insert(node);
-                is_new && pg_sys::planstate_tree_walker(node, Some(collect), nodes)
-            })
-        }
-    }
-    let mut nodes = std::collections::BTreeSet::<*mut PlanState>::new();
-    // SAFETY: the caller's promise. The list holds the subplans that no node lists, and nulls.
-    unsafe {
-        let roots = pointers((*query.estate).es_subplanstates).into_iter().chain([query.planstate]);
-        roots
-            .filter(|root| !root.is_null())
-            .for_each(|root| _ = collect(root, (&raw mut nodes).cast()));
-        in_context((*query.estate).es_query_cxt, || {
-            nodes.into_iter().for_each(|node| watch_node(node, budget))
-        });
-    }
-}
 
 /// # Safety
 /// `input` is a node of a started query, and `holds` points into the same query.
@@ -54,12 +25,16 @@ unsafe fn gauge(input: *mut PlanState, operator: &'static str, holds: Holds, bud
     }
 }
 
+/// # Safety
+/// `node` belongs to a query that has been started.
 unsafe fn is_parallel_hash_join(node: *mut PlanState) -> bool {
     // SAFETY: a state has its plan.
     unsafe { (*node).type_ == NodeTag::T_HashJoinState && (*(*node).plan).parallel_aware }
 }
 
-unsafe fn watch_node(node: *mut PlanState, budget: Budget) {
+/// # Safety
+/// `node` belongs to a query that has been started, whose memory context is the current one.
+pub(super) unsafe fn watch(node: *mut PlanState, budget: Budget) {
     // SAFETY: each node is cast by its tag, and outlives the gauges that point into it.
     unsafe {
         let input = (*node).lefttree;
@@ -159,6 +134,8 @@ unsafe fn watch_node(node: *mut PlanState, budget: Budget) {
     }
 }
 
+/// # Safety
+/// As for [`watch`].
 unsafe fn watch_aggregate(node: *mut pg_sys::AggState, budget: Budget) {
     // SAFETY: the node has `numtrans` transitions, each with its aggregate.
     unsafe {

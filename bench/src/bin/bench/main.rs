@@ -2,6 +2,7 @@
 //! Arguments name the groups to run; none means all.
 
 mod adopt;
+mod advice;
 mod budget;
 mod poll;
 mod read;
@@ -13,7 +14,7 @@ use cloudsync_pg_test::Cluster;
 
 type Group = (&'static str, fn(&Cluster));
 
-const GROUPS: [Group; 9] = [
+const GROUPS: [Group; 10] = [
     ("read", read::export),
     ("soft", soft::export),
     ("poll", poll::nothing_new),
@@ -23,6 +24,7 @@ const GROUPS: [Group; 9] = [
     ("apply", write::apply),
     ("adopt", adopt::adopt),
     ("budget", budget::overhead),
+    ("advice", advice::follow),
 ];
 
 fn main() {

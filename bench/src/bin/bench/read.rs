@@ -1,6 +1,8 @@
 //! Downloads, beside a binary COPY of the table by the same role.
 
-use cloudsync_bench::{ROWS, TAIL_ROWS, medians, millis, pinned, report, restrict_docs, tenant};
+use cloudsync_bench::{
+    GRANTS, IN_GRANTS, ROWS, TAIL_ROWS, medians, millis, pinned, report, restrict_docs, tenant,
+};
 use cloudsync_pg_test::{Cluster, Conn, Db, Download};
 
 /// Downloads everything, and returns the changes and bytes. The payloads stay on the server, as
@@ -44,18 +46,11 @@ pub fn export(cluster: &Cluster) {
         ["compression => 'zstd'", ""].map(|limits| export_all(&mut owner, limits).1 as f64 / 1e6);
     report("…its size with zstd, beside lz4", "MB", sizes, None);
 
-    owner.run(
-        "CREATE TABLE grants AS SELECT CASE n WHEN 1 THEN 'tail' ELSE 'shape' || n END AS shape, 'alice' AS member FROM generate_series(1, 10000) n;
-         GRANT SELECT ON grants TO alice; ANALYZE grants;
-         CREATE FUNCTION may_see(shape text) RETURNS boolean STABLE LANGUAGE plpgsql AS $$ BEGIN RETURN shape = 'tail'; END $$",
+    owner.run(GRANTS).run("CREATE FUNCTION may_see(shape text) RETURNS boolean STABLE LANGUAGE plpgsql AS $$ BEGIN RETURN shape = 'tail'; END $$",
     );
     for (job, rule, target) in [
         ("50 rows visible, rule `shape = 'tail'`", "shape = 'tail'", 7.0),
-        (
-            "…rule `EXISTS` over an unindexed 10,000-row table",
-            "EXISTS (SELECT FROM grants g WHERE g.shape = docs.shape AND g.member = current_user)",
-            7.0,
-        ),
+        ("…rule `EXISTS` over an unindexed 10,000-row table", IN_GRANTS, 7.0),
         ("…rule that calls a PL/pgSQL function", "may_see(shape)", 3.0),
     ] {
         restrict_docs(&db, rule);

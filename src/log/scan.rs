@@ -1,8 +1,8 @@
-//! Reads the log in position order.
+//! Reads the log under a snapshot.
 
-use cloudsync_crdt::Position;
+use cloudsync_crdt::{LogKey, Position};
 
-use super::{POSITION, StoredEntry};
+use super::{KEY, POSITION, StoredEntry};
 use crate::error::Result;
 use crate::pg::field::Field;
 use crate::pg::memory::Arena;
@@ -38,6 +38,15 @@ impl<'s> LogScan<'s> {
         }
         scan.seek(&[from, Position::end_of(until)].map(|bound| Field::from_i64(bound.0)));
         Ok(Self { scan, arena: Arena::new() })
+    }
+
+    /// The entries of one row.
+    pub fn of_key(snapshot: &'s Snapshot, key: &LogKey) -> Result<Self> {
+        let mut scan =
+            Private::Log.open(Lock::Read)?.scan(KEY, View::Of(snapshot), &[(0, Compare::Equal)])?;
+        let arena = Arena::new();
+        scan.seek(&[Field::from_bytes(key.as_bytes(), &arena)]);
+        Ok(Self { scan, arena })
     }
 
     /// Reads only the index, and so also meets dead entries. The scan must report positions.

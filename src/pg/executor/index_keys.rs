@@ -1,0 +1,231 @@
+//! Reads from a plan's conditions which B-tree index could replace a sequential scan.
+//!
+//! A key is a column, or functions of that column alone. It never holds a constant: in the plan of
+//! a policy's function, that could be a value from a hidden row.
+
+use std::ptr::null_mut;
+
+use pgrx::pg_sys::{self, Node, NodeTag, Oid, Plan, PlanState, Var};
+
+use crate::pg::relation::{AttNum, Lock, Relation};
+use crate::pg::{encoding, pointers};
+
+/// It lives in the memory context in which it was made.
+pub(super) struct IndexKey {
+    /// As an index would store it.
+    expression: *mut Node,
+    /// The collation that the condition compares under.
+    collation: Oid,
+}
+
+/// An expression, without the casts that change nothing.
+///
+/// # Safety
+/// `expression` is one.
+unsafe fn unlabelled(mut expression: *mut Node) -> *mut Node {
+    // SAFETY: the node is cast by its tag.
+    unsafe {
+        while (*expression).type_ == NodeTag::T_RelabelType {
+            expression = (*expression.cast::<pg_sys::RelabelType>()).arg.cast();
+        }
+    }
+    expression
+}
+
+/// The column of an expression that could be a key.
+///
+/// # Safety
+/// `expression` is one.
+unsafe fn only_column(mut expression: *mut Node) -> Option<*mut Var> {
+    // SAFETY: each node is cast by its tag.
+    unsafe {
+        if pg_sys::contain_mutable_functions(expression) {
+            return None;
+        }
+        loop {
+            expression = unlabelled(expression);
+            expression = match (*expression).type_ {
+                NodeTag::T_Var => return Some(expression.cast()),
+                NodeTag::T_CoerceViaIO => (*expression.cast::<pg_sys::CoerceViaIO>()).arg.cast(),
+                NodeTag::T_FuncExpr => {
+                    let arguments = pointers((*expression.cast::<pg_sys::FuncExpr>()).args);
+                    let [only] = arguments[..] else { return None };
+                    only
+                }
+                _ => return None,
+            };
+        }
+    }
+}
+
+/// Follows a variable down to the plan node that reads it, and returns that with the column.
+///
+/// # Safety
+/// `variable` is in an expression of `plan`.
+unsafe fn origin(mut plan: *mut Plan, mut variable: *mut Var) -> Option<(*mut Plan, AttNum)> {
+    // SAFETY: such a variable numbers an entry in the target list of one of the node's inputs.
+    unsafe {
+        loop {
+            plan = match (*variable).varno {
+                pg_sys::OUTER_VAR => (*plan).lefttree,
+                pg_sys::INNER_VAR => (*plan).righttree,
+                _ => return Some((plan, (*variable).varattno)),
+            };
+            let outputs = pointers::<pg_sys::TargetEntry>(plan.as_ref()?.targetlist);
+            let output = (**outputs.get((*variable).varattno as usize - 1)?).expr.cast();
+            variable = pgrx::is_a(output, NodeTag::T_Var).then_some(output.cast())?;
+        }
+    }
+}
+
+/// If the condition is an equality that an index can serve: each side that may be the key, with
+/// the value that it must equal, and the collation.
+///
+/// # Safety
+/// `condition` is an expression.
+unsafe fn equalities(condition: *mut Node) -> Vec<(*mut Node, *mut Node, Oid)> {
+    // SAFETY: the node is cast by its tag.
+    unsafe {
+        let (operator, arguments, collation, sides) = match (*condition).type_ {
+            NodeTag::T_OpExpr => {
+                let call = &*condition.cast::<pg_sys::OpExpr>();
+                (call.opno, call.args, call.inputcollid, 2)
+            }
+            NodeTag::T_ScalarArrayOpExpr => {
+                let call = &*condition.cast::<pg_sys::ScalarArrayOpExpr>();
+                (call.opno, call.args, call.inputcollid, usize::from(call.useOr))
+            }
+            _ => return Vec::new(),
+        };
+        let [left, right] = pointers(arguments)[..] else { return Vec::new() };
+        if pg_sys::contain_volatile_functions(condition)
+            || !pg_sys::op_mergejoinable(operator, pg_sys::exprType(left))
+        {
+            return Vec::new();
+        }
+        [(left, right, collation), (right, left, collation)][..sides].to_vec()
+    }
+}
+
+/// # Safety
+/// `plan` is a plan node.
+unsafe fn join_conditions(plan: *mut Plan) -> Vec<*mut Node> {
+    // SAFETY: the node is cast by its tag.
+    unsafe {
+        pointers(match (*plan).type_ {
+            NodeTag::T_HashJoin => (*plan.cast::<pg_sys::HashJoin>()).hashclauses,
+            NodeTag::T_MergeJoin => (*plan.cast::<pg_sys::MergeJoin>()).mergeclauses,
+            NodeTag::T_NestLoop => (*plan.cast::<pg_sys::Join>()).joinqual,
+            _ => null_mut(),
+        })
+    }
+}
+
+/// The keys that `conditions`, which are those of `plan`, look up in `scan`.
+///
+/// # Safety
+/// Both are nodes of one plan.
+unsafe fn keys_in(conditions: Vec<*mut Node>, plan: *mut Plan, scan: *mut Plan) -> Vec<IndexKey> {
+    let mut keys = Vec::<IndexKey>::new();
+    // SAFETY: the caller's promise. Only a copy of the expression is changed.
+    unsafe {
+        for (side, value, collation) in conditions.into_iter().flat_map(|one| equalities(one)) {
+            let Some((source, column @ 1..)) = only_column(side).and_then(|own| origin(plan, own))
+            else {
+                continue;
+            };
+            if source != scan || (plan == scan && pg_sys::contain_var_clause(value)) {
+                continue;
+            }
+            let expression = pg_sys::copyObjectImpl(unlabelled(side).cast()).cast();
+            let variable = only_column(expression).expect("the copy has the same shape");
+            let Var { vartype, vartypmod, varcollid, .. } = *variable;
+            *variable = *pg_sys::makeVar(1, column, vartype, vartypmod, varcollid, 0);
+            if !keys.iter().any(|key| pg_sys::equal(key.expression.cast(), expression.cast())) {
+                keys.push(IndexKey { expression, collation });
+            }
+        }
+    }
+    keys
+}
+
+/// What a scan's own filter looks up, or else what the first join above it does.
+///
+/// # Safety
+/// `scan` is one of `nodes`, which are all those of a query that has been started.
+pub(super) unsafe fn of_scan(scan: *mut PlanState, nodes: &[*mut PlanState]) -> Vec<IndexKey> {
+    // SAFETY: a state has its plan.
+    unsafe {
+        let scan = (*scan).plan;
+        let mut joins: Vec<_> = nodes.iter().map(|&node| (*node).plan).collect();
+        joins.sort_by_key(|&plan| std::cmp::Reverse((*plan).plan_node_id));
+        std::iter::once(keys_in(pointers((*scan).qual), scan, scan))
+            .chain(joins.into_iter().map(|plan| keys_in(join_conditions(plan), plan, scan)))
+            .find(|keys| !keys.is_empty())
+            .unwrap_or_default()
+    }
+}
+
+/// Whether an index starts with these keys, in any order. The planner has then passed it over, as
+/// it does for a small table.
+///
+/// # Safety
+/// The keys are those of a scan of that table, and still allocated.
+pub(super) unsafe fn is_indexed(table: &Relation, keys: &[IndexKey]) -> bool {
+    // SAFETY: an index has a collation per key column, and an expression for each that is zero.
+    table.indexes().iter().filter(|index| index.is_valid).any(|index| unsafe {
+        let open = Relation::open(index.id, Lock::Read);
+        let mut expressions =
+            pointers::<Node>(pg_sys::RelationGetIndexExpressions(open.0)).into_iter();
+        let is_key = |(n, &column): (usize, &AttNum)| {
+            let expression = if column == 0 { expressions.next() } else { None };
+            keys.iter().any(|key| {
+                key.collation == *open.data().rd_indcollation.add(n)
+                    && match expression {
+                        Some(stored) => {
+                            pg_sys::equal(unlabelled(stored).cast(), key.expression.cast())
+                        }
+                        None => key.column() == Some(column),
+                    }
+            })
+        };
+        pg_sys::RelationGetIndexPredicate(open.0).is_null()
+            && index.columns.len() >= keys.len()
+            && index.columns.iter().enumerate().take(keys.len()).all(is_key)
+    })
+}
+
+impl IndexKey {
+    /// `None` unless it is a bare column.
+    ///
+    /// # Safety
+    /// It is still allocated.
+    unsafe fn column(&self) -> Option<AttNum> {
+        // SAFETY: the node is cast by its tag.
+        unsafe {
+            pgrx::is_a(self.expression, NodeTag::T_Var)
+                .then(|| (*self.expression.cast::<Var>()).varattno)
+        }
+    }
+
+    /// As `CREATE INDEX` takes it.
+    ///
+    /// # Safety
+    /// It is a key of a scan of that table, and still allocated.
+    pub unsafe fn to_sql(&self, table: &Relation) -> String {
+        // SAFETY: the expression's one variable is a column of the context's one table.
+        unsafe {
+            let context =
+                pg_sys::deparse_context_for(table.class().relname.data.as_ptr(), table.id());
+            let sql =
+                encoding::string(pg_sys::deparse_expression(self.expression, context, false, true));
+            let mut sql = if self.column().is_some() { sql } else { format!("({sql})") };
+            // `member = current_user` compares under "C", which a plain index does not serve.
+            if ![Oid::INVALID, pg_sys::exprCollation(self.expression)].contains(&self.collation) {
+                sql += " COLLATE ";
+                sql += &encoding::string(pg_sys::generate_collation_name(self.collation));
+            }
+            sql
+        }
+    }
+}
