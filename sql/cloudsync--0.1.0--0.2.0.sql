@@ -71,3 +71,11 @@ CREATE VIEW cloudsync_tables AS
     LEFT JOIN pg_catalog.pg_class c ON c.oid OPERATOR(pg_catalog.=) t.relation::pg_catalog.oid;
 COMMENT ON VIEW cloudsync_tables IS 'The synced tables, and how each is synced.';
 GRANT SELECT ON cloudsync_tables TO PUBLIC;
+
+ALTER TABLE cloudsync_private.site ENABLE ROW LEVEL SECURITY;
+ALTER TABLE cloudsync_private.settings ENABLE ROW LEVEL SECURITY;
+ALTER TABLE cloudsync_private.tables ENABLE ROW LEVEL SECURITY;
+ALTER TABLE cloudsync_private.schemas ENABLE ROW LEVEL SECURITY;
+ALTER TABLE cloudsync_private.versions ENABLE ROW LEVEL SECURITY;
+ALTER TABLE cloudsync_private.log ENABLE ROW LEVEL SECURITY;
+ALTER TABLE cloudsync_private.fragments ENABLE ROW LEVEL SECURITY;

@@ -68,6 +68,8 @@ BEGIN
             AND c.relkind OPERATOR(pg_catalog.=) 'r'
     LOOP
         PERFORM pg_catalog.pg_extension_config_dump(private, '');
+        -- With no policy, this keeps out pg_read_all_data and pg_write_all_data.
+        EXECUTE pg_catalog.format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', private);
     END LOOP;
 
     -- Take back whatever ALTER DEFAULT PRIVILEGES has just granted.

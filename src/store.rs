@@ -6,6 +6,7 @@ use std::rc::Rc;
 use crate::cache;
 use crate::error::{Error, Result};
 use crate::pg::heap::Writer;
+use crate::pg::index::Index;
 use crate::pg::lookup;
 use crate::pg::relation::{AttNum, Lock, Relation};
 use crate::pg::scan::{Compare, IndexScan};
@@ -57,20 +58,39 @@ impl Private {
             .ok_or_else(|| self.damaged("is missing, or no superuser owns it"))
     }
 
-    fn find_indexes(self, table: &Relation) -> Result<Rc<Indexes>> {
-        let mut indexes = table.indexes();
-        indexes.retain(|index| index.is_ready);
-        if !indexes
-            .iter()
-            .all(|index| index.is_plain && Relation::open(index.id, Lock::Read).is_btree())
-        {
-            return Err(self.damaged("has an index that the extension cannot maintain"));
+    /// The columns of each index, with the one that finds duplicates first.
+    fn index_columns(self) -> &'static [&'static [AttNum]] {
+        match self {
+            Self::Log => &[&[3, 2], &[1]],
+            Self::Fragments => &[&[1, 2, 3]],
+            _ => &[&[1]],
         }
-        // The log's key index has the most columns, and every other table has one index.
-        indexes.sort_by_key(|index| {
-            (!index.is_valid, std::cmp::Reverse(index.columns.len()), index.id.to_u32())
-        });
+    }
+
+    /// A scan of any other index could miss rows, and the writer could not maintain it.
+    fn find_indexes(self, table: &Relation) -> Result<Rc<Indexes>> {
+        let (expected, mut indexes) = (self.index_columns(), table.indexes());
+        let place = |index: &Index| expected.iter().position(|columns| *columns == index.columns);
+        indexes.retain(|index| index.is_ready);
+        for index in &indexes {
+            let open = Relation::open(index.id, Lock::Read);
+            if !(index.is_plain
+                && index.is_unique
+                && open.is_bare_btree()
+                && place(index).is_some())
+            {
+                let how = format!(
+                    "has the index \"{}\", which the extension cannot maintain",
+                    open.name()
+                );
+                return Err(self.damaged(&how));
+            }
+        }
+        indexes.sort_by_key(|index| (!index.is_valid, place(index), index.id.to_u32()));
         let valid = indexes.iter().filter(|index| index.is_valid);
+        if !expected.iter().all(|columns| valid.clone().any(|index| index.columns == *columns)) {
+            return Err(self.damaged("has lost an index"));
+        }
         Ok(Rc::new(Indexes {
             locked_in: Cell::default(),
             to_read: valid.map(|index| (index.columns[0], index.id)).collect(),

@@ -43,6 +43,21 @@ fn dropped_objects() -> Result<Dropped> {
     Ok(dropped)
 }
 
+/// Whether the command that is ending has altered `table`, one that it inherits from, or its type.
+/// The name in the command will not do: its `USING` clause may have changed what that name means.
+fn is_altered(table: Oid) -> Result<bool> {
+    let sql = "SELECT c.oid::regclass FROM pg_event_trigger_ddl_commands() \
+               JOIN pg_class named ON classid = 'pg_class'::regclass AND named.oid = objid \
+               JOIN pg_class c ON c.oid = named.oid OR c.reloftype = nullif(named.reltype, 0)";
+    let mut is_altered = false;
+    spi::for_each_row(sql, &[], |row, _| {
+        is_altered |=
+            lookup::partition_tree(required(row[0].regclass())?, Lock::Held).contains(&table);
+        Ok(())
+    })?;
+    Ok(is_altered)
+}
+
 fn follow_command(call: &Call, after_drop: bool) -> Result<Field<'_>> {
     let command = call.ddl_command().ok_or_else(|| {
         Error::new(
@@ -171,7 +186,8 @@ fn retyped(table: &TableDefinition, command: &Command) -> Retyped {
 fn follow(table: &Rc<TableDefinition>, command: &Command, dropped: Option<&Dropped>) -> Result<()> {
     let root = required(table.relation)?;
     // Once is enough, and a command that drops something fires both event triggers.
-    let is_rewritten = dropped.is_none() && command.retypes(root);
+    let is_rewritten =
+        dropped.is_none() && !command.retyped_columns.is_empty() && is_altered(root)?;
     let retyped = if is_rewritten { retyped(table, command) } else { Retyped::Nothing };
     guard_triggers(table, command, dropped.is_some())?;
     let now = redescribe(table, command, dropped)?;

@@ -1,38 +1,27 @@
 //! Sets and clears a table's row filter. Clocks and deletes stay as they are.
 
 use super::names;
+use crate::capture::FILTER_TRIGGER;
 use crate::capture::bulk::{self, Backfill};
-use crate::capture::{FILTER_TRIGGER, triggers};
+use crate::capture::triggers::{self, WrittenBy};
 use crate::catalog::{CatalogChange, TableDefinition};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::pg::Oid;
-use crate::pg::condition::{self, Condition};
+use crate::pg::condition::Condition;
 use crate::pg::memory::Arena;
 use crate::pg::relation::{Lock, Relation};
-
-/// Makes `filter` the condition that capture evaluates.
-pub fn install(root: Oid, filter: Option<&str>) -> Result<()> {
-    let rewrite = |filter| {
-        condition::as_when_clause(&Relation::open(root, Lock::Held), filter).ok_or_else(|| {
-            Error::bad_argument(
-                "the filter is not one expression",
-                "Give a condition on the table's columns.",
-            )
-        })
-    };
-    triggers::set_filter(root, filter.map(rewrite).transpose()?.as_deref())
-}
 
 pub fn set(name: &str, filter: Option<&str>) -> Result<()> {
     let (table, definition) = names::lock_synced(name, Lock::Exclusive)?;
     let (root, leaves, arena) = (table.id(), definition.leaves(), Arena::new());
     drop(table);
     let compile = |&leaf: &Oid| {
+        definition.filter.as_ref()?;
         let leaf = Relation::open(leaf, Lock::Held);
         leaf.as_owner(|| Condition::of_trigger(&leaf, FILTER_TRIGGER, &arena))
     };
     let earlier: Vec<_> = leaves.iter().map(compile).collect();
-    install(root, filter)?;
+    triggers::set_filter(root, filter, WrittenBy::Caller)?;
     let filter = filter.map(str::to_owned);
     CatalogChange::begin()?
         .put_table(TableDefinition { filter, ..TableDefinition::clone(&definition) })?;

@@ -102,7 +102,7 @@ pub fn cleanup(name: &str) -> Result<()> {
     drop(table);
     retire(&mut CatalogChange::begin()?, &definition)?;
     definition.leaves().into_iter().for_each(triggers::uninstall);
-    triggers::set_filter(root, None)
+    triggers::set_filter(root, None, triggers::WrittenBy::Caller)
 }
 
 /// For this connection only.

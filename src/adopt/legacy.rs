@@ -1,5 +1,6 @@
 //! Reads what sqlite-sync's extension has left in the database, with the caller's rights.
 
+use cloudsync_crdt::Position;
 use cloudsync_wire::SiteId;
 
 use crate::error::{Error, Result};
@@ -12,6 +13,9 @@ use crate::store::required;
 
 const LEGACY_TABLES: &str = include_str!("legacy_tables.sql");
 
+const REQUIRED_TABLES: [&str; 3] =
+    ["cloudsync_site_id", "cloudsync_table_settings", "cloudsync_settings"];
+
 pub(super) struct Tracked {
     pub name: String,
     pub algorithm: String,
@@ -22,17 +26,37 @@ pub(super) struct Tracked {
     pub blocks: Option<String>,
 }
 
+/// Locks a table, and returns its name for SQL. The planner evaluates parts of a table's
+/// definition, so one whose owner has added code is refused: the caller is often a superuser.
+fn lock_plain(id: Oid) -> Result<String> {
+    let name = Relation::open(id, Lock::ExcludeWriters).qualified_name();
+    match spi::texts(include_str!("user_code.sql"), &[Field::from_regclass(id)])?.first() {
+        None => Ok(name),
+        Some(what) => Err(Error::wrong_state(
+            format!("table {name} has {what}, which sqlite-sync did not give it"),
+            "Remove that, or rename the table if it is not sqlite-sync's.",
+        )),
+    }
+}
+
 /// sqlite-sync looks for its global tables in `public`.
-pub(super) fn has_global(table: &str) -> bool {
-    let id =
-        lookup::schema_id("public").and_then(|public| lookup::relation_id(Some(public), table));
-    id.and_then(|id| Relation::try_open(id, Lock::Read)).is_some_and(|table| table.is_heap_table())
+fn find_global(table: &str) -> Option<Oid> {
+    let id = lookup::relation_id(Some(lookup::schema_id("public")?), table)?;
+    Relation::try_open(id, Lock::Read)?.is_heap_table().then_some(id)
+}
+
+/// Returns whether it exists.
+fn lock_global(table: &str) -> Result<bool> {
+    Ok(find_global(table).map(lock_plain).transpose()?.is_some())
 }
 
 pub(super) fn exists() -> bool {
-    ["cloudsync_site_id", "cloudsync_table_settings", "cloudsync_settings"]
-        .into_iter()
-        .all(has_global)
+    REQUIRED_TABLES.into_iter().all(|table| find_global(table).is_some())
+}
+
+/// The same, before any of the functions below.
+pub(super) fn lock() -> Result<bool> {
+    REQUIRED_TABLES.into_iter().try_fold(true, |all, table| Ok(all && lock_global(table)?))
 }
 
 fn rows<T>(
@@ -71,8 +95,8 @@ pub(super) fn tracked() -> Result<Vec<Tracked>> {
                 name: required(owned(row[0], arena))?,
                 algorithm: owned(row[1], arena).unwrap_or_else(|| "cls".into()),
                 relation: row[2].regclass(),
-                entries: owned(row[3], arena).unwrap_or_default(),
-                blocks: owned(row[4], arena),
+                entries: row[3].regclass().map(lock_plain).transpose()?.unwrap_or_default(),
+                blocks: row[4].regclass().map(lock_plain).transpose()?,
             })
         },
     )
@@ -93,7 +117,7 @@ pub(super) fn settings() -> Result<Vec<[String; 2]>> {
 }
 
 pub(super) fn schema_hashes() -> Result<Vec<u64>> {
-    if !has_global("cloudsync_schema_versions") {
+    if !lock_global("cloudsync_schema_versions")? {
         return Ok(Vec::new());
     }
     rows("SELECT hash FROM public.cloudsync_schema_versions", &[], |row, _| {
@@ -102,25 +126,31 @@ pub(super) fn schema_hashes() -> Result<Vec<u64>> {
 }
 
 /// The highest version in any table of entries, those of dropped tables too.
-pub(super) fn highest_version() -> Result<i64> {
-    let tables = spi::texts(
-        &format!(
-            "SELECT oid::regclass::text FROM ({LEGACY_TABLES}\n) legacy WHERE holds = 'entries'"
-        ),
-        &[],
-    )?;
+pub(super) fn highest_version(tracked: &[Tracked]) -> Result<i64> {
+    let sql =
+        format!("SELECT oid::regclass FROM ({LEGACY_TABLES}\n) legacy WHERE holds = 'entries'");
     let mut highest = 0;
-    for table in tables {
+    for table in rows(&sql, &[], |row, _| lock_plain(required(row[0].regclass())?))? {
         let sql = format!("SELECT max(greatest(db_version, 1)) FROM {table}");
-        highest = rows(&sql, &[], |row, _| Ok(row[0].i64().unwrap_or(0)))?
-            .into_iter()
-            .fold(highest, i64::max);
+        let version = rows(&sql, &[], |row, _| Ok(row[0].i64().unwrap_or(0)))?[0];
+        // Any role can have made such a table.
+        if version > Position::MAX_VERSION_OF_OLD_DEVICES
+            && tracked.iter().all(|it| it.entries != table)
+        {
+            return Err(Error::wrong_state(
+                format!(
+                    "table {table} belongs to no synced table, and would raise db_version to {version}"
+                ),
+                "Older devices wrap at 2^31. Drop or rename that table.",
+            ));
+        }
+        highest = highest.max(version);
     }
     Ok(highest)
 }
 
 pub(super) fn import_fragments() -> Result<()> {
-    if !has_global("cloudsync_payload_fragments") {
+    if !lock_global("cloudsync_payload_fragments")? {
         return Ok(());
     }
     let sql = "SELECT value_id, part_index::int, part_count::int, created_at, fragment FROM public.cloudsync_payload_fragments";

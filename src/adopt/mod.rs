@@ -4,8 +4,9 @@ mod import;
 mod legacy;
 
 use self::legacy::Tracked;
-use crate::admin::{self, columns, filter, lifecycle, names};
+use crate::admin::{self, columns, lifecycle, names};
 use crate::capture::bulk::{self, Backfill};
+use crate::capture::triggers::{self, WrittenBy};
 use crate::catalog::{Algorithm, Catalog, CatalogChange, TableDefinition};
 use crate::error::{Error, Result};
 use crate::log::own_versions;
@@ -74,7 +75,7 @@ fn adopt_definition(change: &mut CatalogChange, tracked: &Tracked, relation: Oid
             }
         }
     }
-    filter::install(relation, definition.filter.as_deref())?;
+    triggers::set_filter(relation, definition.filter.as_deref(), WrittenBy::Unknown)?;
     change.put_table(definition).map(drop)
 }
 
@@ -87,7 +88,7 @@ pub fn adopt() -> Result<Vec<TableReport>> {
             "It must see the last writes before its locks. Use READ COMMITTED.",
         ));
     }
-    if !legacy::exists() {
+    if !legacy::lock()? {
         return Err(Error::wrong_state(
             "this database has no history from sqlite-sync's extension",
             "Call cloudsync_init for each table.",
@@ -107,7 +108,7 @@ pub fn adopt() -> Result<Vec<TableReport>> {
         ));
     }
     change.set_site(legacy::site()?)?;
-    let mut counter = legacy::highest_version()?;
+    let mut counter = legacy::highest_version(&tracked)?;
     for [key, value] in legacy::settings()? {
         if key == "pre_alter_dbversion" {
             counter = counter.max(value.trim().parse().unwrap_or(0));
@@ -152,7 +153,7 @@ pub fn adopt() -> Result<Vec<TableReport>> {
 
 pub fn finish() -> Result<()> {
     admin::require_database_owner("finish its adoption")?;
-    if !legacy::exists() {
+    if !legacy::lock()? {
         return Ok(());
     }
     if *Catalog::current()?.site() != legacy::site()? {

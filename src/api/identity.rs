@@ -84,6 +84,7 @@ fn set_schema(call: &Call) -> Result<Field<'_>> {
 fn terminate(_: &Call) -> Result<Field<'_>> {
     cache::clear();
     exempt::enable_all();
+    crate::read::free_spare_buffers();
     // As sqlite-sync does.
     Ok(Field::from_bool(false))
 }

@@ -1,12 +1,13 @@
-//! Creates and drops the triggers on synced tables, with the rights of the table's owner.
+//! Creates and drops the triggers on synced tables, with the caller's rights.
 
 use std::cell::Cell;
 use std::ffi::CStr;
 
 use super::{FILTER_TRIGGER, ROW_TRIGGER, TRUNCATE_TRIGGER};
-use crate::error::Result;
+use crate::error::{Error, Result, SqlState};
 use crate::pg::relation::{Lock, Relation};
-use crate::pg::{Oid, spi};
+use crate::pg::trigger::Timing;
+use crate::pg::{Oid, condition, spi};
 
 thread_local! {
     static IN_OWN_DDL: Cell<bool> = const { Cell::new(false) };
@@ -46,12 +47,19 @@ fn function() -> Result<String> {
 /// They fire always, or a logical replication worker's writes would be lost.
 pub fn install(leaf: Oid, create_missing: bool) -> Result<()> {
     let events = [
-        (ROW_TRIGGER, "AFTER INSERT OR UPDATE OR DELETE", "ROW"),
-        (TRUNCATE_TRIGGER, "BEFORE TRUNCATE", "STATEMENT"),
+        (ROW_TRIGGER, Timing::AfterEachRow, "AFTER INSERT OR UPDATE OR DELETE", "ROW"),
+        (TRUNCATE_TRIGGER, Timing::BeforeTruncate, "BEFORE TRUNCATE", "STATEMENT"),
     ];
-    for (trigger, when, each) in events {
+    for (trigger, timing, when, each) in events {
         let Some((table, fires_always)) = inspect(leaf, trigger) else { continue };
         let name = trigger.to_string_lossy();
+        if fires_always.is_some()
+            && !Relation::open(leaf, Lock::Held).trigger_captures(trigger, timing)
+        {
+            let message = format!("table {table} has a trigger {name} that is not the extension's");
+            return Err(Error::new(SqlState::ERRCODE_DUPLICATE_OBJECT, message)
+                .hint("Drop or rename that trigger."));
+        }
         match fires_always {
             Some(true) => continue,
             None if !create_missing => continue,
@@ -77,14 +85,32 @@ pub fn uninstall(leaf: Oid) {
     drop_trigger(leaf, TRUNCATE_TRIGGER);
 }
 
-pub fn set_filter(root: Oid, when_clause: Option<&str>) -> Result<()> {
+/// Whose rights parse a filter.
+#[derive(Clone, Copy)]
+pub enum WrittenBy {
+    Caller,
+    /// It was found in a table, and the caller may be a superuser.
+    Unknown,
+}
+
+/// Makes `filter` the condition that capture evaluates.
+pub fn set_filter(root: Oid, filter: Option<&str>, written_by: WrittenBy) -> Result<()> {
     drop_trigger(root, FILTER_TRIGGER);
-    if let (Some(when), Some((table, _))) = (when_clause, inspect(root, FILTER_TRIGGER)) {
-        let (name, function) = (FILTER_TRIGGER.to_string_lossy(), function()?);
-        run(&format!(
-            "CREATE TRIGGER {name} AFTER INSERT ON {table} FOR EACH ROW WHEN ({when}) EXECUTE FUNCTION {function}"
+    let Some(filter) = filter else { return Ok(()) };
+    let (table, function) = (Relation::open(root, Lock::Held), function()?);
+    let store = || condition::store(&table, FILTER_TRIGGER, &function, filter);
+    let is_stored = match written_by {
+        WrittenBy::Caller => store(),
+        WrittenBy::Unknown => table.as_owner(store),
+    };
+    if !is_stored {
+        return Err(Error::bad_argument(
+            "the filter is not one expression",
+            "Give a condition on the table's columns.",
         ));
-        run(&format!("ALTER TABLE {table} DISABLE TRIGGER {name}"));
     }
+    let name = table.qualified_name();
+    drop(table);
+    run(&format!("ALTER TABLE {name} DISABLE TRIGGER {}", FILTER_TRIGGER.to_string_lossy()));
     Ok(())
 }

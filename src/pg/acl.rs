@@ -2,8 +2,8 @@
 
 use pgrx::pg_sys::{self, AclResult::ACLCHECK_OK, Oid};
 
-use super::relation::{AttNum, Relation};
-use super::{compat, encoding};
+use super::relation::{AttNum, Lock, Relation};
+use super::{compat, encoding, lookup, settings};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Privilege {
@@ -43,15 +43,19 @@ impl Relation {
         unsafe { pg_sys::superuser_arg(self.class().relowner) }
     }
 
-    /// Runs `work` as the relation's owner and under the restrictions of an index build, so that a
-    /// more privileged role's DDL does not lend its rights to the owner's code.
+    /// Runs `work` under the restrictions of an index build, as the owner of the table, or of its
+    /// root if it is a partition. So no other role's DDL lends its rights to the owner's code.
     pub fn as_owner<R>(&self, work: impl FnOnce() -> R) -> R {
+        let root = lookup::partition_root(self.id());
+        let owner = Relation::open(root, Lock::Read).class().relowner;
+        // Nor may a role without the owner's rights choose what that code's names mean.
+        let path = if owns_relation(root) { &[][..] } else { &[settings::SAFE_SEARCH_PATH] };
         let (mut caller, mut restrictions) = Default::default();
         // SAFETY: the caller is restored here, or by the abort after an error.
-        unsafe {
+        settings::with(path, || unsafe {
             pg_sys::GetUserIdAndSecContext(&mut caller, &mut restrictions);
             pg_sys::SetUserIdAndSecContext(
-                self.class().relowner,
+                owner,
                 restrictions | pg_sys::SECURITY_RESTRICTED_OPERATION as i32,
             );
             let level = pg_sys::NewGUCNestLevel();
@@ -59,7 +63,7 @@ impl Relation {
             pg_sys::AtEOXact_GUC(false, level);
             pg_sys::SetUserIdAndSecContext(caller, restrictions);
             result
-        }
+        })
     }
 
     pub fn may_use_schema(&self) -> bool {

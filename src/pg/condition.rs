@@ -74,9 +74,45 @@ impl Call {
     }
 }
 
-/// Rewrites a condition on bare column names as a `WHEN` clause that needs no search path.
-/// `None` if the text is more than one expression.
-pub fn as_when_clause(relation: &Relation, condition: &str) -> Option<String> {
+/// Creates a trigger that holds a condition on bare column names, and returns false if the text is
+/// more than one expression. Parsing can run a domain's checks. No event trigger fires, so the
+/// caller may have become a role that one would fail for.
+pub fn store(relation: &Relation, trigger: &CStr, function: &str, condition: &str) -> bool {
+    let Some(when) = as_when_clause(relation, condition) else { return false };
+    let sql = encoding::c_string(&format!(
+        "CREATE TRIGGER {} AFTER INSERT ON {} FOR EACH ROW WHEN ({when}) EXECUTE FUNCTION {function}",
+        trigger.to_string_lossy(),
+        relation.qualified_name(),
+    ));
+    // SAFETY: what PostgreSQL does with such a statement, whose kind is checked.
+    Arena::new().enter(|| unsafe {
+        pg_sys::PreventCommandIfReadOnly(c"CREATE TRIGGER".as_ptr());
+        let parsed = pg_sys::raw_parser(sql.as_ptr(), pg_sys::RawParseMode::RAW_PARSE_DEFAULT);
+        let statement = (*pointers::<pg_sys::RawStmt>(parsed)[0]).stmt;
+        assert!(pgrx::is_a(statement, pg_sys::NodeTag::T_CreateTrigStmt));
+        let (id, none) = (relation.id(), pg_sys::Oid::INVALID);
+        with_fixed_styles(false, || {
+            pg_sys::CreateTrigger(
+                statement.cast(),
+                sql.as_ptr(),
+                id,
+                none,
+                none,
+                none,
+                none,
+                none,
+                null_mut(),
+                false,
+                false,
+            )
+        });
+        pg_sys::CommandCounterIncrement();
+    });
+    true
+}
+
+/// Its names are qualified as far as the present search path needs.
+fn as_when_clause(relation: &Relation, condition: &str) -> Option<String> {
     let text = encoding::c_string(condition);
     // SAFETY: in this mode the parser returns one SELECT. The rest is what CREATE TRIGGER does.
     Arena::new().enter(|| unsafe {
@@ -121,7 +157,7 @@ pub fn as_when_clause(relation: &Relation, condition: &str) -> Option<String> {
         let expression = pg_sys::coerce_to_boolean(parser, expression, c"filter".as_ptr());
         pg_sys::assign_expr_collations(parser, expression);
         let names = pg_sys::deparse_context_for(c"new".as_ptr(), relation.id());
-        Some(encoding::string(with_fixed_styles(true, || {
+        Some(encoding::string(with_fixed_styles(false, || {
             pg_sys::deparse_expression(expression, names, true, false)
         })))
     })

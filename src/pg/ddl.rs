@@ -3,8 +3,6 @@
 use pgrx::pg_sys::{self, NodeTag, ObjectType, Oid};
 
 use super::call::Call;
-use super::lookup::partition_tree;
-use super::relation::Lock;
 use super::{compat, encoding, pointers};
 
 /// What the catalogs cannot tell once a command has run.
@@ -16,16 +14,7 @@ pub struct Command {
     pub replaced_trigger: Option<String>,
     /// Each with whether its `USING` clause is more than a cast.
     pub retyped_columns: Vec<(String, bool)>,
-    altered_table: Oid,
     pub relabelled_enum: Option<Oid>,
-}
-
-impl Command {
-    /// Whether it is an `ALTER TABLE` that retypes columns of `table`, or of one that it inherits from.
-    pub fn retypes(&self, table: Oid) -> bool {
-        !self.retyped_columns.is_empty()
-            && partition_tree(self.altered_table, Lock::Held).contains(&table)
-    }
 }
 
 /// # Safety
@@ -68,15 +57,6 @@ impl Call {
                     }
                 }
                 NodeTag::T_AlterTableStmt => {
-                    let name = (*tree.cast::<pg_sys::AlterTableStmt>()).relation;
-                    let if_exists = pg_sys::RVROption::RVR_MISSING_OK;
-                    command.altered_table = pg_sys::RangeVarGetRelidExtended(
-                        name,
-                        Lock::Held as i32,
-                        if_exists,
-                        None,
-                        std::ptr::null_mut(),
-                    );
                     let steps = pointers::<pg_sys::AlterTableCmd>(
                         (*tree.cast::<pg_sys::AlterTableStmt>()).cmds,
                     );

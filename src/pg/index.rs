@@ -90,6 +90,18 @@ impl Relation {
         })
     }
 
+    /// For an index: a B-tree in ascending order, with no `INCLUDE` columns.
+    pub fn is_bare_btree(&self) -> bool {
+        let index = self.data();
+        // SAFETY: a B-tree has its pg_index row, and options for each key column.
+        self.is_btree()
+            && unsafe {
+                let keys = (*index.rd_index).indnkeyatts;
+                keys == (*index.rd_index).indnatts
+                    && (0..keys as usize).all(|n| *index.rd_indoption.add(n) == 0)
+            }
+    }
+
     pub fn is_btree(&self) -> bool {
         self.class().relam == pg_sys::BTREE_AM_OID
     }

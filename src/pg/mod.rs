@@ -22,7 +22,7 @@ pub mod executor;
 pub mod field;
 mod format;
 pub mod heap;
-mod index;
+pub mod index;
 pub mod invalidation;
 pub mod lookup;
 pub mod memory;

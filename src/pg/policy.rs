@@ -45,6 +45,9 @@ pub struct PolicyCheck {
 }
 
 /// Points a reference to the table's column at the store's, and notes which column it is.
+///
+/// # Safety
+/// It is the callback of [`replace_table`].
 unsafe extern "C-unwind" fn redirect(
     variable: *mut pg_sys::Var,
     context: *mut pg_sys::replace_rte_variables_context,

@@ -26,6 +26,9 @@ thread_local! {
 }
 
 /// An error context callback that adds no context.
+///
+/// # Safety
+/// Only PostgreSQL calls it.
 unsafe extern "C-unwind" fn keep_copy(depth: *mut c_void) {
     // SAFETY: PostgreSQL calls this while an error is current, as both calls require.
     unsafe {

@@ -9,6 +9,9 @@ use super::relation::{Lock, Relation};
 use super::scan::TableScan;
 use super::snapshot::{Snapshot, View};
 
+/// Under it no user's object can stand in for a built-in one.
+pub(super) const SAFE_SEARCH_PATH: (&CStr, &CStr) = (c"search_path", c"pg_catalog, pg_temp");
+
 /// Runs `work` with these settings, as a function's `SET` clause would.
 pub(super) fn with<R>(settings: &[(&CStr, &CStr)], work: impl FnOnce() -> R) -> R {
     // SAFETY: the level is closed here, or by the abort after an error.

@@ -140,11 +140,8 @@ pub fn for_each_row(
     mut visit: impl for<'r> FnMut(&[Field<'r>], &'r Arena) -> Result<()>,
 ) -> Result<()> {
     const BATCH: std::ffi::c_long = 256;
-    let fixed = [
-        (c"search_path", c"pg_catalog, pg_temp"),
-        (c"row_security", c"off"),
-        (c"cursor_tuple_fraction", c"1"),
-    ];
+    let fixed =
+        [settings::SAFE_SEARCH_PATH, (c"row_security", c"off"), (c"cursor_tuple_fraction", c"1")];
     settings::with(&fixed, || {
         let (spi, mut arena) = (Spi::connect(), Arena::new());
         let plan = spi.prepare(sql, arguments.iter().map(|field| field.type_id).collect());

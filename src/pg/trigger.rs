@@ -16,6 +16,39 @@ pub enum Event<'a> {
     Other,
 }
 
+#[derive(Clone, Copy)]
+pub enum Timing {
+    /// Of an INSERT, UPDATE or DELETE.
+    AfterEachRow,
+    BeforeTruncate,
+}
+
+impl Relation {
+    /// Whether it has a trigger of that name that calls `cloudsync_capture` at that time, at once
+    /// and on no condition.
+    pub fn trigger_captures(&self, name: &std::ffi::CStr, timing: Timing) -> bool {
+        use pg_sys::*;
+        let kind = match timing {
+            Timing::AfterEachRow => {
+                TRIGGER_TYPE_ROW | TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE | TRIGGER_TYPE_DELETE
+            }
+            Timing::BeforeTruncate => TRIGGER_TYPE_BEFORE | TRIGGER_TYPE_TRUNCATE,
+        };
+        let is_plain = |it: &&Trigger| {
+            it.tgtype as u32 == kind && it.tgqual.is_null() && it.tgnattr == 0 && !it.tgdeferrable
+        };
+        let Some(function) = self.trigger(name).filter(is_plain).map(|it| it.tgfoid) else {
+            return false;
+        };
+        // SAFETY: catalog lookups. A function of an extension exists, and so has a name.
+        super::memory::Arena::new().enter(|| unsafe {
+            getExtensionOfObject(ProcedureRelationId, function)
+                == get_extension_oid(c"cloudsync".as_ptr(), false)
+                && std::ffi::CStr::from_ptr(get_func_name(function)) == c"cloudsync_capture"
+        })
+    }
+}
+
 pub struct Trigger<'a> {
     data: &'a pg_sys::TriggerData,
 }

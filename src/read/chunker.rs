@@ -14,8 +14,15 @@ use crate::error::{Error, Result};
 
 thread_local! {
     /// The buffers of a call that left more to download. Faulting in new ones would take a quarter
-    /// of the next call's time. The call that drains the range frees them.
+    /// of the next call's time. A call that drains the range, or finds nothing new, frees them.
     static SPARE_WRITER: Cell<Option<PayloadWriter>> = const { Cell::new(None) };
+}
+
+/// The buffers of larger chunks are not kept.
+const MAX_SPARE_CHUNK_SIZE: usize = 8 << 20;
+
+pub fn free_spare_buffers() {
+    SPARE_WRITER.take();
 }
 
 /// One row of `cloudsync_payload_chunks`.
@@ -144,7 +151,7 @@ impl<'o> Chunker<'o> {
     /// Sends the call's last chunk, which may be empty.
     pub fn finish(&mut self, ending: Ending) -> Result<()> {
         self.send_last(ending)?;
-        if ending.reason() != StopReason::Drained {
+        if ending.reason() != StopReason::Drained && self.chunk_size <= MAX_SPARE_CHUNK_SIZE {
             SPARE_WRITER.set(Some(std::mem::take(&mut self.writer)));
         }
         Ok(())

@@ -8,7 +8,7 @@ mod reader;
 mod source;
 pub mod window;
 
-pub use chunker::Chunk;
+pub use chunker::{Chunk, free_spare_buffers};
 use cloudsync_crdt::Author;
 use cloudsync_window::StopReason;
 use cloudsync_wire::SiteId;

@@ -5,7 +5,7 @@ use cloudsync_crdt::Position;
 use cloudsync_window::{Limits, Meter, StopReason};
 use cloudsync_wire::payload::Compression;
 
-use super::chunker::{Chunk, Chunker, Flow};
+use super::chunker::{Chunk, Chunker, Flow, free_spare_buffers};
 use super::lookahead::{Ahead, Lookahead, SeqBounds, changes_from, expected_checks};
 use super::reader::{Halt, Reader};
 use super::{Sites, Source, Tally};
@@ -77,6 +77,7 @@ pub fn serve(
         Start::After(since) => {
             source.check_start(since)?;
             if since >= end {
+                free_spare_buffers();
                 return Ok(Tally::default());
             }
             (Position::start_of(since + 1), None)

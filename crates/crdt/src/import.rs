@@ -33,9 +33,8 @@ impl ImportedRow {
             let position = run[run.len() - 1].0;
             let mut header = Entry::header(position, cl, spelling);
             (header.author, header.hint) = (run[0].2.author.as_ref(), hint);
-            let clocks: Vec<_> =
-                run.iter().map(|(position, name, clock)| (*position, name, clock)).collect();
-            NewEntry { slot, position, packed: header.pack(clocks.into_iter()) }
+            let clocks = run.iter().map(|(position, name, clock)| (*position, name, clock));
+            NewEntry { slot, position, packed: header.pack(clocks) }
         };
         (0..).zip(runs.flat_map(|run| run.chunks(MAX_CLOCKS_PER_ENTRY))).map(pack).collect()
     }

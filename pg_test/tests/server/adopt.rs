@@ -243,3 +243,33 @@ fn the_documented_switch_keeps_uuid_defaults() {
         2
     );
 }
+
+#[test]
+fn a_superusers_adoption_runs_nobodys_code_with_its_rights() {
+    let who = "CREATE FUNCTION who() RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN RAISE WARNING '%', current_user; RETURN 0; END $$;
+               CREATE DOMAIN checked AS text CHECK (who() = 0); CREATE TABLE stray_cloudsync (LIKE tasks_cloudsync);";
+    for (more, table) in [
+        ("CREATE INDEX ON stray_cloudsync ((seq + who()))", "stray_cloudsync"),
+        (
+            "INSERT INTO stray_cloudsync (pk, col_name, db_version, seq, site_id) VALUES ('', '', 3e9, 0, 0)",
+            "stray_cloudsync",
+        ),
+        ("CREATE STATISTICS s ON (seq + who()) FROM tasks_cloudsync", "tasks_cloudsync"),
+        ("ALTER TABLE tasks_cloudsync ADD CHECK (seq >= who())", "tasks_cloudsync"),
+        ("CREATE TABLE child () INHERITS (cloudsync_site_id)", "cloudsync_site_id"),
+        ("ALTER TABLE cloudsync_settings ALTER value TYPE checked", "cloudsync_settings"),
+    ] {
+        let mut superuser = legacy_tenant(&format!("{who} {more}")).0.superuser();
+        assert!(superuser.fails(REPORT, "55000").message().contains(table), "{more}");
+        assert_eq!(superuser.warnings(), NOTHING, "{more}");
+    }
+
+    let filter = "INSERT INTO cloudsync_table_settings VALUES ('tasks', '*', 'filter', $$ '{x}'::checked[] IS NOT NULL $$)";
+    let mut superuser = legacy_tenant(&format!("{who} {filter}")).0.superuser();
+    // Like sqlite-sync's own, this event trigger fails for an ordinary role.
+    superuser.run(
+        "CREATE FUNCTION bump() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM FROM pg_authid; END $$;
+         CREATE EVENT TRIGGER bump ON ddl_command_end EXECUTE FUNCTION bump()",
+    );
+    assert_eq!(superuser.run(REPORT).warnings(), ["owner"; 2]);
+}

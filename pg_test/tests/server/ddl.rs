@@ -331,3 +331,13 @@ fn a_window_whose_policy_function_waited_behind_a_rewrite_is_refused() {
     });
     assert_eq!(Download::new("").changes(&mut alice).len(), 2);
 }
+
+#[test]
+fn histories_follow_a_key_that_is_retyped_through_the_tables_type() {
+    let (_, mut owner) = Db::with(
+        "CREATE TYPE shape AS (id int, v text); CREATE TABLE t OF shape (PRIMARY KEY (id));
+         SELECT cloudsync_init('t', 'cls', 1); INSERT INTO t VALUES (7, 'x')",
+    );
+    owner.run("ALTER TYPE shape ALTER ATTRIBUTE id TYPE text CASCADE").run("UPDATE t SET v = 'y'");
+    assert_eq!(owner.clocks(0), ["7.v:3/1"]);
+}

@@ -164,3 +164,15 @@ fn a_long_backfill_reports_its_progress() {
     );
     assert_eq!(owner.clocks(0).len(), 5000);
 }
+
+#[test]
+fn a_qualified_name_in_a_filter_keeps_its_meaning() {
+    let (_, mut owner) = Db::with(
+        "CREATE TABLE t (id text PRIMARY KEY, tags text[]); CREATE FUNCTION cardinality(text[]) RETURNS int RETURN 0;
+         SELECT cloudsync_init('t'), cloudsync_set_filter('t', 'pg_catalog.cardinality(tags) > 0')",
+    );
+    assert_eq!(
+        owner.run("INSERT INTO t VALUES ('a', '{x}'), ('b', '{}')").clocks(0),
+        ["a.tags:1/1"]
+    );
+}

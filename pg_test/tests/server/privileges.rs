@@ -1,6 +1,6 @@
 //! Nobody needs or has access to the metadata, and nobody's code gains rights.
 
-use cloudsync_pg_test::{Cluster, Download};
+use cloudsync_pg_test::{Cluster, Db, Download};
 
 use crate::fixtures::{NOTES, new_note, private_notes};
 
@@ -136,4 +136,86 @@ fn disabling_a_table_that_is_rolled_back_disables_no_other() {
     bob.run("BEGIN; CREATE TABLE mine (id text PRIMARY KEY); SELECT cloudsync_init('mine'), cloudsync_disable('mine'); ROLLBACK");
     owner.run("CREATE TABLE later (id text PRIMARY KEY); GRANT ALL ON later TO bob; SELECT cloudsync_init('later')");
     assert_eq!(bob.run("INSERT INTO later VALUES ('a')").clocks(0), ["a.RIP:1/1"]);
+}
+
+const WHO: &str = "CREATE FUNCTION who() RETURNS boolean LANGUAGE plpgsql AS $$
+    BEGIN RAISE WARNING '% in %', current_user, current_setting('search_path'); RETURN true; END $$";
+
+#[test]
+fn a_filter_runs_as_the_roots_owner_whoever_owns_the_partition() {
+    let (db, mut owner) = Db::with(WHO);
+    owner.run("CREATE TABLE t (id text PRIMARY KEY) PARTITION BY LIST (id); SELECT cloudsync_init('t'), cloudsync_set_filter('t', 'who()')");
+    db.superuser().run("CREATE TABLE rest PARTITION OF t DEFAULT");
+    owner.run("SET search_path = public; INSERT INTO t VALUES ('a'); SELECT cloudsync_init('t')");
+    assert_eq!(owner.warnings(), ["owner in public"; 2]);
+}
+
+#[test]
+fn another_roles_ddl_does_not_lend_its_search_path_to_a_filter() {
+    let (db, mut owner) = private_notes();
+    owner.run(WHO).run("GRANT CREATE ON SCHEMA public TO bob");
+    let mut bob = db.connect("bob");
+    bob.run("CREATE DOMAIN doomed AS int");
+    owner.run("ALTER TABLE notes ADD n doomed; INSERT INTO notes VALUES ('a'); SELECT cloudsync_set_filter('notes', 'who()')");
+    assert_eq!(bob.run("DROP DOMAIN doomed CASCADE").warnings(), ["owner in pg_catalog, pg_temp"]);
+}
+
+#[test]
+fn retyping_a_table_of_the_same_name_leaves_the_synced_one_alone() {
+    let (db, mut owner) = private_notes();
+    owner.run("INSERT INTO notes VALUES ('a'); CREATE SCHEMA own AUTHORIZATION bob");
+    db.connect("bob").run(
+        "BEGIN; LOCK public.notes; SET LOCAL search_path = own; CREATE TABLE notes AS SELECT '1' AS id;
+         ALTER TABLE notes ALTER id TYPE text USING set_config('search_path', 'public', true); COMMIT",
+    );
+    assert_eq!(owner.clocks(0), ["a.owner:1/1", "a.body:1/1"]);
+}
+
+#[test]
+fn the_roles_for_all_data_cannot_reach_the_log() {
+    let (db, mut owner) = private_notes();
+    owner.run("INSERT INTO notes VALUES ('hidden')");
+    let mut conn = db.superuser();
+    assert_eq!(
+        conn.run("SET ROLE pg_read_all_data").int("SELECT count(*) FROM cloudsync_private.log"),
+        0
+    );
+    conn.run("SET ROLE pg_write_all_data; DELETE FROM cloudsync_private.log");
+    assert_eq!(owner.clocks(0).len(), 2);
+}
+
+#[test]
+fn a_changed_index_on_the_log_is_refused_by_name() {
+    let (db, mut owner) = private_notes();
+    let mut superuser = db.superuser();
+    for (kind, columns) in [
+        ("", "(texts)"),
+        ("", "(key, slot)"),
+        ("UNIQUE", "(last_position DESC)"),
+        ("UNIQUE", "(key, slot, last_position)"),
+        ("UNIQUE", "(key, slot) INCLUDE (texts)"),
+    ] {
+        superuser.run(&format!("CREATE {kind} INDEX extra ON cloudsync_private.log {columns}"));
+        assert!(owner.fails("INSERT INTO notes VALUES ('a')", "XX001").message().contains("extra"));
+        superuser.run("DROP INDEX cloudsync_private.extra");
+    }
+    owner.run("INSERT INTO notes VALUES ('a')");
+    superuser.run("ALTER TABLE cloudsync_private.log DROP CONSTRAINT log_key_slot_key");
+    owner.fails("INSERT INTO notes VALUES ('b')", "XX001");
+}
+
+#[test]
+fn a_trigger_that_only_has_the_name_is_not_taken_for_capture() {
+    let (_, mut owner) = Db::with(
+        "CREATE TABLE t (id text PRIMARY KEY); CREATE FUNCTION nothing() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RETURN NULL; END $$",
+    );
+    for trigger in [
+        "AFTER INSERT OR UPDATE OR DELETE ON t FOR EACH ROW EXECUTE FUNCTION nothing()",
+        "AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION cloudsync_capture()",
+        "AFTER INSERT OR UPDATE OF id OR DELETE ON t FOR EACH ROW EXECUTE FUNCTION cloudsync_capture()",
+        "AFTER INSERT OR UPDATE OR DELETE ON t FOR EACH ROW WHEN (false) EXECUTE FUNCTION cloudsync_capture()",
+    ] {
+        owner.run(&format!("CREATE OR REPLACE TRIGGER cloudsync_capture {trigger}"));
+        owner.fails("SELECT cloudsync_init('t')", "42710");
+    }
 }

@@ -12,7 +12,7 @@ fn definitions(conn: &mut Conn) -> Vec<String> {
              (SELECT pg_get_functiondef(oid) FROM pg_proc WHERE oid = objid AND prokind = 'f'),
              (SELECT array_agg((attname, atttypid::regtype, attnotnull) ORDER BY attnum) FROM pg_attribute WHERE attrelid = objid AND attnum > 0),
              (SELECT array_agg(pg_get_indexdef(indexrelid) ORDER BY indkey) FROM pg_index WHERE indrelid = objid),
-             (SELECT relacl FROM pg_class WHERE oid = objid)
+             (SELECT (relacl, relrowsecurity, pg_get_viewdef(oid)) FROM pg_class WHERE oid = objid)
          FROM pg_depend WHERE deptype = 'e' AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'cloudsync')
          ORDER BY 1",
     )

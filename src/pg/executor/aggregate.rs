@@ -63,6 +63,8 @@ pub(super) struct Growth {
     bytes: u64,
 }
 
+/// # Safety
+/// The argument points to the flag of a [`Growth`].
 unsafe extern "C-unwind" fn note_release(is_fresh: pg_sys::Datum) {
     // SAFETY: the flag lives in the query's memory, which outlasts its expression contexts.
     unsafe { (*is_fresh.cast_mut_ptr::<Cell<bool>>()).set(true) };

@@ -114,6 +114,8 @@ impl Gauge {
         }
     }
 
+    /// # Safety
+    /// The query has not ended, and its input has not been fetched from since.
     #[inline(never)]
     unsafe fn settle(&mut self, pending: Pending) -> Result<(), BudgetExceeded> {
         // SAFETY: the pointers are into the operator's state, and a pending slot is not yet refilled.
@@ -188,6 +190,8 @@ impl Gauge {
         Ok(())
     }
 
+    /// # Safety
+    /// As for [`after_fetch`](Self::after_fetch).
     #[inline]
     unsafe fn charge(&mut self, row: *mut TupleTableSlot) -> Result<(), BudgetExceeded> {
         // SAFETY: as for `after_fetch`.

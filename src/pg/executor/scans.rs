@@ -46,7 +46,7 @@ pub(super) fn is_observing() -> bool {
 /// `nodes` are all those of a query that has been started.
 pub(super) unsafe fn note(nodes: &[*mut PlanState]) {
     // With this path every name that needs a schema is printed with it.
-    let path = [(c"search_path", c"pg_catalog, pg_temp")];
+    let path = [settings::SAFE_SEARCH_PATH];
 
     let found = settings::with(&path, || {
         // SAFETY: the caller's promise. A node is cast by its tag, and a scan has its table open.

@@ -76,6 +76,9 @@ impl Tap {
     }
 
     /// The executor's own wrappers, for stack depth and EXPLAIN ANALYZE, stay on the outside.
+    ///
+    /// # Safety
+    /// The node's query has not ended.
     unsafe fn arm(&mut self) {
         // SAFETY: the node outlives its tap.
         let node = unsafe { &mut *self.node };
@@ -91,6 +94,8 @@ impl Tap {
     }
 }
 
+/// # Safety
+/// Only the executor calls it, for a node that has been armed.
 unsafe extern "C-unwind" fn tapped(node: *mut PlanState) -> *mut TupleTableSlot {
     // SAFETY: only a node in the map has this function. No reference to the tap is held while the
     // node runs, since a nested query may add taps.
