@@ -39,6 +39,7 @@ CREATE FUNCTION cloudsync_policy_report(
     sampled_rows bigint,
     visible_share double precision,
     setup_ms double precision,
+    us_per_check double precision,
     us_per_change double precision,
     max_window_rows bigint,
     sequential_scans text[],

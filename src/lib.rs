@@ -26,9 +26,11 @@ fn on_load() {
     guc::define();
     pg::invalidation::listen();
     pg::executor::install_hook();
-    if pg::settings::is_loaded_late() {
+    if pg::settings::is_loaded_by_connection() {
         pg::settings::reapply_stored(&guc::RESTRICTED);
-        budget::note_late_load();
+        if pg::settings::connection_has_started() {
+            budget::note_late_load();
+        }
     }
 }
 

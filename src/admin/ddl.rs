@@ -167,8 +167,8 @@ fn redescribe(
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Retyped {
     Nothing,
-    /// They may no longer join to their column's text.
-    Blocks,
+    /// Blocks may no longer join to their column's text, or rows may have entered the filter.
+    Values,
     KeyCast,
     KeyComputed,
 }
@@ -177,18 +177,26 @@ fn retyped(table: &TableDefinition, command: &Command) -> Retyped {
     let effect = |(name, is_computed): &(String, bool)| match table.column_named(name.as_bytes()) {
         Some(column) if table.key.contains(&column.id) && *is_computed => Retyped::KeyComputed,
         Some(column) if table.key.contains(&column.id) => Retyped::KeyCast,
-        Some(column) if column.is_block => Retyped::Blocks,
+        Some(column) if column.is_block => Retyped::Values,
         _ => Retyped::Nothing,
     };
-    command.retyped_columns.iter().map(effect).max().unwrap_or(Retyped::Nothing)
+    let refilters = command.recomputes && table.filter.is_some();
+    command
+        .retyped_columns
+        .iter()
+        .map(effect)
+        .chain(refilters.then_some(Retyped::Values))
+        .max()
+        .unwrap_or(Retyped::Nothing)
 }
 
 fn follow(table: &Rc<TableDefinition>, command: &Command, dropped: Option<&Dropped>) -> Result<()> {
     let root = required(table.relation)?;
     // Once is enough, and a command that drops something fires both event triggers.
-    let is_rewritten =
-        dropped.is_none() && !command.retyped_columns.is_empty() && is_altered(root)?;
-    let retyped = if is_rewritten { retyped(table, command) } else { Retyped::Nothing };
+    let mut retyped = retyped(table, command);
+    if retyped != Retyped::Nothing && (dropped.is_some() || !is_altered(root)?) {
+        retyped = Retyped::Nothing;
+    }
     guard_triggers(table, command, dropped.is_some())?;
     let now = redescribe(table, command, dropped)?;
     if now.is_some_and(|now| now != **table || retyped != Retyped::Nothing) {
@@ -243,7 +251,8 @@ fn adjust(
     lifecycle::start_capture(&leaves, kind).map(drop)
 }
 
-/// Event triggers have normally done all of this. They do not fire in single-user mode.
+/// Event triggers have normally done all of this. They do not fire in single-user mode, or under
+/// `event_triggers = off`.
 pub fn commit_alter(name: &str) -> Result<()> {
     let (table, definition) = names::lock_synced(name, Lock::ExcludeWriters)?;
     describe::describe(&table, &definition)?;

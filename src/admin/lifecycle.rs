@@ -11,8 +11,8 @@ use crate::capture::bulk::{self, Backfill};
 use crate::capture::{exempt, triggers};
 use crate::catalog::{Algorithm, Catalog, CatalogChange, TableDefinition};
 use crate::error::{Error, Result};
-use crate::pg::Oid;
 use crate::pg::relation::{Lock, Relation};
+use crate::pg::{Oid, lookup};
 
 /// Returns the site id. For a table that is synced already, it records only what is missing.
 pub fn init(name: &str, algorithm: Algorithm, flags: i32) -> Result<SiteId> {
@@ -94,8 +94,16 @@ pub fn retire(change: &mut CatalogChange, table: &Rc<TableDefinition>) -> Result
 }
 
 pub fn cleanup(name: &str) -> Result<()> {
-    if names::find_synced(&*Catalog::current()?, name).is_none() {
-        return Ok(());
+    let Some(known) = names::find_synced(&*Catalog::current()?, name) else { return Ok(()) };
+    // It was dropped while event triggers were off, unless another transaction has just done so.
+    if let Some(gone) = known.relation.filter(|&id| !lookup::exists(id)) {
+        super::require_database_owner("clean up after a dropped table")?;
+        let mut change = CatalogChange::begin()?;
+        return change
+            .catalog
+            .table_of(gone)
+            .cloned()
+            .map_or(Ok(()), |table| retire(&mut change, &table));
     }
     let (table, definition) = names::lock_synced(name, Lock::Exclusive)?;
     let root = table.id();

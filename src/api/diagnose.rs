@@ -10,6 +10,7 @@ use crate::diagnose::policy_report::Report;
 use crate::diagnose::status::Status;
 use crate::error::{Error, Result};
 use crate::pg::call::{Call, sql_function};
+use crate::pg::executor::scans;
 use crate::pg::field::Field;
 
 sql_function!(
@@ -68,7 +69,16 @@ fn list_tables(call: &Call) -> Result<Field<'_>> {
     Ok(Field::null())
 }
 
+/// To three decimals.
+fn in_unit<'a>(seconds: Option<f64>, unit: f64) -> Field<'a> {
+    optional(seconds, |seconds| Field::from_f64((seconds / unit * 1e3).round() / 1e3))
+}
+
 fn policy_report(call: &Call) -> Result<Field<'_>> {
+    if scans::is_observing() {
+        let message = "cloudsync_policy_report cannot be called by a policy that it is measuring";
+        return Err(Error::unsupported(message, "Take the call out of the policy."));
+    }
     let (mut rows, catalog, arena) = (call.rows(), Catalog::current()?, call.arena());
     let job_seconds = call.arg(1).f64().filter(|&seconds| seconds > 0.0 && seconds.is_finite());
     let job_seconds = job_seconds.ok_or_else(|| {
@@ -89,12 +99,9 @@ fn policy_report(call: &Call) -> Result<Field<'_>> {
             Field::from_text(&table.name, arena),
             Field::from_count(report.probe.rows),
             optional(report.visible_share(), Field::from_f64),
-            optional(report.seconds_per_call(), |seconds| {
-                Field::from_f64((seconds * 1e6).round() / 1e3)
-            }),
-            optional(report.seconds_per_change(), |seconds| {
-                Field::from_f64((seconds * 1e9).round() / 1e3)
-            }),
+            in_unit(report.seconds_per_call(), 1e-3),
+            in_unit(report.seconds_per_check(), 1e-6),
+            in_unit(report.seconds_per_change(), 1e-6),
             optional(report.max_window_rows(job_seconds), Field::from_i64),
             Field::from_texts(&report.scanned_tables, arena),
             Field::from_texts(&report.index_advice, arena),

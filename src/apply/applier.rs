@@ -110,8 +110,8 @@ impl<'c, 'p> Applier<'c, 'p> {
         Ok(())
     }
 
-    /// Whether to skip the lookup of a row's history. A wrong guess ends as a lost race.
-    fn is_likely_new(&self, row: &IncomingRow) -> bool {
+    /// After a run of new rows, a whole new one is taken to have none. A wrong guess ends as a lost race.
+    fn skips_history_lookup(&self, row: &IncomingRow) -> bool {
         let columns = self.upload.tables[row.table].1.columns.len();
         self.mode == Mode::Batched
             && self.new_in_a_row >= ROWS_PER_INSERT
@@ -126,7 +126,7 @@ impl<'c, 'p> Applier<'c, 'p> {
             self.arena.reset();
             shared.focus.on_row(layout, &row.spelled);
             // The history is read first: a row that appears after that shows up as a lost race.
-            let row_log = if self.is_likely_new(row) {
+            let row_log = if self.skips_history_lookup(row) {
                 RowLog::default()
             } else {
                 shared.log.load(&row.key.log_key)?
@@ -141,12 +141,12 @@ impl<'c, 'p> Applier<'c, 'p> {
             }
             // Without a history there is hardly ever a row. If there is, the insert fails, and the
             // next attempt looks.
-            let is_surely_new = row_log.history.cl() == 0
+            let skips_row_lookup = row_log.history.cl() == 0
                 && is_alive(row.cl)
                 && self.mode == Mode::Batched
                 && !layout.key_is_deferrable
                 && layout.table.filter.is_none();
-            let done = if is_surely_new
+            let done = if skips_row_lookup
                 || self.tables[row.table]
                     .finder
                     .by_key(&layout.decode_key(&row.key.canonical, &self.arena)?)

@@ -11,16 +11,15 @@ use crate::pg::field::Field;
 use crate::pg::memory::Arena;
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::snapshot::Snapshot;
-use crate::pg::{report, spi};
+use crate::pg::{report, settings, spi};
 use crate::read::{Probe, Source};
 use crate::table::{Layout, Visibility};
 
 /// The sample is in the cache, and a job also waits for disks and for the network.
 const SHARE_OF_JOB: f64 = 0.25;
 
-const TIME_TO_MEASURE: Duration = Duration::from_secs(1);
-/// Shows the queries inside a policy's functions, which then have their plans cached.
-const ROWS_TO_OBSERVE: usize = 32;
+/// For each of the three passes over the sample.
+const TIME_PER_PASS: Duration = Duration::from_millis(300);
 
 #[derive(Default)]
 pub struct Report {
@@ -42,19 +41,21 @@ impl Report {
             let root = table.relation.and_then(|id| Relation::try_open(id, Lock::Read));
             let root = root.ok_or_else(|| no_such_table(&table.name))?;
             let layout = Layout::of_synced(&root)?;
-            report.find_missing_privileges(&root, &layout.table)?;
+            report.find_missing_privileges(&root, &layout)?;
             report.measure(&root, &layout)
         });
         report.error = outcome.err().map(|error| error.to_string());
         report
     }
 
-    fn find_missing_privileges(&mut self, root: &Relation, table: &TableDefinition) -> Result<()> {
-        let arena = Arena::new();
+    fn find_missing_privileges(&mut self, root: &Relation, layout: &Layout) -> Result<()> {
+        let (table, arena) = (&layout.table, Arena::new());
+        let updated = if layout.columns.is_empty() { &layout.key } else { &layout.columns };
         let arguments = [
             Field::from_regclass(root.id()),
             Field::from_texts(table.columns.iter().map(|column| &column.name), &arena),
             Field::from_bool(table.algorithm != Algorithm::Gos),
+            Field::from_texts(updated.iter().map(|column| &column.name), &arena),
         ];
         spi::for_each_row(include_str!("privileges.sql"), &arguments, |row, arena| {
             let list = match row[0].bool() {
@@ -68,18 +69,18 @@ impl Report {
 
     fn measure(&mut self, root: &Relation, layout: &Layout) -> Result<()> {
         let (snapshot, mut seen) = (Snapshot::of_statement(), Vec::new());
-        // A large window and a poll can get different plans, and either may scan.
-        for rows in [Visibility::rows_in_large_window(&root.leaves(Lock::Read)), 1.0] {
-            let plan = || Visibility::of(root, layout, &snapshot, || rows).is_some();
-            if !scans::observe(&mut seen, plan) {
-                return Ok(());
-            }
+        let plan = |rows| Visibility::of(root, layout, &snapshot, || rows).is_some();
+        let many = Visibility::rows_in_large_window(&root.leaves(Lock::Read));
+        if !scans::observe(&mut seen, || plan(many)) {
+            return Ok(());
         }
+        // A poll would look its few rows up if it could, which a hashed subquery does not show.
+        scans::observe(&mut seen, || settings::with_least_memory(|| plan(1.0)));
         let (keys, mut source) = (sample::keys(root, &snapshot)?, Source::of_statement()?);
-        let (id, few) = (layout.table.id, &keys[..keys.len().min(ROWS_TO_OBSERVE)]);
-        scans::observe(&mut seen, || source.probe(id, few, TIME_TO_MEASURE / 4))?;
+        // This shows the queries inside functions, which then have their plans cached.
+        scans::observe(&mut seen, || source.exercise(layout.table.id, &keys, TIME_PER_PASS))?;
         self.advise(seen);
-        self.probe = source.probe(id, &keys, TIME_TO_MEASURE)?;
+        self.probe = source.probe(layout.table.id, &keys, TIME_PER_PASS)?;
         Ok(())
     }
 
@@ -116,14 +117,24 @@ impl Report {
         (self.probe.rows > 0).then_some(self.probe.setup.as_secs_f64())
     }
 
-    pub fn seconds_per_change(&self) -> Option<f64> {
-        (self.probe.rows > 0).then(|| self.probe.time.as_secs_f64() / self.probe.changes as f64)
+    pub fn seconds_per_check(&self) -> Option<f64> {
+        mean(self.probe.checking, self.probe.checks)
     }
 
-    /// To two digits, and at least 1, since 0 would mean no limit.
+    pub fn seconds_per_change(&self) -> Option<f64> {
+        mean(self.probe.checking + self.probe.encoding, self.probe.changes)
+    }
+
+    /// For the worst window, whose changes are all visible and each from a write of its own. It has
+    /// two digits, and is at least 1, since 0 would mean no limit.
     pub fn max_window_rows(&self, job_seconds: f64) -> Option<i64> {
         let time = job_seconds * SHARE_OF_JOB - self.seconds_per_call()?;
-        let rows = ((time / self.seconds_per_change()?) as i64).max(1);
+        let encoding = mean(self.probe.encoding, self.probe.visible_changes).unwrap_or(0.0);
+        let rows = ((time / (self.seconds_per_check()? + encoding)) as i64).max(1);
         Some(rows - rows % 10i64.pow(rows.ilog10().saturating_sub(1)))
     }
+}
+
+fn mean(time: Duration, count: u64) -> Option<f64> {
+    (count > 0).then(|| time.as_secs_f64() / count as f64)
 }

@@ -164,3 +164,34 @@ pub(super) fn sorts_its_input(call: &pg_sys::Aggref) -> bool {
     };
     !(is_presorted || (call.aggorder.is_null() && call.aggdistinct.is_null()))
 }
+
+/// 18 reads a zone's abbreviation by the session's zone, and remembers what it found.
+#[inline]
+pub(super) fn forget_zone_abbreviations() {
+    #[cfg(feature = "pg18")]
+    {
+        // pgrx's guard must not run while a panic unwinds, as this may.
+        unsafe extern "C" {
+            fn ClearTimeZoneAbbrevCache();
+        }
+        // SAFETY: it zeroes a static array, and cannot fail.
+        unsafe { ClearTimeZoneAbbrevCache() };
+    }
+}
+
+#[cfg_attr(not(feature = "pg18"), expect(unused_variables))]
+pub(super) fn is_enforced(key: &pg_sys::ForeignKeyCacheInfo) -> bool {
+    cfg_select! {
+        feature = "pg18" => key.conenforced,
+        _ => true,
+    }
+}
+
+/// `ALTER COLUMN ... SET EXPRESSION`, which came with 17.
+#[cfg_attr(any(feature = "pg15", feature = "pg16"), expect(unused_variables))]
+pub(super) fn sets_expression(step: pg_sys::AlterTableType::Type) -> bool {
+    cfg_select! {
+        any(feature = "pg15", feature = "pg16") => false,
+        _ => step == pg_sys::AlterTableType::AT_SetExpression,
+    }
+}

@@ -1,7 +1,7 @@
 //! A row filter. It is kept as the `WHEN` clause of a trigger that never fires, so PostgreSQL
 //! follows renames for it, guards its columns, hands it to partitions and dumps it.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_void};
 use std::marker::PhantomData;
 use std::ptr::null_mut;
 
@@ -12,7 +12,8 @@ use super::format::with_fixed_styles;
 use super::memory::{Arena, in_context};
 use super::relation::{Lock, Relation};
 use super::row::Row;
-use super::{compat, encoding, pointers};
+use super::{compat, encoding, pointers, report};
+use crate::error::Error;
 
 /// Runs with the rights of whoever evaluates it.
 pub struct Condition<'a> {
@@ -111,6 +112,22 @@ pub fn store(relation: &Relation, trigger: &CStr, function: &str, condition: &st
     true
 }
 
+/// # Safety
+/// `node` is null or an expression.
+unsafe extern "C-unwind" fn reads_current_user(node: *mut pg_sys::Node, _: *mut c_void) -> bool {
+    use pg_sys::SQLValueFunctionOp::*;
+    // SAFETY: the node is cast by its tag.
+    unsafe {
+        pg_sys::panic::pgrx_extern_c_guard(|| {
+            if pgrx::is_a(node, pg_sys::NodeTag::T_SQLValueFunction) {
+                let function = (*node.cast::<pg_sys::SQLValueFunction>()).op;
+                return matches!(function, SVFOP_CURRENT_USER | SVFOP_CURRENT_ROLE | SVFOP_USER);
+            }
+            pg_sys::expression_tree_walker(node, Some(reads_current_user), null_mut())
+        })
+    }
+}
+
 /// Its names are qualified as far as the present search path needs.
 fn as_when_clause(relation: &Relation, condition: &str) -> Option<String> {
     let text = encoding::c_string(condition);
@@ -156,6 +173,12 @@ fn as_when_clause(relation: &Relation, condition: &str) -> Option<String> {
         );
         let expression = pg_sys::coerce_to_boolean(parser, expression, c"filter".as_ptr());
         pg_sys::assign_expr_collations(parser, expression);
+        if reads_current_user(expression, null_mut()) {
+            report::warn(&Error::bad_argument(
+                "the filter reads current_user, which is not always the role that writes",
+                "It is the table's owner in backfills, and since PostgreSQL 18 in cascades. Filter on the row alone.",
+            ));
+        }
         let names = pg_sys::deparse_context_for(c"new".as_ptr(), relation.id());
         Some(encoding::string(with_fixed_styles(false, || {
             pg_sys::deparse_expression(expression, names, true, false)

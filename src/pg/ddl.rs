@@ -14,6 +14,8 @@ pub struct Command {
     pub replaced_trigger: Option<String>,
     /// Each with whether its `USING` clause is more than a cast.
     pub retyped_columns: Vec<(String, bool)>,
+    /// Whether it gives a generated column a new expression.
+    pub recomputes: bool,
     pub relabelled_enum: Option<Oid>,
 }
 
@@ -60,6 +62,8 @@ impl Call {
                     let steps = pointers::<pg_sys::AlterTableCmd>(
                         (*tree.cast::<pg_sys::AlterTableStmt>()).cmds,
                     );
+                    command.recomputes =
+                        steps.iter().any(|&step| compat::sets_expression((*step).subtype));
                     let retypes = steps.into_iter().filter(|&step| {
                         (*step).subtype == pg_sys::AlterTableType::AT_AlterColumnType
                     });

@@ -43,6 +43,7 @@ impl Styles {
             &raw mut missing::bytea_output,
             &raw mut missing::xmloption,
         ];
+        super::compat::forget_zone_abbreviations();
         // SAFETY: plain variables, given values that their settings could give them.
         unsafe {
             Self {

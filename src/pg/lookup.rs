@@ -79,6 +79,12 @@ pub fn partition_tree(root: Oid, lock: Lock) -> Vec<Oid> {
 }
 
 /// Reads the catalogs without a lock.
+pub fn exists(relation: Oid) -> bool {
+    // SAFETY: a catalog lookup, which gives zero for a missing relation.
+    unsafe { pg_sys::get_rel_relkind(relation) != 0 }
+}
+
+/// Reads the catalogs without a lock.
 pub fn is_partitioned(relation: Oid) -> bool {
     // SAFETY: a catalog lookup, which gives zero for a missing relation.
     unsafe { pg_sys::get_rel_relkind(relation) as u8 == pg_sys::RELKIND_PARTITIONED_TABLE }

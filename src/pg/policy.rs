@@ -14,10 +14,10 @@ use pgrx::pg_sys::{self, NodeTag, Oid};
 use super::compat::{self, attributes};
 use super::field::Field;
 use super::memory::{Arena, in_context};
+use super::pointers;
 use super::relation::{AttNum, Lock, Relation};
 use super::row::Row;
 use super::snapshot::Snapshot;
-use super::{cells, pointers};
 
 const STORE_NAME: &std::ffi::CStr = c"cloudsync_rows";
 const QUERY_TEXT: &std::ffi::CStr = c"<row-level security check by cloudsync>";
@@ -221,12 +221,13 @@ impl PolicyCheck {
 
     /// The other tables that the policies read, apart from those inside functions. They are locked.
     pub fn other_tables(&self) -> Vec<Oid> {
-        // SAFETY: the plan lists them as oids.
+        // SAFETY: the list holds range table entries. `relationOids` would have any oid constant too.
         unsafe {
-            cells((*(*self.query).plannedstmt).relationOids)
-                .iter()
-                .map(|cell| cell.oid_value)
-                .collect()
+            let entries = pointers::<pg_sys::RangeTblEntry>((*(*self.query).plannedstmt).rtable);
+            let tables = entries
+                .into_iter()
+                .filter(|&entry| (*entry).rtekind == pg_sys::RTEKind::RTE_RELATION);
+            tables.map(|entry| (*entry).relid).collect()
         }
     }
 

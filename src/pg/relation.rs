@@ -183,7 +183,7 @@ impl Relation {
         columns
     }
 
-    /// For each foreign key: its columns, the table that it refers to, and the columns there.
+    /// For each enforced foreign key: its columns, the table that it refers to, and the columns there.
     pub fn foreign_keys(&self) -> Vec<(Vec<AttNum>, Oid, Vec<AttNum>)> {
         // SAFETY: the list belongs to the relation cache, and is copied at once.
         unsafe {
@@ -192,7 +192,11 @@ impl Relation {
                 let count = key.nkeys as usize;
                 (key.conkey[..count].to_vec(), key.confrelid, key.confkey[..count].to_vec())
             };
-            keys.into_iter().map(|key| describe(&*key)).collect()
+            keys.into_iter()
+                .map(|key| &*key)
+                .filter(|key| compat::is_enforced(key))
+                .map(describe)
+                .collect()
         }
     }
 }

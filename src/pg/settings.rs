@@ -38,20 +38,31 @@ pub(super) fn with<R>(settings: &[(&CStr, &CStr)], work: impl FnOnce() -> R) -> 
     }
 }
 
+/// The planner then hashes only the smallest subqueries.
+pub fn with_least_memory<R>(plan: impl FnOnce() -> R) -> R {
+    with(&[(c"work_mem", c"64kB"), (c"hash_mem_multiplier", c"1")], plan)
+}
+
 /// Makes a misspelled `cloudsync.` setting an error.
 pub fn reserve_prefix() {
     // SAFETY: takes a C string.
     unsafe { pg_sys::MarkGUCPrefixReserved(c"cloudsync".as_ptr()) };
 }
 
-/// Whether a statement is loading the library, rather than the server or a connection's start.
-pub fn is_loaded_late() -> bool {
+/// Whether a connection is loading the library, rather than the server or a parallel worker.
+pub fn is_loaded_by_connection() -> bool {
     // SAFETY: reads variables.
     unsafe {
-        !pg_sys::debug_query_string.is_null()
-            && pg_sys::ParallelWorkerNumber < 0
+        pg_sys::ParallelWorkerNumber < 0
             && pg_sys::IsTransactionState()
+            && pg_sys::MyDatabaseId != pg_sys::Oid::INVALID
     }
+}
+
+/// False while `session_preload_libraries` are loaded.
+pub fn connection_has_started() -> bool {
+    // SAFETY: reads a variable.
+    unsafe { pg_sys::Mode == pg_sys::ProcessingMode::NormalProcessing }
 }
 
 /// Applies the `ALTER DATABASE` and `ALTER ROLE` values of these parameters again. Until a parameter

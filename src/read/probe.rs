@@ -12,62 +12,98 @@ use crate::log::{LogScan, Scanned, StoredEntry};
 
 #[derive(Debug, Default)]
 pub struct Probe {
+    /// Those with a history. A row that the table's filter has always kept out has none.
     pub rows: u64,
     pub visible_rows: u64,
+    /// One for each log entry.
+    pub checks: u64,
     pub changes: u64,
-    /// For the first row: planning the policies, and running the subqueries that are run once.
+    pub visible_changes: u64,
+    /// To find and check the rows, and to encode and compress the visible changes.
+    pub checking: Duration,
+    pub encoding: Duration,
+    /// To plan the policies, and for the subqueries that run once. It is not part of the above.
     pub setup: Duration,
-    /// For the changes, apart from that.
-    pub time: Duration,
+    keys: usize,
+    slowest_check: Duration,
 }
 
-/// Does for an entry what a large window would, and returns whether it is visible.
-fn download(
-    reader: &mut Reader,
-    stored: &StoredEntry,
-    writer: &mut PayloadWriter,
-) -> Result<bool, Halt> {
-    const CHUNK_SIZE: usize = 64 << 10;
-    let Some(mut visible) = reader.open(stored, &|| None)? else { return Ok(false) };
-    for clock in stored.entry.clocks() {
-        visible.with_change(&clock?, |change| Ok(writer.push(change)?))?;
-        if writer.size() >= CHUNK_SIZE {
-            writer.finish(CHANGES_VERSION, 0, Compression::Lz4)?;
-            writer.clear();
+impl Probe {
+    /// Does for an entry what a large window would, and returns whether it is visible.
+    fn download(
+        &mut self,
+        reader: &mut Reader,
+        stored: &StoredEntry,
+        writer: &mut PayloadWriter,
+    ) -> Result<bool, Halt> {
+        const CHUNK_SIZE: usize = 64 << 10;
+        let started = Instant::now();
+        let visible = reader.open(stored, &|| None)?;
+        let check = started.elapsed();
+        (self.checks, self.changes) = (self.checks + 1, self.changes + stored.entry.changes as u64);
+        (self.checking, self.slowest_check) =
+            (self.checking + check, self.slowest_check.max(check));
+
+        let Some(mut visible) = visible else { return Ok(false) };
+        for clock in stored.entry.clocks() {
+            visible.with_change(&clock?, |change| Ok(writer.push(change)?))?;
+            if writer.size() >= CHUNK_SIZE {
+                writer.finish(CHANGES_VERSION, 0, Compression::Lz4)?;
+                writer.clear();
+            }
         }
+        self.visible_changes += stored.entry.changes as u64;
+        self.encoding += started.elapsed() - check;
+        Ok(true)
     }
-    Ok(true)
+
+    /// The slowest check is likely to have paid for the setup, and does not count.
+    fn is_over(&self, limit: Duration) -> bool {
+        self.checking + self.encoding - self.slowest_check >= limit
+    }
+
+    /// Goes through the keys until they or the time run out.
+    fn pass(reader: &mut Reader, keys: &[LogKey], limit: Duration) -> Result<Self, Halt> {
+        let (mut probe, mut writer) = (Self::default(), PayloadWriter::default());
+        for key in keys {
+            if probe.is_over(limit) {
+                break;
+            }
+            let (mut log, mut is_visible) = (LogScan::of_key(reader.log_snapshot, key)?, None);
+            while !probe.is_over(limit) {
+                match log.step()? {
+                    Scanned::Entry(stored) if is_alive(stored.entry.cl) => {
+                        is_visible = Some(probe.download(reader, &stored, &mut writer)?);
+                    }
+                    Scanned::End => break,
+                    _ => {}
+                }
+            }
+            probe.keys += 1;
+            probe.rows += u64::from(is_visible.is_some());
+            probe.visible_rows += u64::from(is_visible == Some(true));
+        }
+        Ok(probe)
+    }
 }
 
 impl Source {
-    /// Goes through keys of one table until they or the time run out.
+    /// Has the policies of one table run on these keys, for about that long at most.
+    pub fn exercise(&mut self, table: TableId, keys: &[LogKey], limit: Duration) -> Result<()> {
+        self.read(Sites::All, |reader| {
+            Probe::pass(reader.keep_quiet_about(table), keys, limit).map(drop)
+        })
+    }
+
+    /// The same twice. Any row may be the first to need a subquery, so only the second pass is free of
+    /// the setup.
     pub fn probe(&mut self, table: TableId, keys: &[LogKey], limit: Duration) -> Result<Probe> {
         self.read(Sites::All, |reader| {
-            reader.keep_quiet_about(table);
-            let (mut probe, mut writer) = (Probe::default(), PayloadWriter::default());
-            for key in keys {
-                let (mut log, mut is_visible) = (LogScan::of_key(reader.log_snapshot, key)?, None);
-                while probe.time < limit {
-                    let stored = match log.step()? {
-                        Scanned::Entry(stored) if is_alive(stored.entry.cl) => stored,
-                        Scanned::End => break,
-                        _ => continue,
-                    };
-                    if probe.changes == 0 {
-                        let started = Instant::now();
-                        reader.open(&stored, &|| None)?;
-                        probe.setup = started.elapsed();
-                    }
-                    let started = Instant::now();
-                    is_visible = Some(download(reader, &stored, &mut writer)?);
-                    probe.time += started.elapsed();
-                    probe.changes += stored.entry.changes as u64;
-                }
-                // A row that the table's filter has always kept out has no history.
-                probe.rows += u64::from(is_visible.is_some());
-                probe.visible_rows += u64::from(is_visible == Some(true));
-            }
-            Ok(probe)
+            let first = Probe::pass(reader.keep_quiet_about(table), keys, limit)?;
+            let second = Probe::pass(reader, &keys[..first.keys], limit)?;
+            let without_setup =
+                second.checking.mul_f64(first.checks as f64 / second.checks.max(1) as f64);
+            Ok(Probe { setup: first.checking.saturating_sub(without_setup), ..second })
         })
     }
 }

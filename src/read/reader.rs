@@ -95,17 +95,24 @@ impl<'s> Reader<'s> {
     }
 
     /// For a caller that reports missing privileges itself.
-    pub(super) fn keep_quiet_about(&mut self, table: TableId) {
+    pub(super) fn keep_quiet_about(&mut self, table: TableId) -> &mut Self {
         self.served.warned_about.insert(table);
+        self
     }
 
-    fn warn_once(&mut self, table: TableId, what: String) {
+    fn warn_once(&mut self, table: TableId, warning: &Error) {
         if self.served.warned_about.insert(table) {
-            report::warn(&Error::denied(
-                format!("changes to {what} are hidden: permission denied"),
-                "Grant SELECT to this role.",
-            ));
+            report::warn(warning);
         }
+    }
+
+    fn warn_of_denial(&mut self, table: TableId, what: String) {
+        let message = format!("changes to {what} are hidden: permission denied");
+        self.warn_once(table, &Error::denied(message, "Grant SELECT to this role."));
+    }
+
+    fn is_catalog_stale(&self) -> Result<bool> {
+        Ok(Catalog::cached()?.generation != self.catalog.generation)
     }
 
     #[cold]
@@ -115,11 +122,21 @@ impl<'s> Reader<'s> {
         entries_ahead: &dyn Fn() -> Option<u64>,
     ) -> Result<Option<OpenTable<'s>>, Halt> {
         // A table's entries go with it, so a snapshot that still has them is older than the catalog.
-        let relation =
-            self.catalog.table(id).and_then(|table| table.relation).ok_or(Halt::Overtaken)?;
-        let root = Relation::try_open(relation, Lock::Read).ok_or(Halt::Overtaken)?;
+        let table = self.catalog.table(id).ok_or(Halt::Overtaken)?;
+        let Some(root) = Relation::try_open(table.relation.ok_or(Halt::Overtaken)?, Lock::Read)
+        else {
+            if self.is_catalog_stale()? {
+                return Err(Halt::Overtaken);
+            }
+            let message = format!(
+                "synced table \"{}\" was dropped while event triggers were off",
+                table.name
+            );
+            self.warn_once(id, &Error::wrong_state(message, "Call cloudsync_cleanup for it."));
+            return Ok(None);
+        };
         let leaves = root.leaves(Lock::Read);
-        if Catalog::cached()?.generation != self.catalog.generation
+        if self.is_catalog_stale()?
             // A detached partition's rows would seem hidden, and the detach may yet be rolled back.
             || (root.is_partitioned() && Catalog::is_newer_than(id, self.log_snapshot)?)
             || leaves.iter().any(|leaf| self.log_snapshot.predates_rewrite_of(leaf))
@@ -133,7 +150,7 @@ impl<'s> Reader<'s> {
         };
         let Some(visibility) = Visibility::of(&root, &layout, self.policy_snapshot, expected_rows)
         else {
-            self.warn_once(id, format!("table \"{}\"", layout.table.name));
+            self.warn_of_denial(id, format!("table \"{}\"", layout.table.name));
             return Ok(None);
         };
         // A policy that found its own tables empty would hide rows just as wrongly.
@@ -149,7 +166,7 @@ impl<'s> Reader<'s> {
             layout.columns.iter().zip(&visibility.columns).filter(|(_, may_read)| !**may_read);
         let denied: Vec<_> = denied.map(|(column, _)| format!("\"{}\"", column.name)).collect();
         if !denied.is_empty() {
-            self.warn_once(
+            self.warn_of_denial(
                 id,
                 format!("column {} of table \"{}\"", denied.join(", "), layout.table.name),
             );

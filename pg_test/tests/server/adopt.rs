@@ -271,5 +271,7 @@ fn a_superusers_adoption_runs_nobodys_code_with_its_rights() {
         "CREATE FUNCTION bump() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM FROM pg_authid; END $$;
          CREATE EVENT TRIGGER bump ON ddl_command_end EXECUTE FUNCTION bump()",
     );
-    assert_eq!(superuser.run(REPORT).warnings(), ["owner"; 2]);
+    let mut heard = superuser.run(REPORT).warnings();
+    heard.dedup();
+    assert_eq!(heard, ["owner"]);
 }

@@ -286,3 +286,15 @@ fn known_rows_among_many_new_ones_merge_as_they_should() {
     assert_eq!(owner.rows("SELECT * FROM notes WHERE id IN ('k100', 'k200')"), ["k100|z|m"]);
     assert_eq!(owner.int("SELECT count(*) FROM notes"), 299);
 }
+
+#[test]
+fn a_foreign_key_that_is_not_enforced_refuses_no_value() {
+    if !crate::fixtures::is_at_least(18) {
+        return eprintln!("skipped: NOT ENFORCED needs PostgreSQL 18");
+    }
+    let tables = "CREATE TABLE p (id varchar(3) PRIMARY KEY); CREATE TABLE c (id text PRIMARY KEY, p text REFERENCES p NOT ENFORCED);
+                  SELECT cloudsync_init('p'), cloudsync_init('c')";
+    let (_, mut source) = Db::with(tables);
+    source.run("INSERT INTO p VALUES ('x'); INSERT INTO c VALUES ('c', 'too long')");
+    crate::fixtures::assert_downloads_whole(&mut source, tables, "TABLE c");
+}

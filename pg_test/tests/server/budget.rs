@@ -288,6 +288,10 @@ fn without_preloading_a_ceiling_warns_and_still_cannot_be_lifted() {
         });
         assert!(alice.warnings().iter().any(|warning| warning.contains("not enforced")));
     }
+    db.superuser()
+        .run(&format!("ALTER DATABASE {} SET session_preload_libraries = cloudsync", db.name));
+    let mut alice = db.try_connect_with("alice", "-c cloudsync.buffered_rows_ceiling=0").unwrap();
+    alice.fails("SELECT FROM generate_series(1, 9) ORDER BY random()", "53400");
 }
 
 #[test]

@@ -341,3 +341,21 @@ fn histories_follow_a_key_that_is_retyped_through_the_tables_type() {
     owner.run("ALTER TYPE shape ALTER ATTRIBUTE id TYPE text CASCADE").run("UPDATE t SET v = 'y'");
     assert_eq!(owner.clocks(0), ["7.v:3/1"]);
 }
+
+#[test]
+fn a_table_dropped_behind_the_event_triggers_back_blocks_nothing() {
+    let (db, mut owner) = notes();
+    let create = "CREATE TABLE gone (id text PRIMARY KEY); SELECT cloudsync_init('gone')";
+    owner.run(create).run("INSERT INTO gone VALUES ('g'); INSERT INTO notes VALUES ('a')");
+    let triggers = |state| {
+        format!(
+            "ALTER EVENT TRIGGER cloudsync_after_drop {state}; ALTER EVENT TRIGGER cloudsync_after_ddl {state}"
+        )
+    };
+    db.superuser().run(&triggers("DISABLE")).run("DROP TABLE gone").run(&triggers("ENABLE ALWAYS"));
+    assert_eq!(owner.clocks(0), ["a.owner:1/1", "a.body:1/1"]);
+    assert!(owner.warnings()[0].contains("\"gone\""));
+    db.connect("alice").fails("SELECT cloudsync_cleanup('gone')", "42501");
+    assert_eq!(owner.run("SELECT cloudsync_cleanup('gone')").run(create).clocks(0).len(), 2);
+    assert!(owner.warnings().is_empty());
+}

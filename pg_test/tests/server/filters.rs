@@ -176,3 +176,21 @@ fn a_qualified_name_in_a_filter_keeps_its_meaning() {
         ["a.tags:1/1"]
     );
 }
+
+#[test]
+fn a_filter_on_the_current_user_gets_a_warning() {
+    let (_, mut owner) = crate::fixtures::notes();
+    for (filter, warnings) in [
+        ("owner = 'current_user'", 0),
+        ("owner = session_user", 0),
+        ("lower(owner) = lower(user)", 1),
+    ] {
+        assert_eq!(
+            owner
+                .run(&format!("SELECT cloudsync_set_filter('notes', $$ {filter} $$)"))
+                .warnings()
+                .len(),
+            warnings
+        );
+    }
+}

@@ -1,6 +1,6 @@
 //! Tables and helpers that several groups of tests use.
 
-use cloudsync_pg_test::{Conn, Db, Download, Owned};
+use cloudsync_pg_test::{Cluster, Conn, Db, Download, Owned};
 
 /// Two changes per row.
 pub const NOTES: &str = "
@@ -11,6 +11,12 @@ pub const NOTES: &str = "
 pub const OWN_ROWS_ONLY: &str = "
     ALTER TABLE notes ENABLE ROW LEVEL SECURITY;
     CREATE POLICY own ON notes USING (owner = current_user);";
+
+/// Of the server's major version.
+pub fn is_at_least(major: i64) -> bool {
+    let mut conn = Cluster::shared().connect("postgres", "postgres");
+    conn.int("current_setting('server_version_num')") >= major * 10_000
+}
 
 pub fn notes() -> (Db, Conn) {
     Db::with(NOTES)

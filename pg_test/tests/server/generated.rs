@@ -2,11 +2,11 @@
 
 use cloudsync_pg_test::{Conn, Db};
 
-use crate::fixtures::{NOTHING, notes};
+use crate::fixtures::{NOTHING, is_at_least, notes};
 
 /// Notes with the column `shouted`, for each kind of generated column that the server has.
 fn shouting_notes() -> impl Iterator<Item = (Db, Conn)> {
-    let has_virtual = notes().1.int("current_setting('server_version_num')") >= 180_000;
+    let has_virtual = is_at_least(18);
     ["STORED"].into_iter().chain(has_virtual.then_some("VIRTUAL")).map(|kind| {
         let (db, mut owner) = notes();
         owner.run(&format!(
@@ -43,5 +43,18 @@ fn a_filter_reads_their_values() {
         owner.run("SELECT cloudsync_set_filter('notes', $$ shouted IS DISTINCT FROM 'OUT' $$)");
         owner.run("INSERT INTO notes VALUES ('a', 'in', 'x'), ('b', 'out', 'x')");
         assert_eq!(owner.clocks(1), ["a.owner:1/1", "a.body:1/1"]);
+    }
+}
+
+#[test]
+fn a_new_expression_records_the_rows_that_it_brings_into_a_filter() {
+    if !is_at_least(17) {
+        return eprintln!("skipped: SET EXPRESSION needs PostgreSQL 17");
+    }
+    for (_, mut owner) in shouting_notes() {
+        owner.run("SELECT cloudsync_set_filter('notes', $$ shouted = 'in' $$); INSERT INTO notes VALUES ('a', 'in', 'x')");
+        assert_eq!(owner.clocks(0), NOTHING);
+        owner.run("ALTER TABLE notes ALTER shouted SET EXPRESSION AS (owner)");
+        assert_eq!(owner.clocks(0), ["a.owner:1/1", "a.body:1/1"]);
     }
 }

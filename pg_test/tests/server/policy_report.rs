@@ -37,7 +37,7 @@ fn rows_scanned_by_download(conn: &mut Conn) -> i64 {
 fn the_advised_indexes_remove_the_scans() {
     let function = "CREATE FUNCTION is_member(t text) RETURNS boolean STABLE SECURITY DEFINER LANGUAGE plpgsql
         AS $$ BEGIN RETURN EXISTS (SELECT FROM members WHERE team = t AND member = 'alice'); END $$";
-    let teams = r#"CREATE TABLE "Teams" AS SELECT n AS "Id", 'team' || n AS name FROM generate_series(1, 10000) n"#;
+    let teams = r#"CREATE TABLE "Teams" AS SELECT n AS "Id", 'team' || n AS name, 1 AS state FROM generate_series(1, 10000) n"#;
     let partitioned = "CREATE TABLE parts (LIKE members) PARTITION BY HASH (id);
         CREATE TABLE part0 PARTITION OF parts FOR VALUES WITH (MODULUS 2, REMAINDER 0);
         CREATE TABLE part1 PARTITION OF parts FOR VALUES WITH (MODULUS 2, REMAINDER 1); INSERT INTO parts TABLE members";
@@ -63,6 +63,16 @@ fn the_advised_indexes_remove_the_scans() {
             "owner = (SELECT team FROM members WHERE id::text = '1')",
             &["public.members (((id)::text))"],
         ),
+        (
+            "ALTER TABLE members ALTER member TYPE varchar; CREATE INDEX ON members (member)",
+            "owner IN (SELECT team FROM members WHERE member = 'alice'::char(9))",
+            &["public.members (((member)::bpchar))"],
+        ),
+        (
+            function,
+            "CASE id WHEN '137' THEN is_member(owner) ELSE owner = 'team1' END",
+            &["public.members (team, member)"],
+        ),
         (function, "is_member(owner)", &["public.members (team, member)"]),
         (
             function,
@@ -71,7 +81,7 @@ fn the_advised_indexes_remove_the_scans() {
         ),
         (
             teams,
-            r#"owner IN (SELECT name FROM "Teams" JOIN members ON id = "Id" WHERE member = 'alice')"#,
+            r#"owner IN (SELECT name FROM "Teams" JOIN members ON id = "Id" WHERE member = 'alice' AND state = 1)"#,
             &[r#"public."Teams" ("Id")"#, "public.members (member)"],
         ),
         (
@@ -105,6 +115,21 @@ fn a_scan_that_no_new_index_would_remove_gets_no_advice() {
             "owner IN (SELECT member FROM few WHERE id = 1 AND lower(team) = 'team1')",
             "public.few",
         ),
+        (
+            "ALTER TABLE members ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON members USING (id > 0)",
+            "owner IN (SELECT team FROM members WHERE lower(member) = 'alice')",
+            "public.members",
+        ),
+        (
+            "",
+            r#"owner IN (SELECT team FROM members WHERE lower(member COLLATE "C") = 'alice')"#,
+            "public.members",
+        ),
+        (
+            "CREATE SEQUENCE s; GRANT SELECT ON s TO alice",
+            "1 IN (SELECT last_value FROM s WHERE log_cnt = 0)",
+            "public.s",
+        ),
         ("", "owner IN (SELECT amname FROM pg_am WHERE amtype = 'i')", "pg_catalog.pg_am"),
         (
             // The function's plan holds a hidden row's value as a constant, which must not show.
@@ -132,7 +157,7 @@ fn a_bounded_sample_from_the_whole_table_gives_the_visible_share() {
     let mut alice = db.connect("alice");
     let share: f64 = alice.one("SELECT visible_share FROM cloudsync_policy_report('notes')");
     assert!((0.2..0.3).contains(&share), "{share}");
-    assert!((100..2100).contains(&owner.int("SELECT last_value FROM checks")));
+    assert!((100..=6000).contains(&owner.int("SELECT last_value FROM checks")));
     assert_eq!(
         owner.rows("SELECT table_name, sampled_rows > 0, visible_share, max_window_rows > 0, error FROM cloudsync_policy_report()"),
         ["notes|t|1|t|NULL", "empty|f|NULL|NULL|NULL"]
@@ -153,15 +178,32 @@ fn the_sample_covers_partitions_and_counts_an_updated_row_once() {
 }
 
 #[test]
-fn the_advised_window_takes_a_quarter_of_the_job_at_the_measured_cost() {
-    let (_, mut alice) = team_notes("", "id = '1' OR pg_sleep(0.001) IS NULL");
-    let report =
-        "SELECT (setup_ms / 1e3 + max_window_rows * us_per_change / 1e6) / 100, us_per_change
+fn a_subquery_that_passes_most_rows_gets_an_index_for_polls() {
+    let (_, mut alice) = team_notes(
+        "",
+        "EXISTS (SELECT FROM members WHERE members.id = length(body) AND member <> '')",
+    );
+    assert_eq!(list(&mut alice, "index_advice"), ["CREATE INDEX ON public.members (id)"]);
+}
+
+#[test]
+fn a_subquery_that_a_later_row_starts_counts_as_setup() {
+    let (_, mut alice) =
+        team_notes("", "CASE id WHEN '7' THEN (SELECT pg_sleep(1)::text = '') ELSE true END");
+    let report = "SELECT sampled_rows, setup_ms > us_per_check * sampled_rows / 1e3 FROM cloudsync_policy_report()";
+    assert_eq!(alice.rows(report), ["200|t"]);
+}
+
+#[test]
+fn the_advised_window_takes_a_quarter_of_the_job_if_each_change_needs_a_check() {
+    let (_, mut alice) = team_notes("", "pg_sleep(0.001) IS NULL");
+    let report = "SELECT (setup_ms / 1e3 + max_window_rows * us_per_check / 1e6) / 100, us_per_check, us_per_change
                   FROM cloudsync_policy_report(job_seconds => 100)";
     let row = alice.client.query_one(report, &[]).unwrap();
-    assert!((0.22..0.2501).contains(&row.get::<_, f64>(0)), "{row:?}");
+    let [share_of_job, per_check, per_change] = [0, 1, 2].map(|column| row.get::<_, f64>(column));
+    assert!((0.22..0.2501).contains(&share_of_job), "{row:?}");
     // A sleep is never shorter than asked, and a row has two changes.
-    assert!(row.get::<_, f64>(1) > 400.0);
+    assert!(per_check >= 1000.0 && (per_check - 2.0 * per_change).abs() < 0.01, "{row:?}");
     assert_eq!(alice.int("SELECT max_window_rows FROM cloudsync_policy_report('notes', 1e-9)"), 1);
     for seconds in ["0", "-1", "NULL", "'NaN'", "'Infinity'"] {
         alice.fails(&format!("SELECT cloudsync_policy_report('notes', {seconds})"), "22023");
@@ -173,12 +215,12 @@ fn the_advised_window_takes_a_quarter_of_the_job_at_the_measured_cost() {
 fn granting_what_is_missing_lets_the_role_sync() {
     let (db, mut owner) = Db::with(
         r#"CREATE SCHEMA app; CREATE TABLE app.notes (id text PRIMARY KEY, "Body" text); INSERT INTO app.notes VALUES ('a');
-         CREATE TABLE members AS SELECT 'a' AS id; CREATE TABLE others (); CREATE TABLE writers ();
+         CREATE TABLE members AS SELECT 'a' AS id, 'x' AS secret; CREATE TABLE others (); CREATE SEQUENCE s; CREATE TABLE writers ();
          CREATE FUNCTION yes(text) RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN RETURN true; END $$;
-         REVOKE ALL ON FUNCTION yes FROM PUBLIC; GRANT SELECT (id), UPDATE ON app.notes TO alice;
+         REVOKE ALL ON FUNCTION yes FROM PUBLIC; GRANT SELECT (id), UPDATE ("Body") ON app.notes TO alice;
          ALTER TABLE app.notes ENABLE ROW LEVEL SECURITY; SELECT cloudsync_init('app.notes');
          CREATE POLICY r ON app.notes FOR SELECT USING (yes(id) AND id IN (SELECT id FROM members));
-         CREATE POLICY w ON app.notes FOR INSERT WITH CHECK (EXISTS (SELECT FROM writers));
+         CREATE POLICY w ON app.notes USING ('s'::regclass IS NULL) WITH CHECK (EXISTS (SELECT FROM writers));
          CREATE POLICY not_hers ON app.notes TO bob USING (EXISTS (SELECT FROM others))"#,
     );
     let mut alice = db.connect("alice");
@@ -189,7 +231,7 @@ fn granting_what_is_missing_lets_the_role_sync() {
         [
             "EXECUTE ON FUNCTION public.yes(text)",
             r#"SELECT ("Body") ON app.notes"#,
-            "SELECT ON public.members",
+            "SELECT (id) ON public.members",
             "USAGE ON SCHEMA app"
         ]
     );
@@ -222,6 +264,8 @@ fn a_failing_policy_is_reported_and_the_other_tables_still_are() {
         [r#"notes|0|unrecognized configuration parameter "app.claim""#, "tags|1|NULL"]
     );
     assert_eq!(alice.run("SET app.claim = 'a'").rows(report), ["notes|1|NULL", "tags|1|NULL"]);
+    owner.run("ALTER POLICY claim ON notes USING (EXISTS (SELECT FROM cloudsync_policy_report()))");
+    assert!(alice.rows(report)[0].ends_with("cannot be called by a policy that it is measuring"));
     owner.run("ALTER POLICY claim ON notes USING (pg_sleep(60) IS NULL)");
     alice.run("SET statement_timeout = 100").fails(report, "57014");
 }

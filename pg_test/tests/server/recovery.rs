@@ -9,10 +9,10 @@ use cloudsync_wire::key;
 use crate::fixtures::{NOTES, OWN_ROWS_ONLY, add_notes, new_note, notes};
 
 /// Something of every kind that the extension stores. Returns a payload of its older schema.
-pub fn fill_with_everything(owner: &mut Conn) -> Vec<u8> {
+pub fn fill_with_everything(owner: &mut Conn, rows: usize) -> Vec<u8> {
     owner.run(NOTES).run(OWN_ROWS_ONLY);
     let old_upload = owner.payload(&new_note("offline", "alice", "x"));
-    owner.run(
+    owner.run(&format!(
         "ALTER TABLE notes ADD gone int, ADD lines text; ALTER TABLE notes DROP gone; ALTER TABLE notes RENAME body TO text;
          SELECT cloudsync_set_column('notes', 'lines', 'algo', 'block'), cloudsync_set('payload_max_chunk_size', '300000');
          CREATE TABLE parts (id int PRIMARY KEY, v text) PARTITION BY HASH (id);
@@ -20,9 +20,8 @@ pub fn fill_with_everything(owner: &mut Conn) -> Vec<u8> {
          CREATE TABLE part0 PARTITION OF parts FOR VALUES WITH (MODULUS 2, REMAINDER 0);
          SELECT cloudsync_init('parts', 'cls', 1), cloudsync_set_filter('parts', 'id > 0');
          CREATE TABLE dropped (id text PRIMARY KEY); SELECT cloudsync_init('dropped'); DROP TABLE dropped;
-         INSERT INTO parts SELECT n, 'v' FROM generate_series(-5, 2000) n;
-         INSERT INTO notes VALUES ('a', 'alice', 'x', E'one\\ntwo'), ('b', 'bob', 'y', NULL)",
-    );
+         INSERT INTO parts SELECT n, 'v' FROM generate_series(-5, {rows}) n;
+         INSERT INTO notes VALUES ('a', 'alice', 'x', E'one\\ntwo'), ('b', 'bob', 'y', NULL)"));
     owner.run("DELETE FROM parts WHERE id % 10 = 0; UPDATE notes SET text = 'edited'");
     owner.merge(&[Owned::text("notes", "a", "text", "uploaded", 5)]);
     old_upload
@@ -72,7 +71,7 @@ fn dump(cluster: &Cluster, db: &Db, format: &str) -> impl FnOnce(&[&str]) -> Db 
 #[test]
 fn every_kind_of_dump_restores_the_whole_sync_state() {
     let (db, mut owner) = Db::with("");
-    let old_upload = fill_with_everything(&mut owner);
+    let old_upload = fill_with_everything(&mut owner, 2000);
     // A version that is in flight during the dump never commits in the copy.
     let mut slow = db.owner();
     slow.run("BEGIN; INSERT INTO notes VALUES ('slow')");

@@ -1,6 +1,6 @@
 //! Values go from one PostgreSQL to another unchanged.
 
-use cloudsync_pg_test::{Cluster, Db, Download};
+use cloudsync_pg_test::{Cluster, Db, Download, Owned};
 
 use crate::fixtures::NOTES;
 
@@ -139,4 +139,16 @@ fn an_error_cut_in_mid_character_is_reported_in_sql_ascii() {
     owner.run(NOTES).run("ALTER TABLE notes ADD CHECK (length(body) < 5)");
     let long = format!("x{}", "é".repeat(50));
     owner.merge_fails(&[cloudsync_pg_test::Owned::text("notes", "a", "body", &long, 1)], "23514");
+}
+
+#[test]
+fn a_zones_abbreviation_means_the_same_to_uploads_and_the_connection_keeps_its_own() {
+    let (_, mut owner) = Db::with(
+        "CREATE TABLE t (id text PRIMARY KEY, at timestamptz); SELECT cloudsync_init('t')",
+    );
+    let own_reading = "SELECT '2024-01-01 12:00 CST'::timestamptz";
+    let before = owner.run("SET timezone = 'Asia/Shanghai'").rows(own_reading);
+    owner.merge(&[Owned::text("t", "k", "at", "2024-01-01 12:00 CST", 1)]);
+    assert_eq!(owner.rows(own_reading), before);
+    assert_eq!(owner.rows("SELECT at AT TIME ZONE 'UTC' FROM t"), ["2024-01-01 18:00:00"]);
 }

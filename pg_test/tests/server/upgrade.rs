@@ -1,8 +1,10 @@
-//! Each earlier version, with data in it, updates to what a fresh install is.
+//! Each earlier version, with data in it, updates to what a fresh install is, and what each has
+//! stored still opens.
 
 use std::fs;
+use std::path::Path;
 
-use cloudsync_pg_test::{Cluster, Conn, project_file};
+use cloudsync_pg_test::{Cluster, Conn, Db, Owned, project_file};
 
 use crate::recovery::{assert_carries_on, fill_with_everything, fingerprint};
 
@@ -36,7 +38,7 @@ fn every_earlier_version_updates_with_its_changes_intact() {
             definitions(superuser.run(&format!("CREATE EXTENSION cloudsync VERSION '{version}'"))),
             fresh
         );
-        let old_upload = fill_with_everything(&mut owner);
+        let old_upload = fill_with_everything(&mut owner, 2000);
         let before = fingerprint(&mut owner);
 
         assert_eq!(
@@ -45,6 +47,55 @@ fn every_earlier_version_updates_with_its_changes_intact() {
             "from {version}"
         );
         assert!(fingerprint(&mut owner) == before, "from {version}");
+        assert_carries_on(&mut owner, &old_upload);
+    }
+}
+
+/// Dumps what this version stores, beside the changes that it reads from that.
+fn write_dump(file: &Path) {
+    let (db, mut owner) = Db::with("");
+    let old_upload = hex::encode(fill_with_everything(&mut owner, 20));
+    let uuid = "0190A1B2-C3D4-7E5F-8A9B-0C1D2E3F4A5B";
+    owner.run(
+        "CREATE TABLE tags (id uuid PRIMARY KEY, v text); SELECT cloudsync_init('tags', 'gos')",
+    );
+    owner.merge(&[Owned::text("tags", uuid, "v", "spelled in capitals", 1)]);
+    owner.run("INSERT INTO notes VALUES (repeat('long', 70)); INSERT INTO parts VALUES (-20, 'outside the filter')");
+    let hash = owner.schema_hash();
+    owner.run(&format!(
+        "CREATE TABLE expected AS TABLE cloudsync_changes;
+         CREATE TABLE kept AS SELECT '\\x{old_upload}'::bytea AS old_upload, '{hash}' AS schema_hash"
+    ));
+    let dump = Cluster::shared().run_tool("pg_dump", &[&db.name]);
+    let is_kept =
+        |line: &&str| !(line.is_empty() || line.starts_with("--") || line.contains("restrict "));
+    fs::write(file, dump.lines().filter(is_kept).flat_map(|line| [line, "\n"]).collect::<String>())
+        .unwrap();
+}
+
+#[test]
+fn what_each_version_has_stored_opens_whole() {
+    let (cluster, folder) = (Cluster::shared(), project_file("pg_test/dumps"));
+    let own = folder.join(concat!(env!("CARGO_PKG_VERSION"), ".sql"));
+    if !own.exists() {
+        write_dump(&own);
+        panic!("this version had no dump. Commit {own:?}, if it was made on the oldest PostgreSQL");
+    }
+    for dump in fs::read_dir(folder).unwrap().map(|file| file.unwrap().path()) {
+        let db = cluster.bare_database("");
+        let mut psql = cluster.tool("psql");
+        psql.args(["-Xq", "-v", "ON_ERROR_STOP=1", &db.name]).stdin(fs::File::open(&dump).unwrap());
+        let output = psql.output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+
+        let mut owner = db.owner();
+        let expected = owner.rows("TABLE expected ORDER BY db_version, seq");
+        assert!(
+            expected.len() > 20 && owner.rows("TABLE cloudsync_changes") == expected,
+            "{dump:?}"
+        );
+        assert_eq!([owner.schema_hash().to_string()], *owner.rows("SELECT schema_hash FROM kept"));
+        let old_upload: Vec<u8> = owner.one("SELECT old_upload FROM kept");
         assert_carries_on(&mut owner, &old_upload);
     }
 }

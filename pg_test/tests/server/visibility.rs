@@ -102,3 +102,13 @@ fn a_stale_hint_that_points_at_another_row_shows_nothing_of_it() {
     let values = "SELECT cloudsync_pk_decode(pk, 1), substr(encode(col_value, 'escape'), 3) FROM cloudsync_changes";
     assert_eq!(db.connect("alice").rows(values), ["a|alice", "a|open"]);
 }
+
+#[test]
+fn an_oid_in_a_policy_is_not_taken_for_a_table() {
+    let (db, mut owner) = private_notes();
+    owner.run(
+        "INSERT INTO notes VALUES ('a', 'alice');
+         CREATE POLICY p ON notes AS RESTRICTIVE USING (tableoid <> 0 AND has_schema_privilege('public'::regnamespace, 'USAGE'))",
+    );
+    assert_eq!(db.connect("alice").clocks(0).len(), 2);
+}

@@ -14,7 +14,12 @@ use crate::pg::{encoding, pointers};
 pub(super) struct IndexKey {
     /// As an index would store it.
     expression: *mut Node,
-    /// The collation that the condition compares under.
+    comparison: Comparison,
+}
+
+#[derive(Clone, Copy)]
+struct Comparison {
+    operator: Oid,
     collation: Oid,
 }
 
@@ -42,7 +47,12 @@ unsafe fn only_column(mut expression: *mut Node) -> Option<*mut Var> {
         if pg_sys::contain_mutable_functions(expression) {
             return None;
         }
+        expression = unlabelled(expression);
         loop {
+            // An argument's COLLATE clause has become a label, which would not be printed.
+            if pg_sys::exprCollation(expression) != pg_sys::exprCollation(unlabelled(expression)) {
+                return None;
+            }
             expression = unlabelled(expression);
             expression = match (*expression).type_ {
                 NodeTag::T_Var => return Some(expression.cast()),
@@ -79,11 +89,11 @@ unsafe fn origin(mut plan: *mut Plan, mut variable: *mut Var) -> Option<(*mut Pl
 }
 
 /// If the condition is an equality that an index can serve: each side that may be the key, with
-/// the value that it must equal, and the collation.
+/// the value that it must equal.
 ///
 /// # Safety
 /// `condition` is an expression.
-unsafe fn equalities(condition: *mut Node) -> Vec<(*mut Node, *mut Node, Oid)> {
+unsafe fn equalities(condition: *mut Node) -> Vec<(*mut Node, *mut Node, Comparison)> {
     // SAFETY: the node is cast by its tag.
     unsafe {
         let (operator, arguments, collation, sides) = match (*condition).type_ {
@@ -103,7 +113,8 @@ unsafe fn equalities(condition: *mut Node) -> Vec<(*mut Node, *mut Node, Oid)> {
         {
             return Vec::new();
         }
-        [(left, right, collation), (right, left, collation)][..sides].to_vec()
+        let comparison = Comparison { operator, collation };
+        [(left, right, comparison), (right, left, comparison)][..sides].to_vec()
     }
 }
 
@@ -121,6 +132,21 @@ unsafe fn join_conditions(plan: *mut Plan) -> Vec<*mut Node> {
     }
 }
 
+/// Whether a default B-tree on the expression would serve the operator.
+///
+/// # Safety
+/// `expression` is one.
+unsafe fn has_index_for(expression: *mut Node, operator: Oid) -> bool {
+    // SAFETY: catalog lookups. An entry of the type cache is never freed.
+    unsafe {
+        let wanted = pg_sys::TYPECACHE_BTREE_OPFAMILY as i32;
+        pg_sys::op_in_opfamily(
+            operator,
+            (*pg_sys::lookup_type_cache(pg_sys::exprType(expression), wanted)).btree_opf,
+        )
+    }
+}
+
 /// The keys that `conditions`, which are those of `plan`, look up in `scan`.
 ///
 /// # Safety
@@ -129,7 +155,7 @@ unsafe fn keys_in(conditions: Vec<*mut Node>, plan: *mut Plan, scan: *mut Plan) 
     let mut keys = Vec::<IndexKey>::new();
     // SAFETY: the caller's promise. Only a copy of the expression is changed.
     unsafe {
-        for (side, value, collation) in conditions.into_iter().flat_map(|one| equalities(one)) {
+        for (side, value, comparison) in conditions.into_iter().flat_map(|one| equalities(one)) {
             let Some((source, column @ 1..)) = only_column(side).and_then(|own| origin(plan, own))
             else {
                 continue;
@@ -137,12 +163,19 @@ unsafe fn keys_in(conditions: Vec<*mut Node>, plan: *mut Plan, scan: *mut Plan) 
             if source != scan || (plan == scan && pg_sys::contain_var_clause(value)) {
                 continue;
             }
-            let expression = pg_sys::copyObjectImpl(unlabelled(side).cast()).cast();
+            // A cast that changes no byte may still change the comparison, as from citext to text.
+            let forms = [unlabelled(side), side];
+            let Some(form) =
+                forms.into_iter().find(|&form| has_index_for(form, comparison.operator))
+            else {
+                continue;
+            };
+            let expression = pg_sys::copyObjectImpl(form.cast()).cast();
             let variable = only_column(expression).expect("the copy has the same shape");
             let Var { vartype, vartypmod, varcollid, .. } = *variable;
             *variable = *pg_sys::makeVar(1, column, vartype, vartypmod, varcollid, 0);
             if !keys.iter().any(|key| pg_sys::equal(key.expression.cast(), expression.cast())) {
-                keys.push(IndexKey { expression, collation });
+                keys.push(IndexKey { expression, comparison });
             }
         }
     }
@@ -152,17 +185,29 @@ unsafe fn keys_in(conditions: Vec<*mut Node>, plan: *mut Plan, scan: *mut Plan) 
 /// What a scan's own filter looks up, or else what the first join above it does.
 ///
 /// # Safety
-/// `scan` is one of `nodes`, which are all those of a query that has been started.
-pub(super) unsafe fn of_scan(scan: *mut PlanState, nodes: &[*mut PlanState]) -> Vec<IndexKey> {
+/// `scan` reads `table`, and is one of `nodes`, which are all those of a query that has been started.
+pub(super) unsafe fn of_scan(
+    scan: *mut PlanState,
+    table: &Relation,
+    nodes: &[*mut PlanState],
+) -> Vec<IndexKey> {
     // SAFETY: a state has its plan.
     unsafe {
-        let scan = (*scan).plan;
+        let (scan, has_policies) = ((*scan).plan, table.applies_policies());
+        let passes_many =
+            table.estimated_rows().is_some_and(|all| (*scan).plan_rows > (all / 5.0).max(100.0));
+        let own = (!passes_many).then(|| (scan, pointers((*scan).qual)));
         let mut joins: Vec<_> = nodes.iter().map(|&node| (*node).plan).collect();
         joins.sort_by_key(|&plan| std::cmp::Reverse((*plan).plan_node_id));
-        std::iter::once(keys_in(pointers((*scan).qual), scan, scan))
-            .chain(joins.into_iter().map(|plan| keys_in(join_conditions(plan), plan, scan)))
-            .find(|keys| !keys.is_empty())
-            .unwrap_or_default()
+        let keys = |(plan, mut conditions): (_, Vec<*mut Node>)| {
+            // Only a leakproof condition may use an index ahead of the table's own policies.
+            conditions
+                .retain(|&condition| !(has_policies && pg_sys::contain_leaked_vars(condition)));
+            keys_in(conditions, plan, scan)
+        };
+        let candidates =
+            own.into_iter().chain(joins.into_iter().map(|plan| (plan, join_conditions(plan))));
+        candidates.map(keys).find(|keys| !keys.is_empty()).unwrap_or_default()
     }
 }
 
@@ -172,7 +217,7 @@ pub(super) unsafe fn of_scan(scan: *mut PlanState, nodes: &[*mut PlanState]) -> 
 /// # Safety
 /// The keys are those of a scan of that table, and still allocated.
 pub(super) unsafe fn is_indexed(table: &Relation, keys: &[IndexKey]) -> bool {
-    // SAFETY: an index has a collation per key column, and an expression for each that is zero.
+    // SAFETY: an index has a collation and a family per key column, and an expression for each that is zero.
     table.indexes().iter().filter(|index| index.is_valid).any(|index| unsafe {
         let open = Relation::open(index.id, Lock::Read);
         let mut expressions =
@@ -180,34 +225,29 @@ pub(super) unsafe fn is_indexed(table: &Relation, keys: &[IndexKey]) -> bool {
         let is_key = |(n, &column): (usize, &AttNum)| {
             let expression = if column == 0 { expressions.next() } else { None };
             keys.iter().any(|key| {
-                key.collation == *open.data().rd_indcollation.add(n)
+                let bare = unlabelled(key.expression);
+                key.comparison.collation == *open.data().rd_indcollation.add(n)
+                    && pg_sys::op_in_opfamily(
+                        key.comparison.operator,
+                        *open.data().rd_opfamily.add(n),
+                    )
                     && match expression {
-                        Some(stored) => {
-                            pg_sys::equal(unlabelled(stored).cast(), key.expression.cast())
+                        Some(stored) => pg_sys::equal(unlabelled(stored).cast(), bare.cast()),
+                        None => {
+                            (*bare).type_ == NodeTag::T_Var
+                                && (*bare.cast::<Var>()).varattno == column
                         }
-                        None => key.column() == Some(column),
                     }
             })
         };
-        pg_sys::RelationGetIndexPredicate(open.0).is_null()
+        [pg_sys::BTREE_AM_OID, pg_sys::HASH_AM_OID].contains(&open.class().relam)
+            && pg_sys::RelationGetIndexPredicate(open.0).is_null()
             && index.columns.len() >= keys.len()
             && index.columns.iter().enumerate().take(keys.len()).all(is_key)
     })
 }
 
 impl IndexKey {
-    /// `None` unless it is a bare column.
-    ///
-    /// # Safety
-    /// It is still allocated.
-    unsafe fn column(&self) -> Option<AttNum> {
-        // SAFETY: the node is cast by its tag.
-        unsafe {
-            pgrx::is_a(self.expression, NodeTag::T_Var)
-                .then(|| (*self.expression.cast::<Var>()).varattno)
-        }
-    }
-
     /// As `CREATE INDEX` takes it.
     ///
     /// # Safety
@@ -219,11 +259,15 @@ impl IndexKey {
                 pg_sys::deparse_context_for(table.class().relname.data.as_ptr(), table.id());
             let sql =
                 encoding::string(pg_sys::deparse_expression(self.expression, context, false, true));
-            let mut sql = if self.column().is_some() { sql } else { format!("({sql})") };
+            let mut sql =
+                if (*self.expression).type_ == NodeTag::T_Var { sql } else { format!("({sql})") };
             // `member = current_user` compares under "C", which a plain index does not serve.
-            if ![Oid::INVALID, pg_sys::exprCollation(self.expression)].contains(&self.collation) {
+            let collation = self.comparison.collation;
+            if ![Oid::INVALID, pg_sys::exprCollation(unlabelled(self.expression))]
+                .contains(&collation)
+            {
                 sql += " COLLATE ";
-                sql += &encoding::string(pg_sys::generate_collation_name(self.collation));
+                sql += &encoding::string(pg_sys::generate_collation_name(collation));
             }
             sql
         }

@@ -38,7 +38,7 @@ pub fn observe<R>(scans: &mut Vec<SeqScan>, work: impl FnOnce() -> R) -> R {
 }
 
 #[inline]
-pub(super) fn is_observing() -> bool {
+pub fn is_observing() -> bool {
     OBSERVED.with_borrow(Option::is_some)
 }
 
@@ -54,10 +54,14 @@ pub(super) unsafe fn note(nodes: &[*mut PlanState]) {
             let scans = nodes.iter().filter(|&&node| (*node).type_ == NodeTag::T_SeqScanState);
             let describe = |&node: &*mut PlanState| {
                 let id = (*(*node.cast::<pg_sys::ScanState>()).ss_currentRelation).rd_id;
-                let (table, keys) =
-                    (Relation::open(id, Lock::Read), index_keys::of_scan(node, nodes));
-                let is_catalog = id.to_u32() < pg_sys::FirstNormalObjectId;
-                let is_needed = !is_catalog && !index_keys::is_indexed(&table, &keys);
+                let table = Relation::open(id, Lock::Read);
+                let takes_index = id.to_u32() >= pg_sys::FirstNormalObjectId
+                    && matches!(
+                        table.class().relkind as u8,
+                        pg_sys::RELKIND_RELATION | pg_sys::RELKIND_MATVIEW
+                    );
+                let keys = index_keys::of_scan(node, &table, nodes);
+                let is_needed = takes_index && !index_keys::is_indexed(&table, &keys);
                 let to_sql = |key: &IndexKey| key.to_sql(&table);
                 SeqScan {
                     table: lookup::sql_name(lookup::partition_root(id)),
