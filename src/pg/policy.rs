@@ -180,18 +180,21 @@ impl PolicyCheck {
                 pg_sys::register_ENR(environment, named);
 
                 let (text, no_output) = (QUERY_TEXT.as_ptr(), pg_sys::None_Receiver);
-                let query = pg_sys::CreateQueryDesc(
-                    plan,
-                    text,
-                    snapshot.0,
-                    null_mut(),
-                    no_output,
-                    null_mut(),
-                    environment,
-                    0,
-                );
-                snapshot.activate(|| {
-                    pg_sys::ExecutorStart(query, pg_sys::EXEC_FLAG_SKIP_TRIGGERS as i32)
+                let query = snapshot.activate(|| {
+                    // It may be a copy, and the executor wants the very same.
+                    let active = pg_sys::GetActiveSnapshot();
+                    let query = pg_sys::CreateQueryDesc(
+                        plan,
+                        text,
+                        active,
+                        null_mut(),
+                        no_output,
+                        null_mut(),
+                        environment,
+                        0,
+                    );
+                    pg_sys::ExecutorStart(query, pg_sys::EXEC_FLAG_SKIP_TRIGGERS as i32);
+                    query
                 });
                 (inputs, store, query)
             });
