@@ -78,3 +78,15 @@ fn the_diagnostic_examples_run() {
     let rows = owner.rows(&sql_examples("docs/diagnostics.md").concat());
     assert!(rows[0].starts_with("notes|1|") && rows[2] == "0|NULL|NULL|NULL", "{rows:?}");
 }
+
+#[test]
+fn every_public_object_has_a_comment() {
+    let (_, mut owner) = Db::with("");
+    let members = "SELECT object.identity FROM pg_depend, pg_identify_object(classid, objid, 0) object
+                   WHERE deptype = 'e' AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'cloudsync')
+                       AND object.type <> 'type' AND object.schema IS DISTINCT FROM 'cloudsync_private'";
+    assert!(owner.rows(members).len() > 40);
+    let bare = owner
+        .rows(&format!("{members} AND obj_description(objid, classid::regclass::name) IS NULL"));
+    assert_eq!(bare, crate::fixtures::NOTHING);
+}

@@ -217,7 +217,7 @@ pub(super) unsafe fn of_scan(
 /// # Safety
 /// The keys are those of a scan of that table, and still allocated.
 pub(super) unsafe fn is_indexed(table: &Relation, keys: &[IndexKey]) -> bool {
-    // SAFETY: an index has a collation and a family per key column, and an expression for each that is zero.
+    // SAFETY: each key column has a collation and a family, and an expression if it is zero.
     table.indexes().iter().filter(|index| index.is_valid).any(|index| unsafe {
         let open = Relation::open(index.id, Lock::Read);
         let mut expressions =
