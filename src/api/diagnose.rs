@@ -51,15 +51,14 @@ fn status(call: &Call) -> Result<Field<'_>> {
 fn list_tables(call: &Call) -> Result<Field<'_>> {
     let (mut rows, arena) = (call.rows(), call.arena());
     for table in Catalog::current()?.synced() {
-        let others = || table.columns.iter().filter(|column| !table.key.contains(&column.id));
-        let blocks = others().filter(|column| column.is_block);
+        let blocks = table.other_columns().filter(|column| column.is_block);
         rows.push([
             Field::from_text(&table.name, arena),
             optional(table.relation, Field::from_regclass),
             Field::from_text(table.algorithm.name(), arena),
             Field::from_i32(table.flags),
             Field::from_texts(table.key_columns().map(|column| &column.name), arena),
-            Field::from_texts(others().map(|column| &column.name), arena),
+            Field::from_texts(table.other_columns().map(|column| &column.name), arena),
             Field::from_texts(blocks.map(|column| &column.name), arena),
             Field::from_optional_text(table.filter.as_deref(), arena),
             Field::from_regclasses(&table.partitions, arena),

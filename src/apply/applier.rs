@@ -110,7 +110,8 @@ impl<'c, 'p> Applier<'c, 'p> {
         Ok(())
     }
 
-    /// After a run of new rows, a whole new one is taken to have none. A wrong guess ends as a lost race.
+    /// After a run of new rows, another that looks new is taken to have no history. A wrong guess
+    /// ends as a lost race.
     fn skips_history_lookup(&self, row: &IncomingRow) -> bool {
         let columns = self.upload.tables[row.table].1.columns.len();
         self.mode == Mode::Batched

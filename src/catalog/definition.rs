@@ -126,6 +126,11 @@ impl TableDefinition {
         self.key.iter().filter_map(|&id| self.column(id))
     }
 
+    /// Those outside the key, in declared order.
+    pub fn other_columns(&self) -> impl Iterator<Item = &ColumnDefinition> {
+        self.columns.iter().filter(|column| !self.key.contains(&column.id))
+    }
+
     /// The relations that hold its rows.
     pub fn leaves(&self) -> Vec<Oid> {
         match self.relation {

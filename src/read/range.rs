@@ -80,11 +80,7 @@ impl Source {
                             }
                         }
                     }
-                    // Only the first entry can have changes before the range.
-                    tally.scanned += match tally.scanned {
-                        0 => changes_from(&stored.entry, range.from)?,
-                        _ => stored.entry.changes as u64,
-                    };
+                    tally.scanned += changes_from(&stored.entry, range.from)?;
                     *next = stored.entry.position.plus(1);
                 }
             }

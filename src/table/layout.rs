@@ -100,8 +100,7 @@ impl Layout {
             })
         };
         let key = table.key_columns().map(bind).collect::<Result<Vec<_>>>()?;
-        let others = table.columns.iter().filter(|column| !table.key.contains(&column.id));
-        let columns = others.map(bind).collect::<Result<Vec<_>>>()?;
+        let columns = table.other_columns().map(bind).collect::<Result<Vec<_>>>()?;
         let index = relation
             .primary_key()
             .filter(|index| index.columns.iter().eq(key.iter().map(|part| &part.number)));

@@ -46,9 +46,7 @@ pub fn is_observing() -> bool {
 /// `nodes` are all those of a query that has been started.
 pub(super) unsafe fn note(nodes: &[*mut PlanState]) {
     // With this path every name that needs a schema is printed with it.
-    let path = [settings::SAFE_SEARCH_PATH];
-
-    let found = settings::with(&path, || {
+    let found = settings::with(&[settings::SAFE_SEARCH_PATH], || {
         // SAFETY: the caller's promise. A node is cast by its tag, and a scan has its table open.
         Arena::new().enter(|| unsafe {
             let scans = nodes.iter().filter(|&&node| (*node).type_ == NodeTag::T_SeqScanState);
@@ -72,8 +70,9 @@ pub(super) unsafe fn note(nodes: &[*mut PlanState]) {
         })
     });
     OBSERVED.with_borrow_mut(|observed| {
+        let Some(observed) = observed else { return };
         for scan in found {
-            if let Some(observed) = observed.as_mut().filter(|observed| !observed.contains(&scan)) {
+            if !observed.contains(&scan) {
                 observed.push(scan);
             }
         }
