@@ -57,6 +57,11 @@ impl Cluster {
         })
     }
 
+    /// A command that runs as the user who owns the server's processes.
+    pub fn as_server_user(program: &str) -> Command {
+        as_server_user(program)
+    }
+
     fn empty() -> Self {
         let dir = PathBuf::from(
             succeed(as_server_user("mktemp").args(["-d", "/tmp/cloudsync-cluster.XXXXXX"])).trim(),

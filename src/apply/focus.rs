@@ -60,7 +60,7 @@ impl Focus {
         let Some(layout) = self.table.as_ref().filter(|_| is_duplicate) else { return Ok(false) };
         let (root, arena) = (Relation::open(layout.relation, Lock::Write), Arena::new());
         let Ok(parts) = layout.decode_key(&self.key, &arena) else { return Ok(false) };
-        Ok(RowFinder::new(&root, Lock::Write, View::Dirty)?.by_key(&parts).is_some())
+        Ok(RowFinder::new(&root, Lock::Write, View::LatestOrPending)?.by_key(&parts).is_some())
     }
 
     pub fn explain(&self, error: Error) -> Error {

@@ -57,25 +57,12 @@ impl Log {
             none => none.insert(self.table.scan(KEY, View::Latest, &[(0, Compare::Equal)])?),
         };
         let mut row_log = RowLog::default();
-        // A scan that a commit overtakes can meet two lives of the row, and is then made again.
-        for _ in 0..2 {
-            self.arena.reset();
-            row_log = RowLog::default();
-            let mut one_life = true;
-            scan.seek(&[Field::from_bytes(key.as_bytes(), &self.arena)]);
-            while let Some(row) = scan.next_row() {
-                let stored = StoredEntry::read(row, &self.arena)?;
-                one_life &= row_log.entries.is_empty() || stored.entry.cl == row_log.history.cl();
-                row_log.history.load(
-                    required(row.get(SLOT).i32())?,
-                    &stored.entry,
-                    stored.texts(),
-                )?;
-                row_log.entries.push(row.found());
-            }
-            if one_life {
-                break;
-            }
+        self.arena.reset();
+        scan.seek(&[Field::from_bytes(key.as_bytes(), &self.arena)]);
+        while let Some(row) = scan.next_row() {
+            let stored = StoredEntry::read(row, &self.arena)?;
+            row_log.history.load(required(row.get(SLOT).i32())?, &stored.entry, stored.texts())?;
+            row_log.entries.push(row.found());
         }
         Ok(row_log)
     }
@@ -155,7 +142,7 @@ impl Log {
     #[cold]
     fn rivals(&self, key: &LogKey) -> Result<Vec<(Tid, TransactionId)>> {
         let (mut scan, mut rivals) =
-            (self.table.scan(KEY, View::Dirty, &[(0, Compare::Equal)])?, Vec::new());
+            (self.table.scan(KEY, View::LatestOrPending, &[(0, Compare::Equal)])?, Vec::new());
         scan.seek(&[Field::from_bytes(key.as_bytes(), &self.arena)]);
         while let Some(row) = scan.next_row() {
             rivals.extend((!row.is_withdrawn()).then(|| (row.tid(), row.inserter())));

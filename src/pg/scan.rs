@@ -12,7 +12,8 @@ use super::memory::Arena;
 use super::missing;
 use super::relation::{Lock, Relation};
 use super::row::{Row, Slot, Tid};
-use super::snapshot::View;
+use super::snapshot::{Snapshot, View};
+use super::xact;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Compare {
@@ -32,6 +33,42 @@ pub enum Step<'a> {
     End,
 }
 
+/// How an index scan serves [`View::Latest`] and [`View::LatestOrPending`].
+///
+/// The scan itself returns every tuple that VACUUM could not remove, and each is then judged by a
+/// snapshot from the start of the scan. Handing that snapshot to the scan would take predicate
+/// locks, and SERIALIZABLE writers of unrelated rows would fail each other.
+struct AsOfSeek {
+    /// The scan keeps a pointer to it.
+    not_vacuumable: Box<pg_sys::SnapshotData>,
+    snapshot: Option<Snapshot>,
+    includes_pending: bool,
+}
+
+impl AsOfSeek {
+    fn for_view(view: View, table: &Relation) -> Option<Self> {
+        if !matches!(view, View::Latest | View::LatestOrPending) {
+            return None;
+        }
+        let not_vacuumable = Box::new(pg_sys::SnapshotData {
+            snapshot_type: pg_sys::SnapshotType::SNAPSHOT_NON_VACUUMABLE,
+            // SAFETY: it returns a pointer to a static, as InitNonVacuumableSnapshot expects.
+            vistest: unsafe { pg_sys::GlobalVisTestFor(table.0) },
+            ..Default::default()
+        });
+        let includes_pending = matches!(view, View::LatestOrPending);
+        Some(Self { not_vacuumable, snapshot: None, includes_pending })
+    }
+
+    #[inline]
+    fn shows(&self, table: &Relation, row: Row) -> bool {
+        let snapshot = self.snapshot.as_ref().expect("a scan returns rows only after a seek");
+        let is_pending =
+            || !xact::is_own(row.inserter()) && snapshot.precedes_end_of(row.inserter());
+        snapshot.sees(table, row) || (self.includes_pending && is_pending())
+    }
+}
+
 /// A B-tree scan whose conditions keep their shape, and take new values at each `seek`.
 pub struct IndexScan<'s> {
     scan: pg_sys::IndexScanDesc,
@@ -43,7 +80,8 @@ pub struct IndexScan<'s> {
     ended: bool,
     slot: Slot,
     index: Relation,
-    _table: Relation,
+    table: Relation,
+    as_of_seek: Option<AsOfSeek>,
     snapshot: PhantomData<&'s ()>,
 }
 
@@ -58,6 +96,11 @@ impl<'s> IndexScan<'s> {
         let (table, index) = (table.clone(), Relation::open(index, Lock::Read));
         let slot = Slot::new(&table);
         assert!(index.is_btree());
+        let mut as_of_seek = AsOfSeek::for_view(view, &table);
+        let snapshot = match &mut as_of_seek {
+            Some(as_of_seek) => &raw mut *as_of_seek.not_vacuumable,
+            None => view.pointer(),
+        };
         // SAFETY: the index is a B-tree on the table, and its arrays cover its key columns.
         unsafe {
             let data = index.data();
@@ -86,7 +129,7 @@ impl<'s> IndexScan<'s> {
             };
             let keys: Vec<_> = conditions.iter().map(key).collect();
             Self {
-                scan: compat::begin_index_scan(table.0, index.0, view.pointer(), keys.len() as i32),
+                scan: compat::begin_index_scan(table.0, index.0, snapshot, keys.len() as i32),
                 checked_types: keys
                     .iter()
                     .map(|key| *data.rd_opcintype.add(key.sk_attno as usize - 1))
@@ -97,7 +140,8 @@ impl<'s> IndexScan<'s> {
                 ended: true,
                 slot,
                 index,
-                _table: table,
+                table,
+                as_of_seek,
                 snapshot: PhantomData,
             }
         }
@@ -123,6 +167,9 @@ impl<'s> IndexScan<'s> {
         assert_eq!(values.len(), self.keys.len());
         self.sought.reset();
         self.ended = false;
+        if let Some(as_of_seek) = &mut self.as_of_seek {
+            as_of_seek.snapshot = Some(Snapshot::latest_with_own_writes());
+        }
         // SAFETY: each value is of a type that its operator takes, and is copied if by reference.
         unsafe {
             for ((key, checked), value) in
@@ -164,9 +211,13 @@ impl<'s> IndexScan<'s> {
             let is_visible =
                 if self.ended { None } else { pg_sys::ffi::pg_guard_ffi_boundary(next) };
             self.ended = is_visible.is_none();
+            let is_shown =
+                |as_of_seek: &AsOfSeek| as_of_seek.shows(&self.table, Row::in_slot(slot));
             match is_visible {
-                Some(true) => Step::Row(Row::in_slot(slot)),
-                Some(false) => Step::Skipped(self.first_column()),
+                Some(true) if self.as_of_seek.as_ref().is_none_or(is_shown) => {
+                    Step::Row(Row::in_slot(slot))
+                }
+                Some(_) => Step::Skipped(self.first_column()),
                 None => Step::End,
             }
         }
@@ -225,17 +276,21 @@ impl Drop for IndexScan<'_> {
 pub struct TableScan<'a> {
     scan: pg_sys::TableScanDesc,
     slot: Slot,
+    /// That of [`View::Latest`], which the scan keeps a pointer to.
+    _own_snapshot: Option<Snapshot>,
     borrows: PhantomData<&'a ()>,
 }
 
 impl<'a> TableScan<'a> {
     pub fn new(table: &'a Relation, view: View<'a>) -> Self {
+        assert!(!matches!(view, View::LatestOrPending), "that view is for index scans");
         let slot = Slot::new(table);
+        let own_snapshot = matches!(view, View::Latest).then(Snapshot::latest_with_own_writes);
+        let snapshot = own_snapshot.as_ref().map_or(view, View::Of).pointer();
         // SAFETY: the table and snapshot outlive the scan. It starts at the first page.
-        let scan = unsafe {
-            pg_sys::table_beginscan_strat(table.0, view.pointer(), 0, null_mut(), true, false)
-        };
-        Self { scan, slot, borrows: PhantomData }
+        let scan =
+            unsafe { pg_sys::table_beginscan_strat(table.0, snapshot, 0, null_mut(), true, false) };
+        Self { scan, slot, _own_snapshot: own_snapshot, borrows: PhantomData }
     }
 
     pub fn next_row(&mut self) -> Option<Row<'_>> {
@@ -259,7 +314,7 @@ impl Drop for TableScan<'_> {
     }
 }
 
-/// Fetches rows by tuple ids that may be stale or made up.
+/// Fetches rows by tuple ids that may be stale or made up. A miss proves nothing.
 pub struct TidFetch<'s> {
     fetch: *mut pg_sys::IndexFetchTableData,
     blocks: u32,

@@ -8,12 +8,19 @@ use super::row::Row;
 /// A registered MVCC snapshot.
 pub struct Snapshot(pub(super) pg_sys::Snapshot);
 
+/// Which row versions a scan returns. The views without a snapshot of the caller's take no
+/// predicate locks in an index scan, so they never fail a SERIALIZABLE transaction.
 #[derive(Clone, Copy)]
 pub enum View<'a> {
     Of(&'a Snapshot),
-    /// What is committed at the moment of each look, and all of this transaction's writes.
+    /// What is committed when the scan starts, and all of this transaction's writes. An index scan
+    /// starts anew at each `seek`.
     Latest,
-    /// The same, and also what running transactions have inserted.
+    /// The same, and also what other transactions have inserted and not rolled back. For index
+    /// scans only.
+    LatestOrPending,
+    /// What has not been rolled back or deleted at the moment of each look. A scan can miss a row
+    /// that is updated meanwhile, so this is only for rows that are never updated.
     Dirty,
     /// Every version that is still on its page, whatever became of its transaction.
     Everything,
@@ -28,12 +35,14 @@ thread_local! {
 }
 
 impl View<'_> {
+    /// The snapshot by which to judge one tuple. Judging each tuple as of its own moment is not
+    /// enough for a scan: a commit between two looks can hide both versions of an updated row.
     #[inline]
     pub(super) fn pointer(self) -> pg_sys::Snapshot {
         match self {
             View::Of(snapshot) => snapshot.0,
             View::Latest => &raw mut pg_sys::SnapshotSelfData,
-            View::Dirty => DIRTY.with(|dirty| *dirty),
+            View::Dirty | View::LatestOrPending => DIRTY.with(|dirty| *dirty),
             View::Everything => &raw mut pg_sys::SnapshotAnyData,
         }
     }
@@ -66,7 +75,15 @@ impl Snapshot {
         }
     }
 
-    /// The same, but as if this transaction had written nothing.
+    /// The same, and it sees all that this transaction has written or goes on to write.
+    pub(super) fn latest_with_own_writes() -> Self {
+        let snapshot = Self::latest();
+        // SAFETY: the registered copy is private, so its command id can be changed.
+        unsafe { (*snapshot.0).curcid = pg_sys::CommandId::MAX };
+        snapshot
+    }
+
+    /// This snapshot, as if this transaction had written nothing.
     pub fn without_own_writes(&self) -> Self {
         // SAFETY: the pushed copy is private, so its command id can be changed.
         unsafe {

@@ -119,7 +119,7 @@ impl History {
         let index = self.stored.len();
         self.stored.push(StoredEntry { slot, position, cl, changes, hint, must_rewrite: false });
         self.spelling = entry.spelling.map(<[u8]>::to_vec);
-        // A read that races with a commit can meet two lives of the row. The later one counts.
+        // Only the latest life of the row counts.
         if cl < self.cl {
             return Ok(());
         } else if cl > self.cl {

@@ -69,3 +69,25 @@ fn a_membership_trigger_resends_the_rows_of_a_group() {
     assert!(!owner.one::<bool>("SELECT cloudsync_resend('notes', 'absent')"));
     owner.fails("SELECT cloudsync_resend('notes', 'a', 'b')", "22023");
 }
+
+#[test]
+fn a_row_that_is_being_updated_is_always_found() {
+    let (db, mut owner) = crate::fixtures::notes();
+    owner.run("CREATE INDEX ON notes (body); INSERT INTO notes VALUES ('a', 'alice', '')");
+    let repeat = |step: &str| {
+        format!(
+            "SET synchronous_commit = off; CREATE PROCEDURE pg_temp.repeat() LANGUAGE plpgsql AS $$
+                 BEGIN FOR n IN 1..5000 LOOP {step}; COMMIT; END LOOP; END $$"
+        )
+    };
+    let update = "UPDATE notes SET body = gen_random_uuid()";
+    let resend = "ASSERT cloudsync_resend('notes', 'a')";
+    std::thread::scope(|scope| {
+        for step in [update, update, resend, resend] {
+            let mut conn = db.owner();
+            conn.run(&repeat(step));
+            scope.spawn(move || _ = conn.run("CALL pg_temp.repeat()"));
+        }
+    });
+    assert_eq!(owner.clocks(0).len(), 2);
+}
