@@ -60,8 +60,11 @@ impl Catalog {
     }
 
     fn load() -> Result<Rc<Self>> {
-        // Opening it first puts this table among those whose notices the cache acts on.
-        Private::Tables.open(Lock::Read)?;
+        // Opening `tables` first puts it among those whose notices the cache acts on. All are locked
+        // before the snapshot is taken, so that none can be rewritten after it.
+        for table in [Private::Tables, Private::Site, Private::Settings, Private::Schemas] {
+            table.open(Lock::Read)?;
+        }
         let snapshot = Snapshot::latest();
         let mut catalog = Self::default();
         let read = |table: Private, add: &mut dyn FnMut(Row, &Arena) -> Result<()>| {

@@ -9,11 +9,12 @@ use cloudsync_crdt::{Entry, Position};
 pub use history::{Log, RowLog};
 pub use scan::{LogScan, Scanned};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::pg::memory::Arena;
-use crate::pg::relation::AttNum;
+use crate::pg::relation::{AttNum, Lock};
 use crate::pg::row::Row;
-use crate::store::required;
+use crate::pg::snapshot::Snapshot;
+use crate::store::{Private, required};
 
 // The columns of cloudsync_private.log.
 const POSITION: AttNum = 1;
@@ -21,6 +22,18 @@ const SLOT: AttNum = 2;
 const KEY: AttNum = 3;
 const CLOCKS: AttNum = 4;
 const TEXTS: AttNum = 5;
+
+/// Locks the log and its versions for reading. Returns whether either has been rewritten since the
+/// snapshot was taken, which would then see rows that it should not, or miss some that it should.
+pub fn lock_and_find_rewrite(snapshot: &Snapshot) -> Result<bool> {
+    let versions = Private::Versions.open(Lock::Read)?;
+    let log = Private::Log.open(Lock::Read)?;
+    Ok(snapshot.predates_rewrite_of(&versions.table) || snapshot.predates_rewrite_of(&log.table))
+}
+
+pub fn rewritten() -> Error {
+    Error::retry("the change log was rewritten after this snapshot was taken")
+}
 
 /// A row of the log.
 pub struct StoredEntry<'a> {

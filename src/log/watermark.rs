@@ -144,6 +144,9 @@ fn prune(table: &PrivateTable, writer: &Writer<3>, lowest_in_flight: i64) -> Res
 /// The settled version for a reader with this snapshot. The reader's own versions are not settled.
 pub fn settled(snapshot: &Snapshot) -> Result<i64> {
     let table = Private::Versions.open(Lock::Read)?;
+    if snapshot.predates_rewrite_of(&table.table) {
+        return Err(super::rewritten());
+    }
     let of_others = (xact::top_id() != 0).then(|| snapshot.without_own_writes());
     let view = View::Of(of_others.as_ref().unwrap_or(snapshot));
     let Some(newest) = newest_in(&table, view)? else {

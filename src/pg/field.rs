@@ -61,6 +61,10 @@ impl<'a> Field<'a> {
         Self::by_value(relation, pg_sys::REGCLASSOID)
     }
 
+    pub fn from_oid(object: Oid) -> Self {
+        Self::by_value(object, pg_sys::OIDOID)
+    }
+
     pub fn from_xid(transaction: pg_sys::TransactionId) -> Self {
         Self::by_value(transaction, pg_sys::XIDOID)
     }
@@ -210,6 +214,10 @@ impl<'a> Field<'a> {
 
     pub fn f64(self) -> Option<f64> {
         self.expect_type(pg_sys::FLOAT8OID).map(|datum| f64::from_bits(datum.value() as u64))
+    }
+
+    pub fn oid(self) -> Option<Oid> {
+        self.expect_type(pg_sys::OIDOID).map(|datum| Oid::from(datum.value() as u32))
     }
 
     pub fn regclass(self) -> Option<Oid> {

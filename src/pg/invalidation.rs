@@ -1,6 +1,7 @@
 //! PostgreSQL's notices that a relation has changed, which reach every backend, standbys included.
 
 use std::cell::{Cell, RefCell};
+use std::ffi::c_int;
 
 use pgrx::pg_sys::{self, Datum, Oid};
 
@@ -11,9 +12,19 @@ const MAX_REMEMBERED: usize = 256;
 
 thread_local! {
     static CHANGED: RefCell<Vec<Oid>> = const { RefCell::new(Vec::new()) };
-    /// When the last transaction that heard of any change began.
-    static LAST_HEARD: Cell<i64> = const { Cell::new(0) };
+    /// For each topic, when the last transaction that heard of it began.
+    static LAST_HEARD: [Cell<i64>; 3] = const { [const { Cell::new(0) }; 3] };
     static ALL_CHANGED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// What a notice can be about.
+#[derive(Clone, Copy)]
+pub enum Topic {
+    Relations,
+    /// Functions, operators and casts.
+    Code,
+    /// Roles and their members, schemas, and the labels of enums.
+    Names,
 }
 
 pub enum Changed {
@@ -24,7 +35,7 @@ pub enum Changed {
 
 /// Runs in the middle of anything, aborts included, so it only takes a note.
 extern "C-unwind" fn note(_: Datum, relation: Oid) {
-    LAST_HEARD.set(transaction_start());
+    hear_of(Topic::Relations as usize);
     CHANGED.with_borrow_mut(|changed| {
         if relation == Oid::INVALID || changed.len() == MAX_REMEMBERED {
             ALL_CHANGED.set(true);
@@ -39,16 +50,42 @@ fn transaction_start() -> i64 {
     unsafe { pg_sys::GetCurrentTransactionStartTimestamp() }
 }
 
-/// If not, no table that this transaction has locked has been altered since it began.
-pub fn any_in_this_transaction() -> bool {
-    LAST_HEARD.get() == transaction_start()
+fn hear_of(topic: usize) {
+    LAST_HEARD.with(|last_heard| last_heard[topic].set(transaction_start()));
+}
+
+extern "C-unwind" fn note_catalog_row(topic: Datum, _cache: c_int, _hash: u32) {
+    hear_of(topic.value());
+}
+
+/// If not, what this backend knows of the topic was committed before this transaction began.
+pub fn heard_in_this_transaction(topic: Topic) -> bool {
+    LAST_HEARD.with(|last_heard| last_heard[topic as usize].get()) == transaction_start()
 }
 
 pub fn listen() {
+    use pg_sys::SysCacheIdentifier::*;
     // This transaction may have heard of changes before the library was loaded.
-    LAST_HEARD.set(transaction_start());
-    // SAFETY: the callback cannot fail, and the library is never unloaded.
-    unsafe { pg_sys::CacheRegisterRelcacheCallback(Some(note), Datum::null()) };
+    for topic in [Topic::Relations, Topic::Code, Topic::Names] {
+        hear_of(topic as usize);
+    }
+    let caches = [
+        (PROCOID, Topic::Code),
+        (OPEROID, Topic::Code),
+        (CASTSOURCETARGET, Topic::Code),
+        (AUTHOID, Topic::Names),
+        (AUTHMEMROLEMEM, Topic::Names),
+        (NAMESPACEOID, Topic::Names),
+        (ENUMOID, Topic::Names),
+    ];
+    // SAFETY: the callbacks cannot fail, and the library is never unloaded.
+    unsafe {
+        pg_sys::CacheRegisterRelcacheCallback(Some(note), Datum::null());
+        for (cache, topic) in caches {
+            let topic = Datum::from(topic as usize);
+            pg_sys::CacheRegisterSyscacheCallback(cache as c_int, Some(note_catalog_row), topic);
+        }
+    }
 }
 
 /// The relations that have changed since the last call.

@@ -90,6 +90,14 @@ pub fn is_partitioned(relation: Oid) -> bool {
     unsafe { pg_sys::get_rel_relkind(relation) as u8 == pg_sys::RELKIND_PARTITIONED_TABLE }
 }
 
+/// A table, view or sequence that did not come with PostgreSQL. Reads the catalogs without a lock.
+pub fn is_users_relation(relation: Oid) -> bool {
+    // SAFETY: a catalog lookup, which gives zero for a missing relation.
+    let kind = unsafe { pg_sys::get_rel_relkind(relation) } as u8;
+    relation.to_u32() >= pg_sys::FirstNormalObjectId
+        && !matches!(kind, pg_sys::RELKIND_INDEX | pg_sys::RELKIND_PARTITIONED_INDEX)
+}
+
 /// Reads the catalogs without a lock.
 pub fn column_type(relation: Oid, column: &str) -> Option<Oid> {
     // SAFETY: catalog lookups, which give zero for what is missing.

@@ -37,7 +37,9 @@ unsafe extern "C-unwind" {
     pub fn datum_image_eq(a: Datum, b: Datum, by_value: bool, length: c_int) -> bool;
     pub fn find_all_inheritors(parent: Oid, lock: LOCKMODE, parents: *mut *mut List) -> *mut List;
     pub fn get_partition_ancestors(relation: Oid) -> *mut List;
+    pub fn get_timeout_start_time(timeout: c_int) -> i64;
 }
 
 pub const BYTEA_OUTPUT_HEX: c_int = 1;
 pub const XMLOPTION_CONTENT: c_int = 1;
+pub const DEADLOCK_TIMEOUT: c_int = 1;

@@ -17,6 +17,7 @@ pub mod codec;
 mod compat;
 pub mod condition;
 pub mod ddl;
+mod definitions;
 mod encoding;
 pub mod executor;
 pub mod field;

@@ -6,6 +6,7 @@
 //! filter on each row. So no plan can scan the table, and a subquery that is paid once per executor
 //! start is paid once.
 
+use std::ffi::c_void;
 use std::ptr::null_mut;
 
 use pgrx::pg_sys::panic::pgrx_extern_c_guard;
@@ -39,6 +40,7 @@ pub struct PolicyCheck {
     /// Null if the planner has proved that no row passes.
     scan: *mut pg_sys::ScanState,
     inputs: Vec<Input>,
+    functions: Vec<Oid>,
     store: *mut pg_sys::Tuplestorestate,
     table: Relation,
     _plan_memory: Arena,
@@ -77,6 +79,36 @@ unsafe extern "C-unwind" fn redirect(
                 (*variable).varlevelsup,
             )
             .cast()
+        })
+    }
+}
+
+/// Adds the users' functions that a query or expression names to a vector.
+///
+/// # Safety
+/// `node` is null or part of a rewritten query, and `functions` points to a `Vec<Oid>`.
+unsafe extern "C-unwind" fn collect_functions(
+    node: *mut pg_sys::Node,
+    functions: *mut c_void,
+) -> bool {
+    unsafe extern "C-unwind" fn note(function: Oid, functions: *mut c_void) -> bool {
+        if function.to_u32() >= pg_sys::FirstNormalObjectId {
+            // SAFETY: it is the pointer that `collect_functions` was given.
+            unsafe { (*functions.cast::<Vec<Oid>>()).push(function) };
+        }
+        false
+    }
+    // SAFETY: the caller's promise. A query is cast by its tag.
+    unsafe {
+        pgrx_extern_c_guard(|| {
+            if node.is_null() {
+                false
+            } else if pgrx::is_a(node, NodeTag::T_Query) {
+                pg_sys::query_tree_walker(node.cast(), Some(collect_functions), functions, 0)
+            } else {
+                pg_sys::check_functions_in_node(node, Some(note), functions);
+                pg_sys::expression_tree_walker(node, Some(collect_functions), functions)
+            }
         })
     }
 }
@@ -164,6 +196,8 @@ impl PolicyCheck {
         // The plan's nodes are cast only after their tags are checked.
         unsafe {
             let query = memory.enter(|| query_with_policies(table));
+            let mut functions = Vec::<Oid>::new();
+            collect_functions(query.cast(), (&raw mut functions).cast());
             let expected_rows = if (*query).hasSubLinks { expected_rows() } else { 1.0 };
             let (inputs, store, query) = memory.enter(|| {
                 let (inputs, tupdesc) = replace_table(query, table, expected_rows);
@@ -215,6 +249,7 @@ impl PolicyCheck {
                 gate_is_open: None,
                 scan: scan.cast(),
                 inputs,
+                functions,
                 store,
                 table,
                 _plan_memory: memory,
@@ -222,22 +257,28 @@ impl PolicyCheck {
         }
     }
 
-    /// The other tables that the policies read, apart from those inside functions. They are locked.
-    pub fn other_tables(&self) -> Vec<Oid> {
+    /// The tables and views that the policies read, apart from those inside functions. They are locked.
+    pub fn relations(&self) -> Vec<Oid> {
         // SAFETY: the list holds range table entries. `relationOids` would have any oid constant too.
         unsafe {
             let entries = pointers::<pg_sys::RangeTblEntry>((*(*self.query).plannedstmt).rtable);
-            let tables = entries
+            entries
                 .into_iter()
-                .filter(|&entry| (*entry).rtekind == pg_sys::RTEKind::RTE_RELATION);
-            tables.map(|entry| (*entry).relid).collect()
+                .map(|entry| (*entry).relid)
+                .filter(|&id| id != Oid::INVALID)
+                .collect()
         }
     }
 
-    /// Whether the policies call user-defined functions, which may read any table.
+    /// The users' functions that the policies name.
+    pub fn functions(&self) -> &[Oid] {
+        &self.functions
+    }
+
+    /// Whether the policies run users' code, which may read any table.
     pub fn calls_functions(&self) -> bool {
-        // SAFETY: the plan lists those that it depends on.
-        unsafe { !(*(*self.query).plannedstmt).invalItems.is_null() }
+        // SAFETY: the plan lists the functions and domains that it depends on.
+        !self.functions.is_empty() || unsafe { !(*(*self.query).plannedstmt).invalItems.is_null() }
     }
 
     /// Whether the current user may see `row`. `column_in_row` maps a column of the table to its

@@ -159,6 +159,12 @@ impl<'a> Row<'a> {
         if u32::from(header.t_infomask) & pg_sys::HEAP_XMIN_FROZEN == pg_sys::HEAP_XMIN_FROZEN {
             return pg_sys::FrozenTransactionId;
         }
+        self.raw_inserter()
+    }
+
+    /// The same, also once the row is frozen.
+    pub(super) fn raw_inserter(self) -> TransactionId {
+        let header = self.header().expect("a scan leaves its row on the page");
         // SAFETY: a tuple on a page has transaction fields.
         unsafe { header.t_choice.t_heap.t_xmin }
     }

@@ -2,7 +2,7 @@
 
 use pgrx::pg_sys::{self, Oid, TransactionId};
 
-use super::relation::{Lock, Relation};
+use super::relation::Relation;
 use super::row::Row;
 
 /// A registered MVCC snapshot.
@@ -118,44 +118,6 @@ impl Snapshot {
         assert!(row.header().is_some(), "a scan leaves its row on the page");
         // SAFETY: the slot holds a pinned heap tuple.
         unsafe { pg_sys::table_tuple_satisfies_snapshot(table.0, row.slot, self.0) }
-    }
-
-    /// Whether a locked table has been rewritten or truncated since this was taken. Its old rows
-    /// are then gone, or carry the rewriter's id, and this snapshot would find none.
-    pub fn predates_rewrite_of(&self, table: &Relation) -> bool {
-        let file = table.class().relfilenode;
-        // Mapped catalogs and relations without storage have no file to replace.
-        if file == Oid::INVALID {
-            return false;
-        }
-        let pg_class = Relation::open(pg_sys::RelationRelationId, Lock::Read);
-        let mut key = pg_sys::ScanKeyData::default();
-        // SAFETY: an index scan of pg_class by oid, whose row is read before the scan ends.
-        unsafe {
-            let equal = pg_sys::BTEqualStrategyNumber as u16;
-            pg_sys::ScanKeyInit(
-                &mut key,
-                pg_sys::Anum_pg_class_oid as i16,
-                equal,
-                pg_sys::F_OIDEQ.into(),
-                table.id().into(),
-            );
-            let scan = pg_sys::systable_beginscan(
-                pg_class.0,
-                pg_sys::ClassOidIndexId.into(),
-                true,
-                self.0,
-                1,
-                &mut key,
-            );
-            let row = pg_sys::systable_getnext(scan);
-            // A table that this snapshot does not know held no rows for it to lose.
-            let rewritten = !row.is_null()
-                && (*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_class>(row)).relfilenode
-                    != file;
-            pg_sys::systable_endscan(scan);
-            rewritten
-        }
     }
 }
 

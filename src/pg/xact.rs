@@ -3,6 +3,7 @@
 use pgrx::pg_sys;
 pub use pgrx::pg_sys::TransactionId;
 
+use super::missing;
 use super::relation::Relation;
 use super::row::Tid;
 
@@ -102,6 +103,25 @@ pub fn flush_wal() {
             _ => 0,
         };
         pg_sys::XLogFlush(next - header);
+    }
+}
+
+/// Tells whether this backend has waited for a lock.
+pub struct LockWaits {
+    last_began: i64,
+}
+
+impl LockWaits {
+    pub fn from_now() -> Self {
+        // Every wait for a lock starts this timer, whose starting time stays until the next.
+        // SAFETY: reads a variable.
+        let last_began = unsafe { missing::get_timeout_start_time(missing::DEADLOCK_TIMEOUT) };
+        Self { last_began }
+    }
+
+    /// Whether there has been a wait since the last time that this was asked.
+    pub fn any_new(&mut self) -> bool {
+        std::mem::replace(self, Self::from_now()).last_began != self.last_began
     }
 }
 

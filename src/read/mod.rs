@@ -1,6 +1,7 @@
 //! Serves changes: as rows, as one payload, or as the chunks of a bounded window.
 
 mod chunker;
+mod freshness;
 mod lookahead;
 mod probe;
 pub mod range;

@@ -7,14 +7,15 @@ use cloudsync_crdt::{Entry, LogKey, PackedClock, TableId, Target, is_alive};
 use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, SiteId, Value};
 
 use super::Sites;
+use super::freshness::Freshness;
 use super::source::Served;
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
 use crate::log::StoredEntry;
 use crate::pg::memory::Arena;
 use crate::pg::relation::{Lock, Relation};
+use crate::pg::report;
 use crate::pg::snapshot::{Snapshot, View};
-use crate::pg::{invalidation, report, xact};
 use crate::store::required;
 use crate::table::{Layout, Located, MAX_PINNING_TABLES, RowFinder, Visibility};
 
@@ -45,7 +46,7 @@ pub struct Reader<'s> {
     /// `None` for one that the user may not read.
     tables: BTreeMap<TableId, Option<OpenTable<'s>>>,
     last_table: TableId,
-    ran_functions: bool,
+    pub(super) freshness: Freshness<'s>,
     key_arena: Arena,
     value_arena: Arena,
 }
@@ -67,30 +68,9 @@ impl<'s> Reader<'s> {
             served,
             tables,
             last_table: 0,
-            ran_functions: false,
+            freshness: Freshness::new(policy_snapshot),
             key_arena,
             value_arena,
-        }
-    }
-
-    /// A policy's function may have waited behind a rewrite, and found its table empty. That shows
-    /// only afterwards, when the rows that it hid have been passed.
-    pub(super) fn check_function_reads(&self) -> Result<()> {
-        if !self.ran_functions || !invalidation::any_in_this_transaction() {
-            return Ok(());
-        }
-        let locked = xact::locked_relations()
-            .into_iter()
-            .filter_map(|id| Relation::try_open(id, Lock::Read));
-        match locked
-            .filter(Relation::is_heap_table)
-            .find(|table| self.policy_snapshot.predates_rewrite_of(table))
-        {
-            Some(table) => Err(Error::retry(format!(
-                "table \"{}\" was rewritten while policies were being checked",
-                table.name()
-            ))),
-            None => Ok(()),
         }
     }
 
@@ -117,6 +97,20 @@ impl<'s> Reader<'s> {
 
     #[cold]
     fn open_table(
+        &mut self,
+        id: TableId,
+        entries_ahead: &dyn Fn() -> Option<u64>,
+    ) -> Result<Option<OpenTable<'s>>, Halt> {
+        self.freshness.check_waits_in_functions()?;
+        let table = self.lock_and_plan(id, entries_ahead);
+        // Whatever came of it, the wait is not a function's, and a new snapshot will see its cause.
+        if self.freshness.has_waited() {
+            return Err(Halt::Overtaken);
+        }
+        table
+    }
+
+    fn lock_and_plan(
         &mut self,
         id: TableId,
         entries_ahead: &dyn Fn() -> Option<u64>,
@@ -148,20 +142,15 @@ impl<'s> Reader<'s> {
             entries_ahead()
                 .map_or_else(|| Visibility::rows_in_large_window(&leaves), |entries| entries as f64)
         };
-        let Some(visibility) = Visibility::of(&root, &layout, self.policy_snapshot, expected_rows)
-        else {
+        let visibility = Visibility::of(&root, &layout, self.policy_snapshot, expected_rows);
+        let policies = visibility.as_ref().and_then(|visibility| visibility.policies.as_ref());
+        if self.freshness.is_too_old_for(&root, policies) {
+            return Err(Halt::Overtaken);
+        }
+        let Some(visibility) = visibility else {
             self.warn_of_denial(id, format!("table \"{}\"", layout.table.name));
             return Ok(None);
         };
-        // A policy that found its own tables empty would hide rows just as wrongly.
-        let mut others = visibility.policies.iter().flat_map(|policies| policies.other_tables());
-        if others.any(|other| {
-            self.policy_snapshot.predates_rewrite_of(&Relation::open(other, Lock::Read))
-        }) {
-            return Err(Halt::Overtaken);
-        }
-        self.ran_functions |=
-            visibility.policies.as_ref().is_some_and(|policies| policies.calls_functions());
         let denied =
             layout.columns.iter().zip(&visibility.columns).filter(|(_, may_read)| !**may_read);
         let denied: Vec<_> = denied.map(|(column, _)| format!("\"{}\"", column.name)).collect();

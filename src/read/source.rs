@@ -10,7 +10,7 @@ use super::reader::{Halt, Reader};
 use crate::cache;
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
-use crate::log::watermark;
+use crate::log::{self, watermark};
 use crate::pg::snapshot::Snapshot;
 use crate::pg::xact;
 
@@ -42,7 +42,14 @@ impl Source {
         Self::new(Snapshot::next(), Catalog::initialised()?, false)
     }
 
-    fn new(snapshot: Snapshot, catalog: Rc<Catalog>, shows_own_writes: bool) -> Result<Self> {
+    fn new(mut snapshot: Snapshot, catalog: Rc<Catalog>, shows_own_writes: bool) -> Result<Self> {
+        // The log stays locked from here on, so one new snapshot is enough.
+        if log::lock_and_find_rewrite(&snapshot)? {
+            if xact::keeps_one_snapshot() {
+                return Err(log::rewritten());
+            }
+            snapshot = Snapshot::next();
+        }
         Ok(Self { settled: watermark::settled(&snapshot)?, snapshot, catalog, shows_own_writes })
     }
 
@@ -87,7 +94,7 @@ impl Source {
                 let mut reader =
                     Reader::new(&self.catalog, log_snapshot, &self.snapshot, sites, &mut served);
                 let outcome = self.snapshot.activate(|| read(&mut reader));
-                reader.check_function_reads()?;
+                reader.freshness.check_at_end()?;
                 outcome
             });
             match outcome {

@@ -76,3 +76,10 @@ pub fn sql_examples(page: &str) -> Vec<String> {
     let text = std::fs::read_to_string(cloudsync_pg_test::project_file(page)).unwrap();
     text.split("```").filter_map(|block| block.strip_prefix("sql")).map(str::to_owned).collect()
 }
+
+/// Waits until a standby, to which `standby` is a superuser's connection, has all that `db` has.
+pub fn await_replay(db: &Db, standby: &mut Conn) {
+    let position: String =
+        db.superuser().one("SELECT pg_logical_emit_message(true, 'mark', '')::text");
+    standby.await_true(&format!("SELECT pg_last_wal_replay_lsn() >= '{position}'"));
+}

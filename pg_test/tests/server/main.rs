@@ -17,6 +17,7 @@ mod filters;
 mod fixtures;
 mod fragments;
 mod generated;
+mod migrations;
 mod partitions;
 mod policy_report;
 mod privileges;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use cloudsync_pg_test::{Cluster, Conn, Db, Download, Owned, changes_in};
 use cloudsync_wire::key;
 
-use crate::fixtures::{NOTES, OWN_ROWS_ONLY, add_notes, new_note, notes};
+use crate::fixtures::{NOTES, OWN_ROWS_ONLY, add_notes, await_replay, new_note, notes};
 
 /// Something of every kind that the extension stores. Returns a payload of its older schema.
 pub fn fill_with_everything(owner: &mut Conn, rows: usize) -> Vec<u8> {
@@ -121,14 +121,9 @@ fn a_standby_serves_windows_with_the_same_guarantees() {
     add_notes(owner.run(NOTES).run(OWN_ROWS_ONLY), "alice", 1);
     let standby = primary.standby();
     let (mut alice, mut admin) = (db.on(&standby).connect("alice"), db.on(&standby).superuser());
-    let catch_up = |admin: &mut Conn| {
-        let position: String =
-            db.superuser().one("SELECT pg_logical_emit_message(true, 'mark', '')::text");
-        admin.await_true(&format!("SELECT pg_last_wal_replay_lsn() >= '{position}'"));
-    };
     let mut download = Download::new("max_window_rows => 3");
     let mut news = |admin: &mut Conn| {
-        catch_up(admin);
+        await_replay(&db, admin);
         download.changes(&mut alice).len() / 2
     };
     assert_eq!(news(&mut admin), 1);
@@ -146,7 +141,7 @@ fn a_standby_serves_windows_with_the_same_guarantees() {
         assert_eq!(news(&mut admin), released, "{release}");
     }
     owner.run("ALTER TABLE notes RENAME body TO text");
-    catch_up(&mut admin);
+    await_replay(&db, &mut admin);
     assert_eq!(alice.schema_hash(), owner.schema_hash());
 
     admin
