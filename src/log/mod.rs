@@ -7,7 +7,7 @@ pub mod watermark;
 
 use cloudsync_crdt::{Entry, Position};
 pub use history::{Log, RowLog};
-pub use scan::{LogScan, Scanned};
+pub use scan::{LogScan, Scanned, Stepping};
 
 use crate::error::{Error, Result};
 use crate::pg::memory::Arena;

@@ -13,9 +13,20 @@ use crate::store::Private;
 
 pub enum Scanned<'a> {
     Entry(StoredEntry<'a>),
-    /// An entry that awaits VACUUM, with its version if the scan reports positions.
-    Dead(Option<i64>),
+    /// An entry that awaits VACUUM, with its position unless the scan is a plain one.
+    Dead(Option<Position>),
     End,
+}
+
+/// How much a scan tells of the entries that await VACUUM.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stepping {
+    /// It may pass any number of them within one step.
+    Plain,
+    /// The same, but those that it stops at come with their positions.
+    WithPositions,
+    /// It stops at each and gives its position, so that no step takes long.
+    Short,
 }
 
 pub struct LogScan<'s> {
@@ -29,12 +40,14 @@ impl<'s> LogScan<'s> {
         snapshot: &'s Snapshot,
         from: Position,
         until: i64,
-        reports_positions: bool,
+        stepping: Stepping,
     ) -> Result<Self> {
         let range = [(0, Compare::AtLeast), (0, Compare::AtMost)];
         let mut scan = Private::Log.open(Lock::Read)?.scan(POSITION, View::Of(snapshot), &range)?;
-        if reports_positions {
-            scan = scan.report_skipped();
+        match stepping {
+            Stepping::Plain => {}
+            Stepping::WithPositions => scan = scan.report_skipped(),
+            Stepping::Short => scan = scan.report_skipped().stop_at_every_entry(),
         }
         scan.seek(&[from, Position::end_of(until)].map(|bound| Field::from_i64(bound.0)));
         Ok(Self { scan, arena: Arena::new() })
@@ -49,7 +62,7 @@ impl<'s> LogScan<'s> {
         Ok(Self { scan, arena })
     }
 
-    /// Reads only the index, and so also meets dead entries. The scan must report positions.
+    /// Reads only the index, and so also meets dead entries. The scan must not be a plain one.
     #[inline]
     pub fn next_position(&mut self) -> Option<Position> {
         self.scan.next_key().map(Position)
@@ -60,9 +73,7 @@ impl<'s> LogScan<'s> {
         self.arena.reset();
         Ok(match self.scan.step() {
             Step::Row(row) => Scanned::Entry(StoredEntry::read(row, &self.arena)?),
-            Step::Skipped(position) => {
-                Scanned::Dead(position.map(|position| Position(position).version()))
-            }
+            Step::Skipped(position) => Scanned::Dead(position.map(Position)),
             Step::End => Scanned::End,
         })
     }

@@ -162,6 +162,14 @@ impl<'s> IndexScan<'s> {
         self
     }
 
+    /// Also steps on the entries that an earlier scan has marked dead. The index would otherwise pass
+    /// any number of them within one step.
+    pub fn stop_at_every_entry(self) -> Self {
+        // SAFETY: sets a flag that B-trees support, as a scan on a standby does.
+        unsafe { (*self.scan).ignore_killed_tuples = false };
+        self
+    }
+
     /// Starts over, with one value for each condition.
     pub fn seek(&mut self, values: &[Field]) -> &mut Self {
         assert_eq!(values.len(), self.keys.len());

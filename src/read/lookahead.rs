@@ -4,7 +4,7 @@ use cloudsync_crdt::{Entry, Position};
 
 use super::Source;
 use crate::error::Result;
-use crate::log::{LogScan, Scanned};
+use crate::log::{LogScan, Scanned, Stepping};
 use crate::pg::snapshot::Snapshot;
 use crate::pg::xact;
 
@@ -24,7 +24,7 @@ pub(super) fn count_changes(
     until: i64,
     enough: u64,
 ) -> Result<u64> {
-    let (mut scan, mut count) = (LogScan::new(snapshot, from, until, false)?, 0);
+    let (mut scan, mut count) = (LogScan::new(snapshot, from, until, Stepping::Plain)?, 0);
     while count < enough {
         match scan.step()? {
             Scanned::Entry(stored) => count += changes_from(&stored.entry, from)?,
@@ -44,9 +44,22 @@ pub(super) fn expected_checks(
     budget: u64,
 ) -> Option<u64> {
     const MANY: u64 = 2000;
+    let many = Some(budget).filter(|&budget| budget != u64::MAX);
     // A damaged entry is left for the scan itself to report, if it comes that far.
-    let count = count_changes(snapshot, from, until, budget.min(MANY)).ok()?;
-    if count < MANY { Some(count) } else { Some(budget).filter(|&budget| budget != u64::MAX) }
+    let mut scan = LogScan::new(snapshot, from, until, Stepping::Short).ok()?;
+    let mut count = 0;
+    // Dead entries take steps too, or a guess could take longer than the call may.
+    for _ in 0..MANY {
+        match scan.step().ok()? {
+            Scanned::Entry(stored) => count += changes_from(&stored.entry, from).ok()?,
+            Scanned::Dead(_) => {}
+            Scanned::End => return Some(count),
+        }
+        if count >= budget.min(MANY) {
+            break;
+        }
+    }
+    many
 }
 
 pub(super) enum Ahead {
@@ -64,9 +77,14 @@ pub(super) struct Lookahead<'s> {
 }
 
 impl<'s> Lookahead<'s> {
-    pub fn new(snapshot: &'s Snapshot, first_version: i64, until: i64) -> Result<Self> {
+    pub fn new(
+        snapshot: &'s Snapshot,
+        first_version: i64,
+        until: i64,
+        stepping: Stepping,
+    ) -> Result<Self> {
         Ok(Self {
-            scan: LogScan::new(snapshot, Position::start_of(first_version), until, false)?,
+            scan: LogScan::new(snapshot, Position::start_of(first_version), until, stepping)?,
             peeked: None,
         })
     }
@@ -109,15 +127,21 @@ pub(super) struct SeqBounds<'s> {
 }
 
 impl<'s> SeqBounds<'s> {
-    pub fn new(snapshot: &'s Snapshot, first_version: i64, until: i64) -> Result<Self> {
-        let mut scan = LogScan::new(snapshot, Position::start_of(first_version), until, true)?;
+    pub fn new(
+        snapshot: &'s Snapshot,
+        first_version: i64,
+        until: i64,
+        stepping: Stepping,
+    ) -> Result<Self> {
+        let start = Position::start_of(first_version);
+        let mut scan = LogScan::new(snapshot, start, until, stepping.max(Stepping::WithPositions))?;
         Ok(Self { next: scan.next_position(), scan })
     }
 
     /// False says nothing, since overwritten changes leave gaps. Versions are asked in order.
-    pub fn surely_fits(&mut self, version: i64, room: u64) -> bool {
+    pub fn surely_fits(&mut self, version: i64, room: u64, out_of_time: impl Fn() -> bool) -> bool {
         while let Some(position) = self.next.filter(|position| position.version() <= version) {
-            if position.version() == version && position.seq() as u64 >= room {
+            if (position.version() == version && position.seq() as u64 >= room) || out_of_time() {
                 return false;
             }
             self.next = self.scan.next_position();
@@ -136,7 +160,8 @@ pub fn window_end(since: i64, max_rows: Option<u64>) -> Result<i64> {
         return Ok(source.settled.max(since));
     };
     source.with_log_snapshot(|snapshot| {
-        let (mut lookahead, mut end) = (Lookahead::new(snapshot, since + 1, source.settled)?, None);
+        let (mut lookahead, mut end) =
+            (Lookahead::new(snapshot, since + 1, source.settled, Stepping::Plain)?, None);
         loop {
             match (lookahead.next_version(room, || false)?, end) {
                 (Ahead::Fits { version, changes }, _) => {
@@ -145,7 +170,8 @@ pub fn window_end(since: i64, max_rows: Option<u64>) -> Result<i64> {
                 // The first version is taken whatever its size, and leaves no room for another.
                 (Ahead::TooLarge { version }, None) => {
                     (end, room) = (Some(version), 0);
-                    lookahead = Lookahead::new(snapshot, version + 1, source.settled)?;
+                    lookahead =
+                        Lookahead::new(snapshot, version + 1, source.settled, Stepping::Plain)?;
                 }
                 (Ahead::TooLarge { .. }, Some(end)) => return Ok(end),
                 (Ahead::End | Ahead::OutOfTime, _) => return Ok(source.settled),

@@ -8,7 +8,7 @@ use super::lookahead::{changes_from, count_changes, expected_checks};
 use super::{Sites, Source, Tally};
 use crate::catalog::settings::CEILING;
 use crate::error::Result;
-use crate::log::{LogScan, Scanned, own_versions};
+use crate::log::{LogScan, Scanned, Stepping, own_versions};
 
 pub struct Range {
     /// Names the caller in a budget error.
@@ -55,7 +55,7 @@ impl Source {
         self.read(range.sites, |reader| {
             let snapshot = reader.log_snapshot;
             for (next, until) in &mut spans {
-                let mut scan = LogScan::new(snapshot, *next, *until, false)?;
+                let mut scan = LogScan::new(snapshot, *next, *until, Stepping::Plain)?;
                 loop {
                     let stored = match scan.step()? {
                         Scanned::Entry(stored) => stored,

@@ -1,7 +1,7 @@
 //! One call of a window: scans the log until the range or a limit ends it. `docs/windows.md` has
 //! the contract.
 
-use cloudsync_crdt::Position;
+use cloudsync_crdt::{Entry, Position};
 use cloudsync_window::{Limits, Meter, StopReason};
 use cloudsync_wire::payload::Compression;
 
@@ -10,7 +10,7 @@ use super::lookahead::{Ahead, Lookahead, SeqBounds, changes_from, expected_check
 use super::reader::{Halt, Reader};
 use super::{Sites, Source, Tally};
 use crate::error::{Error, Result};
-use crate::log::{LogScan, Scanned, StoredEntry};
+use crate::log::{LogScan, Scanned, Stepping, StoredEntry};
 use crate::pg::snapshot::Snapshot;
 
 #[derive(Debug, Clone, Copy)]
@@ -111,7 +111,7 @@ impl Window<'_> {
     fn scan(&mut self, reader: &mut Reader) -> Result<Ending, Halt> {
         self.chunker.schema_hash = reader.catalog.schema_hash;
         let snapshot = reader.log_snapshot;
-        let mut log = LogScan::new(snapshot, self.next, self.end, self.chunker.meter.is_timed())?;
+        let mut log = LogScan::new(snapshot, self.next, self.end, self.stepping())?;
         let mut bounds = None;
         loop {
             let ending = match log.step()? {
@@ -121,7 +121,7 @@ impl Window<'_> {
                         capped => capped,
                     }
                 }
-                Scanned::Dead(version) => version.and_then(|version| self.check_time(version)),
+                Scanned::Dead(position) => position.and_then(|position| self.check_time(position)),
                 Scanned::End => {
                     Some(Ending::Final { watermark: self.end, reason: StopReason::Drained })
                 }
@@ -132,19 +132,23 @@ impl Window<'_> {
         }
     }
 
-    /// While passing an entry of that version that awaits VACUUM.
-    fn check_time(&self, version: i64) -> Option<Ending> {
-        let (meter, begun) = (&self.chunker.meter, self.begun?);
-        if version > begun {
-            meter
-                .time_is_up()
-                .then_some(Ending::Final { watermark: begun, reason: StopReason::Time })
-        } else {
-            meter
-                .pause()
-                .filter(|&reason| reason == StopReason::Time)
-                .map(|reason| Ending::Paused { next: self.next, reason })
+    fn stepping(&self) -> Stepping {
+        if self.chunker.meter.is_timed() { Stepping::Short } else { Stepping::Plain }
+    }
+
+    /// Ends the call if its time has run out while it passes an entry that awaits VACUUM. The next
+    /// call must start further on, or it would meet the same dead entries and get no further.
+    fn check_time(&self, dead: Position) -> Option<Ending> {
+        let meter = &self.chunker.meter;
+        let reason = StopReason::Time;
+        if dead.version() > self.next.version() {
+            let ending = Ending::Final { watermark: dead.version() - 1, reason };
+            return meter.is_past_time_limit().then_some(ending);
         }
+        // A live entry that the scan has yet to meet can hold changes from before the dead one.
+        let next = self.next.max(Entry::earliest_change_if_at(dead));
+        let has_advanced = next > self.next || meter.scanned() > 0;
+        (has_advanced && meter.is_past_time_to_pause()).then_some(Ending::Paused { next, reason })
     }
 
     /// Enters `version` if it is a new one, unless the window must end before it.
@@ -164,10 +168,12 @@ impl Window<'_> {
             if let (None, Some(room)) = (cap, meter.window_room()) {
                 let bounds = match bounds {
                     Some(bounds) => bounds,
-                    none => none.insert(SeqBounds::new(snapshot, version, self.end)?),
+                    none => {
+                        none.insert(SeqBounds::new(snapshot, version, self.end, self.stepping())?)
+                    }
                 };
-                if !bounds.surely_fits(version, room) {
-                    cap = match Lookahead::new(snapshot, version, version)?
+                if !bounds.surely_fits(version, room, || meter.time_is_up()) {
+                    cap = match Lookahead::new(snapshot, version, version, self.stepping())?
                         .next_version(room, || meter.time_is_up())?
                     {
                         Ahead::Fits { .. } | Ahead::End => None,

@@ -5,6 +5,7 @@ use std::borrow::Borrow;
 
 use cloudsync_wire::SiteId;
 
+use crate::history::MAX_CLOCKS_PER_ENTRY;
 use crate::{Clock, ColumnId, Name, Position};
 
 const HAS_AUTHOR: u8 = 1;
@@ -123,6 +124,11 @@ impl<'a> Entry<'a> {
         }
         entry.clocks = bytes;
         Ok(entry)
+    }
+
+    /// The lowest position that a change can have in an entry that is at `position` or later.
+    pub fn earliest_change_if_at(position: Position) -> Position {
+        Position::new(position.version(), position.seq() + 1 - MAX_CLOCKS_PER_ENTRY as i64)
     }
 
     /// The clocks, in position order.

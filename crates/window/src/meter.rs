@@ -115,15 +115,21 @@ impl Meter {
     }
 
     #[inline]
-    fn time_is_past(&self, halves_of_limit: u32) -> bool {
-        // A call that scanned nothing would never get further, however often it was repeated.
-        self.limits.time.is_some_and(|limit| {
-            self.scanned > 0 && self.elapsed() >= limit.saturating_mul(halves_of_limit) / 2
-        })
+    pub fn is_past_time_limit(&self) -> bool {
+        self.limits.time.is_some_and(|limit| self.elapsed() >= limit)
     }
 
+    /// A call may go on for half as long again to reach the end of a version.
+    #[inline]
+    pub fn is_past_time_to_pause(&self) -> bool {
+        self.limits.time.is_some_and(|limit| self.elapsed() >= limit.saturating_mul(3) / 2)
+    }
+
+    /// A call that stopped at a change before it had scanned any would never get further, however
+    /// often it was repeated.
+    #[inline]
     pub fn time_is_up(&self) -> bool {
-        self.time_is_past(2)
+        self.scanned > 0 && self.is_past_time_limit()
     }
 
     /// Why the window ends at this version boundary, whatever follows it. `open_bytes` are in a
@@ -143,7 +149,7 @@ impl Meter {
         if self.call_room() == 0 {
             Some(StopReason::Rows)
         } else {
-            self.time_is_past(3).then_some(StopReason::Time)
+            (self.scanned > 0 && self.is_past_time_to_pause()).then_some(StopReason::Time)
         }
     }
 }

@@ -83,6 +83,11 @@ fn a_policys_subquery_is_paid_once_per_call() {
 
 fn pages_touched(conn: &mut Conn, sql: &str) -> u64 {
     conn.run(sql);
+    pages_touched_at_first(conn, sql)
+}
+
+/// The first reader of dead entries does more than later ones, which find them marked.
+fn pages_touched_at_first(conn: &mut Conn, sql: &str) -> u64 {
     let plan = conn.rows(&format!("EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {sql}")).remove(0);
     let plan = &serde_json::from_str::<serde_json::Value>(&plan).unwrap()[0]["Plan"];
     ["Shared Hit Blocks", "Shared Read Blocks"]
@@ -134,4 +139,37 @@ fn memory_does_not_grow_with_the_history() {
     };
     let (short, long) = (peak_kb(500), peak_kb(9500));
     assert!(long < short + 2000, "{short} kB for 5 MB of changes, {long} kB for 96 MB");
+}
+
+#[test]
+fn a_time_limit_holds_among_dead_entries() {
+    let (db, mut owner) = private_notes();
+    db.superuser().run("ALTER TABLE cloudsync_private.log SET (autovacuum_enabled = off)");
+    owner.run("CREATE TABLE members AS SELECT 'alice' AS name; GRANT SELECT ON members TO alice");
+    owner.run("ALTER POLICY own ON notes USING (owner IN (TABLE members))");
+    add_notes(&mut owner, "alice", 1);
+    owner.run("INSERT INTO notes SELECT n, 'bob' FROM generate_series(1, 20000) n");
+    for round in 0..6 {
+        owner.run(&format!(
+            "UPDATE notes SET owner = '{round}', body = '{round}' WHERE owner <> 'alice'"
+        ));
+    }
+    add_notes(&mut owner, "alice", 1);
+
+    let mut alice = db.connect("alice");
+    alice.run("SELECT cloudsync_payload_chunks(0, until_db_version => 1)");
+    // One call starts at a live entry and one among the dead. Each runs before and after a reader
+    // has marked the dead ones. A faster machine reads more pages, but not half of all.
+    let pages_in_log = db.superuser().int("pg_relation_size('cloudsync_private.log') / 8192");
+    for _ in 0..2 {
+        for checkpoint in [0, 1] {
+            let timed = Download { checkpoint, ..Download::new("max_window_ms => 1") };
+            let pages = pages_touched_at_first(&mut alice, &timed.sql());
+            assert!(
+                (pages as i64) < pages_in_log / 2,
+                "{pages} of {pages_in_log} from {checkpoint}"
+            );
+        }
+        assert_eq!(Download::new("max_window_ms => 1").changes(&mut alice).len(), 4);
+    }
 }
