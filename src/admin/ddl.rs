@@ -81,7 +81,7 @@ fn follow_all(command: &Command, after_drop: bool) -> Result<()> {
         let is_dropped =
             |relation: &Oid| dropped.as_ref().is_some_and(|all| all.contains(&(*relation, None)));
         if is_dropped(&root) {
-            lifecycle::retire(&mut CatalogChange::begin()?, table)?;
+            lifecycle::retire(&mut CatalogChange::of_table(table.id)?, table)?;
         } else if let Some(enum_type) = command.relabelled_enum {
             check_relabelling(table, enum_type)?;
         } else if table.partitions.iter().any(is_dropped) || is_reached(root) {
@@ -200,7 +200,7 @@ fn follow(table: &Rc<TableDefinition>, command: &Command, dropped: Option<&Dropp
     guard_triggers(table, command, dropped.is_some())?;
     let now = redescribe(table, command, dropped)?;
     if now.is_some_and(|now| now != **table || retyped != Retyped::Nothing) {
-        let mut change = CatalogChange::begin()?;
+        let mut change = CatalogChange::of_table(table.id)?;
         let old = required(change.catalog.table_of(root).cloned())?;
         if let Some(now) = redescribe(&old, command, dropped)? {
             adjust(&mut change, &old, now, retyped)?;
@@ -219,7 +219,7 @@ fn adjust(
     if now.key != old.key {
         // Nothing links the old histories to the new keys.
         lifecycle::retire(change, old)?;
-        (now.id, now.former_names) = (change.next_table_id(), Vec::new());
+        (now.id, now.former_names) = (change.reserve_table_id()?, Vec::new());
         return lifecycle::start_capture(&change.put_table(now)?.leaves(), Backfill::New).map(drop);
     }
     let now = change.put_table(now)?;

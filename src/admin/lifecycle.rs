@@ -28,7 +28,7 @@ pub fn init(name: &str, algorithm: Algorithm, flags: i32) -> Result<SiteId> {
         .or_else(synced)
         .ok_or_else(|| names::no_such_table(name))?;
     let table = names::lock_owned(relation, name, Lock::ExcludeWriters)?;
-    let mut change = CatalogChange::begin()?;
+    let mut change = CatalogChange::of_site()?;
     if !change.catalog.is_initialised() {
         adopt::refuse_if_pending()?;
         change.set_site(uuid::Uuid::now_v7().into_bytes())?;
@@ -62,7 +62,7 @@ pub fn new_definition(
     flags: i32,
 ) -> Result<TableDefinition> {
     let (id, relation, partitions) =
-        (change.next_table_id(), Some(table.id()), describe::partitions_of(table.id()));
+        (change.reserve_table_id()?, Some(table.id()), describe::partitions_of(table.id()));
     describe::describe(
         table,
         &TableDefinition { id, relation, partitions, algorithm, flags, ..Default::default() },
@@ -98,7 +98,7 @@ pub fn cleanup(name: &str) -> Result<()> {
     // It was dropped while event triggers were off, unless another transaction has just done so.
     if let Some(gone) = known.relation.filter(|&id| !lookup::exists(id)) {
         super::require_database_owner("clean up after a dropped table")?;
-        let mut change = CatalogChange::begin()?;
+        let mut change = CatalogChange::of_table(known.id)?;
         return change
             .catalog
             .table_of(gone)

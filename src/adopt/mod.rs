@@ -100,7 +100,7 @@ pub fn adopt() -> Result<Vec<TableReport>> {
     for &(table, relation) in &present {
         names::lock_owned(relation, &table.name, Lock::ExcludeWriters)?;
     }
-    let mut change = CatalogChange::begin()?;
+    let mut change = CatalogChange::of_site()?;
     if change.catalog.is_initialised() {
         return Err(Error::wrong_state(
             "this database has a sync history already",

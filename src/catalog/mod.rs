@@ -2,6 +2,7 @@
 
 mod change;
 mod definition;
+mod schemas;
 pub mod settings;
 
 use std::collections::{BTreeMap, HashMap};
@@ -13,7 +14,7 @@ use cloudsync_wire::{SiteId, schema_hash};
 pub use definition::{Algorithm, ColumnDefinition, Generation, TableDefinition};
 
 use crate::cache;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SqlState};
 use crate::pg::field::Field;
 use crate::pg::memory::Arena;
 use crate::pg::relation::Lock;
@@ -105,8 +106,43 @@ impl Catalog {
             catalog.tables.insert(table.id, Rc::new(table));
             Ok(())
         })?;
+        for (hash, generation) in schemas::pending_hashes() {
+            catalog.known_hashes.insert(hash, generation);
+            catalog.generation = catalog.generation.max(generation);
+        }
         catalog.schema_hash = catalog.compute_hash();
+        // Others' commits can combine with this transaction's steps to a hash that neither has noted.
+        catalog.known_hashes.entry(catalog.schema_hash).or_insert(catalog.generation);
         Ok(Rc::new(catalog))
+    }
+
+    /// Goes on to the next generation, in which a table is added or replaced.
+    fn advance(&mut self, mut table: TableDefinition) -> Rc<TableDefinition> {
+        if let Some(old) = self.tables.get(&table.id) {
+            table.remember_names_of(old, self.generation);
+        }
+        let table = Rc::new(table);
+        self.tables.insert(table.id, table.clone());
+        self.generation += 1;
+        self.schema_hash = self.compute_hash();
+        table
+    }
+
+    fn refuse_namesake_of(&self, table: &TableDefinition) -> Result<()> {
+        let is_namesake = |other: &&Rc<TableDefinition>| {
+            other.id != table.id && other.name.eq_ignore_ascii_case(&table.name)
+        };
+        match self.synced().find(is_namesake) {
+            Some(other) if table.relation.is_some() => {
+                let message = format!(
+                    "devices could not tell \"{}\" from the synced table \"{}\"",
+                    table.name, other.name
+                );
+                Err(Error::new(SqlState::ERRCODE_DUPLICATE_OBJECT, message)
+                    .hint("Devices have no schemas and ignore case. Rename one of the tables."))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn compute_hash(&self) -> u64 {

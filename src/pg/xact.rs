@@ -1,11 +1,16 @@
 //! Transactions, short locks and the write-ahead log.
 
+use std::cell::Cell;
+use std::ffi::c_void;
+
 use pgrx::pg_sys;
 pub use pgrx::pg_sys::TransactionId;
 
-use super::missing;
 use super::relation::Relation;
+use super::report::entry_point;
 use super::row::Tid;
+use super::{compat, missing};
+use crate::error::Result;
 
 /// The top transaction's id, which never wraps around, or zero if it has written nothing.
 #[inline]
@@ -61,6 +66,32 @@ pub fn wait_for(transaction: TransactionId) {
 pub fn next_command() {
     // SAFETY: a plain transaction call.
     unsafe { pg_sys::CommandCounterIncrement() };
+}
+
+/// Runs `work` once, just before this backend next commits or prepares a transaction, which its
+/// error aborts. It replaces any work that is still waiting.
+pub fn before_next_commit(work: fn() -> Result<()>) {
+    thread_local! {
+        static WORK: Cell<Option<fn() -> Result<()>>> = const { Cell::new(None) };
+        static IS_REGISTERED: Cell<bool> = const { Cell::new(false) };
+    }
+    /// # Safety
+    /// Only PostgreSQL calls it.
+    unsafe extern "C-unwind" fn on_event(event: pg_sys::XactEvent::Type, _: *mut c_void) {
+        use pg_sys::XactEvent::{XACT_EVENT_PRE_COMMIT, XACT_EVENT_PRE_PREPARE};
+        if matches!(event, XACT_EVENT_PRE_COMMIT | XACT_EVENT_PRE_PREPARE)
+            && let Some(work) = WORK.take()
+        {
+            // SAFETY: this frame has no destructors, and these two events may raise an error.
+            unsafe { entry_point(work) };
+        }
+    }
+    if !IS_REGISTERED.get() {
+        // SAFETY: the library is never unloaded.
+        unsafe { pg_sys::RegisterXactCallback(Some(on_event), std::ptr::null_mut()) };
+        IS_REGISTERED.set(true);
+    }
+    WORK.set(Some(work));
 }
 
 /// REPEATABLE READ or SERIALIZABLE.
@@ -147,9 +178,19 @@ pub struct NumberLock<'a> {
 }
 
 impl<'a> NumberLock<'a> {
-    pub fn take(table: &'a Relation, number: u32) -> Self {
+    fn tag_of(number: u32) -> Tid {
         // No page has this many tuples, so the lock never meets that of a real row.
-        let tag = Tid { block: number, offset: u16::MAX / 2 };
+        Tid { block: number, offset: u16::MAX / 2 }
+    }
+
+    /// `None` if another transaction holds it.
+    pub fn try_take(table: &'a Relation, number: u32) -> Option<Self> {
+        let tag = Self::tag_of(number);
+        compat::try_lock_tuple(table, tag).then(|| Self { table, tag })
+    }
+
+    pub fn take(table: &'a Relation, number: u32) -> Self {
+        let tag = Self::tag_of(number);
         // SAFETY: the tuple id only goes into the lock's tag.
         unsafe { pg_sys::LockTuple(table.0, &mut tag.pointer(), pg_sys::ExclusiveLock as i32) };
         Self { table, tag }

@@ -9,6 +9,7 @@ mod blocks;
 mod bounds;
 mod budget;
 mod capture;
+mod concurrent_ddl;
 mod convergence;
 mod ddl;
 mod devices;

@@ -1,0 +1,130 @@
+//! Records the schema hashes that a transaction has passed through, when it commits.
+//!
+//! A hash covers all synced tables, so it is not known until it is known which other transactions
+//! commit first. Each transaction therefore remembers its steps. Just before it commits it takes one
+//! lock, and plays them again on the catalog as it is by then. That lock is held only through the
+//! commit, by a transaction that waits for nothing else, so it cannot be part of a deadlock.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use super::change::{lock_part, put_now, store_table};
+use super::{Catalog, CatalogChange, Generation, TableDefinition};
+use crate::error::Result;
+use crate::pg::field::Field;
+use crate::pg::relation::Lock;
+use crate::pg::snapshot::Snapshot;
+use crate::pg::xact::{self, TransactionId};
+use crate::pg::{Oid, lookup};
+use crate::store::Private;
+
+#[derive(Clone)]
+pub(super) enum Step {
+    Table {
+        before: Option<Rc<TableDefinition>>,
+        after: Rc<TableDefinition>,
+    },
+    /// Another system's hash for the tables as they are.
+    OtherHash,
+}
+
+#[derive(Clone)]
+struct Pending {
+    step: Step,
+    /// What the step gave as far as this transaction could know. They serve it until it commits.
+    hash: u64,
+    generation: Generation,
+    /// The top transaction and the subtransaction. Rolling either back undoes the step.
+    taken_by: (u64, TransactionId),
+    /// The table `schemas`. Dropping the extension undoes the step too.
+    destination: Oid,
+}
+
+thread_local! {
+    static PENDING: RefCell<Vec<Pending>> = const { RefCell::new(Vec::new()) };
+}
+
+/// This transaction's steps that still stand, in order.
+fn pending() -> Vec<Pending> {
+    let is_own = |pending: &Pending| {
+        let (top, subtransaction) = pending.taken_by;
+        top == xact::top_id() && xact::is_own(subtransaction)
+    };
+    let mut steps = PENDING.with_borrow_mut(|steps| {
+        steps.retain(is_own);
+        steps.clone()
+    });
+    steps.retain(|pending| lookup::exists(pending.destination));
+    steps
+}
+
+pub(super) fn pending_hashes() -> impl Iterator<Item = (u64, Generation)> {
+    pending().into_iter().map(|pending| (pending.hash, pending.generation))
+}
+
+pub(super) fn record_at_commit(step: Step, hash: u64, generation: Generation) -> Result<()> {
+    let subtransaction = xact::assign_id();
+    let taken_by = (xact::top_id(), subtransaction);
+    let destination = Private::Schemas.open(Lock::Write)?.table.id();
+    PENDING.with_borrow_mut(|steps| {
+        steps.push(Pending { step, hash, generation, taken_by, destination })
+    });
+    xact::before_next_commit(record_pending);
+    Ok(())
+}
+
+fn record_pending() -> Result<()> {
+    let steps = pending();
+    PENDING.take();
+    if steps.is_empty() {
+        return Ok(());
+    }
+    lock_part(Private::Schemas, 0)?;
+    // Storing a large definition needs a snapshot, and the transaction's statements have ended.
+    Snapshot::latest().activate(|| replay(&steps))?;
+    CatalogChange::announce()
+}
+
+fn replay(steps: &[Pending]) -> Result<()> {
+    let stored = Catalog::load()?;
+    let mut catalog = Catalog::clone(&stored);
+    let mut changed = BTreeSet::new();
+    for pending in steps.iter().rev() {
+        if let Step::Table { before, after } = &pending.step {
+            changed.insert(after.id);
+            match before {
+                Some(before) => catalog.tables.insert(after.id, before.clone()),
+                None => catalog.tables.remove(&after.id),
+            };
+        }
+    }
+
+    let mut hashes = BTreeMap::new();
+    for pending in steps {
+        let hash = match &pending.step {
+            Step::OtherHash => pending.hash,
+            Step::Table { after, .. } => {
+                // The names that the step gave up are noted again, with their true generation.
+                let earlier = catalog.table(after.id);
+                let former_names =
+                    earlier.map_or(Vec::new(), |earlier| earlier.former_names.clone());
+                catalog.advance(TableDefinition { former_names, ..TableDefinition::clone(after) });
+                catalog.schema_hash
+            }
+        };
+        hashes.insert(hash, catalog.generation);
+    }
+
+    for (hash, generation) in hashes {
+        let row = [Field::from_i64(hash.cast_signed()), Field::from_i64(generation)];
+        put_now(Private::Schemas, row[0], Some(row))?;
+    }
+    for table in changed.into_iter().filter_map(|id| catalog.table(id)) {
+        catalog.refuse_namesake_of(table)?;
+        if stored.table(table.id) != Some(table) {
+            store_table(table)?;
+        }
+    }
+    Ok(())
+}
