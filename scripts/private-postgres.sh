@@ -17,7 +17,7 @@ fi
 system=/usr/lib/postgresql/$major
 # Written last, so that an interrupted run starts over.
 complete=$dir/complete
-if [ -e "$complete" ] && [ ! "$system/bin/postgres" -nt "$complete" ]; then
+if [ -e "$complete" ] && [ ! "$system/bin" -nt "$complete" ]; then
   exit 0
 fi
 rm -rf "$dir"

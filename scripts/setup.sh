@@ -31,7 +31,7 @@ install_missing "${packages[@]}"
 [ -n "$(apt-cache madison postgresql-common)" ] || as_root apt-get update
 # private-postgres.sh takes any other version from conda-forge.
 if [ -n "$(apt-cache madison "postgresql-server-dev-$major")" ]; then
-  install_missing "postgresql-$major" "postgresql-server-dev-$major"
+  install_missing "postgresql-$major" "postgresql-server-dev-$major" "postgresql-$major-repack"
 fi
 
 # Debian's own Rust is too old for pgrx.

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use crate::cache;
 use crate::error::{Error, Result};
+use crate::pg::ddl::is_locked_for_ddl;
 use crate::pg::heap::Writer;
 use crate::pg::index::Index;
 use crate::pg::lookup;
@@ -14,6 +15,9 @@ use crate::pg::snapshot::View;
 use crate::pg::{Oid, xact};
 
 const SCHEMA: &str = "cloudsync_private";
+
+const NAMES: [&str; Private::COUNT] =
+    ["site", "settings", "tables", "schemas", "versions", "log", "fragments"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Private {
@@ -40,7 +44,15 @@ impl Private {
     pub const COUNT: usize = Self::Fragments as usize + 1;
 
     fn name(self) -> &'static str {
-        ["site", "settings", "tables", "schemas", "versions", "log", "fragments"][self as usize]
+        NAMES[self as usize]
+    }
+
+    pub fn any_is_locked_for_ddl() -> bool {
+        let Some(schema) = lookup::schema_id(SCHEMA) else { return false };
+        NAMES
+            .iter()
+            .filter_map(|name| lookup::relation_id(Some(schema), name))
+            .any(is_locked_for_ddl)
     }
 
     fn damaged(self, how: &str) -> Error {
@@ -107,6 +119,13 @@ impl Private {
             |c, id| c.private_tables[at] = Some(id),
         )?;
         let table = Relation::open(id, lock);
+        if lock == Lock::Write
+            && let Some(trigger) = table.after_row_trigger()
+        {
+            return Err(
+                self.damaged(&format!("has the trigger \"{trigger}\", which would never fire"))
+            );
+        }
         let indexes = cache::get_or_build(
             |cache| cache.private_indexes[at].clone(),
             || self.find_indexes(&table),

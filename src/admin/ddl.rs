@@ -8,7 +8,7 @@ use std::rc::Rc;
 use cloudsync_crdt::Name;
 
 use super::describe::{self, partitions_of};
-use super::{lifecycle, names};
+use super::{lifecycle, names, private_tables};
 use crate::capture::bulk::{self, Backfill};
 use crate::capture::{FILTER_TRIGGER, ROW_TRIGGER, TRUNCATE_TRIGGER, triggers};
 use crate::catalog::{Catalog, CatalogChange, TableDefinition};
@@ -21,7 +21,7 @@ use crate::pg::lookup;
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::snapshot::Snapshot;
 use crate::pg::{Oid, acl, spi};
-use crate::store::required;
+use crate::store::{Private, required};
 
 sql_function!(
     cloudsync_after_ddl => |call| follow_command(call, false),
@@ -73,6 +73,9 @@ fn follow_command(call: &Call, after_drop: bool) -> Result<Field<'_>> {
 }
 
 fn follow_all(command: &Command, after_drop: bool) -> Result<()> {
+    if !after_drop && Private::any_is_locked_for_ddl() {
+        private_tables::refuse_new_triggers()?;
+    }
     let catalog = Catalog::current()?;
     let dropped =
         (after_drop && catalog.synced().next().is_some()).then(dropped_objects).transpose()?;

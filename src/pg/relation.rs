@@ -156,6 +156,17 @@ impl Relation {
         self.trigger(name).map(|trigger| trigger.tgenabled as u8 == pg_sys::TRIGGER_FIRES_ALWAYS)
     }
 
+    /// The name of one of its AFTER ROW triggers, if it has any.
+    #[inline]
+    pub fn after_row_trigger(&self) -> Option<String> {
+        let timing = pg_sys::TRIGGER_TYPE_ROW | pg_sys::TRIGGER_TYPE_TIMING_MASK;
+        let is_after_row =
+            |it: &&pg_sys::Trigger| it.tgtype as u32 & timing == pg_sys::TRIGGER_TYPE_ROW;
+        let name = self.triggers().iter().find(is_after_row)?.tgname;
+        // SAFETY: a trigger's name is a C string.
+        Some(unsafe { encoding::string(name) })
+    }
+
     pub fn has_before_row_triggers(&self) -> bool {
         // SAFETY: the descriptor is null or valid.
         unsafe { self.data().trigdesc.as_ref() }

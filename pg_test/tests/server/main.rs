@@ -21,6 +21,7 @@ mod generated;
 mod migrations;
 mod partitions;
 mod policy_report;
+mod private_tables;
 mod privileges;
 mod ranges;
 mod recovery;
