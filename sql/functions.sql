@@ -318,7 +318,8 @@ CREATE FUNCTION cloudsync_status() RETURNS TABLE (
     staged_fragments bigint,
     staged_bytes bigint,
     log_entries bigint,
-    log_bytes bigint
+    log_bytes bigint,
+    replicated_by text[]
 )
     LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION cloudsync_status IS

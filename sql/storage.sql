@@ -94,3 +94,33 @@ CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON cloudsyn
     EXECUTE FUNCTION cloudsync_private.announce();
 CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON cloudsync_private.schemas
     EXECUTE FUNCTION cloudsync_private.announce();
+
+-- A subscription to another database's private tables must not mix that history into this one's.
+CREATE FUNCTION cloudsync_private.discard_replicated() RETURNS trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cloudsync_discard_replicated';
+
+DO $$
+DECLARE
+    private pg_catalog.regclass;
+BEGIN
+    FOR private IN
+        SELECT pg_catalog.unnest(extconfig) FROM pg_catalog.pg_extension
+        WHERE extname OPERATOR(pg_catalog.=) 'cloudsync'
+    LOOP
+        EXECUTE pg_catalog.format(
+            'CREATE OR REPLACE TRIGGER discard_replicated BEFORE INSERT OR UPDATE OR DELETE ON %s '
+            'FOR EACH ROW EXECUTE FUNCTION cloudsync_private.discard_replicated()', private);
+        EXECUTE pg_catalog.format('ALTER TABLE %s ENABLE REPLICA TRIGGER discard_replicated', private);
+    END LOOP;
+END
+$$;
+
+-- The event trigger warns of publications that come later.
+DO $$
+BEGIN
+    IF EXISTS (SELECT FROM pg_catalog.pg_publication WHERE puballtables) THEN
+        RAISE WARNING 'a publication FOR ALL TABLES takes in the tables of schema cloudsync_private'
+            USING HINT = 'Publish your own tables or schemas by name.';
+    END IF;
+END
+$$;

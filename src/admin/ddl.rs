@@ -76,6 +76,9 @@ fn follow_all(command: &Command, after_drop: bool) -> Result<()> {
     if !after_drop && Private::any_is_locked_for_ddl() {
         private_tables::refuse_new_triggers()?;
     }
+    if !after_drop && command.may_publish_tables {
+        private_tables::warn_of_publications()?;
+    }
     let catalog = Catalog::current()?;
     let dropped =
         (after_drop && catalog.synced().next().is_some()).then(dropped_objects).transpose()?;

@@ -7,7 +7,7 @@ pub mod device_schema;
 pub mod filter;
 pub mod lifecycle;
 pub mod names;
-mod private_tables;
+pub mod private_tables;
 pub mod resend;
 
 pub use describe::ALL_FLAGS;

@@ -1,7 +1,36 @@
 //! Watches DDL for what would silently defeat the extension's own tables.
 
 use crate::error::{Error, Result};
-use crate::pg::spi;
+use crate::pg::call::{Call, sql_function};
+use crate::pg::field::Field;
+use crate::pg::{report, spi, xact};
+
+sql_function!(cloudsync_discard_replicated => discard_replicated);
+
+/// A restore may run under `session_replication_role = replica` too, and its rows must stay.
+fn discard_replicated(call: &Call) -> Result<Field<'_>> {
+    let trigger = call.trigger()?;
+    Ok(if xact::is_subscription_worker() { Field::null() } else { trigger.row_as_it_is() })
+}
+
+/// Each as `publication name`.
+pub fn publications() -> Result<Vec<String>> {
+    spi::texts(include_str!("publications.sql"), &[])
+}
+
+/// PostgreSQL has no way to keep a table out of `FOR ALL TABLES`.
+pub fn warn_of_publications() -> Result<()> {
+    for publication in publications()? {
+        let warning = Error::wrong_state(
+            format!("{publication} takes in the tables of schema cloudsync_private"),
+            "Publish your own tables or schemas by name.",
+        );
+        report::warn(&warning.detail(
+            "A subscriber needs those tables, and so this extension. From version 0.3.0 on it discards their rows.",
+        ));
+    }
+    Ok(())
+}
 
 /// The extension writes its tables through their access method, which fires no trigger. A tool that
 /// follows writes with one, as pg_repack does, would lose them.

@@ -44,6 +44,7 @@ fn status(call: &Call) -> Result<Field<'_>> {
         Field::from_count(status.staged_bytes),
         optional(status.log_entries, |entries| Field::from_i64(entries as i64)),
         Field::from_i64(status.log_bytes),
+        Field::from_texts(&status.replicated_by, arena),
     ]);
     Ok(Field::null())
 }

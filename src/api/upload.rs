@@ -26,7 +26,7 @@ fn changes_insert(call: &Call) -> Result<Field<'_>> {
                 std::array::from_fn(|index| new.get(index as i16 + 1)),
                 call.arena(),
             )?)?;
-            Ok(trigger.done())
+            Ok(trigger.row_as_it_is())
         }
         _ => Err(Error::unsupported(
             "this trigger function serves only the view cloudsync_changes",

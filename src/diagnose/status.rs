@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::admin::private_tables;
 use crate::error::{Error, Result};
 use crate::log::watermark;
 use crate::pg::field::Field;
@@ -20,6 +21,7 @@ pub struct Status {
     /// As of the last VACUUM or ANALYZE.
     pub log_entries: Option<f64>,
     pub log_bytes: i64,
+    pub replicated_by: Vec<String>,
 }
 
 /// The open transaction with the lowest version, which downloads stay below.
@@ -79,6 +81,7 @@ impl Status {
             staged_bytes,
             log_entries: log.estimated_rows(),
             log_bytes: required(log_bytes)?,
+            replicated_by: private_tables::publications()?,
         })
     }
 }

@@ -17,6 +17,8 @@ pub struct Command {
     /// Whether it gives a generated column a new expression.
     pub recomputes: bool,
     pub relabelled_enum: Option<Oid>,
+    /// It makes or changes a publication.
+    pub may_publish_tables: bool,
 }
 
 /// # Safety
@@ -85,6 +87,9 @@ impl Call {
                         )
                     };
                     command.relabelled_enum = (!old_label.is_null()).then(find);
+                }
+                NodeTag::T_CreatePublicationStmt | NodeTag::T_AlterPublicationStmt => {
+                    command.may_publish_tables = true;
                 }
                 _ => {}
             }

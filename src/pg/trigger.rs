@@ -100,11 +100,12 @@ impl<'a> Trigger<'a> {
         unsafe { std::ffi::CStr::from_ptr((*self.data.tg_trigger).tgname) == name }
     }
 
-    /// The result by which an INSTEAD OF trigger says that it has done the write.
-    pub fn done(&self) -> super::field::Field<'a> {
+    /// The result by which a BEFORE trigger lets a write go on, and an INSTEAD OF trigger says that
+    /// it has done it.
+    pub fn row_as_it_is(&self) -> super::field::Field<'a> {
+        let is_update = !self.data.tg_newtuple.is_null();
+        let tuple = if is_update { self.data.tg_newtuple } else { self.data.tg_trigtuple };
         // SAFETY: the executor takes the result as a pointer to a tuple.
-        unsafe {
-            super::field::Field::new(self.data.tg_trigtuple.into(), false, pg_sys::TRIGGEROID)
-        }
+        unsafe { super::field::Field::new(tuple.into(), false, pg_sys::TRIGGEROID) }
     }
 }

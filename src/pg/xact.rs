@@ -100,6 +100,12 @@ pub fn keeps_one_snapshot() -> bool {
     unsafe { pg_sys::XactIsoLevel >= pg_sys::XACT_REPEATABLE_READ as i32 }
 }
 
+/// Whether this process applies a logical replication subscription.
+pub fn is_subscription_worker() -> bool {
+    // SAFETY: reads a variable.
+    unsafe { pg_sys::IsLogicalWorker() }
+}
+
 pub fn on_standby() -> bool {
     // SAFETY: reads shared state.
     unsafe { pg_sys::RecoveryInProgress() }

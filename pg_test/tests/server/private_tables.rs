@@ -1,8 +1,8 @@
 //! What operators' tools may do to the extension's own tables.
 
-use cloudsync_pg_test::Cluster;
+use cloudsync_pg_test::{Cluster, Db};
 
-use crate::fixtures::{NOTES, add_notes, assert_downloads_whole, notes, sql_examples};
+use crate::fixtures::{NOTES, NOTHING, add_notes, assert_downloads_whole, notes, sql_examples};
 
 const NO_OP: &str =
     "CREATE FUNCTION no_op() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'";
@@ -79,4 +79,61 @@ fn the_documented_commands_shrink_the_log() {
         superuser.run(command);
     }
     assert!(owner.changes() == changes);
+}
+
+fn publications(db: &Db) -> Vec<String> {
+    db.owner().rows("SELECT unnest(replicated_by) FROM cloudsync_status()")
+}
+
+#[test]
+fn a_publication_of_the_private_tables_is_warned_of() {
+    let (db, _owner) = notes();
+    let mut superuser = db.superuser();
+    superuser.run("CREATE PUBLICATION some_tables FOR TABLE notes");
+    assert_eq!(superuser.warnings(), NOTHING);
+    assert_eq!(publications(&db), NOTHING);
+    for create in [
+        "CREATE PUBLICATION wide FOR ALL TABLES",
+        "CREATE PUBLICATION wide FOR TABLES IN SCHEMA cloudsync_private",
+        "CREATE PUBLICATION wide; ALTER PUBLICATION wide ADD TABLE cloudsync_private.log",
+    ] {
+        let warnings = superuser.run(create).warnings();
+        assert!(warnings.len() == 1 && warnings[0].contains("publication wide"), "{warnings:?}");
+        assert_eq!(publications(&db), ["publication wide"]);
+        assert_eq!(superuser.run("DROP PUBLICATION wide").warnings(), NOTHING);
+    }
+
+    let mut earlier = Cluster::shared().bare_database("").superuser();
+    earlier.run("CREATE PUBLICATION wide FOR ALL TABLES; CREATE EXTENSION cloudsync");
+    assert_eq!(earlier.warnings().len(), 1);
+}
+
+#[test]
+fn a_subscriber_keeps_its_own_history_whatever_is_published() {
+    let cluster =
+        Cluster::new("fsync = off\nwal_level = logical\nwal_retrieve_retry_interval = 100ms");
+    let [publisher, subscriber] = [(); 2].map(|()| cluster.database());
+    let mut source = publisher.owner();
+    let mut copy = subscriber.owner();
+    add_notes(source.run(NOTES), "alice", 3);
+    let site = copy.run(NOTES).site();
+    publisher.superuser().run("CREATE PUBLICATION everything FOR ALL TABLES");
+    publisher.superuser().run("SELECT pg_create_logical_replication_slot('feed', 'pgoutput')");
+    let mut admin = subscriber.superuser();
+    admin.run(&format!(
+        "CREATE SUBSCRIPTION feed CONNECTION 'host={} dbname={} user=postgres' PUBLICATION everything
+         WITH (create_slot = false)",
+        cluster.dir.display(),
+        publisher.name
+    ));
+    let in_step = "SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel";
+    admin.await_true(in_step);
+
+    source.run("UPDATE notes SET body = 'edited'; SELECT cloudsync_set('send_dbversion', '1')");
+    add_notes(&mut source, "bob", 2);
+    copy.await_true("SELECT count(*) = 5 FROM notes");
+    assert_eq!(admin.int("SELECT count(*) FROM cloudsync_private.site"), 1);
+    assert_eq!(copy.rows("SELECT cloudsync_get('send_dbversion')"), ["NULL"]);
+    assert!(copy.changes().iter().all(|change| change.site == site));
+    assert_downloads_whole(&mut copy, NOTES, "TABLE notes ORDER BY 1");
 }
