@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 
-use cloudsync_crdt::CorruptEntry;
+use cloudsync_crdt::{CorruptEntry, TooManyBlocks};
 use cloudsync_window::BudgetExceeded;
 use cloudsync_wire::WireError;
 pub use pgrx::PgSqlErrorCode as SqlState;
@@ -126,7 +126,6 @@ impl From<WireError> for Error {
             WireError::NoRoomForFragment => {
                 Self::over_limit(message, "Raise the setting payload_max_chunk_size.")
             }
-            WireError::OutOfMemory(_) => Self::new(SqlState::ERRCODE_OUT_OF_MEMORY, message),
             _ => Self::new(SqlState::ERRCODE_INVALID_BINARY_REPRESENTATION, message)
                 .hint("The bytes were damaged on their way, or are not in sqlite-sync's format."),
         }
@@ -136,5 +135,14 @@ impl From<WireError> for Error {
 impl From<CorruptEntry> for Error {
     fn from(error: CorruptEntry) -> Self {
         Self::corrupt(error.to_string())
+    }
+}
+
+impl From<TooManyBlocks> for Error {
+    fn from(error: TooManyBlocks) -> Self {
+        Self::over_limit(
+            error.to_string(),
+            "Split the text over several rows, or choose a rarer delimiter.",
+        )
     }
 }

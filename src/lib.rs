@@ -23,6 +23,10 @@ mod table;
 
 /// Runs when a backend, or the postmaster, loads the library.
 fn on_load() {
+    cloudsync_host::install(cloudsync_host::Hooks {
+        check_for_interrupts: pg::check_for_interrupts,
+        out_of_memory: pg::allocator::out_of_memory,
+    });
     guc::define();
     pg::invalidation::listen();
     pg::executor::install_hook();

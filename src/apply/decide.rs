@@ -38,6 +38,7 @@ impl Winner<'_> {
         match self {
             Winner::Sent(value) => column.codec.decode(value, arena),
             Winner::Blocks => {
+                history.check_block_count(column.id)?;
                 let text =
                     history.block_text(column.id, column.delimiter.as_deref().unwrap_or_default());
                 column.codec.decode(text.as_deref().map_or(Value::Null, Value::Text), arena)
@@ -57,7 +58,7 @@ pub(super) fn judge(layout: &Layout, history: &History, change: &Incoming) -> Ve
 fn block_text(change: &Incoming, arena: &Arena) -> Result<Vec<u8>> {
     match change.value {
         _ if !is_alive(change.version) => Ok(Vec::new()),
-        Value::Text(text) => Ok(valid_text(text)?.into()),
+        Value::Text(text) => Ok(cloudsync_host::copy(valid_text(text)?.as_bytes())),
         other => Ok(Codec::text().decode(other, arena)?.text(arena).unwrap_or_default().into()),
     }
 }

@@ -35,7 +35,8 @@ impl Focus {
         if !self.table.as_ref().is_some_and(|known| Rc::ptr_eq(known, table)) {
             self.table = Some(table.clone());
         }
-        key.clone_into(&mut self.key);
+        self.key.clear();
+        cloudsync_host::append(&mut self.key, key);
         self.columns.clear();
     }
 

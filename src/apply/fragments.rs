@@ -235,8 +235,7 @@ impl Staging {
         if total != last.total {
             return Err(WireError::BadFragment("its pieces do not add up to its length").into());
         }
-        let mut whole = Vec::new();
-        whole.try_reserve_exact(total).map_err(|_| WireError::OutOfMemory(total))?;
+        let mut whole = cloudsync_host::with_capacity(total);
         whole.resize(total, 0);
         let mut copy = |part: u32, piece: &[u8]| {
             required(offsets.get(&part).and_then(|&at| whole.get_mut(at..at + piece.len())))
@@ -266,7 +265,7 @@ pub(super) fn stage<'p>(
         gather::open_table(fragment.change.table, sender)?;
         if let Some(whole) = staging.add(&fragment)? {
             held += whole.len();
-            completed.push((fragment, whole));
+            cloudsync_host::push(&mut completed, (fragment, whole));
         }
     }
     Ok(completed)

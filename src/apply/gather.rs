@@ -130,6 +130,11 @@ fn resolve_name(change: &Change, layout: &Layout, sender: Sender) -> Result<Opti
             "Call cloudsync_set_column(table, column, 'algo', 'block'), as the device has.",
         ));
     }
+    if position.len() > BlockPosition::MAX_RECEIVED_LEN {
+        let message =
+            format!("a block's position is longer than {} bytes", BlockPosition::MAX_RECEIVED_LEN);
+        return Err(Error::over_limit(message, "Replace the column's whole text on the device."));
+    }
     let position = BlockPosition::parse(position).ok_or(WireError::BadField("col_name"))?;
     Ok(Some(Name::Block(id, position)))
 }
@@ -144,10 +149,7 @@ pub(super) fn gather<'p>(
     let (catalog, mut upload, mut arena) = (Catalog::cached()?, Upload::default(), Arena::new());
     // Growing it step by step would copy it, and fault in twice the pages.
     let count = changes.size_hint().1.unwrap_or(0);
-    upload
-        .changes
-        .try_reserve_exact(count)
-        .map_err(|_| WireError::OutOfMemory(count * size_of::<Incoming>()))?;
+    cloudsync_host::reserve(&mut upload.changes, count);
     let mut table_by_name = HashMap::<&[u8], Option<usize>>::new();
     // A row's changes mostly stand together: the last one's table name and key, table and row.
     let mut previous: Option<(&[u8], &[u8], usize, usize)> = None;

@@ -72,10 +72,10 @@ pub fn apply_payload(bytes: &[u8]) -> Result<u32> {
     }
     if sender.payload_version == FRAGMENTS_VERSION {
         let completed = fragments::stage(&catalog, payload.changes(), sender)?;
-        let changes = completed
-            .iter()
-            .map(|(fragment, whole)| fragment.reassemble(whole))
-            .collect::<Result<Vec<_>, _>>()?;
+        let mut changes = cloudsync_host::with_capacity(completed.len());
+        for (fragment, whole) in &completed {
+            changes.push(fragment.reassemble(whole)?);
+        }
         merge(|| changes.iter().copied().map(Ok), sender)?;
         return Ok(changes.len() as u32);
     }

@@ -56,7 +56,12 @@ impl AppliedWrites {
     }
 
     pub fn add(&self, tuple: Tuple) {
-        APPLIED.with_borrow_mut(|applied| applied.insert(tuple));
+        APPLIED.with_borrow_mut(|applied| {
+            if applied.try_reserve(1).is_err() {
+                cloudsync_host::out_of_memory(2 * applied.capacity() * size_of::<Tuple>());
+            }
+            applied.insert(tuple);
+        });
     }
 }
 

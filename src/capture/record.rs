@@ -51,8 +51,9 @@ pub fn record_column(
         Value::Text(text) => Some(valid_text(text)?),
         _ => None,
     };
-    history.record_blocks(column.id, text, delimiter);
-    Ok(())
+    history.record_blocks(column.id, text, delimiter).map_err(|error| {
+        Error::from(error).during(&format!("cannot record column \"{}\"", column.name))
+    })
 }
 
 fn blocks_are_stale(history: &History, column: &Column, row: Row, arena: &Arena) -> bool {

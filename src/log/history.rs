@@ -33,6 +33,7 @@ pub struct Log {
 }
 
 fn to_row<'a>(key: &LogKey, entry: &NewEntry, arena: &'a Arena) -> [Field<'a>; 5] {
+    crate::pg::check_for_interrupts();
     let texts = &entry.packed.texts;
     [
         Field::from_i64(entry.position.0),
@@ -62,7 +63,7 @@ impl Log {
         while let Some(row) = scan.next_row() {
             let stored = StoredEntry::read(row, &self.arena)?;
             row_log.history.load(required(row.get(SLOT).i32())?, &stored.entry, stored.texts())?;
-            row_log.entries.push(row.found());
+            cloudsync_host::push(&mut row_log.entries, row.found());
         }
         Ok(row_log)
     }

@@ -40,6 +40,7 @@ pub unsafe fn run(
     // the call, or in an argument.
     unsafe {
         entry_point(|| {
+            super::allocator::check_reserve();
             let call = Call { info, arena: Arena::of_caller() };
             let result = body(&call)?;
             // A trigger's result is a pointer to no row, which is not SQL's NULL.

@@ -282,6 +282,7 @@ impl Codec {
             // Rust prints the shortest digits that give `x` back, and no point for a whole number.
             (Value::Float(x), _) if takes_numbers => self.parse(&x.to_string(), arena),
             (Value::Blob(bytes), _) if is_string => {
+                cloudsync_host::ensure_room(4 * bytes.len());
                 let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
                 let digits = digits.filter_map(|digit| char::from_digit(digit.into(), 16));
                 self.parse(&"\\x".chars().chain(digits).collect::<String>(), arena)
@@ -293,6 +294,7 @@ impl Codec {
     }
 
     fn parse<'a>(&self, text: &str, arena: &'a Arena) -> Result<Field<'a>> {
+        cloudsync_host::ensure_room(text.len());
         let input =
             CString::new(encoding::to_server(text, arena)).expect("the text was checked for NUL");
         // SAFETY: calls the type's input function, whose result is in the arena.

@@ -233,6 +233,8 @@ impl<'a> Field<'a> {
     pub fn text(self, arena: &'a Arena) -> Option<&'a str> {
         // SAFETY: text is a varlena type.
         let bytes = unsafe { varlena_bytes(self.expect_type(pg_sys::TEXTOID)?, arena) };
+        // Text is read for names and settings, which callers copy, fold and quote in messages.
+        cloudsync_host::ensure_room(4 * bytes.len());
         Some(str::from_utf8(encoding::to_utf8(bytes, arena)).expect("PostgreSQL checks its text"))
     }
 }

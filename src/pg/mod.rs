@@ -12,6 +12,7 @@
 
 pub mod acl;
 pub mod activity;
+pub mod allocator;
 pub mod call;
 pub mod codec;
 mod compat;
@@ -52,10 +53,11 @@ fn release(cleanup: impl FnOnce()) {
     }
 }
 
-/// Answers a cancel or a time-out.
+/// Answers a cancel or a time-out, and raises an error if memory is running out.
 #[inline]
 pub fn check_for_interrupts() {
     pgrx::check_for_interrupts!();
+    allocator::check_reserve();
 }
 
 /// The cells of a list.

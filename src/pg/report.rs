@@ -25,6 +25,49 @@ thread_local! {
     static DEPTH: Cell<usize> = const { Cell::new(0) };
 }
 
+/// An error can quote a value of any size, and both pgrx and this module copy its texts.
+const MAX_TEXT_LEN: usize = 64 << 10;
+
+/// The start of one of an error's texts, if it is too long to copy freely.
+///
+/// # Safety
+/// `text` is null or a C string in the database's encoding.
+unsafe fn cut_short(text: *const c_char) -> Option<CString> {
+    // SAFETY: the caller's promise. The cut falls between two characters.
+    unsafe {
+        let bytes = CStr::from_ptr(text.as_ref()?).to_bytes();
+        if bytes.len() <= MAX_TEXT_LEN {
+            return None;
+        }
+        let kept = pg_sys::pg_mbcliplen(text, MAX_TEXT_LEN as i32, MAX_TEXT_LEN as i32 - 8);
+        CString::new([&bytes[..kept as usize], b"..."].concat()).ok()
+    }
+}
+
+/// Cuts the texts of the error that is being raised, and of its copy.
+///
+/// # Safety
+/// An error is current, and `copy` is a copy of it.
+unsafe fn cut_texts_short(copy: &mut ErrorData) {
+    type Replace = unsafe extern "C-unwind" fn(*const c_char, ...) -> std::ffi::c_int;
+    let texts: [(*mut c_char, Option<Replace>); 4] = [
+        (copy.message, Some(missing::errmsg_internal)),
+        (copy.detail, Some(missing::errdetail_internal)),
+        (copy.hint, Some(missing::errhint)),
+        (copy.context, None),
+    ];
+    for (text, replace) in texts {
+        // SAFETY: the caller's promise. The shorter text fits where the longer one is.
+        unsafe {
+            let Some(short) = cut_short(text) else { continue };
+            text.copy_from_nonoverlapping(short.as_ptr(), short.count_bytes() + 1);
+            if let Some(replace) = replace {
+                pg_sys::ffi::pg_guard_ffi_boundary(|| replace(c"%s".as_ptr(), text));
+            }
+        }
+    }
+}
+
 /// An error context callback that adds no context.
 ///
 /// # Safety
@@ -38,7 +81,9 @@ unsafe extern "C-unwind" fn keep_copy(depth: *mut c_void) {
                 LAST_ERROR_MEMORY.set([previous, memory]);
                 LAST_ERROR.set(null_mut());
                 pg_sys::MemoryContextReset(memory);
-                LAST_ERROR.set(in_context(memory, || pg_sys::CopyErrorData()));
+                let copy = in_context(memory, || pg_sys::CopyErrorData());
+                cut_texts_short(&mut *copy);
+                LAST_ERROR.set(copy);
             }
         });
     }
@@ -83,7 +128,9 @@ fn to_error_data(level: u32, error: &Error) -> *mut ErrorData {
         // SAFETY: pstrdup copies a C string.
         text.map_or(null_mut(), |text| unsafe { pg_sys::pstrdup(text.as_ptr()) })
     };
-    let message = |text: Option<&str>| copy(text.map(encoding::message).as_deref());
+    let convert =
+        |text: &str| encoding::message(&text[..text.floor_char_boundary(2 * MAX_TEXT_LEN)]);
+    let message = |text: Option<&str>| copy(text.map(convert).as_deref());
     let mut data = ErrorData {
         elevel: level as i32,
         sqlerrcode: error.0.sqlstate,

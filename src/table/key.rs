@@ -40,7 +40,7 @@ impl RowKey {
     /// Has a new history go out under `spelled`, which is how the row's creator wrote its key.
     pub fn name_if_new(&self, history: &mut History, spelled: &[u8]) {
         if history.cl() == 0 && (spelled != self.canonical || !LogKey::holds_inline(spelled)) {
-            history.spelling = Some(spelled.to_vec());
+            history.spelling = Some(cloudsync_host::copy(spelled));
         }
     }
 }

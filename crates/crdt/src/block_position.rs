@@ -70,6 +70,10 @@ impl BlockPosition {
         Self(Box::default())
     }
 
+    /// A position grows by a character with every sixth block that is put into one gap. Longer ones
+    /// are refused from devices, since every block that is placed beside one is as long.
+    pub const MAX_RECEIVED_LEN: usize = 16_384;
+
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let fraction = bytes.get(integer_len(*bytes.first()?)?..)?;
         let valid = bytes.iter().all(u8::is_ascii_alphanumeric)
@@ -124,6 +128,7 @@ impl BlockPosition {
             return Self::fill(Some(&middle), upper, count - count / 2 - 1, out);
         }
         for n in 0..count {
+            cloudsync_host::check_for_interrupts();
             out.push(Self::between(if n == 0 { lower } else { out.last() }, upper));
         }
     }

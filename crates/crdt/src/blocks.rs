@@ -1,11 +1,25 @@
 //! Text columns that merge piece by piece.
 
 use std::collections::HashMap;
+use std::ops::Range;
+
+use cloudsync_host as host;
 
 use crate::{BlockPosition, Clock, ColumnId, History, Name, is_alive};
 
-fn pieces<'t>(text: &'t str, delimiter: &'t str) -> Vec<&'t str> {
-    if delimiter.is_empty() { vec![text] } else { text.split(delimiter).collect() }
+/// The most blocks that one value may have. Each takes about 300 bytes while the row is written.
+pub const MAX_BLOCKS: usize = 100_000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("its text would have more than {MAX_BLOCKS} blocks")]
+pub struct TooManyBlocks;
+
+fn pieces<'t>(text: &'t str, delimiter: &'t str) -> Result<Vec<&'t str>, TooManyBlocks> {
+    if delimiter.is_empty() {
+        return Ok(vec![text]);
+    }
+    let pieces = host::collect(text.split(delimiter).take(MAX_BLOCKS + 1));
+    if pieces.len() > MAX_BLOCKS { Err(TooManyBlocks) } else { Ok(pieces) }
 }
 
 impl History {
@@ -31,8 +45,8 @@ impl History {
     /// Stops serving the column's blocks, and leaves them out of its text. The next local write
     /// records them as removed.
     pub fn withhold_blocks(&mut self, column: ColumnId) {
-        let names: Vec<_> =
-            self.live_blocks(column).map(|(at, _)| Name::Block(column, at.clone())).collect();
+        let names =
+            host::collect(self.live_blocks(column).map(|(at, _)| Name::Block(column, at.clone())));
         self.withhold(names.into_iter());
     }
 
@@ -40,66 +54,93 @@ impl History {
         self.blocks(column).any(|(_, clock)| clock.withheld)
     }
 
+    /// For blocks that were merged one by one.
+    pub fn check_block_count(&self, column: ColumnId) -> Result<(), TooManyBlocks> {
+        if self.live_blocks(column).nth(MAX_BLOCKS).is_some() { Err(TooManyBlocks) } else { Ok(()) }
+    }
+
     /// The column's value: its live blocks, joined.
     pub fn block_text(&self, column: ColumnId, delimiter: &str) -> Option<Vec<u8>> {
-        let texts: Vec<_> = self.live_blocks(column).map(|(_, text)| text).collect();
-        (!texts.is_empty()).then(|| texts.join(delimiter.as_bytes()))
+        let mut texts = self.live_blocks(column).map(|(_, text)| text);
+        let mut joined = host::copy(texts.next()?);
+        for text in texts {
+            host::check_for_interrupts();
+            host::append(&mut joined, delimiter.as_bytes());
+            host::append(&mut joined, text);
+        }
+        Some(joined)
     }
 
-    /// Records the difference between the stored blocks and `text`. Each piece pairs with the first
-    /// equal block after the previous pair, as on a device.
-    pub fn record_blocks(&mut self, column: ColumnId, text: Option<&str>, delimiter: &str) {
-        if text.is_none() && !self.has_blocks(column) {
-            // A removed block is the only way to tell a peer that the column is NULL.
-            return self.step(Name::Block(column, BlockPosition::between(None, None)), false, &[]);
-        }
-        let withheld: Vec<_> = self
-            .blocks(column)
-            .filter(|(_, clock)| clock.withheld)
-            .map(|(at, _)| at.clone())
-            .collect();
-        withheld.into_iter().for_each(|at| self.step(Name::Block(column, at), false, &[]));
-        let pieces = text.map_or(Vec::new(), |text| pieces(text, delimiter));
-        let old: Vec<_> = self.live_blocks(column).collect();
-        let mut indexes_by_text = HashMap::<&[u8], Vec<usize>>::new();
-        for (index, (_, text)) in old.iter().enumerate() {
-            indexes_by_text.entry(text).or_default().push(index);
-        }
-
-        // Each gap's new pieces, then its removals: a position, and the text if it is new.
-        let mut steps = Vec::new();
-        let mut close_gap = |next: usize, until: usize, added: &mut Vec<_>| {
-            let position = |index: usize| old.get(index).map(|&(position, _)| position);
-            let mut positions = Vec::new();
-            BlockPosition::fill(
-                next.checked_sub(1).and_then(position),
-                position(next),
-                added.len(),
-                &mut positions,
-            );
-            steps.extend(positions.into_iter().zip(added.drain(..).map(Some)));
-            steps.extend(old[next..until].iter().map(|&(position, _)| (position.clone(), None)));
-        };
-        // The first old block after the previous pair, and the unpaired pieces since.
-        let (mut next, mut added) = (0, Vec::new());
-        for piece in pieces {
-            let equal = indexes_by_text.get(piece.as_bytes()).map_or(&[][..], Vec::as_slice);
-            match equal.get(equal.partition_point(|&index| index < next)) {
-                Some(&pair) => {
-                    close_gap(next, pair, &mut added);
-                    next = pair + 1;
-                }
-                None => added.push(piece),
+    /// Records the difference between the stored blocks and `text`.
+    pub fn record_blocks(
+        &mut self,
+        column: ColumnId,
+        text: Option<&str>,
+        delimiter: &str,
+    ) -> Result<(), TooManyBlocks> {
+        let pieces = match text {
+            Some(text) => pieces(text, delimiter)?,
+            None if self.has_blocks(column) => Vec::new(),
+            None => {
+                // A removed block is the only way to tell a peer that the column is NULL.
+                self.step(Name::Block(column, BlockPosition::between(None, None)), false, &[]);
+                return Ok(());
             }
+        };
+        let withheld = self.blocks(column).filter(|(_, clock)| clock.withheld);
+        for position in host::collect(withheld.map(|(position, _)| position.clone())) {
+            self.step(Name::Block(column, position), false, &[]);
         }
-        close_gap(next, old.len(), &mut added);
+        let old = host::collect(self.live_blocks(column));
+        for (position, piece) in difference(&old, &pieces) {
+            let text = piece.unwrap_or_default().as_bytes();
+            self.step(Name::Block(column, position), piece.is_some(), text);
+        }
+        Ok(())
+    }
+}
 
-        for (position, piece) in steps {
-            self.step(
-                Name::Block(column, position),
-                piece.is_some(),
-                piece.unwrap_or_default().as_bytes(),
-            );
+/// The steps that turn the old blocks into `pieces`: each a position, and its text unless the block
+/// is removed. Each piece pairs with the first equal block after the previous pair, as on a device.
+fn difference<'t>(
+    old: &[(&BlockPosition, &[u8])],
+    pieces: &[&'t str],
+) -> Vec<(BlockPosition, Option<&'t str>)> {
+    let mut indexes_by_text = HashMap::<&[u8], Vec<usize>>::new();
+    if indexes_by_text.try_reserve(old.len()).is_err() {
+        host::out_of_memory(old.len() * size_of::<(&[u8], Vec<usize>)>());
+    }
+    for (index, (_, text)) in old.iter().enumerate() {
+        host::check_for_interrupts();
+        host::push(indexes_by_text.entry(text).or_default(), index);
+    }
+
+    let mut steps = Vec::new();
+    // A gap's new pieces come first, and then its removals.
+    let mut close_gap = |removed: Range<usize>, added: &[&'t str]| {
+        let position = |index: usize| old.get(index).map(|&(position, _)| position);
+        let lower = removed.start.checked_sub(1).and_then(position);
+        let mut positions = host::with_capacity(added.len());
+        BlockPosition::fill(lower, position(removed.start), added.len(), &mut positions);
+        host::reserve(&mut steps, added.len() + removed.len());
+        steps.extend(positions.into_iter().zip(added.iter().copied().map(Some)));
+        for &(position, _) in &old[removed] {
+            host::check_for_interrupts();
+            steps.push((position.clone(), None));
+        }
+    };
+    // The first old block and the first piece after the previous pair.
+    let mut next_block = 0;
+    let mut next_piece = 0;
+    for (index, piece) in pieces.iter().enumerate() {
+        host::check_for_interrupts();
+        let equal = indexes_by_text.get(piece.as_bytes()).map_or(&[][..], Vec::as_slice);
+        if let Some(&pair) = equal.get(equal.partition_point(|&block| block < next_block)) {
+            close_gap(next_block..pair, &pieces[next_piece..index]);
+            next_block = pair + 1;
+            next_piece = index + 1;
         }
     }
+    close_gap(next_block..old.len(), &pieces[next_piece..]);
+    steps
 }

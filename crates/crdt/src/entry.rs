@@ -51,6 +51,8 @@ pub(crate) fn take_number<T: TryFrom<u64>>(bytes: &mut &[u8]) -> Result<T, Corru
 }
 
 fn put_sized(out: &mut Vec<u8>, bytes: &[u8]) {
+    // With room for the few numbers that follow, so that none of them has to grow a large buffer.
+    cloudsync_host::reserve(out, bytes.len() + 40 * MAX_CLOCKS_PER_ENTRY);
     put_number(out, bytes.len() as u64);
     out.extend_from_slice(bytes);
 }

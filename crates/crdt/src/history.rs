@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use cloudsync_host as host;
+
 use crate::entry::{CorruptEntry, Entry, Hint, Packed, Target};
 use crate::{Author, BlockPosition, Position};
 
@@ -117,8 +119,9 @@ impl History {
     pub fn load(&mut self, slot: i32, entry: &Entry, mut texts: &[u8]) -> Result<(), CorruptEntry> {
         let &Entry { position, cl, changes, hint, .. } = entry;
         let index = self.stored.len();
-        self.stored.push(StoredEntry { slot, position, cl, changes, hint, must_rewrite: false });
-        self.spelling = entry.spelling.map(<[u8]>::to_vec);
+        let stored = StoredEntry { slot, position, cl, changes, hint, must_rewrite: false };
+        host::push(&mut self.stored, stored);
+        self.spelling = entry.spelling.map(host::copy);
         // Only the latest life of the row counts.
         if cl < self.cl {
             return Ok(());
@@ -127,6 +130,7 @@ impl History {
             self.clocks.clear();
         }
         for packed in entry.clocks() {
+            host::check_for_interrupts();
             let packed = packed?;
             let mut clock = Clock::new(packed.version, entry.author.copied());
             clock.withheld = packed.withheld;
@@ -134,7 +138,7 @@ impl History {
                 Target::Sentinel => Name::Sentinel,
                 Target::Column(column) => Name::Column(column),
                 Target::Block(column, at) => {
-                    clock.text = Entry::take_text(&mut texts)?.to_vec();
+                    clock.text = host::copy(Entry::take_text(&mut texts)?);
                     Name::Block(column, BlockPosition::parse(at).ok_or(CorruptEntry)?)
                 }
             };
@@ -230,13 +234,14 @@ impl History {
         hint: Option<Hint>,
         mut reserve: impl FnMut(usize) -> Result<Position, E>,
     ) -> Result<SavePlan, E> {
-        let mut clocks: Vec<_> =
-            self.clocks.iter().map(|(name, (clock, place))| (*place, name, clock)).collect();
+        let mut clocks =
+            host::collect(self.clocks.iter().map(|(name, (clock, place))| (*place, name, clock)));
         clocks.sort_unstable_by_key(|&(place, ..)| place);
         let (kept, unsaved) = clocks
             .split_at(clocks.partition_point(|(place, ..)| matches!(place, Place::Stored(..))));
         let hint = hint.or_else(|| self.hint()).filter(|_| crate::is_alive(self.cl));
         let pack = |slot, position, first: Position, clocks: &[(Place, &Name, &Clock)]| {
+            host::check_for_interrupts();
             let mut header = Entry::header(position, self.cl, self.spelling.as_deref());
             (header.author, header.hint) = (clocks[0].2.author.as_ref(), hint);
             let placed = clocks.iter().enumerate().map(|(n, &(place, name, clock))| match place {
@@ -247,7 +252,8 @@ impl History {
         };
 
         let mut plan = SavePlan::default();
-        let mut slots = Vec::new();
+        host::reserve(&mut plan.replace, self.stored.len());
+        let mut slots = host::with_capacity(self.stored.len());
         let mut first_slot_free =
             unsaved.is_empty() && !kept.iter().any(|(place, ..)| self.slot_of(*place) == Some(0));
         let mut kept = kept;
@@ -274,7 +280,7 @@ impl History {
         for run in by_author.flat_map(|run| run.chunks(MAX_CLOCKS_PER_ENTRY)) {
             let first = reserve(run.len())?;
             let slot = free_slots.next().expect("the range of slots is endless");
-            plan.add.push(pack(slot, first.plus(run.len() - 1), first, run));
+            host::push(&mut plan.add, pack(slot, first.plus(run.len() - 1), first, run));
         }
         Ok(plan)
     }

@@ -12,6 +12,7 @@ mod merge;
 mod position;
 
 pub use block_position::BlockPosition;
+pub use blocks::{MAX_BLOCKS, TooManyBlocks};
 pub use entry::{CorruptEntry, Entry, Hint, Packed, PackedClock, Target};
 pub use history::{Clock, ColumnId, History, Name, NewEntry, SavePlan};
 pub use import::ImportedRow;

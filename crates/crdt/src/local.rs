@@ -9,8 +9,9 @@ fn next(counter: i64, alive: bool) -> i64 {
 
 impl History {
     pub(crate) fn step(&mut self, name: Name, alive: bool, text: &[u8]) {
+        cloudsync_host::check_for_interrupts();
         let version = next(self.clock(&name).map_or(0, |clock| clock.version), alive);
-        self.set(name, Clock { text: text.to_vec(), ..Clock::new(version, None) });
+        self.set(name, Clock { text: cloudsync_host::copy(text), ..Clock::new(version, None) });
     }
 
     /// Precedes an inserted row's columns. A first life has no sentinel unless it needs one.

@@ -43,12 +43,13 @@ impl History {
 
     /// What an earlier life left behind must lose to any write of this one.
     fn reset_earlier_life(&mut self) {
-        let left: Vec<_> = self
-            .clocks_from(&Name::Column(0))
-            .map(|(name, old)| {
-                (name.clone(), Clock { withheld: old.withheld, ..Clock::new(0, old.author) })
-            })
-            .collect();
-        left.into_iter().for_each(|(name, clock)| self.set(name, clock));
+        let reset = |(name, old): (&Name, &Clock)| {
+            (name.clone(), Clock { withheld: old.withheld, ..Clock::new(0, old.author) })
+        };
+        for (name, clock) in cloudsync_host::collect(self.clocks_from(&Name::Column(0)).map(reset))
+        {
+            cloudsync_host::check_for_interrupts();
+            self.set(name, clock);
+        }
     }
 }

@@ -120,7 +120,7 @@ proptest! {
                 4 => history.retain(|name| name.column() != Some(change.0)),
                 5 => merge(&mut history, change),
                 _ => {
-                    history.record_blocks(9, Some(&text), "\n");
+                    history.record_blocks(9, Some(&text), "\n").unwrap();
                     prop_assert_eq!(history.block_text(9, "\n"), Some(text.into_bytes()));
                 }
             }

@@ -29,15 +29,8 @@ pub enum WireError {
     BadCompression(&'static str),
     #[error("{size} bytes are over the limit of {limit}")]
     TooLarge { size: u64, limit: u64 },
-    #[error("could not allocate {0} bytes")]
-    OutOfMemory(usize),
     #[error("the fragment is malformed: {0}")]
     BadFragment(&'static str),
     #[error("the table name, key and column name leave no room for a value in a chunk")]
     NoRoomForFragment,
-}
-
-/// Makes room for `more` bytes. A failed allocation would otherwise abort the process.
-pub(crate) fn reserve(buffer: &mut Vec<u8>, more: usize) -> Result<(), WireError> {
-    buffer.try_reserve(more).map_err(|_| WireError::OutOfMemory(more))
 }

@@ -11,7 +11,14 @@ impl Fnv {
     }
 
     pub fn bytes(self, bytes: &[u8]) -> Self {
-        Self(bytes.iter().fold(self.0, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(PRIME)))
+        let mut hash = self.0;
+        for piece in bytes.chunks(1 << 20) {
+            cloudsync_host::check_for_interrupts();
+            for &byte in piece {
+                hash = (hash ^ u64::from(byte)).wrapping_mul(PRIME);
+            }
+        }
+        Self(hash)
     }
 
     pub fn number(self, number: u64) -> Self {

@@ -1,6 +1,5 @@
 //! Values too large for a chunk, sent in pieces as version 3 payloads.
 
-use crate::error::reserve;
 use crate::fnv::{Fnv, PRIME};
 use crate::payload::{HEADER_LEN, MAX_BODY_LEN};
 use crate::value::width;
@@ -41,9 +40,7 @@ pub struct Splitter<'a> {
 
 impl<'a> Splitter<'a> {
     pub fn new(change: Change<'a>, chunk_size: usize) -> Result<Self, WireError> {
-        let mut encoded = Vec::new();
-        reserve(&mut encoded, change.value.encoded_len() + 8)?;
-        change.value.encode(&mut encoded);
+        let encoded = change.value.to_bytes();
         let sum = Fnv::new().bytes(&encoded).0;
         let id = value_id(&change, sum, encoded.len() as u64);
         let mut splitter = Self { change, encoded, id, sum, piece_len: 0, count: 1 };

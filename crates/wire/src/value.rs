@@ -44,6 +44,8 @@ fn put_number(out: &mut Vec<u8>, kind: u8, number: u64) {
 impl<'a> Value<'a> {
     #[inline]
     pub fn encode(&self, out: &mut Vec<u8>) {
+        // A tag and a number, which is briefly written at its full width.
+        cloudsync_host::reserve(out, 9);
         match *self {
             Value::Null => out.push(NULL),
             Value::Integer(i64::MIN) => out.push(SMALLEST_INTEGER),
@@ -56,11 +58,11 @@ impl<'a> Value<'a> {
             }
             Value::Text(bytes) => {
                 put_number(out, TEXT, bytes.len() as u64);
-                out.extend_from_slice(bytes);
+                cloudsync_host::append(out, bytes);
             }
             Value::Blob(bytes) => {
                 put_number(out, BLOB, bytes.len() as u64);
-                out.extend_from_slice(bytes);
+                cloudsync_host::append(out, bytes);
             }
         }
     }
@@ -76,7 +78,7 @@ impl<'a> Value<'a> {
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        let mut out = Vec::with_capacity(self.encoded_len() + 8);
+        let mut out = cloudsync_host::with_capacity(self.encoded_len() + 8);
         self.encode(&mut out);
         out
     }

@@ -3,7 +3,6 @@ use std::io::Read;
 
 use super::header::Header;
 use super::{HEADER_LEN, MAX_BODY_LEN, MAX_CHUNK_LEN};
-use crate::error::reserve;
 use crate::{Change, Reader, WireError};
 
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
@@ -23,11 +22,25 @@ fn unwrap_zstd(frame: &[u8]) -> Result<Vec<u8>, WireError> {
     let limit = frame.len().saturating_mul(MAX_RATIO).clamp(MAX_CHUNK_LEN, MAX_BODY_LEN);
     let mut out = Vec::new();
     if let Some(declared) = zstd::zstd_safe::get_frame_content_size(frame).map_err(|_| corrupt())? {
-        reserve(&mut out, check_size(declared, limit)?)?;
+        cloudsync_host::reserve(&mut out, check_size(declared, limit)?);
     }
-    let decoder = zstd::stream::read::Decoder::with_buffer(frame).map_err(|_| corrupt())?;
-    decoder.take(limit as u64 + 1).read_to_end(&mut out).map_err(|_| corrupt())?;
-    check_size(out.len() as u64, limit)?;
+    let mut decoder = zstd::stream::read::Decoder::with_buffer(frame).map_err(|_| corrupt())?;
+    let mut piece = vec![0; zstd::zstd_safe::BLOCKSIZE_MAX as usize];
+    loop {
+        cloudsync_host::check_for_interrupts();
+        let len = decoder.read(&mut piece).map_err(|error| {
+            // The library reports its errors as text alone.
+            if error.to_string().contains("Allocation error") {
+                cloudsync_host::out_of_memory(limit);
+            }
+            corrupt()
+        })?;
+        if len == 0 {
+            break;
+        }
+        check_size((out.len() + len) as u64, limit)?;
+        cloudsync_host::append(&mut out, &piece[..len]);
+    }
     Ok(out)
 }
 
@@ -80,8 +93,7 @@ impl<'a> Envelope<'a> {
             return Ok(Payload { header, bytes, body_start: HEADER_LEN });
         }
         let len = header.expanded_len as usize;
-        let mut body = Vec::new();
-        reserve(&mut body, len)?;
+        let mut body = cloudsync_host::with_capacity(len);
         body.resize(len, 0);
         match lz4_flex::block::decompress_into(&bytes[HEADER_LEN..], &mut body) {
             Ok(got) if got == len => Ok(Payload { header, bytes: body.into(), body_start: 0 }),

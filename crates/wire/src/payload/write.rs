@@ -1,6 +1,5 @@
 use super::header::Header;
 use super::{HEADER_LEN, MAX_BODY_LEN};
-use crate::error::reserve;
 use crate::{Change, WireError};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,8 +53,6 @@ impl PayloadWriter {
         if size > MAX_BODY_LEN {
             return Err(WireError::TooLarge { size: size as u64, limit: MAX_BODY_LEN as u64 });
         }
-        // Encoding a number briefly writes eight bytes.
-        reserve(&mut self.plain, len + 8)?;
         change.encode(&mut self.plain);
         self.rows += 1;
         Ok(())
@@ -77,7 +74,7 @@ impl PayloadWriter {
         if compression == Compression::Lz4 {
             let body = &self.plain[HEADER_LEN..];
             let bound = lz4_flex::block::get_maximum_output_size(body.len());
-            let out = at_least(&mut self.compressed, HEADER_LEN + bound)?;
+            let out = at_least(&mut self.compressed, HEADER_LEN + bound);
             let len = lz4_flex::block::compress_into(body, &mut out[HEADER_LEN..])
                 .map_err(|_| WireError::BadCompression("LZ4"))?;
             if len <= body.len() {
@@ -91,18 +88,18 @@ impl PayloadWriter {
         if compression != Compression::Zstd {
             return Ok(&self.plain);
         }
-        let out =
-            at_least(&mut self.compressed, zstd::zstd_safe::compress_bound(self.plain.len()))?;
+        let out = at_least(&mut self.compressed, zstd::zstd_safe::compress_bound(self.plain.len()));
         let len = zstd::bulk::compress_to_buffer(&self.plain, out, zstd::DEFAULT_COMPRESSION_LEVEL)
-            .map_err(|_| WireError::BadCompression("zstd"))?;
+            // The buffer is large enough for any input, so only zstd's own memory can have run out.
+            .unwrap_or_else(|_| cloudsync_host::out_of_memory(self.plain.len()));
         Ok(&out[..len])
     }
 }
 
-fn at_least(buffer: &mut Vec<u8>, len: usize) -> Result<&mut [u8], WireError> {
+fn at_least(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {
     if let Some(more) = len.checked_sub(buffer.len()) {
-        reserve(buffer, more)?;
+        cloudsync_host::reserve(buffer, more);
         buffer.resize(len, 0);
     }
-    Ok(buffer)
+    buffer
 }
