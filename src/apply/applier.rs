@@ -4,9 +4,9 @@ use cloudsync_crdt::{Verdict, is_alive};
 
 use super::decide::{Decision, judge};
 use super::focus::{Focus, Phase};
-use super::gather::{IncomingRow, Upload};
 use super::order;
 use super::target::{Merged, Shared, Target};
+use super::upload::{IncomingRow, Upload};
 use crate::capture::exempt::AppliedWrites;
 use crate::error::{Error, Result};
 use crate::log::{Log, RowLog};
@@ -43,7 +43,7 @@ struct Applier<'c, 'p> {
     tables: Vec<Table<'c>>,
     snapshot: &'c Snapshot,
     /// New rows of one table that write the same columns.
-    pending: Vec<Merged<'c, 'p>>,
+    pending: Vec<Merged<'p>>,
     pending_table: usize,
     /// How many rows in a row have had no history.
     new_in_a_row: usize,
@@ -75,7 +75,9 @@ pub(super) fn apply(upload: &Upload, mode: Mode, focus: &mut Focus) -> Result<()
                 arena: Arena::new(),
             };
             let mut shared = Shared { log: &mut log, focus, applied: &applied, queue };
-            rows.iter().try_for_each(|&row| applier.apply_row(&upload.rows[row], &mut shared))?;
+            rows.iter().try_for_each(|&row| {
+                applier.apply_row(&upload.unpack(row as usize)?, &mut shared)
+            })?;
             applier.flush(&mut shared)?;
             shared.focus.phase = Phase::AfterTriggers;
             Ok::<_, Error>(())
@@ -117,11 +119,10 @@ impl<'c, 'p> Applier<'c, 'p> {
         self.mode == Mode::Batched
             && self.new_in_a_row >= ROWS_PER_INSERT
             && row.cl == 1
-            && self.upload.changes_of(row).filter(|change| change.version == 1).count()
-                == columns.max(1)
+            && row.changes.iter().filter(|change| change.version == 1).count() == columns.max(1)
     }
 
-    fn apply_row(&mut self, row: &'c IncomingRow<'p>, shared: &mut Shared) -> Result<()> {
+    fn apply_row(&mut self, row: &IncomingRow<'p>, shared: &mut Shared) -> Result<()> {
         let layout = &self.upload.tables[row.table].1;
         loop {
             self.arena.reset();
@@ -133,10 +134,10 @@ impl<'c, 'p> Applier<'c, 'p> {
                 shared.log.load(&row.key.log_key)?
             };
             self.new_in_a_row = if row_log.history.cl() == 0 { self.new_in_a_row + 1 } else { 0 };
-            if self
-                .upload
-                .changes_of(row)
-                .all(|change| judge(layout, &row_log.history, change) == Verdict::Loses)
+            if row
+                .changes
+                .iter()
+                .all(|change| judge(layout, &row_log.history, change, row.cl) == Verdict::Loses)
             {
                 return Ok(());
             }
@@ -171,7 +172,7 @@ impl<'c, 'p> Applier<'c, 'p> {
 
     fn apply_to_absent(
         &mut self,
-        row: &'c IncomingRow<'p>,
+        row: &IncomingRow<'p>,
         mut row_log: RowLog,
         shared: &mut Shared,
     ) -> Result<()> {
@@ -182,10 +183,10 @@ impl<'c, 'p> Applier<'c, 'p> {
         layout.columns.iter().for_each(|column| history.withhold_blocks(column.id));
         let mut decision =
             Decision { layout, history, existing: None, arena: &self.arena, writes: Vec::new() };
-        if !decision.merge(self.upload.changes_of(row), |_| false, shared.focus)? {
+        if !decision.merge(row, |_| false, shared.focus)? {
             return Ok(());
         }
-        let merged = Merged { key: &row.key, writes: decision.writes, row_log };
+        let merged = Merged { key: row.key.clone(), writes: decision.writes, row_log };
         if !is_alive(merged.row_log.history.cl()) {
             return self.tables[row.table].target.delete(&merged, None, shared);
         }
@@ -200,7 +201,7 @@ impl<'c, 'p> Applier<'c, 'p> {
     }
 
     /// Returns false if the row changed while this waited for its lock.
-    fn apply_to_existing(&mut self, row: &'c IncomingRow<'p>, shared: &mut Shared) -> Result<bool> {
+    fn apply_to_existing(&mut self, row: &IncomingRow<'p>, shared: &mut Shared) -> Result<bool> {
         let (root, layout) = &self.upload.tables[row.table];
         let Table { target, finder, visibility } = &mut self.tables[row.table];
         let parts = layout.decode_key(&row.key.canonical, &self.arena)?;
@@ -236,8 +237,8 @@ impl<'c, 'p> Applier<'c, 'p> {
             arena: &self.arena,
             writes: Vec::new(),
         };
-        if decision.merge(self.upload.changes_of(row), may_read, shared.focus)? {
-            let mut merged = Merged { key: &stored_key, writes: decision.writes, row_log };
+        if decision.merge(row, may_read, shared.focus)? {
+            let mut merged = Merged { key: stored_key, writes: decision.writes, row_log };
             match is_alive(merged.row_log.history.cl()) {
                 true => target.update(&mut merged, existing, cl_before, shared)?,
                 false => target.delete(&merged, Some(existing), shared)?,

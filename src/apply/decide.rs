@@ -6,7 +6,7 @@ use cloudsync_crdt::{Clock, History, Name, Verdict, is_alive};
 use cloudsync_wire::Value;
 
 use super::focus::Focus;
-use super::gather::Incoming;
+use super::upload::{Incoming, IncomingRow};
 use crate::catalog::Algorithm;
 use crate::error::{Error, Result};
 use crate::pg::codec::{Codec, valid_text};
@@ -47,10 +47,10 @@ impl Winner<'_> {
     }
 }
 
-pub(super) fn judge(layout: &Layout, history: &History, change: &Incoming) -> Verdict {
+pub(super) fn judge(layout: &Layout, history: &History, change: &Incoming, cl: i64) -> Verdict {
     match layout.table.algorithm {
         Algorithm::Gos if change.name != Name::Sentinel => Verdict::Wins,
-        _ => history.judge(&change.name, change.version, change.cl),
+        _ => history.judge(&change.name, change.version, cl),
     }
 }
 
@@ -74,21 +74,18 @@ pub(super) struct Decision<'a, 'p> {
 
 impl<'p> Decision<'_, 'p> {
     /// Returns whether any change won. `may_read` tells if the caller could select a column of the row.
-    pub fn merge<'c>(
+    pub fn merge(
         &mut self,
-        changes: impl Iterator<Item = &'c Incoming<'p>>,
+        row: &IncomingRow<'p>,
         mut may_read: impl FnMut(usize) -> bool,
         focus: &mut Focus,
-    ) -> Result<bool>
-    where
-        'p: 'c,
-    {
+    ) -> Result<bool> {
         let mut any_won = false;
-        for change in changes {
+        for change in &row.changes {
             crate::pg::check_for_interrupts();
             let index = change.name.column().and_then(|id| self.layout.index_of(id));
             focus.on_columns(index);
-            let wins = match judge(self.layout, self.history, change) {
+            let wins = match judge(self.layout, self.history, change, row.cl) {
                 Verdict::Ties => self.wins_tie(change, required(index)?, &mut may_read)?,
                 verdict => verdict == Verdict::Wins,
             };
@@ -108,7 +105,7 @@ impl<'p> Decision<'_, 'p> {
                 }
                 (clock.text, winner) = (block_text(change, self.arena)?, Winner::Blocks);
             }
-            self.history.accept(change.name.clone(), clock, change.cl);
+            self.history.accept(change.name.clone(), clock, row.cl);
             match index
                 .map(|index| (index, self.writes.binary_search_by_key(&index, |write| write.0)))
             {

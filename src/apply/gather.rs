@@ -1,63 +1,22 @@
 //! Resolves a payload's names and keys, and gathers each row's changes from all of it.
 
-use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
-use cloudsync_crdt::{Author, BlockPosition, LogKey, Name, is_alive};
-use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, Value, WireError, key};
+use cloudsync_crdt::{BlockPosition, Name, is_alive};
+use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, WireError, key};
 
 use super::Sender;
 use super::focus::Focus;
+use super::upload::{Place, Received, Upload};
 use crate::catalog::{Algorithm, Catalog, TableDefinition};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::memory::Arena;
 use crate::pg::relation::{Lock, Relation};
-use crate::table::{Layout, RowKey};
+use crate::table::Layout;
 
-pub(super) struct Incoming<'p> {
-    pub name: Name,
-    pub value: Value<'p>,
-    pub version: i64,
-    pub cl: i64,
-    pub author: Author,
-    /// The index of the row's next change.
-    next: Option<u32>,
-}
-
-pub(super) struct IncomingRow<'p> {
-    /// Index into the upload's tables.
-    pub table: usize,
-    pub key: RowKey,
-    /// The key as its first change spells it.
-    pub spelled: Cow<'p, [u8]>,
-    /// The highest among its changes. Those of earlier lives would only be undone.
-    pub cl: i64,
-    /// The index of the change at which the row is written: its first, or its last that takes or
-    /// frees a unique value.
-    pub turn: u32,
-    first: u32,
-    last: u32,
-}
-
-#[derive(Default)]
-pub(super) struct Upload<'p> {
-    pub tables: Vec<(Relation, Rc<Layout>)>,
-    /// In the order of their first changes.
-    pub rows: Vec<IncomingRow<'p>>,
-    pub row_by_key: HashMap<LogKey, usize>,
-    changes: Vec<Incoming<'p>>,
-    pub last_position: Option<(i64, i64)>,
-}
-
-impl<'p> Upload<'p> {
-    pub fn changes_of(&self, row: &IncomingRow) -> impl Iterator<Item = &Incoming<'p>> {
-        let at = |index: u32| &self.changes[index as usize];
-        let cl = row.cl;
-        std::iter::successors(Some(at(row.first)), move |change| change.next.map(at))
-            .filter(move |change| change.cl == cl)
-    }
-}
+/// A table's name has as many spellings as its letters have cases.
+const MAX_REMEMBERED_NAMES: usize = 1024;
 
 fn shown(name: &[u8]) -> String {
     String::from_utf8_lossy(&name[..name.len().min(128)]).into_owned()
@@ -139,109 +98,105 @@ fn resolve_name(change: &Change, layout: &Layout, sender: Sender) -> Result<Opti
     Ok(Some(Name::Block(id, position)))
 }
 
+/// The row of the previous change. A row's changes mostly stand together.
+#[derive(Clone, Copy)]
+struct Previous<'p> {
+    table_name: &'p [u8],
+    key: &'p [u8],
+    row: usize,
+}
+
+struct Gatherer<'a, 'p> {
+    upload: Upload<'p>,
+    sender: Sender,
+    focus: &'a mut Focus,
+    skipped: &'a mut BTreeSet<String>,
+    /// Indexes into the upload's tables. `None` for one that is no longer synced.
+    table_by_name: HashMap<&'p [u8], Option<usize>>,
+    previous: Option<Previous<'p>>,
+    arena: Arena,
+}
+
 /// `skipped` gains the tables and columns that have been dropped since the sender's schema.
 pub(super) fn gather<'p>(
-    changes: impl Iterator<Item = Result<Change<'p>, WireError>>,
+    received: Received<'p>,
     sender: Sender,
     focus: &mut Focus,
     skipped: &mut BTreeSet<String>,
 ) -> Result<Upload<'p>> {
-    let (catalog, mut upload, mut arena) = (Catalog::cached()?, Upload::default(), Arena::new());
-    // Growing it step by step would copy it, and fault in twice the pages.
-    let count = changes.size_hint().1.unwrap_or(0);
-    cloudsync_host::reserve(&mut upload.changes, count);
-    let mut table_by_name = HashMap::<&[u8], Option<usize>>::new();
-    // A row's changes mostly stand together: the last one's table name and key, table and row.
-    let mut previous: Option<(&[u8], &[u8], usize, usize)> = None;
-    for change in changes {
+    let mut gatherer = Gatherer {
+        upload: Upload::new(received)?,
+        sender,
+        focus,
+        skipped,
+        table_by_name: HashMap::new(),
+        previous: None,
+        arena: Arena::new(),
+    };
+    received.for_each(|place, change| {
         crate::pg::check_for_interrupts();
-        let change = change.inspect_err(|_| focus.on_nothing())?;
-        upload.last_position = Some((change.db_version, change.seq));
-        let same_row =
-            previous.filter(|&(table, key, ..)| table == change.table && key == change.key);
-        let table = match same_row
-            .map(|(.., table, _)| Some(table))
-            .or_else(|| table_by_name.get(change.table).copied())
-        {
-            Some(known) => known,
-            None => {
-                focus.on_nothing();
-                let table = open_table(change.table, sender)?.map(|opened| {
-                    upload
-                        .tables
-                        .iter()
-                        .position(|(root, _)| root.id() == opened.0.id())
-                        .unwrap_or_else(|| {
-                            upload.tables.push(opened);
-                            upload.tables.len() - 1
-                        })
-                });
-                *table_by_name.entry(change.table).or_insert(table)
-            }
+        let change = change.inspect_err(|_| gatherer.focus.on_nothing())?;
+        gatherer.add(place, &change)
+    })?;
+    gatherer.focus.on_nothing();
+    Ok(gatherer.upload)
+}
+
+impl<'p> Gatherer<'_, 'p> {
+    fn add(&mut self, place: Place, change: &Change<'p>) -> Result<()> {
+        self.upload.last_position = Some((change.db_version, change.seq));
+        let is_same_row = |it: &Previous| it.table_name == change.table && it.key == change.key;
+        let known_row = self.previous.filter(is_same_row).map(|previous| previous.row);
+        let table = match known_row {
+            Some(row) => Some(self.upload.rows[row].table()),
+            None => self.table_named(change.table)?,
         };
         let Some(table) = table else {
-            skipped.insert(format!("table \"{}\"", shown(change.table).to_ascii_lowercase()));
-            continue;
+            self.skipped.insert(format!("table \"{}\"", shown(change.table).to_ascii_lowercase()));
+            return Ok(());
         };
-        let layout = &upload.tables[table].1;
-        focus.on_row(layout, change.key);
+
+        let layout = &self.upload.tables[table].1;
+        self.focus.on_row(layout, change.key);
         change.check_clocks()?;
-        let Some(name) = resolve_name(&change, layout, sender)? else {
-            let column =
-                change.column.split(|&byte| byte == BLOCK_SEPARATOR).next().unwrap_or_default();
-            skipped.insert(format!(
-                "column \"{}\" of table \"{}\"",
-                shown(column).to_ascii_lowercase(),
-                layout.table.name
-            ));
-            continue;
+        let Some(name) = resolve_name(change, layout, self.sender)? else {
+            let column = change.column.split(|&byte| byte == BLOCK_SEPARATOR).next();
+            let column = shown(column.unwrap_or_default()).to_ascii_lowercase();
+            self.skipped.insert(format!("column \"{column}\" of table \"{}\"", layout.table.name));
+            return Ok(());
         };
-        let cl = if layout.table.algorithm == Algorithm::Gos { 1 } else { change.cl };
-        let index = upload.changes.len() as u32;
-        let row = match same_row {
-            Some((.., row)) => row,
+        let row = match known_row {
+            Some(row) => row,
             None => {
-                arena.reset();
-                let parts = key::decode_from_payload(change.key, sender.payload_version)?;
-                let key =
-                    layout.key_from_parts(layout.cast_key(&parts, &arena)?.into_iter(), &arena);
-                let spelled = if sender.payload_version == 1 {
-                    key::encode(&parts)?.into()
-                } else {
-                    change.key.into()
-                };
-                *upload.row_by_key.entry(key.log_key.clone()).or_insert_with(|| {
-                    upload.rows.push(IncomingRow {
-                        table,
-                        key,
-                        spelled,
-                        cl,
-                        turn: index,
-                        first: index,
-                        last: index,
-                    });
-                    upload.rows.len() - 1
-                })
+                self.arena.reset();
+                let parts = key::decode_from_payload(change.key, self.sender.payload_version)?;
+                let parts = layout.cast_key(&parts, &self.arena)?;
+                let key = layout.key_from_parts(parts.into_iter(), &self.arena);
+                self.upload.find_or_add_row(table, &key.canonical)
             }
         };
-        previous = Some((change.table, change.key, table, row));
-
-        let (value, version, author) =
-            (change.value, change.col_version, catalog.author(change.site));
-        let is_constrained = name
-            .column()
-            .and_then(|id| layout.index_of(id))
-            .is_none_or(|at| layout.columns[at].is_constrained);
-        upload.changes.push(Incoming { name, value, version, cl, author, next: None });
-        let row = &mut upload.rows[row];
-        if row.first != index {
-            upload.changes[row.last as usize].next = Some(index);
-        }
-        if is_constrained {
-            row.turn = index;
-        }
-        (row.last, row.cl) = (index, row.cl.max(cl));
+        self.previous = Some(Previous { table_name: change.table, key: change.key, row });
+        self.upload.add_change(row, place, change, name.column());
+        Ok(())
     }
-    focus.on_nothing();
-    Ok(upload)
+
+    fn table_named(&mut self, name: &'p [u8]) -> Result<Option<usize>> {
+        if let Some(&known) = self.table_by_name.get(name) {
+            return Ok(known);
+        }
+        self.focus.on_nothing();
+        let tables = &mut self.upload.tables;
+        let mut table = None;
+        if let Some((root, layout)) = open_table(name, self.sender)? {
+            table = tables.iter().position(|(known, _)| known.id() == root.id());
+            if table.is_none() {
+                table = Some(tables.len());
+                tables.push((root, layout));
+            }
+        }
+        if self.table_by_name.len() < MAX_REMEMBERED_NAMES {
+            self.table_by_name.insert(name, table);
+        }
+        Ok(table)
+    }
 }

@@ -12,16 +12,18 @@ mod materialize;
 mod order;
 mod statements;
 mod target;
+mod upload;
 
 use std::collections::BTreeSet;
 
+use cloudsync_wire::Change;
 use cloudsync_wire::payload::{CHANGES_VERSION, Envelope, FRAGMENTS_VERSION};
-use cloudsync_wire::{Change, WireError};
 pub use fragments::{import_piece, staged_in_all};
 pub use materialize::materialize;
 
 use self::applier::Mode;
 use self::focus::{Focus, Phase};
+use self::upload::Received;
 use crate::admin::device_schema;
 use crate::budget;
 use crate::catalog::{Catalog, Generation, settings};
@@ -76,10 +78,10 @@ pub fn apply_payload(bytes: &[u8]) -> Result<u32> {
         for (fragment, whole) in &completed {
             changes.push(fragment.reassemble(whole)?);
         }
-        merge(|| changes.iter().copied().map(Ok), sender)?;
+        merge(Received::Changes(&changes), sender)?;
         return Ok(changes.len() as u32);
     }
-    if let Some((db_version, seq)) = merge(|| payload.changes(), sender)? {
+    if let Some((db_version, seq)) = merge(Received::Payload(&payload), sender)? {
         settings::note_applied(db_version, seq)?;
     }
     Ok(payload.rows())
@@ -87,7 +89,7 @@ pub fn apply_payload(bytes: &[u8]) -> Result<u32> {
 
 pub fn apply_change(change: Change) -> Result<()> {
     Catalog::initialised()?;
-    merge(|| [Ok(change)].into_iter(), Sender::CURRENT).map(drop)
+    merge(Received::Changes(&[change]), Sender::CURRENT).map(drop)
 }
 
 fn unknown_schema(catalog: &Catalog, hash: u64) -> Error {
@@ -103,13 +105,10 @@ fn unknown_schema(catalog: &Catalog, hash: u64) -> Error {
 }
 
 /// Returns the sender's position of the last change.
-fn merge<'p, I>(changes: impl Fn() -> I, sender: Sender) -> Result<Option<(i64, i64)>>
-where
-    I: Iterator<Item = Result<Change<'p>, WireError>>,
-{
+fn merge(received: Received, sender: Sender) -> Result<Option<(i64, i64)>> {
     let attempt = |mode: Mode, focus: &mut Focus, skipped: &mut BTreeSet<String>| {
         report::subtransaction(|| {
-            let upload = gather::gather(changes(), sender, focus, skipped)?;
+            let upload = gather::gather(received, sender, focus, skipped)?;
             applier::apply(&upload, mode, focus)?;
             // It is run only to learn which row an error is about, and must leave nothing behind.
             if mode == Mode::Diagnose {

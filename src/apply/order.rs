@@ -4,10 +4,11 @@
 //! checked only at the end, but the child's policies and triggers may look for the parent at once.
 
 use cloudsync_crdt::{Name, is_alive};
+use cloudsync_host as host;
 use cloudsync_wire::{Value, key};
 
 use super::focus::Focus;
-use super::gather::{IncomingRow, Upload};
+use super::upload::{IncomingRow, Upload};
 use crate::error::Result;
 use crate::pg::memory::Arena;
 use crate::pg::relation::AttNum;
@@ -51,11 +52,7 @@ fn parent_of(
         None => {
             let name =
                 Name::Column(layout.columns.iter().find(|column| column.number == number)?.id);
-            upload
-                .changes_of(row)
-                .filter(|change| change.name == name)
-                .last()
-                .map(|change| change.value)
+            row.changes.iter().rfind(|change| change.name == name).map(|change| change.value)
         }
     };
     let values: Option<Vec<_>> = reference.columns.iter().map(value_of).collect();
@@ -69,36 +66,36 @@ fn parent_of(
     );
     let key = parent.key_from_parts(parent.cast_key(&values, arena)?.into_iter(), arena);
     Ok(upload
-        .row_by_key
-        .get(&key.log_key)
-        .copied()
+        .find_row(reference.parent, &key.canonical)
         .filter(|&index| is_alive(upload.rows[index].cl)))
 }
 
 /// Indexes into the upload's rows.
-pub(super) fn parents_first(upload: &Upload, focus: &mut Focus) -> Result<Vec<usize>> {
+pub(super) fn parents_first(upload: &Upload, focus: &mut Focus) -> Result<Vec<u32>> {
     let (references, mut arena) = (references(upload), Arena::new());
-    let mut order = Vec::with_capacity(upload.rows.len());
-    let mut reached = vec![false; upload.rows.len()];
+    let mut order = host::with_capacity(upload.rows.len());
+    let mut reached = host::collect(upload.rows.iter().map(|_| false));
     // Each row on the path, with how many of its references have been followed.
     let mut path = Vec::new();
-    let mut by_turn: Vec<_> = (0..upload.rows.len()).collect();
-    by_turn.sort_by_key(|&index| upload.rows[index].turn);
-    for start in by_turn {
+    let mut by_turn = host::collect(0..upload.rows.len() as u32);
+    by_turn.sort_unstable_by_key(|&index| upload.rows[index as usize].turn);
+    for start in by_turn.into_iter().map(|index| index as usize) {
         if !std::mem::replace(&mut reached[start], true) {
             path.push((start, 0));
         }
         while let Some((index, followed)) = path.pop() {
             crate::pg::check_for_interrupts();
             let row = &upload.rows[index];
-            let Some(reference) = references[row.table].get(followed).filter(|_| is_alive(row.cl))
+            let Some(reference) =
+                references[row.table()].get(followed).filter(|_| is_alive(row.cl))
             else {
-                order.push(index);
+                order.push(index as u32);
                 continue;
             };
+            host::reserve(&mut path, 2);
             path.push((index, followed + 1));
             arena.reset();
-            let parent = parent_of(upload, row, reference, &arena, focus)?;
+            let parent = parent_of(upload, &upload.unpack(index)?, reference, &arena, focus)?;
             path.extend(
                 parent
                     .filter(|&parent| !std::mem::replace(&mut reached[parent], true))

@@ -23,13 +23,13 @@ use crate::pg::spi::{self, Spi, TriggerQueue};
 use crate::table::{Column, Layout, Located, RowFinder, RowKey};
 
 /// A row on which some change has won.
-pub(super) struct Merged<'a, 'p> {
-    pub key: &'a RowKey,
+pub(super) struct Merged<'p> {
+    pub key: RowKey,
     pub row_log: RowLog,
     pub writes: Writes<'p>,
 }
 
-impl Merged<'_, '_> {
+impl Merged<'_> {
     pub fn columns(&self) -> impl Iterator<Item = usize> {
         self.writes.iter().map(|write| write.0)
     }
@@ -244,7 +244,7 @@ impl<'c> Target<'c> {
             let sent = |index| written.next_if(|&(at, _)| at == index).map(|(_, value)| value);
             record_local_effects(&mut row_log.history, found, old, sent, arena)?;
             old.map_or(Ok(()), |old| {
-                record_if_entered(&mut row_log.history, merged.key, old, found, arena)
+                record_if_entered(&mut row_log.history, &merged.key, old, found, arena)
             })?;
         }
         shared.applied.add(Tuple::Written(found.relation.id(), found.row.tid()));

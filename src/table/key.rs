@@ -13,11 +13,18 @@ use crate::pg::relation::Relation;
 use crate::pg::report;
 use crate::pg::row::Row;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct RowKey {
     pub log_key: LogKey,
     /// The key's values as the table stores them, encoded as a device would.
     pub canonical: Vec<u8>,
+}
+
+impl Clone for RowKey {
+    /// A received key can have any length.
+    fn clone(&self) -> Self {
+        Self { log_key: self.log_key.clone(), canonical: cloudsync_host::copy(&self.canonical) }
+    }
 }
 
 impl RowKey {

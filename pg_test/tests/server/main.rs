@@ -18,6 +18,7 @@ mod filters;
 mod fixtures;
 mod fragments;
 mod generated;
+mod memory;
 mod migrations;
 mod partitions;
 mod policy_report;

@@ -1,7 +1,7 @@
 //! Local writes and uploads, beside the same rows written to an unsynced table.
 
 use cloudsync_bench::{
-    ROWS, create_docs, docs_rows, medians, millis, pgbench, pinned, report, tenant,
+    ROWS, create_docs, docs_rows, medians, millis, peak_private_mb, pgbench, pinned, report, tenant,
 };
 use cloudsync_pg_test::{Cluster, Conn, Db};
 
@@ -117,4 +117,19 @@ pub fn apply(cluster: &Cluster) {
     report("Apply of 100,000 changes", "ms", small, Some(4.0));
     report("Apply of 1,000,000 changes", "ms", large, None);
     report("The same, beside 10 applies of 100,000", "ms", [large[0], 10.0 * small[0]], None);
+
+    let create =
+        "CREATE TABLE counts (id uuid PRIMARY KEY, n int); SELECT cloudsync_init('counts')";
+    let mut sender = cluster.database().owner();
+    sender
+        .run(create)
+        .run("INSERT INTO counts SELECT gen_random_uuid(), generate_series(1, 1000000)");
+    let payload: Vec<u8> =
+        sender.one("SELECT cloudsync_payload_blob_checked(0, 0, NULL, false, 0)");
+    let expanded =
+        sender.int("SELECT window_bytes FROM cloudsync_payload_chunks(0) WHERE is_final");
+    let peak =
+        peak_private_mb(cluster.database().owner().run(create), |conn| _ = conn.apply(&payload));
+    let job = "Peak memory of an apply of 1,000,000 one-column rows, beside its expanded payload";
+    report(job, "MB", [peak, expanded as f64 / 1024.0 / 1024.0], None);
 }

@@ -130,17 +130,31 @@ impl<'a> Payload<'a> {
         &self.bytes[self.body_start..]
     }
 
+    /// The change that starts at this offset in the body.
+    pub fn change_at(&self, offset: usize) -> Result<Change<'_>, WireError> {
+        let rest = self.body().get(offset..).ok_or(WireError::Truncated)?;
+        Change::decode(&mut Reader::for_payload_version(rest, self.header.version))
+    }
+
     pub fn changes(&self) -> Changes<'_> {
         let reader = Reader::for_payload_version(self.body(), self.header.version);
-        Changes { reader, declared: self.header.rows, read: 0 }
+        Changes { reader, body_len: self.body().len(), declared: self.header.rows, read: 0 }
     }
 }
 
 /// A payload's changes in order. An error is the last item.
 pub struct Changes<'a> {
     reader: Reader<'a>,
+    body_len: usize,
     declared: u32,
     read: u32,
+}
+
+impl Changes<'_> {
+    /// Where in the body the next change starts.
+    pub fn offset(&self) -> usize {
+        self.body_len - self.reader.rest().len()
+    }
 }
 
 impl<'a> Iterator for Changes<'a> {

@@ -1,0 +1,258 @@
+//! An upload's changes, grouped by row.
+//!
+//! An upload can hold millions of rows, so little is kept for each. Its changes stay where they
+//! arrived, linked by their places, and are decoded again when the row's turn comes.
+
+use std::borrow::Cow;
+use std::hash::{BuildHasher, RandomState};
+use std::rc::Rc;
+
+use cloudsync_crdt::{Author, BlockPosition, ColumnId, LogKey, Name};
+use cloudsync_host as host;
+use cloudsync_wire::payload::Payload;
+use cloudsync_wire::{BLOCK_SEPARATOR, Change, Value, WireError, key};
+use hashbrown::HashTable;
+
+use crate::catalog::{Algorithm, Catalog};
+use crate::error::Result;
+use crate::pg::relation::Relation;
+use crate::store::required;
+use crate::table::{Layout, RowKey};
+
+/// The changes as they arrived.
+#[derive(Clone, Copy)]
+pub(super) enum Received<'p> {
+    Payload(&'p Payload<'p>),
+    Changes(&'p [Change<'p>]),
+}
+
+/// An offset into a payload's body, which is under 1 GB, or an index into a list of changes.
+pub(super) type Place = u32;
+
+impl<'p> Received<'p> {
+    fn count(self) -> usize {
+        match self {
+            Self::Payload(payload) => payload.rows() as usize,
+            Self::Changes(changes) => changes.len(),
+        }
+    }
+
+    pub fn for_each(
+        self,
+        mut visit: impl FnMut(Place, Result<Change<'p>, WireError>) -> Result<()>,
+    ) -> Result<()> {
+        match self {
+            Self::Payload(payload) => {
+                let mut changes = payload.changes();
+                loop {
+                    let place = changes.offset() as Place;
+                    let Some(change) = changes.next() else { return Ok(()) };
+                    visit(place, change)?;
+                }
+            }
+            Self::Changes(changes) => {
+                (0..).zip(changes).try_for_each(|(place, &change)| visit(place, Ok(change)))
+            }
+        }
+    }
+
+    fn at(self, place: Place) -> Result<Change<'p>> {
+        match self {
+            Self::Payload(payload) => Ok(payload.change_at(place as usize)?),
+            Self::Changes(changes) => Ok(changes[place as usize]),
+        }
+    }
+
+    /// A change's key, as a payload of the present version would hold it.
+    fn spelling(self, key: &'p [u8]) -> Result<Cow<'p, [u8]>> {
+        match self {
+            Self::Payload(payload) if payload.version() == 1 => {
+                Ok(key::encode(&key::decode_from_payload(key, 1)?)?.into())
+            }
+            _ => Ok(key.into()),
+        }
+    }
+}
+
+pub(super) struct Incoming<'p> {
+    pub name: Name,
+    pub value: Value<'p>,
+    pub version: i64,
+    pub author: Author,
+}
+
+/// One row of an upload, decoded.
+pub(super) struct IncomingRow<'p> {
+    /// Index into the upload's tables.
+    pub table: usize,
+    pub key: RowKey,
+    /// The key as its first change spells it.
+    pub spelled: Cow<'p, [u8]>,
+    /// The highest among its changes.
+    pub cl: i64,
+    /// Those with that causal length. Those of earlier lives would only be undone.
+    pub changes: Vec<Incoming<'p>>,
+}
+
+struct Link {
+    place: Place,
+    /// Zero for the sentinel.
+    column: ColumnId,
+    /// The index of the row's next change, or zero after its last.
+    next: u32,
+}
+
+pub(super) struct PackedRow {
+    table: u32,
+    /// The indexes of its first and last change.
+    first: u32,
+    last: u32,
+    /// The index of the change at which the row is written: its first, or its last that takes or
+    /// frees a unique value.
+    pub turn: u32,
+    /// Where its canonical key ends among the upload's keys. It starts where the last row's ends.
+    key_end: usize,
+    pub cl: i64,
+}
+
+impl PackedRow {
+    pub fn table(&self) -> usize {
+        self.table as usize
+    }
+}
+
+pub(super) struct Upload<'p> {
+    pub tables: Vec<(Relation, Rc<Layout>)>,
+    /// In the order of their first changes.
+    pub rows: Vec<PackedRow>,
+    /// The sender's `db_version` and `seq` of the last change.
+    pub last_position: Option<(i64, i64)>,
+    received: Received<'p>,
+    catalog: Rc<Catalog>,
+    links: Vec<Link>,
+    keys: Vec<u8>,
+    /// Indexes into `rows`, by table and canonical key.
+    by_key: HashTable<u32>,
+    hasher: RandomState,
+}
+
+fn table_and_key<'k>(rows: &[PackedRow], keys: &'k [u8], row: usize) -> (usize, &'k [u8]) {
+    let start = row.checked_sub(1).map_or(0, |previous| rows[previous].key_end);
+    (rows[row].table(), &keys[start..rows[row].key_end])
+}
+
+fn causal_length(layout: &Layout, change: &Change) -> i64 {
+    if layout.table.algorithm == Algorithm::Gos { 1 } else { change.cl }
+}
+
+impl<'p> Upload<'p> {
+    pub fn new(received: Received<'p>) -> Result<Self> {
+        Ok(Self {
+            tables: Vec::new(),
+            rows: Vec::new(),
+            last_position: None,
+            received,
+            catalog: Catalog::cached()?,
+            links: host::with_capacity(received.count()),
+            keys: Vec::new(),
+            by_key: HashTable::new(),
+            hasher: RandomState::new(),
+        })
+    }
+
+    pub fn find_row(&self, table: usize, canonical_key: &[u8]) -> Option<usize> {
+        let sought = (table, canonical_key);
+        let is_it = |&row: &u32| table_and_key(&self.rows, &self.keys, row as usize) == sought;
+        self.by_key.find(self.hasher.hash_one(sought), is_it).map(|&row| row as usize)
+    }
+
+    /// A new row's first change must be added next.
+    pub fn find_or_add_row(&mut self, table: usize, canonical_key: &[u8]) -> usize {
+        let Self { rows, keys, by_key, hasher, links, .. } = self;
+        let hash_of = |&row: &u32| hasher.hash_one(table_and_key(rows, keys, row as usize));
+        if by_key.try_reserve(1, hash_of).is_err() {
+            host::out_of_memory(2 * by_key.capacity() * size_of::<u32>());
+        }
+        let sought = (table, canonical_key);
+        let is_it = |&row: &u32| table_and_key(rows, keys, row as usize) == sought;
+        let entry = by_key.entry(hasher.hash_one(sought), is_it, hash_of);
+        let row = *entry.or_insert(rows.len() as u32).get() as usize;
+        if row == rows.len() {
+            host::append(keys, canonical_key);
+            let first = links.len() as u32;
+            let table = table as u32;
+            host::push(
+                rows,
+                PackedRow { table, first, last: first, turn: first, key_end: keys.len(), cl: 0 },
+            );
+        }
+        row
+    }
+
+    /// `column` is the one that the change names, or `None` for the sentinel.
+    pub fn add_change(
+        &mut self,
+        row: usize,
+        place: Place,
+        change: &Change,
+        column: Option<ColumnId>,
+    ) {
+        let row = &mut self.rows[row];
+        let layout = &self.tables[row.table()].1;
+        let index = self.links.len() as u32;
+        host::push(&mut self.links, Link { place, column: column.unwrap_or(0), next: 0 });
+        if row.first != index {
+            self.links[row.last as usize].next = index;
+        }
+        let named = column.and_then(|id| layout.index_of(id));
+        if named.is_none_or(|named| layout.columns[named].is_constrained) {
+            row.turn = index;
+        }
+        row.last = index;
+        row.cl = row.cl.max(causal_length(layout, change));
+    }
+
+    pub fn unpack(&self, index: usize) -> Result<IncomingRow<'p>> {
+        let row = &self.rows[index];
+        let (table, canonical) = table_and_key(&self.rows, &self.keys, index);
+        let layout = &self.tables[table].1;
+        let mut first_key = None;
+        let mut changes = Vec::with_capacity(layout.columns.len());
+        let mut link = &self.links[row.first as usize];
+        loop {
+            crate::pg::check_for_interrupts();
+            let change = self.received.at(link.place)?;
+            first_key.get_or_insert(change.key);
+            if causal_length(layout, &change) == row.cl {
+                let incoming = Incoming {
+                    name: name_of(link.column, &change)?,
+                    value: change.value,
+                    version: change.col_version,
+                    author: self.catalog.author(change.site),
+                };
+                host::push(&mut changes, incoming);
+            }
+            if link.next == 0 {
+                break;
+            }
+            link = &self.links[link.next as usize];
+        }
+        let key = RowKey {
+            log_key: LogKey::new(layout.table.id, canonical),
+            canonical: host::copy(canonical),
+        };
+        let spelled = self.received.spelling(required(first_key)?)?;
+        Ok(IncomingRow { table, key, spelled, cl: row.cl, changes })
+    }
+}
+
+/// For a change whose name has been checked.
+fn name_of(column: ColumnId, change: &Change) -> Result<Name> {
+    if column == 0 {
+        return Ok(Name::Sentinel);
+    }
+    match change.column.splitn(2, |&byte| byte == BLOCK_SEPARATOR).nth(1) {
+        Some(position) => Ok(Name::Block(column, required(BlockPosition::parse(position))?)),
+        None => Ok(Name::Column(column)),
+    }
+}
