@@ -2,11 +2,12 @@
 
 use std::rc::Rc;
 
-use cloudsync_crdt::{BlockPosition, Clock, History, ImportedRow, Name, Position, is_alive};
+use cloudsync_crdt::{BlockPosition, Clock, ImportedRow, Name, Position, is_alive};
 use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
 use super::TableReport;
 use super::legacy::Tracked;
+use super::spellings::{self, Spelled};
 use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::log::Log;
@@ -93,38 +94,15 @@ impl Importer {
         );
         report.changes += row.clocks.len() as u64;
 
-        let mut named = History::default();
-        key.name_if_new(&mut named, &self.spelled);
-        if log.load(&key.log_key)?.history.cl() == 0 {
+        let stored = log.load(&key.log_key)?.history;
+        if stored.cl() == 0 {
             report.rows_missing += u64::from(found.is_none() && is_alive(row.cl()));
-            row.into_entries(named.spelling.as_deref(), hint)
-                .iter()
-                .for_each(|entry| log.import(&key.log_key, entry));
+            spellings::store(log, &key, &self.spelled, row, hint);
             return Ok(());
         }
         report.keys_merged += 1;
-        let mut row = Some(row);
-        log.change(&key.log_key, hint, false, |history| {
-            // sqlite-sync wrote every key part as text. Devices go by the other spelling.
-            if is_upstream_spelling(
-                history.spelling.as_deref().unwrap_or(&key.canonical),
-                &key.canonical,
-            ) {
-                history.spelling = named.spelling.clone();
-            }
-            required(row.take()).map(|row| row.fold_into(history, hint.is_some()))
-        })
+        spellings::join(log, &key, &stored, Spelled { key: &self.spelled, row }, hint)
     }
-}
-
-/// All text, and in lower case where the canonical key is.
-fn is_upstream_spelling(spelled: &[u8], canonical: &[u8]) -> bool {
-    let is_text = |key| {
-        cloudsync_wire::key::decode(key).is_ok_and(|parts| {
-            parts.iter().all(|part| matches!(part, cloudsync_wire::Value::Text(_)))
-        })
-    };
-    is_text(spelled) && (spelled == canonical || !is_text(canonical))
 }
 
 /// `reports` go with `tables`, one each.

@@ -2,14 +2,15 @@
 
 mod import;
 mod legacy;
+mod spellings;
 
 use self::legacy::Tracked;
 use crate::admin::{self, columns, lifecycle, names};
-use crate::capture::bulk::{self, Backfill};
+use crate::capture::bulk::Backfill;
 use crate::capture::triggers::{self, WrittenBy};
 use crate::catalog::{Algorithm, Catalog, CatalogChange, TableDefinition};
 use crate::error::{Error, Result};
-use crate::log::own_versions;
+use crate::log::{Log, own_versions};
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::{Oid, spi, xact};
 use crate::store::required;
@@ -26,7 +27,7 @@ pub struct TableReport {
     pub renumbered: u64,
     /// Entries for a column that is gone, a key that does not fit, or a deleted row's columns.
     pub skipped: u64,
-    /// Rows that are sent again, since their key had another spelling besides the devices'.
+    /// Rows whose key had another spelling besides the devices'.
     pub keys_merged: u64,
     /// Live histories whose row is not in the table.
     pub rows_missing: u64,
@@ -140,11 +141,9 @@ pub fn adopt() -> Result<Vec<TableReport>> {
         tracked.iter().zip(&mut reports).filter(|(_, report)| report.is_adopted).unzip();
     import::import_entries(&tables, &mut adopted)?;
     for (definition, report) in change.catalog.synced().zip(adopted) {
-        // sqlite-sync sent numbers in keys as text. Devices write them as numbers, and would meet
-        // clocks that they were never sent.
         if definition.key_columns().any(|part| part.class != "text") {
-            report.keys_merged +=
-                bulk::refile(&Relation::open(required(definition.relation)?, Lock::Held))?;
+            let root = Relation::open(required(definition.relation)?, Lock::Held);
+            report.keys_merged += spellings::respell_servers_rows(&mut Log::open()?, &root)?;
         }
         report.rows_recorded = lifecycle::start_capture(&definition.leaves(), Backfill::Missing)?;
     }

@@ -134,10 +134,11 @@ impl<'c, 'p> Applier<'c, 'p> {
                 shared.log.load(&row.key.log_key)?
             };
             self.new_in_a_row = if row_log.history.cl() == 0 { self.new_in_a_row + 1 } else { 0 };
-            if row
+            let meant = row.as_meant(layout, &row_log.history);
+            if meant
                 .changes
                 .iter()
-                .all(|change| judge(layout, &row_log.history, change, row.cl) == Verdict::Loses)
+                .all(|change| judge(layout, &row_log.history, change, meant.cl) == Verdict::Loses)
             {
                 return Ok(());
             }

@@ -50,7 +50,7 @@ impl Winner<'_> {
 pub(super) fn judge(layout: &Layout, history: &History, change: &Incoming, cl: i64) -> Verdict {
     match layout.table.algorithm {
         Algorithm::Gos if change.name != Name::Sentinel => Verdict::Wins,
-        _ => history.judge(&change.name, change.version, cl),
+        _ => history.judge(&change.name, change.version, change.author, cl),
     }
 }
 
@@ -81,9 +81,12 @@ impl<'p> Decision<'_, 'p> {
         focus: &mut Focus,
     ) -> Result<bool> {
         let mut any_won = false;
+        let row = row.as_meant(self.layout, self.history);
         for change in &row.changes {
             crate::pg::check_for_interrupts();
-            let index = change.name.column().and_then(|id| self.layout.index_of(id));
+            // A change to a row's even life is a delete, whatever it names.
+            let column = change.name.column().filter(|_| is_alive(row.cl));
+            let index = column.and_then(|id| self.layout.index_of(id));
             focus.on_columns(index);
             let wins = match judge(self.layout, self.history, change, row.cl) {
                 Verdict::Ties => self.wins_tie(change, required(index)?, &mut may_read)?,

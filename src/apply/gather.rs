@@ -56,9 +56,13 @@ pub(super) fn open_table(name: &[u8], sender: Sender) -> Result<Option<(Relation
 /// `None` for a column that is no longer synced.
 fn resolve_name(change: &Change, layout: &Layout, sender: Sender) -> Result<Option<Name>> {
     let is_grow_only = layout.table.algorithm == Algorithm::Gos;
-    if change.column.eq_ignore_ascii_case(SENTINEL.as_bytes())
-        || !(is_alive(change.cl) || is_grow_only)
-    {
+    let names_sentinel = change.column.eq_ignore_ascii_case(SENTINEL.as_bytes());
+    if !(names_sentinel || is_alive(change.cl) || is_grow_only) {
+        // It is a delete whatever it names, unless `History::life_meant` finds that it is an update.
+        let column = resolve_column(change, layout, sender).ok().flatten();
+        return Ok(column.or(Some(Name::Sentinel)));
+    }
+    if names_sentinel {
         if is_grow_only && !(layout.columns.is_empty() && is_alive(change.cl)) {
             return Err(Error::unsupported(
                 "rows of a grow-only table cannot be deleted or re-inserted",
@@ -67,6 +71,10 @@ fn resolve_name(change: &Change, layout: &Layout, sender: Sender) -> Result<Opti
         }
         return Ok(Some(Name::Sentinel));
     }
+    resolve_column(change, layout, sender)
+}
+
+fn resolve_column(change: &Change, layout: &Layout, sender: Sender) -> Result<Option<Name>> {
     let mut parts = change.column.splitn(2, |&byte| byte == BLOCK_SEPARATOR);
     let name = parts.next().unwrap_or_default();
     let id = layout

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 
-use cloudsync_crdt::{Author, BlockPosition, ColumnId, LogKey, Name};
+use cloudsync_crdt::{Author, BlockPosition, ColumnId, History, LogKey, Name, Sent, is_alive};
 use cloudsync_host as host;
 use cloudsync_wire::payload::Payload;
 use cloudsync_wire::{BLOCK_SEPARATOR, Change, Value, WireError, key};
@@ -17,7 +17,7 @@ use crate::catalog::{Algorithm, Catalog};
 use crate::error::Result;
 use crate::pg::relation::Relation;
 use crate::store::required;
-use crate::table::{Layout, RowKey};
+use crate::table::{Column, Layout, RowKey};
 
 /// The changes as they arrived.
 #[derive(Clone, Copy)]
@@ -74,6 +74,7 @@ impl<'p> Received<'p> {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Incoming<'p> {
     pub name: Name,
     pub value: Value<'p>,
@@ -82,6 +83,7 @@ pub(super) struct Incoming<'p> {
 }
 
 /// One row of an upload, decoded.
+#[derive(Clone)]
 pub(super) struct IncomingRow<'p> {
     /// Index into the upload's tables.
     pub table: usize,
@@ -92,6 +94,42 @@ pub(super) struct IncomingRow<'p> {
     pub cl: i64,
     /// Those with that causal length. Those of earlier lives would only be undone.
     pub changes: Vec<Incoming<'p>>,
+}
+
+impl IncomingRow<'_> {
+    /// The row as its sender means it, which is nearly always as it came. Changes that are moved to
+    /// another life become this database's, so that they reach the sender too.
+    pub fn as_meant(&self, layout: &Layout, history: &History) -> Cow<'_, Self> {
+        if !history.life_stands_in() || self.changes.iter().any(|change| change.author.is_none()) {
+            return Cow::Borrowed(self);
+        }
+        let columns = || self.changes.iter().filter(|change| change.name != Name::Sentinel);
+        let is_sent =
+            |column: &Column| columns().any(|change| change.name.column() == Some(column.id));
+        let sent = match columns().map(|change| change.version).max() {
+            None if layout.columns.is_empty() && is_alive(self.cl) => {
+                Sent::EveryColumn { highest_version: 1 }
+            }
+            None => Sent::SentinelAlone,
+            Some(highest_version) if layout.columns.iter().all(is_sent) => {
+                Sent::EveryColumn { highest_version }
+            }
+            Some(_) => Sent::SomeColumns,
+        };
+        let cl = history.life_meant(self.cl, sent);
+        if cl == self.cl {
+            return Cow::Borrowed(self);
+        }
+        let changes = self.changes.iter().map(|change| Incoming { author: None, ..change.clone() });
+        let changes = host::collect(changes);
+        Cow::Owned(Self {
+            table: self.table,
+            key: self.key.clone(),
+            spelled: self.spelled.clone(),
+            cl,
+            changes,
+        })
+    }
 }
 
 struct Link {

@@ -108,7 +108,7 @@ impl Log {
     pub fn start(
         &mut self,
         key: &LogKey,
-        columns: impl ExactSizeIterator<Item = ColumnId>,
+        columns: impl ExactSizeIterator<Item = ColumnId> + Clone,
         hint: Hint,
     ) -> Result<Result<(), Conflict>> {
         self.arena.reset();

@@ -6,14 +6,16 @@ use std::borrow::Borrow;
 use cloudsync_wire::SiteId;
 
 use crate::history::MAX_CLOCKS_PER_ENTRY;
-use crate::{Clock, ColumnId, Name, Position};
+use crate::{Clock, ColumnId, GivesWay, Name, Position};
 
 const HAS_AUTHOR: u8 = 1;
 const HAS_SPELLING: u8 = 2;
 const HAS_HINT: u8 = 4;
 const HAS_PARTITION: u8 = 8;
+/// Each clock says whom it gives way to, if anybody.
+const HAS_STAND_INS: u8 = 16;
 /// The other bits are zero in this format, and are left to mark later ones.
-const KNOWN_FLAGS: u8 = 15;
+const KNOWN_FLAGS: u8 = 31;
 
 // The low bits of a clock's first number. The rest is the column id, or zero for the sentinel.
 const IS_BLOCK: u64 = 1;
@@ -52,7 +54,7 @@ pub(crate) fn take_number<T: TryFrom<u64>>(bytes: &mut &[u8]) -> Result<T, Corru
 
 fn put_sized(out: &mut Vec<u8>, bytes: &[u8]) {
     // With room for the few numbers that follow, so that none of them has to grow a large buffer.
-    cloudsync_host::reserve(out, bytes.len() + 40 * MAX_CLOCKS_PER_ENTRY);
+    cloudsync_host::reserve(out, bytes.len() + 64 * MAX_CLOCKS_PER_ENTRY);
     put_number(out, bytes.len() as u64);
     out.extend_from_slice(bytes);
 }
@@ -81,6 +83,7 @@ pub struct Entry<'a> {
     /// The key as it goes out, where the log key does not give it.
     pub spelling: Option<&'a [u8]>,
     pub hint: Option<Hint>,
+    has_stand_ins: bool,
     clocks: &'a [u8],
 }
 
@@ -97,12 +100,44 @@ pub struct PackedClock<'a> {
     pub target: Target<'a>,
     pub version: i64,
     pub withheld: bool,
+    /// One more than [`GivesWay::above`], or zero.
+    gives_way_from: i64,
+    gives_way_to: Option<&'a SiteId>,
+}
+
+impl PackedClock<'_> {
+    pub(crate) fn gives_way(&self) -> Option<GivesWay> {
+        (self.gives_way_from > 0)
+            .then(|| GivesWay { to: self.gives_way_to.copied(), above: self.gives_way_from - 1 })
+    }
+}
+
+fn take_site<'a>(bytes: &mut &'a [u8]) -> Result<&'a SiteId, CorruptEntry> {
+    let (site, rest) = bytes.split_first_chunk().ok_or(CorruptEntry)?;
+    *bytes = rest;
+    Ok(site)
+}
+
+/// A number whose low bit says that a site id follows, and whose others are `gives_way_from`.
+fn put_gives_way(out: &mut Vec<u8>, gives_way: Option<&GivesWay>) {
+    let Some(GivesWay { to, above }) = gives_way else { return put_number(out, 0) };
+    put_number(out, (above + 1).cast_unsigned() << 1 | u64::from(to.is_some()));
+    out.extend(to.iter().flatten());
 }
 
 impl<'a> Entry<'a> {
     /// The fixed part of a new entry, for [`pack`](Self::pack).
     pub(crate) fn header(position: Position, cl: i64, spelling: Option<&'a [u8]>) -> Self {
-        Self { position, cl, changes: 0, author: None, spelling, hint: None, clocks: &[] }
+        Self {
+            position,
+            cl,
+            changes: 0,
+            author: None,
+            spelling,
+            hint: None,
+            has_stand_ins: false,
+            clocks: &[],
+        }
     }
 
     #[inline]
@@ -118,12 +153,12 @@ impl<'a> Entry<'a> {
             entry.hint = Some(Hint { partition, block, offset });
         }
         if flags & HAS_AUTHOR != 0 {
-            let (author, rest) = bytes.split_first_chunk().ok_or(CorruptEntry)?;
-            (entry.author, *bytes) = (Some(author), rest);
+            entry.author = Some(take_site(bytes)?);
         }
         if flags & HAS_SPELLING != 0 {
             entry.spelling = Some(take_sized(bytes)?);
         }
+        entry.has_stand_ins = flags & HAS_STAND_INS != 0;
         entry.clocks = bytes;
         Ok(entry)
     }
@@ -137,6 +172,7 @@ impl<'a> Entry<'a> {
     #[inline]
     pub fn clocks(&self) -> impl Iterator<Item = Result<PackedClock<'a>, CorruptEntry>> + use<'a> {
         let (mut bytes, last) = (self.clocks, self.position);
+        let has_stand_ins = self.has_stand_ins;
         (0..self.changes).map(move |_| {
             let name: u64 = take_number(&mut bytes)?;
             let version = take_number(&mut bytes)?;
@@ -148,7 +184,15 @@ impl<'a> Entry<'a> {
                 (_, true) => Target::Block(column, take_sized(&mut bytes)?),
             };
             let position = Position(last.0 - i64::from(back));
-            Ok(PackedClock { position, target, version, withheld: name & IS_WITHHELD != 0 })
+            let gives_way: i64 = if has_stand_ins { take_number(&mut bytes)? } else { 0 };
+            Ok(PackedClock {
+                position,
+                target,
+                version,
+                withheld: name & IS_WITHHELD != 0,
+                gives_way_from: gives_way >> 1,
+                gives_way_to: if gives_way & 1 != 0 { Some(take_site(&mut bytes)?) } else { None },
+            })
         })
     }
 
@@ -160,17 +204,19 @@ impl<'a> Entry<'a> {
     #[inline]
     pub(crate) fn pack<'c>(
         &self,
-        clocks: impl ExactSizeIterator<Item = (Position, impl Borrow<Name>, &'c Clock)>,
+        clocks: impl ExactSizeIterator<Item = (Position, impl Borrow<Name>, &'c Clock)> + Clone,
     ) -> Packed {
         let flag = |present: bool, flag: u8| if present { flag } else { 0 };
         let partition = self.hint.map_or(0, |hint| hint.partition);
         let mut out = Vec::with_capacity(32 + 4 * clocks.len());
         let mut texts = Vec::new();
+        let has_stand_ins = clocks.clone().any(|(.., clock)| clock.gives_way.is_some());
         out.push(
             flag(self.author.is_some(), HAS_AUTHOR)
                 | flag(self.spelling.is_some(), HAS_SPELLING)
                 | flag(self.hint.is_some(), HAS_HINT)
-                | flag(partition != 0, HAS_PARTITION),
+                | flag(partition != 0, HAS_PARTITION)
+                | flag(has_stand_ins, HAS_STAND_INS),
         );
         put_number(&mut out, self.cl.cast_unsigned());
         put_number(&mut out, clocks.len() as u64);
@@ -200,6 +246,9 @@ impl<'a> Entry<'a> {
             if let Name::Block(_, at) = name {
                 put_sized(&mut out, at.as_bytes());
                 put_sized(&mut texts, &clock.text);
+            }
+            if has_stand_ins {
+                put_gives_way(&mut out, clock.gives_way.as_deref());
             }
         }
         Packed { clocks: out, texts }

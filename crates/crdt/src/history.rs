@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cloudsync_host as host;
 
 use crate::entry::{CorruptEntry, Entry, Hint, Packed, Target};
-use crate::{Author, BlockPosition, Position};
+use crate::{Author, BlockPosition, GivesWay, Position};
 
 /// A column's number within its table, from 1. It outlives renames, dumps and restores, and is
 /// never reused.
@@ -38,11 +38,12 @@ pub struct Clock {
     pub text: Vec<u8>,
     /// The value was written while the row was outside its table's filter, and is not served.
     pub withheld: bool,
+    pub gives_way: Option<Box<GivesWay>>,
 }
 
 impl Clock {
     pub fn new(version: i64, author: Author) -> Self {
-        Self { version, author, text: Vec::new(), withheld: false }
+        Self { version, author, text: Vec::new(), withheld: false, gives_way: None }
     }
 }
 
@@ -79,7 +80,7 @@ impl NewEntry {
     /// no blocks, whose columns [fit one entry](Self::can_hold). It spares building a [`History`].
     #[inline]
     pub fn of_new_row(
-        columns: impl ExactSizeIterator<Item = ColumnId>,
+        columns: impl ExactSizeIterator<Item = ColumnId> + Clone,
         first: Position,
         hint: Hint,
     ) -> Self {
@@ -134,6 +135,7 @@ impl History {
             let packed = packed?;
             let mut clock = Clock::new(packed.version, entry.author.copied());
             clock.withheld = packed.withheld;
+            clock.gives_way = packed.gives_way().map(Box::new);
             let name = match packed.target {
                 Target::Sentinel => Name::Sentinel,
                 Target::Column(column) => Name::Column(column),

@@ -1,7 +1,9 @@
 //! Takes over a history that another system recorded.
 
+use std::collections::BTreeMap;
+
 use crate::history::MAX_CLOCKS_PER_ENTRY;
-use crate::{Clock, Entry, Hint, History, Name, NewEntry, Position, is_alive};
+use crate::{Clock, Entry, GivesWay, Hint, History, Name, NewEntry, Position, is_alive};
 
 /// A row's clocks, each at a position that no other change has.
 #[derive(Debug, Default)]
@@ -39,33 +41,120 @@ impl ImportedRow {
         (0..).zip(runs.flat_map(|run| run.chunks(MAX_CLOCKS_PER_ENTRY))).map(pack).collect()
     }
 
-    /// Folds it into the history of the same row under another spelling, and sends the result again.
-    /// The two were never compared, so the later write holds the value and must outrank the other.
-    pub fn fold_into(self, history: &mut History, row_exists: bool) {
-        let mut cl = self.cl().max(history.cl());
-        if is_alive(cl) && !row_exists && !(is_alive(self.cl()) && is_alive(history.cl())) {
-            cl += 1;
-        }
-        for (position, name, clock) in self.clocks {
-            let (mut later, earlier_version) = match history.clock(&name) {
-                Some(other) if history.position_of(&name) > Some(position) => {
-                    (other.clone(), clock.version)
-                }
-                other => (clock, other.map_or(-1, |other| other.version)),
-            };
-            if later.version <= earlier_version {
-                // By twos, since a block's parity says whether it is there.
-                later.version += (earlier_version - later.version) / 2 * 2 + 2;
-                later.author = None;
-            }
-            if name != Name::Sentinel {
-                history.set(name, later);
-            }
-        }
-        if cl > 1 || history.cl() == 0 {
-            history.set(Name::Sentinel, Clock::new(cl, None));
-        }
-        history.retain(|name| is_alive(cl) || *name == Name::Sentinel);
-        history.resend();
+    /// The clocks of a history that has just been loaded.
+    pub fn of_history(history: &History) -> Self {
+        let placed = |(name, clock): (&Name, &Clock)| {
+            Some((history.position_of(name)?, name.clone(), clock.clone()))
+        };
+        Self { clocks: history.clocks_from(&Name::Sentinel).filter_map(placed).collect() }
     }
+
+    fn find(&self, name: &Name) -> Option<(Position, &Clock)> {
+        self.clocks
+            .iter()
+            .find(|(_, it, _)| it == name)
+            .map(|(position, _, clock)| (*position, clock))
+    }
+
+    /// Joins two histories of one row. This is the one that devices count their writes on from, and
+    /// may be empty. `other` has the writes that sqlite-sync's server made under its own spelling of
+    /// the key, which devices count apart. The two were never compared.
+    ///
+    /// The later write of a column holds its value. It gets a clock that reaches devices which are
+    /// behind, and that loses to the next write of a device which is not. Positions stay, so that the
+    /// latter is not sent anything that could overwrite such a write.
+    pub fn join(self, other: Self, row: RowIs) -> Joined {
+        let own_cl = if self.clocks.is_empty() { 0 } else { self.cl() };
+        let is_own_deleted = own_cl > 0 && !is_alive(own_cl);
+        let own_delete =
+            self.find(&Name::Sentinel).map(|(position, _)| position).filter(|_| is_own_deleted);
+        let other_delete = other
+            .find(&Name::Sentinel)
+            .map(|(position, _)| position)
+            .filter(|_| !is_alive(other.cl()));
+        match (row, own_delete, other_delete) {
+            (RowIs::Present, Some(position), None) => other.into_life_after(own_cl, position),
+            (RowIs::Absent, _, Some(position)) if own_delete < Some(position) => {
+                self.into_delete(own_cl, position)
+            }
+            (_, None, None) => self.with_columns_of(other),
+            _ => Joined { row: self, must_resend: false },
+        }
+    }
+
+    /// The server inserted the row again after a device's delete, whose sentinel was at `position`.
+    fn into_life_after(self, deleted_cl: i64, position: Position) -> Joined {
+        let sentinel = Clock::standing_in(deleted_cl, GivesWay { to: None, above: 0 });
+        let row = Self { clocks: vec![(position, Name::Sentinel, sentinel)] };
+        // Devices hold the row as deleted, and only the new sentinel mends that.
+        Joined { must_resend: true, ..row.with_columns_of(self) }
+    }
+
+    /// The server deleted the row, at `position`.
+    fn into_delete(self, own_cl: i64, position: Position) -> Joined {
+        let columns = self.clocks.iter().filter(|(_, name, _)| *name != Name::Sentinel);
+        let above = columns.map(|(.., clock)| clock.version).max().unwrap_or(0);
+        let last_life = own_cl | 1;
+        let sentinel = Clock::standing_in(last_life, GivesWay { to: None, above });
+        Joined {
+            row: Self { clocks: vec![(position, Name::Sentinel, sentinel)] },
+            must_resend: false,
+        }
+    }
+
+    fn with_columns_of(self, other: Self) -> Joined {
+        let is_only_history = self.clocks.is_empty();
+        let mut must_resend = false;
+        let mut joined: BTreeMap<_, _> = self
+            .clocks
+            .into_iter()
+            .map(|(position, name, clock)| (name, (position, clock)))
+            .collect();
+        for (position, name, theirs) in other.clocks {
+            let own = joined.get(&name);
+            if own.is_some_and(|(own_position, _)| *own_position > position) {
+                continue;
+            }
+            let own_version = own.map(|(_, clock)| clock.version);
+            let clock = match (&name, own_version) {
+                (Name::Sentinel, _) if is_only_history => Clock::new(1, theirs.author),
+                (Name::Sentinel, _) => continue,
+                (Name::Column(_), None) => Clock::new(0, theirs.author),
+                (Name::Column(_), Some(above)) => {
+                    Clock::standing_in(above, GivesWay { to: None, above })
+                }
+                (Name::Block(..), _) => {
+                    // A device edits only the blocks that it has under its own spelling.
+                    must_resend = true;
+                    block_above(theirs, own_version)
+                }
+            };
+            joined.insert(name, (position, clock));
+        }
+        let clocks =
+            joined.into_iter().map(|(name, (position, clock))| (position, name, clock)).collect();
+        Joined { row: Self { clocks }, must_resend }
+    }
+}
+
+/// Raises a block's clock above another's by twos, since its parity says whether it is there.
+fn block_above(mut block: Clock, other_version: Option<i64>) -> Clock {
+    if let Some(other_version) = other_version.filter(|&other| other >= block.version) {
+        block.version += (other_version - block.version) / 2 * 2 + 2;
+        block.author = None;
+    }
+    block
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RowIs {
+    Present,
+    Absent,
+}
+
+#[derive(Debug)]
+pub struct Joined {
+    pub row: ImportedRow,
+    /// Devices that have downloaded all of it before still need it again.
+    pub must_resend: bool,
 }

@@ -10,15 +10,17 @@ mod local;
 mod log_key;
 mod merge;
 mod position;
+mod stand_in;
 
 pub use block_position::BlockPosition;
 pub use blocks::{MAX_BLOCKS, TooManyBlocks};
 pub use entry::{CorruptEntry, Entry, Hint, Packed, PackedClock, Target};
 pub use history::{Clock, ColumnId, History, Name, NewEntry, SavePlan};
-pub use import::ImportedRow;
+pub use import::{ImportedRow, Joined, RowIs};
 pub use log_key::{LogKey, TableId};
 pub use merge::Verdict;
 pub use position::Position;
+pub use stand_in::{GivesWay, Sent};
 
 /// Who made a change: `None` is this database.
 pub type Author = Option<cloudsync_wire::SiteId>;

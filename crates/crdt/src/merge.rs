@@ -1,6 +1,6 @@
 //! The causal-length-set rules for an incoming change.
 
-use crate::{Clock, History, Name, is_alive};
+use crate::{Author, Clock, GivesWay, History, Name, is_alive};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
@@ -11,17 +11,21 @@ pub enum Verdict {
 }
 
 impl History {
-    pub fn judge(&self, name: &Name, version: i64, cl: i64) -> Verdict {
+    pub fn judge(&self, name: &Name, version: i64, author: Author, cl: i64) -> Verdict {
         if cl > self.cl {
             return Verdict::Wins;
         }
         if cl < self.cl || !is_alive(cl) || *name == Name::Sentinel {
             return Verdict::Loses;
         }
-        match self.clock(name) {
-            Some(local) if local.version > version => Verdict::Loses,
-            Some(local) if local.version == version => Verdict::Ties,
-            _ => Verdict::Wins,
+        let Some(local) = self.clock(name).filter(|local| local.version >= version) else {
+            return Verdict::Wins;
+        };
+        match local.gives_way.as_deref().filter(|gives_way| gives_way.is_for(author)) {
+            Some(gives_way) if version > gives_way.above => Verdict::Wins,
+            Some(_) => Verdict::Loses,
+            None if local.version == version => Verdict::Ties,
+            None => Verdict::Loses,
         }
     }
 
@@ -36,9 +40,20 @@ impl History {
             self.set(Name::Sentinel, sentinel);
             self.reset_earlier_life();
         }
-        if name != Name::Sentinel {
-            self.set(name, clock);
+        if name == Name::Sentinel {
+            return;
         }
+        // A write that won only because a clock gave way goes on above it, or peers would refuse it.
+        let clock = match self.clock(&name) {
+            Some(local) if local.gives_way.is_some() && local.version >= clock.version => {
+                Clock::standing_in(
+                    local.version,
+                    GivesWay { to: clock.author, above: clock.version },
+                )
+            }
+            _ => clock,
+        };
+        self.set(name, clock);
     }
 
     /// What an earlier life left behind must lose to any write of this one.

@@ -99,7 +99,7 @@ fn incoming() -> impl Strategy<Value = (u32, i64, i64)> {
 
 fn merge(history: &mut History, (column, version, cl): (u32, i64, i64)) {
     let name = if column == 0 { Name::Sentinel } else { Name::Column(column) };
-    if history.judge(&name, version, cl) == Verdict::Wins {
+    if history.judge(&name, version, Some([1; 16]), cl) == Verdict::Wins {
         history.accept(name, Clock::new(version, Some([version as u8; 16])), cl);
     }
 }

@@ -1,6 +1,7 @@
 //! Every test that needs real connections, a cluster of its own or a device.
 
 mod adopt;
+mod adopt_keys;
 mod apply;
 mod apply_concurrency;
 mod apply_security;

@@ -1,0 +1,156 @@
+//! sqlite-sync's server sends an integer key as text, so a device holds two sets of clocks for the
+//! row, and its own writes count on from the integer one alone. Adoption must lose none of them.
+
+use cloudsync_pg_test::{Conn, Device, Owned, changes_in, payload_of};
+use cloudsync_wire::{Value, key};
+
+use crate::adopt::{legacy_tenant, tracked};
+
+const SERVER_SITE: [u8; 16] = [0xaa; 16];
+const DEVICE_TABLE: &str = "
+    CREATE TABLE t (id INTEGER NOT NULL PRIMARY KEY, a TEXT, b TEXT); SELECT cloudsync_init('t', 'cls', 1);";
+
+/// Plays sqlite-sync 1.0.12's server for row 7, by the rules of its merge specification.
+struct Before {
+    device: Device,
+    /// The newest entry for each spelling and name.
+    entries: Vec<Owned>,
+    row: Option<[String; 2]>,
+    version: i64,
+    hash: u64,
+}
+
+impl Before {
+    fn new() -> Self {
+        let mut device = Device::new(DEVICE_TABLE);
+        device.rows("INSERT INTO t VALUES (1, '', '')");
+        let payload = device.take_upload().unwrap();
+        let hash = cloudsync_wire::payload::Payload::parse(&payload).unwrap().schema_hash();
+        Self { device, entries: Vec::new(), row: None, version: 10, hash }
+    }
+
+    fn store(&mut self, change: Owned) {
+        self.version += 1;
+        let is_delete = change.cl % 2 == 0;
+        self.entries
+            .retain(|old| old.key != change.key || !(is_delete || old.column == change.column));
+        if is_delete {
+            self.row = None;
+        } else if let Value::Text(text) = change.borrow().value {
+            let row = self.row.get_or_insert_default();
+            row[usize::from(change.column == "b")] = String::from_utf8(text.into()).unwrap();
+        }
+        self.entries.push(Owned { db_version: self.version, seq: 0, ..change });
+    }
+
+    fn server_writes(&mut self, column: &str, text: &str) {
+        let text_key = key::encode(&[Value::Text(b"7")]).unwrap();
+        let earlier = self.entries.iter().find(|old| old.key == text_key && old.column == column);
+        let version = earlier.map_or(1, |old| old.col_version + 1);
+        self.store(Owned { site: SERVER_SITE, ..Owned::text("t", "7", column, text, version) });
+    }
+
+    fn step(&mut self, step: &str) {
+        match step {
+            "server inserts" => {
+                ["a", "b"].iter().for_each(|column| self.server_writes(column, "server"))
+            }
+            "server updates" => self.server_writes("a", "update by the server"),
+            "server deletes" => {
+                self.store(Owned { site: SERVER_SITE, ..Owned::sentinel("t", "7", 2) })
+            }
+            "device downloads" => {
+                let checkpoint = self.device.download.checkpoint;
+                let is_new =
+                    |entry: &&Owned| entry.site == SERVER_SITE && entry.db_version > checkpoint;
+                let news: Vec<_> = self.entries.iter().filter(is_new).cloned().collect();
+                self.device.apply(&payload_of(&news, self.hash));
+                self.device.download.checkpoint = self.version;
+            }
+            sql => {
+                self.device.rows(sql);
+                changes_in(&self.device.take_upload().unwrap())
+                    .into_iter()
+                    .for_each(|it| self.store(it));
+            }
+        }
+    }
+
+    fn adopt(self) -> (Conn, Device) {
+        let entry = |entry: &Owned| {
+            let site = if entry.site == SERVER_SITE { 0 } else { 9 };
+            let Owned { column, col_version, db_version, .. } = entry;
+            format!(
+                "('\\x{}', '{column}', {col_version}, {db_version}, 0, {site})",
+                hex::encode(&entry.key)
+            )
+        };
+        let entries: Vec<_> = self.entries.iter().map(entry).collect();
+        let row = self.row.map_or(String::new(), |[a, b]| format!(", (7, '{a}', '{b}')"));
+        let (_, mut owner) = legacy_tenant(&format!(
+            "{} DELETE FROM cloudsync_table_settings WHERE tbl_name <> 't';
+             INSERT INTO cloudsync_site_id VALUES (9, '\\x{}')",
+            tracked(
+                "t",
+                "id int PRIMARY KEY, a text, b text",
+                &format!("(1, '', ''){row}"),
+                &entries.join(", ")
+            ),
+            hex::encode(self.device.download.site),
+        ));
+        owner.run("SELECT cloudsync_adopt()");
+        (owner, self.device)
+    }
+}
+
+const INSERT: &str = "INSERT INTO t VALUES (7, 'device', 'device')";
+const UPDATE: &str = "UPDATE t SET a = 'an edit' WHERE id = 7";
+const DELETE: &str = "DELETE FROM t WHERE id = 7";
+
+#[test]
+fn a_devices_offline_writes_to_an_integer_key_survive_adoption() {
+    let edited = &["7|an edit|server"][..];
+    for (steps, offline, expected) in [
+        (&["server inserts", "server updates", "device downloads"][..], UPDATE, edited),
+        (&["server inserts", "server updates", "device downloads"], DELETE, &[]),
+        (
+            &[INSERT, "server updates", "server updates", "device downloads"],
+            UPDATE,
+            &["7|an edit|device"],
+        ),
+        (&[INSERT, "server updates"], "SELECT 1", &["7|update by the server|device"]),
+        (&[INSERT, DELETE, "server inserts", "device downloads"], DELETE, &[]),
+        (&[INSERT, DELETE, "server inserts", "device downloads"], UPDATE, edited),
+        (&[INSERT, DELETE, "server inserts"], "SELECT 1", &["7|server|server"]),
+        (&["server inserts", "device downloads", "server deletes"], "SELECT 1", &[]),
+        (&["server inserts", "server deletes", "device downloads"], INSERT, &["7|device|device"]),
+        (&[INSERT, "server deletes", "device downloads"], INSERT, &["7|device|device"]),
+        (
+            &[INSERT, DELETE, "server inserts", "device downloads", "server deletes"],
+            "SELECT 1",
+            &[],
+        ),
+    ] {
+        let mut before = Before::new();
+        steps.iter().for_each(|step| before.step(step));
+        let (mut server, mut device) = before.adopt();
+        let mut other = Device::new(DEVICE_TABLE);
+        other.pull(&mut server);
+
+        device.rows(offline);
+        device.push(&mut server);
+        let query = "SELECT * FROM t WHERE id = 7";
+        assert_eq!(server.rows(query), expected, "{steps:?}, then {offline}");
+        // What follows must reach everybody too.
+        for write in [
+            "SELECT 1",
+            "INSERT INTO t VALUES (7, 'A', 'B') ON CONFLICT (id) DO UPDATE SET a = 'A', b = 'B'",
+        ] {
+            server.run(write);
+            for device in [&mut device, &mut other] {
+                device.pull(&mut server);
+                assert_eq!(device.rows(query), server.rows(query), "{steps:?}, {offline}, {write}");
+            }
+        }
+    }
+}
