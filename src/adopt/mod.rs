@@ -4,6 +4,8 @@ mod import;
 mod legacy;
 mod spellings;
 
+use cloudsync_crdt::Position;
+
 use self::legacy::Tracked;
 use crate::admin::{self, columns, lifecycle, names};
 use crate::capture::bulk::Backfill;
@@ -80,6 +82,18 @@ fn adopt_definition(change: &mut CatalogChange, tracked: &Tracked, relation: Oid
     change.put_table(definition).map(drop)
 }
 
+/// sqlite-sync's counter is the highest version that it still stores, so it falls when a table is
+/// cleaned up or a filter is set. Nothing records how far, and devices' checkpoints stay where they were.
+fn above_any_checkpoint(counter: i64) -> i64 {
+    const GAP: i64 = 100_000_000;
+    let limit = if counter <= Position::MAX_VERSION_OF_OLD_DEVICES {
+        Position::MAX_VERSION_OF_OLD_DEVICES
+    } else {
+        Position::MAX_VERSION
+    };
+    counter + ((limit - counter) / 2).clamp(0, GAP)
+}
+
 pub fn adopt() -> Result<Vec<TableReport>> {
     admin::require_database_owner("adopt it")?;
     if xact::keeps_one_snapshot() {
@@ -126,9 +140,7 @@ pub fn adopt() -> Result<Vec<TableReport>> {
     }
     legacy::schema_hashes()?.into_iter().try_for_each(|hash| change.accept_hash(hash))?;
     legacy::import_fragments()?;
-    if counter > 0 {
-        own_versions::take_for_import(counter)?;
-    }
+    own_versions::take_for_import(above_any_checkpoint(counter))?;
 
     let mut seen = Vec::new();
     let report_for = |table: &Tracked| {

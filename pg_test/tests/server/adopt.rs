@@ -5,10 +5,13 @@ use cloudsync_wire::{Value, key};
 
 use crate::fixtures::{NOTES, NOTHING, vector, vector_change};
 
+/// How far above the old counter adoption goes on.
+const GAP: i64 = 100_000_000;
+
 const REPORT: &str = "SELECT * FROM cloudsync_adopt()";
 
 /// The recorded tenant, with `more` done to it before the switch.
-fn legacy_tenant(more: &str) -> (Db, Conn) {
+pub fn legacy_tenant(more: &str) -> (Db, Conn) {
     let db = Cluster::shared().bare_database("");
     let mut owner = db.owner();
     owner
@@ -19,7 +22,7 @@ fn legacy_tenant(more: &str) -> (Db, Conn) {
 }
 
 /// A further tracked table. Each entry is `(pk, col_name, col_version, db_version, seq, site_id)`.
-fn tracked(name: &str, columns: &str, rows: &str, entries: &str) -> String {
+pub fn tracked(name: &str, columns: &str, rows: &str, entries: &str) -> String {
     format!(
         "CREATE TABLE {name} ({columns}); INSERT INTO {name} VALUES {rows};
          CREATE TABLE {name}_cloudsync (LIKE tasks_cloudsync INCLUDING ALL); INSERT INTO {name}_cloudsync VALUES {entries};
@@ -55,7 +58,7 @@ fn the_recorded_tenant_serves_its_changes_and_goes_on_syncing() {
     assert_eq!(format!("{:016x}", owner.schema_hash()), recorded["header"]["schema_hash"]);
     assert_eq!(
         (hex::encode(owner.site()), owner.db_version()),
-        (recorded["site_id"].as_str().unwrap().into(), 7)
+        (recorded["site_id"].as_str().unwrap().into(), 7 + GAP)
     );
 
     let (_, mut peer) = Db::with(
@@ -112,20 +115,20 @@ fn integer_keys_that_were_sent_as_text_get_one_history_under_the_devices_spellin
         entries,
     ));
     assert_eq!(owner.rows(REPORT)[1], "t|t|7|0|0|3|1|0");
-    // The later of two writes outranks both, and so does a delete.
+    // Clocks count on from the devices' own, and keep their positions.
     assert_eq!(
         clocks_of(&mut owner, "t"),
         [
-            "010907|a|5|1|10|0",
-            "010907|b|1|1|10|1",
-            "010909|__[RIP]__|4|4|10|2",
-            "010908|a|3|1|10|3",
-            "010908|b|1|1|10|4"
+            "010907|b|1|1|8|1",
+            "010907|a|4|1|9|0",
+            "010908|a|0|1|9|1",
+            "010908|b|0|1|9|2",
+            "010909|__[RIP]__|4|4|9|3",
         ]
     );
     owner.merge(&[Owned {
         key: key::encode(&[Value::Integer(8)]).unwrap(),
-        ..Owned::text("t", "", "a", "newer", 4)
+        ..Owned::text("t", "", "a", "newer", 1)
     }]);
     assert_eq!(owner.rows("SELECT a FROM t WHERE id = 8"), ["newer"]);
 }
@@ -142,10 +145,15 @@ fn entries_and_rows_that_disagree_are_reported_and_mended() {
     assert_eq!(owner.rows(REPORT)[1], "t|t|3|0|4|0|1|2");
     assert_eq!(
         clocks_of(&mut owner, "t"),
-        ["010905|v|1|1|8|3", "010902|__[RIP]__|3|3|9|0", "010902|v|1|3|9|1", "010903|v|1|1|9|2"]
+        [
+            "010905|v|1|1|8|3",
+            "010902|__[RIP]__|3|3|100000009|0",
+            "010902|v|1|3|100000009|1",
+            "010903|v|1|1|100000009|2"
+        ]
     );
-    assert_eq!(owner.run("UPDATE t SET v = 'x' WHERE id = 4").clocks(9), NOTHING);
-    assert_eq!(owner.run("INSERT INTO t VALUES (1)").clocks(9), ["1.v:3/1"]);
+    assert_eq!(owner.run("UPDATE t SET v = 'x' WHERE id = 4").clocks(9 + GAP), NOTHING);
+    assert_eq!(owner.run("INSERT INTO t VALUES (1)").clocks(9 + GAP), ["1.v:3/1"]);
 }
 
 #[test]
@@ -181,7 +189,7 @@ fn the_counter_settings_and_staged_pieces_carry_over() {
         hex::encode(piece)
     ));
     owner.run(REPORT);
-    assert_eq!(owner.rows("SELECT cloudsync_db_version(), cloudsync_get('payload_max_chunk_size'), cloudsync_get('check_dbversion')"), ["30|300000|7"]);
+    assert_eq!(owner.rows("SELECT cloudsync_db_version(), cloudsync_get('payload_max_chunk_size'), cloudsync_get('check_dbversion')"), ["100000030|300000|7"]);
     assert_eq!(owner.apply(&chunks[2].payload), 1);
     assert_eq!(owner.rows("SELECT length(title) FROM notes WHERE id = 'n9'"), ["400000"]);
 }
@@ -206,7 +214,7 @@ fn finishing_removes_the_leftovers_and_nothing_else() {
         owner.rows(REPORT)[..2],
         [format!("{long}|t|1|0|0|0|0|0"), "gone|f|0|0|0|0|0|0".into()]
     );
-    assert_eq!(owner.db_version(), 50);
+    assert_eq!(owner.db_version(), 50 + GAP);
     let before = owner.changes();
     superuser.run("SELECT cloudsync_adopt_finish(), cloudsync_adopt_finish()");
     assert_eq!(
@@ -274,4 +282,13 @@ fn a_superusers_adoption_runs_nobodys_code_with_its_rights() {
     let mut heard = superuser.run(REPORT).warnings();
     heard.dedup();
     assert_eq!(heard, ["owner"]);
+}
+
+#[test]
+fn a_checkpoint_above_a_counter_that_fell_misses_nothing() {
+    // The table with the newest changes, up to version 5,000, was cleaned up.
+    let (_, mut owner) = legacy_tenant("");
+    let mut device = Download { checkpoint: 5000, ..Download::new("") };
+    owner.run(REPORT).run("INSERT INTO tasks VALUES ('home', 'new', 'dust', 0)");
+    assert_eq!(device.changes(&mut owner).len(), 2);
 }
