@@ -6,6 +6,7 @@ export PGRX_HOME := $(CLOUDSYNC_WORK)/pgrx
 export PATH := $(PATH):$(HOME)/.cargo/bin
 
 DEBUG_BIN := $(CLOUDSYNC_WORK)/pg$(PG)-test/bin
+ASSERTS_BIN := $(CLOUDSYNC_WORK)/pg$(PG)-asserts/bin
 RELEASE_BIN := $(CLOUDSYNC_WORK)/pg$(PG)-release/bin
 # The same for every cargo command, or each would generate the bindings again.
 export PGRX_PG_CONFIG_PATH := $(DEBUG_BIN)/pg_config
@@ -19,7 +20,7 @@ else
 PGRX_TEST := cargo pgrx test pg$(PG)
 endif
 
-.PHONY: demo test bench package test-packages lint setup install-debug install-release
+.PHONY: demo test test-asserts bench package test-packages lint setup install-debug install-release
 .NOTPARALLEL:
 
 demo: install-release
@@ -33,6 +34,13 @@ test: setup
 	$(PGRX_TEST)
 	$(MAKE) install-debug
 	CLOUDSYNC_BINDIR=$(DEBUG_BIN) cargo test -p cloudsync-pg-test -- $(ONLY)
+
+# pgrx's bindings depend on how the server was configured, so this build has a folder of its own.
+test-asserts: export CARGO_TARGET_DIR := target/asserts
+test-asserts: setup
+	scripts/assert-postgres.sh $(PG) $(patsubst %/bin,%,$(ASSERTS_BIN))
+	PGRX_PG_CONFIG_PATH=$(ASSERTS_BIN)/pg_config cargo pgrx install $(FEATURES) --pg-config $(ASSERTS_BIN)/pg_config
+	CLOUDSYNC_BINDIR=$(ASSERTS_BIN) cargo test -p cloudsync-pg-test --target-dir target -- $(ONLY)
 
 package: install-release
 	scripts/package.sh $(RELEASE_BIN)/pg_config dist

@@ -11,27 +11,11 @@ packages=(build-essential ca-certificates clang curl libclang-dev libssl-dev pkg
   postgresql-common shellcheck sudo)
 command -v npm >/dev/null || packages+=(nodejs npm)
 
-as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
+scripts/install-packages.sh "${packages[@]}"
 
-install_missing() {
-  local missing=() package
-  for package in "$@"; do
-    [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
-      missing+=("$package")
-  done
-  if [ ${#missing[@]} -gt 0 ]; then
-    as_root apt-get update
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y "${missing[@]}"
-  fi
-}
-
-install_missing "${packages[@]}"
-
-# Without its package lists, apt cannot tell which versions it has.
-[ -n "$(apt-cache madison postgresql-common)" ] || as_root apt-get update
 # private-postgres.sh takes any other version from conda-forge.
 if [ -n "$(apt-cache madison "postgresql-server-dev-$major")" ]; then
-  install_missing "postgresql-$major" "postgresql-server-dev-$major" "postgresql-$major-repack"
+  scripts/install-packages.sh "postgresql-$major" "postgresql-server-dev-$major" "postgresql-$major-repack"
 fi
 
 # Debian's own Rust is too old for pgrx.
