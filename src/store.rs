@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use crate::cache;
+use crate::cache::{self, Cache};
 use crate::error::{Error, Result};
 use crate::pg::ddl::is_locked_for_ddl;
 use crate::pg::heap::Writer;
@@ -38,6 +38,25 @@ pub struct Indexes {
     to_read: Vec<(AttNum, Oid)>,
     /// Where they were last locked for writing, which spares each row of a statement locking them.
     locked_in: Cell<(u64, u32)>,
+}
+
+#[derive(Default)]
+struct Known {
+    tables: [Option<Oid>; Private::COUNT],
+    indexes: [Option<Rc<Indexes>>; Private::COUNT],
+}
+
+impl cache::Contents for Known {
+    fn forget(&mut self, relation: Oid) {
+        if let Some(at) = self.tables.iter().position(|&id| id == Some(relation)) {
+            self.tables[at] = None;
+            self.indexes[at] = None;
+        }
+    }
+}
+
+thread_local! {
+    static KNOWN: Cache<Known> = Cache::default();
 }
 
 impl Private {
@@ -113,11 +132,9 @@ impl Private {
     #[inline]
     pub fn open(self, lock: Lock) -> Result<PrivateTable> {
         let at = self as usize;
-        let id = cache::get_or_build(
-            |c| c.private_tables[at],
-            || self.find(),
-            |c, id| c.private_tables[at] = Some(id),
-        )?;
+        let id = KNOWN.with(|known| {
+            known.get_or_build(|c| c.tables[at], || self.find(), |c, id| c.tables[at] = Some(id))
+        })?;
         let table = Relation::open(id, lock);
         if lock == Lock::Write
             && let Some(trigger) = table.after_row_trigger()
@@ -126,13 +143,13 @@ impl Private {
                 self.damaged(&format!("has the trigger \"{trigger}\", which would never fire"))
             );
         }
-        let indexes = cache::get_or_build(
-            |cache| cache.private_indexes[at].clone(),
-            || self.find_indexes(&table),
-            |cache, indexes| {
-                (cache.private_tables[at], cache.private_indexes[at]) = (Some(id), Some(indexes))
-            },
-        )?;
+        let indexes = KNOWN.with(|known| {
+            known.get_or_build(
+                |cache| cache.indexes[at].clone(),
+                || self.find_indexes(&table),
+                |cache, indexes| (cache.tables[at], cache.indexes[at]) = (Some(id), Some(indexes)),
+            )
+        })?;
         Ok(PrivateTable { which: self, table, indexes })
     }
 }

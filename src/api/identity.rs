@@ -82,7 +82,7 @@ fn set_schema(call: &Call) -> Result<Field<'_>> {
 }
 
 fn terminate(_: &Call) -> Result<Field<'_>> {
-    cache::clear();
+    cache::clear_all();
     exempt::enable_all();
     crate::read::free_spare_buffers();
     // As sqlite-sync does.

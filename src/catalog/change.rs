@@ -100,7 +100,7 @@ impl CatalogChange {
     pub fn announce() -> Result<()> {
         invalidation::announce(&Private::Tables.open(Lock::Read)?.table);
         xact::next_command();
-        cache::clear();
+        cache::clear_all();
         Ok(())
     }
 

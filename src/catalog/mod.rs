@@ -13,7 +13,7 @@ use cloudsync_crdt::{Author, TableId};
 use cloudsync_wire::{SiteId, schema_hash};
 pub use definition::{Algorithm, ColumnDefinition, Generation, TableDefinition};
 
-use crate::cache;
+use crate::cache::{self, Cache};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::field::Field;
 use crate::pg::memory::Arena;
@@ -34,16 +34,33 @@ pub struct Catalog {
     known_hashes: HashMap<u64, Generation>,
     pub generation: Generation,
     pub schema_hash: u64,
+    /// The private table on which every change to the catalog is announced.
+    pub announced_on: Oid,
+}
+
+#[derive(Default)]
+struct Loaded(Option<Rc<Catalog>>);
+
+impl cache::Contents for Loaded {
+    fn forget(&mut self, relation: Oid) {
+        self.0.take_if(|catalog| catalog.announced_on == relation);
+    }
+}
+
+thread_local! {
+    static LOADED: Cache<Loaded> = Cache::default();
 }
 
 impl Catalog {
     /// As of the last lock that this backend took.
     pub fn cached() -> Result<Rc<Self>> {
-        cache::get_or_build(
-            |cache| cache.catalog.clone(),
-            Self::load,
-            |cache, catalog| cache.catalog = Some(catalog),
-        )
+        LOADED.with(|cache| {
+            cache.get_or_build(
+                |loaded| loaded.0.clone(),
+                Self::load,
+                |loaded, catalog| loaded.0 = Some(catalog),
+            )
+        })
     }
 
     pub fn current() -> Result<Rc<Self>> {
@@ -61,13 +78,13 @@ impl Catalog {
     }
 
     fn load() -> Result<Rc<Self>> {
-        // Opening `tables` first puts it among those whose notices the cache acts on. All are locked
-        // before the snapshot is taken, so that none can be rewritten after it.
-        for table in [Private::Tables, Private::Site, Private::Settings, Private::Schemas] {
+        // All are locked before the snapshot is taken, so that none can be rewritten after it.
+        let announced_on = Private::Tables.open(Lock::Read)?.table.id();
+        for table in [Private::Site, Private::Settings, Private::Schemas] {
             table.open(Lock::Read)?;
         }
         let snapshot = Snapshot::latest();
-        let mut catalog = Self::default();
+        let mut catalog = Self { announced_on, ..Self::default() };
         let read = |table: Private, add: &mut dyn FnMut(Row, &Arena) -> Result<()>| {
             let (table, mut arena) = (table.open(Lock::Read)?, Arena::new());
             let mut scan = TableScan::new(&table.table, View::Of(&snapshot));

@@ -7,14 +7,15 @@ use pgrx::pg_sys::{self, Datum, Oid};
 
 use super::relation::Relation;
 
-/// Past this many, all relations count as changed.
-const MAX_REMEMBERED: usize = 256;
+/// A listener that falls further behind than this hears that everything has changed.
+const REMEMBERED: usize = 256;
 
 thread_local! {
-    static CHANGED: RefCell<Vec<Oid>> = const { RefCell::new(Vec::new()) };
+    /// The latest notices, each at its number modulo their count.
+    static NOTICES: RefCell<[Notice; REMEMBERED]> = const { RefCell::new([Notice::Everything; REMEMBERED]) };
+    static NOTICES_SO_FAR: Cell<usize> = const { Cell::new(0) };
     /// For each topic, when the last transaction that heard of it began.
     static LAST_HEARD: [Cell<i64>; 3] = const { [const { Cell::new(0) }; 3] };
-    static ALL_CHANGED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// What a notice can be about.
@@ -27,21 +28,49 @@ pub enum Topic {
     Names,
 }
 
-pub enum Changed {
-    Nothing,
-    These(Vec<Oid>),
-    All,
+/// What has changed.
+#[derive(Clone, Copy)]
+pub enum Notice {
+    Relation(Oid),
+    Everything,
+}
+
+/// How far one reader of the notices has come.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Listener {
+    heard: usize,
+}
+
+impl Listener {
+    #[inline]
+    pub fn next_notice(&mut self) -> Option<Notice> {
+        let so_far = NOTICES_SO_FAR.get();
+        if self.heard == so_far {
+            return None;
+        }
+        if so_far - self.heard > REMEMBERED {
+            self.heard = so_far;
+            return Some(Notice::Everything);
+        }
+        let notice = NOTICES.with_borrow(|notices| notices[self.heard % REMEMBERED]);
+        self.heard += 1;
+        Some(notice)
+    }
+}
+
+/// Passes a notice to this backend's listeners alone.
+pub fn notify_self(notice: Notice) {
+    let number = NOTICES_SO_FAR.replace(NOTICES_SO_FAR.get() + 1);
+    NOTICES.with_borrow_mut(|notices| notices[number % REMEMBERED] = notice);
 }
 
 /// Runs in the middle of anything, aborts included, so it only takes a note.
 extern "C-unwind" fn note(_: Datum, relation: Oid) {
     hear_of(Topic::Relations as usize);
-    CHANGED.with_borrow_mut(|changed| {
-        if relation == Oid::INVALID || changed.len() == MAX_REMEMBERED {
-            ALL_CHANGED.set(true);
-        } else if !changed.contains(&relation) {
-            changed.push(relation);
-        }
+    notify_self(if relation == Oid::INVALID {
+        Notice::Everything
+    } else {
+        Notice::Relation(relation)
     });
 }
 
@@ -85,17 +114,6 @@ pub fn listen() {
             let topic = Datum::from(topic as usize);
             pg_sys::CacheRegisterSyscacheCallback(cache as c_int, Some(note_catalog_row), topic);
         }
-    }
-}
-
-/// The relations that have changed since the last call.
-#[inline]
-pub fn take() -> Changed {
-    let changed = CHANGED.take();
-    match ALL_CHANGED.take() {
-        true => Changed::All,
-        false if changed.is_empty() => Changed::Nothing,
-        false => Changed::These(changed),
     }
 }
 

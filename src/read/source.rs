@@ -107,7 +107,7 @@ impl Source {
                 Err(Halt::Overtaken) if xact::keeps_one_snapshot() => break,
                 Err(Halt::Overtaken) => {}
             }
-            cache::clear();
+            cache::clear_all();
             let hash = self.catalog.schema_hash;
             (self.snapshot, self.catalog) = (Snapshot::next(), Catalog::current()?);
             if served.any_change && self.catalog.schema_hash != hash {

@@ -1,10 +1,12 @@
 //! Joins a table's stored definition to the attributes of one relation: the table or a partition.
 
+use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use cloudsync_crdt::{ColumnId, Hint, NewEntry};
 
-use crate::cache;
+use crate::cache::{self, Cache};
 use crate::catalog::{Catalog, ColumnDefinition, TableDefinition};
 use crate::error::{Error, Result};
 use crate::pg::Oid;
@@ -48,6 +50,31 @@ pub struct Layout {
     by_id: Vec<Option<usize>>,
 }
 
+#[derive(Default)]
+struct Layouts {
+    /// By relation. `None` for one that is not synced.
+    by_relation: BTreeMap<u32, Option<Rc<Layout>>>,
+    /// Where a change to the catalog that they were built from is announced.
+    catalog_announced_on: Oid,
+}
+
+impl cache::Contents for Layouts {
+    fn forget(&mut self, relation: Oid) {
+        if relation == self.catalog_announced_on {
+            self.by_relation.clear();
+        }
+        // A partition's layout depends on its root, and an unsynced table may just have got one.
+        self.by_relation.retain(|&id, layout| {
+            id != relation.to_u32()
+                && layout.as_ref().is_some_and(|it| it.table.relation != Some(relation))
+        });
+    }
+}
+
+thread_local! {
+    static LAYOUTS: Cache<Layouts> = Cache::default();
+}
+
 fn out_of_step(table: &TableDefinition, how: &str) -> Error {
     Error::wrong_state(
         format!("synced table \"{}\" {how}", table.name),
@@ -60,15 +87,22 @@ impl Layout {
     #[inline]
     pub fn of(relation: &Relation) -> Result<Option<Rc<Self>>> {
         let id = relation.id().to_u32();
-        let build = || match Catalog::cached()?.table_of(lookup::partition_root(relation.id())) {
-            Some(table) => Self::build(table.clone(), relation).map(|layout| Some(Rc::new(layout))),
-            None => Ok(None),
+        let announced_on = Cell::new(Oid::INVALID);
+        let build = || {
+            let catalog = Catalog::cached()?;
+            announced_on.set(catalog.announced_on);
+            match catalog.table_of(lookup::partition_root(relation.id())) {
+                Some(table) => Ok(Some(Rc::new(Self::build(table.clone(), relation)?))),
+                None => Ok(None),
+            }
         };
-        cache::get_or_build(
-            |cache| cache.layouts.get(&id).cloned(),
-            build,
-            |cache, layout| _ = cache.layouts.insert(id, layout),
-        )
+        let remember = |layouts: &mut Layouts, layout| {
+            layouts.catalog_announced_on = announced_on.get();
+            layouts.by_relation.insert(id, layout);
+        };
+        LAYOUTS.with(|cache| {
+            cache.get_or_build(|layouts| layouts.by_relation.get(&id).cloned(), build, remember)
+        })
     }
 
     /// For a relation that was synced when it was locked.
