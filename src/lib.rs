@@ -11,6 +11,7 @@ mod budget;
 mod cache;
 mod capture;
 mod catalog;
+mod device;
 mod diagnose;
 mod error;
 mod guc;

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::{filter, lifecycle, names};
+use super::{filter, lifecycle};
 use crate::capture::bulk::Backfill;
 use crate::catalog::{Algorithm, CatalogChange, TableDefinition};
 use crate::error::{Error, Result};
 use crate::pg::relation::Lock;
 use crate::table::Layout;
+use crate::table::names;
 
 const MAX_DELIMITER_LEN: usize = 255;
 

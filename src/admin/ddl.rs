@@ -8,7 +8,7 @@ use std::rc::Rc;
 use cloudsync_crdt::Name;
 
 use super::describe::{self, partitions_of};
-use super::{lifecycle, names, private_tables};
+use super::{lifecycle, private_tables};
 use crate::capture::bulk::{self, Backfill};
 use crate::capture::{FILTER_TRIGGER, ROW_TRIGGER, TRUNCATE_TRIGGER, triggers};
 use crate::catalog::{Catalog, CatalogChange, TableDefinition};
@@ -22,6 +22,7 @@ use crate::pg::relation::{Lock, Relation};
 use crate::pg::snapshot::Snapshot;
 use crate::pg::{Oid, acl, spi};
 use crate::store::{Private, required};
+use crate::table::names;
 
 sql_function!(
     cloudsync_after_ddl => |call| follow_command(call, false),

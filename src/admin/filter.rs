@@ -1,6 +1,5 @@
 //! Sets and clears a table's row filter. Clocks and deletes stay as they are.
 
-use super::names;
 use crate::capture::FILTER_TRIGGER;
 use crate::capture::bulk::{self, Backfill};
 use crate::capture::triggers::{self, WrittenBy};
@@ -10,6 +9,7 @@ use crate::pg::Oid;
 use crate::pg::condition::Condition;
 use crate::pg::memory::Arena;
 use crate::pg::relation::{Lock, Relation};
+use crate::table::names;
 
 pub fn set(name: &str, filter: Option<&str>) -> Result<()> {
     let (table, definition) = names::lock_synced(name, Lock::Exclusive)?;

@@ -5,14 +5,14 @@ use std::rc::Rc;
 use cloudsync_wire::SiteId;
 
 use super::describe::{self, ALL_FLAGS};
-use super::names;
-use crate::adopt;
+use super::predecessor;
 use crate::capture::bulk::{self, Backfill};
 use crate::capture::{exempt, triggers};
 use crate::catalog::{Algorithm, Catalog, CatalogChange, TableDefinition};
 use crate::error::{Error, Result};
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::{Oid, lookup};
+use crate::table::names;
 
 /// Returns the site id. For a table that is synced already, it records only what is missing.
 pub fn init(name: &str, algorithm: Algorithm, flags: i32) -> Result<SiteId> {
@@ -30,7 +30,7 @@ pub fn init(name: &str, algorithm: Algorithm, flags: i32) -> Result<SiteId> {
     let table = names::lock_owned(relation, name, Lock::ExcludeWriters)?;
     let mut change = CatalogChange::of_site()?;
     if !change.catalog.is_initialised() {
-        adopt::refuse_if_pending()?;
+        predecessor::refuse_if_present()?;
         change.set_site(uuid::Uuid::now_v7().into_bytes())?;
     }
     let (definition, kind) = match change.catalog.table_of(relation).cloned() {

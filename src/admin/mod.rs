@@ -3,10 +3,9 @@
 pub mod columns;
 pub mod ddl;
 mod describe;
-pub mod device_schema;
 pub mod filter;
 pub mod lifecycle;
-pub mod names;
+pub mod predecessor;
 pub mod private_tables;
 pub mod resend;
 

@@ -1,12 +1,12 @@
 //! Sends a row again, for someone who has come to see it through another table.
 
-use super::names;
 use crate::error::Result;
 use crate::log::Log;
 use crate::pg::field::Field;
 use crate::pg::memory::Arena;
 use crate::pg::relation::Lock;
 use crate::pg::snapshot::View;
+use crate::table::names;
 use crate::table::{Layout, RowFinder};
 
 /// Moves all of a row's changes to this transaction's version. Returns whether there is such a row.

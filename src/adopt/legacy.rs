@@ -3,18 +3,15 @@
 use cloudsync_crdt::Position;
 use cloudsync_wire::SiteId;
 
+use crate::admin::predecessor::{REQUIRED_TABLES, find_global_table};
 use crate::error::{Error, Result};
 use crate::pg::field::Field;
-use crate::pg::lookup;
 use crate::pg::memory::Arena;
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::{Oid, spi};
 use crate::store::required;
 
 const LEGACY_TABLES: &str = include_str!("legacy_tables.sql");
-
-const REQUIRED_TABLES: [&str; 3] =
-    ["cloudsync_site_id", "cloudsync_table_settings", "cloudsync_settings"];
 
 pub(super) struct Tracked {
     pub name: String,
@@ -39,22 +36,12 @@ fn lock_plain(id: Oid) -> Result<String> {
     }
 }
 
-/// sqlite-sync looks for its global tables in `public`.
-fn find_global(table: &str) -> Option<Oid> {
-    let id = lookup::relation_id(Some(lookup::schema_id("public")?), table)?;
-    Relation::try_open(id, Lock::Read)?.is_heap_table().then_some(id)
-}
-
 /// Returns whether it exists.
 fn lock_global(table: &str) -> Result<bool> {
-    Ok(find_global(table).map(lock_plain).transpose()?.is_some())
+    Ok(find_global_table(table).map(lock_plain).transpose()?.is_some())
 }
 
-pub(super) fn exists() -> bool {
-    REQUIRED_TABLES.into_iter().all(|table| find_global(table).is_some())
-}
-
-/// The same, before any of the functions below.
+/// Returns whether there is a history. Call it before any of the functions below.
 pub(super) fn lock() -> Result<bool> {
     REQUIRED_TABLES.into_iter().try_fold(true, |all, table| Ok(all && lock_global(table)?))
 }

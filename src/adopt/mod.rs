@@ -7,7 +7,7 @@ mod spellings;
 use cloudsync_crdt::Position;
 
 use self::legacy::Tracked;
-use crate::admin::{self, columns, lifecycle, names};
+use crate::admin::{self, columns, lifecycle};
 use crate::capture::bulk::Backfill;
 use crate::capture::triggers::{self, WrittenBy};
 use crate::catalog::{Algorithm, Catalog, CatalogChange, TableDefinition};
@@ -17,6 +17,7 @@ use crate::pg::relation::{Lock, Relation};
 use crate::pg::{Oid, spi, xact};
 use crate::store::required;
 use crate::table::Layout;
+use crate::table::names;
 
 /// sqlite-sync's bookkeeping, which means nothing here.
 const OBSOLETE_SETTINGS: [&str; 3] = ["version", "schemaversion", "pre_alter_dbversion"];
@@ -35,17 +36,6 @@ pub struct TableReport {
     pub rows_missing: u64,
     /// Rows whose history lacked something, which is now recorded as a new change.
     pub rows_recorded: u64,
-}
-
-/// Two histories of one table could never be told apart again.
-pub fn refuse_if_pending() -> Result<()> {
-    if !legacy::exists() {
-        return Ok(());
-    }
-    Err(Error::wrong_state(
-        "this database has a sync history from sqlite-sync's extension",
-        "Call cloudsync_adopt() to take it over. To discard it, drop public.cloudsync_site_id.",
-    ))
 }
 
 fn adopt_definition(change: &mut CatalogChange, tracked: &Tracked, relation: Oid) -> Result<()> {

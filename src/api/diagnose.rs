@@ -2,7 +2,6 @@
 
 use cloudsync_crdt::Position;
 
-use crate::admin::names;
 use crate::budget::{self, Budget};
 use crate::capture::exempt;
 use crate::catalog::Catalog;
@@ -12,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::pg::call::{Call, sql_function};
 use crate::pg::executor::scans;
 use crate::pg::field::Field;
+use crate::table::names;
 
 sql_function!(
     cloudsync_status => status,

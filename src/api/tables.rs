@@ -1,15 +1,17 @@
 //! Setting tables up for sync.
 
 use super::done;
-use crate::admin::{columns, ddl, device_schema, filter, lifecycle, names, resend};
+use crate::admin::{columns, ddl, filter, lifecycle, resend};
 use crate::adopt;
 use crate::capture::exempt;
 use crate::catalog::{Algorithm, Catalog};
+use crate::device;
 use crate::error::Result;
 use crate::pg::call::{Call, sql_function};
 use crate::pg::field::Field;
 use crate::pg::lookup;
 use crate::pg::relation::Lock;
+use crate::table::names;
 
 sql_function!(
     cloudsync_init => init,
@@ -25,7 +27,7 @@ sql_function!(
     cloudsync_set_table => |call| done(call.text(0).map_or(Ok(()), |name| columns::set_table(name, call.text(1), call.text(2)))),
     cloudsync_set_column => set_column,
     cloudsync_resend => |call| resend::resend(table(call)?, &call.variadic(1)).map(Field::from_bool),
-    cloudsync_device_schema => |call| Ok(Field::from_text(&device_schema::ddl(&*Catalog::current()?), call.arena())),
+    cloudsync_device_schema => |call| Ok(Field::from_text(&device::schema::ddl(&*Catalog::current()?), call.arena())),
     cloudsync_adopt => adopt,
     cloudsync_adopt_finish => |_| done(adopt::finish()),
 );

@@ -2,7 +2,6 @@
 
 use super::decide::Winner;
 use super::statements::{Statements, Verb};
-use crate::admin::names;
 use crate::capture::exempt::{AppliedWrites, Tuple};
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
@@ -13,6 +12,7 @@ use crate::pg::relation::Lock;
 use crate::pg::report;
 use crate::pg::snapshot::{Snapshot, View};
 use crate::pg::spi::{self, Spi};
+use crate::table::names;
 use crate::table::{Located, RowFinder, Visibility};
 
 /// It is an UPDATE by the caller: a row that they cannot read and update is left alone.

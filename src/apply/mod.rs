@@ -24,9 +24,9 @@ pub use materialize::materialize;
 use self::applier::Mode;
 use self::focus::{Focus, Phase};
 use self::upload::Received;
-use crate::admin::device_schema;
 use crate::budget;
 use crate::catalog::{Catalog, Generation, settings};
+use crate::device;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::{report, xact};
 
@@ -100,7 +100,7 @@ fn unknown_schema(catalog: &Catalog, hash: u64) -> Error {
     .detail(format!(
         "This database has hash {}, of: {}",
         catalog.schema_hash,
-        device_schema::summary(catalog)
+        device::schema::summary(catalog)
     ))
 }
 

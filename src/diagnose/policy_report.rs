@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::sample;
-use crate::admin::names::no_such_table;
 use crate::catalog::{Algorithm, TableDefinition};
 use crate::error::Result;
 use crate::pg::executor::scans::{self, SeqScan};
@@ -13,6 +12,7 @@ use crate::pg::relation::{Lock, Relation};
 use crate::pg::snapshot::Snapshot;
 use crate::pg::{report, settings, spi};
 use crate::read::{Probe, Source};
+use crate::table::names::no_such_table;
 use crate::table::{Layout, Visibility};
 
 /// The sample is in the cache, and a job also waits for disks and for the network.

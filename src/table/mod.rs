@@ -3,6 +3,7 @@
 mod finder;
 mod key;
 mod layout;
+pub mod names;
 mod visibility;
 
 pub use finder::{Located, MAX_PINNING_TABLES, RowFinder};

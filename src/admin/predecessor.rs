@@ -1,0 +1,27 @@
+//! Tells whether sqlite-sync's extension has left a history in this database.
+
+use crate::error::{Error, Result};
+use crate::pg::relation::{Lock, Relation};
+use crate::pg::{Oid, lookup};
+
+/// Every database that it has synced has these.
+pub const REQUIRED_TABLES: [&str; 3] =
+    ["cloudsync_site_id", "cloudsync_table_settings", "cloudsync_settings"];
+
+/// sqlite-sync keeps the tables that belong to no synced table in `public`.
+pub fn find_global_table(name: &str) -> Option<Oid> {
+    let id = lookup::relation_id(Some(lookup::schema_id("public")?), name)?;
+    Relation::try_open(id, Lock::Read)?.is_heap_table().then_some(id)
+}
+
+/// A history of ours must not start beside it, since two histories of one table could never be told
+/// apart again.
+pub(super) fn refuse_if_present() -> Result<()> {
+    if REQUIRED_TABLES.into_iter().any(|table| find_global_table(table).is_none()) {
+        return Ok(());
+    }
+    Err(Error::wrong_state(
+        "this database has a sync history from sqlite-sync's extension",
+        "Call cloudsync_adopt() to take it over. To discard it, drop public.cloudsync_site_id.",
+    ))
+}

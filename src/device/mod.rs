@@ -1,0 +1,3 @@
+//! What a device must run: SQLite statements that are generated from the catalog.
+
+pub mod schema;
