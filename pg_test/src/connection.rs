@@ -42,10 +42,8 @@ impl Conn {
         config.host_path(socket).dbname(database).user(role).options(options).notice_callback(
             move |notice| {
                 // These are how PostgreSQL reports a wrapper that forgot to release something.
-                assert!(
-                    !notice.message().contains("leak") && !notice.message().contains("not closed"),
-                    "{notice}"
-                );
+                let signs = ["leak", "not closed", "held at commit"];
+                assert!(!signs.iter().any(|sign| notice.message().contains(sign)), "{notice}");
                 if notice.severity() == "WARNING" {
                     heard.lock().unwrap().push(notice.message().to_owned());
                 }

@@ -41,18 +41,6 @@ pub(super) fn holds_lock(tag: &pg_sys::LOCKTAG, mode: pg_sys::LOCKMODE) -> bool 
     }
 }
 
-/// Takes the exclusive lock on a tuple id, unless that would mean waiting.
-pub(super) fn try_lock_tuple(table: &super::relation::Relation, tid: super::row::Tid) -> bool {
-    let mode = pg_sys::ExclusiveLock as i32;
-    // SAFETY: the tuple id only goes into the lock's tag.
-    unsafe {
-        cfg_select! {
-            feature = "pg18" => pg_sys::ConditionalLockTuple(table.0, &mut tid.pointer(), mode, false),
-            _ => pg_sys::ConditionalLockTuple(table.0, &mut tid.pointer(), mode),
-        }
-    }
-}
-
 /// # Safety
 /// `descriptor` stays valid during `'a`.
 #[inline]

@@ -6,10 +6,9 @@ use std::ffi::c_void;
 use pgrx::pg_sys;
 pub use pgrx::pg_sys::TransactionId;
 
+use super::missing;
 use super::relation::Relation;
 use super::report::entry_point;
-use super::row::Tid;
-use super::{compat, missing};
 use crate::error::Result;
 
 /// The top transaction's id, which never wraps around, or zero if it has written nothing.
@@ -177,29 +176,38 @@ pub fn locked_relations() -> Vec<pg_sys::Oid> {
     })
 }
 
-/// A lock on a number, private to one of the extension's tables. No SQL function can take it.
-pub struct NumberLock<'a> {
-    table: &'a Relation,
-    tag: Tid,
-}
+/// An exclusive lock on a number, private to one table. No SQL function can take it.
+pub struct NumberLock(pg_sys::LOCKTAG);
 
-impl<'a> NumberLock<'a> {
-    fn tag_of(number: u32) -> Tid {
-        // No page has this many tuples, so the lock never meets that of a real row.
-        Tid { block: number, offset: u16::MAX / 2 }
+const EXCLUSIVE: pg_sys::LOCKMODE = pg_sys::ExclusiveLock as pg_sys::LOCKMODE;
+
+impl NumberLock {
+    /// `pg_locks` shows it as an object whose class is the table, as it would a catalog's row.
+    fn tag(table: &Relation, number: u32) -> pg_sys::LOCKTAG {
+        pg_sys::LOCKTAG {
+            // SAFETY: reads a variable.
+            locktag_field1: unsafe { pg_sys::MyDatabaseId }.to_u32(),
+            locktag_field2: table.id().to_u32(),
+            locktag_field3: number,
+            locktag_field4: 0,
+            locktag_type: pg_sys::LockTagType::LOCKTAG_OBJECT as u8,
+            locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
+        }
+    }
+
+    pub fn take(table: &Relation, number: u32) -> Self {
+        let tag = Self::tag(table, number);
+        // SAFETY: takes a lock for the transaction, and waits for it.
+        unsafe { pg_sys::LockAcquire(&tag, EXCLUSIVE, false, false) };
+        Self(tag)
     }
 
     /// `None` if another transaction holds it.
-    pub fn try_take(table: &'a Relation, number: u32) -> Option<Self> {
-        let tag = Self::tag_of(number);
-        compat::try_lock_tuple(table, tag).then(|| Self { table, tag })
-    }
-
-    pub fn take(table: &'a Relation, number: u32) -> Self {
-        let tag = Self::tag_of(number);
-        // SAFETY: the tuple id only goes into the lock's tag.
-        unsafe { pg_sys::LockTuple(table.0, &mut tag.pointer(), pg_sys::ExclusiveLock as i32) };
-        Self { table, tag }
+    pub fn try_take(table: &Relation, number: u32) -> Option<Self> {
+        let tag = Self::tag(table, number);
+        // SAFETY: takes a lock for the transaction, unless that would mean waiting.
+        let result = unsafe { pg_sys::LockAcquire(&tag, EXCLUSIVE, false, true) };
+        (result != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL).then(|| Self(tag))
     }
 
     pub fn keep_until_transaction_ends(self) {
@@ -207,11 +215,9 @@ impl<'a> NumberLock<'a> {
     }
 }
 
-impl Drop for NumberLock<'_> {
+impl Drop for NumberLock {
     fn drop(&mut self) {
-        // SAFETY: releases what `take` took.
-        super::release(|| unsafe {
-            pg_sys::UnlockTuple(self.table.0, &mut self.tag.pointer(), pg_sys::ExclusiveLock as i32)
-        });
+        // SAFETY: releases what was taken.
+        super::release(|| unsafe { _ = pg_sys::LockRelease(&self.0, EXCLUSIVE, false) });
     }
 }
