@@ -15,8 +15,8 @@ use crate::pg::call::{Call, sql_function};
 use crate::pg::field::Field;
 use crate::pg::memory::Arena;
 use crate::read::range::Range;
-use crate::read::window::{self, Cursor, Request, Start};
-use crate::read::{self, Chunk, Sites, Source};
+use crate::read::window::{self, Request, Start};
+use crate::read::{self, Chunk, Cursor, Sites, Source};
 use crate::{budget, guc};
 
 sql_function!(
@@ -135,8 +135,8 @@ fn chunk_to_row<'a>(chunk: &Chunk, arena: &'a Arena) -> [Field<'a>; 15] {
         Field::from_count(chunk.index),
         Field::from_count(chunk.payload.len()),
         Field::from_count(chunk.rows),
-        Field::from_i64(chunk.versions.0),
-        Field::from_i64(chunk.versions.1),
+        Field::from_i64(chunk.versions.lowest),
+        Field::from_i64(chunk.versions.highest),
         Field::from_i64(chunk.watermark),
         Field::from_i64(chunk.next.position.version()),
         Field::from_i64(chunk.next.position.seq()),

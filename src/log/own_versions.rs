@@ -1,6 +1,7 @@
 //! The versions that the current transaction holds, and the positions that it has used.
 
 use std::cell::RefCell;
+use std::ops::RangeInclusive;
 
 use cloudsync_crdt::Position;
 
@@ -41,9 +42,9 @@ fn with_held<R>(use_it: impl FnOnce(&mut Vec<Held>) -> R) -> R {
     })
 }
 
-/// The first and last of each run, lowest first.
-pub fn all() -> Vec<(i64, i64)> {
-    with_held(|held| held.iter().map(|held| (held.first_version, held.version)).collect())
+/// The versions that the transaction holds, lowest first.
+pub fn all() -> Vec<RangeInclusive<i64>> {
+    with_held(|held| held.iter().map(|held| held.first_version..=held.version).collect())
 }
 
 /// The one that the transaction is writing under.

@@ -36,7 +36,7 @@ pub struct LogScan<'s> {
 
 impl<'s> LogScan<'s> {
     /// Starts at the entry that holds `from`, or the next, and ends with version `until`.
-    pub fn new(
+    pub fn by_position(
         snapshot: &'s Snapshot,
         from: Position,
         until: i64,

@@ -9,7 +9,6 @@ use cloudsync_wire::Change;
 use cloudsync_wire::fragment::{self, Splitter};
 use cloudsync_wire::payload::{CHANGES_VERSION, Compression, FRAGMENTS_VERSION, PayloadWriter};
 
-use super::window::{Cursor, Ending};
 use crate::error::{Error, Result};
 
 thread_local! {
@@ -25,13 +24,47 @@ pub fn free_spare_buffers() {
     SPARE_WRITER.take();
 }
 
+/// Where the next call of a window goes on.
+#[derive(Debug, Clone, Copy)]
+pub struct Cursor {
+    pub position: Position,
+    /// Into the value of a change that goes as fragments.
+    pub offset: usize,
+}
+
+/// How a call ends.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Ending {
+    /// The window ends too, and the device may checkpoint.
+    Final { watermark: i64, reason: StopReason },
+    /// The window goes on in another call.
+    Paused { next: Position, reason: StopReason },
+    /// The same, but the chunk that says so has already gone out.
+    OutOfChunks,
+}
+
+impl Ending {
+    pub fn reason(self) -> StopReason {
+        match self {
+            Self::Final { reason, .. } | Self::Paused { reason, .. } => reason,
+            Self::OutOfChunks => StopReason::Chunks,
+        }
+    }
+}
+
+/// The lowest and the highest version in a chunk. Both are zero if it is empty.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Versions {
+    pub lowest: i64,
+    pub highest: i64,
+}
+
 /// One row of `cloudsync_payload_chunks`.
 pub struct Chunk<'a> {
     pub payload: &'a [u8],
     pub index: u64,
     pub rows: u32,
-    /// The lowest and highest version in it; zeros if it is empty.
-    pub versions: (i64, i64),
+    pub versions: Versions,
     pub watermark: i64,
     pub next: Cursor,
     pub is_final: bool,
@@ -47,7 +80,7 @@ pub(super) struct Chunker<'o> {
     pub emitted: u64,
     writer: PayloadWriter,
     holds_fragment: bool,
-    versions: (i64, i64),
+    versions: Versions,
     chunk_size: usize,
     compression: Compression,
     range_end: i64,
@@ -77,7 +110,7 @@ impl<'o> Chunker<'o> {
             emitted: 0,
             writer,
             holds_fragment: false,
-            versions: (0, 0),
+            versions: Versions::default(),
             chunk_size,
             compression,
             range_end,
@@ -117,12 +150,11 @@ impl<'o> Chunker<'o> {
         offset: usize,
     ) -> Result<Flow> {
         let splitter = Splitter::new(*change, self.chunk_size)?;
-        for index in splitter.index_at(offset).ok_or_else(|| bad_offset(offset))?..splitter.count()
-        {
+        let first = splitter.index_at(offset).ok_or_else(|| bad_offset(offset))?;
+        for index in first..splitter.count() {
             crate::pg::check_for_interrupts();
-            if self.close_before(Cursor { position, offset: splitter.offset_of(index) })?
-                == Flow::Stop
-            {
+            let cursor = Cursor { position, offset: splitter.offset_of(index) };
+            if self.close_before(cursor)? == Flow::Stop {
                 return Ok(Flow::Stop);
             }
             splitter.with_fragment(index, |fragment| self.push(fragment))?;
@@ -134,11 +166,14 @@ impl<'o> Chunker<'o> {
 
     #[inline]
     fn push(&mut self, change: &Change) -> Result<()> {
-        let first = if self.writer.rows() == 0 { change.db_version } else { self.versions.0 };
-        self.versions = (first, change.db_version);
+        if self.writer.rows() == 0 {
+            self.versions.lowest = change.db_version;
+        }
+        self.versions.highest = change.db_version;
         Ok(self.writer.push(change)?)
     }
 
+    /// Sends the chunk that is being filled, if it holds anything.
     fn close_before(&mut self, next: Cursor) -> Result<Flow> {
         if self.writer.rows() == 0 {
             return Ok(Flow::Continue);
@@ -177,7 +212,8 @@ impl<'o> Chunker<'o> {
         final_watermark: Option<i64>,
         stop_reason: Option<StopReason>,
     ) -> Result<()> {
-        let (index, rows) = (self.meter.chunks(), self.writer.rows());
+        let index = self.meter.chunks();
+        let rows = self.writer.rows();
         self.meter.count_chunk(self.writer.size());
         let version = if std::mem::take(&mut self.holds_fragment) {
             FRAGMENTS_VERSION

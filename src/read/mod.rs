@@ -1,6 +1,18 @@
-//! Serves changes: as rows, as one payload, or as the chunks of a bounded window.
+//! Downloads: serves changes as rows, as one payload, or as the chunks of a bounded window.
+//!
+//! Every reader is put together from the same parts:
+//!
+//! - `source` holds the snapshot and the catalog, and renews them if a migration overtakes the read.
+//! - `entries` yields the log's entries in position order.
+//! - `reader` finds each entry's row and asks the policies about it.
+//! - `changes` makes a change of each clock in the entry.
+//!
+//! `range` then serves all of a range or refuses. `window` stops at its limits, which `lookahead`
+//! measures, and `chunker` packs what it serves.
 
+mod changes;
 mod chunker;
+mod entries;
 mod freshness;
 mod lookahead;
 mod probe;
@@ -9,13 +21,15 @@ mod reader;
 mod source;
 pub mod window;
 
-pub use chunker::{Chunk, free_spare_buffers};
+pub use chunker::{Chunk, Cursor, free_spare_buffers};
 use cloudsync_crdt::Author;
 use cloudsync_window::StopReason;
 use cloudsync_wire::SiteId;
 pub use lookahead::window_end;
 pub use probe::Probe;
 pub use source::Source;
+
+use crate::error::Error;
 
 /// What one call did.
 #[derive(Debug, Clone, Copy, Default)]
@@ -27,6 +41,7 @@ pub struct Tally {
     pub stop_reason: StopReason,
 }
 
+/// The authors whose changes a call serves.
 #[derive(Debug, Clone, Copy)]
 pub enum Sites {
     All,
@@ -42,5 +57,18 @@ impl Sites {
             Sites::Only(site) => site.as_ref() == author,
             Sites::Except(site) => site.as_ref() != author,
         }
+    }
+}
+
+/// Why a read cannot go on under its snapshot.
+enum Halt {
+    /// A migration has committed since the snapshot was taken. A newer one may do.
+    Overtaken,
+    Failed(Error),
+}
+
+impl<E: Into<Error>> From<E> for Halt {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
     }
 }

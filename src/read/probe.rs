@@ -5,10 +5,12 @@ use std::time::{Duration, Instant};
 use cloudsync_crdt::{LogKey, TableId, is_alive};
 use cloudsync_wire::payload::{CHANGES_VERSION, Compression, PayloadWriter};
 
-use super::reader::{Halt, Reader};
-use super::{Sites, Source};
+use super::entries::Unread;
+use super::reader::Reader;
+use super::source::Source;
+use super::{Halt, Sites};
 use crate::error::Result;
-use crate::log::{LogScan, Scanned, StoredEntry};
+use crate::log::{LogScan, Scanned};
 
 #[derive(Debug, Default)]
 pub struct Probe {
@@ -33,26 +35,29 @@ impl Probe {
     fn download(
         &mut self,
         reader: &mut Reader,
-        stored: &StoredEntry,
+        unread: &Unread,
         writer: &mut PayloadWriter,
     ) -> Result<bool, Halt> {
         const CHUNK_SIZE: usize = 64 << 10;
         let started = Instant::now();
-        let visible = reader.open(stored, &|| None)?;
+        let mut changes = reader.open(unread, &|| None)?;
         let check = started.elapsed();
-        (self.checks, self.changes) = (self.checks + 1, self.changes + stored.entry.changes as u64);
-        (self.checking, self.slowest_check) =
-            (self.checking + check, self.slowest_check.max(check));
+        self.checks += 1;
+        self.changes += unread.changes;
+        self.checking += check;
+        self.slowest_check = self.slowest_check.max(check);
 
-        let Some(mut visible) = visible else { return Ok(false) };
-        for clock in stored.entry.clocks() {
-            visible.with_change(&clock?, |change| Ok(writer.push(change)?))?;
+        if changes.are_all_hidden() {
+            return Ok(false);
+        }
+        while let Some(pending) = changes.pull()? {
+            changes.serve(&pending, |change| Ok(writer.push(change)?))?;
             if writer.size() >= CHUNK_SIZE {
                 writer.finish(CHANGES_VERSION, 0, Compression::Lz4)?;
                 writer.clear();
             }
         }
-        self.visible_changes += stored.entry.changes as u64;
+        self.visible_changes += unread.changes;
         self.encoding += started.elapsed() - check;
         Ok(true)
     }
@@ -64,16 +69,20 @@ impl Probe {
 
     /// Goes through the keys until they or the time run out.
     fn pass(reader: &mut Reader, keys: &[LogKey], limit: Duration) -> Result<Self, Halt> {
-        let (mut probe, mut writer) = (Self::default(), PayloadWriter::default());
+        let mut probe = Self::default();
+        let mut writer = PayloadWriter::default();
         for key in keys {
             if probe.is_over(limit) {
                 break;
             }
-            let (mut log, mut is_visible) = (LogScan::of_key(reader.log_snapshot, key)?, None);
+            let mut log = LogScan::of_key(reader.log_snapshot, key)?;
+            // It stays `None` if the row has no live entry.
+            let mut is_visible = None;
             while !probe.is_over(limit) {
                 match log.step()? {
                     Scanned::Entry(stored) if is_alive(stored.entry.cl) => {
-                        is_visible = Some(probe.download(reader, &stored, &mut writer)?);
+                        is_visible =
+                            Some(probe.download(reader, &Unread::whole(stored), &mut writer)?);
                     }
                     Scanned::End => break,
                     _ => {}
@@ -91,7 +100,8 @@ impl Source {
     /// Has the policies of one table run on these keys, for about that long at most.
     pub fn exercise(&mut self, table: TableId, keys: &[LogKey], limit: Duration) -> Result<()> {
         self.read(Sites::All, |reader| {
-            Probe::pass(reader.keep_quiet_about(table), keys, limit).map(drop)
+            reader.keep_quiet_about(table);
+            Probe::pass(reader, keys, limit).map(drop)
         })
     }
 
@@ -99,7 +109,8 @@ impl Source {
     /// the setup.
     pub fn probe(&mut self, table: TableId, keys: &[LogKey], limit: Duration) -> Result<Probe> {
         self.read(Sites::All, |reader| {
-            let first = Probe::pass(reader.keep_quiet_about(table), keys, limit)?;
+            reader.keep_quiet_about(table);
+            let first = Probe::pass(reader, keys, limit)?;
             let second = Probe::pass(reader, &keys[..first.keys], limit)?;
             let without_setup =
                 second.checking.mul_f64(first.checks as f64 / second.checks.max(1) as f64);

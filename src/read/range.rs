@@ -4,11 +4,14 @@ use cloudsync_crdt::Position;
 use cloudsync_window::{Accountant, Limit};
 use cloudsync_wire::Change;
 
-use super::lookahead::{changes_from, count_changes, expected_checks};
-use super::{Sites, Source, Tally};
+use super::entries::{Entries, Next, Span};
+use super::lookahead::{count_changes, guess_changes};
+use super::reader::Reader;
+use super::source::{OwnWrites, Source};
+use super::{Halt, Sites, Tally};
 use crate::catalog::settings::CEILING;
 use crate::error::Result;
-use crate::log::{LogScan, Scanned, Stepping, own_versions};
+use crate::log::{Stepping, own_versions};
 
 pub struct Range {
     /// Names the caller in a budget error.
@@ -27,64 +30,82 @@ impl Source {
         range: &Range,
         mut serve: impl FnMut(&Change) -> Result<()>,
     ) -> Result<Tally> {
-        let own = if self.shows_own_writes { own_versions::all() } else { Vec::new() };
-        let own = own.into_iter().map(|(first, last)| (Position::start_of(first), last));
-        let spans = [(range.from, self.settled)].into_iter().chain(own);
-        let spans = spans.map(|(from, until)| (from.max(range.from), until.min(range.until)));
-        let mut spans: Vec<_> = spans.filter(|&(from, until)| from.version() <= until).collect();
         let mut tally = Tally::default();
+        let mut spans = self.spans_of(range);
         if spans.is_empty() {
             return Ok(tally);
         }
-
-        let budget = Limit::lowest([
-            (range.max_scan_rows, "max_scan_rows"),
-            (self.catalog.window_rows_ceiling(), CEILING),
-        ]);
-        if let Some(Limit { value: limit, .. }) = budget {
-            let (mut accountant, mut counted) = (Accountant::new(range.operator, budget, None), 0);
-            for &(from, until) in &spans {
-                let changes = self.with_log_snapshot(|snapshot| {
-                    count_changes(snapshot, from, until, limit - counted + 1)
-                })?;
-                accountant.charge(changes, 0)?;
-                counted += changes;
-            }
-        }
-
+        self.check_budget(range, &spans)?;
         self.read(range.sites, |reader| {
-            let snapshot = reader.log_snapshot;
-            for (next, until) in &mut spans {
-                let mut scan = LogScan::new(snapshot, *next, *until, Stepping::Plain)?;
-                loop {
-                    let stored = match scan.step()? {
-                        Scanned::Entry(stored) => stored,
-                        Scanned::Dead(_) => continue,
-                        Scanned::End => break,
-                    };
-                    let from = *next;
-                    if let Some(mut visible) = reader
-                        .open(&stored, &|| expected_checks(snapshot, from, *until, u64::MAX))?
-                    {
-                        for clock in stored.entry.clocks() {
-                            let clock = clock?;
-                            if clock.position < from {
-                                visible.skip(&clock)?;
-                            } else {
-                                visible.with_change(&clock, |change| {
-                                    tally.emitted += 1;
-                                    tally.bytes += change.encoded_len() as u64;
-                                    serve(change)
-                                })?;
-                                *next = clock.position.plus(1);
-                            }
-                        }
-                    }
-                    tally.scanned += changes_from(&stored.entry, range.from)?;
-                    *next = stored.entry.position.plus(1);
-                }
+            for span in &mut spans {
+                serve_span(reader, span, &mut tally, &mut serve)?;
             }
             Ok(tally)
         })
+    }
+
+    /// Between the settled version and the transaction's own lie others that may yet commit.
+    fn spans_of(&self, range: &Range) -> Vec<Span> {
+        let mut spans = vec![Span { from: range.from, until: self.settled }];
+        if self.own_writes == OwnWrites::Shown {
+            for versions in own_versions::all() {
+                spans.push(Span::of_versions(*versions.start(), *versions.end()));
+            }
+        }
+        for span in &mut spans {
+            span.from = span.from.max(range.from);
+            span.until = span.until.min(range.until);
+        }
+        spans.retain(|span| !span.is_empty());
+        spans
+    }
+
+    fn check_budget(&self, range: &Range, spans: &[Span]) -> Result<()> {
+        let limits =
+            [(range.max_scan_rows, "max_scan_rows"), (self.catalog.window_rows_ceiling(), CEILING)];
+        let Some(limit) = Limit::lowest(limits) else { return Ok(()) };
+        let mut accountant = Accountant::new(range.operator, Some(limit), None);
+        let mut room = limit.value;
+        for &span in spans {
+            let changes =
+                self.with_log_snapshot(|snapshot| count_changes(snapshot, span, room + 1))?;
+            accountant.charge(changes, 0)?;
+            room -= changes;
+        }
+        Ok(())
+    }
+}
+
+/// Moves the span's start past each change that is done, so that a renewed read goes on from there.
+fn serve_span(
+    reader: &mut Reader,
+    span: &mut Span,
+    tally: &mut Tally,
+    serve: &mut impl FnMut(&Change) -> Result<()>,
+) -> Result<(), Halt> {
+    let snapshot = reader.log_snapshot;
+    let mut entries = Entries::new(snapshot, *span, Stepping::Plain)?;
+    loop {
+        let unread = match entries.pull()? {
+            Next::Entry(unread) => unread,
+            Next::Dead(_) => continue,
+            Next::End => return Ok(()),
+        };
+        let rest = *span;
+        let mut changes = reader.open(&unread, &|| guess_changes(snapshot, rest, u64::MAX))?;
+        if changes.are_all_hidden() {
+            tally.scanned += unread.changes;
+        } else {
+            while let Some(pending) = changes.pull()? {
+                changes.serve(&pending, |change| {
+                    tally.emitted += 1;
+                    tally.bytes += change.encoded_len() as u64;
+                    serve(change)
+                })?;
+                tally.scanned += 1;
+                span.from = pending.position().plus(1);
+            }
+        }
+        span.from = unread.end();
     }
 }

@@ -1,12 +1,9 @@
-//! The snapshot and catalog that a call reads under, renewed when DDL has overtaken them.
+//! The snapshot and catalog that a call reads under, renewed when a migration has overtaken them.
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use cloudsync_crdt::TableId;
-
-use super::Sites;
-use super::reader::{Halt, Reader};
+use super::reader::{Reader, Served};
+use super::{Halt, Sites};
 use crate::cache;
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
@@ -16,33 +13,34 @@ use crate::pg::xact;
 
 const MAX_RENEWALS: usize = 16;
 
-pub struct Source {
-    pub catalog: Rc<Catalog>,
-    snapshot: Snapshot,
-    pub settled: i64,
-    pub(super) shows_own_writes: bool,
+/// Whether a call serves what its own transaction has written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum OwnWrites {
+    Shown,
+    Hidden,
 }
 
-/// What a call must remember across snapshots.
-#[derive(Default)]
-pub(super) struct Served {
-    pub warned_about: BTreeSet<TableId>,
-    pub any_change: bool,
+pub struct Source {
+    pub catalog: Rc<Catalog>,
+    /// The settled version as of the first snapshot. A renewal leaves it, so the call's range stays.
+    pub settled: i64,
+    pub(super) own_writes: OwnWrites,
+    snapshot: Snapshot,
 }
 
 impl Source {
     /// Sees what the calling statement sees, its transaction's own changes included.
     pub fn of_statement() -> Result<Self> {
-        Self::new(Snapshot::of_statement(), Catalog::current()?, true)
+        Self::new(Snapshot::of_statement(), Catalog::current()?, OwnWrites::Shown)
     }
 
     /// Sees what others have committed. An entry that this transaction has replaced still counts,
     /// since a rollback would bring it back below the watermark.
     pub fn of_committed() -> Result<Self> {
-        Self::new(Snapshot::next(), Catalog::initialised()?, false)
+        Self::new(Snapshot::next(), Catalog::initialised()?, OwnWrites::Hidden)
     }
 
-    fn new(mut snapshot: Snapshot, catalog: Rc<Catalog>, shows_own_writes: bool) -> Result<Self> {
+    fn new(mut snapshot: Snapshot, catalog: Rc<Catalog>, own_writes: OwnWrites) -> Result<Self> {
         // The log stays locked from here on, so one new snapshot is enough.
         if log::lock_and_find_rewrite(&snapshot)? {
             if xact::keeps_one_snapshot() {
@@ -50,39 +48,40 @@ impl Source {
             }
             snapshot = Snapshot::next();
         }
-        Ok(Self { settled: watermark::settled(&snapshot)?, snapshot, catalog, shows_own_writes })
+        Ok(Self { settled: watermark::settled(&snapshot)?, snapshot, catalog, own_writes })
     }
 
     /// Refuses to start after `version` if this server has not come that far.
     pub fn check_start(&self, version: i64) -> Result<()> {
         if version <= self.settled {
-            Ok(())
-        } else if xact::on_standby() {
-            Err(Error::retry(format!("this standby has not caught up with db_version {version}"))
-                .hint("Retry later, or ask the primary."))
-        } else if let newest = watermark::newest()?
-            && version > newest
-        {
-            Err(Error::wrong_state(
-                format!("db_version {version} is above this database's newest, {newest}"),
-                "After a restore or failover, the database's owner must raise the counter above every \
-                 device's checkpoint with cloudsync_db_version_next(n).",
-            ))
-        } else {
-            Ok(())
+            return Ok(());
         }
+        if xact::on_standby() {
+            let message = format!("this standby has not caught up with db_version {version}");
+            return Err(Error::retry(message).hint("Retry later, or ask the primary."));
+        }
+        let newest = watermark::newest()?;
+        if version <= newest {
+            return Ok(());
+        }
+        Err(Error::wrong_state(
+            format!("db_version {version} is above this database's newest, {newest}"),
+            "After a restore or failover, the database's owner must raise the counter above every \
+             device's checkpoint with cloudsync_db_version_next(n).",
+        ))
     }
 
-    /// The snapshot for the log and for table rows.
+    /// Lends the snapshot for the log and for table rows.
     pub(super) fn with_log_snapshot<R>(&self, read: impl FnOnce(&Snapshot) -> R) -> R {
-        if self.shows_own_writes || xact::top_id() == 0 {
-            read(&self.snapshot)
-        } else {
+        let has_written = xact::top_id() != 0;
+        if self.own_writes == OwnWrites::Hidden && has_written {
             read(&self.snapshot.without_own_writes())
+        } else {
+            read(&self.snapshot)
         }
     }
 
-    /// Runs `read` until it is not overtaken. It must go on from where it was halted.
+    /// Runs `read` until no migration overtakes it. Each run must go on from where the last was halted.
     pub(super) fn read<R>(
         &mut self,
         sites: Sites,
@@ -107,10 +106,12 @@ impl Source {
                 Err(Halt::Overtaken) if xact::keeps_one_snapshot() => break,
                 Err(Halt::Overtaken) => {}
             }
+            let hash_before = self.catalog.schema_hash;
             cache::clear_all();
-            let hash = self.catalog.schema_hash;
-            (self.snapshot, self.catalog) = (Snapshot::next(), Catalog::current()?);
-            if served.any_change && self.catalog.schema_hash != hash {
+            self.snapshot = Snapshot::next();
+            self.catalog = Catalog::current()?;
+            // One call cannot serve changes under two schemas.
+            if served.any_change && self.catalog.schema_hash != hash_before {
                 break;
             }
         }

@@ -1,28 +1,26 @@
-//! One call of a window: scans the log until the range or a limit ends it. `docs/windows.md` has
+//! One call of a window: reads the log until the range or a limit ends it. `docs/windows.md` has
 //! the contract.
 
 use cloudsync_crdt::{Entry, Position};
 use cloudsync_window::{Limits, Meter, StopReason};
 use cloudsync_wire::payload::Compression;
 
-use super::chunker::{Chunk, Chunker, Flow, free_spare_buffers};
-use super::lookahead::{Ahead, Lookahead, SeqBounds, changes_from, expected_checks};
-use super::reader::{Halt, Reader};
-use super::{Sites, Source, Tally};
+use super::changes::Changes;
+use super::chunker::{Chunk, Chunker, Cursor, Ending, Flow, free_spare_buffers};
+use super::entries::{Entries, Next, Span, Unread};
+use super::lookahead::{Ahead, Lookahead, SeqBounds, guess_changes};
+use super::reader::Reader;
+use super::source::Source;
+use super::{Halt, Sites, Tally};
 use crate::error::{Error, Result};
-use crate::log::{LogScan, Scanned, Stepping, StoredEntry};
+use crate::log::Stepping;
 use crate::pg::snapshot::Snapshot;
 
 #[derive(Debug, Clone, Copy)]
-pub struct Cursor {
-    pub position: Position,
-    /// Into the value of an oversized change.
-    pub offset: usize,
-}
-
-#[derive(Debug, Clone, Copy)]
 pub enum Start {
+    /// A new window, after a checkpoint.
     After(i64),
+    /// The window of an earlier call.
     At(Cursor),
 }
 
@@ -34,37 +32,13 @@ pub struct Request {
     pub compression: Compression,
 }
 
-#[derive(Debug, Clone, Copy)]
-pub(super) enum Ending {
-    Final {
-        watermark: i64,
-        reason: StopReason,
-    },
-    Paused {
-        next: Position,
-        reason: StopReason,
-    },
-    /// The chunk that says so has already gone out.
-    OutOfChunks,
-}
-
-impl Ending {
-    pub fn reason(self) -> StopReason {
-        match self {
-            Self::Final { reason, .. } | Self::Paused { reason, .. } => reason,
-            Self::OutOfChunks => StopReason::Chunks,
-        }
-    }
-}
-
 struct Window<'o> {
     chunker: Chunker<'o>,
-    /// The first change not yet scanned.
-    next: Position,
+    /// From the first change not yet scanned, to the end of the range.
+    rest: Span,
     resumed_at: Option<Cursor>,
     /// The version that must be finished before the window can end.
     begun: Option<i64>,
-    end: i64,
 }
 
 pub fn serve(
@@ -72,58 +46,76 @@ pub fn serve(
     request: &Request,
     output: &mut dyn FnMut(&Chunk),
 ) -> Result<Tally> {
-    let end = request.until.map_or(source.settled, |until| until.min(source.settled));
-    let (next, resumed_at) = match request.start {
+    let until = request.until.map_or(source.settled, |until| until.min(source.settled));
+    let mut resumed_at = None;
+    let from = match request.start {
         Start::After(since) => {
             source.check_start(since)?;
-            if since >= end {
+            if since >= until {
                 free_spare_buffers();
                 return Ok(Tally::default());
             }
-            (Position::start_of(since + 1), None)
+            Position::start_of(since + 1)
         }
         Start::At(cursor) => {
             source.check_start(cursor.position.version())?;
-            if cursor.position.version() > end {
+            if cursor.position.version() > until {
                 return Err(Error::retry("the cursor is newer than this transaction's snapshot"));
             }
-            (cursor.position, Some(cursor))
+            resumed_at = Some(cursor);
+            cursor.position
         }
     };
     let meter = Meter::start(request.limits);
-    let chunker =
-        Chunker::new(meter, source.catalog.chunk_size(), request.compression, end, output);
-    let begun = resumed_at.map(|cursor| cursor.position.version());
-    let mut window = Window { chunker, next, resumed_at, begun, end };
+    let mut window = Window {
+        chunker: Chunker::new(
+            meter,
+            source.catalog.chunk_size(),
+            request.compression,
+            until,
+            output,
+        ),
+        rest: Span { from, until },
+        resumed_at,
+        begun: resumed_at.map(|cursor| cursor.position.version()),
+    };
     let ending = source.read(request.sites, |reader| window.scan(reader))?;
 
-    let is_upload = matches!(request.sites, Sites::Only(_));
-    let is_drained = ending.reason() == StopReason::Drained;
-    let Window { mut chunker, .. } = window;
-    if !(is_upload && is_drained && resumed_at.is_none() && chunker.emitted == 0) {
+    // As in sqlite-sync, a peer that finds nothing of its own to upload gets no chunk at all.
+    let mut chunker = window.chunker;
+    let is_empty_upload = matches!(request.sites, Sites::Only(_))
+        && ending.reason() == StopReason::Drained
+        && resumed_at.is_none()
+        && chunker.emitted == 0;
+    if !is_empty_upload {
         chunker.finish(ending)?;
     }
-    let (scanned, bytes) = (chunker.meter.scanned(), chunker.meter.bytes());
-    Ok(Tally { scanned, emitted: chunker.emitted, bytes, stop_reason: ending.reason() })
+    Ok(Tally {
+        scanned: chunker.meter.scanned(),
+        emitted: chunker.emitted,
+        bytes: chunker.meter.bytes(),
+        stop_reason: ending.reason(),
+    })
 }
 
 impl Window<'_> {
     fn scan(&mut self, reader: &mut Reader) -> Result<Ending, Halt> {
         self.chunker.schema_hash = reader.catalog.schema_hash;
         let snapshot = reader.log_snapshot;
-        let mut log = LogScan::new(snapshot, self.next, self.end, self.stepping())?;
+        let mut entries = Entries::new(snapshot, self.rest, self.stepping())?;
+        // Opened when it is first needed.
         let mut bounds = None;
         loop {
-            let ending = match log.step()? {
-                Scanned::Entry(stored) => {
-                    match self.begin(stored.entry.position.version(), snapshot, &mut bounds)? {
-                        None => self.scan_entry(&stored, reader)?,
-                        capped => capped,
+            let ending = match entries.pull()? {
+                Next::Entry(unread) => {
+                    match self.enter_version(unread.version(), snapshot, &mut bounds)? {
+                        Some(capped) => Some(capped),
+                        None => self.scan_entry(&unread, reader)?,
                     }
                 }
-                Scanned::Dead(position) => position.and_then(|position| self.check_time(position)),
-                Scanned::End => {
-                    Some(Ending::Final { watermark: self.end, reason: StopReason::Drained })
+                Next::Dead(position) => position.and_then(|position| self.check_time(position)),
+                Next::End => {
+                    Some(Ending::Final { watermark: self.rest.until, reason: StopReason::Drained })
                 }
             };
             if let Some(ending) = ending {
@@ -141,107 +133,108 @@ impl Window<'_> {
     fn check_time(&self, dead: Position) -> Option<Ending> {
         let meter = &self.chunker.meter;
         let reason = StopReason::Time;
-        if dead.version() > self.next.version() {
+        if dead.version() > self.rest.from.version() {
             let ending = Ending::Final { watermark: dead.version() - 1, reason };
             return meter.is_past_time_limit().then_some(ending);
         }
         // A live entry that the scan has yet to meet can hold changes from before the dead one.
-        let next = self.next.max(Entry::earliest_change_if_at(dead));
-        let has_advanced = next > self.next || meter.scanned() > 0;
+        let next = self.rest.from.max(Entry::earliest_change_if_at(dead));
+        let has_advanced = next > self.rest.from || meter.scanned() > 0;
         (has_advanced && meter.is_past_time_to_pause()).then_some(Ending::Paused { next, reason })
     }
 
-    /// Enters `version` if it is a new one, unless the window must end before it.
+    /// Begins `version` if it is a new one, unless the window must end before it.
     #[inline]
-    fn begin<'s>(
+    fn enter_version<'s>(
         &mut self,
         version: i64,
         snapshot: &'s Snapshot,
         bounds: &mut Option<SeqBounds<'s>>,
     ) -> Result<Option<Ending>> {
-        let meter = &self.chunker.meter;
         // A window that has scanned nothing is at its first version, which is always begun.
-        if let Some(finished) =
-            self.begun.filter(|&begun| begun != version && meter.window_rows() > 0)
+        if let Some(finished) = self.begun
+            && finished != version
+            && self.chunker.meter.window_rows() > 0
+            && let Some(reason) = self.reason_to_end_before(version, snapshot, bounds)?
         {
-            let mut cap = meter.cap(self.chunker.open_bytes());
-            if let (None, Some(room)) = (cap, meter.window_room()) {
-                let bounds = match bounds {
-                    Some(bounds) => bounds,
-                    none => {
-                        none.insert(SeqBounds::new(snapshot, version, self.end, self.stepping())?)
-                    }
-                };
-                if !bounds.surely_fits(version, room, || meter.time_is_up()) {
-                    cap = match Lookahead::new(snapshot, version, version, self.stepping())?
-                        .next_version(room, || meter.time_is_up())?
-                    {
-                        Ahead::Fits { .. } | Ahead::End => None,
-                        Ahead::TooLarge { .. } => Some(StopReason::Rows),
-                        Ahead::OutOfTime => Some(StopReason::Time),
-                    };
-                }
-            }
-            if let Some(reason) = cap {
-                return Ok(Some(Ending::Final { watermark: finished, reason }));
-            }
+            return Ok(Some(Ending::Final { watermark: finished, reason }));
         }
         self.begun = Some(version);
         Ok(None)
     }
 
+    fn reason_to_end_before<'s>(
+        &self,
+        version: i64,
+        snapshot: &'s Snapshot,
+        bounds: &mut Option<SeqBounds<'s>>,
+    ) -> Result<Option<StopReason>> {
+        let meter = &self.chunker.meter;
+        if let Some(reason) = meter.cap(self.chunker.open_bytes()) {
+            return Ok(Some(reason));
+        }
+        let Some(room) = meter.window_room() else { return Ok(None) };
+        let bounds = match bounds {
+            Some(bounds) => bounds,
+            None => {
+                let span = Span::of_versions(version, self.rest.until);
+                bounds.insert(SeqBounds::new(snapshot, span, self.stepping())?)
+            }
+        };
+        if bounds.surely_fits(version, room, || meter.time_is_up()) {
+            return Ok(None);
+        }
+        let mut lookahead =
+            Lookahead::new(snapshot, Span::of_versions(version, version), self.stepping())?;
+        Ok(match lookahead.next_version(room, || meter.time_is_up())? {
+            Ahead::Fits(_) | Ahead::End => None,
+            Ahead::TooLarge { .. } => Some(StopReason::Rows),
+            Ahead::OutOfTime => Some(StopReason::Time),
+        })
+    }
+
     #[inline]
-    fn scan_entry(
-        &mut self,
-        stored: &StoredEntry,
-        reader: &mut Reader,
-    ) -> Result<Option<Ending>, Halt> {
-        let (from, room, snapshot) =
-            (self.next, self.chunker.meter.call_room(), reader.log_snapshot);
-        // Only the entry at a cursor can have changes before `from`.
-        let at_cursor = self.chunker.meter.scanned() == 0;
-        let changes = if at_cursor {
-            changes_from(&stored.entry, from)?
-        } else {
-            stored.entry.changes as u64
-        };
-        if changes == 0 {
+    fn scan_entry(&mut self, unread: &Unread, reader: &mut Reader) -> Result<Option<Ending>, Halt> {
+        if unread.changes == 0 {
             return Ok(None);
         }
-        let must_pause = self.chunker.meter.pause();
-        let mut visible = match must_pause {
-            None => reader.open(stored, &|| expected_checks(snapshot, from, self.end, room))?,
-            Some(_) => None,
-        };
-        if visible.is_none() && must_pause.is_none() && changes <= room {
-            self.chunker.meter.charge(changes);
-            self.next = stored.entry.position.plus(1);
+        // A call that must pause here may not evaluate the policies once more.
+        if let Some(reason) = self.chunker.meter.pause() {
+            let first = Changes::new(unread, None).pull()?;
+            return Ok(first.map(|first| Ending::Paused { next: first.position(), reason }));
+        }
+        let snapshot = reader.log_snapshot;
+        let rest = self.rest;
+        let room = self.chunker.meter.call_room();
+        let mut changes = reader.open(unread, &|| guess_changes(snapshot, rest, room))?;
+        if changes.are_all_hidden() && unread.changes <= room {
+            self.chunker.meter.charge(unread.changes);
+            self.rest.from = unread.end();
             return Ok(None);
         }
-        for clock in stored.entry.clocks() {
-            let clock = clock?;
-            if clock.position < from {
-                visible.as_mut().map(|visible| visible.skip(&clock)).transpose()?;
-                continue;
+        while let Some(pending) = changes.pull()? {
+            let position = pending.position();
+            if let Some(reason) = self.chunker.meter.pause() {
+                return Ok(Some(Ending::Paused { next: position, reason }));
             }
-            if let Some(reason) = must_pause.or_else(|| self.chunker.meter.pause()) {
-                return Ok(Some(Ending::Paused { next: clock.position, reason }));
-            }
-            if let Some(visible) = &mut visible {
-                // If the cursor's change has been overwritten, the next starts at its first byte.
-                let offset = self
-                    .resumed_at
-                    .filter(|cursor| cursor.position == clock.position)
-                    .map_or(0, |cursor| cursor.offset);
-                if visible.with_change(&clock, |change| self.chunker.add(change, offset))?
-                    == Some(Flow::Stop)
-                {
-                    return Ok(Some(Ending::OutOfChunks));
-                }
+            let offset = self.offset_in_value_at(position);
+            if changes.serve(&pending, |change| self.chunker.add(change, offset))?
+                == Some(Flow::Stop)
+            {
+                return Ok(Some(Ending::OutOfChunks));
             }
             self.chunker.meter.charge(1);
-            self.next = clock.position.plus(1);
+            self.rest.from = position.plus(1);
         }
         Ok(None)
+    }
+
+    /// If the cursor's change has been overwritten, the next one starts at its first byte.
+    #[inline]
+    fn offset_in_value_at(&self, position: Position) -> usize {
+        match self.resumed_at {
+            Some(cursor) if cursor.position == position => cursor.offset,
+            _ => 0,
+        }
     }
 }

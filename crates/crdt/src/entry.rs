@@ -125,6 +125,51 @@ fn put_gives_way(out: &mut Vec<u8>, gives_way: Option<&GivesWay>) {
     out.extend(to.iter().flatten());
 }
 
+/// The clocks of an entry that have yet to be read.
+pub struct Clocks<'a> {
+    bytes: &'a [u8],
+    remaining: usize,
+    last_position: Position,
+    has_stand_ins: bool,
+}
+
+impl<'a> Clocks<'a> {
+    #[inline]
+    fn take(&mut self) -> Result<PackedClock<'a>, CorruptEntry> {
+        let bytes = &mut self.bytes;
+        let name: u64 = take_number(bytes)?;
+        let version = take_number(bytes)?;
+        let distance_from_last: u32 = take_number(bytes)?;
+        let column = ColumnId::try_from(name >> 2).map_err(|_| CorruptEntry)?;
+        let target = if column == 0 {
+            Target::Sentinel
+        } else if name & IS_BLOCK != 0 {
+            Target::Block(column, take_sized(bytes)?)
+        } else {
+            Target::Column(column)
+        };
+        let gives_way: i64 = if self.has_stand_ins { take_number(bytes)? } else { 0 };
+        Ok(PackedClock {
+            position: Position(self.last_position.0 - i64::from(distance_from_last)),
+            target,
+            version,
+            withheld: name & IS_WITHHELD != 0,
+            gives_way_from: gives_way >> 1,
+            gives_way_to: if gives_way & 1 != 0 { Some(take_site(bytes)?) } else { None },
+        })
+    }
+}
+
+impl<'a> Iterator for Clocks<'a> {
+    type Item = Result<PackedClock<'a>, CorruptEntry>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        self.remaining = self.remaining.checked_sub(1)?;
+        Some(self.take())
+    }
+}
+
 impl<'a> Entry<'a> {
     /// The fixed part of a new entry, for [`pack`](Self::pack).
     pub(crate) fn header(position: Position, cl: i64, spelling: Option<&'a [u8]>) -> Self {
@@ -170,30 +215,13 @@ impl<'a> Entry<'a> {
 
     /// The clocks, in position order.
     #[inline]
-    pub fn clocks(&self) -> impl Iterator<Item = Result<PackedClock<'a>, CorruptEntry>> + use<'a> {
-        let (mut bytes, last) = (self.clocks, self.position);
-        let has_stand_ins = self.has_stand_ins;
-        (0..self.changes).map(move |_| {
-            let name: u64 = take_number(&mut bytes)?;
-            let version = take_number(&mut bytes)?;
-            let back: u32 = take_number(&mut bytes)?;
-            let column = ColumnId::try_from(name >> 2).map_err(|_| CorruptEntry)?;
-            let target = match (column, name & IS_BLOCK != 0) {
-                (0, _) => Target::Sentinel,
-                (_, false) => Target::Column(column),
-                (_, true) => Target::Block(column, take_sized(&mut bytes)?),
-            };
-            let position = Position(last.0 - i64::from(back));
-            let gives_way: i64 = if has_stand_ins { take_number(&mut bytes)? } else { 0 };
-            Ok(PackedClock {
-                position,
-                target,
-                version,
-                withheld: name & IS_WITHHELD != 0,
-                gives_way_from: gives_way >> 1,
-                gives_way_to: if gives_way & 1 != 0 { Some(take_site(&mut bytes)?) } else { None },
-            })
-        })
+    pub fn clocks(&self) -> Clocks<'a> {
+        Clocks {
+            bytes: self.clocks,
+            remaining: self.changes,
+            last_position: self.position,
+            has_stand_ins: self.has_stand_ins,
+        }
     }
 
     /// Takes the next block's text off an entry's texts, which hold one per block clock.

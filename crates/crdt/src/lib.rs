@@ -14,7 +14,7 @@ mod stand_in;
 
 pub use block_position::BlockPosition;
 pub use blocks::{MAX_BLOCKS, TooManyBlocks};
-pub use entry::{CorruptEntry, Entry, Hint, Packed, PackedClock, Target};
+pub use entry::{Clocks, CorruptEntry, Entry, Hint, Packed, PackedClock, Target};
 pub use history::{Clock, ColumnId, History, Name, NewEntry, SavePlan};
 pub use import::{ImportedRow, Joined, RowIs};
 pub use log_key::{LogKey, TableId};

@@ -1,0 +1,118 @@
+//! Steps through the clocks of one entry, and makes a change of each that the user may see.
+
+use cloudsync_crdt::{Clocks, Entry, PackedClock, Position, Target, is_alive};
+use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, SiteId, Value};
+
+use super::Halt;
+use super::entries::Unread;
+use crate::error::Result;
+use crate::pg::memory::Arena;
+use crate::table::Located;
+
+/// What the changes of an entry have in common, if the user may see its row.
+pub(super) struct Visible<'a> {
+    pub table: &'a [u8],
+    pub key: &'a [u8],
+    pub site: &'a SiteId,
+    /// `None` for a delete.
+    pub row: Option<Located<'a>>,
+    /// By index into the layout's columns.
+    pub may_read: &'a [bool],
+    /// For one value at a time.
+    pub arena: &'a mut Arena,
+    /// Set once any change has been served.
+    pub any_served: &'a mut bool,
+}
+
+/// The unread changes of one entry, hidden ones included.
+pub(super) struct Changes<'a> {
+    clocks: Clocks<'a>,
+    from: Position,
+    cl: i64,
+    visible: Option<Visible<'a>>,
+    /// The texts of the blocks still to come. They are not read for a hidden entry.
+    texts: &'a [u8],
+}
+
+/// One clock, on its way to becoming a change.
+pub(super) struct Pending<'a> {
+    clock: PackedClock<'a>,
+    block_text: &'a [u8],
+}
+
+impl Pending<'_> {
+    pub fn position(&self) -> Position {
+        self.clock.position
+    }
+}
+
+impl<'a> Changes<'a> {
+    #[inline]
+    pub fn new(unread: &'a Unread, visible: Option<Visible<'a>>) -> Self {
+        let entry = &unread.stored.entry;
+        let texts = if visible.is_some() { unread.stored.texts() } else { &[] };
+        Self { clocks: entry.clocks(), from: unread.from, cl: entry.cl, visible, texts }
+    }
+
+    pub fn are_all_hidden(&self) -> bool {
+        self.visible.is_none()
+    }
+
+    #[inline]
+    pub fn pull(&mut self) -> Result<Option<Pending<'a>>> {
+        for clock in &mut self.clocks {
+            let clock = clock?;
+            let has_text = matches!(clock.target, Target::Block(..)) && self.visible.is_some();
+            let block_text = if has_text { Entry::take_text(&mut self.texts)? } else { &[] };
+            if clock.position >= self.from {
+                return Ok(Some(Pending { clock, block_text }));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Passes the change to `serve`. `None` if its row or its column is hidden.
+    #[inline]
+    pub fn serve<R>(
+        &mut self,
+        pending: &Pending,
+        serve: impl FnOnce(&Change) -> Result<R>,
+    ) -> Result<Option<R>, Halt> {
+        let Some(visible) = &mut self.visible else { return Ok(None) };
+        let clock = &pending.clock;
+        visible.arena.reset();
+        let mut change = Change {
+            table: visible.table,
+            key: visible.key,
+            column: SENTINEL.as_bytes(),
+            value: Value::Null,
+            col_version: clock.version,
+            db_version: clock.position.version(),
+            site: visible.site,
+            cl: self.cl,
+            seq: clock.position.seq(),
+        };
+        let block_name;
+        if let Target::Column(id) | Target::Block(id, _) = clock.target {
+            let Some(Located { row, layout, .. }) = visible.row else { return Ok(None) };
+            // A dropped column's clocks go with it, so a snapshot that has them is too old.
+            let index = layout.index_of(id).ok_or(Halt::Overtaken)?;
+            if clock.withheld || !visible.may_read[index] {
+                return Ok(None);
+            }
+            let column = &layout.columns[index];
+            if let Target::Block(_, position) = clock.target {
+                block_name = [&column.wire_name, &[BLOCK_SEPARATOR][..], position].concat();
+                change.column = &block_name;
+                if is_alive(clock.version) {
+                    change.value = Value::Text(pending.block_text);
+                }
+            } else {
+                change.column = &column.wire_name;
+                change.value = column.codec.encode(row.get(column.number), visible.arena);
+            }
+        }
+        *visible.any_served = true;
+        Ok(Some(serve(&change)?))
+    }
+}
