@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{filter, lifecycle};
-use crate::capture::bulk::Backfill;
+use crate::capture::Backfill;
 use crate::catalog::{Algorithm, CatalogChange, TableDefinition};
 use crate::error::{Error, Result};
 use crate::pg::relation::Lock;

@@ -9,7 +9,7 @@ use cloudsync_crdt::Name;
 
 use super::describe::{self, partitions_of};
 use super::{lifecycle, private_tables};
-use crate::capture::bulk::{self, Backfill};
+use crate::capture::{Backfill, bulk};
 use crate::capture::{FILTER_TRIGGER, ROW_TRIGGER, TRUNCATE_TRIGGER, triggers};
 use crate::catalog::{Catalog, CatalogChange, TableDefinition};
 use crate::error::{Error, Result, SqlState};

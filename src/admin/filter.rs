@@ -1,8 +1,8 @@
 //! Sets and clears a table's row filter. Clocks and deletes stay as they are.
 
 use crate::capture::FILTER_TRIGGER;
-use crate::capture::bulk::{self, Backfill};
 use crate::capture::triggers::{self, WrittenBy};
+use crate::capture::{Backfill, bulk};
 use crate::catalog::{CatalogChange, TableDefinition};
 use crate::error::Result;
 use crate::pg::Oid;

@@ -6,7 +6,7 @@ use cloudsync_wire::SiteId;
 
 use super::describe::{self, ALL_FLAGS};
 use super::predecessor;
-use crate::capture::bulk::{self, Backfill};
+use crate::capture::{Backfill, bulk};
 use crate::capture::{exempt, triggers};
 use crate::catalog::{Algorithm, Catalog, CatalogChange, TableDefinition};
 use crate::error::{Error, Result};

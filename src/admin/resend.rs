@@ -1,28 +1,38 @@
 //! Sends a row again, for someone who has come to see it through another table.
 
+use cloudsync_crdt::transition::{Cause, Effect, Readers, Transition};
+
+use crate::capture::describe::Describer;
 use crate::error::Result;
-use crate::log::Log;
+use crate::log::{Expect, Log};
 use crate::pg::field::Field;
+use crate::pg::heap::Conflict;
 use crate::pg::memory::Arena;
 use crate::pg::relation::Lock;
 use crate::pg::snapshot::View;
-use crate::table::names;
-use crate::table::{Layout, RowFinder};
+use crate::table::{Layout, Located, RowFinder, names};
 
 /// Moves all of a row's changes to this transaction's version. Returns whether there is such a row.
 pub fn resend(name: &str, key: &[Field]) -> Result<bool> {
     let (table, _) = names::lock_synced(name, Lock::Write)?;
-    let (mut log, arena) = (Log::open()?, Arena::new());
+    let mut log = Log::open()?;
+    let arena = Arena::new();
     let parts = Layout::of_synced(&table)?.key_from_arguments(key, &arena)?;
     let mut finder = RowFinder::new(&table, Lock::Write, View::Latest)?;
-    loop {
-        let Ok(found) = finder.lock_by_key(&parts) else { continue };
-        let Some(found) = found else { return Ok(false) };
-        let (key, hint) = (found.layout.key_of(found.row, &arena), found.layout.hint(found.row));
-        log.change(&key.log_key, Some(hint), false, |history| {
-            history.resend();
-            Ok(())
-        })?;
-        return Ok(true);
-    }
+    let Located { row, layout, .. } = loop {
+        match finder.lock_by_key(&parts) {
+            Ok(Some(found)) => break found,
+            Ok(None) => return Ok(false),
+            Err(Conflict) => {}
+        }
+    };
+    // The filter has no say in it: clocks that it withholds stay withheld.
+    let rows = Describer { layout, filter: None };
+    let new = rows.new_row(row, Readers::MayDiffer, |_, _| Effect::None, &arena)?;
+    let transition = Transition { cause: Cause::Resend, old: None, new: Some(new), spelling: None };
+    let log_key = layout.key_of(row, &arena).log_key;
+    log.change(&log_key, Some(layout.hint(row)), Expect::Anything, |history| {
+        rows.apply(&transition, history)
+    })?;
+    Ok(true)
 }

@@ -8,7 +8,7 @@ use cloudsync_crdt::Position;
 
 use self::legacy::Tracked;
 use crate::admin::{self, columns, lifecycle};
-use crate::capture::bulk::Backfill;
+use crate::capture::Backfill;
 use crate::capture::triggers::{self, WrittenBy};
 use crate::catalog::{Algorithm, Catalog, CatalogChange, TableDefinition};
 use crate::error::{Error, Result};

@@ -7,7 +7,7 @@ use cloudsync_crdt::{Hint, History, ImportedRow, RowIs};
 use cloudsync_wire::{Value, key};
 
 use crate::error::Result;
-use crate::log::{Log, own_versions};
+use crate::log::{Expect, Log, own_versions};
 use crate::pg::memory::Arena;
 use crate::pg::relation::Relation;
 use crate::store::required;
@@ -35,9 +35,7 @@ pub(super) fn store(
     row: ImportedRow,
     hint: Option<Hint>,
 ) {
-    let mut named = History::default();
-    key.name_if_new(&mut named, spelled);
-    for entry in row.into_entries(named.spelling.as_deref(), hint) {
+    for entry in row.into_entries(key.spelling_to_store(spelled), hint) {
         log.import(&key.log_key, &entry);
     }
 }
@@ -63,14 +61,14 @@ pub(super) fn join(
     let row_is = if hint.is_some() { RowIs::Present } else { RowIs::Absent };
     let joined = devices.row.join(server.row, row_is);
 
-    log.change(&key.log_key, None, false, |history| {
+    log.change(&key.log_key, None, Expect::Anything, |history| {
         history.retain(|_| false);
         Ok(())
     })?;
     store(log, key, devices.key, joined.row, hint);
     if joined.must_resend || missed_writes {
         own_versions::spread()?;
-        log.change(&key.log_key, hint, false, |history| {
+        log.change(&key.log_key, hint, Expect::Anything, |history| {
             history.resend();
             Ok(())
         })?;

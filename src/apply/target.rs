@@ -1,18 +1,20 @@
 //! Writes a merged row to its table, and then its history to the log.
 
-use std::cmp::Ordering;
 use std::rc::Rc;
 
-use cloudsync_crdt::{Clock, Hint, History, Name};
+use cloudsync_crdt::Hint;
+use cloudsync_crdt::transition::{Cause, Effect, Readers, Transition};
 
 use super::decide::Writes;
 use super::focus::{Focus, Phase};
 use super::statements::{Statements, Verb};
+use crate::capture::FILTER_TRIGGER;
+use crate::capture::describe::{Describer, effect_between, filter_of};
 use crate::capture::exempt::{self, AppliedWrites, Tuple};
-use crate::capture::{record_column, record_if_entered, withhold_stale_blocks};
 use crate::error::{Error, Result};
 use crate::log::{Log, RowLog};
 use crate::pg::acl::Privilege;
+use crate::pg::condition::Condition;
 use crate::pg::field::Field;
 use crate::pg::memory::Arena;
 use crate::pg::relation::{Lock, Relation};
@@ -233,57 +235,52 @@ impl<'c> Target<'c> {
         })?;
         let place = found.layout.hint(found.row);
         self.next_place = Some(Hint { offset: place.offset + 1, ..place });
-        let Merged { row_log, writes, .. } = merged;
-        if old.is_some_and(|old| found.layout.visibility_may_differ(old, found.row)) {
-            withhold_stale_blocks(&mut row_log.history, found.layout, found.row, arena);
-            row_log.history.resend();
-        }
-        if !exempt::is_disabled(&self.layout.table) {
-            let mut written =
-                writes.iter().map(|write| write.0).zip(values.iter().copied()).peekable();
-            let sent = |index| written.next_if(|&(at, _)| at == index).map(|(_, value)| value);
-            record_local_effects(&mut row_log.history, found, old, sent, arena)?;
-            old.map_or(Ok(()), |old| {
-                record_if_entered(&mut row_log.history, &merged.key, old, found, arena)
-            })?;
-        }
+        record_effects(merged, values, old, found, arena)?;
         shared.applied.add(Tuple::Written(found.relation.id(), found.row.tid()));
         shared.save(merged, Some(found))
     }
 }
 
-/// Records what defaults and BEFORE triggers have made of the row as changes of this database.
-fn record_local_effects<'a>(
-    history: &mut History,
-    Located { row, layout, relation }: Located<'a>,
+/// Has the history take in what this database has made of an uploaded row. `values` are those that
+/// were written to `merged`'s columns.
+fn record_effects(
+    merged: &mut Merged,
+    values: &[Field],
     old: Option<Row>,
-    mut sent: impl FnMut(usize) -> Option<Field<'a>>,
-    arena: &'a Arena,
+    new: Located,
+    arena: &Arena,
 ) -> Result<()> {
+    let Located { row, layout, relation } = new;
+    let cause =
+        if exempt::is_disabled(&layout.table) { Cause::UploadWhileDisabled } else { Cause::Upload };
+    // The filter only matters to whether a row has entered it, and a new row has not.
+    let filter = match old {
+        Some(_) => filter_of(layout, || Condition::of_trigger(relation, FILTER_TRIGGER, arena))?,
+        None => None,
+    };
+    let rows = Describer { layout, filter: filter.as_ref() };
+
     let has_triggers = relation.has_before_row_triggers();
-    for (index, column) in layout.columns.iter().enumerate() {
-        let is_changed = match (sent(index), old) {
-            (Some(sent), _) => {
-                let encode = |field| column.codec.encode(field, arena);
-                has_triggers
-                    && encode(sent).tie_order(&encode(row.get(column.number))) != Ordering::Equal
+    let mut written = merged.writes.iter().zip(values).peekable();
+    let effect_on = |index: usize, column: &Column| {
+        let stored = row.get(column.number);
+        let sent = written.next_if(|((at, _), _)| *at == index).map(|(_, &value)| value);
+        let encode = |field| column.codec.encode(field, arena);
+        match (sent, old) {
+            (None, None) if !stored.is_null() => Effect::Defaulted,
+            (None, Some(old)) if has_triggers => effect_between(old, row, column),
+            (Some(sent), _) if has_triggers && encode(sent).tie_order(&encode(stored)).is_ne() => {
+                Effect::Changed
             }
-            (None, Some(old)) => has_triggers && !old.same_value(row, column.number),
-            (None, None) => {
-                // Version 0 reaches peers that have nothing, and loses to the value still on its way.
-                // On a block column it would go on carrying the whole text, and undo later edits.
-                if column.delimiter.is_none()
-                    && !row.get(column.number).is_null()
-                    && history.clock(&Name::Column(column.id)).is_none()
-                {
-                    history.set(Name::Column(column.id), Clock::new(0, None));
-                }
-                false
-            }
-        };
-        if is_changed {
-            record_column(history, column, row, arena)?;
+            _ => Effect::None,
         }
-    }
-    Ok(())
+    };
+    let readers = old.map_or(Readers::Same, |old| rows.readers(old, row));
+    let transition = Transition {
+        cause,
+        old: old.map(|old| rows.old_row(old)),
+        new: Some(rows.new_row(row, readers, effect_on, arena)?),
+        spelling: None,
+    };
+    rows.apply(&transition, &mut merged.row_log.history)
 }

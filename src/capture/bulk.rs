@@ -1,11 +1,13 @@
 //! Brings the log in line with a whole table. Callers keep writers out meanwhile.
 
+use cloudsync_crdt::transition::{Cause, Transition};
 use cloudsync_crdt::{History, LogKey, Name, TableId, is_alive};
 
 use super::FILTER_TRIGGER;
-use super::record::{Recorder, filter_of};
+use super::describe::{Describer, filter_of};
+use super::record::{Backfill, Recorder};
 use crate::error::Result;
-use crate::log::{Log, own_versions};
+use crate::log::{Expect, Log, own_versions};
 use crate::pg::condition::Condition;
 use crate::pg::memory::Arena;
 use crate::pg::relation::{Lock, Relation};
@@ -16,22 +18,13 @@ use crate::store::required;
 use crate::table::{Layout, RowFinder};
 
 pub(super) fn record_truncate(relation: &Relation, recorder: &mut Recorder) -> Result<()> {
+    let mut arena = Arena::new();
     let mut scan = TableScan::new(relation, View::Latest);
     while let Some(row) = scan.next_row() {
-        recorder.truncated(row)?;
+        arena.reset();
+        recorder.truncated(row, &arena)?;
     }
     Ok(())
-}
-
-#[derive(Clone, Copy)]
-pub enum Backfill<'a> {
-    /// The log has nothing on these rows, or next to nothing.
-    New,
-    Missing,
-    /// Keys may have passed from one row to another, so every column counts as written.
-    Rekeyed,
-    /// Rows that this earlier filter kept out are sent whole.
-    FilterChanged(&'a Condition<'a>),
 }
 
 /// Records what the log lacks of the rows of a table or leaf partition, over many small versions.
@@ -41,14 +34,18 @@ pub fn backfill(leaf: &Relation, kind: Backfill) -> Result<u64> {
 }
 
 fn backfill_rows(leaf: &Relation, kind: Backfill) -> Result<u64> {
-    let (layout, arena) = (Layout::of_synced(leaf)?, Arena::new());
-    let filter = filter_of(&layout, || Condition::of_trigger(leaf, FILTER_TRIGGER, &arena))?;
+    let layout = Layout::of_synced(leaf)?;
+    let filter_arena = Arena::new();
+    let filter = filter_of(&layout, || Condition::of_trigger(leaf, FILTER_TRIGGER, &filter_arena))?;
     let mut recorder = Recorder::new(leaf, &layout, filter.as_ref())?;
     let mut progress = Progress::new(format!("recording the rows of \"{}\"", leaf.name()));
-    let (mut scan, mut recorded) = (TableScan::new(leaf, View::Latest), 0);
+    let mut arena = Arena::new();
+    let mut recorded = 0;
+    let mut scan = TableScan::new(leaf, View::Latest);
     while let Some(row) = scan.next_row() {
+        arena.reset();
         own_versions::spread()?;
-        recorded += u64::from(recorder.backfill(row, kind)?);
+        recorded += u64::from(recorder.backfill(row, kind, &arena)?);
         progress.advance();
     }
     Ok(recorded)
@@ -59,7 +56,7 @@ fn change_each(
     mut change: impl FnMut(&LogKey, &mut History) -> Result<()>,
 ) -> Result<()> {
     Log::open()?.for_each_key(table, |log, key| {
-        log.change(key, None, false, |history| change(key, history))
+        log.change(key, None, Expect::Anything, |history| change(key, history))
     })
 }
 
@@ -78,31 +75,32 @@ fn encoded_key<'a>(key: &'a LogKey, history: &'a History) -> Result<&'a [u8]> {
 /// Files each history under the key that its columns' types give it now, and has it go out as
 /// devices will write it. Those that change are sent again. Returns how many did.
 pub fn refile(root: &Relation) -> Result<u64> {
-    let (layout, mut arena, mut refiled) = (Layout::of_synced(root)?, Arena::new(), 0);
+    let layout = Layout::of_synced(root)?;
+    let mut arena = Arena::new();
+    let mut refiled = 0;
     Log::open()?.for_each_key(layout.table.id, |log, old_key| {
         arena.reset();
         let old = log.load(old_key)?.history;
         let encoded = encoded_key(old_key, &old)?;
         let Some(parts) = layout.try_decode_key(root, encoded, &arena)? else { return Ok(()) };
-        let (key, spelled) = (
-            layout.key_from_parts(parts.into_iter(), &arena),
-            old.spelling.as_deref().unwrap_or(encoded),
-        );
+        let key = layout.key_from_parts(parts.into_iter(), &arena);
+        let spelled = old.spelling.as_deref().unwrap_or(encoded);
         if key.log_key == *old_key && key.as_device_writes(spelled) == spelled {
             return Ok(());
         }
         refiled += 1;
         own_versions::spread()?;
-        log.change(old_key, None, false, |history| {
+        log.change(old_key, None, Expect::Anything, |history| {
             history.retain(|_| false);
             Ok(())
         })?;
         // If two keys have become one, the history that is there first stays.
-        log.change(&key.log_key, old.hint(), false, |history| {
+        log.change(&key.log_key, old.hint(), Expect::Anything, |history| {
             if history.cl() == 0 {
                 key.name_if_new(history, key.as_device_writes(spelled));
-                old.clocks_from(&Name::Sentinel)
-                    .for_each(|(name, clock)| history.set(name.clone(), clock.clone()));
+                for (name, clock) in old.clocks_from(&Name::Sentinel) {
+                    history.set(name.clone(), clock.clone());
+                }
             }
             Ok(())
         })
@@ -113,8 +111,10 @@ pub fn refile(root: &Relation) -> Result<u64> {
 /// Records a delete for each live history that has no row any more.
 pub fn record_vanished(root: &Relation) -> Result<()> {
     let layout = Layout::of_synced(root)?;
-    let (mut finder, mut arena) =
-        (RowFinder::new(root, Lock::ExcludeWriters, View::Latest)?, Arena::new());
+    let mut finder = RowFinder::new(root, Lock::ExcludeWriters, View::Latest)?;
+    let mut arena = Arena::new();
+    let rows = Describer { layout: &layout, filter: None };
+    let vanishing = Transition { cause: Cause::Backfill, old: None, new: None, spelling: None };
     change_each(layout.table.id, |key, history| {
         arena.reset();
         if !is_alive(history.cl()) {
@@ -122,7 +122,7 @@ pub fn record_vanished(root: &Relation) -> Result<()> {
         }
         let parts = || layout.try_decode_key(root, encoded_key(key, history)?, &arena);
         if finder.by_log_key(key.as_bytes(), history.hint(), &arena, parts)?.is_none() {
-            history.record_delete();
+            rows.apply(&vanishing, history)?;
         }
         Ok(())
     })

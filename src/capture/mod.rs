@@ -1,18 +1,21 @@
 //! Records local writes in the log.
 
 pub mod bulk;
+pub mod describe;
 pub mod exempt;
 mod record;
 pub mod triggers;
 
 use std::ffi::CStr;
 
-pub use record::{Recorder, record_column, record_if_entered, withhold_stale_blocks};
+pub use record::Backfill;
+use record::Recorder;
 
 use crate::catalog::Algorithm;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::call::{Call, sql_function};
 use crate::pg::field::Field;
+use crate::pg::memory::Arena;
 use crate::pg::trigger::Event;
 use crate::table::Layout;
 
@@ -45,12 +48,13 @@ fn capture(call: &Call) -> Result<Field<'_>> {
             .hint("Insert a new row, or sync the table with the algorithm cls."));
     }
     let filter =
-        record::filter_of(&layout, || call.condition_of_trigger(&relation, FILTER_TRIGGER))?;
+        describe::filter_of(&layout, || call.condition_of_trigger(&relation, FILTER_TRIGGER))?;
     let mut recorder = Recorder::new(&relation, &layout, filter)?;
+    let arena = Arena::new();
     match event {
-        Event::AfterInsert { new } => recorder.inserted(new)?,
-        Event::AfterUpdate { old, new } => recorder.updated(old, new)?,
-        Event::AfterDelete { old } => recorder.deleted(old)?,
+        Event::AfterInsert { new } => recorder.inserted(new, &arena)?,
+        Event::AfterUpdate { old, new } => recorder.updated(old, new, &arena)?,
+        Event::AfterDelete { old } => recorder.deleted(old, &arena)?,
         Event::BeforeTruncate => bulk::record_truncate(&relation, &mut recorder)?,
         Event::InsteadOfInsert { .. } | Event::Other => {}
     }

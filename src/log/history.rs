@@ -24,6 +24,14 @@ pub struct RowLog {
     entries: Vec<Found>,
 }
 
+/// What a writer expects the log to have on a key. A wrong guess costs only time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Expect {
+    /// The first try skips the load. It must add an entry, whose slot then shows any history.
+    NoHistory,
+    Anything,
+}
+
 pub struct Log {
     /// Opened at the first load. An insert of a new key needs none.
     by_key: Option<IndexScan<'static>>,
@@ -152,18 +160,19 @@ impl Log {
     }
 
     /// Loads, changes and saves a history, starting over until no other writer is in the way.
-    /// If it is `probably_new`, the first try skips the load.
     #[inline]
     pub fn change(
         &mut self,
         key: &LogKey,
         hint: Option<Hint>,
-        mut probably_new: bool,
+        mut expect: Expect,
         mut change: impl FnMut(&mut History) -> Result<()>,
     ) -> Result<()> {
         loop {
-            let mut row_log =
-                if std::mem::take(&mut probably_new) { RowLog::default() } else { self.load(key)? };
+            let mut row_log = match std::mem::replace(&mut expect, Expect::Anything) {
+                Expect::NoHistory => RowLog::default(),
+                Expect::Anything => self.load(key)?,
+            };
             change(&mut row_log.history)?;
             if self.save(key, &row_log, hint)?.is_ok() {
                 return Ok(());

@@ -6,7 +6,7 @@ mod scan;
 pub mod watermark;
 
 use cloudsync_crdt::{Entry, Position};
-pub use history::{Log, RowLog};
+pub use history::{Expect, Log, RowLog};
 pub use scan::{LogScan, Scanned, Stepping};
 
 use crate::error::{Error, Result};

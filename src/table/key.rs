@@ -44,10 +44,15 @@ impl RowKey {
         }
     }
 
+    /// What a history must store to go out under `spelled`. `None` if its log key says it all.
+    pub fn spelling_to_store<'s>(&self, spelled: &'s [u8]) -> Option<&'s [u8]> {
+        (spelled != self.canonical || !LogKey::holds_inline(spelled)).then_some(spelled)
+    }
+
     /// Has a new history go out under `spelled`, which is how the row's creator wrote its key.
     pub fn name_if_new(&self, history: &mut History, spelled: &[u8]) {
-        if history.cl() == 0 && (spelled != self.canonical || !LogKey::holds_inline(spelled)) {
-            history.spelling = Some(cloudsync_host::copy(spelled));
+        if history.cl() == 0 {
+            history.spelling = self.spelling_to_store(spelled).map(cloudsync_host::copy);
         }
     }
 }

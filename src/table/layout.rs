@@ -204,9 +204,4 @@ impl Layout {
     pub fn hint(&self, row: Row) -> Hint {
         Hint { partition: self.partition(), block: row.tid().block, offset: row.tid().offset }
     }
-
-    /// Whether an update may have shown the row to someone who has never received it.
-    pub fn visibility_may_differ(&self, old: Row, new: Row) -> bool {
-        self.policy_columns.iter().any(|&column| !old.same_value(new, column))
-    }
 }

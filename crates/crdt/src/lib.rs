@@ -11,6 +11,7 @@ mod log_key;
 mod merge;
 mod position;
 mod stand_in;
+pub mod transition;
 
 pub use block_position::BlockPosition;
 pub use blocks::{MAX_BLOCKS, TooManyBlocks};

@@ -14,13 +14,11 @@ impl History {
         self.set(name, Clock { text: cloudsync_host::copy(text), ..Clock::new(version, None) });
     }
 
-    /// Precedes an inserted row's columns. A first life has no sentinel unless it needs one.
-    pub fn record_insert(&mut self, needs_sentinel: bool) {
-        if needs_sentinel || self.clock(&Name::Sentinel).is_some() {
-            self.step(Name::Sentinel, true, &[]);
-            // Blocks that the insert leaves as they are must reach peers in the new life too.
-            self.resend_blocks();
-        }
+    /// Steps the sentinel to the next odd number.
+    pub fn record_new_life(&mut self) {
+        self.step(Name::Sentinel, true, &[]);
+        // Blocks that the insert leaves as they are must reach peers in the new life too.
+        self.resend_blocks();
     }
 
     pub fn record_column(&mut self, column: ColumnId) {

@@ -43,7 +43,9 @@ fn the_short_cut_for_a_new_row_gives_the_entry_of_its_history() {
     let (first, hint) = (Position::new(7, 3), Hint { partition: 16384, block: 300, offset: 2 });
     for count in 0..200 {
         let (mut history, columns) = (History::default(), 2..2 + count);
-        history.record_insert(count == 0);
+        if count == 0 {
+            history.record_new_life();
+        }
         columns.clone().for_each(|column| history.record_column(column));
         let planned = history.plan(Some(hint), |_| Ok::<_, ()>(first)).unwrap().add;
         assert_eq!(NewEntry::can_hold(count as usize), count > 0 && planned.len() == 1);
@@ -115,7 +117,7 @@ proptest! {
             match kind {
                 0 => history.record_column(change.0 + 1),
                 1 => history.record_delete(),
-                2 => history.record_insert(true),
+                2 => history.record_new_life(),
                 3 => history.resend(),
                 4 => history.retain(|name| name.column() != Some(change.0)),
                 5 => merge(&mut history, change),
