@@ -1,9 +1,9 @@
 //! The arithmetic of bounded work: where a window ends or pauses, and when a budget refuses.
 
-mod budget;
+mod accountant;
 mod meter;
 
-pub use budget::{Accountant, BudgetExceeded, Limit, LimitKind};
+pub use accountant::{Accountant, BudgetExceeded, Limit, LimitKind};
 pub use meter::{Limits, Meter, StopReason};
 
 /// Reads a limit given in SQL, where NULL, zero or less means none.

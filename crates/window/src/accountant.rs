@@ -1,4 +1,5 @@
-//! Budgets for work that cannot end early, and so must refuse.
+//! Counts rows and bytes against their limits. This is for work that cannot end early with a partial
+//! result, and so must be refused when it is over a limit.
 
 use std::fmt;
 
@@ -65,7 +66,7 @@ impl Accountant {
         Self { operator, max_rows, max_bytes, rows: 0, bytes: 0 }
     }
 
-    /// Call it before taking what it charges for.
+    /// Adds to the count. Call it before taking the memory, so that a refusal comes in time.
     #[inline]
     pub fn charge(&mut self, rows: u64, bytes: u64) -> Result<(), BudgetExceeded> {
         self.rows = self.rows.saturating_add(rows);
@@ -73,7 +74,7 @@ impl Accountant {
         self.check(self.rows, self.bytes)
     }
 
-    /// For an operator that keeps its own count of what it holds.
+    /// Compares a total with the limits, for an operator that keeps its own count of what it holds.
     #[inline]
     pub fn check(&self, rows: u64, bytes: u64) -> Result<(), BudgetExceeded> {
         let check = |kind, limit: Option<Limit>, observed| match limit {
