@@ -7,13 +7,13 @@ mod admin;
 mod adopt;
 mod api;
 mod apply;
-mod budget;
 mod cache;
 mod capture;
 mod catalog;
 mod device;
 mod diagnose;
 mod error;
+mod execution_budget;
 mod guc;
 mod log;
 mod pg;
@@ -30,11 +30,19 @@ fn on_load() {
     });
     guc::define();
     pg::invalidation::listen();
-    pg::executor::install_hook();
+    pg::executor::install_hook(pg::executor::StartCallback {
+        is_wanted: || {
+            execution_budget::Budget::current().is_set() || pg::executor::scans::is_observing()
+        },
+        on_start: |query| {
+            execution_budget::enforce(query);
+            pg::executor::scans::note(query);
+        },
+    });
     if pg::settings::is_loaded_by_connection() {
         pg::settings::reapply_stored(&guc::RESTRICTED);
         if pg::settings::connection_has_started() {
-            budget::note_late_load();
+            execution_budget::note_late_load();
         }
     }
 }

@@ -2,12 +2,12 @@
 
 use cloudsync_crdt::Position;
 
-use crate::budget::{self, Budget};
 use crate::capture::exempt;
 use crate::catalog::Catalog;
 use crate::diagnose::policy_report::Report;
 use crate::diagnose::status::Status;
 use crate::error::{Error, Result};
+use crate::execution_budget::{self, Budget};
 use crate::pg::call::{Call, sql_function};
 use crate::pg::executor::scans;
 use crate::pg::field::Field;
@@ -36,8 +36,8 @@ fn status(call: &Call) -> Result<Field<'_>> {
         optional(holder.and_then(|holder| holder.age), |age| Field::from_duration(age, arena)),
         Field::from_i64(Position::MAX_VERSION - status.newest),
         Field::from_i64(Position::MAX_VERSION_OF_OLD_DEVICES - status.newest),
-        Field::from_bool(limits.is_set() && budget::is_preloaded()),
-        Field::from_bool(budget::is_preloaded()),
+        Field::from_bool(limits.is_set() && execution_budget::is_preloaded()),
+        Field::from_bool(execution_budget::is_preloaded()),
         optional(limits.rows, |limit| Field::from_count(limit.value)),
         optional(limits.bytes, |limit| Field::from_count(limit.value)),
         Field::from_count(status.staged_fragments),

@@ -17,7 +17,7 @@ use crate::pg::memory::Arena;
 use crate::read::range::Range;
 use crate::read::window::{self, Request, Start};
 use crate::read::{self, Chunk, Cursor, Sites, Source};
-use crate::{budget, guc};
+use crate::{execution_budget, guc};
 
 sql_function!(
     cloudsync_changes_select => changes_select,
@@ -183,7 +183,11 @@ fn push_within_budget(
     writer: &mut PayloadWriter,
     change: &Change,
 ) -> Result<()> {
-    budget::check(operator, u64::from(writer.rows()) + 1, writer.size() + change.encoded_len())?;
+    execution_budget::check(
+        operator,
+        u64::from(writer.rows()) + 1,
+        writer.size() + change.encoded_len(),
+    )?;
     Ok(writer.push(change)?)
 }
 

@@ -7,10 +7,10 @@ use cloudsync_wire::fragment::Fragment;
 use cloudsync_wire::payload::Changes;
 
 use super::{Sender, gather};
-use crate::budget;
 use crate::catalog::Catalog;
 use crate::catalog::settings::MAX_STAGED_BYTES;
 use crate::error::{Error, Result};
+use crate::execution_budget;
 use crate::pg::field::Field;
 use crate::pg::heap::{Found, Wait, Writer};
 use crate::pg::memory::Arena;
@@ -260,7 +260,11 @@ pub(super) fn stage<'p>(
         crate::pg::check_for_interrupts();
         let fragment = Fragment::parse(&row?)?;
         // A value that could never be put together is refused at its first piece.
-        budget::check("fragment_reassembly", completed.len() as u64 + 1, held + fragment.total)?;
+        execution_budget::check(
+            "fragment_reassembly",
+            completed.len() as u64 + 1,
+            held + fragment.total,
+        )?;
         // Only a role that may write the table may take up room.
         gather::open_table(fragment.change.table, sender)?;
         if let Some(whole) = staging.add(&fragment)? {

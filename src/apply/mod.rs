@@ -24,10 +24,10 @@ pub use materialize::materialize;
 use self::applier::Mode;
 use self::focus::{Focus, Phase};
 use self::upload::Received;
-use crate::budget;
 use crate::catalog::{Catalog, Generation, settings};
 use crate::device;
 use crate::error::{Error, Result, SqlState};
+use crate::execution_budget;
 use crate::pg::{report, xact};
 
 /// Bounds the memory that gathering a payload's rows takes.
@@ -53,9 +53,9 @@ impl Sender {
 /// Returns how many changes the payload held, or for fragments, how many values they completed.
 pub fn apply_payload(bytes: &[u8]) -> Result<u32> {
     xact::forbid_if_read_only(c"cloudsync_payload_apply()");
-    budget::check("payload_apply", 0, Envelope::declared_zstd_len(bytes).unwrap_or(0))?;
+    execution_budget::check("payload_apply", 0, Envelope::declared_zstd_len(bytes).unwrap_or(0))?;
     let envelope = Envelope::open(bytes)?;
-    budget::check("payload_apply", envelope.rows().into(), envelope.body_len())?;
+    execution_budget::check("payload_apply", envelope.rows().into(), envelope.body_len())?;
     if envelope.rows() > MAX_CHANGES {
         let message = format!("the payload holds more than {MAX_CHANGES} changes");
         return Err(Error::over_limit(message, "Send the changes as several smaller payloads."));

@@ -4,9 +4,8 @@
 use std::ffi::{c_char, c_int, c_long};
 
 use pgrx::pg_sys::{
-    Datum, ErrorData, ExprContext, ExprContextCallbackFunction, IndexScanDesc, ItemPointer,
-    LOCKMODE, List, LogicalTapeSet, MemoryContext, Oid, QueryDesc, ScanDirection, TupleTableSlot,
-    Tuplestorestate,
+    Datum, ErrorData, IndexScanDesc, ItemPointer, LOCKMODE, List, LogicalTapeSet, MemoryContext,
+    MemoryContextCallback, Oid, QueryDesc, ScanDirection, TupleTableSlot, Tuplestorestate,
 };
 
 unsafe extern "C-unwind" {
@@ -17,10 +16,9 @@ unsafe extern "C-unwind" {
     // pgrx has these, guarded.
     pub fn ThrowErrorData(error: *mut ErrorData);
     pub fn standard_ExecutorStart(query: *mut QueryDesc, flags: c_int);
-    pub fn RegisterExprContextCallback(
-        context: *mut ExprContext,
-        function: ExprContextCallbackFunction,
-        argument: Datum,
+    pub fn MemoryContextRegisterResetCallback(
+        context: MemoryContext,
+        callback: *mut MemoryContextCallback,
     );
     pub fn slot_getsomeattrs_int(slot: *mut TupleTableSlot, columns: c_int);
     pub fn index_getnext_tid(scan: IndexScanDesc, direction: ScanDirection::Type) -> ItemPointer;

@@ -43,6 +43,14 @@ pub fn with_least_memory<R>(plan: impl FnOnce() -> R) -> R {
     with(&[(c"work_mem", c"64kB"), (c"hash_mem_multiplier", c"1")], plan)
 }
 
+/// The bytes that a sort or a hash table may use before it spills to disk.
+#[inline]
+pub fn work_mem() -> u64 {
+    // SAFETY: reads a variable.
+    let kilobytes = unsafe { pg_sys::work_mem };
+    kilobytes as u64 * 1024
+}
+
 /// Makes a misspelled `cloudsync.` setting an error.
 pub fn reserve_prefix() {
     // SAFETY: takes a C string.

@@ -42,12 +42,14 @@ pub fn is_observing() -> bool {
     OBSERVED.with_borrow(Option::is_some)
 }
 
-/// # Safety
-/// `nodes` are all those of a query that has been started.
-pub(super) unsafe fn note(nodes: &[*mut PlanState]) {
+pub fn note(query: &super::StartedQuery) {
+    if !is_observing() {
+        return;
+    }
+    let nodes: &[_] = &query.nodes().iter().map(|node| node.raw).collect::<Vec<_>>();
     // With this path every name that needs a schema is printed with it.
     let found = settings::with(&[settings::SAFE_SEARCH_PATH], || {
-        // SAFETY: the caller's promise. A node is cast by its tag, and a scan has its table open.
+        // SAFETY: the query has been started. A node is cast by its tag, and a scan has its table open.
         Arena::new().enter(|| unsafe {
             let scans = nodes.iter().filter(|&&node| (*node).type_ == NodeTag::T_SeqScanState);
             let describe = |&node: &*mut PlanState| {

@@ -1,4 +1,4 @@
-//! The execution budget: the most that any one buffering operator may hold.
+//! The limits that are in force, and whether this connection has always been bound by them.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,9 +9,10 @@ use crate::error::{Error, Result};
 use crate::guc;
 use crate::pg::report;
 
-/// What a held row costs beyond its data.
-pub const ROW_OVERHEAD: u64 = 16;
+/// The bytes that a held row is charged beyond its data.
+pub(super) const ROW_OVERHEAD: u64 = 16;
 
+/// The limits on each operator. `None` means no limit.
 #[derive(Debug, Clone, Copy)]
 pub struct Budget {
     pub rows: Option<Limit>,
@@ -19,7 +20,7 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// The lower of each setting and its ceiling.
+    /// Each limit is the lower of the user's setting and the superuser's ceiling.
     #[inline]
     pub fn current() -> Self {
         Self {
@@ -32,14 +33,16 @@ impl Budget {
         self.rows.is_some() || self.bytes.is_some()
     }
 
-    pub fn accountant(&self, operator: &'static str) -> Accountant {
+    pub(super) fn accountant(&self, operator: &'static str) -> Accountant {
         Accountant::new(operator, self.rows, self.bytes)
     }
 }
 
-/// Refuses a buffer of the extension's own that is about to hold this much.
+/// Refuses a buffer of the extension's own that is about to hold more than the budget allows.
 pub fn check(operator: &'static str, rows: u64, bytes: usize) -> Result<()> {
-    Ok(Budget::current().accountant(operator).charge(rows, bytes as u64 + rows * ROW_OVERHEAD)?)
+    let bytes = bytes as u64 + rows * ROW_OVERHEAD;
+    Budget::current().accountant(operator).charge(rows, bytes)?;
+    Ok(())
 }
 
 static IS_PRELOADED: AtomicBool = AtomicBool::new(true);
@@ -49,7 +52,8 @@ pub fn is_preloaded() -> bool {
     IS_PRELOADED.load(Relaxed)
 }
 
-/// For a library that a statement has loaded.
+/// Records that a statement loaded the library. The connection's earlier statements ran without the
+/// executor hook, so an operator who has set a budget is warned.
 pub fn note_late_load() {
     IS_PRELOADED.store(false, Relaxed);
     if Budget::current().is_set() {

@@ -1,0 +1,128 @@
+//! The nodes of a running query, and which kind of operator each one is.
+
+use std::marker::PhantomData;
+use std::ptr::null;
+
+use pgrx::pg_sys::{self, NodeTag, PlanState};
+
+use super::aggregate::Aggregation;
+use super::state::{CteScan, HashTables, Material, Sort, Window};
+use super::tap::Feed;
+use crate::pg::pointers;
+
+/// A `PlanState`: one node of a query that has been started.
+#[derive(Clone, Copy)]
+pub struct PlanNode<'q> {
+    pub(super) raw: *mut PlanState,
+    query: PhantomData<&'q ()>,
+}
+
+/// The kind of a node, with a view of its state where there is something to read.
+pub enum NodeState<'q> {
+    Sort(Sort<'q>),
+    IncrementalSort(Sort<'q>),
+    /// The node that builds the table of a hash join.
+    Hash,
+    Material(Material<'q>),
+    Window(Window<'q>),
+    /// An `INTERSECT` or `EXCEPT` that uses a hash table.
+    HashedSetOperation(HashTables<'q>),
+    CteScan(CteScan<'q>),
+    RecursiveUnion,
+    Aggregation(Aggregation<'q>),
+    Other,
+}
+
+/// A subquery in one of a node's expressions.
+pub enum Subplan<'q> {
+    /// Its rows are put in hash tables, as for `IN (SELECT ...)`.
+    Hashed(HashTables<'q>),
+    /// `ARRAY(SELECT ...)`, with the top node of the subquery.
+    Array(PlanNode<'q>),
+    Other,
+}
+
+impl<'q> PlanNode<'q> {
+    /// # Safety
+    /// `raw` is a node of a query that has been started, and that does not end during `'q`.
+    pub(super) unsafe fn new(raw: *mut PlanState) -> Self {
+        Self { raw, query: PhantomData }
+    }
+
+    pub fn state(self) -> NodeState<'q> {
+        let raw = self.raw;
+        // SAFETY: the node is cast by its tag, and lasts for `'q`.
+        unsafe {
+            match (*raw).type_ {
+                NodeTag::T_SortState => NodeState::Sort(Sort::of_full(raw.cast())),
+                NodeTag::T_IncrementalSortState => {
+                    NodeState::IncrementalSort(Sort::of_incremental(raw.cast()))
+                }
+                NodeTag::T_HashState => NodeState::Hash,
+                NodeTag::T_MaterialState => NodeState::Material(Material::new(raw.cast())),
+                NodeTag::T_WindowAggState => NodeState::Window(Window::new(raw.cast())),
+                NodeTag::T_SetOpState => {
+                    let table = &raw const (*raw.cast::<pg_sys::SetOpState>()).hashtable;
+                    if (*table).is_null() {
+                        return NodeState::Other;
+                    }
+                    let source = Self::new((*raw).lefttree);
+                    NodeState::HashedSetOperation(HashTables::new(source, [table, null()]))
+                }
+                NodeTag::T_CteScanState => NodeState::CteScan(CteScan::new(raw.cast())),
+                NodeTag::T_RecursiveUnionState => NodeState::RecursiveUnion,
+                NodeTag::T_AggState => NodeState::Aggregation(Aggregation::new(raw.cast())),
+                _ => NodeState::Other,
+            }
+        }
+    }
+
+    /// The subqueries of this node's expressions, with those that run only once.
+    pub fn subplans(self) -> Vec<Subplan<'q>> {
+        let mut subplans = Vec::new();
+        // SAFETY: both lists hold the states of subplans, which last as long as this node. The
+        // executor fills a subplan's hash tables in one go.
+        unsafe {
+            let mut states = pointers::<pg_sys::SubPlanState>((*self.raw).initPlan);
+            states.extend(pointers::<pg_sys::SubPlanState>((*self.raw).subPlan));
+            for state in states {
+                let plan = &*(*state).subplan;
+                let top = Self::new((*state).planstate);
+                if plan.useHashTable {
+                    let tables = [&raw const (*state).hashtable, &raw const (*state).hashnulls];
+                    subplans.push(Subplan::Hashed(HashTables::new(top, tables)));
+                } else if plan.subLinkType == pg_sys::SubLinkType::ARRAY_SUBLINK {
+                    subplans.push(Subplan::Array(top));
+                } else {
+                    subplans.push(Subplan::Other);
+                }
+            }
+        }
+        subplans
+    }
+
+    /// The rows that this node returns.
+    pub fn output(self) -> Feed<'q> {
+        Feed::of(self)
+    }
+
+    /// The rows that this node reads from its outer child. It panics if the node has none.
+    pub fn input(self) -> Feed<'q> {
+        self.outer().expect("the node has an input").output()
+    }
+
+    pub(super) fn outer(self) -> Option<Self> {
+        // SAFETY: a child is null or a node of the same query.
+        unsafe {
+            let child = (*self.raw).lefttree;
+            if child.is_null() { None } else { Some(Self::new(child)) }
+        }
+    }
+
+    pub(super) fn is_parallel_hash_join(self) -> bool {
+        // SAFETY: every node has its plan.
+        unsafe {
+            (*self.raw).type_ == NodeTag::T_HashJoinState && (*(*self.raw).plan).parallel_aware
+        }
+    }
+}
