@@ -32,11 +32,11 @@ fn on_load() {
     pg::invalidation::listen();
     pg::executor::install_hook(pg::executor::StartCallback {
         is_wanted: || {
-            execution_budget::Budget::current().is_set() || pg::executor::scans::is_observing()
+            execution_budget::Budget::current().is_set() || diagnose::index_advice::is_observing()
         },
         on_start: |query| {
             execution_budget::enforce(query);
-            pg::executor::scans::note(query);
+            diagnose::index_advice::note_scans(query);
         },
     });
     if pg::settings::is_loaded_by_connection() {

@@ -4,12 +4,12 @@ use cloudsync_crdt::Position;
 
 use crate::capture::exempt;
 use crate::catalog::Catalog;
+use crate::diagnose::index_advice;
 use crate::diagnose::policy_report::Report;
 use crate::diagnose::status::Status;
 use crate::error::{Error, Result};
 use crate::execution_budget::{self, Budget};
 use crate::pg::call::{Call, sql_function};
-use crate::pg::executor::scans;
 use crate::pg::field::Field;
 use crate::table::names;
 
@@ -75,7 +75,7 @@ fn in_unit<'a>(seconds: Option<f64>, unit: f64) -> Field<'a> {
 }
 
 fn policy_report(call: &Call) -> Result<Field<'_>> {
-    if scans::is_observing() {
+    if index_advice::is_observing() {
         let message = "cloudsync_policy_report cannot be called by a policy that it is measuring";
         return Err(Error::unsupported(message, "Take the call out of the policy."));
     }

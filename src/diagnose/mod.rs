@@ -1,5 +1,6 @@
 //! What tells an operator why a sync is slow, stuck or incomplete. `docs/diagnostics.md` explains it.
 
+pub mod index_advice;
 pub mod policy_report;
 mod sample;
 pub mod slow_call;

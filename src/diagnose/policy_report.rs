@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use super::index_advice::{Advice, observe};
 use super::sample;
 use crate::catalog::{Algorithm, TableDefinition};
 use crate::error::Result;
-use crate::pg::executor::scans::{self, SeqScan};
 use crate::pg::field::Field;
 use crate::pg::memory::Arena;
 use crate::pg::relation::{Lock, Relation};
@@ -15,10 +15,11 @@ use crate::read::{Probe, Source};
 use crate::table::names::no_such_table;
 use crate::table::{Layout, Visibility};
 
-/// The sample is in the cache, and a job also waits for disks and for the network.
+/// How much of a job's time the measured work may fill. It is far from all of it, because the sample
+/// is in the cache, while a real job also waits for disks and for the network.
 const SHARE_OF_JOB: f64 = 0.25;
 
-/// For each of the three passes over the sample.
+/// The time limit of each of the three passes over the sample.
 const TIME_PER_PASS: Duration = Duration::from_millis(300);
 
 #[derive(Default)]
@@ -36,20 +37,26 @@ pub struct Report {
 impl Report {
     pub fn of(table: &TableDefinition) -> Self {
         let mut report = Self::default();
-        // One table's broken policy must not hide the rest.
-        let outcome = report::subtransaction(|| {
-            let root = table.relation.and_then(|id| Relation::try_open(id, Lock::Read));
-            let root = root.ok_or_else(|| no_such_table(&table.name))?;
-            let layout = Layout::of_synced(&root)?;
-            report.find_missing_privileges(&root, &layout)?;
-            report.measure(&root, &layout)
-        });
-        report.error = outcome.err().map(|error| error.to_string());
+        // One table's broken policy must not hide the other tables' reports.
+        let outcome = report::subtransaction(|| report.examine(table));
+        if let Err(error) = outcome {
+            report.error = Some(error.to_string());
+        }
         report
     }
 
+    fn examine(&mut self, table: &TableDefinition) -> Result<()> {
+        let Some(root) = table.relation.and_then(|id| Relation::try_open(id, Lock::Read)) else {
+            return Err(no_such_table(&table.name));
+        };
+        let layout = Layout::of_synced(&root)?;
+        self.find_missing_privileges(&root, &layout)?;
+        self.measure(&root, &layout)
+    }
+
     fn find_missing_privileges(&mut self, root: &Relation, layout: &Layout) -> Result<()> {
-        let (table, arena) = (&layout.table, Arena::new());
+        let table = &layout.table;
+        let arena = Arena::new();
         let updated = if layout.columns.is_empty() { &layout.key } else { &layout.columns };
         let arguments = [
             Field::from_regclass(root.id()),
@@ -58,63 +65,60 @@ impl Report {
             Field::from_texts(updated.iter().map(|column| &column.name), &arena),
         ];
         spi::for_each_row(include_str!("privileges.sql"), &arguments, |row, arena| {
-            let list = match row[0].bool() {
-                Some(true) => &mut self.missing_to_download,
-                _ => &mut self.missing_to_upload,
-            };
-            list.extend(row[1].text(arena).map(str::to_owned));
+            let is_for_download = row[0].bool() == Some(true);
+            let Some(missing) = row[1].text(arena) else { return Ok(()) };
+            if is_for_download {
+                self.missing_to_download.push(missing.to_owned());
+            } else {
+                self.missing_to_upload.push(missing.to_owned());
+            }
             Ok(())
         })
     }
 
+    /// Runs the table's policies on a sample of its rows, to see their scans and to time them.
     fn measure(&mut self, root: &Relation, layout: &Layout) -> Result<()> {
-        let (snapshot, mut seen) = (Snapshot::of_statement(), Vec::new());
-        let plan = |rows| Visibility::of(root, layout, &snapshot, || rows).is_some();
-        let many = Visibility::rows_in_large_window(&root.leaves(Lock::Read));
-        if !scans::observe(&mut seen, || plan(many)) {
+        let snapshot = Snapshot::of_statement();
+        let mut scans = Vec::new();
+        // This plans the policies for that many rows, and says whether any binds the current role.
+        let plan_for = |rows| Visibility::of(root, layout, &snapshot, || rows).is_some();
+
+        let many_rows = Visibility::rows_in_large_window(&root.leaves(Lock::Read));
+        let has_policies = observe(&mut scans, || plan_for(many_rows));
+        if !has_policies {
             return Ok(());
         }
-        // A poll would look its few rows up if it could, which a hashed subquery does not show.
-        scans::observe(&mut seen, || settings::with_least_memory(|| plan(1.0)));
-        let (keys, mut source) = (sample::keys(root, &snapshot)?, Source::of_statement()?);
-        // This shows the queries inside functions, which then have their plans cached.
-        scans::observe(&mut seen, || source.exercise(layout.table.id, &keys, TIME_PER_PASS))?;
-        self.advise(seen);
+        // A poll checks few rows, and would look each one up if it had an index. The plan of a hashed
+        // subquery does not show which, so this plan is made with too little memory to hash one.
+        observe(&mut scans, || settings::with_least_memory(|| plan_for(1.0)));
+
+        let keys = sample::keys(root, &snapshot)?;
+        let mut source = Source::of_statement()?;
+        // The queries inside a policy's functions start only when it runs. This pass shows them, and
+        // leaves their plans cached for the passes that are timed.
+        observe(&mut scans, || source.exercise(layout.table.id, &keys, TIME_PER_PASS))?;
+        let advice = Advice::for_scans(scans);
+        self.scanned_tables = advice.scanned_tables;
+        self.index_advice = advice.statements;
+
         self.probe = source.probe(layout.table.id, &keys, TIME_PER_PASS)?;
         Ok(())
     }
 
-    /// One index serves two scans if it starts with the columns of the one that needs fewer.
-    fn advise(&mut self, mut scans: Vec<SeqScan>) {
-        scans.sort_by(|a, b| (&a.table, a.index.len()).cmp(&(&b.table, b.index.len())));
-        self.scanned_tables = scans.iter().map(|scan| scan.table.clone()).collect();
-        self.scanned_tables.dedup();
-        let mut wanted: Vec<SeqScan> = Vec::new();
-        for mut scan in scans.into_iter().filter(|scan| !scan.index.is_empty()) {
-            let is_start = |shorter: &&mut SeqScan| {
-                shorter.table == scan.table
-                    && shorter.index.iter().all(|key| scan.index.contains(key))
-            };
-            match wanted.iter_mut().find(is_start) {
-                Some(shorter) => {
-                    scan.index.retain(|key| !shorter.index.contains(key));
-                    shorter.index.append(&mut scan.index);
-                }
-                None => wanted.push(scan),
-            }
-        }
-        let statement =
-            |scan: &SeqScan| format!("CREATE INDEX ON {} ({})", scan.table, scan.index.join(", "));
-        self.index_advice = wanted.iter().map(statement).collect();
-    }
-
-    /// `None`, like the figures below, if no row was checked.
+    /// The share of the sample that the role may see. Like the figures below, it is `None` if no row
+    /// was checked.
     pub fn visible_share(&self) -> Option<f64> {
-        (self.probe.rows > 0).then(|| self.probe.visible_rows as f64 / self.probe.rows as f64)
+        if self.probe.rows == 0 {
+            return None;
+        }
+        Some(self.probe.visible_rows as f64 / self.probe.rows as f64)
     }
 
     pub fn seconds_per_call(&self) -> Option<f64> {
-        (self.probe.rows > 0).then_some(self.probe.setup.as_secs_f64())
+        if self.probe.rows == 0 {
+            return None;
+        }
+        Some(self.probe.setup.as_secs_f64())
     }
 
     pub fn seconds_per_check(&self) -> Option<f64> {
@@ -125,16 +129,28 @@ impl Report {
         mean(self.probe.checking + self.probe.encoding, self.probe.changes)
     }
 
-    /// For the worst window, whose changes are all visible and each from a write of its own. It has
-    /// two digits, and is at least 1, since 0 would mean no limit.
+    /// How many changes a window may scan and still end in time. This assumes the worst window, whose
+    /// changes are all visible and each come from a write of their own.
     pub fn max_window_rows(&self, job_seconds: f64) -> Option<i64> {
-        let time = job_seconds * SHARE_OF_JOB - self.seconds_per_call()?;
+        let available = job_seconds * SHARE_OF_JOB - self.seconds_per_call()?;
         let encoding = mean(self.probe.encoding, self.probe.visible_changes).unwrap_or(0.0);
-        let rows = ((time / (self.seconds_per_check()? + encoding)) as i64).max(1);
-        Some(rows - rows % 10i64.pow(rows.ilog10().saturating_sub(1)))
+        let per_change = self.seconds_per_check()? + encoding;
+        // A limit of 0 would mean no limit at all.
+        let rows = ((available / per_change) as i64).max(1);
+        Some(round_down_to_two_digits(rows))
     }
 }
 
+/// `number` must be positive.
+fn round_down_to_two_digits(number: i64) -> i64 {
+    let unit = 10i64.pow(number.ilog10().saturating_sub(1));
+    number - number % unit
+}
+
+/// The mean in seconds, or `None` if nothing was counted.
 fn mean(time: Duration, count: u64) -> Option<f64> {
-    (count > 0).then(|| time.as_secs_f64() / count as f64)
+    if count == 0 {
+        return None;
+    }
+    Some(time.as_secs_f64() / count as f64)
 }

@@ -38,6 +38,11 @@ pub(super) fn with<R>(settings: &[(&CStr, &CStr)], work: impl FnOnce() -> R) -> 
     }
 }
 
+/// Runs `work` with only the built-in objects on the search path.
+pub fn with_safe_search_path<R>(work: impl FnOnce() -> R) -> R {
+    with(&[SAFE_SEARCH_PATH], work)
+}
+
 /// The planner then hashes only the smallest subqueries.
 pub fn with_least_memory<R>(plan: impl FnOnce() -> R) -> R {
     with(&[(c"work_mem", c"64kB"), (c"hash_mem_multiplier", c"1")], plan)

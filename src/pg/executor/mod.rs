@@ -6,10 +6,9 @@
 //! same query's taps.
 
 pub mod aggregate;
-mod index_keys;
 pub mod node;
+pub mod plan;
 pub mod row_size;
-pub mod scans;
 pub mod state;
 pub mod tap;
 

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ptr::null;
 
-use pgrx::pg_sys::{self, NodeTag, PlanState};
+use pgrx::pg_sys::{self, NodeTag, Oid, PlanState};
 
 use super::aggregate::Aggregation;
 use super::state::{CteScan, HashTables, Material, Sort, Window};
@@ -30,6 +30,9 @@ pub enum NodeState<'q> {
     CteScan(CteScan<'q>),
     RecursiveUnion,
     Aggregation(Aggregation<'q>),
+    SeqScan {
+        table: Oid,
+    },
     Other,
 }
 
@@ -72,6 +75,10 @@ impl<'q> PlanNode<'q> {
                 NodeTag::T_CteScanState => NodeState::CteScan(CteScan::new(raw.cast())),
                 NodeTag::T_RecursiveUnionState => NodeState::RecursiveUnion,
                 NodeTag::T_AggState => NodeState::Aggregation(Aggregation::new(raw.cast())),
+                NodeTag::T_SeqScanState => {
+                    let table = (*raw.cast::<pg_sys::ScanState>()).ss_currentRelation;
+                    NodeState::SeqScan { table: (*table).rd_id }
+                }
                 _ => NodeState::Other,
             }
         }

@@ -1,0 +1,188 @@
+//! A read-only view of the expression trees that the parser and the planner make.
+
+use std::marker::PhantomData;
+
+use pgrx::pg_sys::{self, Node, NodeTag, Oid};
+
+use super::operator::Operator;
+use super::pointers;
+use super::relation::AttNum;
+
+/// A node of an expression tree, with all that is below it. The tree lasts for `'a`.
+#[derive(Clone, Copy)]
+pub struct Expression<'a> {
+    pub(super) node: *mut Node,
+    tree: PhantomData<&'a ()>,
+}
+
+/// What the top node of an expression is. The variants have the names of PostgreSQL's node types.
+pub enum Shape<'a> {
+    Var(Var),
+    /// `left <operator> right`. An operator with one operand is [`Other`](Self::Other).
+    OpExpr(Operation<'a>),
+    /// `left <operator> ANY (right)` or `ALL (right)`. An `IN` list becomes the former.
+    ScalarArrayOpExpr(Operation<'a>, Quantifier),
+    FuncExpr {
+        arguments: Vec<Expression<'a>>,
+    },
+    /// A cast that changes no byte, or a change of collation.
+    RelabelType(Expression<'a>),
+    /// A cast by way of text.
+    CoerceViaIo(Expression<'a>),
+    Other,
+}
+
+/// A reference to a column.
+#[derive(Clone, Copy)]
+pub struct Var {
+    pub source: VarSource,
+    /// This counts from 1. Zero stands for the whole row, and system columns are negative.
+    pub column: AttNum,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum VarSource {
+    /// In a plan, the output of the node's outer child.
+    OuterInput,
+    /// In a plan, the output of the node's inner child.
+    InnerInput,
+    /// A table, or whatever else is scanned.
+    Scan,
+}
+
+/// An operator with its two operands.
+#[derive(Clone, Copy)]
+pub struct Operation<'a> {
+    pub operator: Operator,
+    /// The collation under which the operands are compared. It is invalid if they have none.
+    pub collation: Oid,
+    pub left: Expression<'a>,
+    pub right: Expression<'a>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Quantifier {
+    Any,
+    All,
+}
+
+impl<'a> Expression<'a> {
+    /// # Safety
+    /// `node` is an expression that has been through parse analysis. It is neither freed nor changed
+    /// during `'a`.
+    pub(super) unsafe fn new(node: *mut Node) -> Self {
+        Self { node, tree: PhantomData }
+    }
+
+    /// # Safety
+    /// `list` is NIL, or a list of such expressions as [`new`](Self::new) takes.
+    pub(super) unsafe fn all_in(list: *mut pg_sys::List) -> Vec<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { pointers(list).into_iter().map(|node| Self::new(node)).collect() }
+    }
+
+    pub fn shape(self) -> Shape<'a> {
+        let node = self.node;
+        // SAFETY: the node is cast by its tag, and its children belong to the same tree.
+        unsafe {
+            match (*node).type_ {
+                NodeTag::T_Var => {
+                    let variable = &*node.cast::<pg_sys::Var>();
+                    let source = match variable.varno {
+                        pg_sys::OUTER_VAR => VarSource::OuterInput,
+                        pg_sys::INNER_VAR => VarSource::InnerInput,
+                        _ => VarSource::Scan,
+                    };
+                    Shape::Var(Var { source, column: variable.varattno })
+                }
+                NodeTag::T_OpExpr => {
+                    let call = &*node.cast::<pg_sys::OpExpr>();
+                    match Operation::new(call.opno, call.inputcollid, &Self::all_in(call.args)) {
+                        Some(operation) => Shape::OpExpr(operation),
+                        None => Shape::Other,
+                    }
+                }
+                NodeTag::T_ScalarArrayOpExpr => {
+                    let call = &*node.cast::<pg_sys::ScalarArrayOpExpr>();
+                    let quantifier = if call.useOr { Quantifier::Any } else { Quantifier::All };
+                    match Operation::new(call.opno, call.inputcollid, &Self::all_in(call.args)) {
+                        Some(operation) => Shape::ScalarArrayOpExpr(operation, quantifier),
+                        None => Shape::Other,
+                    }
+                }
+                NodeTag::T_FuncExpr => {
+                    let call = &*node.cast::<pg_sys::FuncExpr>();
+                    Shape::FuncExpr { arguments: Self::all_in(call.args) }
+                }
+                NodeTag::T_RelabelType => {
+                    let cast = &*node.cast::<pg_sys::RelabelType>();
+                    Shape::RelabelType(Self::new(cast.arg.cast()))
+                }
+                NodeTag::T_CoerceViaIO => {
+                    let cast = &*node.cast::<pg_sys::CoerceViaIO>();
+                    Shape::CoerceViaIo(Self::new(cast.arg.cast()))
+                }
+                _ => Shape::Other,
+            }
+        }
+    }
+
+    /// The expression without the casts at its top that change no byte.
+    pub fn unlabelled(self) -> Self {
+        let mut expression = self;
+        while let Shape::RelabelType(inner) = expression.shape() {
+            expression = inner;
+        }
+        expression
+    }
+
+    pub fn type_id(self) -> Oid {
+        // SAFETY: the function only reads the tree.
+        unsafe { pg_sys::exprType(self.node) }
+    }
+
+    /// The collation of its result. It is invalid if the type has none.
+    pub fn collation(self) -> Oid {
+        // SAFETY: the function only reads the tree.
+        unsafe { pg_sys::exprCollation(self.node) }
+    }
+
+    /// Whether it reads a column of its own query level.
+    pub fn reads_columns(self) -> bool {
+        // SAFETY: the function only reads the tree.
+        unsafe { pg_sys::contain_var_clause(self.node) }
+    }
+
+    /// Whether it calls only `IMMUTABLE` functions.
+    pub fn is_immutable(self) -> bool {
+        // SAFETY: the function only reads the tree and the catalogs.
+        unsafe { !pg_sys::contain_mutable_functions(self.node) }
+    }
+
+    /// Whether it calls a `VOLATILE` function.
+    pub fn is_volatile(self) -> bool {
+        // SAFETY: the function only reads the tree and the catalogs.
+        unsafe { pg_sys::contain_volatile_functions(self.node) }
+    }
+
+    /// Whether it passes columns only to `LEAKPROOF` functions.
+    pub fn is_leakproof(self) -> bool {
+        // SAFETY: the function only reads the tree and the catalogs.
+        unsafe { !pg_sys::contain_leaked_vars(self.node) }
+    }
+}
+
+/// Two expressions are equal if their trees are, as by PostgreSQL's `equal`.
+impl PartialEq for Expression<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        // SAFETY: the function only reads the trees.
+        unsafe { pg_sys::equal(self.node.cast(), other.node.cast()) }
+    }
+}
+
+impl<'a> Operation<'a> {
+    fn new(operator: Oid, collation: Oid, operands: &[Expression<'a>]) -> Option<Self> {
+        let &[left, right] = operands else { return None };
+        Some(Self { operator: Operator(operator), collation, left, right })
+    }
+}
