@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 use crate::pg::call::{Call, sql_function};
 use crate::pg::field::Field;
 use crate::pg::memory::Arena;
+use crate::pg::planner_support;
 use crate::read::range::Range;
 use crate::read::window::{self, Request, Start};
 use crate::read::{self, Chunk, Cursor, Sites, Source};
@@ -21,13 +22,20 @@ use crate::{execution_budget, guc};
 
 sql_function!(
     cloudsync_changes_select => changes_select,
-    cloudsync_changes_support => |call| Ok(call.push_down_version_bounds()),
+    cloudsync_changes_support => changes_support,
     cloudsync_payload_chunks => payload_chunks,
     cloudsync_window_end => window_end,
     cloudsync_payload_blob_checked => payload_blob_checked,
     cloudsync_payload_encode_transfn => encode_add,
     cloudsync_payload_encode_finalfn => encode_finish,
 );
+
+fn changes_support(call: &Call) -> Result<Field<'_>> {
+    if let Some(planned) = call.row_count_request() {
+        read::pushdown::narrow_range(&planned);
+    }
+    Ok(planner_support::no_answer())
+}
 
 /// An exclusive start. Nothing has version 0, so anything lower means the same.
 fn since(version: Option<i64>) -> i64 {

@@ -18,6 +18,9 @@ pub struct Expression<'a> {
 /// What the top node of an expression is. The variants have the names of PostgreSQL's node types.
 pub enum Shape<'a> {
     Var(Var),
+    Const {
+        is_null: bool,
+    },
     /// `left <operator> right`. An operator with one operand is [`Other`](Self::Other).
     OpExpr(Operation<'a>),
     /// `left <operator> ANY (right)` or `ALL (right)`. An `IN` list becomes the former.
@@ -94,6 +97,9 @@ impl<'a> Expression<'a> {
                         _ => VarSource::Scan,
                     };
                     Shape::Var(Var { source, column: variable.varattno })
+                }
+                NodeTag::T_Const => {
+                    Shape::Const { is_null: (*node.cast::<pg_sys::Const>()).constisnull }
                 }
                 NodeTag::T_OpExpr => {
                     let call = &*node.cast::<pg_sys::OpExpr>();

@@ -9,7 +9,39 @@ pub struct Operator(pub(super) Oid);
 #[derive(Clone, Copy)]
 pub struct OperatorFamily(pub(super) Oid);
 
+/// The five strategies of a B-tree.
+#[derive(Clone, Copy)]
+pub enum Comparison {
+    Less,
+    LessOrEqual,
+    Equal,
+    GreaterOrEqual,
+    Greater,
+}
+
 impl Operator {
+    /// The operator that gives the same answer with its operands swapped.
+    pub fn commutator(self) -> Option<Self> {
+        // SAFETY: a catalog lookup.
+        let id = unsafe { pg_sys::get_commutator(self.0) };
+        if id == Oid::INVALID { None } else { Some(Self(id)) }
+    }
+
+    /// Which comparison it is, if it is a built-in one between `smallint`, `integer` and `bigint`.
+    pub fn integer_comparison(self) -> Option<Comparison> {
+        let family = pg_sys::INTEGER_BTREE_FAM_OID;
+        // SAFETY: a catalog lookup, which gives zero for an operator that is not in the family.
+        let strategy = unsafe { pg_sys::get_op_opfamily_strategy(self.0, family) };
+        match strategy as u32 {
+            pg_sys::BTLessStrategyNumber => Some(Comparison::Less),
+            pg_sys::BTLessEqualStrategyNumber => Some(Comparison::LessOrEqual),
+            pg_sys::BTEqualStrategyNumber => Some(Comparison::Equal),
+            pg_sys::BTGreaterEqualStrategyNumber => Some(Comparison::GreaterOrEqual),
+            pg_sys::BTGreaterStrategyNumber => Some(Comparison::Greater),
+            _ => None,
+        }
+    }
+
     /// Whether it is the equality of some B-tree family, when its left operand has that type.
     pub fn is_btree_equality(self, left_type: Oid) -> bool {
         // SAFETY: catalog lookups.

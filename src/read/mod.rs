@@ -16,6 +16,7 @@ mod entries;
 mod freshness;
 mod lookahead;
 mod probe;
+pub mod pushdown;
 pub mod range;
 mod reader;
 mod source;

@@ -1,0 +1,82 @@
+//! Hands a query's bounds on `db_version` to `cloudsync_changes_select`, so that the view
+//! `cloudsync_changes` scans only that range.
+//!
+//! The conditions stay in the plan, so a bound that is missed or too wide costs only time. Like an
+//! index condition, a bound is evaluated once, before any row is read.
+
+use crate::pg::expression::{Expression, Operation, Shape};
+use crate::pg::operator::Comparison;
+use crate::pg::planner_support::{Bigint, PlannedCall};
+use crate::pg::relation::AttNum;
+
+/// The number of `db_version` among the function's result columns.
+const DB_VERSION_COLUMN: AttNum = 6;
+/// The function returns the versions above this argument...
+const MIN_ARGUMENT: usize = 0;
+/// ...up to and including this one, for which both NULL and zero mean that there is no end.
+const UNTIL_ARGUMENT: usize = 2;
+
+/// Narrows the call's range of versions to what the query's conditions allow.
+pub fn narrow_range(call: &PlannedCall) {
+    let mut min = call.bigint_argument(MIN_ARGUMENT);
+    let mut until = call.bigint_argument(UNTIL_ARGUMENT);
+    // An end that the caller gave may turn out to be zero, and LEAST would then choose "no end".
+    let may_set_end = matches!(until.expression().shape(), Shape::Const { is_null: true });
+
+    for condition in call.conditions() {
+        let Some(bounds) = Bounds::of(call, condition) else { continue };
+        if let Some(after) = bounds.after {
+            min = min.greatest(after);
+        }
+        if may_set_end && let Some(through) = bounds.through {
+            // An end of zero would mean none, so the lowest that can be asked for is 1.
+            until = until.least(through.greatest(call.constant(1)));
+        }
+    }
+    call.set_bigint_argument(MIN_ARGUMENT, min);
+    call.set_bigint_argument(UNTIL_ARGUMENT, until);
+}
+
+/// What one condition says: that `after < db_version <= through`.
+struct Bounds<'a> {
+    after: Option<Bigint<'a>>,
+    through: Option<Bigint<'a>>,
+}
+
+impl<'a> Bounds<'a> {
+    fn of(call: &PlannedCall<'a>, condition: Expression<'a>) -> Option<Self> {
+        let (comparison, value) = comparison_with_version(condition)?;
+        // The condition evaluates the value again for each row, and must get the same answer.
+        if value.is_volatile() {
+            return None;
+        }
+        let value = call.to_bigint(value)?;
+        // This is never below zero, so the subtraction cannot overflow.
+        let previous = || value.greatest(call.constant(1)).minus(call.constant(1));
+        Some(match comparison {
+            Comparison::Greater => Self { after: Some(value), through: None },
+            Comparison::GreaterOrEqual => Self { after: Some(previous()), through: None },
+            Comparison::Equal => Self { after: Some(previous()), through: Some(value) },
+            Comparison::LessOrEqual => Self { after: None, through: Some(value) },
+            Comparison::Less => Self { after: None, through: Some(previous()) },
+        })
+    }
+}
+
+/// Reads a condition as `db_version <comparison> value`, whichever way round it is written.
+fn comparison_with_version(condition: Expression<'_>) -> Option<(Comparison, Expression<'_>)> {
+    let Shape::OpExpr(Operation { operator, left, right, .. }) = condition.shape() else {
+        return None;
+    };
+    if is_version(left) {
+        Some((operator.integer_comparison()?, right))
+    } else if is_version(right) {
+        Some((operator.commutator()?.integer_comparison()?, left))
+    } else {
+        None
+    }
+}
+
+fn is_version(operand: Expression) -> bool {
+    matches!(operand.shape(), Shape::Var(variable) if variable.column == DB_VERSION_COLUMN)
+}
