@@ -10,6 +10,7 @@ mod apply;
 mod cache;
 mod capture;
 mod catalog;
+mod codec;
 mod device;
 mod diagnose;
 mod error;

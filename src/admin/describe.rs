@@ -3,9 +3,9 @@
 use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
 use crate::catalog::{ColumnDefinition, TableDefinition};
+use crate::codec::Codec;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::Oid;
-use crate::pg::codec::Codec;
 use crate::pg::lookup;
 use crate::pg::relation::{Lock, Relation};
 

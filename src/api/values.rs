@@ -4,9 +4,9 @@ use cloudsync_wire::key;
 use uuid::Uuid;
 
 use super::site_id;
+use crate::codec::Codec;
 use crate::error::{Error, Result};
 use crate::pg::call::{Call, sql_function};
-use crate::pg::codec::Codec;
 use crate::pg::field::Field;
 use crate::table::key_values;
 

@@ -7,8 +7,8 @@ use cloudsync_crdt::transition::{
 };
 use cloudsync_wire::Value;
 
+use crate::codec::valid_text;
 use crate::error::{Error, Result};
-use crate::pg::codec::valid_text;
 use crate::pg::condition::Condition;
 use crate::pg::memory::Arena;
 use crate::pg::row::Row;

@@ -8,7 +8,7 @@ use std::ptr::null_mut;
 use pgrx::pg_sys;
 
 use super::call::Call;
-use super::format::with_fixed_styles;
+use super::format::{Fixed, with_fixed};
 use super::memory::{Arena, in_context};
 use super::relation::{Lock, Relation};
 use super::row::Row;
@@ -92,7 +92,7 @@ pub fn store(relation: &Relation, trigger: &CStr, function: &str, condition: &st
         let statement = (*pointers::<pg_sys::RawStmt>(parsed)[0]).stmt;
         assert!(pgrx::is_a(statement, pg_sys::NodeTag::T_CreateTrigStmt));
         let (id, none) = (relation.id(), pg_sys::Oid::INVALID);
-        with_fixed_styles(false, || {
+        with_fixed(Fixed::Styles, || {
             pg_sys::CreateTrigger(
                 statement.cast(),
                 sql.as_ptr(),
@@ -180,7 +180,7 @@ fn as_when_clause(relation: &Relation, condition: &str) -> Option<String> {
             ));
         }
         let names = pg_sys::deparse_context_for(c"new".as_ptr(), relation.id());
-        Some(encoding::string(with_fixed_styles(false, || {
+        Some(encoding::string(with_fixed(Fixed::Styles, || {
             pg_sys::deparse_expression(expression, names, true, false)
         })))
     })

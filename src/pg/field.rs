@@ -184,6 +184,7 @@ impl<'a> Field<'a> {
         })
     }
 
+    #[inline]
     pub fn is_null(self) -> bool {
         self.is_null
     }
@@ -199,10 +200,17 @@ impl<'a> Field<'a> {
         (!self.is_null).then_some(self.datum)
     }
 
+    #[inline]
     pub fn bool(self) -> Option<bool> {
         self.expect_type(pg_sys::BOOLOID).map(|datum| datum.value() != 0)
     }
 
+    #[inline]
+    pub fn i16(self) -> Option<i16> {
+        self.expect_type(pg_sys::INT2OID).map(|datum| datum.value() as i16)
+    }
+
+    #[inline]
     pub fn i32(self) -> Option<i32> {
         self.expect_type(pg_sys::INT4OID).map(|datum| datum.value() as i32)
     }
@@ -212,10 +220,17 @@ impl<'a> Field<'a> {
         self.expect_type(pg_sys::INT8OID).map(|datum| datum.value() as i64)
     }
 
+    #[inline]
+    pub fn f32(self) -> Option<f32> {
+        self.expect_type(pg_sys::FLOAT4OID).map(|datum| f32::from_bits(datum.value() as u32))
+    }
+
+    #[inline]
     pub fn f64(self) -> Option<f64> {
         self.expect_type(pg_sys::FLOAT8OID).map(|datum| f64::from_bits(datum.value() as u64))
     }
 
+    #[inline]
     pub fn oid(self) -> Option<Oid> {
         self.expect_type(pg_sys::OIDOID).map(|datum| Oid::from(datum.value() as u32))
     }
@@ -228,6 +243,33 @@ impl<'a> Field<'a> {
     pub fn bytes(self, arena: &'a Arena) -> Option<&'a [u8]> {
         // SAFETY: bytea is a varlena type.
         self.expect_type(pg_sys::BYTEAOID).map(|datum| unsafe { varlena_bytes(datum, arena) })
+    }
+
+    /// The bytes of a `text`, `varchar` or `char(n)`, in UTF-8. Unlike [`text`](Self::text), it does not
+    /// read through them to check that.
+    #[inline(always)]
+    pub fn utf8(self, arena: &'a Arena) -> Option<&'a [u8]> {
+        if self.is_null {
+            return None;
+        }
+        let is_string =
+            matches!(self.type_id, pg_sys::TEXTOID | pg_sys::VARCHAROID | pg_sys::BPCHAROID);
+        assert!(is_string, "the value is a string");
+        // SAFETY: all three are varlena types.
+        Some(encoding::to_utf8(unsafe { varlena_bytes(self.datum, arena) }, arena))
+    }
+
+    /// A `uuid` as its output function prints it, without the cost of calling that.
+    #[inline]
+    pub fn uuid_text(self, arena: &'a Arena) -> Option<&'a [u8]> {
+        const LENGTH: usize = uuid::fmt::Hyphenated::LENGTH;
+        let datum = self.expect_type(pg_sys::UUIDOID)?;
+        // SAFETY: the datum points to 16 bytes, and the text has its own zeroed space in the arena.
+        unsafe {
+            let text = &mut *arena.enter(|| pg_sys::palloc0(LENGTH)).cast::<[u8; LENGTH]>();
+            uuid::Uuid::from_bytes(*datum.cast_mut_ptr()).hyphenated().encode_lower(text);
+            Some(text)
+        }
     }
 
     pub fn text(self, arena: &'a Arena) -> Option<&'a str> {

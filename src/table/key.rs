@@ -4,9 +4,9 @@ use cloudsync_crdt::{History, LogKey};
 use cloudsync_wire::{Value, key};
 
 use super::Layout;
+use crate::codec::Codec;
 use crate::error::{Error, Result};
 use crate::pg::call::null_argument;
-use crate::pg::codec::Codec;
 use crate::pg::field::Field;
 use crate::pg::memory::Arena;
 use crate::pg::relation::Relation;

@@ -8,9 +8,9 @@ use cloudsync_crdt::{ColumnId, Hint, NewEntry};
 
 use crate::cache::{self, Cache};
 use crate::catalog::{Catalog, ColumnDefinition, TableDefinition};
+use crate::codec::Codec;
 use crate::error::{Error, Result};
 use crate::pg::Oid;
-use crate::pg::codec::Codec;
 use crate::pg::lookup;
 use crate::pg::relation::{AttNum, Attribute, Lock, Relation};
 use crate::pg::row::Row;

@@ -1,0 +1,102 @@
+//! From the wire to a column's value. SQLite lets any column hold any storage class, so a device may
+//! send a class that the column's type does not expect.
+
+use cloudsync_wire::Value;
+
+use super::{Codec, Kind};
+use crate::error::{Error, Result, SqlState};
+use crate::pg::field::Field;
+use crate::pg::lookup;
+use crate::pg::memory::Arena;
+use crate::pg::types::{self, Category, InputText};
+
+impl Codec {
+    /// A received value in the base type. One that does not fit is an error, which PostgreSQL may
+    /// raise itself. A domain's constraints are left to the statement that stores it.
+    #[inline]
+    pub fn decode<'a>(&self, value: Value, arena: &'a Arena) -> Result<Field<'a>> {
+        let is_string = self.sql_type.category() == Category::String;
+        let takes_numbers = is_string || self.sql_type.category() == Category::Numeric;
+        match (value, self.kind) {
+            (Value::Null, _) => Ok(Field::null()),
+
+            // These values are already in the form of the type.
+            (Value::Integer(n), Kind::Int8) => Ok(Field::from_i64(n)),
+            (Value::Integer(n), Kind::Int4) if i32::try_from(n).is_ok() => {
+                Ok(Field::from_i32(n as i32))
+            }
+            (Value::Integer(n), Kind::Int2) if i16::try_from(n).is_ok() => {
+                Ok(Field::from_i16(n as i16))
+            }
+            (Value::Integer(n), Kind::Bool) => Ok(Field::from_bool(n != 0)),
+            (Value::Float(x), Kind::Float8) => Ok(Field::from_f64(x)),
+            (Value::Blob(bytes), Kind::Bytes) => Ok(Field::from_bytes(bytes, arena)),
+            (Value::Text(text), Kind::Text) if self.sql_type.takes_any_text() => {
+                Ok(self.sql_type.copy_text(valid_text(text)?, arena))
+            }
+
+            // These go through the type's input function, which also refuses what is out of range.
+            (Value::Text(text), _) => self.parse(valid_text(text)?, arena),
+            (Value::Integer(n), _) if takes_numbers => self.parse(&n.to_string(), arena),
+            // A string gets the digits that a cast from `double precision` would give it.
+            (Value::Float(x), _) if is_string => {
+                let digits = Codec::new(types::FLOAT8OID, -1).print(Field::from_f64(x), arena);
+                self.decode(Value::Text(digits), arena)
+            }
+            // Rust prints the shortest digits that give `x` back, and no point for a whole number.
+            (Value::Float(x), _) if takes_numbers => self.parse(&x.to_string(), arena),
+            (Value::Blob(bytes), _) if is_string => self.parse(&hex_digits(bytes), arena),
+
+            (Value::Integer(_), _) => Err(self.mismatch("an INTEGER")),
+            (Value::Float(_), _) => Err(self.mismatch("a FLOAT")),
+            (Value::Blob(_), _) => Err(self.mismatch("a BLOB")),
+        }
+    }
+
+    /// Calls the type's input function. The text must hold no NUL.
+    fn parse<'a>(&self, text: &str, arena: &'a Arena) -> Result<Field<'a>> {
+        cloudsync_host::ensure_room(text.len());
+        let copy = InputText::copy_of(text, arena);
+        let field = self.sql_type.input(&copy, self.fixed, arena);
+        // The input functions of `name` and `"char"` cut a text that is too long, and raise no error.
+        let may_cut = matches!(self.base_type(), types::NAMEOID | types::CHAROID);
+        if may_cut && self.encode(field, arena) != Value::Text(text.as_bytes()) {
+            let message =
+                format!("value too long for type {}", lookup::type_name(self.base_type()));
+            return Err(Error::new(SqlState::ERRCODE_STRING_DATA_RIGHT_TRUNCATION, message));
+        }
+        Ok(field)
+    }
+
+    fn mismatch(&self, class: &str) -> Error {
+        let type_name = lookup::type_name(self.declared_type());
+        let message = format!("{class} cannot be stored as type {type_name}");
+        Error::new(SqlState::ERRCODE_DATATYPE_MISMATCH, message)
+            .hint("Have the device store the value as TEXT, in the type's input syntax.")
+    }
+}
+
+/// The text that PostgreSQL would print for these bytes as a `bytea`. It is twice their size.
+fn hex_digits(bytes: &[u8]) -> String {
+    const DIGITS: &[u8; 16] = b"0123456789abcdef";
+    cloudsync_host::ensure_room(2 * bytes.len());
+    let mut text = String::with_capacity(2 + 2 * bytes.len());
+    text.push_str("\\x");
+    for &byte in bytes {
+        text.push(DIGITS[usize::from(byte >> 4)].into());
+        text.push(DIGITS[usize::from(byte & 15)].into());
+    }
+    text
+}
+
+/// Refuses a device's TEXT that PostgreSQL cannot hold. SQLite checks neither for UTF-8 nor for NUL.
+pub fn valid_text(text: &[u8]) -> Result<&str> {
+    match str::from_utf8(text) {
+        Ok(valid) if !text.contains(&0) => Ok(valid),
+        _ => {
+            let message = "the text holds a NUL or is not UTF-8";
+            Err(Error::new(SqlState::ERRCODE_CHARACTER_NOT_IN_REPERTOIRE, message)
+                .hint("Keep binary data in a BLOB, and a bytea column."))
+        }
+    }
+}

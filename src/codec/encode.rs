@@ -1,0 +1,89 @@
+//! From a column's value to the wire. A download runs this for every value, so the common types are
+//! inlined and are read where they lie.
+
+use cloudsync_wire::Value;
+
+use super::{Codec, Kind, numeric};
+use crate::pg::field::Field;
+use crate::pg::memory::Arena;
+
+impl Codec {
+    /// The value as it is sent. It panics if the value is not of the codec's type.
+    #[inline]
+    pub fn encode<'a>(&self, field: Field<'a>, arena: &'a Arena) -> Value<'a> {
+        self.encode_unless_null(field, arena).unwrap_or(Value::Null)
+    }
+
+    #[inline(always)]
+    fn encode_unless_null<'a>(&self, field: Field<'a>, arena: &'a Arena) -> Option<Value<'a>> {
+        if field.is_null() {
+            return None;
+        }
+        let field = self.sql_type.as_base(field);
+        Some(match self.kind {
+            Kind::Bool => Value::Integer(field.bool()?.into()),
+            Kind::Int2 => Value::Integer(field.i16()?.into()),
+            Kind::Int4 => Value::Integer(field.i32()?.into()),
+            Kind::Int8 => Value::Integer(field.i64()?),
+            Kind::Oid => Value::Integer(field.oid()?.to_u32().into()),
+            Kind::Float4 => Value::Float(field.f32()?.into()),
+            Kind::Float8 => Value::Float(field.f64()?),
+            Kind::Bytes => Value::Blob(field.bytes(arena)?),
+            Kind::Text | Kind::PaddedText => Value::Text(field.utf8(arena)?),
+            Kind::Uuid => Value::Text(field.uuid_text(arena)?),
+            Kind::Numeric => numeric::to_value(self.print(field, arena)),
+            Kind::Other => Value::Text(self.print(field, arena)),
+        })
+    }
+
+    /// Like [`encode`](Self::encode), but a whole `numeric` is not made an INTEGER. That is what
+    /// sqlite-sync's own encoding gives.
+    pub fn encode_compatibly<'a>(&self, field: Field<'a>, arena: &'a Arena) -> Value<'a> {
+        if self.kind == Kind::Numeric && !field.is_null() {
+            return numeric::float_or_text(self.print(field, arena));
+        }
+        self.encode(field, arena)
+    }
+
+    /// The value as a device stores it in a key. Two values of a built-in scalar type that are equal
+    /// in SQL have the same form here, even if they are written differently.
+    #[inline(always)]
+    pub fn encode_key<'a>(&self, field: Field<'a>, arena: &'a Arena) -> Value<'a> {
+        // Most keys are text, so only that case is inlined.
+        if self.kind == Kind::Text
+            && let Some(text) = self.sql_type.as_base(field).utf8(arena)
+        {
+            return Value::Text(text);
+        }
+        self.encode_other_key(field, arena)
+    }
+
+    fn encode_other_key<'a>(&self, field: Field<'a>, arena: &'a Arena) -> Value<'a> {
+        match (self.kind, self.encode(field, arena)) {
+            (Kind::PaddedText, Value::Text(text)) => Value::Text(without_padding(text)),
+            // The device's column is of class "text", and so turns the number into its digits.
+            (Kind::Oid, Value::Integer(_)) => Value::Text(self.print(field, arena)),
+            (Kind::Numeric, Value::Text(digits)) => {
+                Value::Text(numeric::without_trailing_zeros(digits))
+            }
+            // All NaNs are equal in SQL, whatever their bits.
+            (_, Value::Float(x)) if x.is_nan() => Value::Float(f64::NAN),
+            // The addition turns -0 into 0.
+            (_, Value::Float(x)) => Value::Float(x + 0.0),
+            (_, value) => value,
+        }
+    }
+
+    /// The text of the type's output function, for a value that is not NULL.
+    #[inline]
+    pub(super) fn print<'a>(&self, field: Field, arena: &'a Arena) -> &'a [u8] {
+        self.sql_type.output(field, self.fixed, arena)
+    }
+}
+
+fn without_padding(mut text: &[u8]) -> &[u8] {
+    while let Some(shorter) = text.strip_suffix(b" ") {
+        text = shorter;
+    }
+    text
+}

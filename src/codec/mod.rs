@@ -1,0 +1,118 @@
+//! Converts between a column's values and the wire's five storage classes, which are SQLite's.
+//!
+//! - `encode` gives the form in which a value is sent, and the form that it has in a key.
+//! - `decode` reads what a device has sent.
+//! - `numeric` has the rules for the digits of a `numeric`.
+
+mod decode;
+mod encode;
+mod numeric;
+
+pub use decode::valid_text;
+
+use crate::pg::Oid;
+use crate::pg::field::Field;
+use crate::pg::format::{Fixed, reads_locale};
+use crate::pg::types::{self, Type, type_contains};
+
+/// The base types that have rules of their own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Bool,
+    Int2,
+    Int4,
+    Int8,
+    Oid,
+    Float4,
+    Float8,
+    Numeric,
+    Bytes,
+    /// `text` or `varchar`.
+    Text,
+    /// `char(n)`.
+    PaddedText,
+    Uuid,
+    /// Every other type is sent as the text of its output function.
+    Other,
+}
+
+impl Kind {
+    fn of(base_type: Oid) -> Self {
+        match base_type {
+            types::BOOLOID => Self::Bool,
+            types::INT2OID => Self::Int2,
+            types::INT4OID => Self::Int4,
+            types::INT8OID => Self::Int8,
+            types::OIDOID => Self::Oid,
+            types::FLOAT4OID => Self::Float4,
+            types::FLOAT8OID => Self::Float8,
+            types::NUMERICOID => Self::Numeric,
+            types::BYTEAOID => Self::Bytes,
+            types::TEXTOID | types::VARCHAROID => Self::Text,
+            types::BPCHAROID => Self::PaddedText,
+            types::UUIDOID => Self::Uuid,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// Converts the values of one type. A domain converts as its base type.
+#[derive(Debug, Clone)]
+pub struct Codec {
+    kind: Kind,
+    sql_type: Type,
+    /// The settings that must be fixed for the type's text to be the same on every connection.
+    fixed: Fixed,
+}
+
+impl Codec {
+    /// `modifier` is the column's `atttypmod`, or -1. This reads the catalogs, so keep the result.
+    pub fn new(declared: Oid, modifier: i32) -> Self {
+        let sql_type = Type::new(declared, modifier);
+        let kind = Kind::of(sql_type.base());
+        let fixed = if kind == Kind::Other && type_contains(sql_type.base(), &reads_locale) {
+            Fixed::StylesAndLocale
+        } else {
+            Fixed::Styles
+        };
+        Self { kind, sql_type, fixed }
+    }
+
+    pub fn text() -> Self {
+        Self::new(types::TEXTOID, -1)
+    }
+
+    /// A column's value as one of its base type.
+    pub fn as_base<'a>(&self, field: Field<'a>) -> Field<'a> {
+        self.sql_type.as_base(field)
+    }
+
+    /// The type of what [`decode`](Self::decode) returns.
+    pub fn base_type(&self) -> Oid {
+        self.sql_type.base()
+    }
+
+    pub fn declared_type(&self) -> Oid {
+        self.sql_type.declared()
+    }
+
+    /// The column's class in the schema hash, which is also its type on a device.
+    pub fn class(&self) -> &'static str {
+        match self.kind {
+            Kind::Bool | Kind::Int2 | Kind::Int4 | Kind::Int8 => "integer",
+            Kind::Float4 | Kind::Float8 => "real",
+            Kind::Numeric => "numeric",
+            Kind::Bytes => "blob",
+            _ => "text",
+        }
+    }
+
+    pub fn is_integer(&self) -> bool {
+        matches!(self.kind, Kind::Int2 | Kind::Int4 | Kind::Int8)
+    }
+
+    /// Whether the type is `text` or `varchar`.
+    pub fn is_plain_text(&self) -> bool {
+        self.kind == Kind::Text
+    }
+}
