@@ -15,6 +15,7 @@ mod device;
 mod diagnose;
 mod error;
 mod execution_budget;
+mod filter;
 mod guc;
 mod log;
 mod pg;

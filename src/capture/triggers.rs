@@ -5,9 +5,13 @@ use std::ffi::CStr;
 
 use super::{FILTER_TRIGGER, ROW_TRIGGER, TRUNCATE_TRIGGER};
 use crate::error::{Error, Result, SqlState};
+use crate::filter;
 use crate::pg::relation::{Lock, Relation};
-use crate::pg::trigger::Timing;
-use crate::pg::{Oid, condition, spi};
+use crate::pg::trigger::{ExtensionFunction, Timing};
+use crate::pg::{Oid, spi};
+
+const CAPTURE_FUNCTION: ExtensionFunction =
+    ExtensionFunction { extension: c"cloudsync", name: c"cloudsync_capture" };
 
 thread_local! {
     static IN_OWN_DDL: Cell<bool> = const { Cell::new(false) };
@@ -54,7 +58,7 @@ pub fn install(leaf: Oid, create_missing: bool) -> Result<()> {
         let Some((table, fires_always)) = inspect(leaf, trigger) else { continue };
         let name = trigger.to_string_lossy();
         if fires_always.is_some()
-            && !Relation::open(leaf, Lock::Held).trigger_captures(trigger, timing)
+            && !Relation::open(leaf, Lock::Held).trigger_calls(trigger, timing, CAPTURE_FUNCTION)
         {
             let message = format!("table {table} has a trigger {name} that is not the extension's");
             return Err(Error::new(SqlState::ERRCODE_DUPLICATE_OBJECT, message)
@@ -98,16 +102,10 @@ pub fn set_filter(root: Oid, filter: Option<&str>, written_by: WrittenBy) -> Res
     drop_trigger(root, FILTER_TRIGGER);
     let Some(filter) = filter else { return Ok(()) };
     let (table, function) = (Relation::open(root, Lock::Held), function()?);
-    let store = || condition::store(&table, FILTER_TRIGGER, &function, filter);
-    let is_stored = match written_by {
-        WrittenBy::Caller => store(),
-        WrittenBy::Unknown => table.as_owner(store),
-    };
-    if !is_stored {
-        return Err(Error::bad_argument(
-            "the filter is not one expression",
-            "Give a condition on the table's columns.",
-        ));
+    let store = || filter::store(&table, FILTER_TRIGGER, &function, filter);
+    match written_by {
+        WrittenBy::Caller => store()?,
+        WrittenBy::Unknown => table.as_owner(store)?,
     }
     let name = table.qualified_name();
     drop(table);

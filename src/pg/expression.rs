@@ -1,7 +1,9 @@
 //! A read-only view of the expression trees that the parser and the planner make.
 
+use std::ffi::c_void;
 use std::marker::PhantomData;
 
+use pgrx::pg_sys::panic::pgrx_extern_c_guard;
 use pgrx::pg_sys::{self, Node, NodeTag, Oid};
 
 use super::operator::Operator;
@@ -32,6 +34,8 @@ pub enum Shape<'a> {
     RelabelType(Expression<'a>),
     /// A cast by way of text.
     CoerceViaIo(Expression<'a>),
+    /// The `SQLValueFunction` for `current_user`, or for its synonyms `current_role` and `user`.
+    CurrentUser,
     Other,
 }
 
@@ -128,9 +132,24 @@ impl<'a> Expression<'a> {
                     let cast = &*node.cast::<pg_sys::CoerceViaIO>();
                     Shape::CoerceViaIo(Self::new(cast.arg.cast()))
                 }
+                NodeTag::T_SQLValueFunction => {
+                    use pg_sys::SQLValueFunctionOp::*;
+                    match (*node.cast::<pg_sys::SQLValueFunction>()).op {
+                        SVFOP_CURRENT_USER | SVFOP_CURRENT_ROLE | SVFOP_USER => Shape::CurrentUser,
+                        _ => Shape::Other,
+                    }
+                }
                 _ => Shape::Other,
             }
         }
+    }
+
+    /// Whether `wanted` accepts the expression or any part of it. This reaches the parts of every kind
+    /// of node, but does not go into subqueries.
+    pub fn contains(self, mut wanted: impl FnMut(Expression<'a>) -> bool) -> bool {
+        let mut wanted: Predicate<'_, 'a> = &mut wanted;
+        // SAFETY: the tree lasts for `'a`, and the predicate until the walk ends.
+        unsafe { walk(self.node, (&raw mut wanted).cast()) }
     }
 
     /// The expression without the casts at its top that change no byte.
@@ -175,6 +194,33 @@ impl<'a> Expression<'a> {
     pub fn is_leakproof(self) -> bool {
         // SAFETY: the function only reads the tree and the catalogs.
         unsafe { !pg_sys::contain_leaked_vars(self.node) }
+    }
+}
+
+type Predicate<'p, 'a> = &'p mut dyn FnMut(Expression<'a>) -> bool;
+
+/// Whether the predicate accepts `node` or anything below it.
+///
+/// # Safety
+/// `node` is null or part of an expression, and `wanted` points to a [`Predicate`] for its lifetime.
+unsafe fn walk(node: *mut Node, wanted: *mut c_void) -> bool {
+    /// # Safety
+    /// As for `walk`. Only PostgreSQL's walker calls it.
+    unsafe extern "C-unwind" fn callback(node: *mut Node, wanted: *mut c_void) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { pgrx_extern_c_guard(|| walk(node, wanted)) }
+    }
+    // SAFETY: the caller's promise. The walker also passes lists and subqueries, which are not
+    // expressions.
+    unsafe {
+        if node.is_null() || pgrx::is_a(node, NodeTag::T_Query) {
+            return false;
+        }
+        let is_expression = !pgrx::is_a(node, NodeTag::T_List);
+        if is_expression && (*wanted.cast::<Predicate>())(Expression::new(node)) {
+            return true;
+        }
+        pg_sys::expression_tree_walker(node, Some(callback), wanted)
     }
 }
 

@@ -43,6 +43,7 @@ pub mod snapshot;
 pub mod spi;
 pub mod trigger;
 pub mod types;
+pub mod when_clause;
 pub mod xact;
 
 use pgrx::pg_sys;

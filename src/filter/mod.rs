@@ -1,0 +1,33 @@
+//! A table's row filter: the condition that a row must meet to be synced.
+//!
+//! It is kept as the `WHEN` clause of a trigger that never fires. That way PostgreSQL follows renames
+//! for it, guards its columns against being dropped, hands it to partitions, and dumps it.
+
+use std::ffi::CStr;
+
+use crate::error::{Error, Result};
+use crate::pg::expression::Shape;
+use crate::pg::memory::Arena;
+use crate::pg::relation::Relation;
+use crate::pg::report;
+use crate::pg::when_clause::WhenClause;
+
+/// Checks the text of a filter, and creates the trigger that holds it. The trigger would call
+/// `function`, so the caller must then disable it.
+pub fn store(table: &Relation, trigger: &CStr, function: &str, filter: &str) -> Result<()> {
+    let arena = Arena::new();
+    let Some(clause) = WhenClause::parse(table, filter, c"filter", &arena) else {
+        return Err(Error::bad_argument(
+            "the filter is not one expression",
+            "Give a condition on the table's columns.",
+        ));
+    };
+    if clause.expression().contains(|part| matches!(part.shape(), Shape::CurrentUser)) {
+        report::warn(&Error::bad_argument(
+            "the filter reads current_user, which is not always the role that writes",
+            "It is the table's owner in backfills, and since PostgreSQL 18 in cascades. Filter on the row alone.",
+        ));
+    }
+    clause.create_trigger(trigger, function);
+    Ok(())
+}
