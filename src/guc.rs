@@ -9,7 +9,7 @@ const ROWS_CEILING: &CStr = c"cloudsync.buffered_rows_ceiling";
 const BYTES_CEILING: &CStr = c"cloudsync.buffered_bytes_ceiling";
 const LOG_DURATION: &CStr = c"cloudsync.log_min_window_duration";
 
-/// Those that only a superuser may set.
+/// The parameters that only a superuser may set.
 pub const RESTRICTED: [&CStr; 3] = [ROWS_CEILING, BYTES_CEILING, LOG_DURATION];
 
 static DEFAULT_WINDOW_ROWS: GucSetting<i32> = GucSetting::<i32>::new(250_000);
@@ -17,43 +17,16 @@ static LOG_MIN_WINDOW_DURATION: GucSetting<i32> = GucSetting::<i32>::new(-1);
 
 static MAX_BUFFERED_ROWS: GucSetting<i32> = GucSetting::<i32>::new(0);
 static BUFFERED_ROWS_CEILING: GucSetting<i32> = GucSetting::<i32>::new(0);
-// An integer parameter would end at 2 GB.
+// These are floats because an integer parameter could not go above 2 GB.
 static MAX_BUFFERED_BYTES: GucSetting<f64> = GucSetting::<f64>::new(0.0);
 static BUFFERED_BYTES_CEILING: GucSetting<f64> = GucSetting::<f64>::new(0.0);
 
+/// Registers the parameters, while the library loads.
 pub fn define() {
-    for (name, setting, context) in [
-        (c"cloudsync.max_buffered_rows", &MAX_BUFFERED_ROWS, GucContext::Userset),
-        (ROWS_CEILING, &BUFFERED_ROWS_CEILING, GucContext::Suset),
-    ] {
-        let purpose = c"The most rows that one buffering operator may hold.";
-        GucRegistry::define_int_guc(
-            name,
-            purpose,
-            c"0 means no limit.",
-            setting,
-            0,
-            i32::MAX,
-            context,
-            GucFlags::default(),
-        );
-    }
-    for (name, setting, context) in [
-        (c"cloudsync.max_buffered_bytes", &MAX_BUFFERED_BYTES, GucContext::Userset),
-        (BYTES_CEILING, &BUFFERED_BYTES_CEILING, GucContext::Suset),
-    ] {
-        let purpose = c"The most bytes that one buffering operator may hold.";
-        GucRegistry::define_float_guc(
-            name,
-            purpose,
-            c"0 means no limit.",
-            setting,
-            0.0,
-            1e18,
-            context,
-            GucFlags::UNIT_BYTE,
-        );
-    }
+    define_row_limit(c"cloudsync.max_buffered_rows", &MAX_BUFFERED_ROWS, GucContext::Userset);
+    define_row_limit(ROWS_CEILING, &BUFFERED_ROWS_CEILING, GucContext::Suset);
+    define_byte_limit(c"cloudsync.max_buffered_bytes", &MAX_BUFFERED_BYTES, GucContext::Userset);
+    define_byte_limit(BYTES_CEILING, &BUFFERED_BYTES_CEILING, GucContext::Suset);
     GucRegistry::define_int_guc(
         c"cloudsync.default_window_rows",
         c"Scan budget of a window that gives max_window_bytes but no max_window_rows.",
@@ -74,26 +47,57 @@ pub fn define() {
         GucContext::Suset,
         GucFlags::UNIT_MS,
     );
-    crate::pg::settings::reserve_prefix();
+    crate::pg::settings::reserve_prefix(c"cloudsync");
 }
 
+fn define_row_limit(name: &'static CStr, setting: &'static GucSetting<i32>, context: GucContext) {
+    GucRegistry::define_int_guc(
+        name,
+        c"The most rows that one buffering operator may hold.",
+        c"0 means no limit.",
+        setting,
+        0,
+        i32::MAX,
+        context,
+        GucFlags::default(),
+    );
+}
+
+fn define_byte_limit(name: &'static CStr, setting: &'static GucSetting<f64>, context: GucContext) {
+    GucRegistry::define_float_guc(
+        name,
+        c"The most bytes that one buffering operator may hold.",
+        c"0 means no limit.",
+        setting,
+        0.0,
+        1e18,
+        context,
+        GucFlags::UNIT_BYTE,
+    );
+}
+
+/// Returns `None` for the value -1, which turns the log off.
 pub fn log_min_window_duration() -> Option<Duration> {
-    LOG_MIN_WINDOW_DURATION.get().try_into().ok().map(Duration::from_millis)
+    let milliseconds = u64::try_from(LOG_MIN_WINDOW_DURATION.get()).ok()?;
+    Some(Duration::from_millis(milliseconds))
 }
 
 pub fn default_window_rows() -> Option<u64> {
     count(&DEFAULT_WINDOW_ROWS)
 }
 
+/// Reads a limit on rows, for which zero means none.
 fn count(setting: &GucSetting<i32>) -> Option<u64> {
     cloudsync_window::limit(Some(setting.get().into()))
 }
 
+/// Reads a limit on bytes, for which zero means none. A fraction is rounded up, so that it cannot
+/// turn the limit off.
 fn size(setting: &GucSetting<f64>) -> Option<u64> {
     cloudsync_window::limit(Some(setting.get().ceil() as i64))
 }
 
-/// Each limit, with its name.
+/// The user's limit on rows and the superuser's ceiling, each with the name that an error gives.
 pub fn buffered_rows() -> [(Option<u64>, &'static str); 2] {
     [
         (count(&MAX_BUFFERED_ROWS), "cloudsync.max_buffered_rows"),
@@ -101,6 +105,7 @@ pub fn buffered_rows() -> [(Option<u64>, &'static str); 2] {
     ]
 }
 
+/// The same for bytes.
 pub fn buffered_bytes() -> [(Option<u64>, &'static str); 2] {
     [
         (size(&MAX_BUFFERED_BYTES), "cloudsync.max_buffered_bytes"),

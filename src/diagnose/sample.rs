@@ -13,34 +13,51 @@ use crate::table::Layout;
 const MAX_PAGES: u64 = 256;
 const MAX_ROWS: usize = 2000;
 
-/// 2^64 divided by the golden ratio. Its multiples are evenly spread, and fall in with no period.
+/// 2^64 divided by the golden ratio. Its multiples are evenly spread over `u64`, and do not fall in
+/// step with any period that a table's rows may have.
 const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// The keys of hidden rows too. Any number of the first ones are spread over the whole table.
+/// Returns the keys of a sample of rows, whether or not the policies hide them. A caller that runs out
+/// of time may stop anywhere: the keys before that point are still spread over the whole table.
 pub fn keys(root: &Relation, snapshot: &Snapshot) -> Result<Vec<LogKey>> {
     let leaves = root.leaves(Lock::Read);
-    let sizes: Vec<_> = leaves.iter().map(|leaf| u64::from(leaf.pages())).collect();
-    let all_pages: u64 = sizes.iter().sum();
-    let count = all_pages.min(MAX_PAGES);
-    // Numbered through all the leaves, each from the middle of an equal stretch.
-    let mut pages = (0..count).map(|n| (2 * n + 1) * all_pages / (2 * count)).peekable();
+    let sizes: Vec<u64> = leaves.iter().map(|leaf| u64::from(leaf.pages())).collect();
+    // Pages are numbered through all the leaves, as if those were one table.
+    let mut pages = spread_pages(sizes.iter().sum()).peekable();
 
-    let (mut keys, mut first_page, mut arena) = (Vec::new(), 0, Arena::new());
+    let mut keys = Vec::new();
+    let mut first_page = 0;
+    let mut arena = Arena::new();
     for (leaf, size) in leaves.iter().zip(sizes) {
-        let (layout, mut rows) =
-            (Layout::of_synced(leaf)?, TidFetch::new(leaf, View::Of(snapshot)));
+        let layout = Layout::of_synced(leaf)?;
+        let mut rows = TidFetch::new(leaf, View::Of(snapshot));
         while let Some(page) = pages.next_if(|&page| page < first_page + size) {
             crate::pg::check_for_interrupts();
             for tid in Tid::all_on_page((page - first_page) as u32) {
                 arena.reset();
-                // A row that was updated within its page is also found at its earlier places.
-                let row = rows.fetch(tid).filter(|row| row.tid() == tid);
-                keys.extend(row.map(|row| layout.key_of(row, &arena).log_key));
+                let Some(row) = rows.fetch(tid) else { continue };
+                // A row that was updated within its page is also found at its earlier places, and
+                // must count only once.
+                if row.tid() == tid {
+                    keys.push(layout.key_of(row, &arena).log_key);
+                }
             }
         }
         first_page += size;
     }
-    let mut numbered: Vec<_> = (0u64..).zip(keys).collect();
-    numbered.sort_by_key(|(n, _)| n.wrapping_mul(GOLDEN));
-    Ok(numbered.into_iter().take(MAX_ROWS).map(|(_, key)| key).collect())
+    Ok(shuffled_sample(keys))
+}
+
+/// Cuts the pages into equal stretches, and returns the one in the middle of each.
+fn spread_pages(all_pages: u64) -> impl Iterator<Item = u64> {
+    let stretches = all_pages.min(MAX_PAGES);
+    (0..stretches).map(move |stretch| (2 * stretch + 1) * all_pages / (2 * stretches))
+}
+
+/// The shuffle is the same every time, so that two reports on the same rows can be compared.
+fn shuffled_sample(keys: Vec<LogKey>) -> Vec<LogKey> {
+    let mut numbered: Vec<(u64, LogKey)> = (0..).zip(keys).collect();
+    numbered.sort_by_key(|(number, _)| number.wrapping_mul(GOLDEN));
+    numbered.truncate(MAX_ROWS);
+    numbered.into_iter().map(|(_, key)| key).collect()
 }

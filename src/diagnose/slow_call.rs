@@ -8,17 +8,20 @@ use crate::pg::lookup::quote;
 use crate::pg::{acl, report};
 use crate::read::Tally;
 
-/// Runs one call of `function`, and logs it if it takes `cloudsync.log_min_window_duration`.
+/// Runs one call of `function`, and logs it if it takes at least as long as
+/// `cloudsync.log_min_window_duration`.
 #[inline]
 pub fn log_if_slow(function: &str, call: impl FnOnce() -> Result<Tally>) -> Result<()> {
     let started = Instant::now();
     let Tally { scanned, emitted, bytes, stop_reason } = call()?;
-    if guc::log_min_window_duration().is_some_and(|threshold| started.elapsed() >= threshold) {
+    let Some(threshold) = guc::log_min_window_duration() else { return Ok(()) };
+    let elapsed = started.elapsed();
+    if elapsed >= threshold {
         report::log(&format!(
             "cloudsync_{function}: role={} scanned={scanned} emitted={emitted} bytes={bytes} \
              ms={:.3} stop_reason={}",
             quote(&acl::user_name()),
-            started.elapsed().as_secs_f64() * 1e3,
+            elapsed.as_secs_f64() * 1e3,
             stop_reason.name(),
         ));
     }

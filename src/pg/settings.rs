@@ -1,35 +1,36 @@
-//! Configuration parameters.
+//! Reads and sets configuration parameters.
 
 use std::ffi::CStr;
+use std::ptr::null_mut;
 
-use pgrx::pg_sys;
+use pgrx::pg_sys::{self, Datum, GucSource, Oid};
 
 use super::memory::Arena;
-use super::relation::{Lock, Relation};
+use super::relation::{AttNum, Lock, Relation};
 use super::scan::TableScan;
 use super::snapshot::{Snapshot, View};
 
-/// Under it no user's object can stand in for a built-in one.
+/// Under this search path no user's object can stand in for a built-in one.
 pub(super) const SAFE_SEARCH_PATH: (&CStr, &CStr) = (c"search_path", c"pg_catalog, pg_temp");
 
 /// Runs `work` with these settings, as a function's `SET` clause would.
 pub(super) fn with<R>(settings: &[(&CStr, &CStr)], work: impl FnOnce() -> R) -> R {
+    let changes_value = true;
+    let default_error_level = 0;
+    let is_reload = false;
     // SAFETY: the level is closed here, or by the abort after an error.
     unsafe {
         let level = pg_sys::NewGUCNestLevel();
         for (name, value) in settings {
-            let (context, source) =
-                (pg_sys::GucContext::PGC_USERSET, pg_sys::GucSource::PGC_S_SESSION);
-            let action = pg_sys::GucAction::GUC_ACTION_SAVE;
             pg_sys::set_config_option(
                 name.as_ptr(),
                 value.as_ptr(),
-                context,
-                source,
-                action,
-                true,
-                0,
-                false,
+                pg_sys::GucContext::PGC_USERSET,
+                GucSource::PGC_S_SESSION,
+                pg_sys::GucAction::GUC_ACTION_SAVE,
+                changes_value,
+                default_error_level,
+                is_reload,
             );
         }
         let result = work();
@@ -43,7 +44,7 @@ pub fn with_safe_search_path<R>(work: impl FnOnce() -> R) -> R {
     with(&[SAFE_SEARCH_PATH], work)
 }
 
-/// The planner then hashes only the smallest subqueries.
+/// Runs `plan` with the lowest `work_mem`, under which the planner hashes only the smallest subqueries.
 pub fn with_least_memory<R>(plan: impl FnOnce() -> R) -> R {
     with(&[(c"work_mem", c"64kB"), (c"hash_mem_multiplier", c"1")], plan)
 }
@@ -56,10 +57,11 @@ pub fn work_mem() -> u64 {
     kilobytes as u64 * 1024
 }
 
-/// Makes a misspelled `cloudsync.` setting an error.
-pub fn reserve_prefix() {
-    // SAFETY: takes a C string.
-    unsafe { pg_sys::MarkGUCPrefixReserved(c"cloudsync".as_ptr()) };
+/// Makes it an error to set a parameter with this prefix that has not been defined, so that a
+/// misspelling is noticed.
+pub fn reserve_prefix(prefix: &CStr) {
+    // SAFETY: the function copies the C string.
+    unsafe { pg_sys::MarkGUCPrefixReserved(prefix.as_ptr()) };
 }
 
 /// Whether a connection is loading the library, rather than the server or a parallel worker.
@@ -68,62 +70,89 @@ pub fn is_loaded_by_connection() -> bool {
     unsafe {
         pg_sys::ParallelWorkerNumber < 0
             && pg_sys::IsTransactionState()
-            && pg_sys::MyDatabaseId != pg_sys::Oid::INVALID
+            && pg_sys::MyDatabaseId != Oid::INVALID
     }
 }
 
-/// False while `session_preload_libraries` are loaded.
+/// Whether the connection is ready for statements. It is not yet while it loads
+/// `session_preload_libraries`.
 pub fn connection_has_started() -> bool {
     // SAFETY: reads a variable.
     unsafe { pg_sys::Mode == pg_sys::ProcessingMode::NormalProcessing }
 }
 
-/// Applies the `ALTER DATABASE` and `ALTER ROLE` values of these parameters again. Until a parameter
-/// is defined, a client's start-up options can replace its value, and PostgreSQL then discards both.
+/// The oid of the catalog that holds the values of `ALTER DATABASE ... SET` and `ALTER ROLE ... SET`.
+const PG_DB_ROLE_SETTING: u32 = 2964;
+const SETDATABASE: AttNum = 1;
+const SETROLE: AttNum = 2;
+const SETCONFIG: AttNum = 3;
+
+/// Applies the `ALTER DATABASE` and `ALTER ROLE` values of these parameters again.
+///
+/// Until a parameter is defined, PostgreSQL does not know that only a superuser may set it, so a
+/// client's start-up options can replace the stored value. When the library then defines it, the
+/// client's value is refused, but the stored one does not come back.
 pub fn reapply_stored(names: &[&CStr]) {
-    use pg_sys::GucSource::*;
-    const PG_DB_ROLE_SETTING: u32 = 2964;
-    let (stored, snapshot, arena) =
-        (Relation::open(PG_DB_ROLE_SETTING.into(), Lock::Read), Snapshot::latest(), Arena::new());
+    let stored = Relation::open(PG_DB_ROLE_SETTING.into(), Lock::Read);
+    let snapshot = Snapshot::latest();
+    let arena = Arena::new();
     let mut scan = TableScan::new(&stored, View::Of(&snapshot));
+    // The order of the rows does not matter, as each source yields to any that outranks it.
     while let Some(row) = scan.next_row() {
-        let [database, role] = [1, 2].map(|column| row.get(column).datum.value() as u32);
-        let Some(list) = row.get(3).expect_type(pg_sys::TEXTARRAYOID) else { continue };
-        // SAFETY: does for these parameters what a connection's start does for all. Each source
-        // yields to any that outranks it. The array's elements are `name=value`.
-        arena.enter(|| unsafe {
-            let is_ours =
-                [(database, pg_sys::MyDatabaseId), (role, pg_sys::GetAuthenticatedUserId())]
-                    .map(|(stored, ours)| (stored != 0).then_some(stored == ours.to_u32()));
-            let source = match is_ours {
-                [Some(true), Some(true)] => PGC_S_DATABASE_USER,
-                [None, Some(true)] => PGC_S_USER,
-                [Some(true), None] => PGC_S_DATABASE,
-                [None, None] => PGC_S_GLOBAL,
-                _ => return,
-            };
-            let (mut items, mut count) = Default::default();
-            let (list, align) =
-                (pg_sys::pg_detoast_datum(list.cast_mut_ptr()).cast(), pg_sys::TYPALIGN_INT as _);
-            pg_sys::deconstruct_array(
-                list,
-                pg_sys::TEXTOID,
-                -1,
-                false,
-                align,
-                &mut items,
-                std::ptr::null_mut(),
-                &mut count,
-            );
-            for item in
-                (0..count as usize).map(|n| pg_sys::text_to_cstring((*items.add(n)).cast_mut_ptr()))
-            {
-                let (mut name, mut value) = Default::default();
-                pg_sys::ParseLongOption(item, &mut name, &mut value);
-                if names.contains(&CStr::from_ptr(name)) {
-                    pg_sys::SetConfigOption(name, value, pg_sys::GucContext::PGC_SUSET, source);
-                }
+        let database = row.get(SETDATABASE).oid().unwrap_or(Oid::INVALID);
+        let role = row.get(SETROLE).oid().unwrap_or(Oid::INVALID);
+        let Some(source) = source_for(database, role) else { continue };
+        let Some(assignments) = row.get(SETCONFIG).expect_type(pg_sys::TEXTARRAYOID) else {
+            continue;
+        };
+        // SAFETY: the column holds such an array.
+        arena.enter(|| unsafe { apply_assignments(assignments, names, source) });
+    }
+}
+
+/// The rank of a stored value, or `None` if it is not for this connection. An invalid oid stands for
+/// every database, or for every role.
+fn source_for(database: Oid, role: Oid) -> Option<GucSource::Type> {
+    // SAFETY: reads a variable.
+    let our_database = unsafe { pg_sys::MyDatabaseId };
+    // SAFETY: reads a variable, which is set before a connection loads any library.
+    let our_role = unsafe { pg_sys::GetAuthenticatedUserId() };
+    match (database, role) {
+        (Oid::INVALID, Oid::INVALID) => Some(GucSource::PGC_S_GLOBAL),
+        (_, Oid::INVALID) if database == our_database => Some(GucSource::PGC_S_DATABASE),
+        (Oid::INVALID, _) if role == our_role => Some(GucSource::PGC_S_USER),
+        _ if database == our_database && role == our_role => Some(GucSource::PGC_S_DATABASE_USER),
+        _ => None,
+    }
+}
+
+/// Does for the parameters in `names` what the start of a connection does for all.
+///
+/// # Safety
+/// `assignments` is a `text[]` whose elements are `name=value`.
+unsafe fn apply_assignments(assignments: Datum, names: &[&CStr], source: GucSource::Type) {
+    let mut items = null_mut();
+    let mut count = 0;
+    // SAFETY: the elements are described as `text` is, and `count` of them are returned.
+    unsafe {
+        pg_sys::deconstruct_array(
+            pg_sys::pg_detoast_datum(assignments.cast_mut_ptr()).cast(),
+            pg_sys::TEXTOID,
+            -1,
+            false,
+            pg_sys::TYPALIGN_INT as _,
+            &mut items,
+            null_mut(),
+            &mut count,
+        );
+        for index in 0..count as usize {
+            let assignment = pg_sys::text_to_cstring((*items.add(index)).cast_mut_ptr());
+            let mut name = null_mut();
+            let mut value = null_mut();
+            pg_sys::ParseLongOption(assignment, &mut name, &mut value);
+            if names.contains(&CStr::from_ptr(name)) {
+                pg_sys::SetConfigOption(name, value, pg_sys::GucContext::PGC_SUSET, source);
             }
-        });
+        }
     }
 }

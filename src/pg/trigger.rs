@@ -8,11 +8,11 @@ use std::ops::Deref;
 use pgrx::pg_sys::{self, NodeTag};
 
 use super::call::Call;
+use super::field::Field;
 use super::memory::Arena;
 use super::relation::Relation;
 use super::row::Row;
 use crate::error::{Error, Result, SqlState};
-use Field;
 
 pub enum Event<'a> {
     AfterInsert { new: Row<'a> },
