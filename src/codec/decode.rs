@@ -1,5 +1,5 @@
-//! From the wire to a column's value. SQLite lets any column hold any storage class, so a device may
-//! send a class that the column's type does not expect.
+//! From the wire to a column's value. SQLite lets any column hold any storage class, so a device
+//! may send a class that the column's type does not expect.
 
 use cloudsync_wire::Value;
 
@@ -58,7 +58,8 @@ impl Codec {
         cloudsync_host::ensure_room(text.len());
         let copy = InputText::copy_of(text, arena);
         let field = self.sql_type.input(&copy, self.fixed, arena);
-        // The input functions of `name` and `"char"` cut a text that is too long, and raise no error.
+        // The input functions of `name` and `"char"` cut a text that is too long, and raise no
+        // error.
         let may_cut = matches!(self.base_type(), types::NAMEOID | types::CHAROID);
         if may_cut && self.encode(field, arena) != Value::Text(text.as_bytes()) {
             let message =
@@ -89,7 +90,8 @@ fn hex_digits(bytes: &[u8]) -> String {
     text
 }
 
-/// Refuses a device's TEXT that PostgreSQL cannot hold. SQLite checks neither for UTF-8 nor for NUL.
+/// Refuses a device's TEXT that PostgreSQL cannot hold. SQLite checks neither for UTF-8 nor for
+/// NUL.
 pub fn valid_text(text: &[u8]) -> Result<&str> {
     match str::from_utf8(text) {
         Ok(valid) if !text.contains(&0) => Ok(valid),

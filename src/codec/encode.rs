@@ -45,8 +45,8 @@ impl Codec {
         self.encode(field, arena)
     }
 
-    /// The value as a device stores it in a key. Two values of a built-in scalar type that are equal
-    /// in SQL have the same form here, even if they are written differently.
+    /// The value as a device stores it in a key. Two values of a built-in scalar type that are
+    /// equal in SQL have the same form here, even if they are written differently.
     #[inline(always)]
     pub fn encode_key<'a>(&self, field: Field<'a>, arena: &'a Arena) -> Value<'a> {
         // Most keys are text, so only that case is inlined.

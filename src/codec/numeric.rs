@@ -2,8 +2,9 @@
 
 use cloudsync_wire::Value;
 
-/// A whole number that fits is sent as an INTEGER, because a device stores it as one, and an INTEGER
-/// outranks any FLOAT in a tie. Sent as a FLOAT, it would lose that tie on the device and win it here.
+/// A whole number that fits is sent as an INTEGER, because a device stores it as one, and an
+/// INTEGER outranks any FLOAT in a tie. Sent as a FLOAT, it would lose that tie on the device and
+/// win it here.
 pub(super) fn to_value(digits: &[u8]) -> Value<'_> {
     match parse::<i64>(without_trailing_zeros(digits)) {
         Some(whole) => Value::Integer(whole),

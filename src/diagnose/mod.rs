@@ -1,4 +1,5 @@
-//! What tells an operator why a sync is slow, stuck or incomplete. `docs/diagnostics.md` explains it.
+//! What tells an operator why a sync is slow, stuck or incomplete. `docs/diagnostics.md` explains
+//! it.
 
 pub mod index_advice;
 pub mod policy_report;

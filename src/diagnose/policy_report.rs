@@ -15,8 +15,8 @@ use crate::read::{Probe, Source};
 use crate::table::names::no_such_table;
 use crate::table::{Layout, Visibility};
 
-/// How much of a job's time the measured work may fill. It is far from all of it, because the sample
-/// is in the cache, while a real job also waits for disks and for the network.
+/// How much of a job's time the measured work may fill. It is far from all of it, because the
+/// sample is in the cache, while a real job also waits for disks and for the network.
 const SHARE_OF_JOB: f64 = 0.25;
 
 /// The time limit of each of the three passes over the sample.
@@ -88,14 +88,15 @@ impl Report {
         if !has_policies {
             return Ok(());
         }
-        // A poll checks few rows, and would look each one up if it had an index. The plan of a hashed
-        // subquery does not show which, so this plan is made with too little memory to hash one.
+        // A poll checks few rows, and would look each one up if it had an index. The plan of a
+        // hashed subquery does not show which, so this plan is made with too little memory to hash
+        // one.
         observe(&mut scans, || settings::with_least_memory(|| plan_for(1.0)));
 
         let keys = sample::keys(root, &snapshot)?;
         let mut source = Source::of_statement()?;
-        // The queries inside a policy's functions start only when it runs. This pass shows them, and
-        // leaves their plans cached for the passes that are timed.
+        // The queries inside a policy's functions start only when it runs. This pass shows them,
+        // and leaves their plans cached for the passes that are timed.
         observe(&mut scans, || source.exercise(layout.table.id, &keys, TIME_PER_PASS))?;
         let advice = Advice::for_scans(scans);
         self.scanned_tables = advice.scanned_tables;
@@ -105,8 +106,8 @@ impl Report {
         Ok(())
     }
 
-    /// The share of the sample that the role may see. Like the figures below, it is `None` if no row
-    /// was checked.
+    /// The share of the sample that the role may see. Like the figures below, it is `None` if no
+    /// row was checked.
     pub fn visible_share(&self) -> Option<f64> {
         if self.probe.rows == 0 {
             return None;
@@ -129,8 +130,8 @@ impl Report {
         mean(self.probe.checking + self.probe.encoding, self.probe.changes)
     }
 
-    /// How many changes a window may scan and still end in time. This assumes the worst window, whose
-    /// changes are all visible and each come from a write of their own.
+    /// How many changes a window may scan and still end in time. This assumes the worst window,
+    /// whose changes are all visible and each come from a write of their own.
     pub fn max_window_rows(&self, job_seconds: f64) -> Option<i64> {
         let available = job_seconds * SHARE_OF_JOB - self.seconds_per_call()?;
         let encoding = mean(self.probe.encoding, self.probe.visible_changes).unwrap_or(0.0);

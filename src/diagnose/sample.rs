@@ -17,8 +17,8 @@ const MAX_ROWS: usize = 2000;
 /// step with any period that a table's rows may have.
 const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// Returns the keys of a sample of rows, whether or not the policies hide them. A caller that runs out
-/// of time may stop anywhere: the keys before that point are still spread over the whole table.
+/// Returns the keys of a sample of rows, whether or not the policies hide them. A caller that runs
+/// out of time may stop anywhere: the keys before that point are still spread over the whole table.
 pub fn keys(root: &Relation, snapshot: &Snapshot) -> Result<Vec<LogKey>> {
     let leaves = root.leaves(Lock::Read);
     let sizes: Vec<u64> = leaves.iter().map(|leaf| u64::from(leaf.pages())).collect();

@@ -2,8 +2,8 @@
 
 use crate::pg::executor::aggregate::{AggregateCall, Aggregation, StateMemory};
 
-/// How the names start of the built-in aggregates that keep every input. Apart from `range_agg`, the
-/// other built-in ones have states of a fixed size.
+/// How the names start of the built-in aggregates that keep every input. Apart from `range_agg`,
+/// the other built-in ones have states of a fixed size.
 const COLLECTORS: [&str; 5] = ["array_agg", "string_agg", "xmlagg", "json_", "jsonb_"];
 
 /// How an aggregate keeps its input.

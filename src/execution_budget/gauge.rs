@@ -36,8 +36,8 @@ pub(super) enum Holds<'q> {
     /// A hash aggregate keeps these columns of one row for each group. This gauge sets `refilled`
     /// when the input ends.
     Groups { aggregation: Aggregation<'q>, columns: &'q [usize], refilled: &'q Cell<bool> },
-    /// This gauge is on a hash aggregate's output, because the groups that were spilled to disk show
-    /// only as they come out. It starts to count anew whenever `refilled` is set.
+    /// This gauge is on a hash aggregate's output, because the groups that were spilled to disk
+    /// show only as they come out. It starts to count anew whenever `refilled` is set.
     GroupsOut { aggregation: Aggregation<'q>, refilled: &'q Cell<bool> },
     /// An aggregate keeps these columns of each row in its state.
     Growing { growth: Growth<'q>, columns: &'q [usize] },
@@ -50,8 +50,8 @@ enum Pending {
     Nothing,
     /// It was measured as it passed.
     Bytes(u64),
-    /// It is measured only if it was kept, which most rows are not. This needs a feed that is read to
-    /// its end, since only there does the tap show a row a second time.
+    /// It is measured only if it was kept, which most rows are not. This needs a feed that is read
+    /// to its end, since only there does the tap show a row a second time.
     Unmeasured,
 }
 
@@ -153,8 +153,8 @@ impl<'q> Gauge<'q> {
         self.outgrew_bound = false;
     }
 
-    /// Follows a tuple store that holds fewer rows than have passed. A rescan empties it, and the rest
-    /// of a data-modifying CTE is run without being stored.
+    /// Follows a tuple store that holds fewer rows than have passed. A rescan empties it, and the
+    /// rest of a data-modifying CTE is run without being stored.
     #[inline]
     fn shrink_to(&mut self, stored: u64) {
         if stored < self.rows {

@@ -1,7 +1,7 @@
 //! A table's row filter: the condition that a row must meet to be synced.
 //!
-//! It is kept as the `WHEN` clause of a trigger that never fires. That way PostgreSQL follows renames
-//! for it, guards its columns against being dropped, hands it to partitions, and dumps it.
+//! It is kept as the `WHEN` clause of a trigger that never fires. That way PostgreSQL follows
+//! renames for it, guards its columns against being dropped, hands it to partitions, and dumps it.
 
 use std::ffi::CStr;
 

@@ -6,21 +6,22 @@ use pgrx::pg_sys::{self, TransactionId};
 
 use super::compat;
 
-/// The top transaction of one that was seen running under the present snapshot. PostgreSQL forgets the
-/// parents of older transactions.
+/// The top transaction of one that was seen running under the present snapshot. PostgreSQL forgets
+/// the parents of older transactions.
 pub fn top_of(transaction: TransactionId) -> TransactionId {
     // SAFETY: this is a lookup in pg_subtrans, which raises an error for a page that it lacks.
     unsafe { pg_sys::SubTransGetTopmostTransaction(transaction) }
 }
 
-/// Turns the difference of two timestamps into a duration. It is zero if the clock has stepped back.
+/// Turns the difference of two timestamps into a duration. It is zero if the clock has stepped
+/// back.
 pub fn from_microseconds(microseconds: i64) -> Duration {
     Duration::from_micros(microseconds.try_into().unwrap_or(0))
 }
 
-/// The id of the process that runs a top transaction, and the transaction's age, which is unknown if
-/// `track_activities` is off. `pg_stat_activity` hides that age from other roles, so the caller must
-/// check who may see it.
+/// The id of the process that runs a top transaction, and the transaction's age, which is unknown
+/// if `track_activities` is off. `pg_stat_activity` hides that age from other roles, so the caller
+/// must check who may see it.
 pub fn process_of(transaction: TransactionId) -> Option<(i32, Option<Duration>)> {
     // SAFETY: this discards the transaction's copy of the statistics, as pg_stat_clear_snapshot()
     // does, and reads a new one, of which no reference is kept.

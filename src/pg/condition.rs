@@ -37,7 +37,8 @@ impl<'a> Condition<'a> {
             return None;
         }
         let new_row = pg_sys::PRS2_NEW_VARNO as i32;
-        // SAFETY: the text is a stored expression without subqueries, so it needs no plan around it.
+        // SAFETY: the text is a stored expression without subqueries, so it needs no plan around
+        // it.
         unsafe {
             let clause = pg_sys::stringToNode(stored).cast();
             let clause = compat::expand_virtual_columns(clause, relation.0, new_row);
@@ -68,8 +69,8 @@ impl<'a> Condition<'a> {
 }
 
 impl Call {
-    /// Like [`Condition::of_trigger`], but compiled only once for all the rows that a statement passes
-    /// to this trigger function. So every call must name the same relation and trigger.
+    /// Like [`Condition::of_trigger`], but compiled only once for all the rows that a statement
+    /// passes to this trigger function. So every call must name the same relation and trigger.
     pub fn condition_of_trigger(
         &self,
         relation: &Relation,

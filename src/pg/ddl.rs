@@ -14,7 +14,8 @@ pub struct Command {
     pub renamed_trigger: Option<String>,
     /// The name in a `CREATE OR REPLACE TRIGGER`.
     pub replaced_trigger: Option<String>,
-    /// The name of each column that gets a new type, and whether its `USING` clause is more than a cast.
+    /// The name of each column that gets a new type, and whether its `USING` clause is more than a
+    /// cast.
     pub retyped_columns: Vec<(String, bool)>,
     /// Whether it gives a generated column a new expression.
     pub recomputes: bool,
@@ -25,7 +26,8 @@ pub struct Command {
 }
 
 impl Call {
-    /// The command that fired this event trigger. Returns `None` if the call is not an event trigger's.
+    /// The command that fired this event trigger. Returns `None` if the call is not an event
+    /// trigger's.
     pub fn ddl_command(&self) -> Option<Command> {
         if !self.context_is(NodeTag::T_EventTriggerData) {
             return None;
@@ -72,7 +74,8 @@ impl Command {
     /// # Safety
     /// The statement is from the parser.
     unsafe fn read_alter_table(&mut self, statement: &pg_sys::AlterTableStmt) {
-        // SAFETY: the list holds the statement's steps, and a step that changes a type names its column.
+        // SAFETY: the list holds the statement's steps, and a step that changes a type names its
+        // column.
         unsafe {
             for step in pointers::<pg_sys::AlterTableCmd>(statement.cmds) {
                 let step = &*step;
@@ -110,7 +113,8 @@ impl Command {
     }
 }
 
-/// Whether the step has a `USING` clause that is anything but its own column, with or without casts.
+/// Whether the step has a `USING` clause that is anything but its own column, with or without
+/// casts.
 ///
 /// # Safety
 /// `step` is an `ALTER COLUMN ... TYPE` from the parser.

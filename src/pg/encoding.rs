@@ -63,17 +63,17 @@ pub(super) unsafe fn string(text: *const c_char) -> String {
     let bytes = unsafe { CStr::from_ptr(text) }.to_bytes();
     // SAFETY: reads a variable.
     let encoding = unsafe { pg_sys::GetDatabaseEncoding() };
-    // From SQL_ASCII PostgreSQL converts nothing, and only checks that the bytes are UTF-8. A message
-    // that was cut in the middle of a character would fail that check.
+    // From SQL_ASCII PostgreSQL converts nothing, and only checks that the bytes are UTF-8. A
+    // message that was cut in the middle of a character would fail that check.
     if encoding == pg_sys::pg_enc::PG_SQL_ASCII as c_int {
         return String::from_utf8_lossy(bytes).into_owned();
     }
     String::from_utf8_lossy(to_utf8(bytes, &Arena::new())).into_owned()
 }
 
-/// The text of an error or a notice, which may quote what a client sent. Converting a character that
-/// the database cannot represent would raise an error in place of the one that is being reported. So
-/// unless the database is in UTF-8, every character outside ASCII is escaped.
+/// The text of an error or a notice, which may quote what a client sent. Converting a character
+/// that the database cannot represent would raise an error in place of the one that is being
+/// reported. So unless the database is in UTF-8, every character outside ASCII is escaped.
 pub(super) fn message(text: &str) -> CString {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {

@@ -75,8 +75,8 @@ pub enum Quantifier {
 
 impl<'a> Expression<'a> {
     /// # Safety
-    /// `node` is an expression that has been through parse analysis. It is neither freed nor changed
-    /// during `'a`.
+    /// `node` is an expression that has been through parse analysis. It is neither freed nor
+    /// changed during `'a`.
     pub(super) unsafe fn new(node: *mut Node) -> Self {
         Self { node, tree: PhantomData }
     }
@@ -144,8 +144,8 @@ impl<'a> Expression<'a> {
         }
     }
 
-    /// Whether `wanted` accepts the expression or any part of it. This reaches the parts of every kind
-    /// of node, but does not go into subqueries.
+    /// Whether `wanted` accepts the expression or any part of it. This reaches the parts of every
+    /// kind of node, but does not go into subqueries.
     pub fn contains(self, mut wanted: impl FnMut(Expression<'a>) -> bool) -> bool {
         let mut wanted: Predicate<'_, 'a> = &mut wanted;
         // SAFETY: the tree lasts for `'a`, and the predicate until the walk ends.
@@ -202,7 +202,8 @@ type Predicate<'p, 'a> = &'p mut dyn FnMut(Expression<'a>) -> bool;
 /// Whether the predicate accepts `node` or anything below it.
 ///
 /// # Safety
-/// `node` is null or part of an expression, and `wanted` points to a [`Predicate`] for its lifetime.
+/// `node` is null or part of an expression, and `wanted` points to a [`Predicate`] for its
+/// lifetime.
 unsafe fn walk(node: *mut Node, wanted: *mut c_void) -> bool {
     /// # Safety
     /// As for `walk`. Only PostgreSQL's walker calls it.

@@ -245,8 +245,8 @@ impl<'a> Field<'a> {
         self.expect_type(pg_sys::BYTEAOID).map(|datum| unsafe { varlena_bytes(datum, arena) })
     }
 
-    /// The bytes of a `text`, `varchar` or `char(n)`, in UTF-8. Unlike [`text`](Self::text), it does not
-    /// read through them to check that.
+    /// The bytes of a `text`, `varchar` or `char(n)`, in UTF-8. Unlike [`text`](Self::text), it
+    /// does not read through them to check that.
     #[inline(always)]
     pub fn utf8(self, arena: &'a Arena) -> Option<&'a [u8]> {
         if self.is_null {

@@ -10,8 +10,8 @@ use super::{compat, missing, settings};
 /// Which settings are fixed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fixed {
-    /// DateStyle, IntervalStyle, TimeZone and the like. This costs only nanoseconds, so it can be done
-    /// around each value, and other code such as a policy never sees it.
+    /// DateStyle, IntervalStyle, TimeZone and the like. This costs only nanoseconds, so it can be
+    /// done around each value, and other code such as a policy never sees it.
     Styles,
     /// Those, and also `lc_monetary` and `search_path`. This is much slower.
     StylesAndLocale,
@@ -75,7 +75,8 @@ impl Styles {
     fn install(self) -> Self {
         use std::ptr::replace;
         compat::forget_zone_abbreviations();
-        // SAFETY: these are plain variables, and each is given a value that its setting could give it.
+        // SAFETY: these are plain variables, and each is given a value that its setting could give
+        // it.
         unsafe {
             Self {
                 date_style: replace(&raw mut pg_sys::DateStyle, self.date_style),

@@ -80,15 +80,16 @@ impl Relation {
     }
 }
 
-/// An expression on one column of a table, in the form in which an index on that table would store it.
+/// An expression on one column of a table, in the form in which an index on that table would store
+/// it.
 pub struct ColumnExpression<'a> {
     expression: Expression<'a>,
     table: &'a Relation,
 }
 
 impl<'a> ColumnExpression<'a> {
-    /// Copies `original`, and makes the copy read that column in place of the one that it reads now.
-    /// It panics unless the original has exactly one reference to a column.
+    /// Copies `original`, and makes the copy read that column in place of the one that it reads
+    /// now. It panics unless the original has exactly one reference to a column.
     pub fn new(
         original: Expression,
         table: &'a Relation,

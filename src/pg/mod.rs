@@ -4,8 +4,8 @@
 //!
 //! - Every wrapper runs on the backend's one thread, inside a transaction, below an entry point
 //!   made by [`sql_function!`] or a guarded callback.
-//! - pgrx turns a PostgreSQL error into a panic. The abort that follows releases every pin, lock and
-//!   memory context, so destructors release them only when there is no panic (see [`release`]).
+//! - pgrx turns a PostgreSQL error into a panic. The abort that follows releases every pin, lock
+//!   and memory context, so destructors release them only when there is no panic (see [`release`]).
 //! - The extension has no rights of its own. Private tables are reached through their access
 //!   methods, which check no privileges. All else runs as the caller, but for `Relation::as_owner`.
 #![allow(unsafe_code)]

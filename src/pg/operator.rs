@@ -50,7 +50,8 @@ impl Operator {
 }
 
 impl OperatorFamily {
-    /// The family of a plain B-tree on that type. If there is none, the result contains no operator.
+    /// The family of a plain B-tree on that type. If there is none, the result contains no
+    /// operator.
     pub fn default_btree(type_id: Oid) -> Self {
         let wanted = pg_sys::TYPECACHE_BTREE_OPFAMILY as i32;
         // SAFETY: the lookup raises an error or returns an entry, which is never freed.

@@ -1,7 +1,8 @@
-//! Lets the support function of a set-returning function change a call's arguments while it is planned.
+//! Lets the support function of a set-returning function change a call's arguments while it is
+//! planned.
 //!
-//! The planner asks a support function for the call's row count once the scan's conditions are known,
-//! and reads the call's arguments only later. So no planner hook is needed.
+//! The planner asks a support function for the call's row count once the scan's conditions are
+//! known, and reads the call's arguments only later. So no planner hook is needed.
 
 use std::ptr::null_mut;
 

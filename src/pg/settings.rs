@@ -44,7 +44,8 @@ pub fn with_safe_search_path<R>(work: impl FnOnce() -> R) -> R {
     with(&[SAFE_SEARCH_PATH], work)
 }
 
-/// Runs `plan` with the lowest `work_mem`, under which the planner hashes only the smallest subqueries.
+/// Runs `plan` with the lowest `work_mem`, under which the planner hashes only the smallest
+/// subqueries.
 pub fn with_least_memory<R>(plan: impl FnOnce() -> R) -> R {
     with(&[(c"work_mem", c"64kB"), (c"hash_mem_multiplier", c"1")], plan)
 }
@@ -81,7 +82,8 @@ pub fn connection_has_started() -> bool {
     unsafe { pg_sys::Mode == pg_sys::ProcessingMode::NormalProcessing }
 }
 
-/// The oid of the catalog that holds the values of `ALTER DATABASE ... SET` and `ALTER ROLE ... SET`.
+/// The oid of the catalog that holds the values of `ALTER DATABASE ... SET` and `ALTER ROLE ...
+/// SET`.
 const PG_DB_ROLE_SETTING: u32 = 2964;
 const SETDATABASE: AttNum = 1;
 const SETROLE: AttNum = 2;
@@ -110,8 +112,8 @@ pub fn reapply_stored(names: &[&CStr]) {
     }
 }
 
-/// The rank of a stored value, or `None` if it is not for this connection. An invalid oid stands for
-/// every database, or for every role.
+/// The rank of a stored value, or `None` if it is not for this connection. An invalid oid stands
+/// for every database, or for every role.
 fn source_for(database: Oid, role: Oid) -> Option<GucSource::Type> {
     // SAFETY: reads a variable.
     let our_database = unsafe { pg_sys::MyDatabaseId };

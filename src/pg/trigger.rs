@@ -53,8 +53,8 @@ pub struct ExtensionFunction {
 }
 
 impl Relation {
-    /// Whether it has a trigger of that name that calls `function` at that time. The trigger must not
-    /// be deferrable, and must have neither a `WHEN` clause nor a list of columns.
+    /// Whether it has a trigger of that name that calls `function` at that time. The trigger must
+    /// not be deferrable, and must have neither a `WHEN` clause nor a list of columns.
     pub fn trigger_calls(&self, name: &CStr, timing: Timing, function: ExtensionFunction) -> bool {
         let Some(trigger) = self.trigger(name) else { return false };
         let is_plain = trigger.tgqual.is_null() && trigger.tgnattr == 0 && !trigger.tgdeferrable;
@@ -87,8 +87,8 @@ impl Call {
     }
 }
 
-/// The relation on which a trigger has fired. The executor keeps it open during the call, and is the
-/// one to close it, so it can only be borrowed.
+/// The relation on which a trigger has fired. The executor keeps it open during the call, and is
+/// the one to close it, so it can only be borrowed.
 pub struct TriggerRelation<'a> {
     relation: ManuallyDrop<Relation>,
     call: PhantomData<&'a ()>,

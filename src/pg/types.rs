@@ -13,8 +13,8 @@ use super::format::{Fixed, with_fixed};
 use super::memory::Arena;
 use super::{compat, encoding};
 
-/// A column's type. It is looked up once, so that converting a value reads no catalog for it. A domain
-/// is treated as its base type.
+/// A column's type. It is looked up once, so that converting a value reads no catalog for it. A
+/// domain is treated as its base type.
 #[derive(Debug, Clone)]
 pub struct Type {
     declared: Oid,
@@ -85,21 +85,23 @@ impl Type {
         unsafe { Field::new(field.datum, false, self.base) }
     }
 
-    /// Whether any text is a value of it as it stands, as for `text` and a `varchar` without a length.
+    /// Whether any text is a value of it as it stands, as for `text` and a `varchar` without a
+    /// length.
     #[inline]
     pub fn takes_any_text(&self) -> bool {
         matches!(self.base, TEXTOID | VARCHAROID) && self.modifier < 0
     }
 
-    /// A value of the base type, made without its input function. The text must hold no NUL. It panics
-    /// unless the type [takes any text](Self::takes_any_text).
+    /// A value of the base type, made without its input function. The text must hold no NUL. It
+    /// panics unless the type [takes any text](Self::takes_any_text).
     #[inline]
     pub fn copy_text<'a>(&self, text: &str, arena: &'a Arena) -> Field<'a> {
         assert!(self.takes_any_text());
         Field::varlena(encoding::to_server(text, arena), self.base, arena)
     }
 
-    /// What the output function prints, in UTF-8. It panics if the value is NULL or not of this type.
+    /// What the output function prints, in UTF-8. It panics if the value is NULL or not of this
+    /// type.
     pub fn output<'a>(&self, field: Field, fixed: Fixed, arena: &'a Arena) -> &'a [u8] {
         let datum = self.as_base(field).expect_type(self.base).expect("the value is not NULL");
         // SAFETY: the datum is of the function's type, and the result is a C string in the arena.

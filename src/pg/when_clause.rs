@@ -19,9 +19,10 @@ pub struct WhenClause<'a> {
 }
 
 impl<'a> WhenClause<'a> {
-    /// Parses a condition that names columns without `NEW`. It returns `None` if the text is more than
-    /// one expression, and PostgreSQL raises any other error. If the result is not boolean, that error
-    /// calls the text `what`. Parsing a literal can run a domain's checks, with the caller's rights.
+    /// Parses a condition that names columns without `NEW`. It returns `None` if the text is more
+    /// than one expression, and PostgreSQL raises any other error. If the result is not boolean,
+    /// that error calls the text `what`. Parsing a literal can run a domain's checks, with the
+    /// caller's rights.
     pub fn parse(table: &'a Relation, text: &str, what: &CStr, arena: &'a Arena) -> Option<Self> {
         let text = encoding::c_string(text);
         // SAFETY: these are the steps of CREATE TRIGGER, and all that they make is in the arena.

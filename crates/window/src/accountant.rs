@@ -1,5 +1,5 @@
-//! Counts rows and bytes against their limits. This is for work that cannot end early with a partial
-//! result, and so must be refused when it is over a limit.
+//! Counts rows and bytes against their limits. This is for work that cannot end early with a
+//! partial result, and so must be refused when it is over a limit.
 
 use std::fmt;
 

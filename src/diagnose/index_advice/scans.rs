@@ -15,7 +15,8 @@ use crate::pg::{Oid, lookup, settings};
 pub struct SeqScan {
     /// The table's name as SQL. A partition goes by the name of its root.
     pub table: String,
-    /// The keys of an index that could replace the scan, as SQL. It is empty if there is none to add.
+    /// The keys of an index that could replace the scan, as SQL. It is empty if there is none to
+    /// add.
     pub index: Vec<String>,
 }
 

@@ -141,7 +141,8 @@ pub struct AggregateCall<'q> {
 }
 
 impl<'q> AggregateCall<'q> {
-    /// Whether the node sorts the aggregate's input, for a `DISTINCT`, `ORDER BY` or `WITHIN GROUP`.
+    /// Whether the node sorts the aggregate's input, for a `DISTINCT`, `ORDER BY` or `WITHIN
+    /// GROUP`.
     pub fn sorts_its_input(self) -> bool {
         compat::sorts_its_input(self.call)
     }
@@ -172,8 +173,8 @@ impl<'q> AggregateCall<'q> {
         }
     }
 
-    /// The rows of the node's input that pass the aggregate's `FILTER`. The tap has to evaluate that
-    /// a second time. If the query could notice, the feed has all the rows instead.
+    /// The rows of the node's input that pass the aggregate's `FILTER`. The tap has to evaluate
+    /// that a second time. If the query could notice, the feed has all the rows instead.
     pub fn input(self) -> Feed<'q> {
         let feed = self.aggregation.node().input();
         let filter = self.call.aggfilter;
@@ -195,8 +196,8 @@ impl<'q> AggregateCall<'q> {
     }
 }
 
-/// The memory in which an Agg node keeps the states of its aggregates. The node resets it when it is
-/// done with a group, or with all hashed groups.
+/// The memory in which an Agg node keeps the states of its aggregates. The node resets it when it
+/// is done with a group, or with all hashed groups.
 pub struct StateMemory<'q> {
     context: pg_sys::MemoryContext,
     notice: *mut ResetNotice,

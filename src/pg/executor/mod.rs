@@ -2,8 +2,8 @@
 //!
 //! The callback gets read-only views of the query's nodes, and may put taps on them to see the rows
 //! that pass. Every view carries the lifetime `'q`, which stands for the life of that query. The
-//! callback cannot name it, so the only place where a view can outlast the callback is in one of the
-//! same query's taps.
+//! callback cannot name it, so the only place where a view can outlast the callback is in one of
+//! the same query's taps.
 
 pub mod aggregate;
 pub mod node;
@@ -28,11 +28,11 @@ use super::{missing, pointers};
 
 /// What the hook calls.
 pub struct StartCallback {
-    /// This is asked for every query of the server, so it must be cheap. If it says no, nothing else
-    /// is done.
+    /// This is asked for every query of the server, so it must be cheap. If it says no, nothing
+    /// else is done.
     pub is_wanted: fn() -> bool,
-    /// This runs after the query has been started, and before it has produced a row. It does not run
-    /// for an `EXPLAIN` without `ANALYZE`.
+    /// This runs after the query has been started, and before it has produced a row. It does not
+    /// run for an `EXPLAIN` without `ANALYZE`.
     pub on_start: for<'q> fn(&StartedQuery<'q>),
 }
 
@@ -52,8 +52,8 @@ pub fn install_hook(callback: StartCallback) {
 /// # Safety
 /// Only the executor calls it.
 unsafe extern "C-unwind" fn start(query: *mut pg_sys::QueryDesc, flags: c_int) {
-    // SAFETY: this frame has no destructors, so an error may leave through it without a guard, which
-    // would lose some of the error's fields. Once started, the query has its tree of states.
+    // SAFETY: this frame has no destructors, so an error may leave through it without a guard,
+    // which would lose some of the error's fields. Once started, the query has its tree of states.
     unsafe {
         PREVIOUS_HOOK.unwrap_or(missing::standard_ExecutorStart)(query, flags);
         let Some(callback) = CALLBACK.get() else { return };

@@ -1,7 +1,7 @@
 //! Read-only views of what operators hold while their query runs.
 //!
-//! The executor changes these states between rows, so each view keeps a pointer and reads through it
-//! anew at every call. Nothing here can raise an error, which makes it safe to call from a tap.
+//! The executor changes these states between rows, so each view keeps a pointer and reads through
+//! it anew at every call. Nothing here can raise an error, which makes it safe to call from a tap.
 
 use std::marker::PhantomData;
 

@@ -22,8 +22,8 @@ use crate::pg::report::entry_point;
 
 /// Sees the rows of one feed. An error that it returns ends the query.
 pub trait Watcher {
-    /// The reader has dealt with the previous row, and asks for another. That row is shown again only
-    /// if the feed is read to its end. Elsewhere a rescan may have freed it in the meantime.
+    /// The reader has dealt with the previous row, and asks for another. That row is shown again
+    /// only if the feed is read to its end. Elsewhere a rescan may have freed it in the meantime.
     fn before_fetch(&mut self, previous: Option<PassingRow>) -> Result<()>;
 
     /// The reader is about to get this row.
@@ -97,8 +97,9 @@ impl<'a, 'q, W: Watcher + 'q> Taps<'a, 'q, W> {
     pub fn add(&mut self, feed: Feed<'q>, watcher: W) {
         let mut node = feed.node;
         self.tap_on(node).watchers.push((feed, watcher));
-        // A parallel hash join replaces its own function once the query is running, which removes its
-        // tap. It reads its outer input before it returns a row, so a tap there can put ours back.
+        // A parallel hash join replaces its own function once the query is running, which removes
+        // its tap. It reads its outer input before it returns a row, so a tap there can put ours
+        // back.
         while node.is_parallel_hash_join() {
             let outer = node.outer().expect("a join has an outer input");
             self.tap_on(outer).link.rearms.push(node.raw);
@@ -122,8 +123,9 @@ impl<'a, 'q, W: Watcher + 'q> Taps<'a, 'q, W> {
         }
     }
 
-    /// A worker that comes late to a parallel hash join may never read the join's outer input, so the
-    /// node above the join puts its tap back too. A Hash node cannot, as it is not called row by row.
+    /// A worker that comes late to a parallel hash join may never read the join's outer input, so
+    /// the node above the join puts its tap back too. A Hash node cannot, as it is not called row
+    /// by row.
     fn rearm_joins_from_above(&mut self) {
         for &parent in self.query.nodes() {
             let Some(child) = parent.outer() else { continue };
@@ -174,8 +176,8 @@ struct Link {
 }
 
 impl Link {
-    /// Replaces the node's function, unless it is ours already. The executor's own wrappers, for stack
-    /// depth and for `EXPLAIN ANALYZE`, stay on the outside.
+    /// Replaces the node's function, unless it is ours already. The executor's own wrappers, for
+    /// stack depth and for `EXPLAIN ANALYZE`, stay on the outside.
     ///
     /// # Safety
     /// The node's query has not ended.
@@ -209,9 +211,9 @@ impl Drop for Link {
 
 const RECENT_SLOTS: usize = 61;
 
-// A plan node has no field to spare, so its tap is found by its address: in a small cache, or else in
-// the map. These are plain statics because a thread-local costs a call, and only the backend's one
-// thread gets here.
+// A plan node has no field to spare, so its tap is found by its address: in a small cache, or else
+// in the map. These are plain statics because a thread-local costs a call, and only the backend's
+// one thread gets here.
 static mut LINKS: BTreeMap<*mut PlanState, *mut Link> = BTreeMap::new();
 static mut RECENT: [*mut Link; RECENT_SLOTS] = [null_mut(); RECENT_SLOTS];
 
@@ -235,8 +237,8 @@ unsafe fn links() -> &'static mut BTreeMap<*mut PlanState, *mut Link> {
 /// Only the executor calls it, for a node that was armed by a tap with watchers of type `W`.
 unsafe extern "C-unwind" fn tapped<W: Watcher>(node: *mut PlanState) -> *mut TupleTableSlot {
     // SAFETY: only a node in the map has this function, and the joins that it rearms are in the map
-    // too. No reference to the tap is held while the node runs, since a tap below may rearm this one.
-    // The previous row is still valid where the feed is read to its end.
+    // too. No reference to the tap is held while the node runs, since a tap below may rearm this
+    // one. The previous row is still valid where the feed is read to its end.
     unsafe {
         let mut link = *recent(node);
         if link.is_null() || (*link).node != node {
