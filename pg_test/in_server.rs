@@ -5,12 +5,13 @@ mod tests {
     use pgrx::prelude::*;
 
     use crate::error::{Error, SqlState};
-    use crate::pg::lookup::relation_id;
-    use crate::pg::relation::{Lock, Relation};
-    use crate::pg::row::Tid;
-    use crate::pg::scan::TidFetch;
-    use crate::pg::snapshot::View;
-    use crate::pg::{report, spi};
+    use crate::pg::catalogs::lookup::relation_id;
+    use crate::pg::catalogs::relation::{Lock, Relation};
+    use crate::pg::query::spi;
+    use crate::pg::runtime::report;
+    use crate::pg::storage::row::Tid;
+    use crate::pg::storage::scan::TidFetch;
+    use crate::pg::storage::snapshot::View;
 
     fn text(expression: &str) -> String {
         Spi::get_one(&format!("SELECT ({expression})::text"))

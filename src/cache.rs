@@ -6,7 +6,7 @@ use std::cell::RefCell;
 
 use crate::error::Result;
 use crate::pg::Oid;
-use crate::pg::invalidation::{self, Listener, Notice};
+use crate::pg::catalogs::invalidation::{self, Listener, Notice};
 
 pub trait Contents: Default {
     /// Drops whatever depends on a relation that has changed.

@@ -28,11 +28,11 @@ mod table;
 fn on_load() {
     cloudsync_host::install(cloudsync_host::Hooks {
         check_for_interrupts: pg::check_for_interrupts,
-        out_of_memory: pg::allocator::out_of_memory,
+        out_of_memory: pg::runtime::allocator::out_of_memory,
     });
     guc::define();
-    pg::invalidation::listen();
-    pg::executor::install_hook(pg::executor::StartCallback {
+    pg::catalogs::invalidation::listen();
+    pg::query::executor::install_hook(pg::query::executor::StartCallback {
         is_wanted: || {
             execution_budget::Budget::current().is_set() || diagnose::index_advice::is_observing()
         },
@@ -41,9 +41,9 @@ fn on_load() {
             diagnose::index_advice::note_scans(query);
         },
     });
-    if pg::settings::is_loaded_by_connection() {
-        pg::settings::reapply_stored(&guc::RESTRICTED);
-        if pg::settings::connection_has_started() {
+    if pg::runtime::settings::is_loaded_by_connection() {
+        pg::runtime::settings::reapply_stored(&guc::RESTRICTED);
+        if pg::runtime::settings::connection_has_started() {
             execution_budget::note_late_load();
         }
     }

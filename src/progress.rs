@@ -22,7 +22,7 @@ impl Progress {
             && (self.done.is_multiple_of(1 << 20) || self.last_report.elapsed() >= INTERVAL)
         {
             self.last_report = Instant::now();
-            crate::pg::report::notice(format!("{}: {} so far", self.what, self.done));
+            crate::pg::runtime::report::notice(format!("{}: {} so far", self.what, self.done));
         }
     }
 }

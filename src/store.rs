@@ -5,14 +5,15 @@ use std::rc::Rc;
 
 use crate::cache::{self, Cache};
 use crate::error::{Error, Result};
-use crate::pg::ddl::is_locked_for_ddl;
-use crate::pg::heap::Writer;
-use crate::pg::index::Index;
-use crate::pg::lookup;
-use crate::pg::relation::{AttNum, Lock, Relation};
-use crate::pg::scan::{Compare, IndexScan};
-use crate::pg::snapshot::View;
-use crate::pg::{Oid, xact};
+use crate::pg::Oid;
+use crate::pg::catalogs::index::Index;
+use crate::pg::catalogs::lookup;
+use crate::pg::catalogs::relation::{AttNum, Lock, Relation};
+use crate::pg::runtime::ddl::is_locked_for_ddl;
+use crate::pg::storage::heap::Writer;
+use crate::pg::storage::scan::{Compare, IndexScan};
+use crate::pg::storage::snapshot::View;
+use crate::pg::storage::xact;
 
 const SCHEMA: &str = "cloudsync_private";
 

@@ -6,7 +6,7 @@ use super::{filter, lifecycle};
 use crate::capture::Backfill;
 use crate::catalog::{Algorithm, CatalogChange, TableDefinition};
 use crate::error::{Error, Result};
-use crate::pg::relation::Lock;
+use crate::pg::catalogs::relation::Lock;
 use crate::table::Layout;
 use crate::table::names;
 

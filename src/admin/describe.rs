@@ -6,8 +6,8 @@ use crate::catalog::{ColumnDefinition, TableDefinition};
 use crate::codec::Codec;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::Oid;
-use crate::pg::lookup;
-use crate::pg::relation::{Lock, Relation};
+use crate::pg::catalogs::lookup;
+use crate::pg::catalogs::relation::{Lock, Relation};
 
 // The `init_flags` that each skip a check. sqlite-sync's 4 is for nullable keys, which cannot occur.
 pub const ALLOW_INTEGER_KEY: i32 = 1;

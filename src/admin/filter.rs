@@ -6,9 +6,9 @@ use crate::capture::{Backfill, bulk};
 use crate::catalog::{CatalogChange, TableDefinition};
 use crate::error::Result;
 use crate::pg::Oid;
-use crate::pg::condition::Condition;
-use crate::pg::memory::Arena;
-use crate::pg::relation::{Lock, Relation};
+use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::query::condition::Condition;
+use crate::pg::runtime::memory::Arena;
 use crate::table::names;
 
 pub fn set(name: &str, filter: Option<&str>) -> Result<()> {

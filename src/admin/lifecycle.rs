@@ -10,8 +10,9 @@ use crate::capture::{Backfill, bulk};
 use crate::capture::{exempt, triggers};
 use crate::catalog::{Algorithm, Catalog, CatalogChange, TableDefinition};
 use crate::error::{Error, Result};
-use crate::pg::relation::{Lock, Relation};
-use crate::pg::{Oid, lookup};
+use crate::pg::Oid;
+use crate::pg::catalogs::lookup;
+use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::table::names;
 
 /// Returns the site id. For a table that is synced already, it records only what is missing.

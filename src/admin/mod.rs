@@ -12,7 +12,7 @@ pub mod resend;
 pub use describe::ALL_FLAGS;
 
 use crate::error::{Error, Result};
-use crate::pg::acl;
+use crate::pg::catalogs::acl;
 
 pub fn require_database_owner(action: &str) -> Result<()> {
     if acl::owns_database() {

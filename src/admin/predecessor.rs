@@ -1,8 +1,9 @@
 //! Tells whether sqlite-sync's extension has left a history in this database.
 
 use crate::error::{Error, Result};
-use crate::pg::relation::{Lock, Relation};
-use crate::pg::{Oid, lookup};
+use crate::pg::Oid;
+use crate::pg::catalogs::lookup;
+use crate::pg::catalogs::relation::{Lock, Relation};
 
 /// Every database that it has synced has these.
 pub const REQUIRED_TABLES: [&str; 3] =

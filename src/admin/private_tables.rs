@@ -1,9 +1,11 @@
 //! Watches DDL for what would silently defeat the extension's own tables.
 
 use crate::error::{Error, Result};
-use crate::pg::call::{Call, sql_function};
-use crate::pg::field::Field;
-use crate::pg::{report, spi, xact};
+use crate::pg::query::spi;
+use crate::pg::runtime::call::{Call, sql_function};
+use crate::pg::runtime::report;
+use crate::pg::storage::xact;
+use crate::pg::values::field::Field;
 
 sql_function!(cloudsync_discard_replicated => discard_replicated);
 

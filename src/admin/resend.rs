@@ -5,11 +5,11 @@ use cloudsync_crdt::transition::{Cause, Effect, Readers, Transition};
 use crate::capture::describe::Describer;
 use crate::error::Result;
 use crate::log::{Expect, Log};
-use crate::pg::field::Field;
-use crate::pg::heap::Conflict;
-use crate::pg::memory::Arena;
-use crate::pg::relation::Lock;
-use crate::pg::snapshot::View;
+use crate::pg::catalogs::relation::Lock;
+use crate::pg::runtime::memory::Arena;
+use crate::pg::storage::heap::Conflict;
+use crate::pg::storage::snapshot::View;
+use crate::pg::values::field::Field;
 use crate::table::{Layout, Located, RowFinder, names};
 
 /// Moves all of a row's changes to this transaction's version. Returns whether there is such a row.

@@ -5,10 +5,11 @@ use cloudsync_wire::SiteId;
 
 use crate::admin::predecessor::{REQUIRED_TABLES, find_global_table};
 use crate::error::{Error, Result};
-use crate::pg::field::Field;
-use crate::pg::memory::Arena;
-use crate::pg::relation::{Lock, Relation};
-use crate::pg::{Oid, spi};
+use crate::pg::Oid;
+use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::query::spi;
+use crate::pg::runtime::memory::Arena;
+use crate::pg::values::field::Field;
 use crate::store::required;
 
 const LEGACY_TABLES: &str = include_str!("legacy_tables.sql");

@@ -8,8 +8,8 @@ use cloudsync_wire::{Value, key};
 
 use crate::error::Result;
 use crate::log::{Expect, Log, own_versions};
-use crate::pg::memory::Arena;
-use crate::pg::relation::Relation;
+use crate::pg::catalogs::relation::Relation;
+use crate::pg::runtime::memory::Arena;
 use crate::store::required;
 use crate::table::{Layout, RowKey};
 

@@ -9,8 +9,8 @@ use crate::diagnose::policy_report::Report;
 use crate::diagnose::status::Status;
 use crate::error::{Error, Result};
 use crate::execution_budget::{self, Budget};
-use crate::pg::call::{Call, sql_function};
-use crate::pg::field::Field;
+use crate::pg::runtime::call::{Call, sql_function};
+use crate::pg::values::field::Field;
 use crate::table::names;
 
 sql_function!(

@@ -9,12 +9,12 @@ use crate::capture::exempt;
 use crate::catalog::{Catalog, CatalogChange, settings};
 use crate::error::{Error, Result};
 use crate::log::{own_versions, watermark};
-use crate::pg::call::{Call, sql_function};
-use crate::pg::field::Field;
-use crate::pg::lookup;
-use crate::pg::relation::{Lock, Relation};
-use crate::pg::snapshot::Snapshot;
-use crate::pg::xact;
+use crate::pg::catalogs::lookup;
+use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::runtime::call::{Call, sql_function};
+use crate::pg::storage::snapshot::Snapshot;
+use crate::pg::storage::xact;
+use crate::pg::values::field::Field;
 
 sql_function!(
     cloudsync_version => |call| Ok(Field::from_text(env!("CARGO_PKG_VERSION"), call.arena())),

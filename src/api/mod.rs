@@ -11,9 +11,9 @@ mod values;
 use cloudsync_wire::{Change, SENTINEL, SiteId, Value};
 
 use crate::error::{Error, Result};
-use crate::pg::call::null_argument;
-use crate::pg::field::Field;
-use crate::pg::memory::Arena;
+use crate::pg::runtime::call::null_argument;
+use crate::pg::runtime::memory::Arena;
+use crate::pg::values::field::Field;
 
 fn site_id<'a>(bytes: &'a [u8], name: &str) -> Result<&'a SiteId> {
     bytes.try_into().map_err(|_| {

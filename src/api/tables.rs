@@ -7,10 +7,10 @@ use crate::capture::exempt;
 use crate::catalog::{Algorithm, Catalog};
 use crate::device;
 use crate::error::Result;
-use crate::pg::call::{Call, sql_function};
-use crate::pg::field::Field;
-use crate::pg::lookup;
-use crate::pg::relation::Lock;
+use crate::pg::catalogs::lookup;
+use crate::pg::catalogs::relation::Lock;
+use crate::pg::runtime::call::{Call, sql_function};
+use crate::pg::values::field::Field;
 use crate::table::names;
 
 sql_function!(

@@ -3,9 +3,9 @@
 use super::{change_from_row, done};
 use crate::apply;
 use crate::error::{Error, Result};
-use crate::pg::call::{Call, null_argument, sql_function};
-use crate::pg::field::Field;
-use crate::pg::trigger::Event;
+use crate::pg::runtime::call::{Call, null_argument, sql_function};
+use crate::pg::runtime::trigger::Event;
+use crate::pg::values::field::Field;
 
 sql_function!(
     cloudsync_payload_apply => payload_apply,

@@ -6,8 +6,8 @@ use uuid::Uuid;
 use super::site_id;
 use crate::codec::Codec;
 use crate::error::{Error, Result};
-use crate::pg::call::{Call, sql_function};
-use crate::pg::field::Field;
+use crate::pg::runtime::call::{Call, sql_function};
+use crate::pg::values::field::Field;
 use crate::table::key_values;
 
 sql_function!(

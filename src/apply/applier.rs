@@ -10,11 +10,11 @@ use super::upload::{IncomingRow, Upload};
 use crate::capture::exempt::AppliedWrites;
 use crate::error::{Error, Result};
 use crate::log::{Log, RowLog};
-use crate::pg::memory::Arena;
-use crate::pg::relation::Lock;
-use crate::pg::snapshot::{Snapshot, View};
-use crate::pg::spi::{self, Spi};
-use crate::pg::xact;
+use crate::pg::catalogs::relation::Lock;
+use crate::pg::query::spi::{self, Spi};
+use crate::pg::runtime::memory::Arena;
+use crate::pg::storage::snapshot::{Snapshot, View};
+use crate::pg::storage::xact;
 use crate::table::{Located, MAX_PINNING_TABLES, RowFinder, Visibility};
 
 const ROWS_PER_INSERT: usize = 64;

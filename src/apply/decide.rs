@@ -10,8 +10,8 @@ use super::upload::{Incoming, IncomingRow};
 use crate::catalog::Algorithm;
 use crate::codec::{Codec, valid_text};
 use crate::error::{Error, Result};
-use crate::pg::field::Field;
-use crate::pg::memory::Arena;
+use crate::pg::runtime::memory::Arena;
+use crate::pg::values::field::Field;
 use crate::store::required;
 use crate::table::{Layout, Located};
 

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use cloudsync_wire::key;
 
 use crate::error::{Error, Result, SqlState};
-use crate::pg::memory::Arena;
-use crate::pg::relation::{Lock, Relation};
-use crate::pg::snapshot::View;
+use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::runtime::memory::Arena;
+use crate::pg::storage::snapshot::View;
 use crate::table::{Layout, RowFinder};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -11,14 +11,15 @@ use crate::catalog::Catalog;
 use crate::catalog::settings::MAX_STAGED_BYTES;
 use crate::error::{Error, Result};
 use crate::execution_budget;
-use crate::pg::field::Field;
-use crate::pg::heap::{Found, Wait, Writer};
-use crate::pg::memory::Arena;
-use crate::pg::relation::{AttNum, Lock};
-use crate::pg::scan::{Compare, TableScan};
-use crate::pg::snapshot::View;
-use crate::pg::xact::{self, NumberLock};
-use crate::pg::{acl, row::Row};
+use crate::pg::catalogs::acl;
+use crate::pg::catalogs::relation::{AttNum, Lock};
+use crate::pg::runtime::memory::Arena;
+use crate::pg::storage::heap::{Found, Wait, Writer};
+use crate::pg::storage::row::Row;
+use crate::pg::storage::scan::{Compare, TableScan};
+use crate::pg::storage::snapshot::View;
+use crate::pg::storage::xact::{self, NumberLock};
+use crate::pg::values::field::Field;
 use crate::store::{Private, PrivateTable, required};
 
 // The columns of cloudsync_private.fragments.

@@ -11,8 +11,8 @@ use super::focus::Focus;
 use super::upload::{Place, Received, Upload};
 use crate::catalog::{Algorithm, Catalog, TableDefinition};
 use crate::error::{Error, Result, SqlState};
-use crate::pg::memory::Arena;
-use crate::pg::relation::{Lock, Relation};
+use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::runtime::memory::Arena;
 use crate::table::Layout;
 
 /// A table's name has as many spellings as its letters have cases.

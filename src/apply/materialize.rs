@@ -6,12 +6,12 @@ use crate::capture::exempt::{AppliedWrites, Tuple};
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
 use crate::log::Log;
-use crate::pg::field::Field;
-use crate::pg::memory::Arena;
-use crate::pg::relation::Lock;
-use crate::pg::report;
-use crate::pg::snapshot::{Snapshot, View};
-use crate::pg::spi::{self, Spi};
+use crate::pg::catalogs::relation::Lock;
+use crate::pg::query::spi::{self, Spi};
+use crate::pg::runtime::memory::Arena;
+use crate::pg::runtime::report;
+use crate::pg::storage::snapshot::{Snapshot, View};
+use crate::pg::values::field::Field;
 use crate::table::names;
 use crate::table::{Located, RowFinder, Visibility};
 

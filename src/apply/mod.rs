@@ -28,7 +28,8 @@ use crate::catalog::{Catalog, Generation, settings};
 use crate::device;
 use crate::error::{Error, Result, SqlState};
 use crate::execution_budget;
-use crate::pg::{report, xact};
+use crate::pg::runtime::report;
+use crate::pg::storage::xact;
 
 /// Bounds the memory that gathering a payload's rows takes.
 const MAX_CHANGES: u32 = 10_000_000;

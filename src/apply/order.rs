@@ -10,8 +10,8 @@ use cloudsync_wire::{Value, key};
 use super::focus::Focus;
 use super::upload::{IncomingRow, Upload};
 use crate::error::Result;
-use crate::pg::memory::Arena;
-use crate::pg::relation::AttNum;
+use crate::pg::catalogs::relation::AttNum;
+use crate::pg::runtime::memory::Arena;
 
 /// A foreign key to the primary key of a table that is in the upload too.
 struct Reference {

@@ -3,12 +3,12 @@
 
 use std::collections::HashMap;
 
-use crate::pg::acl::Privilege;
-use crate::pg::field::Field;
-use crate::pg::lookup::quote;
-use crate::pg::memory::Arena;
-use crate::pg::relation::{Lock, Relation};
-use crate::pg::spi::{Plan, Spi, TriggerQueue};
+use crate::pg::catalogs::acl::Privilege;
+use crate::pg::catalogs::lookup::quote;
+use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::query::spi::{Plan, Spi, TriggerQueue};
+use crate::pg::runtime::memory::Arena;
+use crate::pg::values::field::Field;
 use crate::pg::{Oid, TIDOID};
 use crate::table::{Layout, Located};
 

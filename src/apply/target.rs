@@ -13,15 +13,15 @@ use crate::capture::describe::{Describer, effect_between, filter_of};
 use crate::capture::exempt::{self, AppliedWrites, Tuple};
 use crate::error::{Error, Result};
 use crate::log::{Log, RowLog};
-use crate::pg::acl::Privilege;
-use crate::pg::condition::Condition;
-use crate::pg::field::Field;
-use crate::pg::memory::Arena;
-use crate::pg::relation::{Lock, Relation};
-use crate::pg::report;
-use crate::pg::row::Row;
-use crate::pg::snapshot::View;
-use crate::pg::spi::{self, Spi, TriggerQueue};
+use crate::pg::catalogs::acl::Privilege;
+use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::query::condition::Condition;
+use crate::pg::query::spi::{self, Spi, TriggerQueue};
+use crate::pg::runtime::memory::Arena;
+use crate::pg::runtime::report;
+use crate::pg::storage::row::Row;
+use crate::pg::storage::snapshot::View;
+use crate::pg::values::field::Field;
 use crate::table::{Column, Layout, Located, RowFinder, RowKey};
 
 /// A row on which some change has won.

@@ -15,7 +15,7 @@ use hashbrown::HashTable;
 
 use crate::catalog::{Algorithm, Catalog};
 use crate::error::Result;
-use crate::pg::relation::Relation;
+use crate::pg::catalogs::relation::Relation;
 use crate::store::required;
 use crate::table::{Column, Layout, RowKey};
 

@@ -9,9 +9,9 @@ use cloudsync_wire::Value;
 
 use crate::codec::valid_text;
 use crate::error::{Error, Result};
-use crate::pg::condition::Condition;
-use crate::pg::memory::Arena;
-use crate::pg::row::Row;
+use crate::pg::query::condition::Condition;
+use crate::pg::runtime::memory::Arena;
+use crate::pg::storage::row::Row;
 use crate::table::{Column, Layout};
 
 /// The table's filter, if it has one. `compile` gives `None` if the filter's trigger is gone.

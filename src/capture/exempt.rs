@@ -7,8 +7,8 @@ use rustc_hash::FxHashSet;
 
 use crate::catalog::TableDefinition;
 use crate::pg::Oid;
-use crate::pg::row::Tid;
-use crate::pg::trigger::Event;
+use crate::pg::runtime::trigger::Event;
+use crate::pg::storage::row::Tid;
 
 /// The event of one tuple's arrival or departure. A cascade may delete what an apply has written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -13,10 +13,10 @@ use record::Recorder;
 
 use crate::catalog::Algorithm;
 use crate::error::{Error, Result, SqlState};
-use crate::pg::call::{Call, sql_function};
-use crate::pg::field::Field;
-use crate::pg::memory::Arena;
-use crate::pg::trigger::Event;
+use crate::pg::runtime::call::{Call, sql_function};
+use crate::pg::runtime::memory::Arena;
+use crate::pg::runtime::trigger::Event;
+use crate::pg::values::field::Field;
 use crate::table::Layout;
 
 /// The row trigger on every relation that holds synced rows.

@@ -10,11 +10,11 @@ use cloudsync_crdt::transition::{Cause, Effect, Filtered, NewRow, OldRow, Reader
 use super::describe::{Describer, effect_between};
 use crate::error::Result;
 use crate::log::{Expect, Log};
-use crate::pg::condition::Condition;
-use crate::pg::memory::Arena;
-use crate::pg::relation::{Lock, Relation};
-use crate::pg::row::Row;
-use crate::pg::snapshot::View;
+use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::query::condition::Condition;
+use crate::pg::runtime::memory::Arena;
+use crate::pg::storage::row::Row;
+use crate::pg::storage::snapshot::View;
 use crate::table::{Column, Layout, RowFinder, RowKey};
 
 /// What a backfill takes the log to lack.

@@ -6,9 +6,10 @@ use std::ffi::CStr;
 use super::{FILTER_TRIGGER, ROW_TRIGGER, TRUNCATE_TRIGGER};
 use crate::error::{Error, Result, SqlState};
 use crate::filter;
-use crate::pg::relation::{Lock, Relation};
-use crate::pg::trigger::{ExtensionFunction, Timing};
-use crate::pg::{Oid, spi};
+use crate::pg::Oid;
+use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::query::spi;
+use crate::pg::runtime::trigger::{ExtensionFunction, Timing};
 
 const CAPTURE_FUNCTION: ExtensionFunction =
     ExtensionFunction { extension: c"cloudsync", name: c"cloudsync_capture" };

@@ -13,14 +13,14 @@ use super::schemas::{self, Step};
 use super::{Catalog, TableDefinition};
 use crate::cache;
 use crate::error::{Error, Result};
-use crate::pg::field::Field;
-use crate::pg::heap::{Conflict, Wait};
-use crate::pg::invalidation;
-use crate::pg::memory::Arena;
-use crate::pg::relation::Lock;
-use crate::pg::scan::Compare;
-use crate::pg::snapshot::View;
-use crate::pg::xact::{self, NumberLock};
+use crate::pg::catalogs::invalidation;
+use crate::pg::catalogs::relation::Lock;
+use crate::pg::runtime::memory::Arena;
+use crate::pg::storage::heap::{Conflict, Wait};
+use crate::pg::storage::scan::Compare;
+use crate::pg::storage::snapshot::View;
+use crate::pg::storage::xact::{self, NumberLock};
+use crate::pg::values::field::Field;
 use crate::store::Private;
 
 /// Replaces or deletes the row of a table whose first column is its key.

@@ -134,7 +134,9 @@ impl TableDefinition {
     /// The relations that hold its rows.
     pub fn leaves(&self) -> Vec<Oid> {
         match self.relation {
-            Some(relation) if !crate::pg::lookup::is_partitioned(relation) => vec![relation],
+            Some(relation) if !crate::pg::catalogs::lookup::is_partitioned(relation) => {
+                vec![relation]
+            }
             _ => self.partitions.clone(),
         }
     }

@@ -15,13 +15,14 @@ pub use definition::{Algorithm, ColumnDefinition, Generation, TableDefinition};
 
 use crate::cache::{self, Cache};
 use crate::error::{Error, Result, SqlState};
-use crate::pg::field::Field;
-use crate::pg::memory::Arena;
-use crate::pg::relation::Lock;
-use crate::pg::row::Row;
-use crate::pg::scan::{Compare, TableScan};
-use crate::pg::snapshot::{Snapshot, View};
-use crate::pg::{Oid, invalidation};
+use crate::pg::Oid;
+use crate::pg::catalogs::invalidation;
+use crate::pg::catalogs::relation::Lock;
+use crate::pg::runtime::memory::Arena;
+use crate::pg::storage::row::Row;
+use crate::pg::storage::scan::{Compare, TableScan};
+use crate::pg::storage::snapshot::{Snapshot, View};
+use crate::pg::values::field::Field;
 use crate::store::{Private, required};
 
 #[derive(Debug, Clone, Default)]

@@ -12,11 +12,12 @@ use std::rc::Rc;
 use super::change::{lock_part, put_now, store_table};
 use super::{Catalog, CatalogChange, Generation, TableDefinition};
 use crate::error::Result;
-use crate::pg::field::Field;
-use crate::pg::relation::Lock;
-use crate::pg::snapshot::Snapshot;
-use crate::pg::xact::{self, TransactionId};
-use crate::pg::{Oid, lookup};
+use crate::pg::Oid;
+use crate::pg::catalogs::lookup;
+use crate::pg::catalogs::relation::Lock;
+use crate::pg::storage::snapshot::Snapshot;
+use crate::pg::storage::xact::{self, TransactionId};
+use crate::pg::values::field::Field;
 use crate::store::Private;
 
 #[derive(Clone)]

@@ -4,12 +4,12 @@ use cloudsync_wire::payload::MAX_CHUNK_LEN;
 
 use super::{Catalog, change};
 use crate::error::{Error, Result};
-use crate::pg::field::Field;
-use crate::pg::heap::Wait;
-use crate::pg::memory::Arena;
-use crate::pg::relation::Lock;
-use crate::pg::scan::Compare;
-use crate::pg::snapshot::View;
+use crate::pg::catalogs::relation::Lock;
+use crate::pg::runtime::memory::Arena;
+use crate::pg::storage::heap::Wait;
+use crate::pg::storage::scan::Compare;
+use crate::pg::storage::snapshot::View;
+use crate::pg::values::field::Field;
 use crate::store::Private;
 
 pub const SCHEMA: &str = "schema";

@@ -5,10 +5,10 @@ use cloudsync_wire::Value;
 
 use super::{Codec, Kind};
 use crate::error::{Error, Result, SqlState};
-use crate::pg::field::Field;
-use crate::pg::lookup;
-use crate::pg::memory::Arena;
-use crate::pg::types::{self, Category, InputText};
+use crate::pg::catalogs::lookup;
+use crate::pg::runtime::memory::Arena;
+use crate::pg::values::field::Field;
+use crate::pg::values::types::{self, Category, InputText};
 
 impl Codec {
     /// A received value in the base type. One that does not fit is an error, which PostgreSQL may

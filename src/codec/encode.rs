@@ -4,8 +4,8 @@
 use cloudsync_wire::Value;
 
 use super::{Codec, Kind, numeric};
-use crate::pg::field::Field;
-use crate::pg::memory::Arena;
+use crate::pg::runtime::memory::Arena;
+use crate::pg::values::field::Field;
 
 impl Codec {
     /// The value as it is sent. It panics if the value is not of the codec's type.

@@ -11,9 +11,9 @@ mod numeric;
 pub use decode::valid_text;
 
 use crate::pg::Oid;
-use crate::pg::field::Field;
-use crate::pg::format::{Fixed, reads_locale};
-use crate::pg::types::{self, Type, type_contains};
+use crate::pg::values::field::Field;
+use crate::pg::values::format::{Fixed, reads_locale};
+use crate::pg::values::types::{self, Type, type_contains};
 
 /// The base types that have rules of their own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

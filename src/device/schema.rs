@@ -1,7 +1,7 @@
 //! The synced tables as a device must declare them.
 
 use crate::catalog::{Catalog, TableDefinition};
-use crate::pg::lookup::quote;
+use crate::pg::catalogs::lookup::quote;
 
 fn sorted_tables(catalog: &Catalog) -> Vec<&TableDefinition> {
     let mut tables: Vec<_> = catalog.synced().map(|table| &**table).collect();

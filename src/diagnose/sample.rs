@@ -3,11 +3,11 @@
 use cloudsync_crdt::LogKey;
 
 use crate::error::Result;
-use crate::pg::memory::Arena;
-use crate::pg::relation::{Lock, Relation};
-use crate::pg::row::Tid;
-use crate::pg::scan::TidFetch;
-use crate::pg::snapshot::{Snapshot, View};
+use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::runtime::memory::Arena;
+use crate::pg::storage::row::Tid;
+use crate::pg::storage::scan::TidFetch;
+use crate::pg::storage::snapshot::{Snapshot, View};
 use crate::table::Layout;
 
 const MAX_PAGES: u64 = 256;

@@ -4,8 +4,9 @@ use std::time::Instant;
 
 use crate::error::Result;
 use crate::guc;
-use crate::pg::lookup::quote;
-use crate::pg::{acl, report};
+use crate::pg::catalogs::acl;
+use crate::pg::catalogs::lookup::quote;
+use crate::pg::runtime::report;
 use crate::read::Tally;
 
 /// Runs one call of `function`, and logs it if it takes at least as long as

@@ -5,11 +5,13 @@ use std::time::Duration;
 use crate::admin::private_tables;
 use crate::error::{Error, Result};
 use crate::log::watermark;
-use crate::pg::field::Field;
-use crate::pg::relation::Lock;
-use crate::pg::snapshot::Snapshot;
-use crate::pg::xact::{self, TransactionId};
-use crate::pg::{acl, activity, spi};
+use crate::pg::catalogs::acl;
+use crate::pg::catalogs::relation::Lock;
+use crate::pg::query::spi;
+use crate::pg::runtime::activity;
+use crate::pg::storage::snapshot::Snapshot;
+use crate::pg::storage::xact::{self, TransactionId};
+use crate::pg::values::field::Field;
 use crate::store::{Private, required};
 
 pub struct Status {

@@ -9,11 +9,11 @@ use cloudsync_window::Accountant;
 use super::aggregate::Growth;
 use super::limits::{Budget, ROW_OVERHEAD};
 use crate::error::Result;
-use crate::pg::executor::aggregate::Aggregation;
-use crate::pg::executor::row_size::PassingRow;
-use crate::pg::executor::state::{HashTables, Sort, TupleStore, Window};
-use crate::pg::executor::tap::Watcher;
-use crate::pg::settings;
+use crate::pg::query::executor::aggregate::Aggregation;
+use crate::pg::query::executor::row_size::PassingRow;
+use crate::pg::query::executor::state::{HashTables, Sort, TupleStore, Window};
+use crate::pg::query::executor::tap::Watcher;
+use crate::pg::runtime::settings;
 
 /// The bytes that a sort spends on a row beyond our estimate of that row.
 const SORT_OVERHEAD: u64 = 40;

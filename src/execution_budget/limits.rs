@@ -7,7 +7,7 @@ use cloudsync_window::{Accountant, Limit};
 
 use crate::error::{Error, Result};
 use crate::guc;
-use crate::pg::report;
+use crate::pg::runtime::report;
 
 /// The bytes that a held row is charged beyond its data.
 pub(super) const ROW_OVERHEAD: u64 = 16;

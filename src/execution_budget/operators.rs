@@ -3,10 +3,10 @@
 use super::aggregate::{Growth, Keeps};
 use super::gauge::{Gauge, Holds};
 use super::limits::Budget;
-use crate::pg::executor::StartedQuery;
-use crate::pg::executor::aggregate::Aggregation;
-use crate::pg::executor::node::{NodeState, PlanNode, Subplan};
-use crate::pg::executor::tap::{Feed, Taps};
+use crate::pg::query::executor::StartedQuery;
+use crate::pg::query::executor::aggregate::Aggregation;
+use crate::pg::query::executor::node::{NodeState, PlanNode, Subplan};
+use crate::pg::query::executor::tap::{Feed, Taps};
 
 /// Holds the query's buffering operators to the current budget, if one is set.
 pub fn enforce(query: &StartedQuery) {

@@ -6,11 +6,11 @@
 use std::ffi::CStr;
 
 use crate::error::{Error, Result};
-use crate::pg::expression::Shape;
-use crate::pg::memory::Arena;
-use crate::pg::relation::Relation;
-use crate::pg::report;
-use crate::pg::when_clause::WhenClause;
+use crate::pg::catalogs::relation::Relation;
+use crate::pg::query::expression::Shape;
+use crate::pg::query::when_clause::WhenClause;
+use crate::pg::runtime::memory::Arena;
+use crate::pg::runtime::report;
 
 /// Checks the text of a filter, and creates the trigger that holds it. The trigger would call
 /// `function`, so the caller must then disable it.

@@ -7,14 +7,14 @@ use cloudsync_crdt::{ColumnId, Hint, History, LogKey, NewEntry, Position, TableI
 
 use super::{KEY, SLOT, StoredEntry, own_versions};
 use crate::error::{Error, Result};
-use crate::pg::field::Field;
-use crate::pg::heap::{Conflict, Found, Wait, Writer};
-use crate::pg::memory::Arena;
-use crate::pg::relation::Lock;
-use crate::pg::row::Tid;
-use crate::pg::scan::{Compare, IndexScan};
-use crate::pg::snapshot::View;
-use crate::pg::xact::{self, TransactionId};
+use crate::pg::catalogs::relation::Lock;
+use crate::pg::runtime::memory::Arena;
+use crate::pg::storage::heap::{Conflict, Found, Wait, Writer};
+use crate::pg::storage::row::Tid;
+use crate::pg::storage::scan::{Compare, IndexScan};
+use crate::pg::storage::snapshot::View;
+use crate::pg::storage::xact::{self, TransactionId};
+use crate::pg::values::field::Field;
 use crate::store::{Private, PrivateTable, required};
 
 /// A row's history, and where its entries were when it was loaded.

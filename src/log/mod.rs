@@ -10,10 +10,10 @@ pub use history::{Expect, Log, RowLog};
 pub use scan::{LogScan, Scanned, Stepping};
 
 use crate::error::{Error, Result};
-use crate::pg::memory::Arena;
-use crate::pg::relation::{AttNum, Lock};
-use crate::pg::row::Row;
-use crate::pg::snapshot::Snapshot;
+use crate::pg::catalogs::relation::{AttNum, Lock};
+use crate::pg::runtime::memory::Arena;
+use crate::pg::storage::row::Row;
+use crate::pg::storage::snapshot::Snapshot;
 use crate::store::{Private, required};
 
 // The columns of cloudsync_private.log.

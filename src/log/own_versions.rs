@@ -7,7 +7,7 @@ use cloudsync_crdt::Position;
 
 use super::watermark;
 use crate::error::Result;
-use crate::pg::xact::{self, TransactionId};
+use crate::pg::storage::xact::{self, TransactionId};
 
 struct Held {
     /// Below `version` only for a history that is being imported.

@@ -4,11 +4,11 @@ use cloudsync_crdt::{LogKey, Position};
 
 use super::{KEY, POSITION, StoredEntry};
 use crate::error::Result;
-use crate::pg::field::Field;
-use crate::pg::memory::Arena;
-use crate::pg::relation::Lock;
-use crate::pg::scan::{Compare, IndexScan, Step};
-use crate::pg::snapshot::{Snapshot, View};
+use crate::pg::catalogs::relation::Lock;
+use crate::pg::runtime::memory::Arena;
+use crate::pg::storage::scan::{Compare, IndexScan, Step};
+use crate::pg::storage::snapshot::{Snapshot, View};
+use crate::pg::values::field::Field;
 use crate::store::Private;
 
 pub enum Scanned<'a> {

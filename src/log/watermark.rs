@@ -10,14 +10,14 @@ use std::cell::Cell;
 use cloudsync_crdt::Position;
 
 use crate::error::{Error, Result};
-use crate::pg::field::Field;
-use crate::pg::heap::{Wait, Writer};
-use crate::pg::memory::Arena;
-use crate::pg::relation::{AttNum, Lock};
-use crate::pg::row::Row;
-use crate::pg::scan::Compare;
-use crate::pg::snapshot::{Snapshot, View};
-use crate::pg::xact::{self, NumberLock, TransactionId};
+use crate::pg::catalogs::relation::{AttNum, Lock};
+use crate::pg::runtime::memory::Arena;
+use crate::pg::storage::heap::{Wait, Writer};
+use crate::pg::storage::row::Row;
+use crate::pg::storage::scan::Compare;
+use crate::pg::storage::snapshot::{Snapshot, View};
+use crate::pg::storage::xact::{self, NumberLock, TransactionId};
+use crate::pg::values::field::Field;
 use crate::store::{Private, PrivateTable, required};
 
 // The columns of cloudsync_private.versions.

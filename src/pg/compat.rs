@@ -115,7 +115,7 @@ pub(super) unsafe fn take_tables(query: &mut pg_sys::Query, parser: *mut pg_sys:
 /// The query has one table.
 pub(super) unsafe fn drop_privilege_check(query: &mut pg_sys::Query) {
     // SAFETY: the caller's promise.
-    let entry = unsafe { &mut *super::pointers::<pg_sys::RangeTblEntry>(query.rtable)[0] };
+    let entry = unsafe { &mut *crate::pg::pointers::<pg_sys::RangeTblEntry>(query.rtable)[0] };
     cfg_select! {
         feature = "pg15" => { entry.requiredPerms = 0; }
         _ => { (entry.perminfoindex, query.rteperminfos) = (0, null_mut()); }

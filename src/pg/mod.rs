@@ -10,41 +10,13 @@
 //!   methods, which check no privileges. All else runs as the caller, but for `Relation::as_owner`.
 #![allow(unsafe_code)]
 
-pub mod acl;
-pub mod activity;
-pub mod allocator;
-pub mod call;
+pub mod catalogs;
 mod compat;
-pub mod condition;
-pub mod ddl;
-mod definitions;
-mod encoding;
-pub mod executor;
-pub mod expression;
-pub mod field;
-pub mod format;
-pub mod heap;
-pub mod index;
-pub mod index_definition;
-pub mod invalidation;
-pub mod lookup;
-pub mod memory;
 mod missing;
-mod module;
-pub mod operator;
-pub mod planner_support;
-pub mod policy;
-pub mod relation;
-pub mod report;
-pub mod row;
-pub mod scan;
-pub mod settings;
-pub mod snapshot;
-pub mod spi;
-pub mod trigger;
-pub mod types;
-pub mod when_clause;
-pub mod xact;
+pub mod query;
+pub mod runtime;
+pub mod storage;
+pub mod values;
 
 use pgrx::pg_sys;
 pub use pgrx::pg_sys::{Oid, TIDOID};
@@ -61,7 +33,7 @@ fn release(cleanup: impl FnOnce()) {
 #[inline]
 pub fn check_for_interrupts() {
     pgrx::check_for_interrupts!();
-    allocator::check_reserve();
+    runtime::allocator::check_reserve();
 }
 
 /// The cells of a list.

@@ -6,7 +6,7 @@ use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, SiteId, Value};
 use super::Halt;
 use super::entries::Unread;
 use crate::error::Result;
-use crate::pg::memory::Arena;
+use crate::pg::runtime::memory::Arena;
 use crate::table::Located;
 
 /// What the changes of an entry have in common, if the user may see its row.

@@ -4,7 +4,7 @@ use cloudsync_crdt::Position;
 
 use crate::error::Result;
 use crate::log::{LogScan, Scanned, Stepping, StoredEntry};
-use crate::pg::snapshot::Snapshot;
+use crate::pg::storage::snapshot::Snapshot;
 
 /// A stretch of the log: from a change, through the end of a version.
 #[derive(Debug, Clone, Copy)]

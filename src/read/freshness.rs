@@ -6,11 +6,11 @@
 //! from what its snapshot sees.
 
 use crate::error::{Error, Result};
-use crate::pg::policy::PolicyCheck;
-use crate::pg::relation::Relation;
-use crate::pg::snapshot::Snapshot;
-use crate::pg::xact::{self, LockWaits};
-use crate::pg::{invalidation, lookup};
+use crate::pg::catalogs::relation::Relation;
+use crate::pg::catalogs::{invalidation, lookup};
+use crate::pg::query::policy::PolicyCheck;
+use crate::pg::storage::snapshot::Snapshot;
+use crate::pg::storage::xact::{self, LockWaits};
 
 pub(super) struct Freshness<'s> {
     snapshot: &'s Snapshot,

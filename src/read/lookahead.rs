@@ -6,8 +6,8 @@ use super::entries::{Entries, Next, Span};
 use super::source::Source;
 use crate::error::Result;
 use crate::log::Stepping;
-use crate::pg::snapshot::Snapshot;
-use crate::pg::xact;
+use crate::pg::storage::snapshot::Snapshot;
+use crate::pg::storage::xact;
 
 /// Counts a span's changes, but no further than `enough`.
 pub(super) fn count_changes(snapshot: &Snapshot, span: Span, enough: u64) -> Result<u64> {

@@ -4,10 +4,10 @@
 //! The conditions stay in the plan, so a bound that is missed or too wide costs only time. Like an
 //! index condition, a bound is evaluated once, before any row is read.
 
-use crate::pg::expression::{Expression, Operation, Shape};
-use crate::pg::operator::Comparison;
-use crate::pg::planner_support::{Bigint, PlannedCall};
-use crate::pg::relation::AttNum;
+use crate::pg::catalogs::operator::Comparison;
+use crate::pg::catalogs::relation::AttNum;
+use crate::pg::query::expression::{Expression, Operation, Shape};
+use crate::pg::query::planner_support::{Bigint, PlannedCall};
 
 /// The number of `db_version` among the function's result columns.
 const DB_VERSION_COLUMN: AttNum = 6;

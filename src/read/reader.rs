@@ -11,10 +11,10 @@ use super::freshness::Freshness;
 use super::{Halt, Sites};
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
-use crate::pg::memory::Arena;
-use crate::pg::relation::{Lock, Relation};
-use crate::pg::report;
-use crate::pg::snapshot::{Snapshot, View};
+use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::runtime::memory::Arena;
+use crate::pg::runtime::report;
+use crate::pg::storage::snapshot::{Snapshot, View};
 use crate::store::required;
 use crate::table::{Layout, MAX_PINNING_TABLES, RowFinder, Visibility};
 

@@ -8,8 +8,8 @@ use crate::cache;
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
 use crate::log::{self, watermark};
-use crate::pg::snapshot::Snapshot;
-use crate::pg::xact;
+use crate::pg::storage::snapshot::Snapshot;
+use crate::pg::storage::xact;
 
 const MAX_RENEWALS: usize = 16;
 

@@ -14,7 +14,7 @@ use super::source::Source;
 use super::{Halt, Sites, Tally};
 use crate::error::{Error, Result};
 use crate::log::Stepping;
-use crate::pg::snapshot::Snapshot;
+use crate::pg::storage::snapshot::Snapshot;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Start {

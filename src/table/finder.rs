@@ -6,13 +6,13 @@ use cloudsync_crdt::Hint;
 
 use super::Layout;
 use crate::error::Result;
-use crate::pg::field::Field;
-use crate::pg::heap::{self, Conflict};
-use crate::pg::memory::Arena;
-use crate::pg::relation::{Lock, Relation};
-use crate::pg::row::{Row, Tid};
-use crate::pg::scan::{Compare, IndexScan, TidFetch};
-use crate::pg::snapshot::View;
+use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::runtime::memory::Arena;
+use crate::pg::storage::heap::{self, Conflict};
+use crate::pg::storage::row::{Row, Tid};
+use crate::pg::storage::scan::{Compare, IndexScan, TidFetch};
+use crate::pg::storage::snapshot::View;
+use crate::pg::values::field::Field;
 
 /// Each open scan pins pages, of which a table with many partitions must not hold too many.
 const MAX_OPEN_SCANS: usize = 16;

@@ -6,12 +6,12 @@ use cloudsync_wire::{Value, key};
 use super::Layout;
 use crate::codec::Codec;
 use crate::error::{Error, Result};
-use crate::pg::call::null_argument;
-use crate::pg::field::Field;
-use crate::pg::memory::Arena;
-use crate::pg::relation::Relation;
-use crate::pg::report;
-use crate::pg::row::Row;
+use crate::pg::catalogs::relation::Relation;
+use crate::pg::runtime::call::null_argument;
+use crate::pg::runtime::memory::Arena;
+use crate::pg::runtime::report;
+use crate::pg::storage::row::Row;
+use crate::pg::values::field::Field;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct RowKey {

@@ -11,9 +11,9 @@ use crate::catalog::{Catalog, ColumnDefinition, TableDefinition};
 use crate::codec::Codec;
 use crate::error::{Error, Result};
 use crate::pg::Oid;
-use crate::pg::lookup;
-use crate::pg::relation::{AttNum, Attribute, Lock, Relation};
-use crate::pg::row::Row;
+use crate::pg::catalogs::lookup;
+use crate::pg::catalogs::relation::{AttNum, Attribute, Lock, Relation};
+use crate::pg::storage::row::Row;
 
 #[derive(Debug)]
 pub struct Column {

@@ -4,9 +4,10 @@ use std::rc::Rc;
 
 use crate::catalog::{Catalog, TableDefinition, settings};
 use crate::error::{Error, Result, SqlState};
-use crate::pg::lookup;
-use crate::pg::relation::{Lock, Relation};
-use crate::pg::{Oid, acl};
+use crate::pg::Oid;
+use crate::pg::catalogs::acl;
+use crate::pg::catalogs::lookup;
+use crate::pg::catalogs::relation::{Lock, Relation};
 
 /// Takes the name literally, as sqlite-sync does, and failing that as SQL would.
 pub fn find_relation(catalog: &Catalog, name: &str) -> Option<Oid> {

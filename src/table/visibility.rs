@@ -1,10 +1,10 @@
 //! What the current user could `SELECT` of a synced table.
 
 use super::{Layout, Located};
-use crate::pg::acl::Privilege;
-use crate::pg::policy::PolicyCheck;
-use crate::pg::relation::Relation;
-use crate::pg::snapshot::Snapshot;
+use crate::pg::catalogs::acl::Privilege;
+use crate::pg::catalogs::relation::Relation;
+use crate::pg::query::policy::PolicyCheck;
+use crate::pg::storage::snapshot::Snapshot;
 
 pub struct Visibility {
     /// By index into the layout's columns.

@@ -6,14 +6,14 @@
 use std::cmp::Reverse;
 
 use crate::pg::Oid;
-use crate::pg::executor::plan::Plan;
-use crate::pg::expression::{Expression, Operation, Quantifier, Shape, Var, VarSource};
-use crate::pg::index_definition::{
+use crate::pg::catalogs::index_definition::{
     AccessMethod, ColumnExpression, IndexColumn, IndexDefinition, Indexed, collation_sql,
 };
-use crate::pg::memory::Arena;
-use crate::pg::operator::{Operator, OperatorFamily};
-use crate::pg::relation::{AttNum, Relation};
+use crate::pg::catalogs::operator::{Operator, OperatorFamily};
+use crate::pg::catalogs::relation::{AttNum, Relation};
+use crate::pg::query::executor::plan::Plan;
+use crate::pg::query::expression::{Expression, Operation, Quantifier, Shape, Var, VarSource};
+use crate::pg::runtime::memory::Arena;
 
 /// An index does not pay for a filter that passes more than one row in this many...
 const SELECTIVE_ONE_IN: f64 = 5.0;

@@ -4,12 +4,14 @@
 use std::cell::RefCell;
 
 use super::keys;
-use crate::pg::executor::StartedQuery;
-use crate::pg::executor::node::NodeState;
-use crate::pg::executor::plan::Plan;
-use crate::pg::memory::Arena;
-use crate::pg::relation::{Lock, Relation};
-use crate::pg::{Oid, lookup, settings};
+use crate::pg::Oid;
+use crate::pg::catalogs::lookup;
+use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::query::executor::StartedQuery;
+use crate::pg::query::executor::node::NodeState;
+use crate::pg::query::executor::plan::Plan;
+use crate::pg::runtime::memory::Arena;
+use crate::pg::runtime::settings;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct SeqScan {

@@ -1,0 +1,119 @@
+//! What the current user may do.
+
+use pgrx::pg_sys::{self, AclResult::ACLCHECK_OK, Oid};
+
+use crate::pg::catalogs::lookup;
+use crate::pg::catalogs::relation::{AttNum, Lock, Relation};
+use crate::pg::compat;
+use crate::pg::runtime::settings;
+use crate::pg::values::encoding;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Privilege {
+    Select = pg_sys::ACL_SELECT as isize,
+    Update = pg_sys::ACL_UPDATE as isize,
+    Delete = pg_sys::ACL_DELETE as isize,
+}
+
+fn user() -> Oid {
+    // SAFETY: reads a variable.
+    unsafe { pg_sys::GetUserId() }
+}
+
+pub fn user_name() -> String {
+    // SAFETY: returns a new C string, or raises an error.
+    unsafe { encoding::string(pg_sys::GetUserNameFromId(user(), false)) }
+}
+
+pub fn owns_database() -> bool {
+    // SAFETY: reads a variable.
+    compat::owns(user(), pg_sys::DatabaseRelationId, unsafe { pg_sys::MyDatabaseId })
+}
+
+/// As `pg_monitor` may.
+pub fn may_read_all_statistics() -> bool {
+    // SAFETY: a catalog lookup.
+    unsafe { pg_sys::has_privs_of_role(user(), pg_sys::ROLE_PG_READ_ALL_STATS.into()) }
+}
+
+pub fn owns_relation(relation: Oid) -> bool {
+    compat::owns(user(), pg_sys::RelationRelationId, relation)
+}
+
+impl Relation {
+    pub fn is_owned_by_superuser(&self) -> bool {
+        // SAFETY: a catalog lookup.
+        unsafe { pg_sys::superuser_arg(self.class().relowner) }
+    }
+
+    /// Runs `work` under the restrictions of an index build, as the owner of the table, or of its
+    /// root if it is a partition. So no other role's DDL lends its rights to the owner's code.
+    pub fn as_owner<R>(&self, work: impl FnOnce() -> R) -> R {
+        let root = lookup::partition_root(self.id());
+        let owner = Relation::open(root, Lock::Read).class().relowner;
+        // Nor may a role without the owner's rights choose what that code's names mean.
+        let path = if owns_relation(root) { &[][..] } else { &[settings::SAFE_SEARCH_PATH] };
+        let (mut caller, mut restrictions) = Default::default();
+        // SAFETY: the caller is restored here, or by the abort after an error.
+        settings::with(path, || unsafe {
+            pg_sys::GetUserIdAndSecContext(&mut caller, &mut restrictions);
+            pg_sys::SetUserIdAndSecContext(
+                owner,
+                restrictions | pg_sys::SECURITY_RESTRICTED_OPERATION as i32,
+            );
+            let level = pg_sys::NewGUCNestLevel();
+            let result = work();
+            pg_sys::AtEOXact_GUC(false, level);
+            pg_sys::SetUserIdAndSecContext(caller, restrictions);
+            result
+        })
+    }
+
+    pub fn may_use_schema(&self) -> bool {
+        compat::may_use_schema(user(), self.class().relnamespace)
+    }
+
+    /// The privilege on the whole table.
+    pub fn grants(&self, privilege: Privilege) -> bool {
+        // SAFETY: a catalog lookup.
+        unsafe { pg_sys::pg_class_aclcheck(self.id(), user(), privilege as _) == ACLCHECK_OK }
+    }
+
+    /// INSERT, UPDATE or DELETE, on the table or any of its columns.
+    pub fn grants_some_write(&self) -> bool {
+        let by_column = (pg_sys::ACL_INSERT | pg_sys::ACL_UPDATE) as pg_sys::AclMode;
+        // SAFETY: catalog lookups, which ask for any of the modes.
+        unsafe {
+            pg_sys::pg_class_aclcheck(
+                self.id(),
+                user(),
+                by_column | Privilege::Delete as pg_sys::AclMode,
+            ) == ACLCHECK_OK
+                || pg_sys::pg_attribute_aclcheck_all(
+                    self.id(),
+                    user(),
+                    by_column,
+                    pg_sys::AclMaskHow::ACLMASK_ANY,
+                ) == ACLCHECK_OK
+        }
+    }
+
+    /// The privilege on the whole table, or on this column.
+    pub fn grants_on(&self, column: AttNum, privilege: Privilege) -> bool {
+        // SAFETY: a catalog lookup.
+        self.grants(privilege)
+            || unsafe {
+                pg_sys::pg_attribute_aclcheck(self.id(), column, user(), privilege as _)
+                    == ACLCHECK_OK
+            }
+    }
+
+    /// Whether policies bind the current user here. Under `row_security = off` that is an error.
+    pub fn applies_policies(&self) -> bool {
+        // SAFETY: catalog lookups.
+        unsafe {
+            pg_sys::check_enable_rls(self.id(), Oid::INVALID, false)
+                == pg_sys::CheckEnableRlsResult::RLS_ENABLED as i32
+        }
+    }
+}

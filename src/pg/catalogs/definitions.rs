@@ -1,0 +1,190 @@
+//! Finds the definitions that have changed since a snapshot was taken.
+//!
+//! PostgreSQL reads rows under a snapshot, but policies, privileges, views and functions as they are
+//! now. Here a definition counts as changed if the snapshot sees other catalog rows for it than a
+//! new one would, whatever command changed them. The transaction's own changes do not count.
+//! Nothing is looked up unless a notice has said that something of the kind has changed.
+
+use pgrx::pg_sys::{self, Oid};
+
+use crate::pg::catalogs::invalidation::{self, Topic};
+use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::storage::row::Row;
+use crate::pg::storage::scan::{Compare, IndexScan};
+use crate::pg::storage::snapshot::{Snapshot, View};
+use crate::pg::storage::xact;
+use crate::pg::values::field::Field;
+
+/// A system catalog, and one of its indexes that starts with an oid.
+#[derive(Clone, Copy)]
+struct Catalog {
+    table: u32,
+    index: u32,
+}
+
+const CLASS: Catalog = Catalog { table: 1259, index: 2662 };
+const ATTRIBUTES_BY_RELATION: Catalog = Catalog { table: 1249, index: 2659 };
+const POLICIES_BY_RELATION: Catalog = Catalog { table: 3256, index: 3258 };
+const RULES_BY_RELATION: Catalog = Catalog { table: 2618, index: 2693 };
+const CHILDREN_BY_PARENT: Catalog = Catalog { table: 2611, index: 2187 };
+const FUNCTIONS: Catalog = Catalog { table: 1255, index: 2690 };
+const OPERATORS: Catalog = Catalog { table: 2617, index: 2688 };
+const CASTS: Catalog = Catalog { table: 2605, index: 2660 };
+const ENUM_LABELS: Catalog = Catalog { table: 3501, index: 3502 };
+const SCHEMAS: Catalog = Catalog { table: 2615, index: 2685 };
+const ROLES: Catalog = Catalog { table: 1260, index: 2677 };
+const MEMBERSHIPS_BY_MEMBER: Catalog = Catalog { table: 1261, index: 2695 };
+
+/// The rows of a catalog whose indexed oid compares in this way.
+#[derive(Clone, Copy)]
+struct Rows(Catalog, Compare, Oid);
+
+impl Catalog {
+    fn of(self, object: Oid) -> Rows {
+        Rows(self, Compare::Equal, object)
+    }
+
+    fn made_by_users(self) -> Rows {
+        Rows(self, Compare::AtLeast, pg_sys::FirstNormalObjectId.into())
+    }
+
+    fn all(self) -> Rows {
+        Rows(self, Compare::AtLeast, Oid::INVALID)
+    }
+}
+
+impl Rows {
+    /// Whether `snapshot` sees one of them that meets `condition`, which also gets the catalog.
+    fn any(self, snapshot: &Snapshot, condition: impl Fn(&Relation, Row) -> bool) -> bool {
+        let Rows(catalog, compare, bound) = self;
+        let table = Relation::open(catalog.table.into(), Lock::Read);
+        let mut scan =
+            IndexScan::new(&table, catalog.index.into(), View::Of(snapshot), &[(0, compare)]);
+        scan.seek(&[Field::from_oid(bound)]);
+        while let Some(row) = scan.next_row() {
+            if condition(&table, row) {
+                return true;
+            }
+        }
+        false
+    }
+}
+
+/// The catalogs at two moments, both without this transaction's own changes.
+struct ThenAndNow {
+    then: Snapshot,
+    now: Snapshot,
+}
+
+impl ThenAndNow {
+    fn new(then: &Snapshot) -> Self {
+        Self { then: then.without_own_writes(), now: Snapshot::latest().without_own_writes() }
+    }
+
+    fn any_replaced(&self, rows: Rows, matters: impl Fn(&Relation, Row) -> bool) -> bool {
+        rows.any(&self.then, |catalog, row| !self.now.sees(catalog, row) && matters(catalog, row))
+    }
+
+    fn any_added(&self, rows: Rows, matters: impl Fn(&Relation, Row) -> bool) -> bool {
+        rows.any(&self.now, |catalog, row| !self.then.sees(catalog, row) && matters(catalog, row))
+    }
+
+    fn differ(&self, rows: Rows) -> bool {
+        self.any_replaced(rows, |_, _| true) || self.any_added(rows, |_, _| true)
+    }
+}
+
+fn oid_in(catalog: &Relation, row: Row, column: &str) -> Option<Oid> {
+    let attribute = catalog.attributes().into_iter().find(|attribute| attribute.name == column)?;
+    row.get(attribute.number).oid()
+}
+
+/// Whether the current user is the role in that column, or a member of it.
+fn concerns_user(column: &str) -> impl Fn(&Relation, Row) -> bool {
+    move |catalog, row| {
+        // SAFETY: a catalog lookup, which takes any oid.
+        let is_member =
+            |role| unsafe { pg_sys::is_member_of_role_nosuper(pg_sys::GetUserId(), role) };
+        oid_in(catalog, row, column).is_some_and(is_member)
+    }
+}
+
+/// A snapshot that was imported from another transaction can be older than any notice to this one.
+fn may_have_missed(topic: Topic) -> bool {
+    xact::keeps_one_snapshot() || invalidation::heard_in_this_transaction(topic)
+}
+
+impl Snapshot {
+    /// Whether no relation that this transaction has locked can have changed since it was taken.
+    pub fn is_newer_than_all_relations(&self) -> bool {
+        !may_have_missed(Topic::Relations)
+    }
+
+    /// Whether a locked relation has since been made or rewritten, or has had its columns,
+    /// privileges, policies, query or children changed.
+    pub fn predates_definition_of(&self, relation: Oid) -> bool {
+        if !may_have_missed(Topic::Relations) {
+            return false;
+        }
+        let catalogs = ThenAndNow::new(self);
+        let parts = [
+            CLASS,
+            ATTRIBUTES_BY_RELATION,
+            POLICIES_BY_RELATION,
+            RULES_BY_RELATION,
+            CHILDREN_BY_PARENT,
+        ];
+        parts.iter().any(|part| catalogs.differ(part.of(relation)))
+    }
+
+    /// Whether a locked table has been rewritten or truncated since this was taken. Its rows are
+    /// then gone, frozen or stamped with the rewriter's id, and this snapshot would misjudge them.
+    /// A table that it does not know held no rows for it to misjudge.
+    pub fn predates_rewrite_of(&self, table: &Relation) -> bool {
+        let has_other_file = |catalog: &Relation, row: Row| {
+            oid_in(catalog, row, "relfilenode") != Some(table.class().relfilenode)
+        };
+        may_have_missed(Topic::Relations) && CLASS.of(table.id()).any(self, has_other_file)
+    }
+
+    /// Whether any of the users' functions, operators or casts has changed since. No lock tells
+    /// which of them a function's body has used.
+    pub fn predates_any_code(&self) -> bool {
+        if !may_have_missed(Topic::Code) {
+            return false;
+        }
+        let catalogs = ThenAndNow::new(self);
+        [FUNCTIONS, OPERATORS, CASTS].iter().any(|code| catalogs.differ(code.made_by_users()))
+    }
+
+    /// Whether the current user's roles, a schema or an enum's label has changed since.
+    pub fn predates_roles_or_names(&self) -> bool {
+        if !may_have_missed(Topic::Names) {
+            return false;
+        }
+        let catalogs = ThenAndNow::new(self);
+        catalogs.any_replaced(ROLES.all(), concerns_user("oid"))
+            || catalogs.any_replaced(MEMBERSHIPS_BY_MEMBER.all(), concerns_user("member"))
+            || catalogs.any_added(MEMBERSHIPS_BY_MEMBER.all(), concerns_user("member"))
+            || catalogs.any_replaced(SCHEMAS.all(), |_, _| true)
+            || catalogs.any_replaced(ENUM_LABELS.all(), |_, _| true)
+    }
+
+    /// Whether this backend would run another definition of the function than the snapshot sees.
+    /// It needs no notice, which a transaction sends only a moment after its commit has shown.
+    pub fn disagrees_on_function(&self, function: Oid) -> bool {
+        // SAFETY: the cached row, if there is one, is read before it is released.
+        let writer = unsafe {
+            let cache = pg_sys::SysCacheIdentifier::PROCOID as i32;
+            let cached = pg_sys::SearchSysCache1(cache, function.into());
+            if cached.is_null() {
+                return true;
+            }
+            let writer = (*(*cached).t_data).t_choice.t_heap.t_xmin;
+            pg_sys::ReleaseSysCache(cached);
+            writer
+        };
+        let is_cached = |_: &Relation, row: Row| row.raw_inserter() == writer;
+        !xact::is_own(writer) && !FUNCTIONS.of(function).any(self, is_cached)
+    }
+}

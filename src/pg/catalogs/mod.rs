@@ -1,0 +1,10 @@
+//! What the system catalogs say: relations, indexes, operators and privileges, and when they change.
+
+pub mod acl;
+mod definitions;
+pub mod index;
+pub mod index_definition;
+pub mod invalidation;
+pub mod lookup;
+pub mod operator;
+pub mod relation;

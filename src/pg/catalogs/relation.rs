@@ -1,0 +1,231 @@
+//! Open relations, and what the system catalogs say about them.
+
+use std::ffi::CStr;
+
+use pgrx::pg_sys::{self, Oid};
+
+use crate::pg::catalogs::lookup::{partition_tree, quote, schema_name_of};
+use crate::pg::compat::{self, attributes};
+use crate::pg::pointers;
+use crate::pg::runtime::memory::Arena;
+use crate::pg::values::encoding;
+
+/// Locks are kept until the transaction ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Lock {
+    /// The transaction holds one already.
+    Held = pg_sys::NoLock as isize,
+    Read = pg_sys::AccessShareLock as isize,
+    Write = pg_sys::RowExclusiveLock as isize,
+    /// Keeps out writers, and others that take it.
+    ExcludeWriters = pg_sys::ShareRowExclusiveLock as isize,
+    Exclusive = pg_sys::AccessExclusiveLock as isize,
+}
+
+/// A column's number in one relation, from 1. Negative numbers are system columns.
+pub type AttNum = i16;
+
+#[derive(Debug, Clone)]
+pub struct Attribute {
+    pub number: AttNum,
+    pub name: String,
+    pub type_id: Oid,
+    pub type_modifier: i32,
+    pub not_null: bool,
+    pub has_default: bool,
+    pub is_generated: bool,
+}
+
+pub struct Relation(pub(in crate::pg) pg_sys::Relation);
+
+impl Relation {
+    #[inline]
+    pub fn open(id: Oid, lock: Lock) -> Self {
+        // SAFETY: raises an error if there is no such relation.
+        Self(unsafe { pg_sys::relation_open(id, lock as i32) })
+    }
+
+    /// `None` if the relation was dropped, perhaps while this waited for its lock.
+    pub fn try_open(id: Oid, lock: Lock) -> Option<Self> {
+        // SAFETY: returns null if there is no such relation.
+        let relation = unsafe { pg_sys::try_relation_open(id, lock as i32) };
+        (!relation.is_null()).then(|| Self(relation))
+    }
+
+    #[inline]
+    pub(in crate::pg) fn data(&self) -> &pg_sys::RelationData {
+        // SAFETY: an open relation's cache entry stays in place.
+        unsafe { &*self.0 }
+    }
+
+    pub(in crate::pg) fn class(&self) -> &pg_sys::FormData_pg_class {
+        // SAFETY: every cache entry has its pg_class row.
+        unsafe { &*self.data().rd_rel }
+    }
+
+    pub fn id(&self) -> Oid {
+        self.data().rd_id
+    }
+
+    pub fn name(&self) -> String {
+        // SAFETY: a name is a C string.
+        unsafe { encoding::string(self.class().relname.data.as_ptr()) }
+    }
+
+    /// Schema and name, quoted for SQL.
+    pub fn qualified_name(&self) -> String {
+        format!("{}.{}", quote(&schema_name_of(self.id()).unwrap_or_default()), quote(&self.name()))
+    }
+
+    /// An ordinary table or a leaf partition, in the heap access method.
+    pub fn is_heap_table(&self) -> bool {
+        self.class().relkind as u8 == pg_sys::RELKIND_RELATION
+            // SAFETY: returns a static.
+            && self.data().rd_tableam == unsafe { pg_sys::GetHeapamTableAmRoutine() }
+    }
+
+    pub fn is_partitioned(&self) -> bool {
+        self.class().relkind as u8 == pg_sys::RELKIND_PARTITIONED_TABLE
+    }
+
+    pub fn is_partition(&self) -> bool {
+        self.class().relispartition
+    }
+
+    /// Neither temporary nor unlogged.
+    pub fn is_permanent(&self) -> bool {
+        self.class().relpersistence as u8 == pg_sys::RELPERSISTENCE_PERMANENT
+    }
+
+    /// The planner's last count of its rows, if it has one.
+    pub fn estimated_rows(&self) -> Option<f64> {
+        Some(f64::from(self.class().reltuples)).filter(|&rows| rows > 0.0)
+    }
+
+    /// Of a heap table. It cannot shrink while it is locked.
+    pub fn pages(&self) -> u32 {
+        assert!(self.is_heap_table());
+        // SAFETY: such a table has storage.
+        unsafe { pg_sys::RelationGetNumberOfBlocksInFork(self.0, pg_sys::ForkNumber::MAIN_FORKNUM) }
+    }
+
+    /// The columns that are not dropped.
+    pub fn attributes(&self) -> Vec<Attribute> {
+        // SAFETY: nothing here can rebuild the descriptor, which the lock keeps unchanged.
+        let all = unsafe { attributes(self.data().rd_att) };
+        let describe = |attribute: &pg_sys::FormData_pg_attribute| Attribute {
+            number: attribute.attnum,
+            // SAFETY: a name is a C string.
+            name: unsafe { encoding::string(attribute.attname.data.as_ptr()) },
+            type_id: attribute.atttypid,
+            type_modifier: attribute.atttypmod,
+            not_null: attribute.attnotnull,
+            has_default: attribute.atthasdef || attribute.attidentity != 0,
+            is_generated: attribute.attgenerated != 0,
+        };
+        all.iter().filter(|attribute| !attribute.attisdropped).map(describe).collect()
+    }
+
+    /// Locks and opens the relations that hold its rows: itself, or its leaf partitions.
+    pub fn leaves(&self, lock: Lock) -> Vec<Relation> {
+        if !self.is_partitioned() {
+            return vec![Relation::open(self.id(), lock)];
+        }
+        let tree =
+            partition_tree(self.id(), lock).into_iter().map(|id| Relation::open(id, Lock::Held));
+        tree.filter(|relation| !relation.is_partitioned()).collect()
+    }
+
+    fn triggers(&self) -> &[pg_sys::Trigger] {
+        // SAFETY: the descriptor is null or has `numtriggers` triggers. Callers do not keep the
+        // slice across anything that could rebuild it.
+        unsafe {
+            let triggers = self.data().trigdesc.as_ref();
+            triggers.map_or(&[], |all| {
+                std::slice::from_raw_parts(all.triggers, all.numtriggers as usize)
+            })
+        }
+    }
+
+    pub(in crate::pg) fn trigger(&self, name: &CStr) -> Option<&pg_sys::Trigger> {
+        // SAFETY: a trigger's name is a C string.
+        self.triggers().iter().find(|trigger| unsafe { CStr::from_ptr(trigger.tgname) } == name)
+    }
+
+    /// `None` if it has no trigger of that name.
+    pub fn trigger_always_fires(&self, name: &CStr) -> Option<bool> {
+        self.trigger(name).map(|trigger| trigger.tgenabled as u8 == pg_sys::TRIGGER_FIRES_ALWAYS)
+    }
+
+    /// The name of one of its AFTER ROW triggers, if it has any.
+    #[inline]
+    pub fn after_row_trigger(&self) -> Option<String> {
+        let timing = pg_sys::TRIGGER_TYPE_ROW | pg_sys::TRIGGER_TYPE_TIMING_MASK;
+        let is_after_row =
+            |it: &&pg_sys::Trigger| it.tgtype as u32 & timing == pg_sys::TRIGGER_TYPE_ROW;
+        let name = self.triggers().iter().find(is_after_row)?.tgname;
+        // SAFETY: a trigger's name is a C string.
+        Some(unsafe { encoding::string(name) })
+    }
+
+    pub fn has_before_row_triggers(&self) -> bool {
+        // SAFETY: the descriptor is null or valid.
+        unsafe { self.data().trigdesc.as_ref() }
+            .is_some_and(|all| all.trig_insert_before_row || all.trig_update_before_row)
+    }
+
+    /// The columns of a row that its SELECT policies read. Zero stands for the whole row.
+    pub fn policy_columns(&self) -> Vec<AttNum> {
+        let mut columns = Vec::new();
+        // SAFETY: the descriptor is null or lists policies, in whose conditions every variable of
+        // the top level is a column of this relation.
+        Arena::new().enter(|| unsafe {
+            let policies =
+                self.data().rd_rsdesc.as_ref().map_or(Vec::new(), |all| pointers(all.policies));
+            for policy in policies {
+                let pg_sys::RowSecurityPolicy { polcmd, qual, .. } = *policy;
+                if matches!(polcmd as u8, b'*' | pg_sys::ACL_SELECT_CHR) {
+                    let condition = compat::expand_virtual_columns(qual.cast(), self.0, 1);
+                    let variables =
+                        pointers::<pg_sys::Var>(pg_sys::pull_vars_of_level(condition, 0));
+                    columns.extend(variables.into_iter().map(|variable| (*variable).varattno));
+                }
+            }
+        });
+        columns
+    }
+
+    /// For each enforced foreign key: its columns, the table that it refers to, and the columns there.
+    pub fn foreign_keys(&self) -> Vec<(Vec<AttNum>, Oid, Vec<AttNum>)> {
+        // SAFETY: the list belongs to the relation cache, and is copied at once.
+        unsafe {
+            let keys = pointers::<pg_sys::ForeignKeyCacheInfo>(pg_sys::RelationGetFKeyList(self.0));
+            let describe = |key: &pg_sys::ForeignKeyCacheInfo| {
+                let count = key.nkeys as usize;
+                (key.conkey[..count].to_vec(), key.confrelid, key.confkey[..count].to_vec())
+            };
+            keys.into_iter()
+                .map(|key| &*key)
+                .filter(|key| compat::is_enforced(key))
+                .map(describe)
+                .collect()
+        }
+    }
+}
+
+impl Clone for Relation {
+    #[inline]
+    fn clone(&self) -> Self {
+        // SAFETY: takes one more reference, which `drop` gives back.
+        unsafe { pg_sys::RelationIncrementReferenceCount(self.0) };
+        Self(self.0)
+    }
+}
+
+impl Drop for Relation {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: closes what `open` opened.
+        crate::pg::release(|| unsafe { pg_sys::relation_close(self.0, Lock::Held as i32) });
+    }
+}

@@ -1,0 +1,202 @@
+//! SQL statements, which run with the caller's rights.
+
+use std::ffi::c_char;
+use std::marker::PhantomData;
+use std::ptr::null_mut;
+
+use pgrx::pg_sys::{self, Datum, Oid};
+
+use crate::error::Result;
+use crate::pg::compat::attributes;
+use crate::pg::runtime::memory::{Arena, in_context};
+use crate::pg::runtime::settings;
+use crate::pg::values::encoding;
+use crate::pg::values::field::Field;
+
+pub struct Spi(());
+
+impl Spi {
+    pub fn connect() -> Self {
+        // SAFETY: the caller's memory context stays current, so what it allocates outlives this.
+        unsafe { in_context(pg_sys::CurrentMemoryContext, || pg_sys::SPI_connect()) };
+        Self(())
+    }
+
+    /// The statement must not depend on the search path, which is the caller's.
+    pub fn prepare(&self, sql: &str, types: Vec<Oid>) -> Plan<'_> {
+        let (sql, count) = (encoding::c_string(sql), types.len() as i32);
+        // SAFETY: SPI copies the text and the types. The plan lasts as long as the connection.
+        let plan = unsafe {
+            in_context(pg_sys::CurrentMemoryContext, || {
+                pg_sys::SPI_prepare_cursor(
+                    sql.as_ptr(),
+                    count,
+                    types.as_ptr().cast_mut(),
+                    pg_sys::CURSOR_OPT_GENERIC_PLAN as i32,
+                )
+            })
+        };
+        assert!(!plan.is_null(), "SPI is connected");
+        Plan { plan, types, connection: PhantomData }
+    }
+}
+
+impl Drop for Spi {
+    fn drop(&mut self) {
+        // SAFETY: closes what `connect` opened.
+        crate::pg::release(|| unsafe {
+            in_context(pg_sys::CurrentMemoryContext, || pg_sys::SPI_finish());
+        });
+    }
+}
+
+pub struct Plan<'c> {
+    plan: pg_sys::SPIPlanPtr,
+    types: Vec<Oid>,
+    connection: PhantomData<&'c Spi>,
+}
+
+/// Proof that a query level is open to take the AFTER triggers of statements. A subtransaction
+/// inside it needs one of its own: a rollback does not take events back out of an outer level.
+pub struct TriggerQueue(());
+
+/// Runs the AFTER triggers, foreign-key checks among them, of the statements that `work` executes
+/// once it has succeeded, as if they were one statement. It must run in a subtransaction that is
+/// rolled back if it fails, which discards the queue.
+pub fn with_after_triggers_last<T, E>(
+    work: impl FnOnce(&TriggerQueue) -> Result<T, E>,
+) -> Result<T, E> {
+    // SAFETY: the sequence of logical replication's apply worker. Triggers need a snapshot.
+    unsafe {
+        pg_sys::AfterTriggerBeginQuery();
+        let result = work(&TriggerQueue(()))?;
+        pg_sys::CommandCounterIncrement();
+        let executor = pg_sys::CreateExecutorState();
+        crate::pg::storage::snapshot::Snapshot::next()
+            .activate(|| pg_sys::AfterTriggerEndQuery(executor));
+        pg_sys::ExecCloseResultRelations(executor);
+        pg_sys::ExecResetTupleTable((*executor).es_tupleTable, false);
+        pg_sys::FreeExecutorState(executor);
+        Ok(result)
+    }
+}
+
+impl Drop for Plan<'_> {
+    fn drop(&mut self) {
+        // SAFETY: frees what `prepare` made, while its connection is open.
+        crate::pg::release(|| unsafe {
+            pg_sys::SPI_freeplan(self.plan);
+        });
+    }
+}
+
+impl Plan<'_> {
+    fn bind(&self, arguments: &[Field]) -> (Vec<Datum>, Vec<c_char>) {
+        assert_eq!(arguments.len(), self.types.len());
+        let argument = |(field, &type_id): (&Field, &Oid)| match field.expect_type(type_id) {
+            Some(datum) => (datum, b' ' as c_char),
+            None => (Datum::null(), b'n' as c_char),
+        };
+        arguments.iter().zip(&self.types).map(argument).unzip()
+    }
+
+    fn run(&self, arguments: &[Field], fire_triggers: bool) -> u64 {
+        let (mut values, nulls) = self.bind(arguments);
+        // SAFETY: the arguments have the plan's types. No one reads the result's rows.
+        unsafe {
+            let status = in_context(pg_sys::CurrentMemoryContext, || {
+                pg_sys::SPI_execute_snapshot(
+                    self.plan,
+                    values.as_mut_ptr(),
+                    nulls.as_ptr(),
+                    null_mut(),
+                    null_mut(),
+                    false,
+                    fire_triggers,
+                    0,
+                )
+            });
+            assert!(status >= 0, "SPI failed with status {status}");
+            pg_sys::SPI_freetuptable(pg_sys::SPI_tuptable);
+            pg_sys::SPI_processed
+        }
+    }
+
+    /// Returns how many rows it wrote or found.
+    pub fn execute(&self, arguments: &[Field], _: &TriggerQueue) -> u64 {
+        self.run(arguments, false)
+    }
+}
+
+/// Runs a utility statement. It must not depend on the search path, which stays the caller's for
+/// the sake of their event triggers.
+pub fn execute(sql: &str) {
+    Spi::connect().prepare(sql, Vec::new()).run(&[], true);
+}
+
+/// Streams the rows of a query. The search path is fixed, so the caller's operators and functions
+/// cannot forge the answer, and no policy can quietly shorten it.
+pub fn for_each_row(
+    sql: &str,
+    arguments: &[Field],
+    mut visit: impl for<'r> FnMut(&[Field<'r>], &'r Arena) -> Result<()>,
+) -> Result<()> {
+    const BATCH: std::ffi::c_long = 256;
+    let fixed =
+        [settings::SAFE_SEARCH_PATH, (c"row_security", c"off"), (c"cursor_tuple_fraction", c"1")];
+    settings::with(&fixed, || {
+        let (spi, mut arena) = (Spi::connect(), Arena::new());
+        let plan = spi.prepare(sql, arguments.iter().map(|field| field.type_id).collect());
+        let (mut values, nulls) = plan.bind(arguments);
+        // SAFETY: the arguments have the plan's types. Each batch has `numvals` rows, and is freed
+        // after they have been visited.
+        unsafe {
+            let caller = pg_sys::CurrentMemoryContext;
+            let open = || {
+                pg_sys::SPI_cursor_open(
+                    null_mut(),
+                    plan.plan,
+                    values.as_mut_ptr(),
+                    nulls.as_ptr(),
+                    false,
+                )
+            };
+            let cursor = in_context(caller, open);
+            let outcome = loop {
+                in_context(caller, || pg_sys::SPI_cursor_fetch(cursor, true, BATCH));
+                let batch = pg_sys::SPI_tuptable;
+                let pg_sys::SPITupleTable { tupdesc, vals, numvals, .. } = *batch;
+                let outcome = (0..numvals as usize).try_for_each(|row| {
+                    let field = |column: &pg_sys::FormData_pg_attribute| {
+                        let mut is_null = false;
+                        let datum = pg_sys::SPI_getbinval(
+                            *vals.add(row),
+                            tupdesc,
+                            column.attnum.into(),
+                            &mut is_null,
+                        );
+                        Field::new(datum, is_null, column.atttypid)
+                    };
+                    arena.reset();
+                    visit(&attributes(tupdesc).iter().map(field).collect::<Vec<_>>(), &arena)
+                });
+                pg_sys::SPI_freetuptable(batch);
+                if numvals == 0 || outcome.is_err() {
+                    break outcome;
+                }
+            };
+            pg_sys::SPI_cursor_close(cursor);
+            outcome
+        }
+    })
+}
+
+/// The first column of a query's rows, which is text and not NULL.
+pub fn texts(sql: &str, arguments: &[Field]) -> Result<Vec<String>> {
+    let mut texts = Vec::new();
+    for_each_row(sql, arguments, |row, arena| {
+        texts.extend(row[0].text(arena).map(str::to_owned));
+        Ok(())
+    })?;
+    Ok(texts)
+}

@@ -1,0 +1,213 @@
+//! Functions that SQL calls: their arguments and results. `sql/` declares them.
+
+use std::any::Any;
+
+use pgrx::pg_sys::{self, Datum, Oid};
+
+use crate::error::{Error, Result};
+use crate::pg::runtime::memory::{Arena, in_context, tie_to_context};
+use crate::pg::runtime::report::entry_point;
+use crate::pg::values::field::Field;
+
+/// Exports each `fn(&Call) -> Result<Field>` under the symbol that its SQL declaration names.
+macro_rules! sql_function {
+    ($($symbol:ident => $body:expr),+ $(,)?) => {$(
+        #[allow(unsafe_code)]
+        const _: () = {
+            #[unsafe(no_mangle)]
+            unsafe extern "C-unwind" fn $symbol(info: pgrx::pg_sys::FunctionCallInfo) -> pgrx::pg_sys::Datum {
+                // SAFETY: only PostgreSQL's function manager calls this symbol.
+                unsafe { $crate::pg::runtime::call::run(info, $body) }
+            }
+
+            #[unsafe(export_name = concat!("pg_finfo_", stringify!($symbol)))]
+            extern "C" fn calling_convention() -> &'static pgrx::pg_sys::Pg_finfo_record {
+                &pgrx::pg_sys::Pg_finfo_record { api_version: 1 }
+            }
+        };
+    )+};
+}
+pub(crate) use sql_function;
+
+/// # Safety
+/// `info` is what the function manager passed to the caller, whose frame has no destructors.
+#[inline]
+pub unsafe fn run(
+    info: pg_sys::FunctionCallInfo,
+    body: impl FnOnce(&Call) -> Result<Field<'_>>,
+) -> Datum {
+    // SAFETY: the caller's promise. The result is in the caller's memory context, which outlives
+    // the call, or in an argument.
+    unsafe {
+        entry_point(|| {
+            crate::pg::runtime::allocator::check_reserve();
+            let call = Call { info, arena: Arena::of_caller() };
+            let result = body(&call)?;
+            // A trigger's result is a pointer to no row, which is not SQL's NULL.
+            (*info).isnull = result.is_null && !call.is_trigger();
+            Ok(result.datum)
+        })
+    }
+}
+
+pub struct Call {
+    pub(in crate::pg) info: pg_sys::FunctionCallInfo,
+    arena: std::mem::ManuallyDrop<Arena>,
+}
+
+impl Call {
+    /// The caller's memory, where a result belongs.
+    pub fn arena(&self) -> &Arena {
+        &self.arena
+    }
+
+    pub(in crate::pg) fn context_is(&self, tag: pg_sys::NodeTag) -> bool {
+        // SAFETY: the context is null or a node.
+        unsafe { pgrx::is_a((*self.info).context, tag) }
+    }
+
+    fn is_trigger(&self) -> bool {
+        self.context_is(pg_sys::NodeTag::T_TriggerData)
+    }
+
+    /// An argument that this signature of the function lacks reads as NULL.
+    pub fn arg(&self, index: usize) -> Field<'_> {
+        // SAFETY: there are `nargs` arguments, of the types in the call's expression.
+        unsafe {
+            match (*self.info).args.as_slice((*self.info).nargs as usize).get(index) {
+                Some(arg) => {
+                    let type_id = pg_sys::get_fn_expr_argtype((*self.info).flinfo, index as i32);
+                    Field::new(arg.value, arg.isnull, type_id)
+                }
+                None => Field::null(),
+            }
+        }
+    }
+
+    pub fn i64(&self, index: usize) -> Option<i64> {
+        self.arg(index).i64()
+    }
+
+    pub fn text(&self, index: usize) -> Option<&str> {
+        self.arg(index).text(&self.arena)
+    }
+
+    pub fn bytes(&self, index: usize) -> Option<&[u8]> {
+        self.arg(index).bytes(&self.arena)
+    }
+
+    pub fn required_text(&self, index: usize, name: &str) -> Result<&str> {
+        self.text(index).ok_or_else(|| null_argument(name))
+    }
+
+    /// The arguments of a `VARIADIC "any"` parameter, with an array passed as `VARIADIC` spread.
+    pub fn variadic(&self, first: usize) -> Vec<Field<'_>> {
+        let (mut values, mut types, mut nulls) = Default::default();
+        // SAFETY: it fills three arrays of the length that it returns, or returns -1.
+        unsafe {
+            let count = pg_sys::extract_variadic_args(
+                self.info,
+                first as i32,
+                true,
+                &mut values,
+                &mut types,
+                &mut nulls,
+            );
+            (0..count.max(0) as usize)
+                .map(|n| Field::new(*values.add(n), *nulls.add(n), *types.add(n)))
+                .collect()
+        }
+    }
+
+    /// Starts the result of a set-returning function. PostgreSQL spills it to disk past `work_mem`.
+    pub fn rows(&self) -> ResultRows<'_> {
+        // SAFETY: it raises an error unless `resultinfo` is a ReturnSetInfo, which it then fills.
+        unsafe {
+            pg_sys::InitMaterializedSRF(self.info, 0);
+            ResultRows(&*(*self.info).resultinfo.cast())
+        }
+    }
+
+    /// The state of an aggregate, which is the first argument of its functions. With `create`, the
+    /// first row makes it. The result of a transition function is the field.
+    pub fn with_aggregate_state<T: Any, R>(
+        &self,
+        create: Option<impl FnOnce() -> Result<T>>,
+        use_it: impl FnOnce(&mut T) -> Result<R>,
+    ) -> Result<Option<(Field<'_>, R)>> {
+        // SAFETY: only a superuser can define an aggregate whose state is `internal`, and ours pair
+        // their functions, so a state that is not NULL is the box made below.
+        unsafe {
+            let mut memory = std::ptr::null_mut();
+            if pg_sys::AggCheckCallContext(self.info, &mut memory)
+                != pg_sys::AGG_CONTEXT_AGGREGATE as i32
+            {
+                return Err(Error::unsupported(
+                    "this aggregate cannot be used as a window function",
+                    "Use it with GROUP BY instead of OVER.",
+                ));
+            }
+            let state: *mut Box<dyn Any> = match (self.arg(0), create) {
+                (state, _) if !state.is_null => state.datum.cast_mut_ptr(),
+                (_, Some(create)) => tie_to_context(memory, Box::new(create()?) as Box<dyn Any>),
+                (_, None) => return Ok(None),
+            };
+            let result =
+                use_it((*state).downcast_mut().expect("the state has its aggregate's type"))?;
+            Ok(Some((Field::new(state.into(), false, pg_sys::INTERNALOID), result)))
+        }
+    }
+
+    /// A value that lasts as long as the statement keeps this function, such as a trigger's through
+    /// one statement. Its destructor must not call PostgreSQL.
+    pub(in crate::pg) fn statement_state<T: Any>(&self, create: impl FnOnce() -> T) -> &T {
+        // SAFETY: only this function sets `fn_extra`, to a box that lives as long as `flinfo`.
+        unsafe {
+            let function = (*self.info).flinfo;
+            if (*function).fn_extra.is_null() {
+                let state: Box<dyn Any> = Box::new(in_context((*function).fn_mcxt, create));
+                (*function).fn_extra = tie_to_context((*function).fn_mcxt, state).cast();
+            }
+            (*(*function).fn_extra.cast::<Box<dyn Any>>())
+                .downcast_ref()
+                .expect("one type per function")
+        }
+    }
+}
+
+pub fn null_argument(name: &str) -> Error {
+    Error::bad_argument(format!("{name} is NULL"), format!("Pass a value for {name}."))
+}
+
+pub struct ResultRows<'a>(&'a pg_sys::ReturnSetInfo);
+
+impl ResultRows<'_> {
+    pub fn push<const N: usize>(&mut self, row: [Field; N]) {
+        // SAFETY: the row has the descriptor's types, and the store copies it.
+        unsafe {
+            let (mut values, mut nulls) = checked_row(self.0.setDesc, row);
+            pg_sys::tuplestore_putvalues(
+                self.0.setResult,
+                self.0.setDesc,
+                values.as_mut_ptr(),
+                nulls.as_mut_ptr(),
+            );
+        }
+    }
+}
+
+/// Splits a row as PostgreSQL takes it, after checking that it fits `descriptor`.
+///
+/// # Safety
+/// `descriptor` is valid.
+#[inline]
+pub(in crate::pg) unsafe fn checked_row<const N: usize>(
+    descriptor: pg_sys::TupleDesc,
+    row: [Field; N],
+) -> ([Datum; N], [bool; N]) {
+    // SAFETY: the caller's promise.
+    let attributes = unsafe { crate::pg::compat::attributes(descriptor) };
+    assert_eq!(attributes.len(), N, "the library does not match the extension's SQL objects");
+    let datum = |n: usize, type_id: Oid| row[n].expect_type(type_id).unwrap_or(Datum::null());
+    (std::array::from_fn(|n| datum(n, attributes[n].atttypid)), row.map(|field| field.is_null))
+}

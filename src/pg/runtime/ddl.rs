@@ -1,0 +1,161 @@
+//! What an event trigger was called for.
+
+use pgrx::pg_sys::{self, NodeTag, ObjectType, Oid};
+
+use crate::pg::runtime::call::Call;
+use crate::pg::values::encoding;
+use crate::pg::{compat, pointers};
+
+/// The facts about a DDL command that the catalogs cannot tell once it has run.
+#[derive(Debug, Default)]
+pub struct Command {
+    /// The column's old name, and its new one.
+    pub renamed_column: Option<(String, String)>,
+    /// The trigger's old name.
+    pub renamed_trigger: Option<String>,
+    /// The name in a `CREATE OR REPLACE TRIGGER`.
+    pub replaced_trigger: Option<String>,
+    /// The name of each column that gets a new type, and whether its `USING` clause is more than a
+    /// cast.
+    pub retyped_columns: Vec<(String, bool)>,
+    /// Whether it gives a generated column a new expression.
+    pub recomputes: bool,
+    /// The enum type of an `ALTER TYPE ... RENAME VALUE`.
+    pub relabelled_enum: Option<Oid>,
+    /// It makes or changes a publication.
+    pub may_publish_tables: bool,
+}
+
+impl Call {
+    /// The command that fired this event trigger. Returns `None` if the call is not an event
+    /// trigger's.
+    pub fn ddl_command(&self) -> Option<Command> {
+        if !self.context_is(NodeTag::T_EventTriggerData) {
+            return None;
+        }
+        let mut command = Command::default();
+        // SAFETY: each node is cast by its tag, and is as the parser made it.
+        unsafe {
+            let tree = (*(*self.info).context.cast::<pg_sys::EventTriggerData>()).parsetree;
+            match (*tree).type_ {
+                NodeTag::T_RenameStmt => command.read_rename(&*tree.cast()),
+                NodeTag::T_AlterTableStmt => command.read_alter_table(&*tree.cast()),
+                NodeTag::T_CreateTrigStmt => command.read_create_trigger(&*tree.cast()),
+                NodeTag::T_AlterEnumStmt => command.read_alter_enum(&*tree.cast()),
+                NodeTag::T_CreatePublicationStmt | NodeTag::T_AlterPublicationStmt => {
+                    command.may_publish_tables = true;
+                }
+                _ => {}
+            }
+        }
+        Some(command)
+    }
+}
+
+impl Command {
+    /// # Safety
+    /// The statement is from the parser.
+    unsafe fn read_rename(&mut self, statement: &pg_sys::RenameStmt) {
+        // SAFETY: these kinds of statement have both names.
+        unsafe {
+            match statement.renameType {
+                ObjectType::OBJECT_COLUMN | ObjectType::OBJECT_ATTRIBUTE => {
+                    let old = encoding::string(statement.subname);
+                    let new = encoding::string(statement.newname);
+                    self.renamed_column = Some((old, new));
+                }
+                ObjectType::OBJECT_TRIGGER => {
+                    self.renamed_trigger = Some(encoding::string(statement.subname));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// # Safety
+    /// The statement is from the parser.
+    unsafe fn read_alter_table(&mut self, statement: &pg_sys::AlterTableStmt) {
+        // SAFETY: the list holds the statement's steps, and a step that changes a type names its
+        // column.
+        unsafe {
+            for step in pointers::<pg_sys::AlterTableCmd>(statement.cmds) {
+                let step = &*step;
+                if compat::sets_expression(step.subtype) {
+                    self.recomputes = true;
+                }
+                if step.subtype == pg_sys::AlterTableType::AT_AlterColumnType {
+                    self.retyped_columns.push((encoding::string(step.name), computes_values(step)));
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// The statement is from the parser.
+    unsafe fn read_create_trigger(&mut self, statement: &pg_sys::CreateTrigStmt) {
+        if statement.replace {
+            // SAFETY: every trigger has a name.
+            self.replaced_trigger = Some(unsafe { encoding::string(statement.trigname) });
+        }
+    }
+
+    /// # Safety
+    /// The statement is from the parser.
+    unsafe fn read_alter_enum(&mut self, statement: &pg_sys::AlterEnumStmt) {
+        // ADD VALUE has no old label.
+        if statement.oldVal.is_null() {
+            return;
+        }
+        // SAFETY: this finds the type as the statement itself has done.
+        self.relabelled_enum = Some(unsafe {
+            let name = pg_sys::makeTypeNameFromNameList(statement.typeName);
+            pg_sys::typenameTypeId(std::ptr::null_mut(), name)
+        });
+    }
+}
+
+/// Whether the step has a `USING` clause that is anything but its own column, with or without
+/// casts.
+///
+/// # Safety
+/// `step` is an `ALTER COLUMN ... TYPE` from the parser.
+unsafe fn computes_values(step: &pg_sys::AlterTableCmd) -> bool {
+    // SAFETY: such a step has a column definition. Each node below it is cast by its tag.
+    unsafe {
+        // The parser keeps the USING clause where a column's default would be.
+        let mut using = (*step.def.cast::<pg_sys::ColumnDef>()).raw_default;
+        if using.is_null() {
+            return false;
+        }
+        while pgrx::is_a(using, NodeTag::T_TypeCast) {
+            using = (*using.cast::<pg_sys::TypeCast>()).arg;
+        }
+        if !pgrx::is_a(using, NodeTag::T_ColumnRef) {
+            return true;
+        }
+        let name = pointers::<pg_sys::String>((*using.cast::<pg_sys::ColumnRef>()).fields)[0];
+        let is_own_column = pgrx::is_a(name.cast(), NodeTag::T_String)
+            && encoding::string((*name).sval) == encoding::string(step.name);
+        !is_own_column
+    }
+}
+
+/// Whether this transaction holds a lock on the relation that some DDL would have taken. That
+/// finds the tables that a command has reached indirectly too, and asks nothing of other backends.
+pub fn is_locked_for_ddl(relation: Oid) -> bool {
+    // SAFETY: reads a variable.
+    let database = unsafe { pg_sys::MyDatabaseId };
+    let tag = pg_sys::LOCKTAG {
+        locktag_field1: database.to_u32(),
+        locktag_field2: relation.to_u32(),
+        locktag_type: pg_sys::LockTagType::LOCKTAG_RELATION as u8,
+        locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
+        ..Default::default()
+    };
+    let modes = [
+        pg_sys::ShareUpdateExclusiveLock,
+        pg_sys::ShareRowExclusiveLock,
+        pg_sys::AccessExclusiveLock,
+    ];
+    modes.into_iter().any(|mode| compat::holds_lock(&tag, mode as i32))
+}

@@ -1,0 +1,11 @@
+//! What runs inside a backend: entry points and their callers, errors, memory and settings.
+
+pub mod activity;
+pub mod allocator;
+pub mod call;
+pub mod ddl;
+pub mod memory;
+mod module;
+pub mod report;
+pub mod settings;
+pub mod trigger;

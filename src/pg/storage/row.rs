@@ -1,0 +1,178 @@
+//! Table rows in tuple slots.
+
+use std::marker::PhantomData;
+
+use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
+use pgrx::pg_sys::{self, TransactionId};
+
+use crate::pg::catalogs::relation::{AttNum, Relation};
+use crate::pg::compat::attributes;
+use crate::pg::missing;
+use crate::pg::values::field::Field;
+
+/// A tuple's place in its relation.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Tid {
+    pub block: u32,
+    pub offset: u16,
+}
+
+impl Tid {
+    /// Every place that a row can have on a page.
+    pub fn all_on_page(block: u32) -> impl Iterator<Item = Self> {
+        let smallest_row =
+            size_of::<pg_sys::HeapTupleHeaderData>() + size_of::<pg_sys::ItemIdData>();
+        (1..=(pg_sys::BLCKSZ as usize / smallest_row) as u16)
+            .map(move |offset| Self { block, offset })
+    }
+
+    #[inline]
+    pub(in crate::pg) fn from_pointer(pointer: pg_sys::ItemPointerData) -> Self {
+        let pg_sys::BlockIdData { bi_hi, bi_lo } = pointer.ip_blkid;
+        Self { block: u32::from(bi_hi) << 16 | u32::from(bi_lo), offset: pointer.ip_posid }
+    }
+
+    #[inline]
+    pub(in crate::pg) fn pointer(self) -> pg_sys::ItemPointerData {
+        let ip_blkid =
+            pg_sys::BlockIdData { bi_hi: (self.block >> 16) as u16, bi_lo: self.block as u16 };
+        pg_sys::ItemPointerData { ip_blkid, ip_posid: self.offset }
+    }
+}
+
+/// Holds one row of a heap table, and the pin on its page.
+pub(in crate::pg) struct Slot(pub *mut pg_sys::TupleTableSlot);
+
+impl Slot {
+    pub fn new(table: &Relation) -> Self {
+        assert!(table.is_heap_table(), "only heap tables are scanned");
+        // SAFETY: the slot keeps its own reference to the descriptor.
+        Self(unsafe { pg_sys::table_slot_create(table.0, std::ptr::null_mut()) })
+    }
+
+    #[inline]
+    pub fn row(&self) -> Option<Row<'_>> {
+        // SAFETY: refilling the slot takes its owner by `&mut`.
+        unsafe {
+            (u32::from((*self.0).tts_flags) & pg_sys::TTS_FLAG_EMPTY == 0)
+                .then(|| Row::in_slot(self.0))
+        }
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        // SAFETY: drops what `new` made.
+        crate::pg::release(|| unsafe { pg_sys::ExecDropSingleTupleTableSlot(self.0) });
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    pub(in crate::pg) slot: *mut pg_sys::TupleTableSlot,
+    tuple: PhantomData<&'a ()>,
+}
+
+impl<'a> Row<'a> {
+    /// # Safety
+    /// `slot` holds the same tuple during `'a`.
+    #[inline]
+    pub(in crate::pg) unsafe fn in_slot(slot: *mut pg_sys::TupleTableSlot) -> Self {
+        Self { slot, tuple: PhantomData }
+    }
+
+    #[inline]
+    fn attribute(self, column: AttNum) -> &'a pg_sys::FormData_pg_attribute {
+        // SAFETY: the slot keeps its descriptor.
+        unsafe { &attributes((*self.slot).tts_tupleDescriptor)[column as usize - 1] }
+    }
+
+    #[inline(always)]
+    pub fn get(self, column: AttNum) -> Field<'a> {
+        let (type_id, index) = (self.attribute(column).atttypid, column as usize - 1);
+        // SAFETY: the column exists, and the slot's arrays are filled that far before they are read.
+        unsafe {
+            if (*self.slot).tts_nvalid < column {
+                self.fill(column);
+            }
+            Field::new(
+                *(*self.slot).tts_values.add(index),
+                *(*self.slot).tts_isnull.add(index),
+                type_id,
+            )
+        }
+    }
+
+    /// # Safety
+    /// The column exists, and the slot is not yet filled that far.
+    #[inline(never)]
+    unsafe fn fill(self, column: AttNum) {
+        // SAFETY: the caller's promise.
+        unsafe { pg_sys::slot_getsomeattrs_int(self.slot, column.into()) }
+    }
+
+    #[inline]
+    pub fn tid(self) -> Tid {
+        // SAFETY: reads the slot.
+        Tid::from_pointer(unsafe { (*self.slot).tts_tid })
+    }
+
+    /// Whether `column` has the same stored value in another row of the same relation.
+    pub fn same_value(self, other: Row, column: AttNum) -> bool {
+        let (a, b) = (self.get(column), other.get(column));
+        if a.is_null || b.is_null {
+            return a.is_null == b.is_null;
+        }
+        assert_eq!(a.type_id, b.type_id);
+        let (by_value, length) =
+            (self.attribute(column).attbyval, self.attribute(column).attlen.into());
+        // SAFETY: both are values of the attribute's type. The first test spares detoasting a value
+        // that an update left alone.
+        unsafe {
+            pg_guard_ffi_boundary(|| {
+                missing::datumIsEqual(a.datum, b.datum, by_value, length)
+                    || missing::datum_image_eq(a.datum, b.datum, by_value, length)
+            })
+        }
+    }
+
+    /// The header of the tuple on its page, unless the slot holds a copy.
+    pub(in crate::pg) fn header(self) -> Option<&'a pg_sys::HeapTupleHeaderData> {
+        // SAFETY: the slot's type is checked, and its pin keeps the tuple in place.
+        unsafe {
+            let in_buffer = (*self.slot).tts_ops == &raw const pg_sys::TTSOpsBufferHeapTuple;
+            let slot = self.slot.cast::<pg_sys::BufferHeapTupleTableSlot>();
+            (in_buffer && (*slot).buffer != 0).then(|| &*(*(*slot).base.tuple).t_data)
+        }
+    }
+
+    /// No transaction has updated, deleted or locked this version of the row.
+    #[inline]
+    pub fn is_untouched(self) -> bool {
+        self.header()
+            .is_some_and(|header| u32::from(header.t_infomask) & pg_sys::HEAP_XMAX_INVALID != 0)
+    }
+
+    /// The transaction that wrote a row read by a scan.
+    pub fn inserter(self) -> TransactionId {
+        let header = self.header().expect("a scan leaves its row on the page");
+        if u32::from(header.t_infomask) & pg_sys::HEAP_XMIN_FROZEN == pg_sys::HEAP_XMIN_FROZEN {
+            return pg_sys::FrozenTransactionId;
+        }
+        self.raw_inserter()
+    }
+
+    /// The same, also once the row is frozen.
+    pub(in crate::pg) fn raw_inserter(self) -> TransactionId {
+        let header = self.header().expect("a scan leaves its row on the page");
+        // SAFETY: a tuple on a page has transaction fields.
+        unsafe { header.t_choice.t_heap.t_xmin }
+    }
+
+    /// Whether the transaction that wrote the row also deleted it.
+    pub fn is_withdrawn(self) -> bool {
+        // SAFETY: a tuple on a page has transaction fields.
+        let fields = self.header().map(|header| unsafe { header.t_choice.t_heap });
+        !self.is_untouched() && fields.is_some_and(|fields| fields.t_xmax == fields.t_xmin)
+    }
+}

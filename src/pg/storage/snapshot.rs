@@ -1,0 +1,129 @@
+//! Which row versions a scan sees.
+
+use pgrx::pg_sys::{self, Oid, TransactionId};
+
+use crate::pg::catalogs::relation::Relation;
+use crate::pg::storage::row::Row;
+
+/// A registered MVCC snapshot.
+pub struct Snapshot(pub(in crate::pg) pg_sys::Snapshot);
+
+/// Which row versions a scan returns. The views without a snapshot of the caller's take no
+/// predicate locks in an index scan, so they never fail a SERIALIZABLE transaction.
+#[derive(Clone, Copy)]
+pub enum View<'a> {
+    Of(&'a Snapshot),
+    /// What is committed when the scan starts, and all of this transaction's writes. An index scan
+    /// starts anew at each `seek`.
+    Latest,
+    /// The same, and also what other transactions have inserted and not rolled back. For index
+    /// scans only.
+    LatestOrPending,
+    /// What has not been rolled back or deleted at the moment of each look. A scan can miss a row
+    /// that is updated meanwhile, so this is only for rows that are never updated.
+    Dirty,
+    /// Every version that is still on its page, whatever became of its transaction.
+    Everything,
+}
+
+thread_local! {
+    /// Scans write into a dirty snapshot. Nothing here reads it, so they can share one.
+    static DIRTY: pg_sys::Snapshot = Box::into_raw(Box::new(pg_sys::SnapshotData {
+        snapshot_type: pg_sys::SnapshotType::SNAPSHOT_DIRTY,
+        ..Default::default()
+    }));
+}
+
+impl View<'_> {
+    /// The snapshot by which to judge one tuple. Judging each tuple as of its own moment is not
+    /// enough for a scan: a commit between two looks can hide both versions of an updated row.
+    #[inline]
+    pub(in crate::pg) fn pointer(self) -> pg_sys::Snapshot {
+        match self {
+            View::Of(snapshot) => snapshot.0,
+            View::Latest => &raw mut pg_sys::SnapshotSelfData,
+            View::Dirty | View::LatestOrPending => DIRTY.with(|dirty| *dirty),
+            View::Everything => &raw mut pg_sys::SnapshotAnyData,
+        }
+    }
+}
+
+impl Snapshot {
+    /// That of the statement that called the function.
+    pub fn of_statement() -> Self {
+        // SAFETY: the planner may evaluate a stable function with no active snapshot.
+        unsafe {
+            if !pg_sys::ActiveSnapshotSet() {
+                return Self::next();
+            }
+            Self(pg_sys::RegisterSnapshot(pg_sys::GetActiveSnapshot()))
+        }
+    }
+
+    /// The one that a new statement would get. It is a newer one only under READ COMMITTED.
+    pub fn next() -> Self {
+        // SAFETY: registering copies the static snapshot.
+        unsafe { Self(pg_sys::RegisterSnapshot(pg_sys::GetTransactionSnapshot())) }
+    }
+
+    /// What is committed now, under any isolation level.
+    pub fn latest() -> Self {
+        // SAFETY: registering copies the static snapshot. Unlike GetLatestSnapshot, this one may be
+        // taken in parallel mode, and is always fresh for a relation that has no syscache.
+        unsafe {
+            Self(pg_sys::RegisterSnapshot(pg_sys::GetNonHistoricCatalogSnapshot(Oid::INVALID)))
+        }
+    }
+
+    /// The same, and it sees all that this transaction has written or goes on to write.
+    pub(in crate::pg) fn latest_with_own_writes() -> Self {
+        let snapshot = Self::latest();
+        // SAFETY: the registered copy is private, so its command id can be changed.
+        unsafe { (*snapshot.0).curcid = pg_sys::CommandId::MAX };
+        snapshot
+    }
+
+    /// This snapshot, as if this transaction had written nothing.
+    pub fn without_own_writes(&self) -> Self {
+        // SAFETY: the pushed copy is private, so its command id can be changed.
+        unsafe {
+            pg_sys::PushCopiedSnapshot(self.0);
+            let copy = pg_sys::RegisterSnapshot(pg_sys::GetActiveSnapshot());
+            pg_sys::PopActiveSnapshot();
+            (*copy).curcid = pg_sys::FirstCommandId;
+            Self(copy)
+        }
+    }
+
+    /// Makes this the snapshot of the stable functions that `work` calls.
+    pub fn activate<R>(&self, work: impl FnOnce() -> R) -> R {
+        // SAFETY: push and pop are paired; after an error the abort pops.
+        unsafe {
+            pg_sys::PushActiveSnapshot(self.0);
+            let result = work();
+            pg_sys::PopActiveSnapshot();
+            result
+        }
+    }
+
+    /// Whether another transaction was still running, or had not started, when this was taken.
+    pub fn precedes_end_of(&self, transaction: TransactionId) -> bool {
+        // SAFETY: reads the snapshot. The special ids are older than any.
+        pg_sys::TransactionIdIsNormal(transaction)
+            && unsafe { pg_sys::XidInMVCCSnapshot(transaction, self.0) }
+    }
+
+    /// Whether it sees the version of a row that a scan of `table` returned.
+    pub fn sees(&self, table: &Relation, row: Row) -> bool {
+        assert!(row.header().is_some(), "a scan leaves its row on the page");
+        // SAFETY: the slot holds a pinned heap tuple.
+        unsafe { pg_sys::table_tuple_satisfies_snapshot(table.0, row.slot, self.0) }
+    }
+}
+
+impl Drop for Snapshot {
+    fn drop(&mut self) {
+        // SAFETY: every constructor registers.
+        crate::pg::release(|| unsafe { pg_sys::UnregisterSnapshot(self.0) });
+    }
+}

@@ -1,0 +1,304 @@
+//! A datum that knows its type, and how long it lives.
+
+use std::marker::PhantomData;
+
+use pgrx::pg_sys::{self, Datum, Oid};
+
+use crate::pg::runtime::memory::Arena;
+use crate::pg::values::encoding;
+
+#[derive(Clone, Copy)]
+pub struct Field<'a> {
+    pub(in crate::pg) datum: Datum,
+    pub(in crate::pg) is_null: bool,
+    pub(in crate::pg) type_id: Oid,
+    memory: PhantomData<&'a ()>,
+}
+
+impl<'a> Field<'a> {
+    /// # Safety
+    /// Unless it is null, `datum` is a value of that type which stays valid during `'a`.
+    #[inline]
+    pub(in crate::pg) unsafe fn new(datum: Datum, is_null: bool, type_id: Oid) -> Self {
+        Self { datum, is_null, type_id, memory: PhantomData }
+    }
+
+    fn by_value(datum: impl Into<Datum>, type_id: Oid) -> Self {
+        Self { datum: datum.into(), is_null: false, type_id, memory: PhantomData }
+    }
+
+    /// A NULL that fits any type.
+    pub fn null() -> Self {
+        Self { is_null: true, ..Self::by_value(0, Oid::INVALID) }
+    }
+
+    pub fn from_bool(value: bool) -> Self {
+        Self::by_value(value, pg_sys::BOOLOID)
+    }
+
+    pub fn from_i16(value: i16) -> Self {
+        Self::by_value(value, pg_sys::INT2OID)
+    }
+
+    pub fn from_i32(value: i32) -> Self {
+        Self::by_value(value, pg_sys::INT4OID)
+    }
+
+    pub fn from_i64(value: i64) -> Self {
+        Self::by_value(value, pg_sys::INT8OID)
+    }
+
+    /// A count as a `bigint`.
+    pub fn from_count(value: impl TryInto<i64>) -> Self {
+        Self::from_i64(value.try_into().unwrap_or(i64::MAX))
+    }
+
+    pub fn from_f64(value: f64) -> Self {
+        Self::by_value(value.to_bits(), pg_sys::FLOAT8OID)
+    }
+
+    pub fn from_regclass(relation: Oid) -> Self {
+        Self::by_value(relation, pg_sys::REGCLASSOID)
+    }
+
+    pub fn from_oid(object: Oid) -> Self {
+        Self::by_value(object, pg_sys::OIDOID)
+    }
+
+    pub fn from_xid(transaction: pg_sys::TransactionId) -> Self {
+        Self::by_value(transaction, pg_sys::XIDOID)
+    }
+
+    pub fn from_duration(duration: std::time::Duration, arena: &'a Arena) -> Self {
+        let time = duration.as_micros().try_into().unwrap_or(i64::MAX);
+        Self::fixed(pg_sys::Interval { time, day: 0, month: 0 }, pg_sys::INTERVALOID, arena)
+    }
+
+    pub fn from_bytes(bytes: &[u8], arena: &'a Arena) -> Self {
+        Self::varlena(bytes, pg_sys::BYTEAOID, arena)
+    }
+
+    /// `text` must hold no NUL.
+    pub fn from_text(text: &str, arena: &'a Arena) -> Self {
+        Self::varlena(encoding::to_server(text, arena), pg_sys::TEXTOID, arena)
+    }
+
+    pub fn from_optional_text(text: Option<&str>, arena: &'a Arena) -> Self {
+        text.map_or(Self::null(), |text| Self::from_text(text, arena))
+    }
+
+    pub fn from_uuid(bytes: &[u8; 16], arena: &'a Arena) -> Self {
+        Self::fixed(*bytes, pg_sys::UUIDOID, arena)
+    }
+
+    /// `type_id` must be a type whose values are pointers to a `T`.
+    fn fixed<T>(value: T, type_id: Oid, arena: &'a Arena) -> Self {
+        // SAFETY: the allocation has the size of what is written to it.
+        unsafe {
+            let copy = arena.enter(|| pg_sys::palloc(size_of::<T>())).cast::<T>();
+            copy.write(value);
+            Self::new(copy.into(), false, type_id)
+        }
+    }
+
+    /// `type_id` must be a type whose values are their bytes.
+    #[inline]
+    pub(in crate::pg) fn varlena(bytes: &[u8], type_id: Oid, arena: &'a Arena) -> Self {
+        let size = bytes.len() + pg_sys::VARHDRSZ;
+        // SAFETY: palloc refuses a size that a varlena header cannot hold; the copy fits.
+        unsafe {
+            let varlena = arena.enter(|| pg_sys::palloc(size)).cast::<u8>();
+            pgrx::set_varsize_4b(varlena.cast(), size as i32);
+            varlena.add(pg_sys::VARHDRSZ).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            Self::new(varlena.into(), false, type_id)
+        }
+    }
+
+    /// A detoasted copy.
+    pub(in crate::pg) fn copy_to(self, arena: &Arena) -> Field<'_> {
+        let (mut length, mut by_value) = (0, self.is_null || self.type_id == pg_sys::INT8OID);
+        // SAFETY: the value is copied by the length that its type has.
+        let datum = arena.enter(|| unsafe {
+            match self.type_id {
+                _ if by_value => {}
+                pg_sys::BYTEAOID | pg_sys::TEXTOID => length = -1,
+                other => pg_sys::get_typlenbyval(other, &mut length, &mut by_value),
+            }
+            match length {
+                _ if by_value => self.datum,
+                -1 => pg_sys::pg_detoast_datum_copy(self.datum.cast_mut_ptr()).into(),
+                _ => {
+                    let copy = pg_sys::palloc(length.try_into().expect("no column is a C string"));
+                    copy.copy_from_nonoverlapping(self.datum.cast_mut_ptr(), length as usize);
+                    copy.into()
+                }
+            }
+        });
+        Field { datum, is_null: self.is_null, type_id: self.type_id, memory: PhantomData }
+    }
+
+    pub fn from_tid(tid: crate::pg::storage::row::Tid, arena: &'a Arena) -> Self {
+        Self::fixed(tid.pointer(), pg_sys::TIDOID, arena)
+    }
+
+    pub fn from_regclasses(relations: &[Oid], arena: &'a Arena) -> Self {
+        Self::array(relations.iter().map(|&id| Self::from_regclass(id)), pg_sys::REGCLASSOID, arena)
+    }
+
+    pub fn from_texts(texts: impl IntoIterator<Item = impl AsRef<str>>, arena: &'a Arena) -> Self {
+        let elements = texts.into_iter().map(|text| Self::from_text(text.as_ref(), arena));
+        Self::array(elements, pg_sys::TEXTOID, arena)
+    }
+
+    fn array(elements: impl Iterator<Item = Self>, type_id: Oid, arena: &'a Arena) -> Self {
+        let mut datums: Vec<_> = elements.filter_map(|field| field.expect_type(type_id)).collect();
+        let (mut length, mut by_value, mut align) = Default::default();
+        // SAFETY: the elements are of that type, and are described as its catalog entry does.
+        arena.enter(|| unsafe {
+            pg_sys::get_typlenbyvalalign(type_id, &mut length, &mut by_value, &mut align);
+            let (first, count) = (datums.as_mut_ptr(), datums.len() as i32);
+            let array =
+                pg_sys::construct_array(first, count, type_id, length.into(), by_value, align);
+            Self::new(array.into(), false, pg_sys::get_array_type(type_id))
+        })
+    }
+
+    pub fn regclasses(self, arena: &Arena) -> Vec<Oid> {
+        let Some(datum) = self.expect_type(pg_sys::REGCLASSARRAYOID) else { return Vec::new() };
+        let (mut elements, mut count) = Default::default();
+        let (align, no_nulls) = (pg_sys::TYPALIGN_INT as std::ffi::c_char, std::ptr::null_mut());
+        // SAFETY: the elements are described as regclass is. It fills an array of `count`.
+        arena.enter(|| unsafe {
+            let array = pg_sys::pg_detoast_datum(datum.cast_mut_ptr()).cast();
+            pg_sys::deconstruct_array(
+                array,
+                pg_sys::REGCLASSOID,
+                4,
+                true,
+                align,
+                &mut elements,
+                no_nulls,
+                &mut count,
+            );
+            (0..count as usize).map(|n| Oid::from((*elements.add(n)).value() as u32)).collect()
+        })
+    }
+
+    #[inline]
+    pub fn is_null(self) -> bool {
+        self.is_null
+    }
+
+    pub fn type_id(self) -> Oid {
+        self.type_id
+    }
+
+    /// The datum, unless it is NULL.
+    #[inline]
+    pub(in crate::pg) fn expect_type(self, type_id: Oid) -> Option<Datum> {
+        assert!(self.is_null || self.type_id == type_id, "{:?} is not {type_id:?}", self.type_id);
+        (!self.is_null).then_some(self.datum)
+    }
+
+    #[inline]
+    pub fn bool(self) -> Option<bool> {
+        self.expect_type(pg_sys::BOOLOID).map(|datum| datum.value() != 0)
+    }
+
+    #[inline]
+    pub fn i16(self) -> Option<i16> {
+        self.expect_type(pg_sys::INT2OID).map(|datum| datum.value() as i16)
+    }
+
+    #[inline]
+    pub fn i32(self) -> Option<i32> {
+        self.expect_type(pg_sys::INT4OID).map(|datum| datum.value() as i32)
+    }
+
+    #[inline]
+    pub fn i64(self) -> Option<i64> {
+        self.expect_type(pg_sys::INT8OID).map(|datum| datum.value() as i64)
+    }
+
+    #[inline]
+    pub fn f32(self) -> Option<f32> {
+        self.expect_type(pg_sys::FLOAT4OID).map(|datum| f32::from_bits(datum.value() as u32))
+    }
+
+    #[inline]
+    pub fn f64(self) -> Option<f64> {
+        self.expect_type(pg_sys::FLOAT8OID).map(|datum| f64::from_bits(datum.value() as u64))
+    }
+
+    #[inline]
+    pub fn oid(self) -> Option<Oid> {
+        self.expect_type(pg_sys::OIDOID).map(|datum| Oid::from(datum.value() as u32))
+    }
+
+    pub fn regclass(self) -> Option<Oid> {
+        self.expect_type(pg_sys::REGCLASSOID).map(|datum| Oid::from(datum.value() as u32))
+    }
+
+    #[inline(always)]
+    pub fn bytes(self, arena: &'a Arena) -> Option<&'a [u8]> {
+        // SAFETY: bytea is a varlena type.
+        self.expect_type(pg_sys::BYTEAOID).map(|datum| unsafe { varlena_bytes(datum, arena) })
+    }
+
+    /// The bytes of a `text`, `varchar` or `char(n)`, in UTF-8. Unlike [`text`](Self::text), it
+    /// does not read through them to check that.
+    #[inline(always)]
+    pub fn utf8(self, arena: &'a Arena) -> Option<&'a [u8]> {
+        if self.is_null {
+            return None;
+        }
+        let is_string =
+            matches!(self.type_id, pg_sys::TEXTOID | pg_sys::VARCHAROID | pg_sys::BPCHAROID);
+        assert!(is_string, "the value is a string");
+        // SAFETY: all three are varlena types.
+        Some(encoding::to_utf8(unsafe { varlena_bytes(self.datum, arena) }, arena))
+    }
+
+    /// A `uuid` as its output function prints it, without the cost of calling that.
+    #[inline]
+    pub fn uuid_text(self, arena: &'a Arena) -> Option<&'a [u8]> {
+        const LENGTH: usize = uuid::fmt::Hyphenated::LENGTH;
+        let datum = self.expect_type(pg_sys::UUIDOID)?;
+        // SAFETY: the datum points to 16 bytes, and the text has its own zeroed space in the arena.
+        unsafe {
+            let text = &mut *arena.enter(|| pg_sys::palloc0(LENGTH)).cast::<[u8; LENGTH]>();
+            uuid::Uuid::from_bytes(*datum.cast_mut_ptr()).hyphenated().encode_lower(text);
+            Some(text)
+        }
+    }
+
+    pub fn text(self, arena: &'a Arena) -> Option<&'a str> {
+        // SAFETY: text is a varlena type.
+        let bytes = unsafe { varlena_bytes(self.expect_type(pg_sys::TEXTOID)?, arena) };
+        // Text is read for names and settings, which callers copy, fold and quote in messages.
+        cloudsync_host::ensure_room(4 * bytes.len());
+        Some(str::from_utf8(encoding::to_utf8(bytes, arena)).expect("PostgreSQL checks its text"))
+    }
+}
+
+/// # Safety
+/// `datum` is a varlena that stays valid as long as the result is used.
+#[inline(always)]
+pub(in crate::pg) unsafe fn varlena_bytes(datum: Datum, arena: &Arena) -> &[u8] {
+    // SAFETY: once it is neither external nor compressed, its bytes follow its header.
+    unsafe {
+        let mut varlena = datum.cast_mut_ptr::<pg_sys::varlena>();
+        if pgrx::varatt_is_1b_e(varlena) || pgrx::varatt_is_4b_c(varlena) {
+            varlena = detoast(varlena, arena);
+        }
+        pgrx::varlena_to_byte_slice(varlena)
+    }
+}
+
+/// # Safety
+/// `varlena` is valid.
+#[cold]
+unsafe fn detoast(varlena: *mut pg_sys::varlena, arena: &Arena) -> *mut pg_sys::varlena {
+    // SAFETY: the caller's promise.
+    arena.enter(|| unsafe { pg_sys::pg_detoast_datum_packed(varlena) })
+}

@@ -1,0 +1,6 @@
+//! Datums, their types, and their forms as text.
+
+pub(super) mod encoding;
+pub mod field;
+pub mod format;
+pub mod types;
