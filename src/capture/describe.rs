@@ -62,6 +62,19 @@ impl<'a> Describer<'a> {
         &self,
         row: Row<'a>,
         readers: Readers,
+        effect_on: impl FnMut(usize, &Column) -> Effect,
+        arena: &'a Arena,
+    ) -> Result<NewRow<'a>> {
+        self.new_row_as(row, self.filtered(row), readers, effect_on, arena)
+    }
+
+    /// For a caller that has run the filter already, which runs once for each row.
+    #[inline]
+    pub fn new_row_as(
+        &self,
+        row: Row<'a>,
+        filtered: Filtered,
+        readers: Readers,
         mut effect_on: impl FnMut(usize, &Column) -> Effect,
         arena: &'a Arena,
     ) -> Result<NewRow<'a>> {
@@ -70,7 +83,7 @@ impl<'a> Describer<'a> {
             let blocks = block_text(column, row, arena)?;
             cells.push(Cell { column: column.id, effect: effect_on(index, column), blocks });
         }
-        Ok(NewRow { filtered: self.filtered(row), readers, cells })
+        Ok(NewRow { filtered, readers, cells })
     }
 
     /// Changes the history as the transition says.

@@ -110,7 +110,8 @@ impl<'a> Recorder<'a> {
     /// Records what the log lacks of an existing row, and returns whether it lacked anything.
     pub fn backfill(&mut self, row: Row, kind: Backfill, arena: &Arena) -> Result<bool> {
         // The transition would change nothing, and this spares loading the history.
-        if self.rows.filtered(row) == Filtered::Outside {
+        let filtered = self.rows.filtered(row);
+        if filtered == Filtered::Outside {
             return Ok(false);
         }
         let key = self.rows.layout.key_of(row, arena);
@@ -127,7 +128,7 @@ impl<'a> Recorder<'a> {
             }
             _ => None,
         };
-        let new = self.rows.new_row(row, Readers::Same, |_, _| Effect::None, arena)?;
+        let new = self.rows.new_row_as(row, filtered, Readers::Same, |_, _| Effect::None, arena)?;
         self.save(&key, Some(row), &transition(&key, cause, old, Some(new)), expect)
     }
 
@@ -157,12 +158,17 @@ impl<'a> Recorder<'a> {
         mut expect: Expect,
         arena: &Arena,
     ) -> Result<()> {
-        if self.rows.filtered(row) != Filtered::Outside
-            && self.try_short_cut(key, row, &mut expect)?
-        {
+        let filtered = self.rows.filtered(row);
+        if filtered != Filtered::Outside && self.try_short_cut(key, row, &mut expect)? {
             return Ok(());
         }
-        let new = self.rows.new_row(row, Readers::MayDiffer, |_, _| Effect::Changed, arena)?;
+        let new = self.rows.new_row_as(
+            row,
+            filtered,
+            Readers::MayDiffer,
+            |_, _| Effect::Changed,
+            arena,
+        )?;
         let expect = expectation(&new, expect);
         self.save(key, Some(row), &transition(key, Cause::Statement, None, Some(new)), expect)
             .map(drop)
