@@ -46,6 +46,66 @@ mod tests {
         assert_eq!(text("SELECT array_agg(n) FROM t"), "{1,3}");
     }
 
+    /// The rows of a query with one column of text.
+    fn texts(sql: &str) -> Vec<String> {
+        crate::typed::query::texts(sql, &[]).unwrap()
+    }
+
+    #[pg_test]
+    fn every_function_is_declared_as_the_library_describes_it() {
+        // Each row is a symbol, its result, and its arguments as `name type`.
+        let declarations = texts(
+            "SELECT concat_ws('|', prosrc, pg_get_function_result(oid), (
+                 SELECT string_agg(concat(proargnames[n], ' ', format_type(type, NULL)), '|' ORDER BY n)
+                 FROM unnest(proargtypes::oid[]) WITH ORDINALITY argument (type, n))) AS text
+             FROM pg_proc WHERE probin = '$libdir/cloudsync' AND pronamespace::regnamespace::text <> 'tests'",
+        );
+        let signatures = crate::api::signatures();
+        let mut matched_whole = std::collections::BTreeSet::new();
+        for declaration in &declarations {
+            let parts: Vec<_> = declaration.split('|').collect();
+            let [symbol, result, arguments @ ..] = &parts[..] else { panic!("{declaration}") };
+            let signature = signatures.iter().find(|it| it.symbol == *symbol).expect(declaration);
+            assert_eq!(signature.result, *result, "{symbol}");
+            for (declared, described) in arguments.iter().zip(&signature.arguments) {
+                let (name, sql_type) = declared.split_once(' ').unwrap();
+                assert!(name.is_empty() || name == described.name, "{declared} in {symbol}");
+                assert_eq!(sql_type, described.sql_type, "{declared} in {symbol}");
+            }
+            // An overload may leave out the last arguments, which then read as NULL.
+            let left_out = signature.arguments.get(arguments.len()..).expect(declaration);
+            assert!(left_out.iter().all(|argument| argument.is_nullable), "{declaration}");
+            if left_out.is_empty() {
+                matched_whole.insert(signature.symbol);
+            }
+        }
+        assert_eq!(matched_whole, signatures.iter().map(|it| it.symbol).collect());
+    }
+
+    #[pg_test]
+    fn every_private_table_is_as_the_library_describes_it() {
+        let mut described = Vec::new();
+        for table in crate::store::Private::ALL {
+            let description = table.description();
+            let column = |it: &crate::typed::Column| {
+                format!("{} {} {}", it.name, it.sql_type, it.is_nullable)
+            };
+            let columns: Vec<_> = description.columns.iter().map(column).collect();
+            described.push(format!("{}: {}", description.name, columns.join(", ")));
+            // Opening it compares its indexes.
+            table.open(Lock::Read).unwrap();
+        }
+        described.sort();
+        let declared = texts(
+            "SELECT relname || ': ' || string_agg(
+                 concat_ws(' ', attname, format_type(atttypid, NULL), (NOT attnotnull)::text), ', ' ORDER BY attnum) AS text
+             FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attnum > 0
+             WHERE relnamespace = 'cloudsync_private'::regnamespace AND relkind = 'r'
+             GROUP BY relname ORDER BY relname",
+        );
+        assert_eq!(described, declared);
+    }
+
     #[pg_test]
     fn uuids_convert_both_ways() {
         let uuid = "0190a1b2-c3d4-7e5f-8a9b-0c1d2e3f4a5b";

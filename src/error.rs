@@ -74,6 +74,11 @@ impl Error {
         Self::new(SqlState::ERRCODE_INVALID_PARAMETER_VALUE, message).hint(hint)
     }
 
+    /// `22023`
+    pub fn null_argument(name: &str) -> Self {
+        Self::bad_argument(format!("{name} is NULL"), format!("Pass a value for {name}."))
+    }
+
     /// `55000`
     pub fn wrong_state(message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self::new(SqlState::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, message).hint(hint)
@@ -98,6 +103,11 @@ impl Error {
     pub fn retry(message: impl Into<String>) -> Self {
         Self::new(SqlState::ERRCODE_T_R_SERIALIZATION_FAILURE, message)
             .hint("Retry in a new transaction.")
+    }
+
+    /// `XX001`, for something that the extension has stored and that cannot be missing.
+    pub fn unexpected_null() -> Self {
+        Self::corrupt("sync metadata holds an unexpected NULL")
     }
 
     /// `XX001`

@@ -23,6 +23,7 @@ mod progress;
 mod read;
 mod store;
 mod table;
+mod typed;
 
 /// Runs when a backend, or the postmaster, loads the library.
 fn on_load() {

@@ -17,51 +17,47 @@ use crate::pg::Oid;
 use crate::pg::catalogs::acl;
 use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::query::spi;
-use crate::pg::runtime::call::{Call, sql_function};
+use crate::pg::runtime::call::Call;
 use crate::pg::runtime::ddl::{Command, is_locked_for_ddl};
 use crate::pg::storage::snapshot::Snapshot;
-use crate::pg::values::field::Field;
 use crate::pg::values::types::type_contains;
 use crate::store::{Private, required};
 use crate::table::names;
-
-sql_function!(
-    cloudsync_after_ddl => |call| follow_command(call, false),
-    cloudsync_after_drop => |call| follow_command(call, true),
-    cloudsync_announce => |call| call.trigger().and_then(|_| CatalogChange::announce()).map(|()| Field::null()),
-);
+use crate::typed::{Regclass, query, records};
 
 /// Relations, and columns with their names.
 type Dropped = Vec<(Oid, Option<String>)>;
 
 fn dropped_objects() -> Result<Dropped> {
-    let sql = "SELECT objid::regclass, CASE WHEN objsubid > 0 THEN address_names[3] END \
+    records! {
+        read struct Object {
+            relation: Regclass,
+            column_name: Option<String>,
+        }
+    }
+    let sql = "SELECT objid::regclass AS relation, \
+                   CASE WHEN objsubid > 0 THEN address_names[3] END AS column_name \
                FROM pg_event_trigger_dropped_objects() WHERE classid = 'pg_class'::regclass";
-    let mut dropped = Vec::new();
-    spi::for_each_row(sql, &[], |row, arena| {
-        dropped.push((required(row[0].regclass())?, row[1].text(arena).map(str::to_owned)));
-        Ok(())
-    })?;
-    Ok(dropped)
+    let objects = query::all::<Object>(sql, &[])?;
+    Ok(objects.into_iter().map(|object| (object.relation.0, object.column_name)).collect())
 }
 
 /// Whether the command that is ending has altered `table`, one that it inherits from, or its type.
 /// The name in the command will not do: its `USING` clause may have changed what that name means.
 fn is_altered(table: Oid) -> Result<bool> {
-    let sql = "SELECT c.oid::regclass FROM pg_event_trigger_ddl_commands() \
+    records! {
+        read struct Altered {
+            relation: Regclass,
+        }
+    }
+    let sql = "SELECT c.oid::regclass AS relation FROM pg_event_trigger_ddl_commands() \
                JOIN pg_class named ON classid = 'pg_class'::regclass AND named.oid = objid \
                JOIN pg_class c ON c.oid = named.oid OR c.reloftype = nullif(named.reltype, 0)";
-    let mut is_altered = false;
-    spi::for_each_row(sql, &[], |row, _| {
-        is_altered |=
-            lookup::partition_tree(required(row[0].regclass())?, Lock::Held).contains(&table);
-        Ok(())
-    })?;
-    Ok(is_altered)
+    let altered = query::all::<Altered>(sql, &[])?;
+    Ok(altered.iter().any(|it| lookup::partition_tree(it.relation.0, Lock::Held).contains(&table)))
 }
 
-fn follow_command(call: &Call, after_drop: bool) -> Result<Field<'_>> {
+pub fn follow_command(call: &Call, after_drop: bool) -> Result<()> {
     let command = call.ddl_command().ok_or_else(|| {
         Error::new(
             SqlState::ERRCODE_E_R_I_E_EVENT_TRIGGER_PROTOCOL_VIOLATED,
@@ -72,7 +68,7 @@ fn follow_command(call: &Call, after_drop: bool) -> Result<Field<'_>> {
         // Commands that span transactions end without a snapshot, which writing and filters need.
         Snapshot::of_statement().activate(|| follow_all(&command, after_drop))?;
     }
-    Ok(Field::null())
+    Ok(())
 }
 
 fn follow_all(command: &Command, after_drop: bool) -> Result<()> {

@@ -1,23 +1,12 @@
 //! Watches DDL for what would silently defeat the extension's own tables.
 
 use crate::error::{Error, Result};
-use crate::pg::query::spi;
-use crate::pg::runtime::call::{Call, sql_function};
 use crate::pg::runtime::report;
-use crate::pg::storage::xact;
-use crate::pg::values::field::Field;
-
-sql_function!(cloudsync_discard_replicated => discard_replicated);
-
-/// A restore may run under `session_replication_role = replica` too, and its rows must stay.
-fn discard_replicated(call: &Call) -> Result<Field<'_>> {
-    let trigger = call.trigger()?;
-    Ok(if xact::is_subscription_worker() { Field::null() } else { trigger.row_as_it_is() })
-}
+use crate::typed::query;
 
 /// Each as `publication name`.
 pub fn publications() -> Result<Vec<String>> {
-    spi::texts(include_str!("publications.sql"), &[])
+    query::texts(include_str!("publications.sql"), &[])
 }
 
 /// PostgreSQL has no way to keep a table out of `FOR ALL TABLES`.
@@ -37,7 +26,7 @@ pub fn warn_of_publications() -> Result<()> {
 /// The extension writes its tables through their access method, which fires no trigger. A tool that
 /// follows writes with one, as pg_repack does, would lose them.
 pub fn refuse_new_triggers() -> Result<()> {
-    match spi::texts(include_str!("new_private_triggers.sql"), &[])?.first() {
+    match query::texts(include_str!("new_private_triggers.sql"), &[])?.first() {
         None => Ok(()),
         Some(table) => Err(Error::unsupported(
             format!("a trigger or foreign key on {table} would never fire"),

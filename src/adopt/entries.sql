@@ -23,8 +23,8 @@ SELECT p.source, p.pk, p.col_name, p.col_version, p.db_version,
         WHEN last_kept + moved > {max_seq} THEN all_so_far - 1
         WHEN keeps THEN seq
         ELSE last_kept + moved_so_far
-    END,
-    p.seq, site.site_id, p.block_text
+    END AS seq,
+    p.seq AS old_seq, site.site_id, p.block_text
 FROM placed p
 LEFT JOIN public.cloudsync_site_id site ON site.id = p.site_id
 ORDER BY p.source, p.pk

@@ -12,34 +12,51 @@ use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::log::Log;
 use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::query::spi;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::snapshot::View;
 use crate::progress::Progress;
 use crate::store::required;
 use crate::table::{Layout, RowFinder};
+use crate::typed::{query, records};
 
-fn entries_query(tables: &[&Tracked]) -> String {
-    let select = |(source, table): (usize, &&Tracked)| {
-        let (text, join) = match &table.blocks {
-            Some(blocks) => (
-                "b.col_value",
-                format!(
-                    "LEFT JOIN {blocks} b ON b.pk = e.pk AND b.col_name = e.col_name COLLATE \"C\""
-                ),
-            ),
-            None => ("NULL::text", String::new()),
-        };
-        format!(
-            "SELECT {source} AS source, e.pk, e.col_name COLLATE \"C\" AS col_name, coalesce(e.col_version, 1) AS col_version, \
-             greatest(e.db_version, 1) AS db_version, e.seq::bigint, e.site_id, {text} AS block_text FROM {} e {join}",
-            table.entries
-        )
-    };
-    let entries: Vec<_> = tables.iter().enumerate().map(select).collect();
+records! {
+    /// A row of `entries.sql`.
+    read struct LegacyEntry<'a> {
+        /// The index of its table among those that are imported.
+        source: i32,
+        pk: &'a [u8],
+        col_name: &'a str,
+        col_version: i64,
+        db_version: i64,
+        seq: i64,
+        old_seq: Option<i64>,
+        site_id: Option<&'a [u8]>,
+        block_text: Option<&'a str>,
+    }
+}
+
+fn entries_query(tables: &[Adopted]) -> String {
+    let mut selects = Vec::new();
+    for (source, Adopted { tracked, .. }) in tables.iter().enumerate() {
+        let mut text = "NULL::text";
+        let mut join = String::new();
+        if let Some(blocks) = &tracked.blocks {
+            text = "b.col_value";
+            join = format!(
+                "LEFT JOIN {blocks} b ON b.pk = e.pk AND b.col_name = e.col_name COLLATE \"C\""
+            );
+        }
+        selects.push(format!(
+            "SELECT {source} AS source, e.pk, e.col_name COLLATE \"C\" AS col_name, \
+                 coalesce(e.col_version, 1) AS col_version, greatest(e.db_version, 1) AS db_version, \
+                 e.seq::bigint, e.site_id, {text} AS block_text \
+             FROM {} e {join}",
+            tracked.entries
+        ));
+    }
     include_str!("entries.sql")
         .replace("{max_seq}", &Position::MAX_SEQ.to_string())
-        .replace("{entries}", &entries.join(" UNION ALL "))
+        .replace("{entries}", &selects.join(" UNION ALL "))
 }
 
 /// `None` for a column or block that the table does not sync.
@@ -48,14 +65,21 @@ fn name_of(layout: &Layout, name: &str) -> Option<Name> {
         return Some(Name::Sentinel);
     }
     let mut parts = name.as_bytes().splitn(2, |&byte| byte == BLOCK_SEPARATOR);
-    let column = &layout.columns[layout.index_of(layout.table.column_named(parts.next()?)?.id)?];
+    let id = layout.table.column_named(parts.next()?)?.id;
+    let column = &layout.columns[layout.index_of(id)?];
     match parts.next() {
-        None => Some(Name::Column(column.id)),
-        Some(position) => Some(Name::Block(
-            column.id,
-            BlockPosition::parse(position).filter(|_| column.delimiter.is_some())?,
-        )),
+        None => Some(Name::Column(id)),
+        Some(position) if column.delimiter.is_some() => {
+            Some(Name::Block(id, BlockPosition::parse(position)?))
+        }
+        Some(_) => None,
     }
+}
+
+/// A table whose history is taken over.
+pub(super) struct Adopted<'a> {
+    pub tracked: &'a Tracked,
+    pub report: &'a mut TableReport,
 }
 
 /// The table whose entries are streaming in, and the row that they are about.
@@ -71,28 +95,51 @@ struct Importer {
 impl Importer {
     fn new(source: usize, table: &Tracked) -> Result<Self> {
         let root = Relation::open(required(table.relation)?, Lock::Held);
-        let (layout, finder) =
-            (Layout::of_synced(&root)?, RowFinder::new(&root, Lock::Read, View::Latest)?);
-        Ok(Self { source, root, layout, finder, spelled: Vec::new(), row: ImportedRow::default() })
+        Ok(Self {
+            source,
+            layout: Layout::of_synced(&root)?,
+            finder: RowFinder::new(&root, Lock::Read, View::Latest)?,
+            root,
+            spelled: Vec::new(),
+            row: ImportedRow::default(),
+        })
+    }
+
+    fn add(&mut self, entry: &LegacyEntry, catalog: &Catalog, report: &mut TableReport) {
+        entry.pk.clone_into(&mut self.spelled);
+        let Some(name) = name_of(&self.layout, entry.col_name) else {
+            report.skipped += 1;
+            return;
+        };
+        let site = entry.site_id.and_then(|site| site.try_into().ok());
+        let mut clock =
+            Clock::new(entry.col_version.max(0), site.and_then(|site| catalog.author(site)));
+        if matches!(name, Name::Block(..)) && is_alive(clock.version) {
+            clock.text = entry.block_text.unwrap_or_default().into();
+        }
+        report.renumbered += u64::from(entry.seq != entry.old_seq.unwrap_or(0));
+        self.row.clocks.push((Position::new(entry.db_version, entry.seq), name, clock));
     }
 
     fn finish_row(&mut self, log: &mut Log, report: &mut TableReport) -> Result<()> {
-        let (mut row, arena) = (std::mem::take(&mut self.row), Arena::new());
+        let mut row = std::mem::take(&mut self.row);
         if row.clocks.is_empty() {
             return Ok(());
         }
         report.skipped += row.drop_columns_if_deleted() as u64;
+        let arena = Arena::new();
         let Some(parts) = self.layout.try_decode_key(&self.root, &self.spelled, &arena)? else {
             report.skipped += row.clocks.len() as u64;
             return Ok(());
         };
+        report.changes += row.clocks.len() as u64;
         let found = self.finder.by_key(&parts);
         let hint = found.map(|found| found.layout.hint(found.row));
-        let key = found.map_or_else(
-            || self.layout.key_from_parts(parts.into_iter(), &arena),
-            |found| found.layout.key_of(found.row, &arena),
-        );
-        report.changes += row.clocks.len() as u64;
+        // The table may store an equal key in another form, as citext allows.
+        let key = match found {
+            Some(found) => found.layout.key_of(found.row, &arena),
+            None => self.layout.key_from_parts(parts.into_iter(), &arena),
+        };
 
         let stored = log.load(&key.log_key)?.history;
         if stored.cl() == 0 {
@@ -105,41 +152,33 @@ impl Importer {
     }
 }
 
-/// `reports` go with `tables`, one each.
-pub(super) fn import_entries(tables: &[&Tracked], reports: &mut [&mut TableReport]) -> Result<()> {
+pub(super) fn import_entries(tables: &mut [Adopted]) -> Result<()> {
     if tables.is_empty() {
         return Ok(());
     }
-    let (catalog, mut log, mut current) = (Catalog::cached()?, Log::open()?, None::<Importer>);
+    let catalog = Catalog::cached()?;
+    let mut log = Log::open()?;
+    let mut current = None::<Importer>;
     let mut progress = Progress::new("adopting changes".into());
-    spi::for_each_row(&entries_query(tables), &[], |entry, arena| {
-        let (source, spelled) =
-            (required(entry[0].i32())? as usize, required(entry[1].bytes(arena))?);
-        if let Some(importer) =
-            current.as_mut().filter(|it| it.source != source || it.spelled != spelled)
+    // The entries come sorted by table and key.
+    query::for_each::<LegacyEntry>(&entries_query(tables), &[], |entry| {
+        let source = entry.source as usize;
+        if let Some(importer) = &mut current
+            && (importer.source != source || importer.spelled != entry.pk)
         {
-            importer.finish_row(&mut log, reports[importer.source])?;
+            importer.finish_row(&mut log, tables[importer.source].report)?;
         }
-        let importer = match current.take().filter(|importer| importer.source == source) {
-            Some(importer) => current.insert(importer),
-            None => current.insert(Importer::new(source, tables[source])?),
+        current.take_if(|importer| importer.source != source);
+        let importer = match &mut current {
+            Some(importer) => importer,
+            None => current.insert(Importer::new(source, tables[source].tracked)?),
         };
-        spelled.clone_into(&mut importer.spelled);
+        importer.add(&entry, &catalog, tables[source].report);
         progress.advance();
-        let Some(name) = name_of(&importer.layout, required(entry[2].text(arena))?) else {
-            reports[source].skipped += 1;
-            return Ok(());
-        };
-        let [version, db_version, seq, old_seq] =
-            [3, 4, 5, 6].map(|column| entry[column].i64().unwrap_or(0));
-        let site = entry[7].bytes(arena).and_then(|site| site.try_into().ok());
-        let mut clock = Clock::new(version.max(0), site.and_then(|site| catalog.author(site)));
-        if matches!(name, Name::Block(..)) && is_alive(clock.version) {
-            clock.text = entry[8].text(arena).unwrap_or_default().into();
-        }
-        reports[source].renumbered += u64::from(seq != old_seq);
-        importer.row.clocks.push((Position::new(db_version, seq), name, clock));
         Ok(())
     })?;
-    current.map_or(Ok(()), |mut importer| importer.finish_row(&mut log, reports[importer.source]))
+    if let Some(mut importer) = current {
+        importer.finish_row(&mut log, tables[importer.source].report)?;
+    }
+    Ok(())
 }

@@ -1,6 +1,6 @@
 -- The statements that remove what sqlite-sync's extension left behind, in an order that works.
 WITH legacy AS ({legacy_tables})
-SELECT statement FROM (
+SELECT statement AS text FROM (
     SELECT 1 AS step, format('DROP EVENT TRIGGER %I', e.evtname) AS statement
     FROM pg_event_trigger e JOIN pg_proc p ON p.oid = e.evtfoid
     WHERE e.evtname = 'app_schema_change' AND p.proname = 'bump_app_schema_version'

@@ -4,31 +4,79 @@ use cloudsync_crdt::Position;
 use cloudsync_wire::SiteId;
 
 use crate::admin::predecessor::{REQUIRED_TABLES, find_global_table};
+use crate::apply::{self, Piece};
 use crate::error::{Error, Result};
 use crate::pg::Oid;
 use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::query::spi;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::values::field::Field;
 use crate::store::required;
+use crate::typed::{Regclass, query, records};
 
 const LEGACY_TABLES: &str = include_str!("legacy_tables.sql");
 
+/// A table that sqlite-sync's settings call synced.
 pub(super) struct Tracked {
     pub name: String,
     pub algorithm: String,
     /// `None` if the table, or its table of entries, is gone.
     pub relation: Option<Oid>,
-    /// Names, ready for SQL.
+    /// The names of its tables of entries and of blocks, ready for SQL.
     pub entries: String,
     pub blocks: Option<String>,
+}
+
+records! {
+    read pub(super) struct Setting {
+        key: String,
+        value: String,
+    }
+
+    read pub(super) struct TableSetting {
+        /// `*` for a setting of the table itself.
+        col_name: String,
+        key: String,
+        value: String,
+    }
+
+    read struct TrackedRow {
+        name: String,
+        algorithm: Option<String>,
+        base: Option<Regclass>,
+        entries: Option<Regclass>,
+        blocks: Option<Regclass>,
+    }
+
+    read struct SiteRow<'a> {
+        site_id: Option<&'a [u8]>,
+    }
+
+    read struct HashRow {
+        hash: u64,
+    }
+
+    read struct EntriesTable {
+        relation: Regclass,
+    }
+
+    read struct Highest {
+        version: Option<i64>,
+    }
+
+    read struct FragmentRow<'a> {
+        value_id: &'a str,
+        part_index: i32,
+        part_count: i32,
+        created_at: i64,
+        fragment: &'a [u8],
+    }
 }
 
 /// Locks a table, and returns its name for SQL. The planner evaluates parts of a table's
 /// definition, so one whose owner has added code is refused: the caller is often a superuser.
 fn lock_plain(id: Oid) -> Result<String> {
     let name = Relation::open(id, Lock::ExcludeWriters).qualified_name();
-    match spi::texts(include_str!("user_code.sql"), &[Field::from_regclass(id)])?.first() {
+    match query::texts(include_str!("user_code.sql"), &[Field::from_regclass(id)])?.first() {
         None => Ok(name),
         Some(what) => Err(Error::wrong_state(
             format!("table {name} has {what}, which sqlite-sync did not give it"),
@@ -39,34 +87,32 @@ fn lock_plain(id: Oid) -> Result<String> {
 
 /// Returns whether it exists.
 fn lock_global(table: &str) -> Result<bool> {
-    Ok(find_global_table(table).map(lock_plain).transpose()?.is_some())
+    let Some(id) = find_global_table(table) else { return Ok(false) };
+    lock_plain(id)?;
+    Ok(true)
 }
 
 /// Returns whether there is a history. Call it before any of the functions below.
 pub(super) fn lock() -> Result<bool> {
-    REQUIRED_TABLES.into_iter().try_fold(true, |all, table| Ok(all && lock_global(table)?))
-}
-
-fn rows<T>(
-    sql: &str,
-    arguments: &[Field],
-    mut read: impl for<'r> FnMut(&[Field<'r>], &'r Arena) -> Result<T>,
-) -> Result<Vec<T>> {
-    let mut all = Vec::new();
-    spi::for_each_row(sql, arguments, |row, arena| read(row, arena).map(|value| all.push(value)))?;
-    Ok(all)
-}
-
-fn owned(field: Field, arena: &Arena) -> Option<String> {
-    field.text(arena).map(str::to_owned)
+    for table in REQUIRED_TABLES {
+        if !lock_global(table)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 pub(super) fn site() -> Result<SiteId> {
-    let sql = "SELECT site_id FROM public.cloudsync_site_id WHERE id = 0";
-    let sites = rows(sql, &[], |row, arena| {
-        Ok(row[0].bytes(arena).and_then(|site| SiteId::try_from(site).ok()))
-    })?;
-    sites.into_iter().flatten().next().ok_or_else(|| {
+    let mut site = None;
+    query::for_each::<SiteRow>(
+        "SELECT site_id FROM public.cloudsync_site_id WHERE id = 0",
+        &[],
+        |row| {
+            site = site.or(row.site_id.and_then(|id| id.try_into().ok()));
+            Ok(())
+        },
+    )?;
+    site.ok_or_else(|| {
         Error::wrong_state(
             "sqlite-sync's tables hold no site id for this database",
             "Restore row 0 of cloudsync_site_id.",
@@ -75,56 +121,52 @@ pub(super) fn site() -> Result<SiteId> {
 }
 
 pub(super) fn tracked() -> Result<Vec<Tracked>> {
-    rows(
-        &include_str!("tracked.sql").replace("{legacy_tables}", LEGACY_TABLES),
-        &[],
-        |row, arena| {
-            Ok(Tracked {
-                name: required(owned(row[0], arena))?,
-                algorithm: owned(row[1], arena).unwrap_or_else(|| "cls".into()),
-                relation: row[2].regclass(),
-                entries: row[3].regclass().map(lock_plain).transpose()?.unwrap_or_default(),
-                blocks: row[4].regclass().map(lock_plain).transpose()?,
-            })
-        },
-    )
+    let sql = include_str!("tracked.sql").replace("{legacy_tables}", LEGACY_TABLES);
+    let lock = |table: Option<Regclass>| table.map(|table| lock_plain(table.0)).transpose();
+    let mut tracked = Vec::new();
+    for row in query::all::<TrackedRow>(&sql, &[])? {
+        tracked.push(Tracked {
+            name: row.name,
+            algorithm: row.algorithm.unwrap_or_else(|| "cls".into()),
+            relation: row.base.map(|base| base.0),
+            entries: lock(row.entries)?.unwrap_or_default(),
+            blocks: lock(row.blocks)?,
+        });
+    }
+    Ok(tracked)
 }
 
-/// Column, key and value. The column is `*` for the table's own.
-pub(super) fn table_settings(table: &str) -> Result<Vec<[String; 3]>> {
+pub(super) fn table_settings(table: &str) -> Result<Vec<TableSetting>> {
     let sql = "SELECT col_name, key, value FROM public.cloudsync_table_settings \
-               WHERE lower(tbl_name) = lower($1) AND value IS NOT NULL ORDER BY 1, 2";
-    rows(sql, &[Field::from_text(table, &Arena::new())], |row, arena| {
-        Ok([0, 1, 2].map(|n| owned(row[n], arena).unwrap_or_default()))
-    })
+               WHERE lower(tbl_name) = lower($1) AND value IS NOT NULL ORDER BY col_name, key";
+    query::all(sql, &[Field::from_text(table, &Arena::new())])
 }
 
-pub(super) fn settings() -> Result<Vec<[String; 2]>> {
-    let sql = "SELECT key, value FROM public.cloudsync_settings WHERE value IS NOT NULL";
-    rows(sql, &[], |row, arena| Ok([0, 1].map(|n| owned(row[n], arena).unwrap_or_default())))
+pub(super) fn settings() -> Result<Vec<Setting>> {
+    query::all("SELECT key, value FROM public.cloudsync_settings WHERE value IS NOT NULL", &[])
 }
 
 pub(super) fn schema_hashes() -> Result<Vec<u64>> {
     if !lock_global("cloudsync_schema_versions")? {
         return Ok(Vec::new());
     }
-    rows("SELECT hash FROM public.cloudsync_schema_versions", &[], |row, _| {
-        Ok(required(row[0].i64())?.cast_unsigned())
-    })
+    let rows = query::all::<HashRow>("SELECT hash FROM public.cloudsync_schema_versions", &[])?;
+    Ok(rows.into_iter().map(|row| row.hash).collect())
 }
 
 /// The highest version in any table of entries, those of dropped tables too.
 pub(super) fn highest_version(tracked: &[Tracked]) -> Result<i64> {
-    let sql =
-        format!("SELECT oid::regclass FROM ({LEGACY_TABLES}\n) legacy WHERE holds = 'entries'");
+    let sql = format!(
+        "SELECT oid::regclass AS relation FROM ({LEGACY_TABLES}\n) legacy WHERE holds = 'entries'"
+    );
     let mut highest = 0;
-    for table in rows(&sql, &[], |row, _| lock_plain(required(row[0].regclass())?))? {
-        let sql = format!("SELECT max(greatest(db_version, 1)) FROM {table}");
-        let version = rows(&sql, &[], |row, _| Ok(row[0].i64().unwrap_or(0)))?[0];
+    for EntriesTable { relation } in query::all(&sql, &[])? {
+        let table = lock_plain(relation.0)?;
+        let sql = format!("SELECT max(greatest(db_version, 1)) AS version FROM {table}");
+        let version = required(query::all::<Highest>(&sql, &[])?.pop())?.version.unwrap_or(0);
         // Any role can have made such a table.
-        if version > Position::MAX_VERSION_OF_OLD_DEVICES
-            && tracked.iter().all(|it| it.entries != table)
-        {
+        let is_stray = tracked.iter().all(|it| it.entries != table);
+        if is_stray && version > Position::MAX_VERSION_OF_OLD_DEVICES {
             return Err(Error::wrong_state(
                 format!(
                     "table {table} belongs to no synced table, and would raise db_version to {version}"
@@ -141,20 +183,19 @@ pub(super) fn import_fragments() -> Result<()> {
     if !lock_global("cloudsync_payload_fragments")? {
         return Ok(());
     }
-    let sql = "SELECT value_id, part_index::int, part_count::int, created_at, fragment FROM public.cloudsync_payload_fragments";
-    spi::for_each_row(sql, &[], |row, arena| {
-        let id = required(row[0].text(arena).and_then(|id| u128::from_str_radix(id, 16).ok()))?;
-        let part_and_parts =
-            (required(row[1].i32())?.cast_unsigned(), required(row[2].i32())?.cast_unsigned());
-        crate::apply::import_piece(
-            id,
-            part_and_parts,
-            required(row[3].i64())?,
-            required(row[4].bytes(arena))?,
-        )
+    let sql = "SELECT value_id, part_index::int, part_count::int, created_at, fragment \
+               FROM public.cloudsync_payload_fragments";
+    query::for_each::<FragmentRow>(sql, &[], |row| {
+        apply::import_piece(&Piece {
+            value_id: required(u128::from_str_radix(row.value_id, 16).ok())?,
+            part: row.part_index.cast_unsigned(),
+            parts: row.part_count.cast_unsigned(),
+            received: row.created_at,
+            bytes: row.fragment,
+        })
     })
 }
 
 pub(super) fn drop_statements() -> Result<Vec<String>> {
-    spi::texts(&include_str!("leftovers.sql").replace("{legacy_tables}", LEGACY_TABLES), &[])
+    query::texts(&include_str!("leftovers.sql").replace("{legacy_tables}", LEGACY_TABLES), &[])
 }

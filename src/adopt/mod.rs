@@ -6,7 +6,8 @@ mod spellings;
 
 use cloudsync_crdt::Position;
 
-use self::legacy::Tracked;
+use self::import::Adopted;
+use self::legacy::{Setting, TableSetting, Tracked};
 use crate::admin::{self, columns, lifecycle};
 use crate::capture::Backfill;
 use crate::capture::triggers::{self, WrittenBy};
@@ -20,24 +21,28 @@ use crate::pg::storage::xact;
 use crate::store::required;
 use crate::table::Layout;
 use crate::table::names;
+use crate::typed::records;
 
 /// sqlite-sync's bookkeeping, which means nothing here.
 const OBSOLETE_SETTINGS: [&str; 3] = ["version", "schemaversion", "pre_alter_dbversion"];
 
-#[derive(Debug, Default)]
-pub struct TableReport {
-    pub name: String,
-    pub is_adopted: bool,
-    pub changes: u64,
-    pub renumbered: u64,
-    /// Entries for a column that is gone, a key that does not fit, or a deleted row's columns.
-    pub skipped: u64,
-    /// Rows whose key had another spelling besides the devices'.
-    pub keys_merged: u64,
-    /// Live histories whose row is not in the table.
-    pub rows_missing: u64,
-    /// Rows whose history lacked something, which is now recorded as a new change.
-    pub rows_recorded: u64,
+records! {
+    /// A row of `cloudsync_adopt()`.
+    #[derive(Debug, Default)]
+    write pub struct TableReport {
+        table_name: String,
+        adopted: bool,
+        changes: u64,
+        renumbered: u64,
+        /// Entries for a column that is gone, a key that does not fit, or a deleted row's columns.
+        skipped: u64,
+        /// Rows whose key had another spelling besides the devices'.
+        keys_merged: u64,
+        /// Live histories whose row is not in the table.
+        rows_missing: u64,
+        /// Rows whose history lacked something, which is now recorded as a new change.
+        rows_recorded: u64,
+    }
 }
 
 fn adopt_definition(change: &mut CatalogChange, tracked: &Tracked, relation: Oid) -> Result<()> {
@@ -52,18 +57,18 @@ fn adopt_definition(change: &mut CatalogChange, tracked: &Tracked, relation: Oid
     let mut definition = TableDefinition::clone(&*change.put_table(definition)?);
     let layout = Layout::of_synced(&table)?;
     drop(table);
-    for [column, key, value] in legacy::table_settings(&tracked.name)? {
-        match (column.as_str(), key.as_str()) {
+    for TableSetting { col_name, key, value } in legacy::table_settings(&tracked.name)? {
+        match (col_name.as_str(), key.as_str()) {
             ("*", "algo") => {}
             ("*", "filter") => definition.filter = Some(value),
             ("*", _) => _ = definition.settings.insert(key, value),
             // The settings of a dropped column linger.
-            _ if definition.column_named(column.as_bytes()).is_none() => {}
+            _ if definition.column_named(col_name.as_bytes()).is_none() => {}
             _ => {
                 _ = columns::configure_column(
                     &mut definition,
                     &layout,
-                    &column,
+                    &col_name,
                     &key,
                     Some(&value),
                 )?
@@ -86,12 +91,12 @@ fn above_any_checkpoint(counter: i64) -> i64 {
     counter + ((limit - counter) / 2).clamp(0, GAP)
 }
 
-pub fn adopt() -> Result<Vec<TableReport>> {
+/// Checks that there is a history which this call may adopt, and locks it.
+fn lock_history() -> Result<Vec<Tracked>> {
     admin::require_database_owner("adopt it")?;
     if xact::keeps_one_snapshot() {
-        let message = "cloudsync_adopt cannot run under REPEATABLE READ or SERIALIZABLE";
         return Err(Error::unsupported(
-            message,
+            "cloudsync_adopt cannot run under REPEATABLE READ or SERIALIZABLE",
             "It must see the last writes before its locks. Use READ COMMITTED.",
         ));
     }
@@ -102,11 +107,30 @@ pub fn adopt() -> Result<Vec<TableReport>> {
         ));
     }
     let tracked = legacy::tracked()?;
-    let present: Vec<_> =
-        tracked.iter().filter_map(|table| Some((table, table.relation?))).collect();
-    for &(table, relation) in &present {
-        names::lock_owned(relation, &table.name, Lock::ExcludeWriters)?;
+    for table in &tracked {
+        if let Some(relation) = table.relation {
+            names::lock_owned(relation, &table.name, Lock::ExcludeWriters)?;
+        }
     }
+    Ok(tracked)
+}
+
+/// Returns the counter that sqlite-sync has saved among them, or zero.
+fn adopt_settings(change: &mut CatalogChange) -> Result<i64> {
+    let mut saved_counter = 0;
+    for Setting { key, value } in legacy::settings()? {
+        if key == "pre_alter_dbversion" {
+            saved_counter = value.trim().parse().unwrap_or(0);
+        }
+        if !OBSOLETE_SETTINGS.contains(&key.as_str()) {
+            change.set(&key, Some(&value))?;
+        }
+    }
+    Ok(saved_counter)
+}
+
+pub fn adopt() -> Result<Vec<TableReport>> {
+    let tracked = lock_history()?;
     let mut change = CatalogChange::of_site()?;
     if change.catalog.is_initialised() {
         return Err(Error::wrong_state(
@@ -115,38 +139,40 @@ pub fn adopt() -> Result<Vec<TableReport>> {
         ));
     }
     change.set_site(legacy::site()?)?;
-    let mut counter = legacy::highest_version(&tracked)?;
-    for [key, value] in legacy::settings()? {
-        if key == "pre_alter_dbversion" {
-            counter = counter.max(value.trim().parse().unwrap_or(0));
-        }
-        if !OBSOLETE_SETTINGS.contains(&key.as_str()) {
-            change.set(&key, Some(&value))?;
-        }
-    }
-    for &(table, relation) in &present {
-        // Its name can be in the settings in two spellings.
-        if change.catalog.table_of(relation).is_none() {
+    let counter = legacy::highest_version(&tracked)?.max(adopt_settings(&mut change)?);
+
+    let mut reports = Vec::new();
+    for table in &tracked {
+        // Its name can be in the settings in two spellings, of which the first counts.
+        let relation =
+            table.relation.filter(|&relation| change.catalog.table_of(relation).is_none());
+        if let Some(relation) = relation {
             adopt_definition(&mut change, table, relation)?;
         }
+        reports.push(TableReport {
+            table_name: table.name.clone(),
+            adopted: relation.is_some(),
+            ..Default::default()
+        });
     }
-    legacy::schema_hashes()?.into_iter().try_for_each(|hash| change.accept_hash(hash))?;
+    for hash in legacy::schema_hashes()? {
+        change.accept_hash(hash)?;
+    }
     legacy::import_fragments()?;
     own_versions::take_for_import(above_any_checkpoint(counter))?;
 
-    let mut seen = Vec::new();
-    let report_for = |table: &Tracked| {
-        let is_adopted = table.relation.is_some() && !seen.contains(&table.relation);
-        seen.push(table.relation);
-        TableReport { name: table.name.clone(), is_adopted, ..Default::default() }
-    };
-    let mut reports: Vec<_> = tracked.iter().map(report_for).collect();
-    let (tables, mut adopted): (Vec<_>, Vec<_>) =
-        tracked.iter().zip(&mut reports).filter(|(_, report)| report.is_adopted).unzip();
-    import::import_entries(&tables, &mut adopted)?;
-    for (definition, report) in change.catalog.synced().zip(adopted) {
+    let mut adopted = Vec::new();
+    for (tracked, report) in tracked.iter().zip(&mut reports) {
+        if report.adopted {
+            adopted.push(Adopted { tracked, report });
+        }
+    }
+    import::import_entries(&mut adopted)?;
+    for Adopted { tracked, report } in adopted {
+        let root = required(tracked.relation)?;
+        let definition = required(change.catalog.table_of(root))?;
         if definition.key_columns().any(|part| part.class != "text") {
-            let root = Relation::open(required(definition.relation)?, Lock::Held);
+            let root = Relation::open(root, Lock::Held);
             report.keys_merged += spellings::respell_servers_rows(&mut Log::open()?, &root)?;
         }
         report.rows_recorded = lifecycle::start_capture(&definition.leaves(), Backfill::Missing)?;
@@ -165,6 +191,8 @@ pub fn finish() -> Result<()> {
             "Call cloudsync_adopt() first.",
         ));
     }
-    legacy::drop_statements()?.iter().for_each(|statement| spi::execute(statement));
+    for statement in legacy::drop_statements()? {
+        spi::execute(&statement);
+    }
     Ok(())
 }

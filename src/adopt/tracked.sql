@@ -1,6 +1,7 @@
 -- Each table that sqlite-sync's settings call tracked, with the relations that belong to it.
 WITH legacy AS ({legacy_tables})
-SELECT s.tbl_name, s.value, found.base::regclass, found.entries::regclass, found.blocks::regclass
+SELECT s.tbl_name AS name, s.value AS algorithm,
+    found.base::regclass, found.entries::regclass, found.blocks::regclass
 FROM public.cloudsync_table_settings s
 LEFT JOIN LATERAL (
     SELECT base.oid AS base, e.oid AS entries, b.oid AS blocks

@@ -1,5 +1,5 @@
 -- What table $1 has that could make a query on it run somebody's code.
-SELECT 'an expression or partial index' FROM pg_index
+SELECT 'an expression or partial index' AS text FROM pg_index
 WHERE indrelid = $1 AND (indexprs IS NOT NULL OR indpred IS NOT NULL)
 UNION ALL
 SELECT 'a statistics object' FROM pg_statistic_ext WHERE stxrelid = $1

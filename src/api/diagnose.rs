@@ -1,114 +1,184 @@
 //! Status and reports.
 
+use std::time::Duration;
+
 use cloudsync_crdt::Position;
 
 use crate::capture::exempt;
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, ColumnDefinition};
 use crate::diagnose::index_advice;
 use crate::diagnose::policy_report::Report;
 use crate::diagnose::status::Status;
 use crate::error::{Error, Result};
 use crate::execution_budget::{self, Budget};
-use crate::pg::runtime::call::{Call, sql_function};
-use crate::pg::values::field::Field;
+use crate::pg::Oid;
+use crate::pg::runtime::call::Call;
+use crate::pg::storage::xact::TransactionId;
 use crate::table::names;
+use crate::typed::function::{Rows, sql_functions};
+use crate::typed::{Regclass, records};
 
-sql_function!(
+sql_functions!(
     cloudsync_status => status,
     cloudsync_list_tables => list_tables,
     cloudsync_policy_report => policy_report,
 );
 
-fn optional<'a, T>(value: Option<T>, to_field: impl FnOnce(T) -> Field<'a>) -> Field<'a> {
-    value.map_or(Field::null(), to_field)
-}
-
-fn status(call: &Call) -> Result<Field<'_>> {
-    let (status, limits, arena) = (Status::read()?, Budget::current(), call.arena());
-    let holder = status.holder.as_ref();
-    call.rows().push([
-        Field::from_i64(status.settled),
-        Field::from_i64(status.newest),
-        optional(holder, |holder| Field::from_i64(holder.version)),
-        optional(holder, |holder| Field::from_xid(holder.transaction)),
-        optional(holder.and_then(|holder| holder.pid), Field::from_i32),
-        Field::from_optional_text(holder.and_then(|holder| holder.gid.as_deref()), arena),
-        optional(holder.and_then(|holder| holder.age), |age| Field::from_duration(age, arena)),
-        Field::from_i64(Position::MAX_VERSION - status.newest),
-        Field::from_i64(Position::MAX_VERSION_OF_OLD_DEVICES - status.newest),
-        Field::from_bool(limits.is_set() && execution_budget::is_preloaded()),
-        Field::from_bool(execution_budget::is_preloaded()),
-        optional(limits.rows, |limit| Field::from_count(limit.value)),
-        optional(limits.bytes, |limit| Field::from_count(limit.value)),
-        Field::from_count(status.staged_fragments),
-        Field::from_count(status.staged_bytes),
-        optional(status.log_entries, |entries| Field::from_i64(entries as i64)),
-        Field::from_i64(status.log_bytes),
-        Field::from_texts(&status.replicated_by, arena),
-    ]);
-    Ok(Field::null())
-}
-
-fn list_tables(call: &Call) -> Result<Field<'_>> {
-    let (mut rows, arena) = (call.rows(), call.arena());
-    for table in Catalog::current()?.synced() {
-        let blocks = table.other_columns().filter(|column| column.is_block);
-        rows.push([
-            Field::from_text(&table.name, arena),
-            optional(table.relation, Field::from_regclass),
-            Field::from_text(table.algorithm.name(), arena),
-            Field::from_i32(table.flags),
-            Field::from_texts(table.key_columns().map(|column| &column.name), arena),
-            Field::from_texts(table.other_columns().map(|column| &column.name), arena),
-            Field::from_texts(blocks.map(|column| &column.name), arena),
-            Field::from_optional_text(table.filter.as_deref(), arena),
-            Field::from_regclasses(&table.partitions, arena),
-            Field::from_bool(!exempt::is_disabled(table)),
-        ]);
+records! {
+    write struct StatusRow {
+        settled_version: i64,
+        newest_version: i64,
+        holder_version: Option<i64>,
+        holder_xid: Option<TransactionId>,
+        holder_pid: Option<i32>,
+        holder_gid: Option<String>,
+        holder_age: Option<Duration>,
+        versions_left: i64,
+        versions_left_on_old_devices: i64,
+        budget_enforced: bool,
+        preloaded: bool,
+        budget_rows: Option<u64>,
+        budget_bytes: Option<u64>,
+        staged_fragments: u64,
+        staged_bytes: u64,
+        log_entries: Option<i64>,
+        log_bytes: i64,
+        replicated_by: Vec<String>,
     }
-    Ok(Field::null())
+
+    write struct TableRow<'a> {
+        table_name: &'a str,
+        relation: Option<Regclass>,
+        algorithm: &'a str,
+        init_flags: i32,
+        key_columns: Vec<String>,
+        other_columns: Vec<String>,
+        block_columns: Vec<String>,
+        filter: Option<&'a str>,
+        partitions: Vec<Oid>,
+        enabled: bool,
+    }
+
+    read struct ReportArguments<'a> {
+        table_name: Option<&'a str>,
+        job_seconds: Option<f64>,
+    }
+
+    write struct ReportRow<'a> {
+        table_name: &'a str,
+        sampled_rows: u64,
+        visible_share: Option<f64>,
+        setup_ms: Option<f64>,
+        us_per_check: Option<f64>,
+        us_per_change: Option<f64>,
+        max_window_rows: Option<i64>,
+        sequential_scans: Vec<String>,
+        index_advice: Vec<String>,
+        missing_to_download: Vec<String>,
+        missing_to_upload: Vec<String>,
+        error: Option<String>,
+    }
 }
+
+fn status(call: &Call, (): ()) -> Result<Rows<'_, StatusRow>> {
+    let status = Status::read()?;
+    let budget = Budget::current();
+    let holder = status.holder.as_ref();
+    let mut rows = Rows::<StatusRow>::start(call);
+    rows.push(StatusRow {
+        settled_version: status.settled,
+        newest_version: status.newest,
+        holder_version: holder.map(|holder| holder.version),
+        holder_xid: holder.map(|holder| holder.transaction),
+        holder_pid: holder.and_then(|holder| holder.pid),
+        holder_gid: holder.and_then(|holder| holder.gid.clone()),
+        holder_age: holder.and_then(|holder| holder.age),
+        versions_left: Position::MAX_VERSION - status.newest,
+        versions_left_on_old_devices: Position::MAX_VERSION_OF_OLD_DEVICES - status.newest,
+        budget_enforced: budget.is_set() && execution_budget::is_preloaded(),
+        preloaded: execution_budget::is_preloaded(),
+        budget_rows: budget.rows.map(|limit| limit.value),
+        budget_bytes: budget.bytes.map(|limit| limit.value),
+        staged_fragments: status.staged.pieces,
+        staged_bytes: status.staged.bytes,
+        log_entries: status.log_entries.map(|entries| entries as i64),
+        log_bytes: status.log_bytes,
+        replicated_by: status.replicated_by,
+    });
+    Ok(rows)
+}
+
+fn names_of<'a>(columns: impl Iterator<Item = &'a ColumnDefinition>) -> Vec<String> {
+    columns.map(|column| column.name.clone()).collect()
+}
+
+fn list_tables(call: &Call, (): ()) -> Result<Rows<'_, TableRow<'_>>> {
+    let mut rows = Rows::<TableRow>::start(call);
+    for table in Catalog::current()?.synced() {
+        rows.push(TableRow {
+            table_name: &table.name,
+            relation: table.relation.map(Regclass),
+            algorithm: table.algorithm.name(),
+            init_flags: table.flags,
+            key_columns: names_of(table.key_columns()),
+            other_columns: names_of(table.other_columns()),
+            block_columns: names_of(table.other_columns().filter(|column| column.is_block)),
+            filter: table.filter.as_deref(),
+            partitions: table.partitions.clone(),
+            enabled: !exempt::is_disabled(table),
+        });
+    }
+    Ok(rows)
+}
+
+const MILLISECOND: f64 = 1e-3;
+const MICROSECOND: f64 = 1e-6;
 
 /// To three decimals.
-fn in_unit<'a>(seconds: Option<f64>, unit: f64) -> Field<'a> {
-    optional(seconds, |seconds| Field::from_f64((seconds / unit * 1e3).round() / 1e3))
+fn in_unit(seconds: Option<f64>, unit: f64) -> Option<f64> {
+    seconds.map(|seconds| (seconds / unit * 1e3).round() / 1e3)
 }
 
-fn policy_report(call: &Call) -> Result<Field<'_>> {
+fn policy_report<'a>(
+    call: &'a Call,
+    arguments: ReportArguments,
+) -> Result<Rows<'a, ReportRow<'a>>> {
     if index_advice::is_observing() {
         let message = "cloudsync_policy_report cannot be called by a policy that it is measuring";
         return Err(Error::unsupported(message, "Take the call out of the policy."));
     }
-    let (mut rows, catalog, arena) = (call.rows(), Catalog::current()?, call.arena());
-    let job_seconds = call.arg(1).f64().filter(|&seconds| seconds > 0.0 && seconds.is_finite());
-    let job_seconds = job_seconds.ok_or_else(|| {
-        Error::bad_argument(
+    let Some(job_seconds) =
+        arguments.job_seconds.filter(|&seconds| seconds > 0.0 && seconds.is_finite())
+    else {
+        return Err(Error::bad_argument(
             "job_seconds is not a positive number",
             "Pass the time that one call of cloudsync_payload_chunks may take.",
-        )
-    })?;
-    let tables = match call.text(0) {
+        ));
+    };
+    let catalog = Catalog::current()?;
+    let tables = match arguments.table_name {
         Some(name) => {
             vec![names::find_synced(&catalog, name).ok_or_else(|| names::not_synced(name))?]
         }
         None => catalog.synced().cloned().collect(),
     };
+    let mut rows = Rows::<ReportRow>::start(call);
     for table in tables {
         let report = Report::of(&table);
-        rows.push([
-            Field::from_text(&table.name, arena),
-            Field::from_count(report.probe.rows),
-            optional(report.visible_share(), Field::from_f64),
-            in_unit(report.seconds_per_call(), 1e-3),
-            in_unit(report.seconds_per_check(), 1e-6),
-            in_unit(report.seconds_per_change(), 1e-6),
-            optional(report.max_window_rows(job_seconds), Field::from_i64),
-            Field::from_texts(&report.scanned_tables, arena),
-            Field::from_texts(&report.index_advice, arena),
-            Field::from_texts(&report.missing_to_download, arena),
-            Field::from_texts(&report.missing_to_upload, arena),
-            Field::from_optional_text(report.error.as_deref(), arena),
-        ]);
+        rows.push(ReportRow {
+            table_name: &table.name,
+            sampled_rows: report.probe.rows,
+            visible_share: report.visible_share(),
+            setup_ms: in_unit(report.seconds_per_call(), MILLISECOND),
+            us_per_check: in_unit(report.seconds_per_check(), MICROSECOND),
+            us_per_change: in_unit(report.seconds_per_change(), MICROSECOND),
+            max_window_rows: report.max_window_rows(job_seconds),
+            sequential_scans: report.scanned_tables,
+            index_advice: report.index_advice,
+            missing_to_download: report.missing_to_download,
+            missing_to_upload: report.missing_to_upload,
+            error: report.error,
+        });
     }
-    Ok(Field::null())
+    Ok(rows)
 }

@@ -1,86 +1,161 @@
 //! Setting tables up for sync.
 
-use super::done;
 use crate::admin::{columns, ddl, filter, lifecycle, resend};
-use crate::adopt;
 use crate::capture::exempt;
 use crate::catalog::{Algorithm, Catalog};
-use crate::device;
 use crate::error::Result;
 use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::Lock;
-use crate::pg::runtime::call::{Call, sql_function};
-use crate::pg::values::field::Field;
+use crate::pg::runtime::call::Call;
 use crate::table::names;
+use crate::typed::function::{Rows, sql_functions, variadic};
+use crate::typed::{Variadic, records};
+use crate::{adopt, device};
 
-sql_function!(
+sql_functions!(
     cloudsync_init => init,
-    cloudsync_cleanup => |call| done(lifecycle::cleanup(table(call)?)),
-    cloudsync_enable => |call| done(lifecycle::set_enabled(table(call)?, true)),
-    cloudsync_disable => |call| done(lifecycle::set_enabled(table(call)?, false)),
+    cloudsync_cleanup => cleanup,
+    cloudsync_enable => enable,
+    cloudsync_disable => disable,
     cloudsync_is_enabled => is_enabled,
     cloudsync_table_schema => table_schema,
     cloudsync_begin_alter => begin_alter,
-    cloudsync_commit_alter => |call| done(ddl::commit_alter(table(call)?)),
-    cloudsync_set_filter => |call| done(filter::set(table(call)?, Some(call.required_text(1, "filter_expr")?))),
-    cloudsync_clear_filter => |call| done(filter::set(table(call)?, None)),
-    cloudsync_set_table => |call| done(call.text(0).map_or(Ok(()), |name| columns::set_table(name, call.text(1), call.text(2)))),
+    cloudsync_commit_alter => commit_alter,
+    cloudsync_set_filter => set_filter,
+    cloudsync_clear_filter => clear_filter,
+    cloudsync_set_table => set_table,
     cloudsync_set_column => set_column,
-    cloudsync_resend => |call| resend::resend(table(call)?, &call.variadic(1)).map(Field::from_bool),
-    cloudsync_device_schema => |call| Ok(Field::from_text(&device::schema::ddl(&*Catalog::current()?), call.arena())),
+    cloudsync_resend => resend,
+    cloudsync_device_schema => device_schema,
     cloudsync_adopt => adopt,
-    cloudsync_adopt_finish => |_| done(adopt::finish()),
+    cloudsync_adopt_finish => adopt_finish,
 );
 
-fn table(call: &Call) -> Result<&str> {
-    call.required_text(0, "table_name")
+records! {
+    read struct Table<'a> {
+        table_name: &'a str,
+    }
+
+    read struct InitArguments<'a> {
+        table_name: &'a str,
+        algo: Option<&'a str>,
+        init_flags: Option<i32>,
+    }
+
+    read struct Filter<'a> {
+        table_name: &'a str,
+        filter_expr: &'a str,
+    }
+
+    read struct TableSetting<'a> {
+        table_name: Option<&'a str>,
+        key: Option<&'a str>,
+        value: Option<&'a str>,
+    }
+
+    read struct ColumnSetting<'a> {
+        table_name: Option<&'a str>,
+        column_name: Option<&'a str>,
+        key: Option<&'a str>,
+        value: Option<&'a str>,
+    }
+
+    read struct RowByKey<'a> {
+        table_name: &'a str,
+        #[expect(dead_code, reason = "`variadic` reads it")]
+        key: Variadic,
+    }
 }
 
-fn init(call: &Call) -> Result<Field<'_>> {
-    let algorithm = call.text(1).map_or(Ok(Algorithm::Cls), Algorithm::from_name)?;
-    let site = lifecycle::init(table(call)?, algorithm, call.arg(2).i32().unwrap_or(0))?;
-    Ok(Field::from_bytes(&site, call.arena()))
+fn init(_: &Call, arguments: InitArguments) -> Result<Vec<u8>> {
+    let algorithm = arguments.algo.map_or(Ok(Algorithm::Cls), Algorithm::from_name)?;
+    let site = lifecycle::init(arguments.table_name, algorithm, arguments.init_flags.unwrap_or(0))?;
+    Ok(site.to_vec())
 }
 
-fn is_enabled(call: &Call) -> Result<Field<'_>> {
-    let synced = names::find_synced(&*Catalog::current()?, table(call)?);
-    Ok(Field::from_bool(synced.is_some_and(|table| !exempt::is_disabled(&table))))
+fn cleanup(_: &Call, Table { table_name }: Table) -> Result<bool> {
+    lifecycle::cleanup(table_name)?;
+    Ok(true)
 }
 
-fn table_schema(call: &Call) -> Result<Field<'_>> {
-    let synced = names::find_synced(&*Catalog::current()?, table(call)?);
-    let schema = synced.and_then(|table| lookup::schema_name_of(table.relation?));
-    Ok(Field::from_optional_text(schema.as_deref(), call.arena()))
+fn enable(_: &Call, Table { table_name }: Table) -> Result<bool> {
+    lifecycle::set_enabled(table_name, true)?;
+    Ok(true)
+}
+
+fn disable(_: &Call, Table { table_name }: Table) -> Result<bool> {
+    lifecycle::set_enabled(table_name, false)?;
+    Ok(true)
+}
+
+fn is_enabled(_: &Call, Table { table_name }: Table) -> Result<bool> {
+    let synced = names::find_synced(&*Catalog::current()?, table_name);
+    Ok(synced.is_some_and(|table| !exempt::is_disabled(&table)))
+}
+
+fn table_schema(_: &Call, Table { table_name }: Table) -> Result<Option<String>> {
+    let synced = names::find_synced(&*Catalog::current()?, table_name);
+    Ok(synced.and_then(|table| lookup::schema_name_of(table.relation?)))
 }
 
 /// Capture goes on through DDL, so only the checks are left of it.
-fn begin_alter(call: &Call) -> Result<Field<'_>> {
-    done(names::lock_synced(table(call)?, Lock::Read).map(drop))
+fn begin_alter(_: &Call, Table { table_name }: Table) -> Result<bool> {
+    names::lock_synced(table_name, Lock::Read)?;
+    Ok(true)
 }
 
-fn set_column(call: &Call) -> Result<Field<'_>> {
-    done(match (call.text(0), call.text(1), call.text(2)) {
-        (Some(name), None | Some("*"), key) => columns::set_table(name, key, call.text(3)),
-        (Some(name), Some(column), Some(key)) => {
-            columns::set_column(name, column, key, call.text(3))
-        }
-        _ => Ok(()),
-    })
+fn commit_alter(_: &Call, Table { table_name }: Table) -> Result<bool> {
+    ddl::commit_alter(table_name)?;
+    Ok(true)
 }
 
-fn adopt(call: &Call) -> Result<Field<'_>> {
-    let mut rows = call.rows();
-    for report in adopt::adopt()? {
-        rows.push([
-            Field::from_text(&report.name, call.arena()),
-            Field::from_bool(report.is_adopted),
-            Field::from_count(report.changes),
-            Field::from_count(report.renumbered),
-            Field::from_count(report.skipped),
-            Field::from_count(report.keys_merged),
-            Field::from_count(report.rows_missing),
-            Field::from_count(report.rows_recorded),
-        ]);
+fn set_filter(_: &Call, Filter { table_name, filter_expr }: Filter) -> Result<bool> {
+    filter::set(table_name, Some(filter_expr))?;
+    Ok(true)
+}
+
+fn clear_filter(_: &Call, Table { table_name }: Table) -> Result<bool> {
+    filter::set(table_name, None)?;
+    Ok(true)
+}
+
+/// As in sqlite-sync, a NULL table does nothing.
+fn set_table(_: &Call, TableSetting { table_name, key, value }: TableSetting) -> Result<bool> {
+    if let Some(table) = table_name {
+        columns::set_table(table, key, value)?;
     }
-    Ok(Field::null())
+    Ok(true)
+}
+
+fn set_column(_: &Call, setting: ColumnSetting) -> Result<bool> {
+    match (setting.table_name, setting.column_name, setting.key) {
+        (Some(table), None | Some("*"), key) => columns::set_table(table, key, setting.value)?,
+        (Some(table), Some(column), Some(key)) => {
+            columns::set_column(table, column, key, setting.value)?
+        }
+        // As in sqlite-sync, a NULL table or key does nothing.
+        _ => {}
+    }
+    Ok(true)
+}
+
+fn resend(call: &Call, arguments: RowByKey) -> Result<bool> {
+    resend::resend(arguments.table_name, &variadic::<RowByKey>(call))
+}
+
+fn device_schema(_: &Call, (): ()) -> Result<String> {
+    Ok(device::schema::ddl(&*Catalog::current()?))
+}
+
+fn adopt(call: &Call, (): ()) -> Result<Rows<'_, adopt::TableReport>> {
+    let mut rows = Rows::start(call);
+    for report in adopt::adopt()? {
+        rows.push(report);
+    }
+    Ok(rows)
+}
+
+fn adopt_finish(_: &Call, (): ()) -> Result<bool> {
+    adopt::finish()?;
+    Ok(true)
 }

@@ -1,44 +1,54 @@
 //! Merging changes.
 
-use super::{change_from_row, done};
+use super::change_row::ChangeRow;
 use crate::apply;
 use crate::error::{Error, Result};
-use crate::pg::runtime::call::{Call, null_argument, sql_function};
+use crate::pg::catalogs::relation::AttNum;
+use crate::pg::runtime::call::Call;
 use crate::pg::runtime::trigger::Event;
-use crate::pg::values::field::Field;
+use crate::typed::function::{TriggerResult, sql_functions, variadic};
+use crate::typed::{NullIn, ReadRecord, Variadic, records};
 
-sql_function!(
+sql_functions!(
     cloudsync_payload_apply => payload_apply,
     cloudsync_changes_insert => changes_insert,
     cloudsync_text_materialize => text_materialize,
 );
 
-fn payload_apply(call: &Call) -> Result<Field<'_>> {
-    let payload = call.bytes(0).ok_or_else(|| null_argument("payload"))?;
-    apply::apply_payload(payload).map(|changes| Field::from_i32(changes.cast_signed()))
-}
+records! {
+    read struct Upload<'a> {
+        payload: &'a [u8],
+    }
 
-fn changes_insert(call: &Call) -> Result<Field<'_>> {
-    let trigger = call.trigger()?;
-    match trigger.event() {
-        Event::InsteadOfInsert { new } if trigger.relation().name() == "cloudsync_changes" => {
-            apply::apply_change(change_from_row(
-                std::array::from_fn(|index| new.get(index as i16 + 1)),
-                call.arena(),
-            )?)?;
-            Ok(trigger.row_as_it_is())
-        }
-        _ => Err(Error::unsupported(
-            "this trigger function serves only the view cloudsync_changes",
-            "Insert into that view.",
-        )),
+    read struct BlockColumnOfRow<'a> {
+        table_name: &'a str,
+        col_name: &'a str,
+        #[expect(dead_code, reason = "`variadic` reads it")]
+        pk_values: Variadic,
     }
 }
 
-fn text_materialize(call: &Call) -> Result<Field<'_>> {
-    done(apply::materialize(
-        call.required_text(0, "table_name")?,
-        call.required_text(1, "col_name")?,
-        &call.variadic(2),
-    ))
+fn payload_apply(_: &Call, Upload { payload }: Upload) -> Result<i32> {
+    Ok(apply::apply_payload(payload)?.cast_signed())
+}
+
+fn changes_insert(call: &Call, (): ()) -> Result<TriggerResult<'_>> {
+    let trigger = call.trigger()?;
+    let new = match trigger.event() {
+        Event::InsteadOfInsert { new } if trigger.relation().name() == "cloudsync_changes" => new,
+        _ => {
+            let message = "this trigger function serves only the view cloudsync_changes";
+            return Err(Error::unsupported(message, "Insert into that view."));
+        }
+    };
+    let row = ChangeRow::read(|index| new.get(index as AttNum + 1), call.arena());
+    let row = row.map_err(|NullIn(column)| Error::null_argument(column))?;
+    apply::apply_change(row.into_change()?)?;
+    Ok(TriggerResult(trigger.row_as_it_is()))
+}
+
+fn text_materialize(call: &Call, arguments: BlockColumnOfRow) -> Result<bool> {
+    let key = variadic::<BlockColumnOfRow>(call);
+    apply::materialize(arguments.table_name, arguments.col_name, &key)?;
+    Ok(true)
 }

@@ -1,17 +1,17 @@
 //! Uuids, keys and values in their wire form.
 
 use cloudsync_wire::key;
-use uuid::Uuid;
 
 use super::site_id;
 use crate::codec::Codec;
 use crate::error::{Error, Result};
-use crate::pg::runtime::call::{Call, sql_function};
-use crate::pg::values::field::Field;
+use crate::pg::runtime::call::Call;
 use crate::table::key_values;
+use crate::typed::function::{sql_functions, variadic};
+use crate::typed::{AnyValue, Uuid, Variadic, records};
 
-sql_function!(
-    cloudsync_uuid => |call| Ok(Field::from_uuid(Uuid::now_v7().as_bytes(), call.arena())),
+sql_functions!(
+    cloudsync_uuid => new_uuid,
     cloudsync_uuid_text => uuid_text,
     cloudsync_uuid_blob => uuid_blob,
     cloudsync_pk_encode => pk_encode,
@@ -19,45 +19,72 @@ sql_function!(
     cloudsync_encode_value => encode_value,
 );
 
-fn uuid_text(call: &Call) -> Result<Field<'_>> {
-    let Some(bytes) = call.bytes(0) else { return Ok(Field::null()) };
-    let uuid = Uuid::from_bytes(*site_id(bytes, "uuid")?);
-    let text = if call.arg(1).bool() == Some(false) {
-        uuid.simple().to_string()
-    } else {
-        uuid.to_string()
-    };
-    Ok(Field::from_text(&text, call.arena()))
+records! {
+    read struct UuidBytes<'a> {
+        uuid: Option<&'a [u8]>,
+        dash_format: Option<bool>,
+    }
+
+    read struct UuidText<'a> {
+        uuid: Option<&'a str>,
+    }
+
+    read struct KeyValues {
+        #[expect(dead_code, reason = "`variadic` reads it")]
+        pk_values: Variadic,
+    }
+
+    read struct KeyPart<'a> {
+        encoded_pk: &'a [u8],
+        /// Counted from 1.
+        index: i32,
+    }
+
+    read struct Value<'a> {
+        value: AnyValue<'a>,
+    }
 }
 
-fn uuid_blob(call: &Call) -> Result<Field<'_>> {
-    let Some(text) = call.text(0) else { return Ok(Field::null()) };
-    let uuid = Uuid::try_parse(text).map_err(|_| {
+fn new_uuid(_: &Call, (): ()) -> Result<Uuid> {
+    Ok(Uuid(uuid::Uuid::now_v7().into_bytes()))
+}
+
+fn uuid_text(_: &Call, arguments: UuidBytes) -> Result<Option<String>> {
+    let Some(bytes) = arguments.uuid else { return Ok(None) };
+    let uuid = uuid::Uuid::from_bytes(*site_id(bytes, "uuid")?);
+    let has_dashes = arguments.dash_format.unwrap_or(true);
+    Ok(Some(if has_dashes { uuid.to_string() } else { uuid.simple().to_string() }))
+}
+
+fn uuid_blob(_: &Call, arguments: UuidText) -> Result<Option<Vec<u8>>> {
+    let Some(text) = arguments.uuid else { return Ok(None) };
+    let uuid = uuid::Uuid::try_parse(text).map_err(|_| {
         Error::bad_argument(
             format!("\"{text}\" is not a uuid"),
             "Give 32 hexadecimal digits, with or without dashes.",
         )
     })?;
-    Ok(Field::from_bytes(uuid.as_bytes(), call.arena()))
+    Ok(Some(uuid.as_bytes().to_vec()))
 }
 
-fn pk_encode(call: &Call) -> Result<Field<'_>> {
-    let key = key::encode(&key_values(&call.variadic(0), call.arena())?).map_err(|error| {
+fn pk_encode(call: &Call, _: KeyValues) -> Result<Vec<u8>> {
+    let parts = key_values(&variadic::<KeyValues>(call), call.arena())?;
+    key::encode(&parts).map_err(|error| {
         Error::bad_argument(error.to_string(), "Pass one value for each key column.")
-    })?;
-    Ok(Field::from_bytes(&key, call.arena()))
+    })
 }
 
-fn pk_decode(call: &Call) -> Result<Field<'_>> {
-    let parts = key::decode(call.bytes(0).unwrap_or_default())?;
-    let index =
-        call.arg(1).i32().and_then(|from_one| usize::try_from(from_one).ok()?.checked_sub(1));
-    index
-        .and_then(|index| parts.get(index))
-        .map_or(Ok(Field::null()), |&part| Codec::text().decode(part, call.arena()))
+fn pk_decode<'a>(
+    call: &'a Call,
+    KeyPart { encoded_pk, index }: KeyPart,
+) -> Result<Option<&'a str>> {
+    let parts = key::decode(encoded_pk)?;
+    if index < 1 || index as usize > parts.len() {
+        return Ok(None);
+    }
+    Ok(Codec::text().decode(parts[index as usize - 1], call.arena())?.text(call.arena()))
 }
 
-fn encode_value(call: &Call) -> Result<Field<'_>> {
-    let value = Codec::new(call.arg(0).type_id(), -1).encode_compatibly(call.arg(0), call.arena());
-    Ok(Field::from_bytes(&value.to_bytes(), call.arena()))
+fn encode_value(call: &Call, Value { value: AnyValue(value) }: Value) -> Result<Vec<u8>> {
+    Ok(Codec::new(value.type_id(), -1).encode_compatibly(value, call.arena()).to_bytes())
 }

@@ -12,24 +12,15 @@ use crate::catalog::settings::MAX_STAGED_BYTES;
 use crate::error::{Error, Result};
 use crate::execution_budget;
 use crate::pg::catalogs::acl;
-use crate::pg::catalogs::relation::{AttNum, Lock};
+use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::heap::{Found, Wait, Writer};
-use crate::pg::storage::row::Row;
+use crate::pg::storage::heap::{Found, Wait};
 use crate::pg::storage::scan::{Compare, TableScan};
 use crate::pg::storage::snapshot::View;
 use crate::pg::storage::xact::{self, NumberLock};
 use crate::pg::values::field::Field;
-use crate::store::{Private, PrivateTable, required};
-
-// The columns of cloudsync_private.fragments.
-const VALUE_ID: AttNum = 1;
-const UPLOADER: AttNum = 2;
-const PART: AttNum = 3;
-const PARTS: AttNum = 4;
-const SIZE: AttNum = 5;
-const RECEIVED: AttNum = 6;
-const PIECE: AttNum = 7;
+use crate::store::{FragmentRow, Private, PrivateTable, PrivateWriter, Stored, required};
+use crate::typed::LazyBytes;
 
 /// Pieces adopted from sqlite-sync, which did not record who sent them. No role has this name.
 const ANY_UPLOADER: &str = "";
@@ -38,7 +29,7 @@ const ANY_UPLOADER: &str = "";
 const EXPIRY_SECONDS: i64 = 24 * 60 * 60;
 
 /// Per role. The largest value takes under 4,000 pieces of the smallest chunk size.
-const MAX_STAGED_PIECES: usize = 10_000;
+const MAX_STAGED_PIECES: u64 = 10_000;
 
 /// A stored piece, without its bytes.
 struct Staged {
@@ -47,78 +38,93 @@ struct Staged {
     part: u32,
     parts: u32,
     size: u64,
-    received: i64,
 }
 
 impl Staged {
-    fn read(row: Row, arena: &Arena) -> Result<Self> {
-        Ok(Self {
-            found: row.found(),
-            uploader: required(row.get(UPLOADER).text(arena))?.to_owned(),
-            part: required(row.get(PART).i32())?.cast_unsigned(),
-            parts: required(row.get(PARTS).i32())?.cast_unsigned(),
-            size: required(row.get(SIZE).i64())?.cast_unsigned(),
-            received: required(row.get(RECEIVED).i64())?,
-        })
+    fn new(found: Found, row: &FragmentRow) -> Self {
+        Self {
+            found,
+            uploader: row.uploader.to_owned(),
+            part: row.part.cast_unsigned(),
+            parts: row.parts.cast_unsigned(),
+            size: row.size,
+        }
     }
 }
 
-fn insert(
-    writer: &Writer<7>,
-    id: u128,
-    uploader: &str,
-    (part, parts): (u32, u32),
-    received: i64,
-    piece: &[u8],
-) {
-    let arena = Arena::new();
-    writer.insert([
-        Field::from_bytes(&id.to_be_bytes(), &arena),
-        Field::from_text(uploader, &arena),
-        Field::from_i32(part.cast_signed()),
-        Field::from_i32(parts.cast_signed()),
-        Field::from_count(piece.len()),
-        Field::from_i64(received),
-        Field::from_bytes(piece, &arena),
-    ]);
+/// One piece of a large value.
+pub struct Piece<'a> {
+    pub value_id: u128,
+    pub part: u32,
+    pub parts: u32,
+    /// In seconds since 1970.
+    pub received: i64,
+    pub bytes: &'a [u8],
+}
+
+fn insert(writer: &PrivateWriter, uploader: &str, piece: &Piece) {
+    let row = FragmentRow {
+        value_id: &piece.value_id.to_be_bytes(),
+        uploader,
+        part: piece.part.cast_signed(),
+        parts: piece.parts.cast_signed(),
+        size: piece.bytes.len() as u64,
+        received: piece.received,
+        piece: LazyBytes::New(piece.bytes),
+    };
+    writer.insert(row, &Arena::new());
 }
 
 /// Stores a piece that sqlite-sync had staged.
-pub fn import_piece(
-    id: u128,
-    part_and_parts: (u32, u32),
-    received: i64,
-    piece: &[u8],
-) -> Result<()> {
-    insert(
-        &Private::Fragments.open(Lock::Write)?.writer(),
-        id,
-        ANY_UPLOADER,
-        part_and_parts,
-        received,
-        piece,
-    );
+pub fn import_piece(piece: &Piece) -> Result<()> {
+    insert(&Private::Fragments.open(Lock::Write)?.writer(), ANY_UPLOADER, piece);
     Ok(())
 }
 
-/// The pieces of all roles, and their bytes.
-pub fn staged_in_all() -> Result<(u64, u64)> {
-    let (table, mut pieces, mut bytes) = (Private::Fragments.open(Lock::Read)?, 0, 0);
+/// How much is staged.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Usage {
+    pub pieces: u64,
+    pub bytes: u64,
+}
+
+impl Usage {
+    fn add(&mut self, size: u64) {
+        self.pieces += 1;
+        self.bytes += size;
+    }
+
+    /// A piece may have been committed after the usage was added up.
+    fn remove(&mut self, size: u64) {
+        self.pieces = self.pieces.saturating_sub(1);
+        self.bytes = self.bytes.saturating_sub(size);
+    }
+}
+
+/// Of all roles.
+pub fn staged_in_all() -> Result<Usage> {
+    let table = Private::Fragments.open(Lock::Read)?;
+    let mut usage = Usage::default();
     let mut scan = TableScan::new(&table.table, View::Latest);
     while let Some(row) = scan.next_row() {
-        pieces += 1;
-        bytes += required(row.get(SIZE).i64())?.cast_unsigned();
+        usage.add(FragmentRow::of(row, &Arena::new())?.size);
     }
-    Ok((pieces, bytes))
+    Ok(usage)
+}
+
+/// The pieces that one role has sent of one value.
+#[derive(Default)]
+struct IncompleteValue {
+    pieces: Vec<Staged>,
+    has_recent_piece: bool,
 }
 
 struct Staging {
-    writer: Writer<7>,
+    writer: PrivateWriter,
     table: PrivateTable,
     uploader: String,
-    /// What this role has staged.
-    pieces: usize,
-    bytes: u64,
+    /// Of this role.
+    usage: Usage,
     max_bytes: u64,
 }
 
@@ -126,48 +132,51 @@ impl Staging {
     /// Drops the expired values of every role, and adds up what is left of this one's.
     fn open(catalog: &Catalog) -> Result<Self> {
         let table = Private::Fragments.open(Lock::Write)?;
-        let (writer, uploader, mut arena) = (table.writer(), acl::user_name(), Arena::new());
-        let mut values = HashMap::<(Vec<u8>, String), Vec<(Staged, bool)>>::new();
+        let writer = table.writer();
+        let uploader = acl::user_name();
+        let expired_before = xact::now() - EXPIRY_SECONDS;
+        let mut values = HashMap::<(Vec<u8>, String), IncompleteValue>::new();
         // Uploads that have not committed yet count too.
         let mut scan = TableScan::new(&table.table, View::Dirty);
         while let Some(row) = scan.next_row() {
-            arena.reset();
-            let (id, staged) =
-                (required(row.get(VALUE_ID).bytes(&arena))?.to_vec(), Staged::read(row, &arena)?);
-            let is_committed = !xact::is_running(row.inserter());
-            values.entry((id, staged.uploader.clone())).or_default().push((staged, is_committed));
+            let arena = Arena::new();
+            let stored = FragmentRow::of(row, &arena)?;
+            let value =
+                values.entry((stored.value_id.to_vec(), stored.uploader.to_owned())).or_default();
+            value.pieces.push(Staged::new(row.found(), &stored));
+            value.has_recent_piece |=
+                stored.received >= expired_before || xact::is_running(row.inserter());
         }
         drop(scan);
-        let (mut pieces, mut bytes, expired_before) = (0, 0, xact::now() - EXPIRY_SECONDS);
-        for ((_, owner), value) in values {
-            if value
-                .iter()
-                .all(|(piece, is_committed)| *is_committed && piece.received < expired_before)
-            {
-                // A piece that another upload is deleting goes either way.
-                value.iter().for_each(|(piece, _)| _ = writer.delete(piece.found, Wait::No));
-            } else if owner == uploader {
-                pieces += value.len();
-                bytes += value.iter().map(|(piece, _)| piece.size).sum::<u64>();
+
+        let mut usage = Usage::default();
+        for value in values.into_values() {
+            for piece in value.pieces {
+                if !value.has_recent_piece {
+                    // A piece that another upload is deleting goes either way.
+                    _ = writer.delete(piece.found, Wait::No);
+                } else if piece.uploader == uploader {
+                    usage.add(piece.size);
+                }
             }
         }
-        Ok(Self { writer, table, uploader, pieces, bytes, max_bytes: catalog.max_staged_bytes() })
+        Ok(Self { writer, table, uploader, usage, max_bytes: catalog.max_staged_bytes() })
     }
 
     /// Visits the pieces of a value that this role may use, by uploader and then in order.
     fn for_each_piece(
         &self,
         id: u128,
-        mut visit: impl FnMut(Staged, Row, &Arena) -> Result<()>,
+        mut visit: impl FnMut(Staged, LazyBytes, &Arena) -> Result<()>,
     ) -> Result<()> {
-        let (mut scan, mut arena) =
-            (self.table.scan(VALUE_ID, View::Latest, &[(0, Compare::Equal)])?, Arena::new());
+        let mut arena = Arena::new();
+        let mut scan = self.table.scan(View::Latest, &[("value_id", Compare::Equal)]);
         scan.seek(&[Field::from_bytes(&id.to_be_bytes(), &arena)]);
         while let Some(row) = scan.next_row() {
             arena.reset();
-            let staged = Staged::read(row, &arena)?;
-            if staged.uploader == self.uploader || staged.uploader == ANY_UPLOADER {
-                visit(staged, row, &arena)?;
+            let stored = FragmentRow::of(row, &arena)?;
+            if stored.uploader == self.uploader || stored.uploader == ANY_UPLOADER {
+                visit(Staged::new(row.found(), &stored), stored.piece, &arena)?;
             }
         }
         Ok(())
@@ -175,8 +184,7 @@ impl Staging {
 
     fn remove(&mut self, piece: &Staged) {
         if self.writer.delete(piece.found, Wait::Yes).is_ok() && piece.uploader == self.uploader {
-            (self.pieces, self.bytes) =
-                (self.pieces.saturating_sub(1), self.bytes.saturating_sub(piece.size));
+            self.usage.remove(piece.size);
         }
     }
 
@@ -196,8 +204,8 @@ impl Staging {
         outdated.iter().for_each(|piece| self.remove(piece));
 
         if held.len() + 1 < fragment.count as usize {
-            (self.pieces, self.bytes) = (self.pieces + 1, self.bytes + fragment.piece.len() as u64);
-            if self.bytes > self.max_bytes || self.pieces > MAX_STAGED_PIECES {
+            self.usage.add(fragment.piece.len() as u64);
+            if self.usage.bytes > self.max_bytes || self.usage.pieces > MAX_STAGED_PIECES {
                 return Err(Error::over_limit(
                     format!(
                         "this role has staged more than {} bytes or {MAX_STAGED_PIECES} pieces of incomplete values",
@@ -208,14 +216,14 @@ impl Staging {
                     ),
                 ));
             }
-            insert(
-                &self.writer,
-                fragment.id,
-                &self.uploader,
-                (fragment.index, fragment.count),
-                xact::now(),
-                fragment.piece,
-            );
+            let piece = Piece {
+                value_id: fragment.id,
+                part: fragment.index,
+                parts: fragment.count,
+                received: xact::now(),
+                bytes: fragment.piece,
+            };
+            insert(&self.writer, &self.uploader, &piece);
             return Ok(None);
         }
         let whole = self.join(fragment, &held)?;
@@ -228,7 +236,8 @@ impl Staging {
             held.iter().map(|piece| (piece.part, piece.size as usize)).collect();
         sizes.push((last.index, last.piece.len()));
         sizes.sort_unstable();
-        let (mut offsets, mut total) = (HashMap::new(), 0);
+        let mut offsets = HashMap::new();
+        let mut total = 0;
         for (part, size) in sizes {
             offsets.insert(part, total);
             total += size;
@@ -239,13 +248,12 @@ impl Staging {
         let mut whole = cloudsync_host::with_capacity(total);
         whole.resize(total, 0);
         let mut copy = |part: u32, piece: &[u8]| {
-            required(offsets.get(&part).and_then(|&at| whole.get_mut(at..at + piece.len())))
-                .map(|room| room.copy_from_slice(piece))
+            let start = *required(offsets.get(&part))?;
+            required(whole.get_mut(start..start + piece.len()))?.copy_from_slice(piece);
+            Ok(())
         };
         copy(last.index, last.piece)?;
-        self.for_each_piece(last.id, |staged, row, arena| {
-            copy(staged.part, required(row.get(PIECE).bytes(arena))?)
-        })?;
+        self.for_each_piece(last.id, |staged, piece, arena| copy(staged.part, piece.get(arena)))?;
         Ok(whole)
     }
 }
@@ -256,7 +264,9 @@ pub(super) fn stage<'p>(
     rows: Changes<'p>,
     sender: Sender,
 ) -> Result<Vec<(Fragment<'p>, Vec<u8>)>> {
-    let (mut staging, mut completed, mut held) = (Staging::open(catalog)?, Vec::new(), 0);
+    let mut staging = Staging::open(catalog)?;
+    let mut completed = Vec::new();
+    let mut held = 0;
     for row in rows {
         crate::pg::check_for_interrupts();
         let fragment = Fragment::parse(&row?)?;

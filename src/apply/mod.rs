@@ -18,7 +18,7 @@ use std::collections::BTreeSet;
 
 use cloudsync_wire::Change;
 use cloudsync_wire::payload::{CHANGES_VERSION, Envelope, FRAGMENTS_VERSION};
-pub use fragments::{import_piece, staged_in_all};
+pub use fragments::{Piece, Usage, import_piece, staged_in_all};
 pub use materialize::materialize;
 
 use self::applier::Mode;

@@ -13,10 +13,9 @@ use record::Recorder;
 
 use crate::catalog::Algorithm;
 use crate::error::{Error, Result, SqlState};
-use crate::pg::runtime::call::{Call, sql_function};
+use crate::pg::runtime::call::Call;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::runtime::trigger::Event;
-use crate::pg::values::field::Field;
 use crate::table::Layout;
 
 /// The row trigger on every relation that holds synced rows.
@@ -25,19 +24,21 @@ pub const TRUNCATE_TRIGGER: &CStr = c"cloudsync_truncate";
 /// Never fires. Its `WHEN` clause is the table's filter.
 pub const FILTER_TRIGGER: &CStr = c"cloudsync_filter";
 
-sql_function!(cloudsync_capture => capture);
-
-fn capture(call: &Call) -> Result<Field<'_>> {
+/// The work of the triggers on synced tables.
+#[inline]
+pub fn record_event(call: &Call) -> Result<()> {
     let trigger = call.trigger()?;
-    let (relation, event) = (trigger.relation(), trigger.event());
+    let relation = trigger.relation();
+    let event = trigger.event();
+    // A user may have attached the function under another name, which must not record twice.
     let expected =
         if matches!(event, Event::BeforeTruncate) { TRUNCATE_TRIGGER } else { ROW_TRIGGER };
     if !trigger.is_named(expected) || exempt::take_applied(relation.id(), &event) {
-        return Ok(Field::null());
+        return Ok(());
     }
     let Some(layout) = Layout::of(&relation)?.filter(|layout| !exempt::is_disabled(&layout.table))
     else {
-        return Ok(Field::null());
+        return Ok(());
     };
     if layout.table.algorithm == Algorithm::Gos && !matches!(event, Event::AfterInsert { .. }) {
         let message = format!(
@@ -58,5 +59,5 @@ fn capture(call: &Call) -> Result<Field<'_>> {
         Event::BeforeTruncate => bulk::record_truncate(&relation, &mut recorder)?,
         Event::InsteadOfInsert { .. } | Event::Other => {}
     }
-    Ok(Field::null())
+    Ok(())
 }

@@ -41,9 +41,8 @@ fn inspect(table: Oid, trigger: &CStr) -> Option<(String, Option<bool>)> {
 }
 
 fn function() -> Result<String> {
-    let sql =
-        "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'cloudsync'";
-    Ok(format!("{}.cloudsync_capture()", spi::texts(sql, &[])?.concat()))
+    let sql = "SELECT extnamespace::regnamespace::text AS text FROM pg_extension WHERE extname = 'cloudsync'";
+    Ok(format!("{}.cloudsync_capture()", crate::typed::query::texts(sql, &[])?.concat()))
 }
 
 /// Gives a table or leaf partition its triggers. They go on leaves rather than on a partitioned

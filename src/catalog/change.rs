@@ -10,64 +10,14 @@ use cloudsync_crdt::TableId;
 use cloudsync_wire::SiteId;
 
 use super::schemas::{self, Step};
+use super::write::{announce, lock_part, put, store_table};
 use super::{Catalog, TableDefinition};
-use crate::cache;
-use crate::error::{Error, Result};
-use crate::pg::catalogs::invalidation;
+use crate::error::Result;
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::heap::{Conflict, Wait};
-use crate::pg::storage::scan::Compare;
-use crate::pg::storage::snapshot::View;
 use crate::pg::storage::xact::{self, NumberLock};
 use crate::pg::values::field::Field;
-use crate::store::Private;
-
-/// Replaces or deletes the row of a table whose first column is its key.
-pub(super) fn put<const N: usize>(
-    table: Private,
-    key: Field,
-    row: Option<[Field; N]>,
-    wait: Wait,
-) -> Result<Result<(), Conflict>> {
-    let table = table.open(Lock::Write)?;
-    let writer = table.writer::<N>();
-    let found = table
-        .scan(1, View::Latest, &[(0, Compare::Equal)])?
-        .seek(&[key])
-        .next_row()
-        .map(|row| row.found());
-    let deleted = found.map_or(Ok(()), |found| writer.delete(found, wait));
-    Ok(deleted.and_then(|()| row.map_or(Ok(()), |row| writer.insert_new(row, |_| true))))
-}
-
-pub(super) fn put_now<const N: usize>(
-    table: Private,
-    key: Field,
-    row: Option<[Field; N]>,
-) -> Result<()> {
-    put(table, key, row, Wait::Yes)?
-        .map_err(|Conflict| Error::retry("another transaction has changed this setting"))
-}
-
-pub(super) fn store_table(table: &TableDefinition) -> Result<()> {
-    let arena = Arena::new();
-    let definition = serde_json::to_string(table).expect("a definition has only string keys");
-    let row = [
-        Field::from_i32(table.id),
-        table.relation.map_or(Field::null(), Field::from_regclass),
-        Field::from_regclasses(&table.partitions, &arena),
-        Field::from_text(&definition, &arena),
-    ];
-    put_now(Private::Tables, row[0], Some(row))
-}
-
-/// Waits for any other transaction that is changing that part of a private table, and then keeps
-/// others out until this one ends.
-pub(super) fn lock_part(table: Private, part: u32) -> Result<()> {
-    NumberLock::take(&table.open(Lock::Write)?.table, part).keep_until_transaction_ends();
-    Ok(())
-}
+use crate::store::{Private, SettingRow, SiteRow};
 
 pub struct CatalogChange {
     /// With the changes made so far.
@@ -97,27 +47,19 @@ impl CatalogChange {
         Self::begin()
     }
 
-    pub fn announce() -> Result<()> {
-        invalidation::announce(&Private::Tables.open(Lock::Read)?.table);
-        xact::next_command();
-        cache::clear_all();
-        Ok(())
-    }
-
     pub fn set_site(&mut self, site: SiteId) -> Result<()> {
         let arena = Arena::new();
-        let id = Field::from_bytes(&site, &arena);
-        put_now(Private::Site, id, Some([id]))?;
+        put(Field::from_bytes(&site, &arena), Some(SiteRow { id: &site }), &arena)?;
         self.catalog.site = Some(site);
-        Self::announce()
+        announce()
     }
 
     pub fn set(&mut self, key: &str, value: Option<&str>) -> Result<()> {
         lock_part(Private::Settings, 0)?;
         let arena = Arena::new();
-        let key = Field::from_text(key, &arena);
-        put_now(Private::Settings, key, value.map(|value| [key, Field::from_text(value, &arena)]))?;
-        Self::announce()
+        let row = value.map(|value| SettingRow { key, value });
+        put(Field::from_text(key, &arena), row, &arena)?;
+        announce()
     }
 
     /// Locks an id that no table has had, and that no other transaction is giving to one.
@@ -144,13 +86,13 @@ impl CatalogChange {
         store_table(&after)?;
         let step = Step::Table { before, after: after.clone() };
         schemas::record_at_commit(step, self.catalog.schema_hash, self.catalog.generation)?;
-        Self::announce()?;
+        announce()?;
         Ok(after)
     }
 
     /// Takes payloads with this hash to mean the tables and columns as they are named now.
     pub fn accept_hash(&mut self, hash: u64) -> Result<()> {
         schemas::record_at_commit(Step::OtherHash, hash, self.catalog.generation)?;
-        Self::announce()
+        announce()
     }
 }

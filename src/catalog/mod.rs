@@ -2,8 +2,10 @@
 
 mod change;
 mod definition;
+mod load;
 mod schemas;
 pub mod settings;
+mod write;
 
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
@@ -12,18 +14,17 @@ pub use change::CatalogChange;
 use cloudsync_crdt::{Author, TableId};
 use cloudsync_wire::{SiteId, schema_hash};
 pub use definition::{Algorithm, ColumnDefinition, Generation, TableDefinition};
+pub use write::announce;
 
 use crate::cache::{self, Cache};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::Oid;
 use crate::pg::catalogs::invalidation;
 use crate::pg::catalogs::relation::Lock;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::row::Row;
-use crate::pg::storage::scan::{Compare, TableScan};
+use crate::pg::storage::scan::Compare;
 use crate::pg::storage::snapshot::{Snapshot, View};
 use crate::pg::values::field::Field;
-use crate::store::{Private, required};
+use crate::store::Private;
 
 #[derive(Debug, Clone, Default)]
 pub struct Catalog {
@@ -76,62 +77,6 @@ impl Catalog {
             Some(_) => Ok(catalog),
             None => Err(Error::wrong_state("no table is synced yet", "Call cloudsync_init first.")),
         }
-    }
-
-    fn load() -> Result<Rc<Self>> {
-        // All are locked before the snapshot is taken, so that none can be rewritten after it.
-        let announced_on = Private::Tables.open(Lock::Read)?.table.id();
-        for table in [Private::Site, Private::Settings, Private::Schemas] {
-            table.open(Lock::Read)?;
-        }
-        let snapshot = Snapshot::latest();
-        let mut catalog = Self { announced_on, ..Self::default() };
-        let read = |table: Private, add: &mut dyn FnMut(Row, &Arena) -> Result<()>| {
-            let (table, mut arena) = (table.open(Lock::Read)?, Arena::new());
-            let mut scan = TableScan::new(&table.table, View::Of(&snapshot));
-            while let Some(row) = scan.next_row() {
-                arena.reset();
-                add(row, &arena)?;
-            }
-            Ok::<_, Error>(())
-        };
-        read(Private::Site, &mut |row, arena| {
-            catalog.site =
-                Some(required(row.get(1).bytes(arena).and_then(|id| id.try_into().ok()))?);
-            Ok(())
-        })?;
-        read(Private::Settings, &mut |row, arena| {
-            let [key, value] = [1, 2].map(|column| row.get(column).text(arena).map(str::to_owned));
-            catalog.settings.insert(required(key)?, required(value)?);
-            Ok(())
-        })?;
-        read(Private::Schemas, &mut |row, _| {
-            let (hash, generation) = (required(row.get(1).i64())?, required(row.get(2).i64())?);
-            catalog.known_hashes.insert(hash.cast_unsigned(), generation);
-            catalog.generation = catalog.generation.max(generation);
-            Ok(())
-        })?;
-        read(Private::Tables, &mut |row, arena| {
-            let mut table: TableDefinition =
-                serde_json::from_str(required(row.get(4).text(arena))?).map_err(|error| {
-                    Error::corrupt(format!("a table's definition is unreadable: {error}"))
-                })?;
-            table.id = required(row.get(1).i32())?;
-            (table.relation, table.partitions) =
-                (row.get(2).regclass(), row.get(3).regclasses(arena));
-            // A restore hands out new oids.
-            table.partitions.sort_by_key(|id| id.to_u32());
-            catalog.tables.insert(table.id, Rc::new(table));
-            Ok(())
-        })?;
-        for (hash, generation) in schemas::pending_hashes() {
-            catalog.known_hashes.insert(hash, generation);
-            catalog.generation = catalog.generation.max(generation);
-        }
-        catalog.schema_hash = catalog.compute_hash();
-        // Others' commits can combine with this transaction's steps to a hash that neither has noted.
-        catalog.known_hashes.entry(catalog.schema_hash).or_insert(catalog.generation);
-        Ok(Rc::new(catalog))
     }
 
     /// Goes on to the next generation, in which a table is added or replaced.
@@ -194,7 +139,7 @@ impl Catalog {
     /// Whether the definition that this backend sees is one that `snapshot` does not.
     pub fn is_newer_than(id: TableId, snapshot: &Snapshot) -> Result<bool> {
         let tables = Private::Tables.open(Lock::Read)?;
-        let mut scan = tables.scan(1, View::Latest, &[(0, Compare::Equal)])?;
+        let mut scan = tables.scan(View::Latest, &[("id", Compare::Equal)]);
         let row = scan.seek(&[Field::from_i32(id)]).next_row();
         Ok(row.is_none_or(|row| !snapshot.sees(&tables.table, row)))
     }

@@ -9,16 +9,17 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::change::{lock_part, put_now, store_table};
-use super::{Catalog, CatalogChange, Generation, TableDefinition};
+use super::write::{announce, lock_part, put, store_table};
+use super::{Catalog, Generation, TableDefinition};
 use crate::error::Result;
 use crate::pg::Oid;
 use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::Lock;
+use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::snapshot::Snapshot;
 use crate::pg::storage::xact::{self, TransactionId};
 use crate::pg::values::field::Field;
-use crate::store::Private;
+use crate::store::{Private, SchemaRow};
 
 #[derive(Clone)]
 pub(super) enum Step {
@@ -84,7 +85,7 @@ fn record_pending() -> Result<()> {
     lock_part(Private::Schemas, 0)?;
     // Storing a large definition needs a snapshot, and the transaction's statements have ended.
     Snapshot::latest().activate(|| replay(&steps))?;
-    CatalogChange::announce()
+    announce()
 }
 
 fn replay(steps: &[Pending]) -> Result<()> {
@@ -118,8 +119,8 @@ fn replay(steps: &[Pending]) -> Result<()> {
     }
 
     for (hash, generation) in hashes {
-        let row = [Field::from_i64(hash.cast_signed()), Field::from_i64(generation)];
-        put_now(Private::Schemas, row[0], Some(row))?;
+        let hash = hash.cast_signed();
+        put(Field::from_i64(hash), Some(SchemaRow { hash, generation }), &Arena::new())?;
     }
     for table in changed.into_iter().filter_map(|id| catalog.table(id)) {
         catalog.refuse_namesake_of(table)?;

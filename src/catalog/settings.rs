@@ -2,7 +2,8 @@
 
 use cloudsync_wire::payload::MAX_CHUNK_LEN;
 
-use super::{Catalog, change};
+use super::Catalog;
+use super::write::try_put;
 use crate::error::{Error, Result};
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::memory::Arena;
@@ -10,7 +11,7 @@ use crate::pg::storage::heap::Wait;
 use crate::pg::storage::scan::Compare;
 use crate::pg::storage::snapshot::View;
 use crate::pg::values::field::Field;
-use crate::store::Private;
+use crate::store::{Private, SettingRow, Stored};
 
 pub const SCHEMA: &str = "schema";
 pub const CEILING: &str = "window_rows_ceiling";
@@ -90,10 +91,13 @@ impl Catalog {
 
 /// Reads a setting from its table. The last applied position is never cached.
 pub fn read(key: &str) -> Result<Option<String>> {
-    let (table, arena) = (Private::Settings.open(Lock::Read)?, Arena::new());
-    let mut scan = table.scan(1, View::Latest, &[(0, Compare::Equal)])?;
-    let row = scan.seek(&[Field::from_text(key, &arena)]).next_row();
-    Ok(row.and_then(|row| row.get(2).text(&arena)).map(str::to_owned))
+    let table = Private::Settings.open(Lock::Read)?;
+    let arena = Arena::new();
+    let mut scan = table.scan(View::Latest, &[("key", Compare::Equal)]);
+    match scan.seek(&[Field::from_text(key, &arena)]).next_row() {
+        Some(row) => Ok(Some(SettingRow::of(row, &arena)?.value.to_owned())),
+        None => Ok(None),
+    }
 }
 
 /// Moves `check_dbversion` and `check_seq` forward. Nothing depends on them, so an apply leaves
@@ -105,8 +109,8 @@ pub fn note_applied(db_version: i64, seq: i64) -> Result<()> {
     }
     let arena = Arena::new();
     for (key, value) in [(CHECK_VERSION, db_version), (CHECK_SEQ, seq)] {
-        let row = [Field::from_text(key, &arena), Field::from_text(&value.to_string(), &arena)];
-        if change::put(Private::Settings, row[0], Some(row), Wait::No)?.is_err() {
+        let row = SettingRow { key, value: &value.to_string() };
+        if try_put(Field::from_text(key, &arena), Some(row), Wait::No, &arena)?.is_err() {
             break;
         }
     }

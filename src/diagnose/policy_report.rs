@@ -7,7 +7,6 @@ use super::sample;
 use crate::catalog::{Algorithm, TableDefinition};
 use crate::error::Result;
 use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::query::spi;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::runtime::{report, settings};
 use crate::pg::storage::snapshot::Snapshot;
@@ -15,6 +14,7 @@ use crate::pg::values::field::Field;
 use crate::read::{Probe, Source};
 use crate::table::names::no_such_table;
 use crate::table::{Layout, Visibility};
+use crate::typed::{query, records};
 
 /// How much of a job's time the measured work may fill. It is far from all of it, because the
 /// sample is in the cache, while a real job also waits for disks and for the network.
@@ -22,6 +22,13 @@ const SHARE_OF_JOB: f64 = 0.25;
 
 /// The time limit of each of the three passes over the sample.
 const TIME_PER_PASS: Duration = Duration::from_millis(300);
+
+records! {
+    read struct Missing {
+        is_for_download: bool,
+        privilege: String,
+    }
+}
 
 #[derive(Default)]
 pub struct Report {
@@ -65,16 +72,14 @@ impl Report {
             Field::from_bool(table.algorithm != Algorithm::Gos),
             Field::from_texts(updated.iter().map(|column| &column.name), &arena),
         ];
-        spi::for_each_row(include_str!("privileges.sql"), &arguments, |row, arena| {
-            let is_for_download = row[0].bool() == Some(true);
-            let Some(missing) = row[1].text(arena) else { return Ok(()) };
-            if is_for_download {
-                self.missing_to_download.push(missing.to_owned());
+        for missing in query::all::<Missing>(include_str!("privileges.sql"), &arguments)? {
+            if missing.is_for_download {
+                self.missing_to_download.push(missing.privilege);
             } else {
-                self.missing_to_upload.push(missing.to_owned());
+                self.missing_to_upload.push(missing.privilege);
             }
-            Ok(())
-        })
+        }
+        Ok(())
     }
 
     /// Runs the table's policies on a sample of its rows, to see their scans and to time them.

@@ -43,4 +43,5 @@ WITH by_column AS (
             ELSE has_column_privilege(refobjid, refobjsubid, 'SELECT')
         END
 )
-SELECT bool_or(by_download), privilege FROM missing GROUP BY privilege ORDER BY privilege COLLATE "C"
+SELECT coalesce(bool_or(by_download), false) AS is_for_download, privilege
+FROM missing GROUP BY privilege ORDER BY privilege COLLATE "C"

@@ -3,23 +3,23 @@
 use std::time::Duration;
 
 use crate::admin::private_tables;
+use crate::apply::{self, Usage};
 use crate::error::{Error, Result};
 use crate::log::watermark;
 use crate::pg::catalogs::acl;
 use crate::pg::catalogs::relation::Lock;
-use crate::pg::query::spi;
 use crate::pg::runtime::activity;
 use crate::pg::storage::snapshot::Snapshot;
 use crate::pg::storage::xact::{self, TransactionId};
 use crate::pg::values::field::Field;
 use crate::store::{Private, required};
+use crate::typed::{query, records};
 
 pub struct Status {
     pub settled: i64,
     pub newest: i64,
     pub holder: Option<Holder>,
-    pub staged_fragments: u64,
-    pub staged_bytes: u64,
+    pub staged: Usage,
     /// As of the last VACUUM or ANALYZE.
     pub log_entries: Option<f64>,
     pub log_bytes: i64,
@@ -37,22 +37,34 @@ pub struct Holder {
     pub age: Option<Duration>,
 }
 
+records! {
+    read struct Prepared {
+        gid: String,
+        age_in_microseconds: i64,
+    }
+
+    read struct Size {
+        bytes: i64,
+    }
+}
+
 impl Holder {
     fn find() -> Result<Option<Self>> {
-        let Some((version, writer)) = watermark::lowest_in_flight()? else { return Ok(None) };
-        let transaction = activity::top_of(writer);
-        let (pid, age) = activity::process_of(transaction).unzip();
-        let mut holder = Self { version, transaction, pid, gid: None, age: age.flatten() };
-        spi::for_each_row(
-            "SELECT gid, (extract(epoch FROM clock_timestamp() - prepared) * 1e6)::bigint
-             FROM pg_prepared_xacts WHERE transaction = $1",
-            &[Field::from_xid(transaction)],
-            |row, arena| {
-                holder.gid = row[0].text(arena).map(str::to_owned);
-                holder.age = row[1].i64().map(activity::from_microseconds);
-                Ok(())
-            },
-        )?;
+        let Some(lowest) = watermark::lowest_in_flight()? else { return Ok(None) };
+        let transaction = activity::top_of(lowest.writer);
+        let mut holder =
+            Self { version: lowest.version, transaction, pid: None, gid: None, age: None };
+        if let Some((pid, age)) = activity::process_of(transaction) {
+            holder.pid = Some(pid);
+            holder.age = age;
+        }
+        let sql = "SELECT gid, (extract(epoch FROM clock_timestamp() - prepared) * 1e6)::bigint AS age_in_microseconds
+                   FROM pg_prepared_xacts WHERE transaction = $1";
+        if let Some(prepared) = query::all::<Prepared>(sql, &[Field::from_xid(transaction)])?.pop()
+        {
+            holder.gid = Some(prepared.gid);
+            holder.age = Some(activity::from_microseconds(prepared.age_in_microseconds));
+        }
         Ok(Some(holder))
     }
 }
@@ -68,21 +80,16 @@ impl Status {
         let settled = watermark::settled(&Snapshot::of_statement())?;
         // As with cloudsync_db_version, the settled version is safe as a checkpoint.
         xact::flush_wal();
-        let (log, mut log_bytes) = (Private::Log.open(Lock::Read)?.table, None);
-        let of_log = [Field::from_regclass(log.id())];
-        spi::for_each_row("SELECT pg_total_relation_size($1)", &of_log, |row, _| {
-            log_bytes = row[0].i64();
-            Ok(())
-        })?;
-        let (staged_fragments, staged_bytes) = crate::apply::staged_in_all()?;
+        let log = Private::Log.open(Lock::Read)?.table;
+        let sql = "SELECT pg_total_relation_size($1) AS bytes";
+        let log_size = required(query::all::<Size>(sql, &[Field::from_regclass(log.id())])?.pop())?;
         Ok(Self {
             settled,
             newest: watermark::newest()?,
             holder: Holder::find()?,
-            staged_fragments,
-            staged_bytes,
+            staged: apply::staged_in_all()?,
             log_entries: log.estimated_rows(),
-            log_bytes: required(log_bytes)?,
+            log_bytes: log_size.bytes,
             replicated_by: private_tables::publications()?,
         })
     }

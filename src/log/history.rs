@@ -5,17 +5,18 @@
 
 use cloudsync_crdt::{ColumnId, Hint, History, LogKey, NewEntry, Position, TableId};
 
-use super::{KEY, SLOT, StoredEntry, own_versions};
+use super::{StoredEntry, own_versions};
 use crate::error::{Error, Result};
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::heap::{Conflict, Found, Wait, Writer};
+use crate::pg::storage::heap::{Conflict, Found, Wait};
 use crate::pg::storage::row::Tid;
 use crate::pg::storage::scan::{Compare, IndexScan};
 use crate::pg::storage::snapshot::View;
 use crate::pg::storage::xact::{self, TransactionId};
 use crate::pg::values::field::Field;
-use crate::store::{Private, PrivateTable, required};
+use crate::store::{LogRow, Private, PrivateTable, PrivateWriter, Stored};
+use crate::typed::LazyBytes;
 
 /// A row's history, and where its entries were when it was loaded.
 #[derive(Default)]
@@ -32,24 +33,31 @@ pub enum Expect {
     Anything,
 }
 
+/// An entry that may stand in a writer's way.
+struct Rival {
+    tid: Tid,
+    writer: TransactionId,
+}
+
 pub struct Log {
     /// Opened at the first load. An insert of a new key needs none.
     by_key: Option<IndexScan<'static>>,
     arena: Arena,
-    writer: Writer<5>,
+    writer: PrivateWriter,
     table: PrivateTable,
 }
 
-fn to_row<'a>(key: &LogKey, entry: &NewEntry, arena: &'a Arena) -> [Field<'a>; 5] {
+#[inline]
+fn to_row<'a>(key: &'a LogKey, entry: &'a NewEntry) -> LogRow<'a> {
     crate::pg::check_for_interrupts();
     let texts = &entry.packed.texts;
-    [
-        Field::from_i64(entry.position.0),
-        Field::from_i32(entry.slot),
-        Field::from_bytes(key.as_bytes(), arena),
-        Field::from_bytes(&entry.packed.clocks, arena),
-        if texts.is_empty() { Field::null() } else { Field::from_bytes(texts, arena) },
-    ]
+    LogRow {
+        last_position: entry.position.0,
+        slot: entry.slot,
+        key: key.as_bytes(),
+        clocks: &entry.packed.clocks,
+        texts: (!texts.is_empty()).then_some(LazyBytes::New(texts)),
+    }
 }
 
 impl Log {
@@ -61,16 +69,14 @@ impl Log {
 
     /// What is committed now, under any isolation level, with this transaction's own writes.
     pub fn load(&mut self, key: &LogKey) -> Result<RowLog> {
-        let scan = match &mut self.by_key {
-            Some(scan) => scan,
-            none => none.insert(self.table.scan(KEY, View::Latest, &[(0, Compare::Equal)])?),
-        };
+        let open_scan = || self.table.scan(View::Latest, &[("key", Compare::Equal)]);
+        let scan = self.by_key.get_or_insert_with(open_scan);
         let mut row_log = RowLog::default();
         self.arena.reset();
         scan.seek(&[Field::from_bytes(key.as_bytes(), &self.arena)]);
         while let Some(row) = scan.next_row() {
             let stored = StoredEntry::read(row, &self.arena)?;
-            row_log.history.load(required(row.get(SLOT).i32())?, &stored.entry, stored.texts())?;
+            row_log.history.load(stored.slot, &stored.entry, stored.texts())?;
             cloudsync_host::push(&mut row_log.entries, row.found());
         }
         Ok(row_log)
@@ -87,26 +93,36 @@ impl Log {
         self.arena.reset();
         let mut first_reserved = None;
         let plan = row_log.history.plan(hint, |count| {
-            own_versions::reserve(count).inspect(|&first| _ = first_reserved.get_or_insert(first))
+            let first = own_versions::reserve(count)?;
+            first_reserved.get_or_insert(first);
+            Ok::<_, Error>(first)
         })?;
-        let Self { writer, arena, .. } = &*self;
-        let mut additions = plan.add.iter().map(|entry| to_row(key, entry, arena));
-        // In the order of slots, so that two writers meet at the first.
-        let mut outcomes = plan.replace.iter().map(|(index, replacement)| match replacement {
-            Some(entry) => writer.update(row_log.entries[*index], to_row(key, entry, arena)),
-            None => writer.delete(row_log.entries[*index], Wait::Yes),
-        });
-        let first = match row_log.entries.is_empty() {
-            true => additions.next().map(|row| self.insert_first(key, row)),
-            false => outcomes.next(),
-        };
-        if first == Some(Err(Conflict)) {
+
+        // Two writers of one history meet at its first entry, so only the first write can conflict.
+        let mut additions = plan.add.iter();
+        if row_log.entries.is_empty()
+            && let Some(first) = additions.next()
+            && self.insert_first(key, first).is_err()
+        {
             return self.give_way(key, first_reserved);
         }
-        outcomes
-            .collect::<Result<(), _>>()
-            .map_err(|Conflict| Error::retry("another transaction is changing this row"))?;
-        additions.for_each(|row| writer.insert(row));
+        for (number, (index, replacement)) in plan.replace.iter().enumerate() {
+            let found = row_log.entries[*index];
+            let outcome = match replacement {
+                Some(entry) => self.writer.update(found, to_row(key, entry), &self.arena),
+                None => self.writer.delete(found, Wait::Yes),
+            };
+            match outcome {
+                Ok(()) => {}
+                Err(Conflict) if number == 0 => return self.give_way(key, first_reserved),
+                Err(Conflict) => {
+                    return Err(Error::retry("another transaction is changing this row"));
+                }
+            }
+        }
+        for entry in additions {
+            self.writer.insert(to_row(key, entry), &self.arena);
+        }
         Ok(Ok(()))
     }
 
@@ -122,41 +138,46 @@ impl Log {
         self.arena.reset();
         let first = own_versions::reserve(columns.len())?;
         let entry = NewEntry::of_new_row(columns, first, hint);
-        match self.insert_first(key, to_row(key, &entry, &self.arena)) {
+        match self.insert_first(key, &entry) {
             Ok(()) => Ok(Ok(())),
             Err(Conflict) => self.give_way(key, Some(first)),
         }
     }
 
+    /// Inserts slot 0 of a new history.
     #[inline]
-    fn insert_first(&self, key: &LogKey, row: [Field; 5]) -> Result<(), Conflict> {
-        // A writer that lost the race has withdrawn its entry, which the index still counts.
-        self.writer.insert_new(row, |ours| {
-            self.rivals(key).map_or(true, |rivals| rivals.iter().any(|&(tid, _)| tid != ours))
-        })
+    fn insert_first(&self, key: &LogKey, entry: &NewEntry) -> Result<(), Conflict> {
+        // The index also counts an entry that a writer has withdrawn after losing this same race.
+        let is_taken = |ours| self.rivals(key).iter().any(|rival| rival.tid != ours);
+        self.writer.insert_new(to_row(key, entry), &self.arena, is_taken)
     }
 
     /// After a conflict, hands back the positions from `reserved` on and waits for the other writer.
     #[cold]
     fn give_way(&self, key: &LogKey, reserved: Option<Position>) -> Result<Result<(), Conflict>> {
-        reserved.inspect(|&first| own_versions::release_from(first));
-        let writers = self.rivals(key)?.into_iter().map(|(_, writer)| writer);
-        writers
-            .filter(|&writer| !xact::is_own(writer) && xact::is_running(writer))
-            .for_each(xact::wait_for);
+        if let Some(first) = reserved {
+            own_versions::release_from(first);
+        }
+        for Rival { writer, .. } in self.rivals(key) {
+            if !xact::is_own(writer) && xact::is_running(writer) {
+                xact::wait_for(writer);
+            }
+        }
         Ok(Err(Conflict))
     }
 
-    /// A key's entries, uncommitted ones too, and who wrote each.
+    /// A key's entries, uncommitted ones too.
     #[cold]
-    fn rivals(&self, key: &LogKey) -> Result<Vec<(Tid, TransactionId)>> {
-        let (mut scan, mut rivals) =
-            (self.table.scan(KEY, View::LatestOrPending, &[(0, Compare::Equal)])?, Vec::new());
+    fn rivals(&self, key: &LogKey) -> Vec<Rival> {
+        let mut rivals = Vec::new();
+        let mut scan = self.table.scan(View::LatestOrPending, &[("key", Compare::Equal)]);
         scan.seek(&[Field::from_bytes(key.as_bytes(), &self.arena)]);
         while let Some(row) = scan.next_row() {
-            rivals.extend((!row.is_withdrawn()).then(|| (row.tid(), row.inserter())));
+            if !row.is_withdrawn() {
+                rivals.push(Rival { tid: row.tid(), writer: row.inserter() });
+            }
         }
-        Ok(rivals)
+        rivals
     }
 
     /// Loads, changes and saves a history, starting over until no other writer is in the way.
@@ -192,11 +213,11 @@ impl Log {
         loop {
             arena.reset();
             let mut scan =
-                self.table.scan(KEY, View::Latest, &[(0, Compare::Above), (0, Compare::Below)])?;
+                self.table.scan(View::Latest, &[("key", Compare::Above), ("key", Compare::Below)]);
             scan.seek(&[&after, &end].map(|bound| Field::from_bytes(bound.as_bytes(), &arena)));
             let mut keys = Vec::new();
             while let Some(row) = scan.next_row().filter(|_| keys.len() < BATCH) {
-                keys.push(LogKey::from_bytes(required(row.get(KEY).bytes(&arena))?));
+                keys.push(LogKey::from_bytes(LogRow::of(row, &arena)?.key));
             }
             drop(scan);
             keys.dedup();
@@ -211,6 +232,6 @@ impl Log {
     /// Stores an entry as it is, for a history that no other transaction can be writing.
     pub fn import(&mut self, key: &LogKey, entry: &NewEntry) {
         self.arena.reset();
-        self.writer.insert(to_row(key, entry, &self.arena));
+        self.writer.insert(to_row(key, entry), &self.arena);
     }
 }

@@ -10,18 +10,12 @@ pub use history::{Expect, Log, RowLog};
 pub use scan::{LogScan, Scanned, Stepping};
 
 use crate::error::{Error, Result};
-use crate::pg::catalogs::relation::{AttNum, Lock};
+use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::row::Row;
 use crate::pg::storage::snapshot::Snapshot;
-use crate::store::{Private, required};
-
-// The columns of cloudsync_private.log.
-const POSITION: AttNum = 1;
-const SLOT: AttNum = 2;
-const KEY: AttNum = 3;
-const CLOCKS: AttNum = 4;
-const TEXTS: AttNum = 5;
+use crate::store::{LogRow, Private, Stored};
+use crate::typed::LazyBytes;
 
 /// Locks the log and its versions for reading. Returns whether either has been rewritten since the
 /// snapshot was taken, which would then see rows that it should not, or miss some that it should.
@@ -39,20 +33,22 @@ pub fn rewritten() -> Error {
 pub struct StoredEntry<'a> {
     pub entry: Entry<'a>,
     pub log_key: &'a [u8],
-    row: Row<'a>,
+    slot: i32,
+    texts: Option<LazyBytes<'a>>,
     arena: &'a Arena,
 }
 
 impl<'a> StoredEntry<'a> {
     #[inline]
     fn read(row: Row<'a>, arena: &'a Arena) -> Result<Self> {
-        let clocks = required(row.get(CLOCKS).bytes(arena))?;
-        let entry = Entry::parse(Position(required(row.get(POSITION).i64())?), clocks)?;
-        Ok(Self { entry, log_key: required(row.get(KEY).bytes(arena))?, row, arena })
+        let LogRow { last_position, slot, key, clocks, texts } = LogRow::of(row, arena)?;
+        let entry = Entry::parse(Position(last_position), clocks)?;
+        Ok(Self { entry, log_key: key, slot, texts, arena })
     }
 
     /// Its blocks' texts, which may have to be detoasted.
+    #[inline]
     pub fn texts(&self) -> &'a [u8] {
-        self.row.get(TEXTS).bytes(self.arena).unwrap_or_default()
+        self.texts.map_or(&[], |texts| texts.get(self.arena))
     }
 }

@@ -2,7 +2,7 @@
 
 use cloudsync_crdt::{LogKey, Position};
 
-use super::{KEY, POSITION, StoredEntry};
+use super::StoredEntry;
 use crate::error::Result;
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::memory::Arena;
@@ -42,8 +42,8 @@ impl<'s> LogScan<'s> {
         until: i64,
         stepping: Stepping,
     ) -> Result<Self> {
-        let range = [(0, Compare::AtLeast), (0, Compare::AtMost)];
-        let mut scan = Private::Log.open(Lock::Read)?.scan(POSITION, View::Of(snapshot), &range)?;
+        let range = [("last_position", Compare::AtLeast), ("last_position", Compare::AtMost)];
+        let mut scan = Private::Log.open(Lock::Read)?.scan(View::Of(snapshot), &range);
         match stepping {
             Stepping::Plain => {}
             Stepping::WithPositions => scan = scan.report_skipped(),
@@ -56,7 +56,7 @@ impl<'s> LogScan<'s> {
     /// The entries of one row.
     pub fn of_key(snapshot: &'s Snapshot, key: &LogKey) -> Result<Self> {
         let mut scan =
-            Private::Log.open(Lock::Read)?.scan(KEY, View::Of(snapshot), &[(0, Compare::Equal)])?;
+            Private::Log.open(Lock::Read)?.scan(View::Of(snapshot), &[("key", Compare::Equal)]);
         let arena = Arena::new();
         scan.seek(&[Field::from_bytes(key.as_bytes(), &arena)]);
         Ok(Self { scan, arena })

@@ -3,7 +3,7 @@
 //! Three facts hold throughout, and the `SAFETY` comments build on them:
 //!
 //! - Every wrapper runs on the backend's one thread, inside a transaction, below an entry point
-//!   made by [`sql_function!`] or a guarded callback.
+//!   made by `export_function!` or a guarded callback.
 //! - pgrx turns a PostgreSQL error into a panic. The abort that follows releases every pin, lock
 //!   and memory context, so destructors release them only when there is no panic (see [`release`]).
 //! - The extension has no rights of its own. Private tables are reached through their access

@@ -9,22 +9,26 @@ use crate::pg::catalogs::relation::AttNum;
 use crate::pg::query::expression::{Expression, Operation, Shape};
 use crate::pg::query::planner_support::{Bigint, PlannedCall};
 
-/// The number of `db_version` among the function's result columns.
-const DB_VERSION_COLUMN: AttNum = 6;
-/// The function returns the versions above this argument...
-const MIN_ARGUMENT: usize = 0;
-/// ...up to and including this one, for which both NULL and zero mean that there is no end.
-const UNTIL_ARGUMENT: usize = 2;
+/// Where the function's declaration has what the bounds are about, each counted from 0.
+#[derive(Clone, Copy)]
+pub struct Places {
+    pub db_version_column: usize,
+    /// The function returns the versions above this argument...
+    pub min_argument: usize,
+    /// ...up to and including this one, for which both NULL and zero mean that there is no end.
+    pub until_argument: usize,
+}
 
 /// Narrows the call's range of versions to what the query's conditions allow.
-pub fn narrow_range(call: &PlannedCall) {
-    let mut min = call.bigint_argument(MIN_ARGUMENT);
-    let mut until = call.bigint_argument(UNTIL_ARGUMENT);
+pub fn narrow_range(call: &PlannedCall, places: Places) {
+    let mut min = call.bigint_argument(places.min_argument);
+    let mut until = call.bigint_argument(places.until_argument);
     // An end that the caller gave may turn out to be zero, and LEAST would then choose "no end".
     let may_set_end = matches!(until.expression().shape(), Shape::Const { is_null: true });
 
+    let version = places.db_version_column as AttNum + 1;
     for condition in call.conditions() {
-        let Some(bounds) = Bounds::of(call, condition) else { continue };
+        let Some(bounds) = Bounds::of(call, condition, version) else { continue };
         if let Some(after) = bounds.after {
             min = min.greatest(after);
         }
@@ -33,8 +37,8 @@ pub fn narrow_range(call: &PlannedCall) {
             until = until.least(through.greatest(call.constant(1)));
         }
     }
-    call.set_bigint_argument(MIN_ARGUMENT, min);
-    call.set_bigint_argument(UNTIL_ARGUMENT, until);
+    call.set_bigint_argument(places.min_argument, min);
+    call.set_bigint_argument(places.until_argument, until);
 }
 
 /// What one condition says: that `after < db_version <= through`.
@@ -44,8 +48,8 @@ struct Bounds<'a> {
 }
 
 impl<'a> Bounds<'a> {
-    fn of(call: &PlannedCall<'a>, condition: Expression<'a>) -> Option<Self> {
-        let (comparison, value) = comparison_with_version(condition)?;
+    fn of(call: &PlannedCall<'a>, condition: Expression<'a>, version: AttNum) -> Option<Self> {
+        let (comparison, value) = comparison_with_column(condition, version)?;
         // The condition evaluates the value again for each row, and must get the same answer.
         if value.is_volatile() {
             return None;
@@ -63,20 +67,21 @@ impl<'a> Bounds<'a> {
     }
 }
 
-/// Reads a condition as `db_version <comparison> value`, whichever way round it is written.
-fn comparison_with_version(condition: Expression<'_>) -> Option<(Comparison, Expression<'_>)> {
+/// Reads a condition as `column <comparison> value`, whichever way round it is written.
+fn comparison_with_column(
+    condition: Expression<'_>,
+    column: AttNum,
+) -> Option<(Comparison, Expression<'_>)> {
     let Shape::OpExpr(Operation { operator, left, right, .. }) = condition.shape() else {
         return None;
     };
-    if is_version(left) {
+    let is_column =
+        |operand: Expression| matches!(operand.shape(), Shape::Var(it) if it.column == column);
+    if is_column(left) {
         Some((operator.integer_comparison()?, right))
-    } else if is_version(right) {
+    } else if is_column(right) {
         Some((operator.commutator()?.integer_comparison()?, left))
     } else {
         None
     }
-}
-
-fn is_version(operand: Expression) -> bool {
-    matches!(operand.shape(), Shape::Var(variable) if variable.column == DB_VERSION_COLUMN)
 }

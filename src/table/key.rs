@@ -7,7 +7,6 @@ use super::Layout;
 use crate::codec::Codec;
 use crate::error::{Error, Result};
 use crate::pg::catalogs::relation::Relation;
-use crate::pg::runtime::call::null_argument;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::runtime::report;
 use crate::pg::storage::row::Row;
@@ -60,7 +59,7 @@ impl RowKey {
 /// SQL values of any type, as a device would hold them in a key.
 pub fn key_values<'a>(arguments: &[Field<'a>], arena: &'a Arena) -> Result<Vec<Value<'a>>> {
     let value = |&part: &Field<'a>| match part.is_null() {
-        true => Err(null_argument("a part of the key")),
+        true => Err(Error::null_argument("a part of the key")),
         false => Ok(Codec::new(part.type_id(), -1).encode_key(part, arena)),
     };
     arguments.iter().map(value).collect()

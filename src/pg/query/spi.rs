@@ -135,10 +135,11 @@ pub fn execute(sql: &str) {
 }
 
 /// Streams the rows of a query. The search path is fixed, so the caller's operators and functions
-/// cannot forge the answer, and no policy can quietly shorten it.
+/// cannot forge the answer, and no policy can quietly shorten it. Its columns must have these names.
 pub fn for_each_row(
     sql: &str,
     arguments: &[Field],
+    column_names: &[&str],
     mut visit: impl for<'r> FnMut(&[Field<'r>], &'r Arena) -> Result<()>,
 ) -> Result<()> {
     const BATCH: std::ffi::c_long = 256;
@@ -166,6 +167,14 @@ pub fn for_each_row(
                 in_context(caller, || pg_sys::SPI_cursor_fetch(cursor, true, BATCH));
                 let batch = pg_sys::SPI_tuptable;
                 let pg_sys::SPITupleTable { tupdesc, vals, numvals, .. } = *batch;
+                let names = attributes(tupdesc)
+                    .iter()
+                    .map(|column| encoding::string(column.attname.data.as_ptr()));
+                assert_eq!(
+                    names.collect::<Vec<_>>(),
+                    column_names,
+                    "the query's columns are as described"
+                );
                 let outcome = (0..numvals as usize).try_for_each(|row| {
                     let field = |column: &pg_sys::FormData_pg_attribute| {
                         let mut is_null = false;
@@ -189,14 +198,4 @@ pub fn for_each_row(
             outcome
         }
     })
-}
-
-/// The first column of a query's rows, which is text and not NULL.
-pub fn texts(sql: &str, arguments: &[Field]) -> Result<Vec<String>> {
-    let mut texts = Vec::new();
-    for_each_row(sql, arguments, |row, arena| {
-        texts.extend(row[0].text(arena).map(str::to_owned));
-        Ok(())
-    })?;
-    Ok(texts)
 }

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use pgrx::pg_sys::{self, Datum, Oid};
+use pgrx::pg_sys::{self, Datum};
 
 use crate::error::{Error, Result};
 use crate::pg::runtime::memory::{Arena, in_context, tie_to_context};
@@ -10,7 +10,7 @@ use crate::pg::runtime::report::entry_point;
 use crate::pg::values::field::Field;
 
 /// Exports each `fn(&Call) -> Result<Field>` under the symbol that its SQL declaration names.
-macro_rules! sql_function {
+macro_rules! export_function {
     ($($symbol:ident => $body:expr),+ $(,)?) => {$(
         #[allow(unsafe_code)]
         const _: () = {
@@ -27,7 +27,7 @@ macro_rules! sql_function {
         };
     )+};
 }
-pub(crate) use sql_function;
+pub(crate) use export_function;
 
 /// # Safety
 /// `info` is what the function manager passed to the caller, whose frame has no destructors.
@@ -82,22 +82,6 @@ impl Call {
                 None => Field::null(),
             }
         }
-    }
-
-    pub fn i64(&self, index: usize) -> Option<i64> {
-        self.arg(index).i64()
-    }
-
-    pub fn text(&self, index: usize) -> Option<&str> {
-        self.arg(index).text(&self.arena)
-    }
-
-    pub fn bytes(&self, index: usize) -> Option<&[u8]> {
-        self.arg(index).bytes(&self.arena)
-    }
-
-    pub fn required_text(&self, index: usize, name: &str) -> Result<&str> {
-        self.text(index).ok_or_else(|| null_argument(name))
     }
 
     /// The arguments of a `VARIADIC "any"` parameter, with an array passed as `VARIADIC` spread.
@@ -175,39 +159,57 @@ impl Call {
     }
 }
 
-pub fn null_argument(name: &str) -> Error {
-    Error::bad_argument(format!("{name} is NULL"), format!("Pass a value for {name}."))
-}
-
 pub struct ResultRows<'a>(&'a pg_sys::ReturnSetInfo);
 
 impl ResultRows<'_> {
-    pub fn push<const N: usize>(&mut self, row: [Field; N]) {
+    /// Columns that the function's declaration lacks are left out. So a function that has gained
+    /// some still serves the declaration of an earlier version.
+    #[inline]
+    pub fn push(&mut self, row: &[Field]) {
         // SAFETY: the row has the descriptor's types, and the store copies it.
         unsafe {
-            let (mut values, mut nulls) = checked_row(self.0.setDesc, row);
+            let declared = ((*self.0.setDesc).natts as usize).min(row.len());
+            let mut row = SplitRow::new(self.0.setDesc, &row[..declared]);
             pg_sys::tuplestore_putvalues(
                 self.0.setResult,
                 self.0.setDesc,
-                values.as_mut_ptr(),
-                nulls.as_mut_ptr(),
+                row.values.as_mut_ptr(),
+                row.nulls.as_mut_ptr(),
             );
         }
     }
 }
 
-/// Splits a row as PostgreSQL takes it, after checking that it fits `descriptor`.
-///
-/// # Safety
-/// `descriptor` is valid.
-#[inline]
-pub(in crate::pg) unsafe fn checked_row<const N: usize>(
-    descriptor: pg_sys::TupleDesc,
-    row: [Field; N],
-) -> ([Datum; N], [bool; N]) {
-    // SAFETY: the caller's promise.
-    let attributes = unsafe { crate::pg::compat::attributes(descriptor) };
-    assert_eq!(attributes.len(), N, "the library does not match the extension's SQL objects");
-    let datum = |n: usize, type_id: Oid| row[n].expect_type(type_id).unwrap_or(Datum::null());
-    (std::array::from_fn(|n| datum(n, attributes[n].atttypid)), row.map(|field| field.is_null))
+/// The most columns that a row which the library makes may have.
+const MAX_COLUMNS: usize = 32;
+
+/// A row as PostgreSQL takes it.
+pub(in crate::pg) struct SplitRow {
+    pub values: [Datum; MAX_COLUMNS],
+    pub nulls: [bool; MAX_COLUMNS],
+}
+
+impl SplitRow {
+    /// Checks that the row fits `descriptor`.
+    ///
+    /// # Safety
+    /// `descriptor` is valid.
+    #[inline]
+    pub unsafe fn new(descriptor: pg_sys::TupleDesc, row: &[Field]) -> Self {
+        // SAFETY: the caller's promise.
+        let attributes = unsafe { crate::pg::compat::attributes(descriptor) };
+        assert_eq!(
+            attributes.len(),
+            row.len(),
+            "the library does not match the extension's SQL objects"
+        );
+        let mut split = Self { values: [Datum::null(); MAX_COLUMNS], nulls: [true; MAX_COLUMNS] };
+        for (index, (field, attribute)) in row.iter().zip(attributes).enumerate() {
+            if let Some(datum) = field.expect_type(attribute.atttypid) {
+                split.values[index] = datum;
+                split.nulls[index] = false;
+            }
+        }
+        split
+    }
 }

@@ -6,10 +6,12 @@ use pgrx::pg_sys::{self, Datum, IndexUniqueCheck, Oid, TM_Result};
 
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::compat;
-use crate::pg::runtime::call::checked_row;
+use crate::pg::runtime::call::SplitRow;
 use crate::pg::storage::row::{Slot, Tid};
 use crate::pg::storage::snapshot::View;
 use crate::pg::values::field::Field;
+
+const MAX_INDEX_COLUMNS: usize = 4;
 
 /// Another transaction got to the row or key first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,13 +57,13 @@ impl Found {
     }
 }
 
-/// Writes a table of `N` columns, with plain B-tree indexes. No trigger or constraint runs.
-pub struct Writer<const N: usize> {
+/// Writes a table with plain B-tree indexes. No trigger or constraint runs.
+pub struct Writer {
     table: Relation,
     indexes: Vec<Relation>,
 }
 
-impl<const N: usize> Writer<N> {
+impl Writer {
     /// `indexes` are all that [`Relation::indexes`] calls ready, the one for [`insert_new`](Self::insert_new) first.
     #[inline]
     pub fn new(table: Relation, indexes: &[Oid], lock: Lock) -> Self {
@@ -78,18 +80,19 @@ impl<const N: usize> Writer<N> {
     #[inline]
     fn with_tuple<R>(
         &self,
-        row: [Field; N],
-        write: impl FnOnce(pg_sys::HeapTuple, &[Datum; N]) -> R,
+        row: &[Field],
+        write: impl FnOnce(pg_sys::HeapTuple, &SplitRow) -> R,
     ) -> R {
         // SAFETY: the row is checked against the descriptor.
         unsafe {
-            let (mut values, mut nulls) = checked_row(self.table.data().rd_att, row);
+            let descriptor = self.table.data().rd_att;
+            let mut row = SplitRow::new(descriptor, row);
             let tuple = pg_sys::heap_form_tuple(
-                self.table.data().rd_att,
-                values.as_mut_ptr(),
-                nulls.as_mut_ptr(),
+                descriptor,
+                row.values.as_mut_ptr(),
+                row.nulls.as_mut_ptr(),
             );
-            let result = write(tuple, &values);
+            let result = write(tuple, &row);
             pg_sys::heap_freetuple(tuple);
             result
         }
@@ -98,28 +101,29 @@ impl<const N: usize> Writer<N> {
     /// Returns false if `check` asked for it and the key may be taken.
     ///
     /// # Safety
-    /// `values` are those of the tuple at `tid`, with no NULL in an indexed column.
+    /// `values` are those of the tuple at `tid`.
     #[inline]
     unsafe fn index(
         &self,
         index: &Relation,
-        values: &[Datum; N],
+        values: &SplitRow,
         mut tid: pg_sys::ItemPointerData,
         check: IndexUniqueCheck::Type,
     ) -> bool {
         // SAFETY: the index has plain columns of this table. B-trees do not read the IndexInfo.
         unsafe {
             let definition = &*index.data().rd_index;
-            let mut key = [Datum::null(); N];
-            for (part, &column) in
-                key.iter_mut().zip(definition.indkey.values.as_slice(definition.indnatts as usize))
-            {
-                *part = values[column as usize - 1];
+            let columns = definition.indkey.values.as_slice(definition.indnatts as usize);
+            let mut key = [Datum::null(); MAX_INDEX_COLUMNS];
+            let mut nulls = [false; MAX_INDEX_COLUMNS];
+            for (part, &column) in columns.iter().enumerate() {
+                key[part] = values.values[column as usize - 1];
+                nulls[part] = values.nulls[column as usize - 1];
             }
             pg_sys::index_insert(
                 index.0,
                 key.as_mut_ptr(),
-                [false; N].as_mut_ptr(),
+                nulls.as_mut_ptr(),
                 &mut tid,
                 self.table.0,
                 check,
@@ -130,7 +134,7 @@ impl<const N: usize> Writer<N> {
     }
 
     /// For a row whose key the caller knows to be free.
-    pub fn insert(&self, row: [Field; N]) {
+    pub fn insert(&self, row: &[Field]) {
         // SAFETY: inserts a formed tuple, and then its index entries.
         self.with_tuple(row, |tuple, values| unsafe {
             pg_sys::simple_heap_insert(self.table.0, tuple);
@@ -145,7 +149,7 @@ impl<const N: usize> Writer<N> {
     #[inline]
     pub fn insert_new(
         &self,
-        row: [Field; N],
+        row: &[Field],
         is_taken: impl FnOnce(Tid) -> bool,
     ) -> Result<(), Conflict> {
         // SAFETY: as for `insert`. A tuple that its own transaction deletes needs no index entries.
@@ -186,7 +190,7 @@ impl<const N: usize> Writer<N> {
         if result == TM_Result::TM_Ok { Ok(()) } else { Err(Conflict) }
     }
 
-    pub fn update(&self, found: Found, row: [Field; N]) -> Result<(), Conflict> {
+    pub fn update(&self, found: Found, row: &[Field]) -> Result<(), Conflict> {
         let command = found.command_to_change();
         // SAFETY: as for `delete` and `insert`.
         self.with_tuple(row, |tuple, values| unsafe {

@@ -48,11 +48,6 @@ impl<'a> Field<'a> {
         Self::by_value(value, pg_sys::INT8OID)
     }
 
-    /// A count as a `bigint`.
-    pub fn from_count(value: impl TryInto<i64>) -> Self {
-        Self::from_i64(value.try_into().unwrap_or(i64::MAX))
-    }
-
     pub fn from_f64(value: f64) -> Self {
         Self::by_value(value.to_bits(), pg_sys::FLOAT8OID)
     }
@@ -81,10 +76,6 @@ impl<'a> Field<'a> {
     /// `text` must hold no NUL.
     pub fn from_text(text: &str, arena: &'a Arena) -> Self {
         Self::varlena(encoding::to_server(text, arena), pg_sys::TEXTOID, arena)
-    }
-
-    pub fn from_optional_text(text: Option<&str>, arena: &'a Arena) -> Self {
-        text.map_or(Self::null(), |text| Self::from_text(text, arena))
     }
 
     pub fn from_uuid(bytes: &[u8; 16], arena: &'a Arena) -> Self {

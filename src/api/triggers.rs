@@ -1,0 +1,51 @@
+//! The functions that PostgreSQL calls on writes and on DDL.
+
+use crate::admin::ddl;
+use crate::error::Result;
+use crate::pg::runtime::call::Call;
+use crate::pg::storage::xact;
+use crate::pg::values::field::Field;
+use crate::typed::function::{EventTriggerResult, TriggerResult, sql_functions};
+use crate::{capture, catalog};
+
+sql_functions!(
+    cloudsync_capture => capture,
+    cloudsync_announce => announce,
+    cloudsync_discard_replicated => discard_replicated,
+    cloudsync_after_ddl => after_ddl,
+    cloudsync_after_drop => after_drop,
+);
+
+#[inline]
+fn capture(call: &Call, (): ()) -> Result<TriggerResult<'_>> {
+    capture::record_event(call)?;
+    Ok(TriggerResult(Field::null()))
+}
+
+/// SQL has written one of the catalog's tables, as a restore does.
+fn announce(call: &Call, (): ()) -> Result<TriggerResult<'_>> {
+    call.trigger()?;
+    catalog::announce()?;
+    Ok(TriggerResult(Field::null()))
+}
+
+/// Keeps another database's history out of the private tables. A restore may run under
+/// `session_replication_role = replica` too, and its rows must stay.
+fn discard_replicated(call: &Call, (): ()) -> Result<TriggerResult<'_>> {
+    let trigger = call.trigger()?;
+    Ok(TriggerResult(if xact::is_subscription_worker() {
+        Field::null()
+    } else {
+        trigger.row_as_it_is()
+    }))
+}
+
+fn after_ddl(call: &Call, (): ()) -> Result<EventTriggerResult> {
+    ddl::follow_command(call, false)?;
+    Ok(EventTriggerResult)
+}
+
+fn after_drop(call: &Call, (): ()) -> Result<EventTriggerResult> {
+    ddl::follow_command(call, true)?;
+    Ok(EventTriggerResult)
+}

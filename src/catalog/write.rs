@@ -1,0 +1,71 @@
+//! Writes the catalog's rows, and tells every backend that they have changed.
+
+use super::TableDefinition;
+use crate::cache;
+use crate::error::{Error, Result};
+use crate::pg::catalogs::invalidation;
+use crate::pg::catalogs::relation::Lock;
+use crate::pg::runtime::memory::Arena;
+use crate::pg::storage::heap::{Conflict, Wait};
+use crate::pg::storage::scan::Compare;
+use crate::pg::storage::snapshot::View;
+use crate::pg::storage::xact::{self, NumberLock};
+use crate::pg::values::field::Field;
+use crate::store::{Private, Stored, TableRow};
+use crate::typed::{Regclass, WriteRecord};
+
+/// Replaces the row that has this key, or deletes it if `row` is `None`. The key must be the table's
+/// first column.
+pub(super) fn try_put<'a, R: Stored + WriteRecord<'a>>(
+    key: Field,
+    row: Option<R>,
+    wait: Wait,
+    arena: &'a Arena,
+) -> Result<Result<(), Conflict>> {
+    let table = R::TABLE.open(Lock::Write)?;
+    let writer = table.writer();
+    let mut scan = table.scan(View::Latest, &[(R::COLUMNS[0].name, Compare::Equal)]);
+    let existing = scan.seek(&[key]).next_row().map(|row| row.found());
+    drop(scan);
+    if let Some(existing) = existing
+        && writer.delete(existing, wait).is_err()
+    {
+        return Ok(Err(Conflict));
+    }
+    Ok(row.map_or(Ok(()), |row| writer.insert_new(row, arena, |_| true)))
+}
+
+/// The same, waiting for any other writer of the row.
+pub(super) fn put<'a, R: Stored + WriteRecord<'a>>(
+    key: Field,
+    row: Option<R>,
+    arena: &'a Arena,
+) -> Result<()> {
+    try_put(key, row, Wait::Yes, arena)?
+        .map_err(|Conflict| Error::retry("another transaction has changed this setting"))
+}
+
+pub(super) fn store_table(table: &TableDefinition) -> Result<()> {
+    let row = TableRow {
+        id: table.id,
+        relation: table.relation.map(Regclass),
+        partitions: table.partitions.clone(),
+        definition: &serde_json::to_string(table).expect("a definition has only string keys"),
+    };
+    put(Field::from_i32(table.id), Some(row), &Arena::new())
+}
+
+/// Waits for any other transaction that is changing that part of a private table, and then keeps
+/// others out until this one ends.
+pub(super) fn lock_part(table: Private, part: u32) -> Result<()> {
+    NumberLock::take(&table.open(Lock::Write)?.table, part).keep_until_transaction_ends();
+    Ok(())
+}
+
+/// Has this backend read the catalog again at once, and the others when this transaction commits.
+pub fn announce() -> Result<()> {
+    invalidation::announce(&Private::Tables.open(Lock::Read)?.table);
+    xact::next_command();
+    cache::clear_all();
+    Ok(())
+}

@@ -1,0 +1,194 @@
+//! Opens, reads and writes the extension's own tables.
+//!
+//! They are reached through their access method, which checks no privilege. That is why no role
+//! needs a grant on them, and why no function is `SECURITY DEFINER`.
+
+mod indexes;
+mod rows;
+
+use std::rc::Rc;
+
+use indexes::Indexes;
+pub use rows::{
+    FragmentRow, LogRow, Private, SchemaRow, SettingRow, SiteRow, TableRow, VersionRow,
+};
+
+use crate::cache::{self, Cache};
+use crate::error::{Error, Result};
+use crate::pg::Oid;
+use crate::pg::catalogs::lookup;
+use crate::pg::catalogs::relation::{AttNum, Lock, Relation};
+use crate::pg::runtime::ddl::is_locked_for_ddl;
+use crate::pg::runtime::memory::Arena;
+use crate::pg::storage::heap::{Conflict, Found, Wait, Writer};
+use crate::pg::storage::row::{Row, Tid};
+use crate::pg::storage::scan::{Compare, IndexScan};
+use crate::pg::storage::snapshot::View;
+use crate::pg::storage::xact;
+use crate::typed::{NullIn, ReadRecord, Record, WriteRecord};
+
+const SCHEMA: &str = "cloudsync_private";
+
+/// A row of a private table.
+pub trait Stored: Record {
+    const TABLE: Private;
+
+    #[inline]
+    fn of<'a>(row: Row<'a>, arena: &'a Arena) -> Result<Self>
+    where
+        Self: ReadRecord<'a>,
+    {
+        // Asking for the last column first takes the row apart in one step.
+        row.get(Self::COLUMNS.len() as AttNum);
+        Self::read(|index| row.get(index as AttNum + 1), arena)
+            .map_err(|NullIn(_)| Error::unexpected_null())
+    }
+}
+
+#[derive(Default)]
+struct Known {
+    tables: [Option<Oid>; Private::ALL.len()],
+    indexes: [Option<Rc<Indexes>>; Private::ALL.len()],
+}
+
+impl cache::Contents for Known {
+    fn forget(&mut self, relation: Oid) {
+        if let Some(at) = self.tables.iter().position(|&id| id == Some(relation)) {
+            self.tables[at] = None;
+            self.indexes[at] = None;
+        }
+    }
+}
+
+thread_local! {
+    static KNOWN: Cache<Known> = Cache::default();
+}
+
+impl Private {
+    fn damaged(self, how: &str) -> Error {
+        Error::corrupt(format!("table {SCHEMA}.{} {how}", self.description().name))
+    }
+
+    fn look_up(self) -> Option<Oid> {
+        lookup::relation_id(Some(lookup::schema_id(SCHEMA)?), self.description().name)
+    }
+
+    pub fn any_is_locked_for_ddl() -> bool {
+        Self::ALL.into_iter().filter_map(Self::look_up).any(is_locked_for_ddl)
+    }
+
+    fn find(self) -> Result<Oid> {
+        match self.look_up().and_then(|id| Relation::try_open(id, Lock::Read)) {
+            // Anyone could make a schema of this name if ours had been renamed.
+            Some(table) if table.is_heap_table() && table.is_owned_by_superuser() => Ok(table.id()),
+            _ => Err(self.damaged("is missing, or no superuser owns it")),
+        }
+    }
+
+    #[inline]
+    pub fn open(self, lock: Lock) -> Result<PrivateTable> {
+        let at = self as usize;
+        let id = KNOWN.with(|cache| {
+            cache.get_or_build(
+                |known| known.tables[at],
+                || self.find(),
+                |known, id| known.tables[at] = Some(id),
+            )
+        })?;
+        let table = Relation::open(id, lock);
+        if lock == Lock::Write
+            && let Some(trigger) = table.after_row_trigger()
+        {
+            return Err(
+                self.damaged(&format!("has the trigger \"{trigger}\", which would never fire"))
+            );
+        }
+        // They are looked up only now, since taking the lock may have brought news of them.
+        let remember = |known: &mut Known, indexes| {
+            known.tables[at] = Some(id);
+            known.indexes[at] = Some(indexes);
+        };
+        let find = || Indexes::find(self, &table).map(Rc::new);
+        let indexes = KNOWN
+            .with(|cache| cache.get_or_build(|known| known.indexes[at].clone(), find, remember))?;
+        Ok(PrivateTable { which: self, table, indexes })
+    }
+}
+
+pub struct PrivateTable {
+    which: Private,
+    pub table: Relation,
+    indexes: Rc<Indexes>,
+}
+
+impl PrivateTable {
+    /// Scans the index that starts with the first condition's column.
+    pub fn scan<'s>(&self, view: View<'s>, conditions: &[(&str, Compare)]) -> IndexScan<'s> {
+        let described = self.which.description().indexes;
+        let place = described.iter().position(|columns| columns[0] == conditions[0].0);
+        let place = place.expect("an index starts with that column");
+        let numbered = |&(name, compare): &(&str, Compare)| {
+            let column = described[place].iter().position(|&column| column == name);
+            (column.expect("the index has that column"), compare)
+        };
+        let conditions: Vec<_> = conditions.iter().map(numbered).collect();
+        IndexScan::new(&self.table, self.indexes.to_read[place], view, &conditions)
+    }
+
+    /// The table must have been opened with a lock that allows writing.
+    #[inline]
+    pub fn writer(&self) -> PrivateWriter {
+        let level = xact::level();
+        // Until the transaction has an id, its level does not tell it from an earlier one.
+        let is_locked = xact::top_id() != 0 && self.indexes.locked_in.get() == level;
+        let lock = if is_locked { Lock::Held } else { Lock::Write };
+        let writer = Writer::new(self.table.clone(), &self.indexes.to_write, lock);
+        self.indexes.locked_in.set(level);
+        PrivateWriter { which: self.which, writer }
+    }
+}
+
+/// Writes typed rows. [`Writer`] describes each method.
+pub struct PrivateWriter {
+    which: Private,
+    writer: Writer,
+}
+
+impl PrivateWriter {
+    #[inline]
+    pub fn insert<'a, R: Stored + WriteRecord<'a>>(&self, row: R, arena: &'a Arena) {
+        assert_eq!(R::TABLE, self.which);
+        row.with_fields(arena, |fields| self.writer.insert(fields));
+    }
+
+    #[inline]
+    pub fn insert_new<'a, R: Stored + WriteRecord<'a>>(
+        &self,
+        row: R,
+        arena: &'a Arena,
+        is_taken: impl FnOnce(Tid) -> bool,
+    ) -> Result<(), Conflict> {
+        assert_eq!(R::TABLE, self.which);
+        row.with_fields(arena, |fields| self.writer.insert_new(fields, is_taken))
+    }
+
+    pub fn update<'a, R: Stored + WriteRecord<'a>>(
+        &self,
+        found: Found,
+        row: R,
+        arena: &'a Arena,
+    ) -> Result<(), Conflict> {
+        assert_eq!(R::TABLE, self.which);
+        row.with_fields(arena, |fields| self.writer.update(found, fields))
+    }
+
+    pub fn delete(&self, found: Found, wait: Wait) -> Result<(), Conflict> {
+        self.writer.delete(found, wait)
+    }
+}
+
+/// For something that the extension has stored, and that cannot be missing.
+#[inline]
+pub fn required<T>(value: Option<T>) -> Result<T> {
+    value.ok_or_else(Error::unexpected_null)
+}

@@ -1,0 +1,186 @@
+//! SQL functions as Rust functions from a record of arguments to a typed result.
+
+use std::marker::PhantomData;
+
+use super::{Column, IntoField, NullIn, ReadRecord, Record, SqlType, WriteRecord};
+use crate::error::{Error, Result};
+use crate::pg::runtime::call::{Call, ResultRows};
+use crate::pg::runtime::memory::Arena;
+use crate::pg::values::field::Field;
+
+/// Exports each `fn(&Call, Arguments) -> Result<Returned>` under the symbol that its SQL declaration
+/// names, and lists their signatures for the test.
+macro_rules! sql_functions {
+    ($($symbol:ident => $body:path),+ $(,)?) => {
+        $crate::pg::runtime::call::export_function!(
+            $($symbol => |call| $crate::typed::function::invoke(call, $body)),+
+        );
+
+        #[cfg(any(test, feature = "pg_test"))]
+        pub(super) fn signatures() -> Vec<$crate::typed::function::Signature> {
+            vec![$($crate::typed::function::Signature::of(stringify!($symbol), $body)),+]
+        }
+    };
+}
+pub(crate) use sql_functions;
+
+#[inline]
+pub fn invoke<'a, A: Arguments<'a>, R: Returned<'a>>(
+    call: &'a Call,
+    body: impl FnOnce(&'a Call, A) -> Result<R>,
+) -> Result<Field<'a>> {
+    let arguments = A::read_from(call, 0).map_err(|NullIn(name)| Error::null_argument(name))?;
+    Ok(body(call, arguments)?.into_result(call.arena()))
+}
+
+pub trait Arguments<'a>: Sized {
+    /// An argument that this overload of the function lacks reads as NULL.
+    fn read_from(call: &'a Call, first: usize) -> Result<Self, NullIn>;
+
+    #[cfg(any(test, feature = "pg_test"))]
+    fn columns() -> Vec<Column>;
+}
+
+impl<'a, R: ReadRecord<'a>> Arguments<'a> for R {
+    #[inline]
+    fn read_from(call: &'a Call, first: usize) -> Result<Self, NullIn> {
+        R::read(|index| call.arg(first + index), call.arena())
+    }
+
+    #[cfg(any(test, feature = "pg_test"))]
+    fn columns() -> Vec<Column> {
+        R::COLUMNS.to_vec()
+    }
+}
+
+impl Record for () {
+    type At<'a> = ();
+    const COLUMNS: &'static [Column] = &[];
+}
+
+impl<'a> ReadRecord<'a> for () {
+    fn read(_: impl Fn(usize) -> Field<'a>, _: &'a Arena) -> Result<Self, NullIn> {
+        Ok(())
+    }
+}
+
+/// The arguments that follow a first one of type `internal`: an aggregate's state, or the planner's
+/// request. [`Call`] has the ways to read that one.
+pub struct AfterInternal<A>(pub A);
+
+impl<'a, A: Arguments<'a>> Arguments<'a> for AfterInternal<A> {
+    #[inline]
+    fn read_from(call: &'a Call, first: usize) -> Result<Self, NullIn> {
+        A::read_from(call, first + 1).map(Self)
+    }
+
+    #[cfg(any(test, feature = "pg_test"))]
+    fn columns() -> Vec<Column> {
+        let internal = Column { name: "", sql_type: super::Internal::NAME, is_nullable: true };
+        [vec![internal], A::columns()].concat()
+    }
+}
+
+/// The values of the `VARIADIC "any"` parameter that these arguments end with.
+pub fn variadic<A: Record>(call: &Call) -> Vec<Field<'_>> {
+    call.variadic(A::COLUMNS.len() - 1)
+}
+
+pub trait Returned<'a> {
+    fn into_result(self, arena: &'a Arena) -> Field<'a>;
+
+    /// As `pg_get_function_result` prints it.
+    #[cfg(any(test, feature = "pg_test"))]
+    fn declaration() -> String;
+}
+
+impl<'a, T: IntoField<'a>> Returned<'a> for T {
+    #[inline]
+    fn into_result(self, arena: &'a Arena) -> Field<'a> {
+        self.into_field(arena)
+    }
+
+    #[cfg(any(test, feature = "pg_test"))]
+    fn declaration() -> String {
+        T::NAME.to_owned()
+    }
+}
+
+/// The result of a set-returning function. PostgreSQL spills it to disk past `work_mem`.
+pub struct Rows<'a, R> {
+    rows: ResultRows<'a>,
+    /// For the values of one row at a time.
+    arena: Arena,
+    record: PhantomData<R>,
+}
+
+impl<'a, R: Record> Rows<'a, R> {
+    pub fn start(call: &'a Call) -> Self {
+        Self { rows: call.rows(), arena: Arena::new(), record: PhantomData }
+    }
+
+    #[inline]
+    pub fn push<'r>(&'r mut self, row: R::At<'r>)
+    where
+        R::At<'r>: WriteRecord<'r>,
+    {
+        self.arena.reset();
+        row.with_fields(&self.arena, |fields| self.rows.push(fields));
+    }
+}
+
+impl<'a, R: Record> Returned<'a> for Rows<'a, R> {
+    fn into_result(self, _: &'a Arena) -> Field<'a> {
+        Field::null()
+    }
+
+    #[cfg(any(test, feature = "pg_test"))]
+    fn declaration() -> String {
+        let columns: Vec<_> =
+            R::COLUMNS.iter().map(|it| format!("{} {}", it.name, it.sql_type)).collect();
+        format!("TABLE({})", columns.join(", "))
+    }
+}
+
+/// The row that a trigger hands back, or NULL for none.
+pub struct TriggerResult<'a>(pub Field<'a>);
+
+impl SqlType for TriggerResult<'_> {
+    const NAME: &'static str = "trigger";
+}
+
+impl<'a> IntoField<'a> for TriggerResult<'a> {
+    #[inline]
+    fn into_field(self, _: &'a Arena) -> Field<'a> {
+        self.0
+    }
+}
+
+pub struct EventTriggerResult;
+
+impl SqlType for EventTriggerResult {
+    const NAME: &'static str = "event_trigger";
+}
+
+impl<'a> IntoField<'a> for EventTriggerResult {
+    fn into_field(self, _: &'a Arena) -> Field<'a> {
+        Field::null()
+    }
+}
+
+#[cfg(any(test, feature = "pg_test"))]
+pub struct Signature {
+    pub symbol: &'static str,
+    pub arguments: Vec<Column>,
+    pub result: String,
+}
+
+#[cfg(any(test, feature = "pg_test"))]
+impl Signature {
+    pub fn of<'a, A: Arguments<'a>, R: Returned<'a>>(
+        symbol: &'static str,
+        _body: impl FnOnce(&'a Call, A) -> Result<R>,
+    ) -> Self {
+        Self { symbol, arguments: A::columns(), result: R::declaration() }
+    }
+}

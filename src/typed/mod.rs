@@ -1,0 +1,116 @@
+//! Named, typed descriptions of what crosses between Rust and SQL: a function's arguments and
+//! result, a private table's columns, and a query's rows.
+//!
+//! Each is a struct whose fields have the names and the order of the SQL declaration. A field that is
+//! no `Option` is never NULL. `pg_test/in_server.rs` checks all of them against `sql/`.
+
+pub mod function;
+pub mod query;
+mod value;
+
+pub use value::{
+    AnyValue, FromField, Internal, IntoField, LazyBytes, Regclass, SqlType, Uuid, Variadic,
+};
+
+use crate::pg::runtime::memory::Arena;
+use crate::pg::values::field::Field;
+
+#[derive(Debug, Clone, Copy)]
+#[cfg_attr(
+    not(any(test, feature = "pg_test")),
+    expect(dead_code, reason = "the test reads the types")
+)]
+pub struct Column {
+    pub name: &'static str,
+    /// As `format_type` prints it.
+    pub sql_type: &'static str,
+    pub is_nullable: bool,
+}
+
+pub trait Record {
+    /// The same struct, borrowing for another lifetime.
+    type At<'a>;
+    const COLUMNS: &'static [Column];
+
+    /// Counted from 0.
+    fn index_of(name: &str) -> usize {
+        Self::COLUMNS
+            .iter()
+            .position(|column| column.name == name)
+            .expect("the record has that column")
+    }
+}
+
+/// The name of a column that must not be NULL, and is.
+pub struct NullIn(pub &'static str);
+
+pub trait ReadRecord<'a>: Record + Sized {
+    /// `field_at` gives a column by its index, from 0.
+    fn read(field_at: impl Fn(usize) -> Field<'a>, arena: &'a Arena) -> Result<Self, NullIn>;
+}
+
+pub trait WriteRecord<'a>: Record {
+    fn with_fields<R>(self, arena: &'a Arena, use_them: impl FnOnce(&[Field<'a>]) -> R) -> R;
+}
+
+/// Declares structs as records. Each is preceded by `read`, `write` or `read_write`, for the ways in
+/// which it crosses. A struct that borrows calls its lifetime `'a`.
+macro_rules! records {
+    ($($(#[$about:meta])* $crossing:ident $visibility:vis struct $name:ident $(<$lifetime:lifetime>)? {
+        $($(#[$about_field:meta])* $field:ident: $type:ty,)*
+    })*) => {$(
+        $(#[$about])*
+        $visibility struct $name $(<$lifetime>)? {
+            $($(#[$about_field])* pub $field: $type,)*
+        }
+
+        impl $(<$lifetime>)? $crate::typed::Record for $name $(<$lifetime>)? {
+            type At<'r> = $crate::typed::records!(@at $name, 'r, $($lifetime)?);
+            const COLUMNS: &'static [$crate::typed::Column] = &[$($crate::typed::Column {
+                name: stringify!($field),
+                sql_type: <$type as $crate::typed::SqlType>::NAME,
+                is_nullable: <$type as $crate::typed::SqlType>::IS_NULLABLE,
+            }),*];
+        }
+
+        $crate::typed::records!(@$crossing $name $(<$lifetime>)?, $($field)*);
+    )*};
+    (@at $name:ident, $other:lifetime, ) => { $name };
+    (@at $name:ident, $other:lifetime, $lifetime:lifetime) => { $name<$other> };
+    (@read_write $type:ty, $($field:ident)*) => {
+        $crate::typed::records!(@read $type, $($field)*);
+        $crate::typed::records!(@write $type, $($field)*);
+    };
+    (@read $type:ty, $($field:ident)*) => {
+        impl<'a> $crate::typed::ReadRecord<'a> for $type {
+            #[inline]
+            fn read(
+                field_at: impl Fn(usize) -> $crate::pg::values::field::Field<'a>,
+                arena: &'a $crate::pg::runtime::memory::Arena,
+            ) -> Result<Self, $crate::typed::NullIn> {
+                let mut count = 0;
+                let mut next_field = || {
+                    count += 1;
+                    field_at(count - 1)
+                };
+                Ok(Self {$(
+                    $field: $crate::typed::FromField::from_field(next_field(), arena)
+                        .ok_or($crate::typed::NullIn(stringify!($field)))?,
+                )*})
+            }
+        }
+    };
+    (@write $type:ty, $($field:ident)*) => {
+        impl<'a> $crate::typed::WriteRecord<'a> for $type {
+            #[inline]
+            fn with_fields<R>(
+                self,
+                arena: &'a $crate::pg::runtime::memory::Arena,
+                use_them: impl FnOnce(&[$crate::pg::values::field::Field<'a>]) -> R,
+            ) -> R {
+                use_them(&[$($crate::typed::IntoField::into_field(self.$field, arena)),*])
+            }
+        }
+    };
+}
+pub(crate) use records;

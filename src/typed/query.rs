@@ -1,0 +1,45 @@
+//! The rows of the extension's own queries.
+
+use super::{NullIn, ReadRecord, Record, records};
+use crate::error::{Error, Result};
+use crate::pg::query::spi;
+use crate::pg::values::field::Field;
+
+/// Streams the rows of a query, whose columns must be named as the record's fields.
+pub fn for_each<R: Record>(
+    sql: &str,
+    arguments: &[Field],
+    mut visit: impl for<'r> FnMut(R::At<'r>) -> Result<()>,
+) -> Result<()>
+where
+    for<'r> R::At<'r>: ReadRecord<'r>,
+{
+    let names: Vec<_> = R::COLUMNS.iter().map(|column| column.name).collect();
+    spi::for_each_row(sql, arguments, &names, |row, arena| {
+        let record = ReadRecord::read(|index| row[index], arena);
+        visit(record.map_err(|NullIn(_)| Error::unexpected_null())?)
+    })
+}
+
+/// All rows of a query, for a record that borrows nothing.
+pub fn all<R>(sql: &str, arguments: &[Field]) -> Result<Vec<R>>
+where
+    R: for<'r> ReadRecord<'r> + for<'r> Record<At<'r> = R>,
+{
+    let mut rows = Vec::new();
+    for_each::<R>(sql, arguments, |row| {
+        rows.push(row);
+        Ok(())
+    })?;
+    Ok(rows)
+}
+
+/// The values of a query whose one column is named `text`.
+pub fn texts(sql: &str, arguments: &[Field]) -> Result<Vec<String>> {
+    records! {
+        read struct Row {
+            text: String,
+        }
+    }
+    Ok(all::<Row>(sql, arguments)?.into_iter().map(|row| row.text).collect())
+}
