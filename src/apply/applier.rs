@@ -1,6 +1,8 @@
 //! One attempt at an upload: takes its rows in order, and gathers new ones into multi-row inserts.
 
-use cloudsync_crdt::{Verdict, is_alive};
+use std::rc::Rc;
+
+use cloudsync_crdt::{History, Verdict, is_alive};
 
 use super::decide::{Decision, judge};
 use super::focus::{Focus, Phase};
@@ -15,25 +17,39 @@ use crate::pg::query::spi::{self, Spi};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::snapshot::{Snapshot, View};
 use crate::pg::storage::xact;
-use crate::table::{Located, MAX_PINNING_TABLES, RowFinder, Visibility};
+use crate::table::{Layout, Located, MAX_PINNING_TABLES, RowFinder, Visibility};
 
 const ROWS_PER_INSERT: usize = 64;
 const MAX_PARAMETERS_PER_INSERT: usize = 1024;
 
+/// How many rows the planner should expect a table's policies to be asked about.
+const EXPECTED_POLICY_CHECKS: f64 = 100.0;
+
+/// How an attempt trades speed for knowing which row an error is about.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
+    /// New rows share INSERT statements, and lookups that will hardly find anything are skipped.
     Batched,
-    /// One statement per row, so that an error or a race is about that row.
+    /// Each row has its own statement, so that an error or a lost race is about that row.
     RowByRow,
-    /// The same, with each row's AFTER triggers run at once, to learn whose trigger fails.
+    /// Each row also has its AFTER triggers run at once, to learn whose trigger fails.
     Diagnose,
+}
+
+/// What became of one try at applying a row.
+#[derive(PartialEq, Eq)]
+enum Outcome {
+    Done,
+    /// The table may have changed since the row was looked up, so the lookups must be repeated.
+    LookAgain,
 }
 
 struct Table<'c> {
     target: Target<'c>,
     /// Finds rows before they are written, and holds on to their old values.
     finder: RowFinder<'static>,
-    /// Made at the first tie or block.
+    /// What the caller may read, worked out when a tie or a block first needs it. The inner `None`
+    /// means that the caller may read nothing.
     visibility: Option<Option<Visibility>>,
 }
 
@@ -42,69 +58,110 @@ struct Applier<'c, 'p> {
     mode: Mode,
     tables: Vec<Table<'c>>,
     snapshot: &'c Snapshot,
-    /// New rows of one table that write the same columns.
+    /// New rows that wait to be inserted together. They all write the same columns of one table.
     pending: Vec<Merged<'p>>,
     pending_table: usize,
-    /// How many rows in a row have had no history.
+    /// How many consecutive rows have had no history.
     new_in_a_row: usize,
     arena: Arena,
 }
 
+/// Applies every row of the upload. The caller must roll back its subtransaction if this fails.
 pub(super) fn apply(upload: &Upload, mode: Mode, focus: &mut Focus) -> Result<()> {
     let order = order::parents_first(upload, focus)?;
-    let (spi, snapshot, applied, mut log) =
-        (Spi::connect(), Snapshot::next(), AppliedWrites::begin(), Log::open()?);
-    for rows in order.chunks(if mode == Mode::Diagnose { 1 } else { usize::MAX }) {
-        spi::with_after_triggers_last(|queue| {
-            let tables = upload.tables.iter().map(|(root, layout)| {
-                let (target, finder) = (
-                    Target::new(&spi, root, layout)?,
-                    RowFinder::new(root, Lock::Write, View::Latest)?,
-                );
-                Ok(Table { target, finder, visibility: None })
-            });
-            let tables = tables.collect::<Result<_>>()?;
-            let mut applier = Applier {
-                upload,
-                mode,
-                tables,
-                snapshot: &snapshot,
-                pending: Vec::new(),
-                pending_table: 0,
-                new_in_a_row: 0,
-                arena: Arena::new(),
-            };
+    let spi = Spi::connect();
+    let snapshot = Snapshot::next();
+    let applied = AppliedWrites::begin();
+    let mut log = Log::open()?;
+
+    // AFTER triggers, and so foreign key checks, run at the end of each group of rows.
+    let rows_per_group = if mode == Mode::Diagnose { 1 } else { usize::MAX };
+    for rows in order.chunks(rows_per_group) {
+        spi::with_after_triggers_last(|queue| -> Result<()> {
+            let mut applier = Applier::new(upload, mode, &spi, &snapshot)?;
             let mut shared = Shared { log: &mut log, focus, applied: &applied, queue };
-            rows.iter().try_for_each(|&row| {
-                applier.apply_row(&upload.unpack(row as usize)?, &mut shared)
-            })?;
+            for &row in rows {
+                applier.apply_row(&upload.unpack(row as usize)?, &mut shared)?;
+            }
             applier.flush(&mut shared)?;
             shared.focus.phase = Phase::AfterTriggers;
-            Ok::<_, Error>(())
+            Ok(())
         })?;
     }
     Ok(())
 }
 
 impl<'c, 'p> Applier<'c, 'p> {
-    fn batch_size(&self) -> usize {
-        let width = self.pending.first().map_or(0, |row| row.writes.len())
-            + self.upload.tables[self.pending_table].1.key.len();
-        if self.mode == Mode::Batched {
-            (MAX_PARAMETERS_PER_INSERT / width).clamp(1, ROWS_PER_INSERT)
-        } else {
-            1
+    fn new(
+        upload: &'c Upload<'p>,
+        mode: Mode,
+        spi: &'c Spi,
+        snapshot: &'c Snapshot,
+    ) -> Result<Self> {
+        let mut tables = Vec::new();
+        for (root, layout) in &upload.tables {
+            let target = Target::new(spi, root, layout)?;
+            let finder = RowFinder::new(root, Lock::Write, View::Latest)?;
+            tables.push(Table { target, finder, visibility: None });
         }
+        Ok(Self {
+            upload,
+            mode,
+            tables,
+            snapshot,
+            pending: Vec::new(),
+            pending_table: 0,
+            new_in_a_row: 0,
+            arena: Arena::new(),
+        })
     }
 
+    fn layout(&self, table: usize) -> &'c Rc<Layout> {
+        let (_, layout) = &self.upload.tables[table];
+        layout
+    }
+
+    /// How many rows like the pending ones go into one INSERT.
+    fn batch_size(&self) -> usize {
+        if self.mode != Mode::Batched {
+            return 1;
+        }
+        let written_columns = self.pending.first().map_or(0, |row| row.writes.len());
+        let parameters_per_row = self.layout(self.pending_table).key.len() + written_columns;
+        (MAX_PARAMETERS_PER_INSERT / parameters_per_row).clamp(1, ROWS_PER_INSERT)
+    }
+
+    /// Adds a new row to the pending ones, which are inserted first if they cannot share its statement.
+    fn queue_insert(
+        &mut self,
+        table: usize,
+        merged: Merged<'p>,
+        shared: &mut Shared,
+    ) -> Result<()> {
+        let joins_pending = self.pending_table == table
+            && self.pending.first().is_none_or(|first| first.columns().eq(merged.columns()));
+        if !joins_pending {
+            self.flush(shared)?;
+        }
+        self.pending_table = table;
+        self.pending.push(merged);
+        if self.pending.len() == self.batch_size() {
+            self.flush(shared)?;
+        }
+        Ok(())
+    }
+
+    /// Inserts the pending rows.
     fn flush(&mut self, shared: &mut Shared) -> Result<()> {
         if self.pending.is_empty() {
             return Ok(());
         }
-        // A statement of any other size would need a plan of its own.
+        // A partial batch goes in row by row, since each size of statement needs a plan of its own.
         let size = if self.pending.len() == self.batch_size() { self.pending.len() } else { 1 };
         let target = &mut self.tables[self.pending_table].target;
-        self.pending.chunks_mut(size).try_for_each(|rows| target.insert(rows, shared))?;
+        for rows in self.pending.chunks_mut(size) {
+            target.insert(rows, shared)?;
+        }
         self.pending.clear();
         if self.upload.tables.len() > MAX_PINNING_TABLES {
             target.release_pins();
@@ -112,76 +169,95 @@ impl<'c, 'p> Applier<'c, 'p> {
         Ok(())
     }
 
-    /// After a run of new rows, another that looks new is taken to have no history. A wrong guess
-    /// ends as a lost race.
+    /// After a run of new rows, another that looks new is assumed to have no history. If that is
+    /// wrong, saving its history fails like a lost race, and the next attempt does look.
     fn skips_history_lookup(&self, row: &IncomingRow) -> bool {
-        let columns = self.upload.tables[row.table].1.columns.len();
+        let columns = self.layout(row.table).columns.len();
         self.mode == Mode::Batched
             && self.new_in_a_row >= ROWS_PER_INSERT
             && row.cl == 1
             && row.changes.iter().filter(|change| change.version == 1).count() == columns.max(1)
     }
 
-    fn apply_row(&mut self, row: &IncomingRow<'p>, shared: &mut Shared) -> Result<()> {
-        let layout = &self.upload.tables[row.table].1;
-        loop {
-            self.arena.reset();
-            shared.focus.on_row(layout, &row.spelled);
-            // The history is read first: a row that appears after that shows up as a lost race.
-            let row_log = if self.skips_history_lookup(row) {
-                RowLog::default()
-            } else {
-                shared.log.load(&row.key.log_key)?
-            };
-            self.new_in_a_row = if row_log.history.cl() == 0 { self.new_in_a_row + 1 } else { 0 };
-            let meant = row.as_meant(layout, &row_log.history);
-            if meant
-                .changes
-                .iter()
-                .all(|change| judge(layout, &row_log.history, change, meant.cl) == Verdict::Loses)
-            {
-                return Ok(());
-            }
-            // Without a history there is hardly ever a row. If there is, the insert fails, and the
-            // next attempt looks.
-            let skips_row_lookup = row_log.history.cl() == 0
-                && is_alive(row.cl)
-                && self.mode == Mode::Batched
-                && !layout.key_is_deferrable
-                && layout.table.filter.is_none();
-            let done = if skips_row_lookup
-                || self.tables[row.table]
-                    .finder
-                    .by_key(&layout.decode_key(&row.key.canonical, &self.arena)?)
-                    .is_none()
-            {
-                self.apply_to_absent(row, row_log, shared).map(|()| true)
-            } else if self.pending.is_empty() {
-                self.apply_to_existing(row, shared)
-            } else {
-                self.flush(shared).map(|()| false)
-            };
-            if self.upload.tables.len() > MAX_PINNING_TABLES {
-                self.tables[row.table].finder.release_pins();
-                self.tables[row.table].target.release_pins();
-            }
-            if done? {
-                return Ok(());
-            }
-        }
+    /// A row without a history is hardly ever in the table. If it is, the insert fails, and the
+    /// next attempt does look.
+    fn skips_row_lookup(&self, row: &IncomingRow, history: &History) -> bool {
+        let layout = self.layout(row.table);
+        history.cl() == 0
+            && is_alive(row.cl)
+            && self.mode == Mode::Batched
+            && !layout.key_is_deferrable
+            && layout.table.filter.is_none()
     }
 
+    fn is_in_table(&mut self, row: &IncomingRow) -> Result<bool> {
+        let parts = self.layout(row.table).decode_key(&row.key.canonical, &self.arena)?;
+        Ok(self.tables[row.table].finder.by_key(&parts).is_some())
+    }
+
+    fn load_history(&mut self, row: &IncomingRow, log: &mut Log) -> Result<RowLog> {
+        let row_log = if self.skips_history_lookup(row) {
+            RowLog::default()
+        } else {
+            log.load(&row.key.log_key)?
+        };
+        if row_log.history.cl() == 0 {
+            self.new_in_a_row += 1;
+        } else {
+            self.new_in_a_row = 0;
+        }
+        Ok(row_log)
+    }
+
+    fn apply_row(&mut self, row: &IncomingRow<'p>, shared: &mut Shared) -> Result<()> {
+        while self.try_row(row, shared)? == Outcome::LookAgain {}
+        Ok(())
+    }
+
+    fn try_row(&mut self, row: &IncomingRow<'p>, shared: &mut Shared) -> Result<Outcome> {
+        let layout = self.layout(row.table);
+        self.arena.reset();
+        shared.focus.on_row(layout, &row.spelled);
+
+        // The history is read before the table, so that a row which another transaction inserts
+        // in between is noticed when the history is saved.
+        let row_log = self.load_history(row, shared.log)?;
+        if every_change_loses(layout, &row_log.history, row) {
+            return Ok(Outcome::Done);
+        }
+
+        let is_absent = self.skips_row_lookup(row, &row_log.history) || !self.is_in_table(row)?;
+        let outcome = if is_absent {
+            self.apply_to_absent(row, row_log, shared).map(|()| Outcome::Done)
+        } else if self.pending.is_empty() {
+            self.apply_to_existing(row, shared)
+        } else {
+            // The pending rows come earlier in the upload, and their triggers may change this one.
+            self.flush(shared).map(|()| Outcome::LookAgain)
+        };
+        if self.upload.tables.len() > MAX_PINNING_TABLES {
+            self.tables[row.table].finder.release_pins();
+            self.tables[row.table].target.release_pins();
+        }
+        outcome
+    }
+
+    /// Merges the changes to a row that the table does not hold.
     fn apply_to_absent(
         &mut self,
         row: &IncomingRow<'p>,
         mut row_log: RowLog,
         shared: &mut Shared,
     ) -> Result<()> {
-        let (layout, history) = (&self.upload.tables[row.table].1, &mut row_log.history);
+        let layout = self.layout(row.table);
+        let history = &mut row_log.history;
         row.key.name_if_new(history, &row.spelled);
         history.claim();
-        // A row that went unrecorded has left its text behind, which is not the next writer's.
-        layout.columns.iter().for_each(|column| history.withhold_blocks(column.id));
+        // If an earlier row with this key was removed unrecorded, its blocks are still in the
+        // history. Their text must not pass to whoever writes the key next.
+        for column in &layout.columns {
+            history.withhold_blocks(column.id);
+        }
         let mut decision =
             Decision { layout, history, existing: None, arena: &self.arena, writes: Vec::new() };
         if !decision.merge(row, |_| false, shared.focus)? {
@@ -191,46 +267,48 @@ impl<'c, 'p> Applier<'c, 'p> {
         if !is_alive(merged.row_log.history.cl()) {
             return self.tables[row.table].target.delete(&merged, None, shared);
         }
-        if self.pending_table != row.table
-            || self.pending.first().is_some_and(|first| !first.columns().eq(merged.columns()))
-        {
-            self.flush(shared)?;
-        }
-        self.pending_table = row.table;
-        self.pending.push(merged);
-        if self.pending.len() == self.batch_size() { self.flush(shared) } else { Ok(()) }
+        self.queue_insert(row.table, merged, shared)
     }
 
-    /// Returns false if the row changed while this waited for its lock.
-    fn apply_to_existing(&mut self, row: &IncomingRow<'p>, shared: &mut Shared) -> Result<bool> {
+    /// Locks a row of the table and merges the changes into it.
+    fn apply_to_existing(&mut self, row: &IncomingRow<'p>, shared: &mut Shared) -> Result<Outcome> {
         let (root, layout) = &self.upload.tables[row.table];
         let Table { target, finder, visibility } = &mut self.tables[row.table];
         let parts = layout.decode_key(&row.key.canonical, &self.arena)?;
-        let Ok(Some(existing)) = finder.lock_by_key(&parts) else { return Ok(false) };
+        let Ok(Some(existing)) = finder.lock_by_key(&parts) else {
+            // The row was changed or deleted while this waited for its lock.
+            return Ok(Outcome::LookAgain);
+        };
         check_not_newer(self.snapshot, existing)?;
 
         let stored_key = existing.layout.key_of(existing.row, &self.arena);
         let mut row_log = shared.log.load(&row.key.log_key)?;
-        // An equal key in another form, as citext allows, names this row unless it has a history.
+        // Under a type such as citext, keys can be equal and yet differ in their bytes. The sent
+        // key then means the stored row, unless it has a history of its own.
         if stored_key != row.key {
             if row_log.history.cl() != 0 {
-                return self.apply_to_absent(row, row_log, shared).map(|()| true);
+                self.apply_to_absent(row, row_log, shared)?;
+                return Ok(Outcome::Done);
             }
             row_log = shared.log.load(&stored_key.log_key)?;
         }
         stored_key.name_if_new(&mut row_log.history, &row.spelled);
 
-        let (snapshot, mut is_shown) = (self.snapshot, None);
+        let snapshot = self.snapshot;
+        // The policies are asked about the row at most once, and only if the merge needs to know.
+        let mut is_shown = None;
         let may_read = |index: usize| {
-            let visibility =
-                visibility.get_or_insert_with(|| Visibility::of(root, layout, snapshot, || 100.0));
-            visibility.as_mut().is_some_and(|visibility| {
-                visibility.columns[index]
-                    && *is_shown
-                        .get_or_insert_with(|| snapshot.activate(|| visibility.shows(existing)))
-            })
+            let visibility = visibility.get_or_insert_with(|| {
+                Visibility::of(root, layout, snapshot, || EXPECTED_POLICY_CHECKS)
+            });
+            let Some(visibility) = visibility else { return false };
+            if !visibility.columns[index] {
+                return false;
+            }
+            *is_shown.get_or_insert_with(|| snapshot.activate(|| visibility.shows(existing)))
         };
-        let (cl_before, history) = (row_log.history.cl(), &mut row_log.history);
+        let cl_before = row_log.history.cl();
+        let history = &mut row_log.history;
         let mut decision = Decision {
             layout,
             history,
@@ -240,16 +318,24 @@ impl<'c, 'p> Applier<'c, 'p> {
         };
         if decision.merge(row, may_read, shared.focus)? {
             let mut merged = Merged { key: stored_key, writes: decision.writes, row_log };
-            match is_alive(merged.row_log.history.cl()) {
-                true => target.update(&mut merged, existing, cl_before, shared)?,
-                false => target.delete(&merged, Some(existing), shared)?,
+            if is_alive(merged.row_log.history.cl()) {
+                target.update(&mut merged, existing, cl_before, shared)?;
+            } else {
+                target.delete(&merged, Some(existing), shared)?;
             }
         }
-        Ok(true)
+        Ok(Outcome::Done)
     }
 }
 
-/// A statement under an older snapshot would miss the row, which would look like a denial.
+/// Whether the history alone shows that the row's changes have no effect.
+fn every_change_loses(layout: &Layout, history: &History, row: &IncomingRow) -> bool {
+    let meant = row.as_meant(layout, history);
+    meant.changes.iter().all(|change| judge(layout, history, change, meant.cl) == Verdict::Loses)
+}
+
+/// Fails if the row is newer than the snapshot of a REPEATABLE READ or SERIALIZABLE transaction.
+/// Our statement would miss such a row, and that would be mistaken for a denial by a policy.
 fn check_not_newer(snapshot: &Snapshot, Located { row, relation, .. }: Located) -> Result<()> {
     if xact::keeps_one_snapshot() && !xact::is_own(row.inserter()) && !snapshot.sees(relation, row)
     {

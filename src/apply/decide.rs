@@ -23,10 +23,16 @@ pub(super) enum Winner<'p> {
     Blocks,
 }
 
-/// By index into the layout's columns, ascending.
-pub(super) type Writes<'p> = Vec<(usize, Winner<'p>)>;
+/// A column that must be written to the table.
+#[derive(Clone, Copy)]
+pub(super) struct Write<'p> {
+    /// An index into the layout's columns.
+    pub index: usize,
+    pub winner: Winner<'p>,
+}
 
 impl Winner<'_> {
+    /// Converts the value to the type of the layout's column at `index`.
     pub fn cast<'a>(
         self,
         layout: &Layout,
@@ -39,14 +45,15 @@ impl Winner<'_> {
             Winner::Sent(value) => column.codec.decode(value, arena),
             Winner::Blocks => {
                 history.check_block_count(column.id)?;
-                let text =
-                    history.block_text(column.id, column.delimiter.as_deref().unwrap_or_default());
+                let delimiter = column.delimiter.as_deref().unwrap_or_default();
+                let text = history.block_text(column.id, delimiter);
                 column.codec.decode(text.as_deref().map_or(Value::Null, Value::Text), arena)
             }
         }
     }
 }
 
+/// Compares a change with the history. In a grow-only table, a change to a column always wins.
 pub(super) fn judge(layout: &Layout, history: &History, change: &Incoming, cl: i64) -> Verdict {
     match layout.table.algorithm {
         Algorithm::Gos if change.name != Name::Sentinel => Verdict::Wins,
@@ -56,24 +63,29 @@ pub(super) fn judge(layout: &Layout, history: &History, change: &Incoming, cl: i
 
 /// A block's text, which is empty if the block is removed or its value is NULL.
 fn block_text(change: &Incoming, arena: &Arena) -> Result<Vec<u8>> {
+    if !is_alive(change.version) {
+        return Ok(Vec::new());
+    }
     match change.value {
-        _ if !is_alive(change.version) => Ok(Vec::new()),
         Value::Text(text) => Ok(cloudsync_host::copy(valid_text(text)?.as_bytes())),
         other => Ok(Codec::text().decode(other, arena)?.text(arena).unwrap_or_default().into()),
     }
 }
 
+/// The merge of one row. It updates `history` and collects `writes`, and does not touch the table.
 pub(super) struct Decision<'a, 'p> {
     pub layout: &'a Layout,
     pub history: &'a mut History,
     /// The table's row, locked.
     pub existing: Option<Located<'a>>,
     pub arena: &'a Arena,
-    pub writes: Writes<'p>,
+    /// The columns whose changes have won, in ascending order.
+    pub writes: Vec<Write<'p>>,
 }
 
 impl<'p> Decision<'_, 'p> {
-    /// Returns whether any change won. `may_read` tells if the caller could select a column of the row.
+    /// Returns whether any change won. `may_read` tells whether the caller could select the row's
+    /// column at an index.
     pub fn merge(
         &mut self,
         row: &IncomingRow<'p>,
@@ -84,7 +96,7 @@ impl<'p> Decision<'_, 'p> {
         let row = row.as_meant(self.layout, self.history);
         for change in &row.changes {
             crate::pg::check_for_interrupts();
-            // A change to a row's even life is a delete, whatever it names.
+            // An even causal length means that the row is deleted, whichever column is named.
             let column = change.name.column().filter(|_| is_alive(row.cl));
             let index = column.and_then(|id| self.layout.index_of(id));
             focus.on_columns(index);
@@ -99,48 +111,60 @@ impl<'p> Decision<'_, 'p> {
             let mut clock = Clock::new(change.version, change.author);
             let mut winner = Winner::Sent(change.value);
             if let (Name::Block(..), Some(index)) = (&change.name, index) {
-                // The whole text goes into the statement, where an error or a plan can show it.
+                // The column's whole text goes into the statement, where an error message or a
+                // logged plan could reveal it.
                 if self.existing.is_some() && !may_read(index) {
                     return Err(Error::denied(
                         "a block cannot be merged into text that this role may not read",
                         "Let the role SELECT the row and the column.",
                     ));
                 }
-                (clock.text, winner) = (block_text(change, self.arena)?, Winner::Blocks);
+                clock.text = block_text(change, self.arena)?;
+                winner = Winner::Blocks;
             }
             self.history.accept(change.name.clone(), clock, row.cl);
-            match index
-                .map(|index| (index, self.writes.binary_search_by_key(&index, |write| write.0)))
-            {
-                Some((_, Ok(at))) => self.writes[at].1 = winner,
-                Some((index, Err(at))) => self.writes.insert(at, (index, winner)),
-                None => {}
+            if let Some(index) = index {
+                self.set_write(Write { index, winner });
             }
         }
-        focus.on_columns(self.writes.iter().map(|write| write.0));
+        focus.on_columns(self.writes.iter().map(|write| write.index));
         Ok(any_won)
     }
 
+    /// Adds a write, in place of any earlier one to the same column.
+    fn set_write(&mut self, write: Write<'p>) {
+        match self.writes.binary_search_by_key(&write.index, |known| known.index) {
+            Ok(at) => self.writes[at] = write,
+            Err(at) => self.writes.insert(at, write),
+        }
+    }
+
+    /// Decides between a change and the local value when their versions are equal. The greater
+    /// value wins.
     fn wins_tie(
         &self,
         change: &Incoming,
         index: usize,
         may_read: &mut impl FnMut(usize) -> bool,
     ) -> Result<bool> {
-        let (codec, arena) = (&self.layout.columns[index].codec, self.arena);
+        let codec = &self.layout.columns[index].codec;
+        let arena = self.arena;
         let clock = required(self.history.clock(&change.name))?;
-        // Comparing with a hidden value would let the caller search for it. The change counts as a
-        // write, which the policies then judge, unless it is the very write that we hold.
+        // If the outcome depended on a hidden value, the caller could find that value by trying
+        // others. So the change wins, and the policies then judge it as a write. The exception is
+        // a change by the same author, which is the one that we already hold.
         if self.existing.is_some() && !may_read(index) {
             return Ok(clock.author != change.author);
         }
         if let Name::Block(..) = change.name {
             return Ok(block_text(change, arena)? > clock.text);
         }
-        let local = match (self.writes.iter().find(|write| write.0 == index), self.existing) {
-            (Some((_, winner)), _) => winner.cast(self.layout, index, self.history, arena)?,
-            (None, Some(Located { row, layout, .. })) => row.get(layout.columns[index].number),
-            (None, None) => return Ok(true),
+        let local = if let Some(write) = self.writes.iter().find(|write| write.index == index) {
+            write.winner.cast(self.layout, index, self.history, arena)?
+        } else if let Some(existing) = self.existing {
+            existing.row.get(existing.layout.columns[index].number)
+        } else {
+            return Ok(true);
         };
         // Both sides are compared as we would send them, so every peer picks the same winner.
         let incoming = codec.encode(codec.decode(change.value, arena)?, arena);

@@ -10,12 +10,14 @@ use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::snapshot::View;
 use crate::table::{Layout, RowFinder};
 
+/// How far an attempt had come when it failed, which decides what is tried next.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Phase {
     #[default]
     Merging,
-    /// An error may be about any of the statement's rows.
+    /// An INSERT is under way, and an error may be about any of its rows.
     Inserting,
+    /// The queued AFTER triggers are running, and an error may be about any row written so far.
     AfterTriggers,
     /// Another transaction has changed a history since it was read.
     LostRace,
@@ -49,6 +51,7 @@ impl Focus {
         self.columns.extend(columns);
     }
 
+    /// Notes that another transaction got in first, and returns the error that ends the attempt.
     pub fn lose_race(&mut self) -> Error {
         self.phase = Phase::LostRace;
         Error::retry("another transaction has changed this row")
@@ -58,12 +61,18 @@ impl Focus {
     pub fn lost_race_to_insert(&self, error: &Error) -> Result<bool> {
         let is_duplicate =
             self.phase == Phase::Inserting && error.is(SqlState::ERRCODE_UNIQUE_VIOLATION);
-        let Some(layout) = self.table.as_ref().filter(|_| is_duplicate) else { return Ok(false) };
-        let (root, arena) = (Relation::open(layout.relation, Lock::Write), Arena::new());
+        if !is_duplicate {
+            return Ok(false);
+        }
+        let Some(layout) = &self.table else { return Ok(false) };
+        let root = Relation::open(layout.relation, Lock::Write);
+        let arena = Arena::new();
         let Ok(parts) = layout.decode_key(&self.key, &arena) else { return Ok(false) };
-        Ok(RowFinder::new(&root, Lock::Write, View::LatestOrPending)?.by_key(&parts).is_some())
+        let mut finder = RowFinder::new(&root, Lock::Write, View::LatestOrPending)?;
+        Ok(finder.by_key(&parts).is_some())
     }
 
+    /// Puts the table, key and columns that were being worked on in front of the error's message.
     pub fn explain(&self, error: Error) -> Error {
         let Some(layout) = &self.table else { return error.during("cannot apply the changes") };
         let names: Vec<_> = self

@@ -4,7 +4,9 @@
 //! them whether another transaction got in between. It then rolls back and tries again.
 
 mod applier;
+mod attempts;
 mod decide;
+mod effects;
 mod focus;
 mod fragments;
 mod gather;
@@ -14,40 +16,32 @@ mod statements;
 mod target;
 mod upload;
 
-use std::collections::BTreeSet;
-
 use cloudsync_wire::Change;
 use cloudsync_wire::payload::{CHANGES_VERSION, Envelope, FRAGMENTS_VERSION};
 pub use fragments::{Piece, Usage, import_piece, staged_in_all};
 pub use materialize::materialize;
 
-use self::applier::Mode;
-use self::focus::{Focus, Phase};
+use self::attempts::merge;
 use self::upload::Received;
 use crate::catalog::{Catalog, Generation, settings};
 use crate::device;
-use crate::error::{Error, Result, SqlState};
+use crate::error::{Error, Result};
 use crate::execution_budget;
-use crate::pg::runtime::report;
 use crate::pg::storage::xact;
 
 /// Bounds the memory that gathering a payload's rows takes.
 const MAX_CHANGES: u32 = 10_000_000;
 
-/// Each lost race means that another transaction has committed, so few are ever needed.
-const MAX_ATTEMPTS: usize = 100;
-const MAX_DEADLOCKS: usize = 3;
-
 /// Where changes came from.
 #[derive(Clone, Copy)]
 struct Sender {
-    /// That of its schema, if its hash is known.
+    /// The generation of the catalog that had the sender's schema hash, if any had.
     generation: Option<Generation>,
     payload_version: u8,
 }
 
 impl Sender {
-    /// One that names tables and columns as they are named now.
+    /// A sender that calls tables and columns by their present names.
     const CURRENT: Self = Self { generation: None, payload_version: CHANGES_VERSION };
 }
 
@@ -88,6 +82,7 @@ pub fn apply_payload(bytes: &[u8]) -> Result<u32> {
     Ok(payload.rows())
 }
 
+/// Applies a single change, which names its table and column as they are named now.
 pub fn apply_change(change: Change) -> Result<()> {
     Catalog::initialised()?;
     merge(Received::Changes(&[change]), Sender::CURRENT).map(drop)
@@ -103,67 +98,4 @@ fn unknown_schema(catalog: &Catalog, hash: u64) -> Error {
         catalog.schema_hash,
         device::schema::summary(catalog)
     ))
-}
-
-/// Returns the sender's position of the last change.
-fn merge(received: Received, sender: Sender) -> Result<Option<(i64, i64)>> {
-    let attempt = |mode: Mode, focus: &mut Focus, skipped: &mut BTreeSet<String>| {
-        report::subtransaction(|| {
-            let upload = gather::gather(received, sender, focus, skipped)?;
-            applier::apply(&upload, mode, focus)?;
-            // It is run only to learn which row an error is about, and must leave nothing behind.
-            if mode == Mode::Diagnose {
-                Err(Error::retry("no row failed"))
-            } else {
-                Ok(upload.last_position)
-            }
-        })
-    };
-    let (mut mode, mut attempts, mut deadlocks) = (Mode::Batched, 0, 0);
-    loop {
-        attempts += 1;
-        let (mut focus, mut skipped) = (Focus::default(), BTreeSet::new());
-        let error = match attempt(mode, &mut focus, &mut skipped) {
-            Ok(last_position) => {
-                for what in skipped {
-                    let message =
-                        format!("changes to {what} were skipped, since it is no longer synced");
-                    report::warn(&Error::wrong_state(
-                        message,
-                        "Migrate the device to cloudsync_device_schema().",
-                    ));
-                }
-                return Ok(last_position);
-            }
-            Err(error) => error,
-        };
-        if attempts == MAX_ATTEMPTS {
-            return Err(focus.explain(error));
-        } else if error.is(SqlState::ERRCODE_T_R_DEADLOCK_DETECTED) && deadlocks < MAX_DEADLOCKS {
-            // The rollback has released the rows that the other transaction was waiting for.
-            deadlocks += 1;
-        } else if focus.phase == Phase::LostRace
-            || (mode == Mode::RowByRow && focus.lost_race_to_insert(&error)?)
-        {
-            mode = Mode::RowByRow;
-        } else if !may_be_about_a_row(&error) {
-            return Err(error);
-        } else if mode == Mode::Batched && focus.phase == Phase::Inserting {
-            mode = Mode::RowByRow;
-        } else if focus.phase == Phase::AfterTriggers {
-            let again = attempt(Mode::Diagnose, &mut focus, &mut skipped).err();
-            return Err(match again {
-                Some(again) if again.0.message == error.0.message => focus.explain(again),
-                _ => error.during("cannot apply the changes"),
-            });
-        } else {
-            return Err(focus.explain(error));
-        }
-    }
-}
-
-/// Not a time-out, a serialization failure, or a lack of resources, which no second look explains.
-fn may_be_about_a_row(error: &Error) -> bool {
-    !([b"40", b"53", b"57", b"58"].iter().any(|class| error.is_in_class(class))
-        || error.is(SqlState::ERRCODE_LOCK_NOT_AVAILABLE))
 }

@@ -10,30 +10,71 @@ use cloudsync_wire::{Value, key};
 use super::focus::Focus;
 use super::upload::{IncomingRow, Upload};
 use crate::error::Result;
+use crate::pg::Oid;
 use crate::pg::catalogs::relation::AttNum;
 use crate::pg::runtime::memory::Arena;
+use crate::table::Layout;
 
 /// A foreign key to the primary key of a table that is in the upload too.
 struct Reference {
+    /// An index into the upload's tables.
     parent: usize,
     /// The child's columns, in the order of the parent's key.
     columns: Vec<AttNum>,
 }
 
+/// A row on the path of the search for parents.
+struct Visit {
+    /// An index into the upload's rows.
+    row: usize,
+    /// How many of its table's references have been followed.
+    followed: usize,
+}
+
+/// The references of each of the upload's tables.
 fn references(upload: &Upload) -> Vec<Vec<Reference>> {
-    let resolve = |(own, parent, theirs): (Vec<AttNum>, _, Vec<AttNum>)| {
-        let parent = upload.tables.iter().position(|(root, _)| root.id() == parent)?;
-        let key = &upload.tables[parent].1.key;
-        let columns = key
-            .iter()
-            .map(|part| Some(own[theirs.iter().position(|&number| number == part.number)?]));
-        Some(Reference { parent, columns: columns.collect::<Option<_>>()? })
-    };
-    upload
-        .tables
-        .iter()
-        .map(|(root, _)| root.foreign_keys().into_iter().filter_map(resolve).collect())
-        .collect()
+    let mut by_table = Vec::new();
+    for (root, _) in &upload.tables {
+        let mut references = Vec::new();
+        for (child_columns, parent, parent_columns) in root.foreign_keys() {
+            references.extend(resolve(upload, &child_columns, parent, &parent_columns));
+        }
+        by_table.push(references);
+    }
+    by_table
+}
+
+/// Returns `None` unless the foreign key covers the primary key of a table in the upload.
+fn resolve(
+    upload: &Upload,
+    child_columns: &[AttNum],
+    parent: Oid,
+    parent_columns: &[AttNum],
+) -> Option<Reference> {
+    let parent = upload.tables.iter().position(|(root, _)| root.id() == parent)?;
+    let (_, parent_layout) = &upload.tables[parent];
+    let mut columns = Vec::new();
+    for part in &parent_layout.key {
+        let at = parent_columns.iter().position(|&number| number == part.number)?;
+        columns.push(child_columns[at]);
+    }
+    Some(Reference { parent, columns })
+}
+
+/// The value that the upload gives a column of `row`, in its key or in its last change to it.
+fn sent_value<'a>(
+    layout: &Layout,
+    row: &IncomingRow<'a>,
+    key: &[Value<'a>],
+    number: AttNum,
+) -> Option<Value<'a>> {
+    if let Some(part) = layout.key.iter().position(|part| part.number == number) {
+        return Some(key[part]);
+    }
+    let column = layout.columns.iter().find(|column| column.number == number)?;
+    let name = Name::Column(column.id);
+    let change = row.changes.iter().rfind(|change| change.name == name)?;
+    Some(change.value)
 }
 
 /// The live row in the upload that `row`'s changes point to, if any.
@@ -44,63 +85,68 @@ fn parent_of(
     arena: &Arena,
     focus: &mut Focus,
 ) -> Result<Option<usize>> {
-    let (layout, parent) = (&upload.tables[row.table].1, &upload.tables[reference.parent].1);
+    let (_, layout) = &upload.tables[row.table];
+    let (_, parent) = &upload.tables[reference.parent];
     let own_key = key::decode(&row.key.canonical)?;
-    let value_of = |&number: &AttNum| match layout.key.iter().position(|part| part.number == number)
-    {
-        Some(part) => Some(own_key[part]),
-        None => {
-            let name =
-                Name::Column(layout.columns.iter().find(|column| column.number == number)?.id);
-            row.changes.iter().rfind(|change| change.name == name).map(|change| change.value)
+    let mut values = Vec::new();
+    for &number in &reference.columns {
+        match sent_value(layout, row, &own_key, number) {
+            None | Some(Value::Null) => return Ok(None),
+            Some(value) => values.push(value),
         }
-    };
-    let values: Option<Vec<_>> = reference.columns.iter().map(value_of).collect();
-    let Some(values) = values.filter(|values| !values.contains(&Value::Null)) else {
-        return Ok(None);
-    };
+    }
+
+    // The cast to the parent's key can fail, and the error should then name the child's columns.
     focus.on_row(layout, &row.spelled);
     focus.on_columns(
         (0..layout.columns.len())
             .filter(|&index| reference.columns.contains(&layout.columns[index].number)),
     );
     let key = parent.key_from_parts(parent.cast_key(&values, arena)?.into_iter(), arena);
-    Ok(upload
-        .find_row(reference.parent, &key.canonical)
-        .filter(|&index| is_alive(upload.rows[index].cl)))
+    let found = upload.find_row(reference.parent, &key.canonical);
+    Ok(found.filter(|&index| is_alive(upload.rows[index].cl)))
 }
 
-/// Indexes into the upload's rows.
+/// Returns the indexes of the upload's rows, in the order in which to write them.
+///
+/// This is a depth-first search that emits a row once its parents are out. It keeps its own stack,
+/// since a chain of parents can be as long as the upload.
 pub(super) fn parents_first(upload: &Upload, focus: &mut Focus) -> Result<Vec<u32>> {
-    let (references, mut arena) = (references(upload), Arena::new());
+    let references = references(upload);
+    let mut arena = Arena::new();
     let mut order = host::with_capacity(upload.rows.len());
     let mut reached = host::collect(upload.rows.iter().map(|_| false));
-    // Each row on the path, with how many of its references have been followed.
     let mut path = Vec::new();
     let mut by_turn = host::collect(0..upload.rows.len() as u32);
     by_turn.sort_unstable_by_key(|&index| upload.rows[index as usize].turn);
-    for start in by_turn.into_iter().map(|index| index as usize) {
-        if !std::mem::replace(&mut reached[start], true) {
-            path.push((start, 0));
+    for start in by_turn {
+        let start = start as usize;
+        if reached[start] {
+            continue;
         }
-        while let Some((index, followed)) = path.pop() {
+        reached[start] = true;
+        path.push(Visit { row: start, followed: 0 });
+        while let Some(visit) = path.pop() {
             crate::pg::check_for_interrupts();
-            let row = &upload.rows[index];
-            let Some(reference) =
-                references[row.table()].get(followed).filter(|_| is_alive(row.cl))
-            else {
-                order.push(index as u32);
-                continue;
+            let row = &upload.rows[visit.row];
+            let reference = match references[row.table()].get(visit.followed) {
+                Some(reference) if is_alive(row.cl) => reference,
+                // A deleted row needs no parent, and any other has had all of its parents by now.
+                _ => {
+                    order.push(visit.row as u32);
+                    continue;
+                }
             };
             host::reserve(&mut path, 2);
-            path.push((index, followed + 1));
+            path.push(Visit { row: visit.row, followed: visit.followed + 1 });
             arena.reset();
-            let parent = parent_of(upload, &upload.unpack(index)?, reference, &arena, focus)?;
-            path.extend(
-                parent
-                    .filter(|&parent| !std::mem::replace(&mut reached[parent], true))
-                    .map(|parent| (parent, 0)),
-            );
+            let parent = parent_of(upload, &upload.unpack(visit.row)?, reference, &arena, focus)?;
+            if let Some(parent) = parent
+                && !reached[parent]
+            {
+                reached[parent] = true;
+                path.push(Visit { row: parent, followed: 0 });
+            }
         }
     }
     Ok(order)

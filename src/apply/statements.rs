@@ -10,29 +10,39 @@ use crate::pg::query::spi::{Plan, Spi, TriggerQueue};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::values::field::Field;
 use crate::pg::{Oid, TIDOID};
-use crate::table::{Layout, Located};
+use crate::table::{Column, Layout, Located};
 
-/// A payload can name any subset of columns, each with a plan of its own.
+/// Bounds the cache of plans. A payload can name any subset of columns, and each needs its own plan.
 const MAX_PLANS: usize = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Verb {
-    /// That many rows.
+    /// Inserts this many rows.
     Insert(usize),
     Update,
     Delete,
-    /// Sets one column to itself.
+    /// Sets one column to itself, to learn whether the caller may update the row.
     Touch,
 }
 
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct PlanKey {
+    verb: Verb,
+    /// The written columns, as indexes into the layout's.
+    columns: Vec<usize>,
+}
+
+/// The prepared statements of one table.
 pub(super) struct Statements<'c> {
     spi: &'c Spi,
     root: &'c Relation,
     layout: &'c Layout,
-    /// Under RLS an index cannot serve a key whose equality is not leakproof, but a tuple id always
-    /// finds the row. Naming it takes SELECT on the whole table.
+    /// Whether statements also name the row by `ctid`, which takes SELECT on the whole table. Under
+    /// row-level security an index cannot serve a key whose equality is not leakproof, but a tuple
+    /// id always finds the row without a scan.
     by_tid: bool,
-    plans: HashMap<(Verb, Vec<usize>), Plan<'c>>,
+    plans: HashMap<PlanKey, Plan<'c>>,
+    /// How many rows have been inserted so far.
     inserted: usize,
 }
 
@@ -48,50 +58,33 @@ impl<'c> Statements<'c> {
         }
     }
 
-    /// The parameters are, for each row, the key and then `columns`; and last the tuple id, if used.
+    /// The parameters are each row's key and then its `columns`. The tuple id comes last, if used.
     fn prepare(&self, verb: Verb, columns: &[usize]) -> Plan<'c> {
         let key = &self.layout.key;
-        let named: Vec<_> =
-            key.iter().chain(columns.iter().map(|&index| &self.layout.columns[index])).collect();
+        let written = columns.iter().map(|&index| &self.layout.columns[index]);
+        let named: Vec<&Column> = key.iter().chain(written).collect();
         let mut types: Vec<Oid> = named.iter().map(|column| column.codec.base_type()).collect();
-        let list = |items: &mut dyn Iterator<Item = String>, separator| {
-            items.collect::<Vec<_>>().join(separator)
-        };
-        let table = self.root.qualified_name();
         if let Verb::Insert(rows) = verb {
-            let names = list(&mut named.iter().map(|column| quote(&column.name)), ", ");
-            let row = |n: usize| {
-                list(&mut (1..=named.len()).map(|at| format!("${}", n * named.len() + at)), ", ")
-            };
-            let values = list(&mut (0..rows).map(row), "), (");
-            return self.spi.prepare(
-                &format!("INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE VALUES ({values})"),
-                types.repeat(rows),
-            );
+            return self.spi.prepare(&self.insert_sql(&named, rows), types.repeat(rows));
         }
-        let index = Relation::open(self.layout.key_index, Lock::Read);
-        let mut equal = key.iter().enumerate().map(|(n, part)| {
-            index.equality_sql(
-                n,
-                (&quote(&part.name), part.codec.declared_type()),
-                (&format!("${}", n + 1), types[n]),
-            )
-        });
-        let mut condition = list(&mut equal, " AND ");
+
+        let mut table = self.root.qualified_name();
+        if !self.root.is_partitioned() {
+            // Rows of inheritance children are not synced.
+            table = format!("ONLY {table}");
+        }
+        let mut condition = self.key_condition();
         if self.by_tid {
             types.push(TIDOID);
             condition += &format!(" AND ctid OPERATOR(pg_catalog.=) ${}", types.len());
         }
-        // Rows of inheritance children are not synced.
-        let table = if self.root.is_partitioned() { table } else { format!("ONLY {table}") };
-        let mut assignments = named
-            .iter()
-            .enumerate()
-            .skip(key.len())
-            .map(|(n, column)| format!("{} = ${}", quote(&column.name), n + 1));
         let sql = match verb {
             Verb::Update => {
-                format!("UPDATE {table} SET {} WHERE {condition}", list(&mut assignments, ", "))
+                let mut assignments = Vec::new();
+                for (at, column) in named.iter().enumerate().skip(key.len()) {
+                    assignments.push(format!("{} = ${}", quote(&column.name), at + 1));
+                }
+                format!("UPDATE {table} SET {} WHERE {condition}", assignments.join(", "))
             }
             Verb::Delete => format!("DELETE FROM {table} WHERE {condition}"),
             _ => {
@@ -102,6 +95,40 @@ impl<'c> Statements<'c> {
         self.spi.prepare(&sql, types)
     }
 
+    fn insert_sql(&self, columns: &[&Column], rows: usize) -> String {
+        let table = self.root.qualified_name();
+        let names: Vec<_> = columns.iter().map(|column| quote(&column.name)).collect();
+        let mut tuples = Vec::new();
+        for row in 0..rows {
+            let first = row * columns.len() + 1;
+            let parameters: Vec<_> =
+                (first..first + columns.len()).map(|n| format!("${n}")).collect();
+            tuples.push(format!("({})", parameters.join(", ")));
+        }
+        format!(
+            "INSERT INTO {table} ({}) OVERRIDING SYSTEM VALUE VALUES {}",
+            names.join(", "),
+            tuples.join(", ")
+        )
+    }
+
+    /// Compares the key with the first parameters, using the operators of the key's own index.
+    fn key_condition(&self) -> String {
+        let index = Relation::open(self.layout.key_index, Lock::Read);
+        let mut comparisons = Vec::new();
+        for (at, part) in self.layout.key.iter().enumerate() {
+            let column = quote(&part.name);
+            let parameter = format!("${}", at + 1);
+            comparisons.push(index.equality_sql(
+                at,
+                (&column, part.codec.declared_type()),
+                (&parameter, part.codec.base_type()),
+            ));
+        }
+        comparisons.join(" AND ")
+    }
+
+    /// Returns how many rows the statement affected.
     fn run(
         &mut self,
         verb: Verb,
@@ -109,7 +136,7 @@ impl<'c> Statements<'c> {
         arguments: &[Field],
         queue: &TriggerQueue,
     ) -> usize {
-        let name = (verb, columns.to_vec());
+        let name = PlanKey { verb, columns: columns.to_vec() };
         if !self.plans.contains_key(&name) {
             if self.plans.len() == MAX_PLANS {
                 self.plans.clear();
@@ -127,9 +154,10 @@ impl<'c> Statements<'c> {
         arguments: &[Field],
         queue: &TriggerQueue,
     ) -> bool {
-        // A plan made while the table was tiny may scan it, which must not go on as it grows.
+        // An UPDATE or DELETE that was planned while the table was tiny may scan all of it. So
+        // those plans are dropped whenever the number of inserted rows has doubled.
         if (self.inserted + rows).ilog2() > self.inserted.max(128).ilog2() {
-            self.plans.retain(|(verb, _), _| matches!(verb, Verb::Insert(_)));
+            self.plans.retain(|key, _| matches!(key.verb, Verb::Insert(_)));
         }
         self.inserted += rows;
         self.run(Verb::Insert(rows), columns, arguments, queue) == rows
@@ -151,11 +179,7 @@ impl<'c> Statements<'c> {
             .key_parts(row.row)
             .zip(&self.layout.key)
             .map(|(part, column)| column.codec.as_base(part));
-        self.run(
-            verb,
-            columns,
-            &key.chain(values.iter().copied()).chain(tid).collect::<Vec<_>>(),
-            queue,
-        ) == 1
+        let arguments: Vec<_> = key.chain(values.iter().copied()).chain(tid).collect();
+        self.run(verb, columns, &arguments, queue) == 1
     }
 }

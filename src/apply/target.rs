@@ -3,19 +3,16 @@
 use std::rc::Rc;
 
 use cloudsync_crdt::Hint;
-use cloudsync_crdt::transition::{Cause, Effect, Readers, Transition};
 
-use super::decide::Writes;
+use super::decide::Write;
+use super::effects::record_effects;
 use super::focus::{Focus, Phase};
 use super::statements::{Statements, Verb};
-use crate::capture::FILTER_TRIGGER;
-use crate::capture::describe::{Describer, effect_between, filter_of};
-use crate::capture::exempt::{self, AppliedWrites, Tuple};
+use crate::capture::exempt::{AppliedWrites, Tuple};
 use crate::error::{Error, Result};
 use crate::log::{Log, RowLog};
 use crate::pg::catalogs::acl::Privilege;
 use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::query::condition::Condition;
 use crate::pg::query::spi::{self, Spi, TriggerQueue};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::runtime::report;
@@ -28,12 +25,13 @@ use crate::table::{Column, Layout, Located, RowFinder, RowKey};
 pub(super) struct Merged<'p> {
     pub key: RowKey,
     pub row_log: RowLog,
-    pub writes: Writes<'p>,
+    pub writes: Vec<Write<'p>>,
 }
 
 impl Merged<'_> {
+    /// The written columns, as indexes into the layout's.
     pub fn columns(&self) -> impl Iterator<Item = usize> {
-        self.writes.iter().map(|write| write.0)
+        self.writes.iter().map(|write| write.index)
     }
 }
 
@@ -48,9 +46,8 @@ pub(super) struct Shared<'a> {
 impl Shared<'_> {
     fn save(&mut self, merged: &Merged, row: Option<Located>) -> Result<()> {
         let hint = row.map(|row| row.layout.hint(row.row));
-        self.log
-            .save(&merged.key.log_key, &merged.row_log, hint)?
-            .map_err(|_| self.focus.lose_race())
+        let saved = self.log.save(&merged.key.log_key, &merged.row_log, hint)?;
+        saved.map_err(|_| self.focus.lose_race())
     }
 }
 
@@ -63,13 +60,14 @@ fn not_written(what: &str) -> Error {
     )
 }
 
+/// One table that an apply writes to.
 pub(super) struct Target<'c> {
     root: &'c Relation,
     layout: &'c Rc<Layout>,
     statements: Statements<'c>,
     /// Finds rows once they are written.
     finder: RowFinder<'static>,
-    /// Just after the last row written, where the next most likely is.
+    /// The place just after the last row written, which is where the next one most likely lands.
     next_place: Option<Hint>,
 }
 
@@ -88,6 +86,7 @@ impl<'c> Target<'c> {
         self.finder.release_pins();
     }
 
+    /// Converts the winning values to their columns' types, and appends them to `out`.
     fn cast<'a>(
         &self,
         merged: &Merged,
@@ -95,7 +94,7 @@ impl<'c> Target<'c> {
         focus: &mut Focus,
         out: &mut Vec<Field<'a>>,
     ) -> Result<()> {
-        for &(index, winner) in &merged.writes {
+        for &Write { index, winner } in &merged.writes {
             focus.on_columns([index]);
             out.push(winner.cast(self.layout, index, &merged.row_log.history, arena)?);
         }
@@ -105,7 +104,8 @@ impl<'c> Target<'c> {
 
     /// Inserts rows that all write the same columns.
     pub fn insert(&mut self, rows: &mut [Merged], shared: &mut Shared) -> Result<()> {
-        let (arena, mut arguments) = (Arena::new(), Vec::new());
+        let arena = Arena::new();
+        let mut arguments = Vec::new();
         for merged in rows.iter() {
             shared.focus.on_row(self.layout, &merged.key.canonical);
             arguments.extend(self.layout.decode_key(&merged.key.canonical, &arena)?);
@@ -116,9 +116,8 @@ impl<'c> Target<'c> {
         if !self.statements.insert(rows.len(), &columns, &arguments, shared.queue) {
             return Err(not_written("insert"));
         }
-        for (merged, arguments) in
-            rows.iter_mut().zip(arguments.chunks(self.layout.key.len() + columns.len()))
-        {
+        let arguments_by_row = arguments.chunks(self.layout.key.len() + columns.len());
+        for (merged, arguments) in rows.iter_mut().zip(arguments_by_row) {
             let (key, values) = arguments.split_at(self.layout.key.len());
             self.record(merged, key, values, None, &arena, shared)?;
         }
@@ -126,6 +125,7 @@ impl<'c> Target<'c> {
         Ok(())
     }
 
+    /// Writes the winning values to a locked row. `cl_before` is its causal length before the merge.
     pub fn update(
         &mut self,
         merged: &mut Merged,
@@ -133,21 +133,18 @@ impl<'c> Target<'c> {
         cl_before: i64,
         shared: &mut Shared,
     ) -> Result<()> {
-        if merged.writes.is_empty() || merged.row_log.history.cl() > cl_before.max(1) {
+        let starts_new_life = merged.row_log.history.cl() > cl_before.max(1);
+        if merged.writes.is_empty() || starts_new_life {
             self.check_new_life(merged, old)?;
         }
         if merged.writes.is_empty() {
             return shared.save(merged, Some(old));
         }
-        let (arena, mut values) = (Arena::new(), Vec::new());
+        let arena = Arena::new();
+        let mut values = Vec::new();
         self.cast(merged, &arena, shared.focus, &mut values)?;
-        if !self.statements.on_row(
-            Verb::Update,
-            old,
-            &merged.columns().collect::<Vec<_>>(),
-            &values,
-            shared.queue,
-        ) {
+        let columns: Vec<_> = merged.columns().collect();
+        if !self.statements.on_row(Verb::Update, old, &columns, &values, shared.queue) {
             return Err(not_written("update"));
         }
         let key: Vec<_> = old.layout.key_parts(old.row).collect();
@@ -160,20 +157,21 @@ impl<'c> Target<'c> {
         let undone = report::subtransaction::<()>(|| {
             spi::with_after_triggers_last(|discarded| {
                 let spi = Spi::connect();
-                reached = Some(Statements::new(&spi, self.root, self.layout).on_row(
-                    verb,
-                    row,
-                    &[],
-                    &[],
-                    discarded,
-                ));
+                let mut statements = Statements::new(&spi, self.root, self.layout);
+                reached = Some(statements.on_row(verb, row, &[], &[], discarded));
+                // Failing on purpose rolls the subtransaction back.
                 Err(not_written("trial"))
             })
         });
-        reached.map_or(undone.map(|()| false), Ok)
+        match reached {
+            Some(reached) => Ok(reached),
+            // The statement itself has raised an error.
+            None => undone.map(|()| false),
+        }
     }
 
-    /// A new life resets the clock of every column, so the caller must be able to write them all.
+    /// Checks that the caller may insert anew a row that is still here. That resets the clock of
+    /// every column, so the caller must be able to write them all.
     fn check_new_life(&self, merged: &Merged, row: Located) -> Result<()> {
         let may_update = |column: &Column| self.root.grants_on(column.number, Privilege::Update);
         let is_allowed = if self.layout.columns.is_empty() {
@@ -188,6 +186,7 @@ impl<'c> Target<'c> {
         if is_allowed { Ok(()) } else { Err(not_written("re-insert")) }
     }
 
+    /// Deletes the row, if the table holds it, and saves its history.
     pub fn delete(
         &mut self,
         merged: &Merged,
@@ -195,11 +194,13 @@ impl<'c> Target<'c> {
         shared: &mut Shared,
     ) -> Result<()> {
         match row {
-            Some(row) if self.statements.on_row(Verb::Delete, row, &[], &[], shared.queue) => {
+            Some(row) => {
+                if !self.statements.on_row(Verb::Delete, row, &[], &[], shared.queue) {
+                    return Err(not_written("delete"));
+                }
                 shared.applied.add(Tuple::Deleted(row.relation.id(), row.row.tid()));
             }
-            Some(_) => return Err(not_written("delete")),
-            // With no row there is nothing for a policy to judge.
+            // With no row there is nothing for a policy to judge, so the privilege alone decides.
             None if self.root.grants(Privilege::Delete) => {}
             None => {
                 return Err(Error::denied(
@@ -235,52 +236,8 @@ impl<'c> Target<'c> {
         })?;
         let place = found.layout.hint(found.row);
         self.next_place = Some(Hint { offset: place.offset + 1, ..place });
-        record_effects(merged, values, old, found, arena)?;
+        record_effects(&mut merged.row_log.history, &merged.writes, values, old, found, arena)?;
         shared.applied.add(Tuple::Written(found.relation.id(), found.row.tid()));
         shared.save(merged, Some(found))
     }
-}
-
-/// Has the history take in what this database has made of an uploaded row. `values` are those that
-/// were written to `merged`'s columns.
-fn record_effects(
-    merged: &mut Merged,
-    values: &[Field],
-    old: Option<Row>,
-    new: Located,
-    arena: &Arena,
-) -> Result<()> {
-    let Located { row, layout, relation } = new;
-    let cause =
-        if exempt::is_disabled(&layout.table) { Cause::UploadWhileDisabled } else { Cause::Upload };
-    // The filter only matters to whether a row has entered it, and a new row has not.
-    let filter = match old {
-        Some(_) => filter_of(layout, || Condition::of_trigger(relation, FILTER_TRIGGER, arena))?,
-        None => None,
-    };
-    let rows = Describer { layout, filter: filter.as_ref() };
-
-    let has_triggers = relation.has_before_row_triggers();
-    let mut written = merged.writes.iter().zip(values).peekable();
-    let effect_on = |index: usize, column: &Column| {
-        let stored = row.get(column.number);
-        let sent = written.next_if(|((at, _), _)| *at == index).map(|(_, &value)| value);
-        let encode = |field| column.codec.encode(field, arena);
-        match (sent, old) {
-            (None, None) if !stored.is_null() => Effect::Defaulted,
-            (None, Some(old)) if has_triggers => effect_between(old, row, column),
-            (Some(sent), _) if has_triggers && encode(sent).tie_order(&encode(stored)).is_ne() => {
-                Effect::Changed
-            }
-            _ => Effect::None,
-        }
-    };
-    let readers = old.map_or(Readers::Same, |old| rows.readers(old, row));
-    let transition = Transition {
-        cause,
-        old: old.map(|old| rows.old_row(old)),
-        new: Some(rows.new_row(row, readers, effect_on, arena)?),
-        spelling: None,
-    };
-    rows.apply(&transition, &mut merged.row_log.history)
 }
