@@ -23,9 +23,19 @@ fn integer_len(head: u8) -> Option<usize> {
     }
 }
 
+#[derive(Clone, Copy)]
+enum Direction {
+    Up,
+    Down,
+}
+
 /// The integer next to `integer`, unless it is the last in that direction.
-fn neighbour(integer: &[u8], upward: bool) -> Option<Vec<u8>> {
-    let (last, first, step) = if upward { (b'z', b'0', 1) } else { (b'0', b'z', -1) };
+fn neighbour(integer: &[u8], direction: Direction) -> Option<Vec<u8>> {
+    // A digit that has reached `last` wraps around to `first`, and carries into the one before it.
+    let (first, last, step) = match direction {
+        Direction::Up => (b'0', b'z', 1),
+        Direction::Down => (b'z', b'0', -1),
+    };
     let mut next = integer.to_vec();
     for digit in next[1..].iter_mut().rev() {
         if *digit != last {
@@ -34,16 +44,18 @@ fn neighbour(integer: &[u8], upward: bool) -> Option<Vec<u8>> {
         }
         *digit = first;
     }
-    next[0] = match (integer[0], upward) {
-        (b'Z', true) => b'a',
-        (b'a', false) => b'Z',
+    // Every digit has wrapped, so the head changes, and with it the integer's length.
+    next[0] = match (integer[0], direction) {
+        (b'Z', Direction::Up) => b'a',
+        (b'a', Direction::Down) => b'Z',
         (head, _) => head.wrapping_add_signed(step as i8),
     };
     next.resize(integer_len(next[0])?, first);
     Some(next)
 }
 
-/// `integer`, then a shortest fraction between two others. No upper one means 1.
+/// Returns `integer` followed by a shortest fraction between `lower` and `upper`. A missing `upper`
+/// stands for 1.
 fn with_fraction(integer: &[u8], lower: &[u8], mut upper: Option<&[u8]>) -> Vec<u8> {
     let mut out = integer.to_vec();
     let digit = |fraction: &[u8], at: usize| fraction.get(at).map_or(0, |&d| digit_value(d));
@@ -98,14 +110,14 @@ impl BlockPosition {
             (None, Some((SMALLEST_INTEGER, fraction))) => {
                 with_fraction(SMALLEST_INTEGER, &[], Some(fraction))
             }
-            (None, Some((integer, []))) => neighbour(integer, false)
+            (None, Some((integer, []))) => neighbour(integer, Direction::Down)
                 .filter(|previous| previous != SMALLEST_INTEGER)
                 .unwrap_or_else(|| with_fraction(SMALLEST_INTEGER, &[], None)),
             (None, Some((integer, _))) => integer.to_vec(),
             (Some((integer, low)), Some((same, high))) if integer == same => {
                 with_fraction(integer, low, Some(high))
             }
-            (Some((integer, low)), _) => neighbour(integer, true)
+            (Some((integer, low)), _) => neighbour(integer, Direction::Up)
                 .filter(|next| upper.is_none_or(|upper| next.as_slice() < upper.as_bytes()))
                 .unwrap_or_else(|| with_fraction(integer, low, None)),
         };
@@ -119,7 +131,8 @@ impl BlockPosition {
         count: usize,
         out: &mut Vec<Self>,
     ) {
-        // Devices take each key just above the last, which lengthens it with every sixth piece.
+        // Devices put each position just above the previous one, so positions grow by a character
+        // with every sixth piece. A long run is split in halves instead, which keeps them short.
         const LONGEST_RUN_LIKE_A_DEVICE: usize = 32;
         if upper.is_some() && count > LONGEST_RUN_LIKE_A_DEVICE {
             let middle = Self::between(lower, upper);

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use cloudsync_host as host;
 
+use crate::local::Life;
 use crate::{BlockPosition, Clock, ColumnId, History, Name, is_alive};
 
 /// The most blocks that one value may have. Each takes about 300 bytes while the row is written.
@@ -54,7 +55,7 @@ impl History {
         self.blocks(column).any(|(_, clock)| clock.withheld)
     }
 
-    /// For blocks that were merged one by one.
+    /// Enforces the limit on a column whose blocks were merged one by one, and so never counted.
     pub fn check_block_count(&self, column: ColumnId) -> Result<(), TooManyBlocks> {
         if self.live_blocks(column).nth(MAX_BLOCKS).is_some() { Err(TooManyBlocks) } else { Ok(()) }
     }
@@ -83,29 +84,40 @@ impl History {
             None if self.has_blocks(column) => Vec::new(),
             None => {
                 // A removed block is the only way to tell a peer that the column is NULL.
-                self.step(Name::Block(column, BlockPosition::between(None, None)), false, &[]);
+                self.step(
+                    Name::Block(column, BlockPosition::between(None, None)),
+                    Life::Removed,
+                    &[],
+                );
                 return Ok(());
             }
         };
         let withheld = self.blocks(column).filter(|(_, clock)| clock.withheld);
         for position in host::collect(withheld.map(|(position, _)| position.clone())) {
-            self.step(Name::Block(column, position), false, &[]);
+            self.step(Name::Block(column, position), Life::Removed, &[]);
         }
         let old = host::collect(self.live_blocks(column));
-        for (position, piece) in difference(&old, &pieces) {
-            let text = piece.unwrap_or_default().as_bytes();
-            self.step(Name::Block(column, position), piece.is_some(), text);
+        for Step { position, text } in difference(&old, &pieces) {
+            let name = Name::Block(column, position);
+            match text {
+                Some(text) => self.step(name, Life::Alive, text.as_bytes()),
+                None => self.step(name, Life::Removed, &[]),
+            }
         }
         Ok(())
     }
 }
 
-/// The steps that turn the old blocks into `pieces`: each a position, and its text unless the block
-/// is removed. Each piece pairs with the first equal block after the previous pair, as on a device.
-fn difference<'t>(
-    old: &[(&BlockPosition, &[u8])],
-    pieces: &[&'t str],
-) -> Vec<(BlockPosition, Option<&'t str>)> {
+/// The addition or removal of one block.
+struct Step<'t> {
+    position: BlockPosition,
+    /// `None` if the block is removed.
+    text: Option<&'t str>,
+}
+
+/// The steps that turn the old blocks into `pieces`. Each piece pairs with the first equal block
+/// after the previous pair, as on a device.
+fn difference<'t>(old: &[(&BlockPosition, &[u8])], pieces: &[&'t str]) -> Vec<Step<'t>> {
     let mut indexes_by_text = HashMap::<&[u8], Vec<usize>>::new();
     if indexes_by_text.try_reserve(old.len()).is_err() {
         host::out_of_memory(old.len() * size_of::<(&[u8], Vec<usize>)>());
@@ -123,10 +135,12 @@ fn difference<'t>(
         let mut positions = host::with_capacity(added.len());
         BlockPosition::fill(lower, position(removed.start), added.len(), &mut positions);
         host::reserve(&mut steps, added.len() + removed.len());
-        steps.extend(positions.into_iter().zip(added.iter().copied().map(Some)));
+        for (position, &text) in positions.into_iter().zip(added) {
+            steps.push(Step { position, text: Some(text) });
+        }
         for &(position, _) in &old[removed] {
             host::check_for_interrupts();
-            steps.push((position.clone(), None));
+            steps.push(Step { position: position.clone(), text: None });
         }
     };
     // The first old block and the first piece after the previous pair.

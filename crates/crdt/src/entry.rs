@@ -53,7 +53,8 @@ pub(crate) fn take_number<T: TryFrom<u64>>(bytes: &mut &[u8]) -> Result<T, Corru
 }
 
 fn put_sized(out: &mut Vec<u8>, bytes: &[u8]) {
-    // With room for the few numbers that follow, so that none of them has to grow a large buffer.
+    // This also makes room for the numbers that follow. Writing those cannot report a lack of
+    // memory, so it must never be what grows a large buffer.
     cloudsync_host::reserve(out, bytes.len() + 64 * MAX_CLOCKS_PER_ENTRY);
     put_number(out, bytes.len() as u64);
     out.extend_from_slice(bytes);
@@ -80,7 +81,7 @@ pub struct Entry<'a> {
     pub cl: i64,
     pub changes: usize,
     pub author: Option<&'a SiteId>,
-    /// The key as it goes out, where the log key does not give it.
+    /// The key as it is sent to devices, if the log key does not hold exactly that.
     pub spelling: Option<&'a [u8]>,
     pub hint: Option<Hint>,
     has_stand_ins: bool,
@@ -193,7 +194,8 @@ impl<'a> Entry<'a> {
         let mut entry = Self::header(position, take_number(bytes)?, None);
         entry.changes = take_number(bytes)?;
         if flags & HAS_HINT != 0 {
-            let (block, offset) = (take_number(bytes)?, take_number(bytes)?);
+            let block = take_number(bytes)?;
+            let offset = take_number(bytes)?;
             let partition = if flags & HAS_PARTITION != 0 { take_number(bytes)? } else { 0 };
             entry.hint = Some(Hint { partition, block, offset });
         }
@@ -265,10 +267,8 @@ impl<'a> Entry<'a> {
             let name = name.borrow();
             let column = u64::from(name.column().unwrap_or(0));
             let block = if matches!(name, Name::Block(..)) { IS_BLOCK } else { 0 };
-            put_number(
-                &mut out,
-                column << 2 | block | if clock.withheld { IS_WITHHELD } else { 0 },
-            );
+            let withheld = if clock.withheld { IS_WITHHELD } else { 0 };
+            put_number(&mut out, column << 2 | block | withheld);
             put_number(&mut out, clock.version.cast_unsigned());
             put_number(&mut out, (self.position.0 - position.0).cast_unsigned());
             if let Name::Block(_, at) = name {

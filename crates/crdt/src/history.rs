@@ -14,6 +14,8 @@ pub type ColumnId = u32;
 /// Keeps an entry, and so the least that a window must read, small.
 pub(crate) const MAX_CLOCKS_PER_ENTRY: usize = 128;
 
+/// What a clock is about. The sentinel stands for the row itself, and its version is the row's
+/// causal length.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Name {
     Sentinel,
@@ -56,6 +58,13 @@ enum Place {
     Unsaved(usize),
 }
 
+/// A clock, with where it is stored or waits to be.
+struct Placed<'a> {
+    place: Place,
+    name: &'a Name,
+    clock: &'a Clock,
+}
+
 #[derive(Debug, Clone)]
 struct StoredEntry {
     slot: i32,
@@ -84,7 +93,8 @@ impl NewEntry {
         first: Position,
         hint: Hint,
     ) -> Self {
-        let (position, clock) = (first.plus(columns.len() - 1), Clock::new(1, None));
+        let position = first.plus(columns.len() - 1);
+        let clock = Clock::new(1, None);
         let mut header = Entry::header(position, 1, None);
         header.hint = Some(hint);
         let clocks =
@@ -108,7 +118,7 @@ pub struct SavePlan {
 #[derive(Debug, Clone, Default)]
 pub struct History {
     pub(crate) cl: i64,
-    /// The key as it goes out, where the log key does not give it.
+    /// The key as it is sent to devices, if the log key does not hold exactly that.
     pub spelling: Option<Vec<u8>>,
     clocks: BTreeMap<Name, (Clock, Place)>,
     stored: Vec<StoredEntry>,
@@ -206,9 +216,8 @@ impl History {
     /// Stops serving these clocks until they are next written.
     pub fn withhold(&mut self, names: impl Iterator<Item = Name>) {
         for name in names {
-            if let Some((clock, place)) =
-                self.clocks.get_mut(&name).filter(|(clock, _)| !clock.withheld)
-            {
+            let Some((clock, place)) = self.clocks.get_mut(&name) else { continue };
+            if !clock.withheld {
                 clock.withheld = true;
                 if let Place::Stored(index, _) = *place {
                     self.stored[index].must_rewrite = true;
@@ -227,7 +236,9 @@ impl History {
 
     /// Makes the next save touch every stored entry, and so collide with any concurrent save.
     pub fn claim(&mut self) {
-        self.stored.iter_mut().for_each(|entry| entry.must_rewrite = true);
+        for entry in &mut self.stored {
+            entry.must_rewrite = true;
+        }
     }
 
     /// Plans the save. `reserve` hands out that many consecutive positions and returns the first.
@@ -236,55 +247,85 @@ impl History {
         hint: Option<Hint>,
         mut reserve: impl FnMut(usize) -> Result<Position, E>,
     ) -> Result<SavePlan, E> {
-        let mut clocks =
-            host::collect(self.clocks.iter().map(|(name, (clock, place))| (*place, name, clock)));
-        clocks.sort_unstable_by_key(|&(place, ..)| place);
-        let (kept, unsaved) = clocks
-            .split_at(clocks.partition_point(|(place, ..)| matches!(place, Place::Stored(..))));
+        let clocks =
+            self.clocks.iter().map(|(name, (clock, place))| Placed { place: *place, name, clock });
+        let mut clocks = host::collect(clocks);
+        clocks.sort_unstable_by_key(|placed| placed.place);
+        let stored_count =
+            clocks.partition_point(|placed| matches!(placed.place, Place::Stored(..)));
+        let (kept, unsaved) = clocks.split_at(stored_count);
         let hint = hint.or_else(|| self.hint()).filter(|_| crate::is_alive(self.cl));
-        let pack = |slot, position, first: Position, clocks: &[(Place, &Name, &Clock)]| {
-            host::check_for_interrupts();
-            let mut header = Entry::header(position, self.cl, self.spelling.as_deref());
-            (header.author, header.hint) = (clocks[0].2.author.as_ref(), hint);
-            let placed = clocks.iter().enumerate().map(|(n, &(place, name, clock))| match place {
-                Place::Stored(_, position) => (position, name, clock),
-                Place::Unsaved(_) => (first.plus(n), name, clock),
-            });
-            NewEntry { slot, position, packed: header.pack(placed) }
-        };
 
         let mut plan = SavePlan::default();
+        let mut slots = self.plan_stored(kept, unsaved, hint, &mut plan);
+
+        // Unsaved clocks go into new entries, each with one author, in the lowest free slots.
+        slots.sort_unstable();
+        let mut free_slots = (0..).filter(|slot| slots.binary_search(slot).is_err());
+        let by_author = unsaved.chunk_by(|a, b| a.clock.author == b.clock.author);
+        for run in by_author.flat_map(|run| run.chunks(MAX_CLOCKS_PER_ENTRY)) {
+            let first = reserve(run.len())?;
+            let slot = free_slots.next().expect("the range of slots is endless");
+            let entry = self.pack_entry(slot, first.plus(run.len() - 1), first, run, hint);
+            host::push(&mut plan.add, entry);
+        }
+        Ok(plan)
+    }
+
+    /// Plans the removal of each stored entry that keeps no clock, and the rewriting of each that
+    /// has changed. Returns the slots that stay in use.
+    fn plan_stored(
+        &self,
+        mut kept: &[Placed],
+        unsaved: &[Placed],
+        hint: Option<Hint>,
+        plan: &mut SavePlan,
+    ) -> Vec<i32> {
         host::reserve(&mut plan.replace, self.stored.len());
         let mut slots = host::with_capacity(self.stored.len());
+        // Every history needs a slot 0. If no other entry keeps or takes it, the first kept one does.
         let mut first_slot_free =
-            unsaved.is_empty() && !kept.iter().any(|(place, ..)| self.slot_of(*place) == Some(0));
-        let mut kept = kept;
+            unsaved.is_empty() && !kept.iter().any(|placed| self.slot_of(placed.place) == Some(0));
         for (index, stored) in self.stored.iter().enumerate() {
-            let count =
-                kept.partition_point(|(place, ..)| *place < Place::Stored(index + 1, Position(0)));
+            let next_entry = Place::Stored(index + 1, Position(0));
+            let count = kept.partition_point(|placed| placed.place < next_entry);
             let own = kept.split_off(..count).unwrap_or_default();
             if own.is_empty() {
                 plan.replace.push((index, None));
                 continue;
             }
-            let slot = if std::mem::take(&mut first_slot_free) { 0 } else { stored.slot };
+            let slot = if first_slot_free { 0 } else { stored.slot };
+            first_slot_free = false;
             slots.push(slot);
-            if stored.must_rewrite
-                || (stored.slot, stored.changes, stored.cl) != (slot, count, self.cl)
-            {
-                plan.replace.push((index, Some(pack(slot, stored.position, stored.position, own))));
+            let has_changed =
+                stored.slot != slot || stored.changes != count || stored.cl != self.cl;
+            if stored.must_rewrite || has_changed {
+                let entry = self.pack_entry(slot, stored.position, stored.position, own, hint);
+                plan.replace.push((index, Some(entry)));
             }
         }
+        slots
+    }
 
-        slots.sort_unstable();
-        let mut free_slots = (0..).filter(|slot| slots.binary_search(slot).is_err());
-        let by_author = unsaved.chunk_by(|a, b| a.2.author == b.2.author);
-        for run in by_author.flat_map(|run| run.chunks(MAX_CLOCKS_PER_ENTRY)) {
-            let first = reserve(run.len())?;
-            let slot = free_slots.next().expect("the range of slots is endless");
-            host::push(&mut plan.add, pack(slot, first.plus(run.len() - 1), first, run));
-        }
-        Ok(plan)
+    /// Packs one author's clocks as the entry at `position`. Unsaved ones are numbered from `first`.
+    fn pack_entry(
+        &self,
+        slot: i32,
+        position: Position,
+        first: Position,
+        clocks: &[Placed],
+        hint: Option<Hint>,
+    ) -> NewEntry {
+        host::check_for_interrupts();
+        let mut header = Entry::header(position, self.cl, self.spelling.as_deref());
+        header.author = clocks[0].clock.author.as_ref();
+        header.hint = hint;
+        let positioned =
+            clocks.iter().enumerate().map(|(n, &Placed { place, name, clock })| match place {
+                Place::Stored(_, position) => (position, name, clock),
+                Place::Unsaved(_) => (first.plus(n), name, clock),
+            });
+        NewEntry { slot, position, packed: header.pack(positioned) }
     }
 
     fn slot_of(&self, place: Place) -> Option<i32> {

@@ -30,7 +30,7 @@ impl LogKey {
         Self(bytes.to_vec())
     }
 
-    /// If not, the row's entries must spell its key out.
+    /// Whether the key is short enough not to be hashed. A hashed key must be stored in the entries.
     pub fn holds_inline(canonical_key: &[u8]) -> bool {
         canonical_key.len() <= MAX_INLINE_KEY
     }

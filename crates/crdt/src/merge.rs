@@ -11,6 +11,8 @@ pub enum Verdict {
 }
 
 impl History {
+    /// Compares an incoming change with the local clock. The higher causal length wins, and within
+    /// one life of the row the higher version does.
     pub fn judge(&self, name: &Name, version: i64, author: Author, cl: i64) -> Verdict {
         if cl > self.cl {
             return Verdict::Wins;
@@ -43,7 +45,8 @@ impl History {
         if name == Name::Sentinel {
             return;
         }
-        // A write that won only because a clock gave way goes on above it, or peers would refuse it.
+        // A write may have won with a lower version, because the local clock gave way to its author.
+        // It must then be sent on above that clock, or peers that hold the clock would refuse it.
         let clock = match self.clock(&name) {
             Some(local) if local.gives_way.is_some() && local.version >= clock.version => {
                 Clock::standing_in(
@@ -56,7 +59,8 @@ impl History {
         self.set(name, clock);
     }
 
-    /// What an earlier life left behind must lose to any write of this one.
+    /// Sets every column's version to zero, so that what an earlier life of the row left behind
+    /// loses to any write of this one.
     fn reset_earlier_life(&mut self) {
         let reset = |(name, old): (&Name, &Clock)| {
             (name.clone(), Clock { withheld: old.withheld, ..Clock::new(0, old.author) })

@@ -30,7 +30,8 @@ impl StopReason {
 pub struct Limits {
     /// The caller's scan budget, which caps the window and pauses the call.
     pub rows: Option<u64>,
-    /// A budget that the caller did not ask for. It may not know of cursors, so this never pauses.
+    /// A budget that the caller did not ask for. Such a caller may not know how to resume from a
+    /// cursor, so this budget ends the window but never pauses a call.
     pub default_rows: Option<u64>,
     /// The owner's bound on any call.
     pub ceiling: Option<u64>,
@@ -125,8 +126,8 @@ impl Meter {
         self.limits.time.is_some_and(|limit| self.elapsed() >= limit.saturating_mul(3) / 2)
     }
 
-    /// A call that stopped at a change before it had scanned any would never get further, however
-    /// often it was repeated.
+    /// Whether the call should stop for lack of time. It must scan something first, or repeating it
+    /// would never get any further.
     #[inline]
     pub fn time_is_up(&self) -> bool {
         self.scanned > 0 && self.is_past_time_limit()
@@ -137,19 +138,23 @@ impl Meter {
     pub fn cap(&self, open_bytes: usize) -> Option<StopReason> {
         let bytes = self.window_bytes().saturating_add(open_bytes as u64);
         if self.limits.bytes.is_some_and(|limit| bytes >= limit) {
-            Some(StopReason::Bytes)
-        } else {
-            self.time_is_up().then_some(StopReason::Time)
+            return Some(StopReason::Bytes);
         }
+        if self.time_is_up() {
+            return Some(StopReason::Time);
+        }
+        None
     }
 
     /// Why the call stops before the next change, inside a version.
     #[inline]
     pub fn pause(&self) -> Option<StopReason> {
         if self.call_room() == 0 {
-            Some(StopReason::Rows)
-        } else {
-            (self.scanned > 0 && self.is_past_time_to_pause()).then_some(StopReason::Time)
+            return Some(StopReason::Rows);
         }
+        if self.scanned > 0 && self.is_past_time_to_pause() {
+            return Some(StopReason::Time);
+        }
+        None
     }
 }

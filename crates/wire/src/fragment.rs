@@ -19,13 +19,22 @@ fn value_id(change: &Change, sum: u64, total: u64) -> u128 {
     let &Change { table, key, column, site, .. } = change;
     let [col_version, db_version, cl, seq] =
         [change.col_version, change.db_version, change.cl, change.seq].map(i64::cast_unsigned);
-    let a = [table, b"\x1f", key, b"\x1f", column, b"\x1f", site];
-    let a = a.into_iter().fold(Fnv::new(), Fnv::bytes);
-    let a = [col_version, db_version, cl, seq, sum, total].into_iter().fold(a, Fnv::number);
-    let b = Fnv(PRIME).number(total).number(sum);
-    let b = [site, column, key, table].into_iter().fold(b, Fnv::bytes);
-    let b = [seq, cl, db_version, col_version].into_iter().fold(b, Fnv::number);
-    u128::from(a.0) << 64 | u128::from(b.0)
+    // The id is two hashes of the same fields. Their order is fixed by what devices compute.
+    let mut high = Fnv::new();
+    for bytes in [table, b"\x1f", key, b"\x1f", column, b"\x1f", site] {
+        high = high.bytes(bytes);
+    }
+    for number in [col_version, db_version, cl, seq, sum, total] {
+        high = high.number(number);
+    }
+    let mut low = Fnv(PRIME).number(total).number(sum);
+    for bytes in [site, column, key, table] {
+        low = low.bytes(bytes);
+    }
+    for number in [seq, cl, db_version, col_version] {
+        low = low.number(number);
+    }
+    u128::from(high.0) << 64 | u128::from(low.0)
 }
 
 /// Cuts one change into fragments that each fill a chunk.
@@ -120,9 +129,8 @@ impl<'a> Fragment<'a> {
             return Err(bad_name());
         };
         let column = fields.next().filter(|column| !column.is_empty()).ok_or_else(bad_name)?;
-        let (Ok(sum), Ok(total)) = (u64::try_from(sum), u64::try_from(total)) else {
-            return Err(bad_name());
-        };
+        let sum = u64::try_from(sum).map_err(|_| bad_name())?;
+        let total = u64::try_from(total).map_err(|_| bad_name())?;
         if total > MAX_BODY_LEN as u64 {
             return Err(WireError::TooLarge { size: total, limit: MAX_BODY_LEN as u64 });
         }
@@ -138,8 +146,15 @@ impl<'a> Fragment<'a> {
         if id != value_id(&change, sum, total) {
             return Err(BadFragment("its id does not match its fields"));
         }
-        let (index, count, total) = (index as u32, count as u32, total as usize);
-        Ok(Self { id, index, count, total, piece, change, sum })
+        Ok(Self {
+            id,
+            index: index as u32,
+            count: count as u32,
+            total: total as usize,
+            piece,
+            change,
+            sum,
+        })
     }
 
     /// The original change, given all of its value's pieces joined in order.

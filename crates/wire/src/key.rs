@@ -17,7 +17,9 @@ pub fn begin(parts: usize, out: &mut Vec<u8>) -> Result<(), WireError> {
 pub fn encode(parts: &[Value]) -> Result<Vec<u8>, WireError> {
     let mut out = Vec::new();
     begin(parts.len(), &mut out)?;
-    parts.iter().for_each(|part| part.encode(&mut out));
+    for part in parts {
+        part.encode(&mut out);
+    }
     Ok(out)
 }
 

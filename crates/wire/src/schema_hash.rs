@@ -14,18 +14,18 @@ pub fn schema_hash<'a>(tables: impl IntoIterator<Item = (&'a str, Vec<Column<'a>
     let mut tables: Vec<_> =
         tables.into_iter().map(|(name, columns)| (name.to_ascii_lowercase(), columns)).collect();
     tables.sort_by(|a, b| a.0.cmp(&b.0));
-    let entries: Vec<_> = tables
-        .iter()
-        .flat_map(|(table, columns)| {
-            columns.iter().map(move |Column { name, class, is_key }| {
-                format!("{table}:{}:{class}:{}", name.to_ascii_lowercase(), u8::from(*is_key))
-            })
-        })
-        .collect();
+    let mut entries = Vec::new();
+    for (table, columns) in &tables {
+        for Column { name, class, is_key } in columns {
+            let name = name.to_ascii_lowercase();
+            entries.push(format!("{table}:{name}:{class}:{}", u8::from(*is_key)));
+        }
+    }
     Fnv::new().bytes(&normalise(entries.join(",").as_bytes())).0
 }
 
-/// Devices pass the list through a filter made for SQL text, so unusual names meet its rules.
+/// Strips comments and spare spaces as devices do. They pass the list through a filter that was
+/// made for SQL text, so a name with unusual characters must be changed here in the same way.
 fn normalise(mut input: &[u8]) -> Vec<u8> {
     fn after<'a>(input: &'a [u8], end: &[u8]) -> &'a [u8] {
         let found = input.windows(end.len()).position(|window| window == end);
@@ -41,12 +41,16 @@ fn normalise(mut input: &[u8]) -> Vec<u8> {
             (b'-', [b'-', comment @ ..]) => input = after(comment, b"\n"),
             (b'/', [b'*', comment @ ..]) => input = after(comment, b"*/"),
             (b' ', _) => space_held = !skip_spaces,
-            (b';', _) => (space_held, skip_spaces) = (false, true),
+            (b';', _) => {
+                space_held = false;
+                skip_spaces = true;
+            }
             (0x21..=0x7e, _) => {
                 if space_held && !b"(),".contains(&byte) {
                     out.push(b' ');
                 }
-                (space_held, skip_spaces) = (false, false);
+                space_held = false;
+                skip_spaces = false;
                 out.push(byte);
                 if byte == b'\'' || byte == b'"' {
                     input = copy_quoted(input, byte, &mut out);

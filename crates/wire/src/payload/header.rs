@@ -39,7 +39,8 @@ impl Header {
         let (header, body) =
             payload.split_at_checked(HEADER_LEN).ok_or(WireError::NoHeader(payload.len()))?;
         let number = |from, to| header[from..to].iter().fold(0, |n, &b: &u8| n << 8 | u64::from(b));
-        let (version, fields) = (header[4], number(12, 14) as u16);
+        let version = header[4];
+        let fields = number(12, 14) as u16;
         if !header.starts_with(SIGNATURE) {
             Err(WireError::BadSignature)
         } else if !(1..=FRAGMENTS_VERSION).contains(&version) {

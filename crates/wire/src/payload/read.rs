@@ -61,12 +61,14 @@ impl<'a> Envelope<'a> {
     }
 
     pub fn open(bytes: &'a [u8]) -> Result<Self, WireError> {
-        let bytes = match bytes.starts_with(&ZSTD_MAGIC) {
-            true => Cow::Owned(unwrap_zstd(bytes)?),
-            false => Cow::Borrowed(bytes),
+        let bytes = if bytes.starts_with(&ZSTD_MAGIC) {
+            Cow::Owned(unwrap_zstd(bytes)?)
+        } else {
+            Cow::Borrowed(bytes)
         };
         let envelope = Self { header: Header::read(&bytes)?, bytes };
-        let (declared, bytes) = (envelope.header.rows, envelope.body_len());
+        let declared = envelope.header.rows;
+        let bytes = envelope.body_len();
         let sent = envelope.bytes.len() - HEADER_LEN;
         check_size(bytes as u64, sent.saturating_mul(MAX_RATIO).saturating_add(64))?;
         if declared as usize > bytes / Change::MIN_ENCODED_LEN {
@@ -175,7 +177,9 @@ impl<'a> Iterator for Changes<'a> {
             Err(WireError::UncountedRows(self.declared))
         };
         if change.is_err() {
-            (self.read, self.reader) = (self.declared, Reader::new(&[]));
+            // Nothing after an error can be trusted, so the iteration ends here.
+            self.read = self.declared;
+            self.reader = Reader::new(&[]);
         }
         Some(change)
     }
