@@ -1,4 +1,7 @@
-//! Finds a synced table's rows by hint or by key, at a cost that no statistic can change.
+//! Finds a synced table's rows by hint or by key.
+//!
+//! It fetches by tuple id or scans the primary key's index directly. No planner is involved, so
+//! stale statistics can never turn a lookup into a scan of the table.
 
 use std::rc::Rc;
 
@@ -20,6 +23,7 @@ const MAX_OPEN_SCANS: usize = 16;
 /// With more tables open than this, only the one in use should keep its pages pinned.
 pub const MAX_PINNING_TABLES: usize = 8;
 
+/// A row, with the table or partition that holds it.
 #[derive(Clone, Copy)]
 pub struct Located<'a> {
     pub row: Row<'a>,
@@ -27,6 +31,7 @@ pub struct Located<'a> {
     pub relation: &'a Relation,
 }
 
+/// A relation that holds rows. Its scans are opened when they are first needed.
 struct Leaf<'s> {
     by_tid: Option<TidFetch<'s>>,
     by_key: Option<IndexScan<'s>>,
@@ -46,52 +51,66 @@ pub struct RowFinder<'s> {
 
 impl<'s> RowFinder<'s> {
     pub fn new(root: &Relation, lock: Lock, view: View<'s>) -> Result<Self> {
-        let leaf = |relation| {
-            Ok(Leaf { by_tid: None, by_key: None, layout: Layout::of_synced(&relation)?, relation })
-        };
-        let mut leaves = root.leaves(lock).into_iter().map(leaf).collect::<Result<Vec<_>>>()?;
+        let mut leaves = Vec::new();
+        for relation in root.leaves(lock) {
+            let layout = Layout::of_synced(&relation)?;
+            leaves.push(Leaf { by_tid: None, by_key: None, layout, relation });
+        }
         leaves.sort_by_key(|leaf| leaf.layout.partition());
         Ok(Self { leaves, view, likely_leaf: 0, open_scans: 0, scratch: Vec::new() })
     }
 
+    /// Closes every scan, which lets go of the pages that they have pinned.
     pub fn release_pins(&mut self) {
-        if std::mem::take(&mut self.open_scans) > 0 {
-            self.leaves.iter_mut().for_each(|leaf| (leaf.by_tid, leaf.by_key) = (None, None));
+        if self.open_scans == 0 {
+            return;
         }
+        self.open_scans = 0;
+        for leaf in &mut self.leaves {
+            leaf.by_tid = None;
+            leaf.by_key = None;
+        }
+    }
+
+    /// Looks the key up in one leaf, whose index scan then holds the row if there is one.
+    #[inline]
+    fn seek_in_leaf(&mut self, index: usize, parts: &[Field]) -> bool {
+        if self.open_scans > MAX_OPEN_SCANS {
+            self.release_pins();
+        }
+        let Leaf { by_key, layout, relation, .. } = &mut self.leaves[index];
+        let scan = by_key.get_or_insert_with(|| {
+            self.open_scans += 1;
+            let equal: Vec<_> =
+                (0..layout.key.len()).map(|column| (column, Compare::Equal)).collect();
+            IndexScan::new(relation, layout.key_index, self.view, &equal)
+        });
+        scan.seek(parts).next_row().is_some()
     }
 
     /// The row with these key values, under the key's own idea of equality.
     pub fn by_key(&mut self, parts: &[Field]) -> Option<Located<'_>> {
         // Trying each partition's index spares evaluating partition bounds, which can raise errors.
-        self.likely_leaf =
-            (self.likely_leaf..self.leaves.len()).chain(0..self.likely_leaf).find(|&index| {
-                if self.open_scans > MAX_OPEN_SCANS {
-                    self.release_pins();
-                }
-                let Leaf { by_key, layout, relation, .. } = &mut self.leaves[index];
-                let scan = by_key.get_or_insert_with(|| {
-                    self.open_scans += 1;
-                    let equal: Vec<_> =
-                        (0..layout.key.len()).map(|column| (column, Compare::Equal)).collect();
-                    IndexScan::new(relation, layout.key_index, self.view, &equal)
-                });
-                scan.seek(parts).next_row().is_some()
-            })?;
+        let mut candidates = (self.likely_leaf..self.leaves.len()).chain(0..self.likely_leaf);
+        self.likely_leaf = candidates.find(|&index| self.seek_in_leaf(index, parts))?;
         let Leaf { by_tid, by_key, layout, relation } = &mut self.leaves[self.likely_leaf];
         let row = by_key.as_ref()?.current_row()?;
-        by_tid.iter_mut().for_each(|fetch| fetch.extend_to(row));
+        if let Some(fetch) = by_tid {
+            fetch.extend_to(row);
+        }
         Some(Located { row, layout, relation })
     }
 
-    /// The same, locked against other writers. `Err` if one of them has changed the row since it
-    /// was found, which calls for another look.
+    /// Finds a row by key and locks it against other writers. Returns `Err` if one of them changed
+    /// the row before the lock was granted, and the caller should then look again.
     pub fn lock_by_key(&mut self, parts: &[Field]) -> Result<Option<Located<'_>>, Conflict> {
-        self.by_key(parts)
-            .map(|found| heap::lock_row(found.relation, found.row.found()).map(|()| found))
-            .transpose()
+        let Some(found) = self.by_key(parts) else { return Ok(None) };
+        heap::lock_row(found.relation, found.row.found())?;
+        Ok(Some(found))
     }
 
-    /// The index of the leaf whose scan by tuple id now holds the row.
+    /// Fetches the tuple that the hint points to. If it is the right row, returns the index of the
+    /// leaf whose `by_tid` now holds it.
     #[inline]
     fn try_hint(&mut self, hint: Hint, log_key: &[u8], arena: &Arena) -> Result<Option<usize>> {
         let Ok(index) =
@@ -107,12 +126,11 @@ impl<'s> RowFinder<'s> {
             self.open_scans += 1;
             TidFetch::new(relation, self.view)
         });
-        Ok(match fetch.fetch(Tid { block: hint.block, offset: hint.offset }) {
-            Some(row) => {
-                layout.is_filed_under(row, log_key, arena, &mut self.scratch)?.then_some(index)
-            }
-            None => None,
-        })
+        let Some(row) = fetch.fetch(Tid { block: hint.block, offset: hint.offset }) else {
+            return Ok(None);
+        };
+        let is_right_row = layout.is_filed_under(row, log_key, arena, &mut self.scratch)?;
+        Ok(is_right_row.then_some(index))
     }
 
     /// The row whose history is filed under `log_key`. `key_parts` is asked only if the hint fails.
@@ -128,19 +146,15 @@ impl<'s> RowFinder<'s> {
             && let Some(index) = self.try_hint(hint, log_key, arena)?
         {
             let Leaf { by_tid, layout, relation, .. } = &self.leaves[index];
-            return Ok(by_tid.as_ref().and_then(TidFetch::current_row).map(|row| Located {
-                row,
-                layout,
-                relation,
-            }));
+            let row = by_tid.as_ref().and_then(TidFetch::current_row);
+            return Ok(row.map(|row| Located { row, layout, relation }));
         }
-        let Some(found) = key_parts()?.and_then(|parts| self.by_key(&parts)) else {
-            return Ok(None);
-        };
-        // An equal key that is stored in another form, as citext allows, has a history of its own.
-        Ok(found
-            .layout
-            .is_filed_under(found.row, log_key, arena, &mut Vec::new())?
-            .then_some(found))
+        let Some(parts) = key_parts()? else { return Ok(None) };
+        let Some(found) = self.by_key(&parts) else { return Ok(None) };
+        // Under a type such as citext, the index also finds a key that is equal but differs in its
+        // bytes. That row has a history of its own.
+        let is_right_row =
+            found.layout.is_filed_under(found.row, log_key, arena, &mut Vec::new())?;
+        Ok(is_right_row.then_some(found))
     }
 }

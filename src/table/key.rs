@@ -20,7 +20,7 @@ pub struct RowKey {
 }
 
 impl Clone for RowKey {
-    /// A received key can have any length.
+    /// A received key can have any length, so running out of memory here must be an ordinary error.
     fn clone(&self) -> Self {
         Self { log_key: self.log_key.clone(), canonical: cloudsync_host::copy(&self.canonical) }
     }
@@ -43,12 +43,13 @@ impl RowKey {
         }
     }
 
-    /// What a history must store to go out under `spelled`. `None` if its log key says it all.
+    /// What a history must store so that its changes are sent with the key `spelled`. Returns `None`
+    /// if the log key already holds exactly those bytes.
     pub fn spelling_to_store<'s>(&self, spelled: &'s [u8]) -> Option<&'s [u8]> {
         (spelled != self.canonical || !LogKey::holds_inline(spelled)).then_some(spelled)
     }
 
-    /// Has a new history go out under `spelled`, which is how the row's creator wrote its key.
+    /// Makes a new history send its key as `spelled`, which is how the row's creator wrote it.
     pub fn name_if_new(&self, history: &mut History, spelled: &[u8]) {
         if history.cl() == 0 {
             history.spelling = self.spelling_to_store(spelled).map(cloudsync_host::copy);
@@ -58,11 +59,14 @@ impl RowKey {
 
 /// SQL values of any type, as a device would hold them in a key.
 pub fn key_values<'a>(arguments: &[Field<'a>], arena: &'a Arena) -> Result<Vec<Value<'a>>> {
-    let value = |&part: &Field<'a>| match part.is_null() {
-        true => Err(Error::null_argument("a part of the key")),
-        false => Ok(Codec::new(part.type_id(), -1).encode_key(part, arena)),
-    };
-    arguments.iter().map(value).collect()
+    let mut values = Vec::new();
+    for &part in arguments {
+        if part.is_null() {
+            return Err(Error::null_argument("a part of the key"));
+        }
+        values.push(Codec::new(part.type_id(), -1).encode_key(part, arena));
+    }
+    Ok(values)
 }
 
 impl Layout {
@@ -75,10 +79,9 @@ impl Layout {
     ) {
         out.clear();
         out.push(self.key.len() as u8);
-        self.key
-            .iter()
-            .zip(parts)
-            .for_each(|(column, part)| column.codec.encode_key(part, arena).encode(out));
+        for (column, part) in self.key.iter().zip(parts) {
+            column.codec.encode_key(part, arena).encode(out);
+        }
     }
 
     pub fn key_parts<'a>(&self, row: Row<'a>) -> impl Iterator<Item = Field<'a>> {
@@ -108,6 +111,7 @@ impl Layout {
         arena: &Arena,
         scratch: &mut Vec<u8>,
     ) -> Result<bool> {
+        // Reading the last needed column first deforms the tuple in one pass.
         row.get(self.last_checked_column);
         self.encode_key(self.key_parts(row), arena, scratch);
         Ok(match LogKey::split(log_key)? {
@@ -144,7 +148,7 @@ impl Layout {
         self.cast_key(&key::decode(encoded)?, arena)
     }
 
-    /// The same for a key that may not fit the columns any more, or never did.
+    /// Like `decode_key`, but returns `None` for a key that does not fit the columns' present types.
     pub fn try_decode_key<'a>(
         &self,
         root: &Relation,

@@ -19,13 +19,13 @@ use crate::pg::storage::row::Row;
 pub struct Column {
     pub id: ColumnId,
     pub name: String,
-    /// With A to Z lowered.
+    /// The name as payloads carry it, with A to Z in lower case.
     pub wire_name: Vec<u8>,
     pub number: AttNum,
     pub codec: Codec,
-    /// `None` unless it is a block column.
+    /// What separates its blocks, or `None` unless it is a block column.
     pub delimiter: Option<String>,
-    /// Whether a value in it can collide with another row's.
+    /// Whether a unique index other than the primary key may depend on it.
     pub is_constrained: bool,
 }
 
@@ -44,7 +44,7 @@ pub struct Layout {
     pub policy_columns: Vec<AttNum>,
     /// The last column that checking a row reads. Reading it first takes the row apart in one step.
     pub last_checked_column: AttNum,
-    /// This relation's number for each of the synced root's.
+    /// This relation's attribute numbers, indexed by the root's. A partition's can differ.
     numbers: Vec<AttNum>,
     /// Index into `columns`, by column id.
     by_id: Vec<Option<usize>>,
@@ -54,7 +54,7 @@ pub struct Layout {
 struct Layouts {
     /// By relation. `None` for one that is not synced.
     by_relation: BTreeMap<u32, Option<Rc<Layout>>>,
-    /// Where a change to the catalog that they were built from is announced.
+    /// The relation whose invalidation means that our catalog has changed, and all layouts with it.
     catalog_announced_on: Oid,
 }
 
@@ -63,10 +63,11 @@ impl cache::Contents for Layouts {
         if relation == self.catalog_announced_on {
             self.by_relation.clear();
         }
-        // A partition's layout depends on its root, and an unsynced table may just have got one.
-        self.by_relation.retain(|&id, layout| {
-            id != relation.to_u32()
-                && layout.as_ref().is_some_and(|it| it.table.relation != Some(relation))
+        self.by_relation.retain(|&id, layout| match layout {
+            // A partition's layout also depends on its root.
+            Some(layout) => id != relation.to_u32() && layout.table.relation != Some(relation),
+            // Any table that was not synced may just have become a partition of one that is.
+            None => false,
         });
     }
 }
@@ -80,6 +81,47 @@ fn out_of_step(table: &TableDefinition, how: &str) -> Error {
         format!("synced table \"{}\" {how}", table.name),
         "If a restore is running, wait for its end. Otherwise call cloudsync_commit_alter for the table.",
     )
+}
+
+fn find_attribute<'a>(
+    table: &TableDefinition,
+    attributes: &'a [Attribute],
+    name: &str,
+) -> Result<&'a Attribute> {
+    let found = attributes.iter().find(|attribute| attribute.name == name);
+    found.ok_or_else(|| out_of_step(table, &format!("has no column \"{name}\"")))
+}
+
+/// Matches attributes by name, and returns a relation's numbers indexed by those of its root.
+fn map_numbers(
+    table: &TableDefinition,
+    of_root: &[Attribute],
+    of_relation: &[Attribute],
+) -> Result<Vec<AttNum>> {
+    let highest = of_root.last().map_or(0, |last| last.number as usize);
+    let mut numbers = vec![0; highest + 1];
+    for attribute in of_root {
+        numbers[attribute.number as usize] =
+            find_attribute(table, of_relation, &attribute.name)?.number;
+    }
+    Ok(numbers)
+}
+
+/// The columns that the root's SELECT policies read, translated through `numbers`.
+fn policy_columns(
+    root: &Relation,
+    root_attributes: &[Attribute],
+    numbers: &[AttNum],
+) -> Vec<AttNum> {
+    let read = root.policy_columns();
+    let reads_whole_row = read.contains(&0);
+    let mut columns = Vec::new();
+    for attribute in root_attributes {
+        if reads_whole_row || read.contains(&attribute.number) {
+            columns.push(numbers[attribute.number as usize]);
+        }
+    }
+    columns
 }
 
 impl Layout {
@@ -114,14 +156,11 @@ impl Layout {
 
     fn build(table: Rc<TableDefinition>, relation: &Relation) -> Result<Self> {
         let attributes = relation.attributes();
-        let attribute = |name: &str| -> Result<&Attribute> {
-            let found = attributes.iter().find(|attribute| attribute.name == name);
-            found.ok_or_else(|| out_of_step(&table, &format!("has no column \"{name}\"")))
-        };
         let mut constraints = relation.indexes();
         constraints.retain(|index| index.is_unique && !index.is_primary);
         let bind = |column: &ColumnDefinition| {
-            attribute(&column.name).map(|attribute| Column {
+            let attribute = find_attribute(&table, &attributes, &column.name)?;
+            Ok(Column {
                 id: column.id,
                 name: column.name.clone(),
                 wire_name: column.name.as_bytes().to_ascii_lowercase(),
@@ -142,37 +181,21 @@ impl Layout {
 
         let root = Relation::open(table.relation.unwrap_or(relation.id()), Lock::Read);
         let root_attributes = root.attributes();
-        let mut numbers =
-            vec![0; root_attributes.last().map_or(0, |last| last.number as usize) + 1];
-        for of_root in &root_attributes {
-            numbers[of_root.number as usize] = attribute(&of_root.name)?.number;
-        }
-        let read = root.policy_columns();
-        let is_read =
-            |attribute: &&Attribute| read.contains(&0) || read.contains(&attribute.number);
-        let policy_columns: Vec<_> = root_attributes
-            .iter()
-            .filter(is_read)
-            .map(|read| numbers[read.number as usize])
-            .collect();
+        let numbers = map_numbers(&table, &root_attributes, &attributes)?;
+        let policy_columns = policy_columns(&root, &root_attributes, &numbers);
 
-        let last_checked_column = key
-            .iter()
-            .map(|part| part.number)
-            .chain(policy_columns.iter().copied())
-            .fold(1, AttNum::max);
+        let key_numbers = key.iter().map(|part| part.number);
+        let last_checked_column =
+            key_numbers.chain(policy_columns.iter().copied()).fold(1, AttNum::max);
         let mut by_id = vec![None; table.last_column_id as usize + 1];
-        columns
-            .iter()
-            .enumerate()
-            .for_each(|(index, column)| by_id[column.id as usize] = Some(index));
-        let (relation, key_index, key_is_deferrable) =
-            (relation.id(), index.id, !index.is_immediate);
+        for (index, column) in columns.iter().enumerate() {
+            by_id[column.id as usize] = Some(index);
+        }
         Ok(Self {
             table,
-            relation,
-            key_index,
-            key_is_deferrable,
+            relation: relation.id(),
+            key_index: index.id,
+            key_is_deferrable: !index.is_immediate,
             fits_one_entry: NewEntry::can_hold(columns.len())
                 && columns.iter().all(|column| column.delimiter.is_none()),
             key,
@@ -194,7 +217,7 @@ impl Layout {
         self.numbers[number as usize]
     }
 
-    /// What a hint calls this relation.
+    /// The number by which a hint names this relation: its oid if it is a partition, or else zero.
     #[inline]
     pub fn partition(&self) -> u32 {
         if self.table.relation == Some(self.relation) { 0 } else { self.relation.to_u32() }

@@ -23,12 +23,12 @@ pub fn find_relation(catalog: &Catalog, name: &str) -> Option<Oid> {
     })
 }
 
-/// A synced table's bare name finds it in any schema.
+/// Finds a synced table by its bare name, whatever its schema, or else as `find_relation` does.
 pub fn find_synced(catalog: &Catalog, name: &str) -> Option<Rc<TableDefinition>> {
-    catalog
-        .table_named(name.as_bytes())
-        .or_else(|| catalog.table_of(find_relation(catalog, name)?))
-        .cloned()
+    if let Some(table) = catalog.table_named(name.as_bytes()) {
+        return Some(table.clone());
+    }
+    catalog.table_of(find_relation(catalog, name)?).cloned()
 }
 
 pub fn no_such_table(name: &str) -> Error {
@@ -53,7 +53,8 @@ pub fn require_owner(relation: Oid, name: &str) -> Result<()> {
     ))
 }
 
-/// Only the owner may queue for a lock that keeps others out.
+/// Locks a table and its partitions. Ownership is checked first, since even waiting for such a lock
+/// keeps other sessions out.
 pub fn lock_owned(relation: Oid, name: &str, lock: Lock) -> Result<Relation> {
     require_owner(relation, name)?;
     let table = Relation::try_open(relation, lock).ok_or_else(|| no_such_table(name))?;

@@ -7,13 +7,14 @@ use crate::pg::query::policy::PolicyCheck;
 use crate::pg::storage::snapshot::Snapshot;
 
 pub struct Visibility {
-    /// By index into the layout's columns.
+    /// Whether the user may read each of the layout's columns.
     pub columns: Vec<bool>,
     pub policies: Option<PolicyCheck>,
 }
 
 impl Visibility {
-    /// `None` if the user may not read the table's key. Partitions follow their root.
+    /// Returns `None` if the user may not read the table's key. Only the root's grants and policies
+    /// count, as in a query on the root.
     pub fn of(
         root: &Relation,
         layout: &Layout,
@@ -24,7 +25,10 @@ impl Visibility {
         let may_read = |column: &super::Column| {
             whole_table || root.grants_on(column.number, Privilege::Select)
         };
-        (root.may_use_schema() && layout.key.iter().all(may_read)).then(|| Self {
+        if !root.may_use_schema() || !layout.key.iter().all(may_read) {
+            return None;
+        }
+        Some(Self {
             columns: layout.columns.iter().map(may_read).collect(),
             policies: PolicyCheck::start(root, snapshot, expected_rows),
         })
@@ -35,6 +39,7 @@ impl Visibility {
         leaves.iter().filter_map(Relation::estimated_rows).sum::<f64>().max(100_000.0)
     }
 
+    /// Whether the table's policies let the user see the row.
     #[inline]
     pub fn shows(&mut self, found: Located) -> bool {
         let in_row = |column| found.layout.number_of_root_column(column);
