@@ -12,6 +12,7 @@ use crate::table::names;
 
 const MAX_DELIMITER_LEN: usize = 255;
 
+/// Sets `key`, or removes it if there is no value.
 fn store(settings: &mut BTreeMap<String, String>, key: &str, value: Option<&str>) {
     match value {
         Some(value) => settings.insert(key.to_owned(), value.to_owned()),
@@ -19,7 +20,8 @@ fn store(settings: &mut BTreeMap<String, String>, key: &str, value: Option<&str>
     };
 }
 
-/// A NULL key removes the settings that mean nothing to sync.
+/// Changes one setting of a table. A NULL key removes all of its free-form settings, and leaves the
+/// filter and the algorithm as they are.
 pub fn set_table(name: &str, key: Option<&str>, value: Option<&str>) -> Result<()> {
     if key == Some("filter") {
         return filter::set(name, value);
@@ -27,12 +29,11 @@ pub fn set_table(name: &str, key: Option<&str>, value: Option<&str>) -> Result<(
     let (_table, definition) = names::lock_synced(name, Lock::ExcludeWriters)?;
     let mut definition = TableDefinition::clone(&definition);
     match key {
-        Some("algo")
-            if value.map(Algorithm::from_name).transpose()? == Some(definition.algorithm) =>
-        {
-            return Ok(());
-        }
         Some("algo") => {
+            let wanted = value.map(Algorithm::from_name).transpose()?;
+            if wanted == Some(definition.algorithm) {
+                return Ok(());
+            }
             let message =
                 format!("the algorithm of table \"{name}\" cannot be changed while it is synced");
             return Err(Error::wrong_state(
@@ -43,10 +44,12 @@ pub fn set_table(name: &str, key: Option<&str>, value: Option<&str>) -> Result<(
         Some(key) => store(&mut definition.settings, key, value),
         None => definition.settings.clear(),
     }
-    CatalogChange::begin()?.put_table(definition).map(drop)
+    CatalogChange::begin()?.put_table(definition)?;
+    Ok(())
 }
 
-/// Changes a definition only. Returns whether the column is cut into blocks differently now.
+/// Changes one setting of a column in `table`, without storing it. Returns whether the column's
+/// text is now cut into blocks differently.
 pub fn configure_column(
     table: &mut TableDefinition,
     layout: &Layout,
@@ -97,10 +100,9 @@ pub fn set_column(name: &str, column: &str, key: &str, value: Option<&str>) -> R
         configure_column(&mut definition, &*Layout::of_synced(&table)?, column, key, value)?;
     drop(table);
     let definition = CatalogChange::begin()?.put_table(definition)?;
-    // Only rows whose stored blocks no longer join to their text are recorded.
     if is_cut_anew {
-        lifecycle::start_capture(&definition.leaves(), Backfill::Missing).map(drop)
-    } else {
-        Ok(())
+        // This records only the rows whose stored blocks no longer join to their text.
+        lifecycle::start_capture(&definition.leaves(), Backfill::Missing)?;
     }
+    Ok(())
 }

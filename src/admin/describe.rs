@@ -1,5 +1,6 @@
 //! Reads a table's shape into its definition, and refuses what cannot be synced.
 
+use cloudsync_crdt::ColumnId;
 use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
 use crate::catalog::{ColumnDefinition, TableDefinition};
@@ -7,7 +8,7 @@ use crate::codec::Codec;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::Oid;
 use crate::pg::catalogs::lookup;
-use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::catalogs::relation::{AttNum, Attribute, Lock, Relation};
 
 // The `init_flags` that each skip a check. sqlite-sync's 4 is for nullable keys, which cannot occur.
 pub const ALLOW_INTEGER_KEY: i32 = 1;
@@ -31,32 +32,28 @@ pub fn partitions_of(root: Oid) -> Vec<Oid> {
     leaves
 }
 
-/// For a table, and for each of its partitions.
+/// Refuses a table or partition whose rows are not kept in a logged heap.
 pub fn check_storage(table: &Relation) -> Result<()> {
     if !table.is_heap_table() && !table.is_partitioned() {
         let message = format!("\"{}\" cannot be synced: it is not an ordinary table", table.name());
-        Err(Error::new(SqlState::ERRCODE_WRONG_OBJECT_TYPE, message)
-            .hint("Only heap tables can be synced, partitioned or not."))
-    } else if !table.is_permanent() {
-        Err(refuse(
-            table,
-            "it is temporary or unlogged",
-            "Its rows could vanish unrecorded. Keep it logged.",
-        ))
-    } else {
-        Ok(())
+        return Err(Error::new(SqlState::ERRCODE_WRONG_OBJECT_TYPE, message)
+            .hint("Only heap tables can be synced, partitioned or not."));
     }
+    if !table.is_permanent() {
+        let hint = "Its rows could vanish unrecorded. Keep it logged.";
+        return Err(refuse(table, "it is temporary or unlogged", hint));
+    }
+    Ok(())
 }
 
 /// The checks that only `cloudsync_init` makes.
 pub fn check_suitable(table: &Relation, definition: &TableDefinition) -> Result<()> {
     let skips = |flag| definition.flags & flag != 0;
     for attribute in table.attributes() {
-        let Some(column) =
-            definition.column_named(attribute.name.as_bytes()).filter(|_| !attribute.is_generated)
-        else {
+        if attribute.is_generated {
             continue;
-        };
+        }
+        let Some(column) = definition.column_named(attribute.name.as_bytes()) else { continue };
         if definition.key == [column.id]
             && Codec::new(attribute.type_id, -1).is_integer()
             && !skips(ALLOW_INTEGER_KEY)
@@ -79,8 +76,8 @@ pub fn check_suitable(table: &Relation, definition: &TableDefinition) -> Result<
     Ok(())
 }
 
-/// `previous`, with the name, columns and key that the table has now. A column keeps its id and
-/// settings if `previous` has one of its name.
+/// Returns `previous` with the name, columns and key that the table has now. A column keeps its id
+/// and settings if `previous` has one of the same name.
 pub fn describe(table: &Relation, previous: &TableDefinition) -> Result<TableDefinition> {
     check_storage(table)?;
     if table.is_partition() {
@@ -105,42 +102,9 @@ pub fn describe(table: &Relation, previous: &TableDefinition) -> Result<TableDef
         TableDefinition { name: table.name(), columns: Vec::new(), ..previous.clone() };
     let attributes = table.attributes();
     for attribute in attributes.iter().filter(|attribute| !attribute.is_generated) {
-        let name = &attribute.name;
-        let is_reserved =
-            name.eq_ignore_ascii_case(SENTINEL) || name.as_bytes().contains(&BLOCK_SEPARATOR);
-        if is_reserved || definition.column_named(name.as_bytes()).is_some() {
-            let why = format!("devices could not tell column \"{name}\" from another name");
-            return Err(refuse(
-                table,
-                &why,
-                "Devices ignore the case of names. Rename the column.",
-            ));
-        }
-        let codec = Codec::new(attribute.type_id, attribute.type_modifier);
-        let known = previous.columns.iter().find(|column| column.name == *name).cloned();
-        let mut column = known.unwrap_or_else(|| {
-            definition.last_column_id += 1;
-            ColumnDefinition {
-                id: definition.last_column_id,
-                name: name.clone(),
-                ..Default::default()
-            }
-        });
-        column.class = codec.class().to_owned();
-        if column.is_block && (!codec.is_plain_text() || index.columns.contains(&attribute.number))
-        {
-            let why = format!("block column \"{name}\" must stay text, and outside the key");
-            return Err(refuse(table, &why, "Add a new column for the new purpose."));
-        }
-        definition.columns.push(column);
+        add_column(&mut definition, previous, table, attribute, &index.columns)?;
     }
-    let id_of = |number: &i16| {
-        let attribute = attributes
-            .iter()
-            .find(|attribute| attribute.number == *number && !attribute.is_generated)?;
-        Some(definition.column_named(attribute.name.as_bytes())?.id)
-    };
-    let key = index.columns.iter().map(id_of).collect::<Option<_>>();
+    let key = key_ids(&definition, &attributes, &index.columns);
     definition.key = key.ok_or_else(|| {
         refuse(table, "a key column is generated", "Use ordinary columns in the key.")
     })?;
@@ -149,4 +113,57 @@ pub fn describe(table: &Relation, previous: &TableDefinition) -> Result<TableDef
         return Err(refuse(table, "its primary key lists columns out of their order", hint));
     }
     Ok(definition)
+}
+
+/// Appends the column that `attribute` describes to `definition`.
+fn add_column(
+    definition: &mut TableDefinition,
+    previous: &TableDefinition,
+    table: &Relation,
+    attribute: &Attribute,
+    key: &[AttNum],
+) -> Result<()> {
+    let name = &attribute.name;
+    let is_reserved =
+        name.eq_ignore_ascii_case(SENTINEL) || name.as_bytes().contains(&BLOCK_SEPARATOR);
+    if is_reserved || definition.column_named(name.as_bytes()).is_some() {
+        let why = format!("devices could not tell column \"{name}\" from another name");
+        return Err(refuse(table, &why, "Devices ignore the case of names. Rename the column."));
+    }
+    let codec = Codec::new(attribute.type_id, attribute.type_modifier);
+    let mut column = match previous.columns.iter().find(|column| column.name == *name) {
+        Some(known) => known.clone(),
+        None => {
+            definition.last_column_id += 1;
+            ColumnDefinition {
+                id: definition.last_column_id,
+                name: name.clone(),
+                ..Default::default()
+            }
+        }
+    };
+    column.class = codec.class().to_owned();
+    if column.is_block && (!codec.is_plain_text() || key.contains(&attribute.number)) {
+        let why = format!("block column \"{name}\" must stay text, and outside the key");
+        return Err(refuse(table, &why, "Add a new column for the new purpose."));
+    }
+    definition.columns.push(column);
+    Ok(())
+}
+
+/// Turns the key's attribute numbers into column ids. Returns `None` if one of them is generated.
+fn key_ids(
+    definition: &TableDefinition,
+    attributes: &[Attribute],
+    key: &[AttNum],
+) -> Option<Vec<ColumnId>> {
+    let mut ids = Vec::new();
+    for &number in key {
+        let attribute = attributes.iter().find(|attribute| attribute.number == number)?;
+        if attribute.is_generated {
+            return None;
+        }
+        ids.push(definition.column_named(attribute.name.as_bytes())?.id);
+    }
+    Some(ids)
 }

@@ -11,10 +11,16 @@ use crate::pg::query::condition::Condition;
 use crate::pg::runtime::memory::Arena;
 use crate::table::names;
 
+/// Replaces the filter, and records the rows that the earlier one kept out and this one lets in.
 pub fn set(name: &str, filter: Option<&str>) -> Result<()> {
     let (table, definition) = names::lock_synced(name, Lock::Exclusive)?;
-    let (root, leaves, arena) = (table.id(), definition.leaves(), Arena::new());
+    let root = table.id();
+    let leaves = definition.leaves();
+    let arena = Arena::new();
+    // ALTER TABLE refuses a table that this backend still has open. The lock stays.
     drop(table);
+
+    // The earlier filter must be compiled now, since setting the new one drops its trigger.
     let compile = |&leaf: &Oid| {
         definition.filter.as_ref()?;
         let leaf = Relation::open(leaf, Lock::Held);
@@ -25,11 +31,13 @@ pub fn set(name: &str, filter: Option<&str>) -> Result<()> {
     let filter = filter.map(str::to_owned);
     CatalogChange::begin()?
         .put_table(TableDefinition { filter, ..TableDefinition::clone(&definition) })?;
-    leaves.iter().zip(&earlier).try_for_each(|(&leaf, earlier)| {
-        bulk::backfill(
-            &Relation::open(leaf, Lock::Held),
-            earlier.as_ref().map_or(Backfill::Missing, Backfill::FilterChanged),
-        )
-        .map(drop)
-    })
+
+    for (&leaf, earlier) in leaves.iter().zip(&earlier) {
+        let kind = match earlier {
+            Some(earlier) => Backfill::FilterChanged(earlier),
+            None => Backfill::Missing,
+        };
+        bulk::backfill(&Relation::open(leaf, Lock::Held), kind)?;
+    }
+    Ok(())
 }

@@ -6,8 +6,9 @@ use cloudsync_wire::SiteId;
 
 use super::describe::{self, ALL_FLAGS};
 use super::predecessor;
+use crate::capture::exempt::{self, Recording};
+use crate::capture::triggers::{self, IfMissing};
 use crate::capture::{Backfill, bulk};
-use crate::capture::{exempt, triggers};
 use crate::catalog::{Algorithm, Catalog, CatalogChange, TableDefinition};
 use crate::error::{Error, Result};
 use crate::pg::Oid;
@@ -15,7 +16,8 @@ use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::table::names;
 
-/// Returns the site id. For a table that is synced already, it records only what is missing.
+/// Starts syncing a table, and returns the site id. For a table that is synced already, it records
+/// only what the log lacks.
 pub fn init(name: &str, algorithm: Algorithm, flags: i32) -> Result<SiteId> {
     if flags & !ALL_FLAGS != 0 {
         return Err(Error::bad_argument(
@@ -51,23 +53,27 @@ pub fn init(name: &str, algorithm: Algorithm, flags: i32) -> Result<SiteId> {
         }
     };
     drop(table);
-    exempt::set_disabled(&definition, false);
+    exempt::set_recording(&definition, Recording::Enabled);
     start_capture(&definition.leaves(), kind)?;
     Ok(*change.catalog.site())
 }
 
+/// Describes a table that is not synced yet, under a new id.
 pub fn new_definition(
     change: &CatalogChange,
     table: &Relation,
     algorithm: Algorithm,
     flags: i32,
 ) -> Result<TableDefinition> {
-    let (id, relation, partitions) =
-        (change.reserve_table_id()?, Some(table.id()), describe::partitions_of(table.id()));
-    describe::describe(
-        table,
-        &TableDefinition { id, relation, partitions, algorithm, flags, ..Default::default() },
-    )
+    let blank = TableDefinition {
+        id: change.reserve_table_id()?,
+        relation: Some(table.id()),
+        partitions: describe::partitions_of(table.id()),
+        algorithm,
+        flags,
+        ..Default::default()
+    };
+    describe::describe(table, &blank)
 }
 
 /// Gives locked tables or leaf partitions their triggers, and records what the log lacks of their
@@ -76,7 +82,7 @@ pub fn start_capture(leaves: &[Oid], kind: Backfill) -> Result<u64> {
     let mut recorded = 0;
     for &leaf in leaves {
         describe::check_storage(&Relation::open(leaf, Lock::ExcludeWriters))?;
-        triggers::install(leaf, true)?;
+        triggers::install(leaf, IfMissing::Create)?;
         recorded += bulk::backfill(&Relation::open(leaf, Lock::Held), kind)?;
     }
     Ok(recorded)
@@ -91,34 +97,39 @@ pub fn retire(change: &mut CatalogChange, table: &Rc<TableDefinition>) -> Result
         filter: None,
         ..TableDefinition::clone(table)
     };
-    change.put_table(retired).map(drop)
+    change.put_table(retired)?;
+    Ok(())
 }
 
+/// Stops syncing a table, and removes its history and its triggers.
 pub fn cleanup(name: &str) -> Result<()> {
     let Some(known) = names::find_synced(&*Catalog::current()?, name) else { return Ok(()) };
-    // It was dropped while event triggers were off, unless another transaction has just done so.
+    // A synced table that no longer exists was dropped while event triggers were off. Or another
+    // transaction has only just dropped it, and then the locked catalog no longer lists it.
     if let Some(gone) = known.relation.filter(|&id| !lookup::exists(id)) {
         super::require_database_owner("clean up after a dropped table")?;
         let mut change = CatalogChange::of_table(known.id)?;
-        return change
-            .catalog
-            .table_of(gone)
-            .cloned()
-            .map_or(Ok(()), |table| retire(&mut change, &table));
+        if let Some(table) = change.catalog.table_of(gone).cloned() {
+            retire(&mut change, &table)?;
+        }
+        return Ok(());
     }
     let (table, definition) = names::lock_synced(name, Lock::Exclusive)?;
     let root = table.id();
     drop(table);
     retire(&mut CatalogChange::begin()?, &definition)?;
-    definition.leaves().into_iter().for_each(triggers::uninstall);
+    for leaf in definition.leaves() {
+        triggers::uninstall(leaf);
+    }
     triggers::set_filter(root, None, triggers::WrittenBy::Caller)
 }
 
-/// For this connection only.
-pub fn set_enabled(name: &str, enabled: bool) -> Result<()> {
-    if let Some(table) = names::find_synced(&*Catalog::current()?, name) {
-        table.relation.map_or(Ok(()), |relation| names::require_owner(relation, name))?;
-        exempt::set_disabled(&table, !enabled);
+/// Turns the recording of a table's writes on or off, for this connection only.
+pub fn set_recording(name: &str, recording: Recording) -> Result<()> {
+    let Some(table) = names::find_synced(&*Catalog::current()?, name) else { return Ok(()) };
+    if let Some(relation) = table.relation {
+        names::require_owner(relation, name)?;
     }
+    exempt::set_recording(&table, recording);
     Ok(())
 }

@@ -4,10 +4,12 @@ pub mod columns;
 pub mod ddl;
 mod describe;
 pub mod filter;
+mod guards;
 pub mod lifecycle;
 pub mod predecessor;
 pub mod private_tables;
 pub mod resend;
+mod reshape;
 
 pub use describe::ALL_FLAGS;
 

@@ -5,18 +5,18 @@ use crate::pg::Oid;
 use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::{Lock, Relation};
 
-/// Every database that it has synced has these.
+/// Every database that sqlite-sync has synced has these tables.
 pub const REQUIRED_TABLES: [&str; 3] =
     ["cloudsync_site_id", "cloudsync_table_settings", "cloudsync_settings"];
 
-/// sqlite-sync keeps the tables that belong to no synced table in `public`.
+/// Finds one of sqlite-sync's database-wide tables, which it always keeps in schema `public`.
 pub fn find_global_table(name: &str) -> Option<Oid> {
     let id = lookup::relation_id(Some(lookup::schema_id("public")?), name)?;
     Relation::try_open(id, Lock::Read)?.is_heap_table().then_some(id)
 }
 
-/// A history of ours must not start beside it, since two histories of one table could never be told
-/// apart again.
+/// Refuses to start a history of ours beside one of sqlite-sync's, since two histories of one table
+/// could never be told apart again.
 pub(super) fn refuse_if_present() -> Result<()> {
     if REQUIRED_TABLES.into_iter().any(|table| find_global_table(table).is_none()) {
         return Ok(());

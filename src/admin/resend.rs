@@ -26,7 +26,7 @@ pub fn resend(name: &str, key: &[Field]) -> Result<bool> {
             Err(Conflict) => {}
         }
     };
-    // The filter has no say in it: clocks that it withholds stay withheld.
+    // The filter is not evaluated, so clocks that it has withheld stay withheld.
     let rows = Describer { layout, filter: None };
     let new = rows.new_row(row, Readers::MayDiffer, |_, _| Effect::None, &arena)?;
     let transition = Transition { cause: Cause::Resend, old: None, new: Some(new), spelling: None };

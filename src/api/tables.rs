@@ -1,7 +1,7 @@
 //! Setting tables up for sync.
 
 use crate::admin::{columns, ddl, filter, lifecycle, resend};
-use crate::capture::exempt;
+use crate::capture::exempt::{self, Recording};
 use crate::catalog::{Algorithm, Catalog};
 use crate::error::Result;
 use crate::pg::catalogs::lookup;
@@ -79,12 +79,12 @@ fn cleanup(_: &Call, Table { table_name }: Table) -> Result<bool> {
 }
 
 fn enable(_: &Call, Table { table_name }: Table) -> Result<bool> {
-    lifecycle::set_enabled(table_name, true)?;
+    lifecycle::set_recording(table_name, Recording::Enabled)?;
     Ok(true)
 }
 
 fn disable(_: &Call, Table { table_name }: Table) -> Result<bool> {
-    lifecycle::set_enabled(table_name, false)?;
+    lifecycle::set_recording(table_name, Recording::Disabled)?;
     Ok(true)
 }
 

@@ -1,8 +1,10 @@
-//! Writes that this connection's triggers leave unrecorded.
+//! Writes that this connection's triggers leave unrecorded: those to a table for which
+//! `cloudsync_disable` was called, and those that an apply has already recorded itself.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
+use cloudsync_crdt::TableId;
 use rustc_hash::FxHashSet;
 
 use crate::catalog::TableDefinition;
@@ -10,30 +12,46 @@ use crate::pg::Oid;
 use crate::pg::runtime::trigger::Event;
 use crate::pg::storage::row::Tid;
 
-/// The event of one tuple's arrival or departure. A cascade may delete what an apply has written.
+/// One trigger event on one tuple. The two kinds are kept apart because a cascade may delete a
+/// tuple that an apply has written, and that delete must still be recorded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Tuple {
     Written(Oid, Tid),
     Deleted(Oid, Tid),
 }
 
+/// Whether this connection's writes to a table go into the log.
+#[derive(Clone, Copy)]
+pub enum Recording {
+    Enabled,
+    Disabled,
+}
+
+/// A table's id is not enough to identify it. An id that a rollback gives up goes to the next
+/// table, which may have another owner.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Identity {
+    id: TableId,
+    relation: Option<u32>,
+}
+
 thread_local! {
-    /// By oid too: an id that a rollback gives up goes to the next table, which may be another's.
-    static DISABLED: RefCell<BTreeSet<(i32, Option<u32>)>> = const { RefCell::new(BTreeSet::new()) };
-    /// Of the innermost apply: a trigger that one fires may run another.
+    static DISABLED: RefCell<BTreeSet<Identity>> = const { RefCell::new(BTreeSet::new()) };
+    /// The writes of the innermost apply. Applies can nest, since a trigger may run another.
     static APPLIED: RefCell<FxHashSet<Tuple>> = RefCell::default();
 }
 
-fn identity(table: &TableDefinition) -> (i32, Option<u32>) {
-    (table.id, table.relation.map(Oid::to_u32))
+fn identity(table: &TableDefinition) -> Identity {
+    Identity { id: table.id, relation: table.relation.map(Oid::to_u32) }
 }
 
-/// Lasts for the connection, through any rollback.
-pub fn set_disabled(table: &TableDefinition, disabled: bool) {
+/// The choice lasts for the connection, and no rollback undoes it.
+pub fn set_recording(table: &TableDefinition, recording: Recording) {
     let table = identity(table);
-    DISABLED.with_borrow_mut(
-        |tables| if disabled { tables.insert(table) } else { tables.remove(&table) },
-    );
+    DISABLED.with_borrow_mut(|disabled| match recording {
+        Recording::Enabled => disabled.remove(&table),
+        Recording::Disabled => disabled.insert(table),
+    });
 }
 
 pub fn enable_all() {
@@ -47,6 +65,7 @@ pub fn is_disabled(table: &TableDefinition) -> bool {
 
 /// While it lives, the writes that an apply has recorded itself are not recorded again.
 pub struct AppliedWrites {
+    /// The writes of the enclosing apply, which are put back when this one ends.
     outer: FxHashSet<Tuple>,
 }
 
@@ -71,14 +90,19 @@ impl Drop for AppliedWrites {
     }
 }
 
+/// Whether an apply has already recorded this event. Each write excuses only one event.
 #[inline]
 pub(super) fn take_applied(relation: Oid, event: &Event) -> bool {
-    APPLIED.with_borrow_mut(|applied| match event {
-        _ if applied.is_empty() => false,
-        Event::AfterInsert { new } | Event::AfterUpdate { new, .. } => {
-            applied.remove(&Tuple::Written(relation, new.tid()))
+    APPLIED.with_borrow_mut(|applied| {
+        if applied.is_empty() {
+            return false;
         }
-        Event::AfterDelete { old } => applied.remove(&Tuple::Deleted(relation, old.tid())),
-        _ => false,
+        match event {
+            Event::AfterInsert { new } | Event::AfterUpdate { new, .. } => {
+                applied.remove(&Tuple::Written(relation, new.tid()))
+            }
+            Event::AfterDelete { old } => applied.remove(&Tuple::Deleted(relation, old.tid())),
+            _ => false,
+        }
     })
 }

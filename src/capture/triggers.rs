@@ -14,6 +14,30 @@ use crate::pg::runtime::trigger::{ExtensionFunction, Timing};
 const CAPTURE_FUNCTION: ExtensionFunction =
     ExtensionFunction { extension: c"cloudsync", name: c"cloudsync_capture" };
 
+/// One of the triggers that record a table's writes.
+struct CaptureTrigger {
+    name: &'static CStr,
+    timing: Timing,
+    /// The timing, as CREATE TRIGGER spells it before and after the table's name.
+    when: &'static str,
+    each: &'static str,
+}
+
+const CAPTURE_TRIGGERS: [CaptureTrigger; 2] = [
+    CaptureTrigger {
+        name: ROW_TRIGGER,
+        timing: Timing::AfterEachRow,
+        when: "AFTER INSERT OR UPDATE OR DELETE",
+        each: "ROW",
+    },
+    CaptureTrigger {
+        name: TRUNCATE_TRIGGER,
+        timing: Timing::BeforeTruncate,
+        when: "BEFORE TRUNCATE",
+        each: "STATEMENT",
+    },
+];
+
 thread_local! {
     static IN_OWN_DDL: Cell<bool> = const { Cell::new(false) };
 }
@@ -23,6 +47,7 @@ pub fn is_own_ddl() -> bool {
     IN_OWN_DDL.get()
 }
 
+/// Runs a command that our event triggers should ignore.
 fn run(sql: &str) {
     struct Restore(bool);
     impl Drop for Restore {
@@ -34,12 +59,35 @@ fn run(sql: &str) {
     spi::execute(sql);
 }
 
-/// The table's name, and whether it has the trigger firing always. ALTER TABLE needs it closed.
-fn inspect(table: Oid, trigger: &CStr) -> Option<(String, Option<bool>)> {
-    let table = Relation::try_open(table, Lock::Read)?;
-    Some((table.qualified_name(), table.trigger_always_fires(trigger)))
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum TriggerState {
+    Missing,
+    /// It is disabled, or depends on `session_replication_role`.
+    NotAlwaysFiring,
+    AlwaysFiring,
 }
 
+/// Returns the table's qualified name and the state of its trigger, or `None` if the table is gone.
+/// The table is closed again, since ALTER TABLE refuses one that this backend has open.
+fn inspect(table: Oid, trigger: &CStr) -> Option<(String, TriggerState)> {
+    let table = Relation::try_open(table, Lock::Read)?;
+    let state = match table.trigger_always_fires(trigger) {
+        None => TriggerState::Missing,
+        Some(false) => TriggerState::NotAlwaysFiring,
+        Some(true) => TriggerState::AlwaysFiring,
+    };
+    Some((table.qualified_name(), state))
+}
+
+/// What [`install`] does about a trigger that the table lacks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfMissing {
+    Create,
+    /// A restore may be about to create it.
+    Skip,
+}
+
+/// The trigger function, qualified with the schema that the extension is in now.
 fn function() -> Result<String> {
     let sql = "SELECT extnamespace::regnamespace::text AS text FROM pg_extension WHERE extname = 'cloudsync'";
     Ok(format!("{}.cloudsync_capture()", crate::typed::query::texts(sql, &[])?.concat()))
@@ -48,30 +96,26 @@ fn function() -> Result<String> {
 /// Gives a table or leaf partition its triggers. They go on leaves rather than on a partitioned
 /// root, since only there does a parallel restore create them after loading the rows.
 ///
-/// They fire always, or a logical replication worker's writes would be lost.
-pub fn install(leaf: Oid, create_missing: bool) -> Result<()> {
-    let events = [
-        (ROW_TRIGGER, Timing::AfterEachRow, "AFTER INSERT OR UPDATE OR DELETE", "ROW"),
-        (TRUNCATE_TRIGGER, Timing::BeforeTruncate, "BEFORE TRUNCATE", "STATEMENT"),
-    ];
-    for (trigger, timing, when, each) in events {
-        let Some((table, fires_always)) = inspect(leaf, trigger) else { continue };
+/// They are set to ENABLE ALWAYS, or the writes of a logical replication worker would be lost.
+pub fn install(leaf: Oid, if_missing: IfMissing) -> Result<()> {
+    for CaptureTrigger { name: trigger, timing, when, each } in CAPTURE_TRIGGERS {
+        let Some((table, state)) = inspect(leaf, trigger) else { continue };
         let name = trigger.to_string_lossy();
-        if fires_always.is_some()
+        if state != TriggerState::Missing
             && !Relation::open(leaf, Lock::Held).trigger_calls(trigger, timing, CAPTURE_FUNCTION)
         {
             let message = format!("table {table} has a trigger {name} that is not the extension's");
             return Err(Error::new(SqlState::ERRCODE_DUPLICATE_OBJECT, message)
                 .hint("Drop or rename that trigger."));
         }
-        match fires_always {
-            Some(true) => continue,
-            None if !create_missing => continue,
-            None => run(&format!(
+        match state {
+            TriggerState::AlwaysFiring => continue,
+            TriggerState::Missing if if_missing == IfMissing::Skip => continue,
+            TriggerState::Missing => run(&format!(
                 "CREATE TRIGGER {name} {when} ON {table} FOR EACH {each} EXECUTE FUNCTION {}",
                 function()?
             )),
-            Some(false) => {}
+            TriggerState::NotAlwaysFiring => {}
         }
         run(&format!("ALTER TABLE ONLY {table} ENABLE ALWAYS TRIGGER {name}"));
     }
@@ -79,7 +123,9 @@ pub fn install(leaf: Oid, create_missing: bool) -> Result<()> {
 }
 
 fn drop_trigger(table: Oid, trigger: &CStr) {
-    if let Some((table, Some(_))) = inspect(table, trigger) {
+    if let Some((table, state)) = inspect(table, trigger)
+        && state != TriggerState::Missing
+    {
         run(&format!("DROP TRIGGER {} ON {table}", trigger.to_string_lossy()));
     }
 }
@@ -93,15 +139,18 @@ pub fn uninstall(leaf: Oid) {
 #[derive(Clone, Copy)]
 pub enum WrittenBy {
     Caller,
-    /// It was found in a table, and the caller may be a superuser.
+    /// The filter was found in a table, and the caller may be a superuser. It is parsed with the
+    /// rights of the synced table's owner.
     Unknown,
 }
 
-/// Makes `filter` the condition that capture evaluates.
+/// Makes `filter` the condition that capture evaluates. It is kept as the `WHEN` clause of a
+/// disabled trigger, so that PostgreSQL tracks its dependencies and dumps it.
 pub fn set_filter(root: Oid, filter: Option<&str>, written_by: WrittenBy) -> Result<()> {
     drop_trigger(root, FILTER_TRIGGER);
     let Some(filter) = filter else { return Ok(()) };
-    let (table, function) = (Relation::open(root, Lock::Held), function()?);
+    let table = Relation::open(root, Lock::Held);
+    let function = function()?;
     let store = || filter::store(&table, FILTER_TRIGGER, &function, filter);
     match written_by {
         WrittenBy::Caller => store()?,

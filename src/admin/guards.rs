@@ -1,0 +1,95 @@
+//! Refuses DDL that would let a synced table's rows change without a record.
+
+use std::ffi::CStr;
+
+use super::describe;
+use crate::capture::triggers::{self, IfMissing};
+use crate::capture::{FILTER_TRIGGER, ROW_TRIGGER, TRUNCATE_TRIGGER};
+use crate::catalog::TableDefinition;
+use crate::error::{Error, Result, SqlState};
+use crate::pg::Oid;
+use crate::pg::catalogs::lookup;
+use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::runtime::ddl::{Command, is_locked_for_ddl};
+use crate::pg::values::types::type_contains;
+use crate::store::required;
+
+/// Which of our event triggers is running.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Firing {
+    /// The one on `ddl_command_end`.
+    AfterCommand,
+    /// The one on `sql_drop`.
+    AfterDrop,
+}
+
+/// Refuses to rename a label of an enum in the table's key, which would change keys in place.
+pub(super) fn check_relabelling(table: &TableDefinition, enum_type: Oid) -> Result<()> {
+    let root = required(table.relation)?;
+    for part in table.key_columns() {
+        let Some(type_id) = lookup::column_type(root, &part.name) else { continue };
+        if type_contains(type_id, &|inner| inner == enum_type) {
+            return Err(Error::unsupported(
+                format!(
+                    "this enum's labels are part of the key of the synced table \"{}\"",
+                    table.name
+                ),
+                "Add the new label, and UPDATE the rows to it.",
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Keeps our triggers in force on whichever of the table's relations the command has locked.
+pub(super) fn keep_triggers(
+    table: &TableDefinition,
+    command: &Command,
+    firing: Firing,
+) -> Result<()> {
+    let leaves = table.leaves();
+    for &leaf in &leaves {
+        check_trigger(table, leaf, ROW_TRIGGER, command, firing)?;
+        check_trigger(table, leaf, TRUNCATE_TRIGGER, command, firing)?;
+    }
+    if table.filter.is_some() {
+        for &relation in table.relation.iter().chain(&table.partitions) {
+            check_trigger(table, relation, FILTER_TRIGGER, command, firing)?;
+        }
+    }
+    // People run DISABLE TRIGGER ALL to skip constraints. That must not lose changes, so our
+    // triggers are enabled again.
+    for leaf in leaves {
+        if is_locked_for_ddl(leaf) {
+            triggers::install(leaf, IfMissing::Skip)?;
+        }
+    }
+    Ok(())
+}
+
+/// Fails if the command has dropped, renamed or replaced the trigger, or made its relation unfit.
+fn check_trigger(
+    table: &TableDefinition,
+    relation: Oid,
+    trigger: &CStr,
+    command: &Command,
+    firing: Firing,
+) -> Result<()> {
+    if !is_locked_for_ddl(relation) {
+        return Ok(());
+    }
+    let Some(relation) = Relation::try_open(relation, Lock::Read) else { return Ok(()) };
+    describe::check_storage(&relation)?;
+    // After any other command, a missing trigger is one that a restore has yet to create.
+    let may_have_removed = firing == Firing::AfterDrop || command.renamed_trigger.is_some();
+    let is_gone = may_have_removed && relation.trigger_always_fires(trigger).is_none();
+    let is_replaced = command.replaced_trigger.as_deref() == trigger.to_str().ok();
+    if is_gone || is_replaced {
+        let name = trigger.to_string_lossy();
+        let message = format!("synced table \"{}\" needs its trigger {name}", table.name);
+        let hint =
+            "Call cloudsync_clear_filter to remove a filter, or cloudsync_cleanup to stop syncing.";
+        return Err(Error::new(SqlState::ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST, message).hint(hint));
+    }
+    Ok(())
+}

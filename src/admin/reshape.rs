@@ -1,0 +1,106 @@
+//! Makes a table's log fit its new shape, after DDL has changed its columns, key or partitions.
+
+use std::rc::Rc;
+
+use cloudsync_crdt::Name;
+
+use super::lifecycle;
+use crate::capture::{Backfill, bulk, triggers};
+use crate::catalog::{CatalogChange, TableDefinition};
+use crate::error::Result;
+use crate::pg::catalogs::acl;
+use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::runtime::ddl::Command;
+use crate::store::required;
+
+/// What a command's retyping of columns means for a table's log, from the least to the most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Retyped {
+    Nothing,
+    /// Blocks may no longer join to their column's text, or rows may have entered the filter.
+    Values,
+    /// A key column was cast, so histories may have to be filed under another form of their keys.
+    KeyCast,
+    /// A `USING` expression computed a key column, so keys may have passed between rows.
+    KeyComputed,
+}
+
+impl Retyped {
+    pub fn by(command: &Command, table: &TableDefinition) -> Self {
+        let mut most = Self::Nothing;
+        if command.recomputes && table.filter.is_some() {
+            most = Self::Values;
+        }
+        for (name, is_computed) in &command.retyped_columns {
+            let Some(column) = table.column_named(name.as_bytes()) else { continue };
+            if table.key.contains(&column.id) {
+                most = most.max(if *is_computed { Self::KeyComputed } else { Self::KeyCast });
+            } else if column.is_block {
+                most = most.max(Self::Values);
+            }
+        }
+        most
+    }
+}
+
+/// Stores a new definition, and makes the log fit it.
+pub(super) fn adjust(
+    change: &mut CatalogChange,
+    old: &Rc<TableDefinition>,
+    now: TableDefinition,
+    retyped: Retyped,
+) -> Result<()> {
+    if now.key != old.key {
+        return start_afresh(change, old, now);
+    }
+    let now = change.put_table(now)?;
+    let columns_went = old.columns.iter().any(|column| now.column(column.id).is_none());
+    let columns_came = now.columns.iter().any(|column| old.column(column.id).is_none());
+    if columns_went {
+        bulk::retain_clocks(now.id, |name: &Name| {
+            name.column().is_none_or(|id| now.column(id).is_some())
+        })?;
+    }
+
+    let mut detached = old.partitions.clone();
+    detached.retain(|leaf| !now.partitions.contains(leaf));
+    let root = || required(now.relation).map(|root| Relation::open(root, Lock::Read));
+    if retyped >= Retyped::KeyCast {
+        bulk::refile(&root()?)?;
+    }
+    if retyped >= Retyped::KeyCast || !detached.is_empty() {
+        bulk::record_vanished(&root()?)?;
+    }
+    for leaf in detached {
+        // Only its owner can drop a table's triggers. Those that have to stay do nothing.
+        let exists = Relation::try_open(leaf, Lock::Read).is_some();
+        if exists && acl::owns_relation(leaf) {
+            triggers::uninstall(leaf);
+        }
+    }
+
+    let mut leaves = now.leaves();
+    let affects_all_rows = columns_came || columns_went || retyped != Retyped::Nothing;
+    if !affects_all_rows {
+        // Only partitions that have just been attached can hold rows that the log lacks.
+        leaves.retain(|leaf| now.partitions.contains(leaf) && !old.partitions.contains(leaf));
+    }
+    let kind = if retyped == Retyped::KeyComputed { Backfill::Rekeyed } else { Backfill::Missing };
+    lifecycle::start_capture(&leaves, kind)?;
+    Ok(())
+}
+
+/// Syncs a table with a different key as a new table, since nothing links its old histories to the
+/// new keys.
+fn start_afresh(
+    change: &mut CatalogChange,
+    old: &Rc<TableDefinition>,
+    mut now: TableDefinition,
+) -> Result<()> {
+    lifecycle::retire(change, old)?;
+    now.id = change.reserve_table_id()?;
+    now.former_names.clear();
+    let now = change.put_table(now)?;
+    lifecycle::start_capture(&now.leaves(), Backfill::New)?;
+    Ok(())
+}
