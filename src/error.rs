@@ -27,10 +27,9 @@ pub struct Report {
 impl Error {
     #[cold]
     pub fn new(sqlstate: SqlState, message: impl Into<String>) -> Self {
-        let (sqlstate, message) = (sqlstate as i32, message.into());
         Self(Box::new(Report {
-            sqlstate,
-            message,
+            sqlstate: sqlstate as i32,
+            message: message.into(),
             detail: None,
             hint: None,
             origin: Default::default(),
@@ -59,7 +58,10 @@ impl Error {
 
     /// Whether the SQLSTATE starts with these two characters.
     pub fn is_in_class(&self, class: &[u8; 2]) -> bool {
-        self.0.sqlstate & 0xfff == i32::from(class[0] - b'0') | i32::from(class[1] - b'0') << 6
+        // PostgreSQL packs each character into six bits, with the first one lowest.
+        let first = i32::from(class[0] - b'0');
+        let second = i32::from(class[1] - b'0');
+        self.0.sqlstate & 0xfff == first | second << 6
     }
 
     /// A value did not fit its type, or broke a constraint.
@@ -69,7 +71,7 @@ impl Error {
             || self.is(SqlState::ERRCODE_DATATYPE_MISMATCH)
     }
 
-    /// `22023`
+    /// The caller passed a value that makes no sense (`22023`).
     pub fn bad_argument(message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self::new(SqlState::ERRCODE_INVALID_PARAMETER_VALUE, message).hint(hint)
     }
@@ -79,27 +81,27 @@ impl Error {
         Self::bad_argument(format!("{name} is NULL"), format!("Pass a value for {name}."))
     }
 
-    /// `55000`
+    /// Something else must be done before this call can work (`55000`).
     pub fn wrong_state(message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self::new(SqlState::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, message).hint(hint)
     }
 
-    /// `0A000`
+    /// The extension cannot do what was asked (`0A000`).
     pub fn unsupported(message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self::new(SqlState::ERRCODE_FEATURE_NOT_SUPPORTED, message).hint(hint)
     }
 
-    /// `42501`
+    /// A privilege or a policy forbids it (`42501`).
     pub fn denied(message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self::new(SqlState::ERRCODE_INSUFFICIENT_PRIVILEGE, message).hint(hint)
     }
 
-    /// `54000`
+    /// The input is larger than the extension allows (`54000`).
     pub fn over_limit(message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self::new(SqlState::ERRCODE_PROGRAM_LIMIT_EXCEEDED, message).hint(hint)
     }
 
-    /// `40001`
+    /// A concurrent transaction got in the way, and trying again may succeed (`40001`).
     pub fn retry(message: impl Into<String>) -> Self {
         Self::new(SqlState::ERRCODE_T_R_SERIALIZATION_FAILURE, message)
             .hint("Retry in a new transaction.")
@@ -110,7 +112,7 @@ impl Error {
         Self::corrupt("sync metadata holds an unexpected NULL")
     }
 
-    /// `XX001`
+    /// The private tables hold something that the extension cannot have written (`XX001`).
     pub fn corrupt(message: impl Into<String>) -> Self {
         Self::new(SqlState::ERRCODE_DATA_CORRUPTED, message)
             .hint("Only the extension may change the objects in schema cloudsync_private.")

@@ -49,7 +49,7 @@ impl Algorithm {
 pub struct ColumnDefinition {
     pub id: ColumnId,
     pub name: String,
-    /// As in the schema hash.
+    /// The SQLite type that the schema hash gives it, such as `text` or `integer`.
     pub class: String,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_block: bool,
@@ -60,8 +60,10 @@ pub struct ColumnDefinition {
 impl ColumnDefinition {
     /// `None` unless it is a block column.
     pub fn delimiter(&self) -> Option<&str> {
-        self.is_block
-            .then(|| self.settings.get("delimiter").map_or(DEFAULT_DELIMITER, String::as_str))
+        if !self.is_block {
+            return None;
+        }
+        Some(self.settings.get("delimiter").map_or(DEFAULT_DELIMITER, String::as_str))
     }
 }
 
@@ -96,15 +98,19 @@ pub struct TableDefinition {
     pub last_column_id: ColumnId,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub former_names: Vec<FormerName>,
-    /// As it was given. The condition in force is the `WHEN` clause of the table's filter trigger.
+    /// The filter's text as it was given. The condition in force is the `WHEN` clause of the
+    /// table's filter trigger.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub filter: Option<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub settings: BTreeMap<String, String>,
 }
 
-/// Picks what a name meant to a device. In a known generation that is its first holder to give it
-/// up no earlier; otherwise its present holder, or else its last.
+/// Picks the table or column that a device means by a name, which several may have held in turn.
+/// `former` lists the earlier holders, each with the last generation in which it had the name.
+///
+/// If the device's generation is known, this is the first holder that kept the name until then or
+/// later. Otherwise it is the present holder, or failing that the last one.
 pub fn meaning<T: Copy>(
     current: Option<T>,
     former: impl Iterator<Item = (Generation, T)>,
@@ -112,9 +118,15 @@ pub fn meaning<T: Copy>(
 ) -> Option<T> {
     let mut former: Vec<_> = former.collect();
     former.sort_by_key(|&(until, _)| until);
-    let then =
-        generation.and_then(|generation| former.iter().find(|(until, _)| *until >= generation));
-    then.map(|&(_, holder)| holder).or(current).or(former.last().map(|&(_, holder)| holder))
+    if let Some(generation) = generation {
+        for &(until, holder) in &former {
+            if until >= generation {
+                return Some(holder);
+            }
+        }
+    }
+    let last_holder = former.last().map(|&(_, holder)| holder);
+    current.or(last_holder)
 }
 
 impl TableDefinition {
@@ -159,7 +171,7 @@ impl TableDefinition {
         meaning(self.column_named(name).map(|column| column.id), former, generation)
     }
 
-    /// Keeps every name of `old` that this no longer has.
+    /// Adds to the former names each name that `old` had and this definition no longer has.
     pub fn remember_names_of(&mut self, old: &Self, until: Generation) {
         if old.relation.is_some() && (self.relation.is_none() || self.name != old.name) {
             self.former_names.push(FormerName { name: old.name.clone(), column: None, until });

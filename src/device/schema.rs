@@ -10,18 +10,16 @@ fn sorted_tables(catalog: &Catalog) -> Vec<&TableDefinition> {
 }
 
 fn create_table(table: &TableDefinition) -> String {
-    // Only the key is NOT NULL: a device creates a row from whichever column arrives first.
-    let columns = table.columns.iter().map(|column| {
+    let mut sql = format!("CREATE TABLE {} (\n", quote(&table.name));
+    for column in &table.columns {
+        // Only the key is NOT NULL, since a device creates a row from whichever column arrives first.
         let constraint = if table.key.contains(&column.id) { " NOT NULL" } else { "" };
-        format!("  {} {}{constraint},\n", quote(&column.name), column.class.to_ascii_uppercase())
-    });
+        let class = column.class.to_ascii_uppercase();
+        sql += &format!("  {} {class}{constraint},\n", quote(&column.name));
+    }
     let key: Vec<_> = table.key_columns().map(|part| quote(&part.name)).collect();
-    format!(
-        "CREATE TABLE {} (\n{}  PRIMARY KEY ({})\n);\n",
-        quote(&table.name),
-        columns.collect::<String>(),
-        key.join(", ")
-    )
+    sql += &format!("  PRIMARY KEY ({})\n);\n", key.join(", "));
+    sql
 }
 
 /// SQLite DDL that gives a device this database's schema hash.
@@ -29,18 +27,16 @@ pub fn ddl(catalog: &Catalog) -> String {
     sorted_tables(catalog).into_iter().map(create_table).collect()
 }
 
-/// All that the schema hash covers, on one line.
+/// Everything that the schema hash covers, on one line, for the error about an unknown hash.
 pub fn summary(catalog: &Catalog) -> String {
-    let describe = |table: &TableDefinition| {
-        let columns = table.columns.iter().map(|column| {
-            format!(
-                "{} {}{}",
-                column.name,
-                column.class,
-                if table.key.contains(&column.id) { " key" } else { "" }
-            )
-        });
-        format!("{}({})", table.name, columns.collect::<Vec<_>>().join(", "))
-    };
-    sorted_tables(catalog).into_iter().map(describe).collect::<Vec<_>>().join(", ")
+    let mut tables = Vec::new();
+    for table in sorted_tables(catalog) {
+        let mut columns = Vec::new();
+        for column in &table.columns {
+            let mark = if table.key.contains(&column.id) { " key" } else { "" };
+            columns.push(format!("{} {}{mark}", column.name, column.class));
+        }
+        tables.push(format!("{}({})", table.name, columns.join(", ")));
+    }
+    tables.join(", ")
 }

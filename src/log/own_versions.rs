@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::pg::storage::xact::{self, TransactionId};
 
 struct Held {
-    /// Below `version` only for a history that is being imported.
+    /// This equals `version`, except while a history is being imported.
     first_version: i64,
     version: i64,
     /// The subtransaction that took it. Rolling that back gives the version up.
@@ -28,7 +28,8 @@ thread_local! {
     static OWN: RefCell<OwnVersions> = RefCell::default();
 }
 
-/// Checking the state whenever it is used leaves nothing for commit, abort or PREPARE to clear.
+/// Gives access to the held versions, after forgetting those of ended transactions and of rolled
+/// back subtransactions. Doing that on every use leaves nothing for commit, abort or PREPARE to do.
 #[inline]
 fn with_held<R>(use_it: impl FnOnce(&mut Vec<Held>) -> R) -> R {
     OWN.with_borrow_mut(|own| {
@@ -47,12 +48,12 @@ pub fn all() -> Vec<RangeInclusive<i64>> {
     with_held(|held| held.iter().map(|held| held.first_version..=held.version).collect())
 }
 
-/// The one that the transaction is writing under.
+/// The version that the transaction is writing under, if it has taken one.
 pub fn current() -> Option<i64> {
     with_held(|held| held.last().map(|held| held.version))
 }
 
-/// Goes on under a new version, of at least `floor`.
+/// Takes a new version of at least `floor`, under which the transaction's further writes go.
 pub fn take_another(floor: i64) -> Result<i64> {
     let taken_by = xact::assign_id();
     let version = watermark::take_version(floor)?;
@@ -64,7 +65,11 @@ pub fn take_another(floor: i64) -> Result<i64> {
 pub fn take_for_import(version: i64) -> Result<()> {
     take_another(version)?;
     with_held(|held| {
-        held.last_mut().map(|last| (last.first_version, last.next_seq) = (1, Position::MAX_SEQ))
+        if let Some(last) = held.last_mut() {
+            last.first_version = 1;
+            // Imported entries may use any of its positions, so none is left to hand out.
+            last.next_seq = Position::MAX_SEQ;
+        }
     });
     Ok(())
 }
@@ -72,36 +77,43 @@ pub fn take_for_import(version: i64) -> Result<()> {
 /// Keeps the versions of a backfill small, so that windows can end between them.
 pub fn spread() -> Result<()> {
     const CHANGES_PER_VERSION: i64 = 1000;
-    if with_held(|held| {
-        held.last()
-            .is_some_and(|last| (CHANGES_PER_VERSION..Position::MAX_SEQ).contains(&last.next_seq))
-    }) {
+    let is_large = with_held(|held| {
+        let Some(last) = held.last() else { return false };
+        (CHANGES_PER_VERSION..Position::MAX_SEQ).contains(&last.next_seq)
+    });
+    if is_large {
         take_another(0)?;
     }
     Ok(())
 }
 
-/// The first of `count` consecutive new positions.
+/// Reserves `count` consecutive positions and returns the first. It takes a new version if the
+/// transaction has none, or if its version has too few positions left.
 #[inline]
 pub(super) fn reserve(count: usize) -> Result<Position> {
     loop {
         let reserved = with_held(|held| {
-            let last =
-                held.last_mut().filter(|last| last.next_seq + count as i64 <= Position::MAX_SEQ)?;
+            let last = held.last_mut()?;
+            let first_seq = last.next_seq;
+            if first_seq + count as i64 > Position::MAX_SEQ {
+                return None;
+            }
             last.next_seq += count as i64;
-            Some(Position::new(last.version, last.next_seq - count as i64))
+            Some(Position::new(last.version, first_seq))
         });
-        match reserved {
-            Some(first) => return Ok(first),
-            None => take_another(0)?,
-        };
+        if let Some(first) = reserved {
+            return Ok(first);
+        }
+        take_another(0)?;
     }
 }
 
 /// Hands back the latest positions, from `first` on, which no entry has kept.
 pub(super) fn release_from(first: Position) {
     with_held(|held| {
-        if let Some(last) = held.last_mut().filter(|last| last.version == first.version()) {
+        if let Some(last) = held.last_mut()
+            && last.version == first.version()
+        {
             last.next_seq = first.seq();
         }
     });
