@@ -25,6 +25,12 @@ mod store;
 mod table;
 mod typed;
 
+pg::runtime::module::extension_module! {
+    on_load: crate::on_load,
+    sql: ("../sql/storage.sql", name = "storage", bootstrap),
+    sql: ("../sql/functions.sql", name = "functions", requires = ["storage"]),
+}
+
 /// Runs when a backend, or the postmaster, loads the library.
 fn on_load() {
     cloudsync_host::install(cloudsync_host::Hooks {

@@ -121,7 +121,7 @@ pub fn split_name(name: &str) -> Option<Vec<String>> {
     }
 }
 
-/// Quotes a name for PostgreSQL or SQLite.
+/// Quotes a name as standard SQL does, whether or not it needs that.
 pub fn quote(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }

@@ -202,7 +202,7 @@ impl PolicyCheck {
             let (inputs, store, query) = memory.enter(|| {
                 let (inputs, tupdesc) = replace_table(query, table, expected_rows);
                 let plan = pg_sys::pg_plan_query(query, QUERY_TEXT.as_ptr(), 0, null_mut());
-                // Compiling would cost more than a window's checks, at every call.
+                // The plan is made anew at every call, so compiling it would cost more than it saves.
                 (*plan).jitFlags = 0;
 
                 let store = pg_sys::tuplestore_begin_heap(false, false, 64);

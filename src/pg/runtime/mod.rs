@@ -5,7 +5,7 @@ pub mod allocator;
 pub mod call;
 pub mod ddl;
 pub mod memory;
-mod module;
+pub mod module;
 pub mod report;
 pub mod settings;
 pub mod trigger;

@@ -1,13 +1,21 @@
 //! What PostgreSQL and `cargo pgrx` look for in the library.
 
-use pgrx::{extension_sql_file, pg_guard};
+/// Declares the library's magic block, its `_PG_init`, and the files of its installation script.
+/// The crate's root invokes it once. Each `sql` entry holds the arguments of pgrx's
+/// `extension_sql_file!`, with a path that is relative to the invoking file.
+macro_rules! extension_module {
+    (on_load: $on_load:path, $(sql: ($($file:tt)+),)+) => {
+        #[allow(unsafe_code)]
+        mod extension_module {
+            pgrx::pg_module_magic!(name, version);
 
-pgrx::pg_module_magic!(name, version);
+            $(pgrx::extension_sql_file!($($file)+);)+
 
-extension_sql_file!("../../../sql/storage.sql", name = "storage", bootstrap);
-extension_sql_file!("../../../sql/functions.sql", name = "functions", requires = ["storage"]);
-
-#[pg_guard]
-pub extern "C-unwind" fn _PG_init() {
-    crate::on_load();
+            #[pgrx::pg_guard]
+            pub extern "C-unwind" fn _PG_init() {
+                $on_load();
+            }
+        }
+    };
 }
+pub(crate) use extension_module;
