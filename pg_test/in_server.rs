@@ -8,10 +8,12 @@ mod tests {
     use crate::pg::catalogs::lookup::relation_id;
     use crate::pg::catalogs::relation::{Lock, Relation};
     use crate::pg::query::spi;
-    use crate::pg::runtime::report;
+    use crate::pg::runtime::memory::Arena;
+    use crate::pg::runtime::{report, scope};
     use crate::pg::storage::row::Tid;
-    use crate::pg::storage::scan::TidFetch;
-    use crate::pg::storage::snapshot::View;
+    use crate::pg::storage::scan::{Compare, IndexScan, Step, TidFetch};
+    use crate::pg::storage::snapshot::{Snapshot, View};
+    use crate::pg::values::field::Field;
 
     fn text(expression: &str) -> String {
         Spi::get_one(&format!("SELECT ({expression})::text"))
@@ -21,23 +23,27 @@ mod tests {
 
     #[pg_test]
     fn a_made_up_tuple_id_finds_nothing() {
-        spi::execute("CREATE TABLE t AS SELECT 7::bigint AS n");
-        let table = Relation::open(relation_id(None, "t").unwrap(), Lock::Read);
-        let mut fetch = TidFetch::new(&table, View::Latest);
-        let places = [(0, 1), (0, 0), (0, 2), (0, u16::MAX), (1, 1), (u32::MAX, 1)];
-        let found = places.map(|(block, offset)| {
-            fetch.fetch(Tid { block, offset }).and_then(|row| row.get(1).i64())
+        scope::run(|| {
+            spi::execute("CREATE TABLE t AS SELECT 7::bigint AS n");
+            let table = Relation::open(relation_id(None, "t").unwrap(), Lock::Read);
+            let mut fetch = TidFetch::new(&table, View::Latest);
+            let places = [(0, 1), (0, 0), (0, 2), (0, u16::MAX), (1, 1), (u32::MAX, 1)];
+            let found = places.map(|(block, offset)| {
+                fetch.fetch(Tid { block, offset }).and_then(|row| row.get(1).i64())
+            });
+            assert_eq!(found, [Some(7), None, None, None, None, None]);
         });
-        assert_eq!(found, [Some(7), None, None, None, None, None]);
     }
 
     #[pg_test]
     fn a_subtransaction_is_undone_by_either_kind_of_error() {
-        spi::execute("CREATE TABLE t (n int CHECK (n > 0))");
+        scope::run(|| spi::execute("CREATE TABLE t (n int CHECK (n > 0))"));
         let insert = |n, outcome: Result<(), Error>| {
-            report::subtransaction(|| {
-                spi::execute(&format!("INSERT INTO t VALUES (1); INSERT INTO t VALUES ({n})"));
-                outcome
+            scope::run(|| {
+                report::subtransaction(|| {
+                    spi::execute(&format!("INSERT INTO t VALUES (1); INSERT INTO t VALUES ({n})"));
+                    outcome
+                })
             })
         };
         assert!(insert(0, Ok(())).unwrap_err().is(SqlState::ERRCODE_CHECK_VIOLATION));
@@ -104,6 +110,80 @@ mod tests {
              GROUP BY relname ORDER BY relname",
         );
         assert_eq!(described, declared);
+    }
+
+    /// Makes a table with a primary key and the one row 7, and opens it.
+    fn new_table(name: &str) -> Relation {
+        spi::execute(&format!("CREATE TABLE {name} (n bigint PRIMARY KEY)"));
+        spi::execute(&format!("INSERT INTO {name} VALUES (7)"));
+        Relation::open(relation_id(None, name).unwrap(), Lock::Write)
+    }
+
+    fn scan_by_key(table: &Relation) -> IndexScan<'static> {
+        let key = table.primary_key().unwrap();
+        IndexScan::new(table, key.id, View::Latest, &[(0, Compare::Equal)])
+    }
+
+    #[pg_test(error = "a resource has outlived its call or subtransaction")]
+    fn an_arena_cannot_outlive_its_scope() {
+        let arena = scope::run(Arena::new);
+        Field::from_bytes(b"late", &arena);
+    }
+
+    #[pg_test(error = "a resource has outlived its call or subtransaction")]
+    fn a_relation_cannot_leave_its_subtransaction() {
+        scope::run(|| report::subtransaction(|| Ok(new_table("t"))).unwrap().name());
+    }
+
+    #[pg_test(error = "a resource has outlived its call or subtransaction")]
+    fn a_snapshot_cannot_outlive_a_rollback() {
+        scope::run(|| {
+            let mut kept = None;
+            let undone = report::subtransaction::<()>(|| {
+                kept = Some(Snapshot::latest());
+                Err(Error::retry("ours"))
+            });
+            assert!(undone.is_err());
+            kept.unwrap().activate(|| ());
+        });
+    }
+
+    #[pg_test(error = "a resource is used in a subtransaction or call that does not own it")]
+    fn a_subtransaction_cannot_move_a_borrowed_scan() {
+        scope::run(|| {
+            let mut scan = scan_by_key(&new_table("t"));
+            scan.seek(&[Field::from_i64(7)]);
+            report::subtransaction(|| Ok(scan.next_row().is_some())).unwrap();
+        });
+    }
+
+    #[pg_test(error = "the relation is not locked")]
+    fn a_lock_that_is_said_to_be_held_must_be() {
+        scope::run(|| {
+            Relation::open(relation_id(None, "pg_largeobject").unwrap(), Lock::Held);
+        });
+    }
+
+    #[pg_test]
+    fn a_scan_has_no_current_row_after_rejecting_one() {
+        scope::run(|| {
+            let mut scan = scan_by_key(&new_table("t"));
+            assert!(scan.seek(&[Field::from_i64(7)]).next_row().is_some());
+            assert!(scan.current_row().is_some());
+            spi::execute("DELETE FROM t");
+            assert!(scan.seek(&[Field::from_i64(7)]).current_row().is_none());
+            assert!(matches!(scan.step(), Step::Skipped(_)));
+            assert!(scan.current_row().is_none());
+        });
+    }
+
+    #[pg_test(error = "the row is of another table")]
+    fn a_snapshot_judges_a_row_only_with_its_own_table() {
+        scope::run(|| {
+            let mut scan = scan_by_key(&new_table("t"));
+            let row = scan.seek(&[Field::from_i64(7)]).next_row().unwrap();
+            Snapshot::latest().sees(&new_table("other"), row);
+        });
     }
 
     #[pg_test]

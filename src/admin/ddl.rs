@@ -51,7 +51,7 @@ fn is_altered(table: Oid) -> Result<bool> {
                JOIN pg_class named ON classid = 'pg_class'::regclass AND named.oid = objid \
                JOIN pg_class c ON c.oid = named.oid OR c.reloftype = nullif(named.reltype, 0)";
     let altered = query::all::<Altered>(sql, &[])?;
-    Ok(altered.iter().any(|it| lookup::partition_tree(it.relation.0, Lock::Held).contains(&table)))
+    Ok(altered.iter().any(|it| lookup::partition_tree_unlocked(it.relation.0).contains(&table)))
 }
 
 pub fn follow_command(call: &Call, after_drop: bool) -> Result<()> {
@@ -103,7 +103,7 @@ fn follow_all(command: &Command, firing: Firing) -> Result<()> {
 fn is_reached(root: Oid) -> bool {
     is_locked_for_ddl(root)
         || (lookup::is_partitioned(root)
-            && lookup::partition_tree(root, Lock::Held).into_iter().any(is_locked_for_ddl))
+            && lookup::partition_tree_unlocked(root).into_iter().any(is_locked_for_ddl))
 }
 
 /// The definition that the table should have now. `None` if a restore has yet to add its key.

@@ -8,6 +8,7 @@ use crate::codec::Codec;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::Oid;
 use crate::pg::catalogs::lookup;
+use crate::pg::catalogs::relation::Relation;
 use crate::pg::catalogs::relation::{AttNum, Attribute, Lock, Relation};
 
 // The `init_flags` that each skip a check. sqlite-sync's 4 is for nullable keys, which cannot occur.
@@ -26,7 +27,7 @@ pub fn partitions_of(root: Oid) -> Vec<Oid> {
     if !lookup::is_partitioned(root) {
         return Vec::new();
     }
-    let mut leaves = lookup::partition_tree(root, Lock::Held);
+    let mut leaves = lookup::partition_tree_unlocked(root);
     leaves.retain(|&id| !lookup::is_partitioned(id));
     leaves.sort_by_key(|id| id.to_u32());
     leaves

@@ -21,14 +21,6 @@ pub mod values;
 use pgrx::pg_sys;
 pub use pgrx::pg_sys::{Oid, TIDOID};
 
-/// Runs a destructor's call into PostgreSQL, unless an error is on its way to do the cleaning up.
-#[inline]
-fn release(cleanup: impl FnOnce()) {
-    if !std::thread::panicking() {
-        cleanup();
-    }
-}
-
 /// Answers a cancel or a time-out, and raises an error if memory is running out.
 #[inline]
 pub fn check_for_interrupts() {

@@ -10,12 +10,12 @@ use crate::pg::values::encoding;
 #[derive(Debug, Clone)]
 pub struct Index {
     pub id: Oid,
-    /// For a primary key, in the order of its clause.
+    /// The key columns in their order, with a zero for each expression.
     pub columns: Vec<AttNum>,
     /// It has no expression, predicate or exclusion constraint.
     pub is_plain: bool,
     pub is_primary: bool,
-    /// Or it backs an exclusion constraint.
+    /// This is also true if it backs an exclusion constraint.
     pub is_unique: bool,
     pub is_immediate: bool,
     /// It may be read.
@@ -24,37 +24,57 @@ pub struct Index {
     pub is_ready: bool,
 }
 
-impl Relation {
-    pub fn indexes(&self) -> Vec<Index> {
-        // SAFETY: the list is ours; the cached pg_index row has `indnkeyatts` keys.
-        let describe = |id: Oid| unsafe {
-            let row =
-                pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::INDEXRELID as i32, id.into());
+impl Index {
+    /// Returns `None` if there is no such index.
+    pub(in crate::pg) fn look_up(id: Oid) -> Option<Self> {
+        let cache = pg_sys::SysCacheIdentifier::INDEXRELID as i32;
+        let predicate = pg_sys::Anum_pg_index_indpred as i32;
+        // SAFETY: the cached pg_index row has `indnkeyatts` keys, and is read before its release.
+        unsafe {
+            let row = pg_sys::SearchSysCache1(cache, id.into());
             let data = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_index>(row.as_mut()?);
             let columns = data.indkey.values.as_slice(data.indnkeyatts as usize).to_vec();
-            let is_whole = pg_sys::heap_attisnull(
-                row,
-                pg_sys::Anum_pg_index_indpred as i32,
-                std::ptr::null_mut(),
-            );
-            let index = Index {
+            let is_partial = !pg_sys::heap_attisnull(row, predicate, std::ptr::null_mut());
+            let has_expression = columns.contains(&0);
+            let index = Self {
                 id,
-                is_plain: is_whole && !data.indisexclusion && !columns.contains(&0),
+                columns,
+                is_plain: !is_partial && !data.indisexclusion && !has_expression,
                 is_primary: data.indisprimary,
                 is_unique: data.indisunique || data.indisexclusion,
                 is_immediate: data.indimmediate,
                 is_valid: data.indisvalid,
                 is_ready: data.indisready,
-                columns,
             };
             pg_sys::ReleaseSysCache(row);
             Some(index)
-        };
-        // SAFETY: the list is ours.
-        unsafe { into_oids(pg_sys::RelationGetIndexList(self.0)) }
-            .into_iter()
-            .filter_map(describe)
-            .collect()
+        }
+    }
+}
+
+/// How a B-tree orders one of its key columns.
+pub(in crate::pg) struct BtreeColumn {
+    family: Oid,
+    /// The type that the column's operator class is for.
+    pub class_type: Oid,
+    pub collation: Oid,
+}
+
+impl BtreeColumn {
+    /// The operator for one of the five B-tree strategies.
+    pub fn operator(&self, strategy: i16) -> Oid {
+        // SAFETY: a catalog lookup.
+        unsafe {
+            pg_sys::get_opfamily_member(self.family, self.class_type, self.class_type, strategy)
+        }
+    }
+}
+
+impl Relation {
+    pub fn indexes(&self) -> Vec<Index> {
+        // SAFETY: the function returns a new list of oids.
+        let ids = unsafe { into_oids(pg_sys::RelationGetIndexList(self.raw())) };
+        ids.into_iter().filter_map(Index::look_up).collect()
     }
 
     /// Unlike the relation cache's answer, this includes a deferrable key.
@@ -62,45 +82,56 @@ impl Relation {
         self.indexes().into_iter().find(|index| index.is_primary)
     }
 
-    /// For an index: SQL that compares its column `number`, written as `left`, with `right`, by the
-    /// index's own equality. Each side comes with its type.
+    /// It panics unless this is a B-tree with that key column, counted from 0.
+    pub(in crate::pg) fn btree_column(&self, number: usize) -> BtreeColumn {
+        assert!(self.is_btree());
+        let index = self.data();
+        // SAFETY: a B-tree has its pg_index row, and its arrays cover its key columns.
+        unsafe {
+            assert!(number < (*index.rd_index).indnkeyatts as usize);
+            BtreeColumn {
+                family: *index.rd_opfamily.add(number),
+                class_type: *index.rd_opcintype.add(number),
+                collation: *index.rd_indcollation.add(number),
+            }
+        }
+    }
+
+    /// SQL that compares `left` with `right` by the equality of this index's column `number`. Each
+    /// side is a piece of SQL and its type.
     pub fn equality_sql(&self, number: usize, left: (&str, Oid), right: (&str, Oid)) -> String {
-        let (index, [left_sql, right_sql]) =
-            (self.data(), [left.0, right.0].map(encoding::c_string));
-        // SAFETY: the index's arrays cover its key columns. The rest is what foreign keys do.
+        let (left_sql, left_type) = left;
+        let (right_sql, right_type) = right;
+        let left_sql = encoding::c_string(left_sql);
+        let right_sql = encoding::c_string(right_sql);
+        let equal = self.btree_column(number).operator(pg_sys::BTEqualStrategyNumber as i16);
+        // SAFETY: this is how foreign keys write their comparisons.
         Arena::new().enter(|| unsafe {
-            assert!(self.is_btree() && number < (*index.rd_index).indnkeyatts as usize);
-            let (family, class_type) =
-                (*index.rd_opfamily.add(number), *index.rd_opcintype.add(number));
-            let equal = pg_sys::get_opfamily_member(
-                family,
-                class_type,
-                class_type,
-                pg_sys::BTEqualStrategyNumber as i16,
-            );
             let sql = pg_sys::makeStringInfo();
             pg_sys::generate_operator_clause(
                 sql,
                 left_sql.as_ptr(),
-                left.1,
+                left_type,
                 equal,
                 right_sql.as_ptr(),
-                right.1,
+                right_type,
             );
             encoding::string((*sql).data)
         })
     }
 
-    /// For an index: a B-tree in ascending order, with no `INCLUDE` columns.
+    /// Whether this is a B-tree in ascending order, with no `INCLUDE` columns.
     pub fn is_bare_btree(&self) -> bool {
+        if !self.is_btree() {
+            return false;
+        }
         let index = self.data();
         // SAFETY: a B-tree has its pg_index row, and options for each key column.
-        self.is_btree()
-            && unsafe {
-                let keys = (*index.rd_index).indnkeyatts;
-                keys == (*index.rd_index).indnatts
-                    && (0..keys as usize).all(|n| *index.rd_indoption.add(n) == 0)
-            }
+        unsafe {
+            let keys = (*index.rd_index).indnkeyatts;
+            let options = std::slice::from_raw_parts(index.rd_indoption, keys as usize);
+            keys == (*index.rd_index).indnatts && options.iter().all(|&option| option == 0)
+        }
     }
 
     pub fn is_btree(&self) -> bool {

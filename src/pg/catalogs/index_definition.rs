@@ -52,8 +52,8 @@ impl<'a> IndexDefinition<'a> {
         // return copies in the current memory context.
         arena.enter(|| unsafe {
             assert_eq!(index.columns.len(), (*data.rd_index).indnkeyatts as usize);
-            let is_partial = !pg_sys::RelationGetIndexPredicate(open.0).is_null();
-            let expressions = Expression::all_in(pg_sys::RelationGetIndexExpressions(open.0));
+            let is_partial = !pg_sys::RelationGetIndexPredicate(open.raw()).is_null();
+            let expressions = Expression::all_in(pg_sys::RelationGetIndexExpressions(open.raw()));
             let mut expressions = expressions.into_iter();
             let mut columns = Vec::new();
             for (place, &number) in index.columns.iter().enumerate() {

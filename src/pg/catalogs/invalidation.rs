@@ -126,5 +126,5 @@ pub fn catch_up() {
 /// Tells this backend at its next command, and the others when this transaction commits.
 pub fn announce(relation: &Relation) {
     // SAFETY: the relation is open.
-    unsafe { pg_sys::CacheInvalidateRelcache(relation.0) };
+    unsafe { pg_sys::CacheInvalidateRelcache(relation.raw()) };
 }

@@ -69,13 +69,22 @@ pub fn partition_root(relation: Oid) -> Oid {
     }
 }
 
-/// A partitioned table and all below it, each locked.
+/// Locks a partitioned table's partitions at every level, and lists the table and them.
 pub fn partition_tree(root: Oid, lock: Lock) -> Vec<Oid> {
-    // SAFETY: a catalog walk; the list is ours.
+    assert!(lock != Lock::Held, "partition_tree_unlocked lists a tree without locking it");
+    all_inheritors(root, lock as pg_sys::LOCKMODE)
+}
+
+/// Lists the same relations without locking them, so any of them may be dropped at any moment.
+pub fn partition_tree_unlocked(root: Oid) -> Vec<Oid> {
+    all_inheritors(root, pg_sys::NoLock as pg_sys::LOCKMODE)
+}
+
+fn all_inheritors(root: Oid, lock: pg_sys::LOCKMODE) -> Vec<Oid> {
+    let parent_counts = std::ptr::null_mut();
+    // SAFETY: this walks the catalogs, and returns a new list.
     unsafe {
-        into_oids(pg_guard_ffi_boundary(|| {
-            missing::find_all_inheritors(root, lock as i32, std::ptr::null_mut())
-        }))
+        into_oids(pg_guard_ffi_boundary(|| missing::find_all_inheritors(root, lock, parent_counts)))
     }
 }
 

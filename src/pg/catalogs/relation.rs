@@ -4,16 +4,17 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, Oid};
 
-use crate::pg::catalogs::lookup::{partition_tree, quote, schema_name_of};
+use crate::pg::catalogs::lookup::{partition_tree, partition_tree_unlocked, quote, schema_name_of};
 use crate::pg::compat::{self, attributes};
 use crate::pg::pointers;
 use crate::pg::runtime::memory::Arena;
+use crate::pg::runtime::scope::Scope;
 use crate::pg::values::encoding;
 
 /// Locks are kept until the transaction ends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Lock {
-    /// The transaction holds one already.
+    /// The transaction holds a lock of some mode already. Opening the relation asserts that.
     Held = pg_sys::NoLock as isize,
     Read = pg_sys::AccessShareLock as isize,
     Write = pg_sys::RowExclusiveLock as isize,
@@ -36,26 +37,69 @@ pub struct Attribute {
     pub is_generated: bool,
 }
 
-pub struct Relation(pub(in crate::pg) pg_sys::Relation);
+/// An open table, index or view. It can be used until the scope that opened it ends.
+pub struct Relation {
+    raw: pg_sys::Relation,
+    scope: Scope,
+}
 
 impl Relation {
+    /// It raises an error if there is no such relation.
     #[inline]
     pub fn open(id: Oid, lock: Lock) -> Self {
-        // SAFETY: raises an error if there is no such relation.
-        Self(unsafe { pg_sys::relation_open(id, lock as i32) })
+        // SAFETY: the function returns an open relation, whose lock is checked before it is used.
+        let relation = unsafe { Self::from_raw(pg_sys::relation_open(id, lock as i32)) };
+        relation.check_claim(lock);
+        relation
     }
 
-    /// `None` if the relation was dropped, perhaps while this waited for its lock.
+    /// Returns `None` if the relation was dropped, perhaps while this waited for its lock.
     pub fn try_open(id: Oid, lock: Lock) -> Option<Self> {
-        // SAFETY: returns null if there is no such relation.
-        let relation = unsafe { pg_sys::try_relation_open(id, lock as i32) };
-        (!relation.is_null()).then(|| Self(relation))
+        // SAFETY: the function returns null if there is no such relation.
+        let raw = unsafe { pg_sys::try_relation_open(id, lock as i32) };
+        if raw.is_null() {
+            return None;
+        }
+        // SAFETY: the relation is open, and its lock is checked before it is used.
+        let relation = unsafe { Self::from_raw(raw) };
+        relation.check_claim(lock);
+        Some(relation)
+    }
+
+    /// # Safety
+    /// The relation stays open and locked while the result is used. Unless the caller has opened
+    /// it in the present scope, the result is not dropped.
+    #[inline]
+    pub(in crate::pg) unsafe fn from_raw(raw: pg_sys::Relation) -> Self {
+        Self { raw, scope: Scope::current() }
+    }
+
+    /// Without a lock, another backend could change or drop the relation while it is being read.
+    #[inline]
+    fn check_claim(&self, lock: Lock) {
+        if lock == Lock::Held {
+            assert!(self.is_locked_at_least(Lock::Read), "the relation is not locked");
+        }
+    }
+
+    /// Whether this backend holds that lock or a stronger one. It looks only in the backend's own
+    /// table of locks.
+    pub(in crate::pg) fn is_locked_at_least(&self, lock: Lock) -> bool {
+        let or_stronger = true;
+        // SAFETY: the relation is open.
+        unsafe { pg_sys::CheckRelationLockedByMe(self.raw(), lock as i32, or_stronger) }
+    }
+
+    #[inline]
+    pub(in crate::pg) fn raw(&self) -> pg_sys::Relation {
+        self.scope.assert_open();
+        self.raw
     }
 
     #[inline]
     pub(in crate::pg) fn data(&self) -> &pg_sys::RelationData {
         // SAFETY: an open relation's cache entry stays in place.
-        unsafe { &*self.0 }
+        unsafe { &*self.raw() }
     }
 
     pub(in crate::pg) fn class(&self) -> &pg_sys::FormData_pg_class {
@@ -106,7 +150,9 @@ impl Relation {
     pub fn pages(&self) -> u32 {
         assert!(self.is_heap_table());
         // SAFETY: such a table has storage.
-        unsafe { pg_sys::RelationGetNumberOfBlocksInFork(self.0, pg_sys::ForkNumber::MAIN_FORKNUM) }
+        unsafe {
+            pg_sys::RelationGetNumberOfBlocksInFork(self.raw(), pg_sys::ForkNumber::MAIN_FORKNUM)
+        }
     }
 
     /// The columns that are not dropped.
@@ -129,32 +175,50 @@ impl Relation {
     /// Locks and opens the relations that hold its rows: itself, or its leaf partitions.
     pub fn leaves(&self, lock: Lock) -> Vec<Relation> {
         if !self.is_partitioned() {
-            return vec![Relation::open(self.id(), lock)];
+            // An open relation is locked, so there is nothing to check.
+            let itself =
+                if lock == Lock::Held { self.clone() } else { Self::open(self.id(), lock) };
+            return vec![itself];
         }
-        let tree =
-            partition_tree(self.id(), lock).into_iter().map(|id| Relation::open(id, Lock::Held));
-        tree.filter(|relation| !relation.is_partitioned()).collect()
+        let tree = match lock {
+            Lock::Held => partition_tree_unlocked(self.id()),
+            _ => partition_tree(self.id(), lock),
+        };
+        let mut leaves = Vec::new();
+        for id in tree {
+            let relation = Self::open(id, Lock::Held);
+            if !relation.is_partitioned() {
+                leaves.push(relation);
+            }
+        }
+        leaves
     }
 
-    fn triggers(&self) -> &[pg_sys::Trigger] {
-        // SAFETY: the descriptor is null or has `numtriggers` triggers. Callers do not keep the
-        // slice across anything that could rebuild it.
+    /// # Safety
+    /// The result is not used after anything that could rebuild the relation's cache entry, such as
+    /// taking a lock or reading a catalog.
+    unsafe fn triggers(&self) -> &[pg_sys::Trigger] {
+        // SAFETY: the descriptor is null or has `numtriggers` triggers.
         unsafe {
-            let triggers = self.data().trigdesc.as_ref();
-            triggers.map_or(&[], |all| {
-                std::slice::from_raw_parts(all.triggers, all.numtriggers as usize)
-            })
+            match self.data().trigdesc.as_ref() {
+                Some(all) => std::slice::from_raw_parts(all.triggers, all.numtriggers as usize),
+                None => &[],
+            }
         }
     }
 
-    pub(in crate::pg) fn trigger(&self, name: &CStr) -> Option<&pg_sys::Trigger> {
-        // SAFETY: a trigger's name is a C string.
-        self.triggers().iter().find(|trigger| unsafe { CStr::from_ptr(trigger.tgname) } == name)
+    /// # Safety
+    /// As for [`triggers`](Self::triggers).
+    pub(in crate::pg) unsafe fn trigger(&self, name: &CStr) -> Option<&pg_sys::Trigger> {
+        // SAFETY: the caller's promise. A trigger's name is a C string.
+        unsafe { self.triggers().iter().find(|trigger| CStr::from_ptr(trigger.tgname) == name) }
     }
 
     /// `None` if it has no trigger of that name.
     pub fn trigger_always_fires(&self, name: &CStr) -> Option<bool> {
-        self.trigger(name).map(|trigger| trigger.tgenabled as u8 == pg_sys::TRIGGER_FIRES_ALWAYS)
+        // SAFETY: the trigger is read at once.
+        let enabled = unsafe { self.trigger(name) }?.tgenabled;
+        Some(enabled as u8 == pg_sys::TRIGGER_FIRES_ALWAYS)
     }
 
     /// The name of one of its AFTER ROW triggers, if it has any.
@@ -163,9 +227,13 @@ impl Relation {
         let timing = pg_sys::TRIGGER_TYPE_ROW | pg_sys::TRIGGER_TYPE_TIMING_MASK;
         let is_after_row =
             |it: &&pg_sys::Trigger| it.tgtype as u32 & timing == pg_sys::TRIGGER_TYPE_ROW;
-        let name = self.triggers().iter().find(is_after_row)?.tgname;
-        // SAFETY: a trigger's name is a C string.
-        Some(unsafe { encoding::string(name) })
+        // SAFETY: a trigger's name is a C string. It is copied before it is converted, since a
+        // conversion may read the catalogs.
+        unsafe {
+            let trigger = self.triggers().iter().find(is_after_row)?;
+            let name = CStr::from_ptr(trigger.tgname).to_owned();
+            Some(encoding::string(name.as_ptr()))
+        }
     }
 
     pub fn has_before_row_triggers(&self) -> bool {
@@ -185,7 +253,7 @@ impl Relation {
             for policy in policies {
                 let pg_sys::RowSecurityPolicy { polcmd, qual, .. } = *policy;
                 if matches!(polcmd as u8, b'*' | pg_sys::ACL_SELECT_CHR) {
-                    let condition = compat::expand_virtual_columns(qual.cast(), self.0, 1);
+                    let condition = compat::expand_virtual_columns(qual.cast(), self.raw(), 1);
                     let variables =
                         pointers::<pg_sys::Var>(pg_sys::pull_vars_of_level(condition, 0));
                     columns.extend(variables.into_iter().map(|variable| (*variable).varattno));
@@ -199,7 +267,8 @@ impl Relation {
     pub fn foreign_keys(&self) -> Vec<(Vec<AttNum>, Oid, Vec<AttNum>)> {
         // SAFETY: the list belongs to the relation cache, and is copied at once.
         unsafe {
-            let keys = pointers::<pg_sys::ForeignKeyCacheInfo>(pg_sys::RelationGetFKeyList(self.0));
+            let keys =
+                pointers::<pg_sys::ForeignKeyCacheInfo>(pg_sys::RelationGetFKeyList(self.raw()));
             let describe = |key: &pg_sys::ForeignKeyCacheInfo| {
                 let count = key.nkeys as usize;
                 (key.conkey[..count].to_vec(), key.confrelid, key.confkey[..count].to_vec())
@@ -217,15 +286,17 @@ impl Clone for Relation {
     #[inline]
     fn clone(&self) -> Self {
         // SAFETY: takes one more reference, which `drop` gives back.
-        unsafe { pg_sys::RelationIncrementReferenceCount(self.0) };
-        Self(self.0)
+        unsafe { pg_sys::RelationIncrementReferenceCount(self.raw()) };
+        // The new reference belongs to the present scope's resource owner.
+        Self { raw: self.raw, scope: Scope::current() }
     }
 }
 
 impl Drop for Relation {
     #[inline]
     fn drop(&mut self) {
+        let lock_to_release = pg_sys::NoLock as i32;
         // SAFETY: closes what `open` opened.
-        crate::pg::release(|| unsafe { pg_sys::relation_close(self.0, Lock::Held as i32) });
+        self.scope.release(|| unsafe { pg_sys::relation_close(self.raw, lock_to_release) });
     }
 }

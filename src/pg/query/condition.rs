@@ -32,7 +32,8 @@ impl<'a> Condition<'a> {
     /// # Safety
     /// The current memory context lasts for `'a`.
     unsafe fn compile(relation: &Relation, trigger: &CStr) -> Option<Self> {
-        let stored = relation.trigger(trigger)?.tgqual;
+        // SAFETY: the text is parsed before anything reads a catalog.
+        let stored = unsafe { relation.trigger(trigger) }?.tgqual;
         if stored.is_null() {
             return None;
         }
@@ -41,7 +42,7 @@ impl<'a> Condition<'a> {
         // it.
         unsafe {
             let clause = pg_sys::stringToNode(stored).cast();
-            let clause = compat::expand_virtual_columns(clause, relation.0, new_row);
+            let clause = compat::expand_virtual_columns(clause, relation.raw(), new_row);
             let planned = pg_sys::expression_planner(clause.cast());
             Some(Self {
                 state: pg_sys::ExecInitQual(pg_sys::make_ands_implicit(planned), null_mut()),
@@ -57,10 +58,10 @@ impl<'a> Condition<'a> {
     pub fn holds(&self, row: Row) -> bool {
         // SAFETY: the clause's variables are read from the scan tuple, which is a row of its table.
         unsafe {
-            let row_type = (*(*row.slot).tts_tupleDescriptor).tdtypeid;
+            let row_type = (*(*row.slot()).tts_tupleDescriptor).tdtypeid;
             assert_eq!(row_type, self.row_type, "the row is of the condition's table");
             pg_sys::MemoryContextReset((*self.context).ecxt_per_tuple_memory);
-            (*self.context).ecxt_scantuple = row.slot;
+            (*self.context).ecxt_scantuple = row.slot();
             in_context((*self.context).ecxt_per_query_memory, || {
                 pg_sys::ExecQual(self.state, self.context)
             })

@@ -9,17 +9,20 @@ use pgrx::pg_sys::{self, Datum, Oid};
 use crate::error::Result;
 use crate::pg::compat::attributes;
 use crate::pg::runtime::memory::{Arena, in_context};
+use crate::pg::runtime::scope::Scope;
 use crate::pg::runtime::settings;
 use crate::pg::values::encoding;
 use crate::pg::values::field::Field;
 
-pub struct Spi(());
+pub struct Spi {
+    scope: Scope,
+}
 
 impl Spi {
     pub fn connect() -> Self {
         // SAFETY: the caller's memory context stays current, so what it allocates outlives this.
         unsafe { in_context(pg_sys::CurrentMemoryContext, || pg_sys::SPI_connect()) };
-        Self(())
+        Self { scope: Scope::current() }
     }
 
     /// The statement must not depend on the search path, which is the caller's.
@@ -37,14 +40,14 @@ impl Spi {
             })
         };
         assert!(!plan.is_null(), "SPI is connected");
-        Plan { plan, types, connection: PhantomData }
+        Plan { plan, types, scope: self.scope, connection: PhantomData }
     }
 }
 
 impl Drop for Spi {
     fn drop(&mut self) {
         // SAFETY: closes what `connect` opened.
-        crate::pg::release(|| unsafe {
+        self.scope.release(|| unsafe {
             in_context(pg_sys::CurrentMemoryContext, || pg_sys::SPI_finish());
         });
     }
@@ -53,6 +56,7 @@ impl Drop for Spi {
 pub struct Plan<'c> {
     plan: pg_sys::SPIPlanPtr,
     types: Vec<Oid>,
+    scope: Scope,
     connection: PhantomData<&'c Spi>,
 }
 
@@ -84,7 +88,7 @@ pub fn with_after_triggers_last<T, E>(
 impl Drop for Plan<'_> {
     fn drop(&mut self) {
         // SAFETY: frees what `prepare` made, while its connection is open.
-        crate::pg::release(|| unsafe {
+        self.scope.release(|| unsafe {
             pg_sys::SPI_freeplan(self.plan);
         });
     }

@@ -33,7 +33,7 @@ impl<'a> WhenClause<'a> {
             let lock = Lock::Read as i32;
             let item = pg_sys::addRangeTableEntryForRelation(
                 parser,
-                table.0,
+                table.raw(),
                 lock,
                 null_mut(),
                 false,

@@ -7,6 +7,10 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys;
 
+use crate::pg::runtime::scope::Scope;
+
+/// Makes a context that is deleted when its parent is reset or deleted.
+///
 /// # Safety
 /// `parent` is a live context.
 pub(in crate::pg) unsafe fn child_of(
@@ -31,51 +35,65 @@ pub(in crate::pg) fn lasting_context(name: &'static CStr) -> pg_sys::MemoryConte
     unsafe { child_of(pg_sys::TopMemoryContext, name) }
 }
 
-/// A context below the current one. What is allocated in it borrows from it.
+/// A memory context for the present scope. What is allocated in it borrows from it.
 pub struct Arena {
-    /// Null until it is first entered, which most arenas never are.
+    /// This is null until the arena is first entered, which most arenas never are.
     context: Cell<pg_sys::MemoryContext>,
-    parent: pg_sys::MemoryContext,
+    scope: Scope,
 }
 
 impl Arena {
     #[inline]
     pub fn new() -> Self {
-        // SAFETY: reads a variable.
-        Self { context: Cell::new(null_mut()), parent: unsafe { pg_sys::CurrentMemoryContext } }
+        Self { context: Cell::new(null_mut()), scope: Scope::current() }
     }
 
     /// The current context, which belongs to whoever called the entry point.
-    pub(in crate::pg) fn of_caller() -> ManuallyDrop<Self> {
+    ///
+    /// # Safety
+    /// The current context outlasts the present scope. The result is neither reset nor dropped.
+    pub(in crate::pg) unsafe fn of_caller() -> ManuallyDrop<Self> {
         let arena = ManuallyDrop::new(Self::new());
-        arena.context.set(arena.parent);
+        // SAFETY: reads a variable.
+        arena.context.set(unsafe { pg_sys::CurrentMemoryContext });
         arena
     }
 
+    /// Frees all that has been allocated in it.
     #[inline]
     pub fn reset(&mut self) {
-        // SAFETY: the exclusive borrow shows that nothing allocated here is still in use.
+        let context = self.context.get();
+        if context.is_null() {
+            return;
+        }
+        self.scope.assert_open();
+        // SAFETY: the context lasts as long as the scope, and the exclusive borrow shows that
+        // nothing allocated here is still in use.
         unsafe {
-            if self.context.get().as_ref().is_some_and(|context| !context.isReset) {
-                pg_sys::MemoryContextReset(self.context.get());
+            if !(*context).isReset {
+                pg_sys::MemoryContextReset(context);
             }
         }
     }
 
-    /// Runs `allocate` with this as the current context.
+    /// Runs `allocate` with this as the current context. PostgreSQL puts the state of a scan or a
+    /// plan in the current context too, so `allocate` is never a closure from outside `pg`.
     #[inline]
     pub(in crate::pg) fn enter<R>(&self, allocate: impl FnOnce() -> R) -> R {
+        self.scope.assert_open();
         if self.context.get().is_null() {
             self.create();
         }
-        // SAFETY: the context lives as long as `self`.
+        // SAFETY: the context lives as long as `self` and its scope do.
         unsafe { in_context(self.context.get(), allocate) }
     }
 
+    /// The parent is the scope's context. The current one could be another arena's, which may be
+    /// reset or dropped first.
     #[inline(never)]
     fn create(&self) {
-        // SAFETY: the parent lasts until the entry point returns, and no arena is kept longer.
-        self.context.set(unsafe { child_of(self.parent, c"cloudsync") });
+        // SAFETY: the context of an open scope is live.
+        self.context.set(unsafe { child_of(self.scope.memory(), c"cloudsync") });
     }
 }
 
@@ -84,11 +102,13 @@ impl Drop for Arena {
     fn drop(&mut self) {
         if !self.context.get().is_null() {
             // SAFETY: every borrow has ended, and the context is not the current one.
-            crate::pg::release(|| unsafe { pg_sys::MemoryContextDelete(self.context.get()) });
+            self.scope.release(|| unsafe { pg_sys::MemoryContextDelete(self.context.get()) });
         }
     }
 }
 
+/// Runs `allocate` with `context` as the current one, and switches back even after an error.
+///
 /// # Safety
 /// `context` stays valid until `allocate` returns.
 #[inline]

@@ -7,5 +7,6 @@ pub mod ddl;
 pub mod memory;
 pub mod module;
 pub mod report;
+pub mod scope;
 pub mod settings;
 pub mod trigger;

@@ -13,7 +13,7 @@ macro_rules! extension_module {
 
             #[pgrx::pg_guard]
             pub extern "C-unwind" fn _PG_init() {
-                $on_load();
+                $crate::pg::runtime::scope::run($on_load);
             }
         }
     };

@@ -16,6 +16,7 @@ use pgrx::pg_sys::{self, ErrorData};
 use crate::error::{Error, Report, Result, SqlState};
 use crate::pg::missing;
 use crate::pg::runtime::memory::{in_context, lasting_context};
+use crate::pg::runtime::scope;
 use crate::pg::values::encoding;
 
 thread_local! {
@@ -152,30 +153,47 @@ fn to_error_data(level: u32, error: &Error) -> *mut ErrorData {
     }
 }
 
-/// Copies an error without calling PostgreSQL, and returns what finishes it. That converts its
-/// texts, which can itself raise an error.
-///
-/// # Safety
-/// `data` came from [`original`], with no report since.
-unsafe fn from_error_data(data: *mut ErrorData) -> impl FnOnce() -> Error {
-    // SAFETY: each of its strings is null or a C string.
-    unsafe {
-        let copy =
-            |text: *mut c_char| (!text.is_null()).then(|| CString::from(CStr::from_ptr(text)));
-        let (sqlstate, texts) =
-            ((*data).sqlerrcode, [(*data).message, (*data).detail, (*data).hint].map(copy));
-        let origin = origin_fields(&mut *data).map(|field| copy(*field));
-        move || {
-            let [message, detail, hint] =
-                texts.map(|text| text.map(|text| encoding::string(text.as_ptr())));
-            Error(Box::new(Report {
-                sqlstate,
-                message: message.unwrap_or_default(),
-                detail,
-                hint,
-                origin,
-            }))
+/// An error whose texts are still in the database's encoding. Converting them can itself raise an
+/// error, so that has to wait until the failed subtransaction has been rolled back.
+struct CopiedError {
+    sqlstate: i32,
+    message: Option<CString>,
+    detail: Option<CString>,
+    hint: Option<CString>,
+    origin: [Option<CString>; 6],
+}
+
+impl CopiedError {
+    /// Copies an error without calling PostgreSQL.
+    ///
+    /// # Safety
+    /// `data` came from [`original`], with no report since.
+    unsafe fn of(data: *mut ErrorData) -> Self {
+        // SAFETY: each of its strings is null or a C string.
+        unsafe {
+            let copy = |text: *mut c_char| {
+                if text.is_null() { None } else { Some(CString::from(CStr::from_ptr(text))) }
+            };
+            Self {
+                sqlstate: (*data).sqlerrcode,
+                message: copy((*data).message),
+                detail: copy((*data).detail),
+                hint: copy((*data).hint),
+                origin: origin_fields(&mut *data).map(|field| copy(*field)),
+            }
         }
+    }
+
+    fn into_error(self) -> Error {
+        // SAFETY: the text is a C string.
+        let convert = |text: CString| unsafe { encoding::string(text.as_ptr()) };
+        Error(Box::new(Report {
+            sqlstate: self.sqlstate,
+            message: self.message.map(convert).unwrap_or_default(),
+            detail: self.detail.map(convert),
+            hint: self.hint.map(convert),
+            origin: self.origin,
+        }))
     }
 }
 
@@ -199,7 +217,7 @@ pub unsafe fn entry_point<R: Copy>(body: impl FnOnce() -> Result<R>) -> R {
             };
             pg_sys::error_context_stack = &mut callback;
             DEPTH.set(depth);
-            let outcome = catch_unwind(AssertUnwindSafe(body));
+            let outcome = catch_unwind(AssertUnwindSafe(|| scope::run(body)));
             DEPTH.set(depth - 1);
             pg_sys::error_context_stack = callback.previous;
             match outcome {
@@ -247,28 +265,46 @@ pub fn log(line: &str) {
 /// Runs `work` in a subtransaction, and undoes it if it fails or PostgreSQL raises an error.
 /// A cancel or time-out is never returned: it goes on up the stack.
 ///
-/// `work` must not leave pins in anything that it borrows, since the rollback releases them.
+/// `work` is a [`scope`] of its own. So what it opens cannot be used afterwards, and it cannot step
+/// a scan that it borrows, whose pins a rollback would release.
 pub fn subtransaction<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    // SAFETY: the sequence of PL/pgSQL's exception blocks, which restores the caller's memory
-    // context and resource owner on both paths. The error is read before the rollback can report.
+    // SAFETY: this is the sequence of PL/pgSQL's exception blocks, which restores the caller's
+    // memory context and resource owner on both paths.
     unsafe {
-        let (context, owner) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);
+        let context = pg_sys::CurrentMemoryContext;
+        let owner = pg_sys::CurrentResourceOwner;
         pg_sys::BeginInternalSubTransaction(std::ptr::null());
         pg_sys::CurrentMemoryContext = context;
-        let outcome = catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
-            let is_cancel = |data: &*mut ErrorData| {
-                (**data).sqlerrcode == SqlState::ERRCODE_QUERY_CANCELED as i32
-            };
-            original(&*panic)
-                .filter(|data| !is_cancel(data))
-                .map(|data| from_error_data(data))
-                .ok_or(panic)
-        });
-        match outcome {
-            Ok(Ok(_)) => pg_sys::ReleaseCurrentSubTransaction(),
-            _ => pg_sys::RollbackAndReleaseCurrentSubTransaction(),
+        let outcome = match catch_unwind(AssertUnwindSafe(|| scope::run(work))) {
+            Ok(result) => Outcome::Returned(result),
+            // The error is copied now, because the rollback may report something in its place.
+            Err(panic) => match original(&*panic) {
+                Some(data) if (*data).sqlerrcode != SqlState::ERRCODE_QUERY_CANCELED as i32 => {
+                    Outcome::Raised(CopiedError::of(data))
+                }
+                _ => Outcome::Interrupted(panic),
+            },
+        };
+        if matches!(outcome, Outcome::Returned(Ok(_))) {
+            pg_sys::ReleaseCurrentSubTransaction();
+        } else {
+            pg_sys::RollbackAndReleaseCurrentSubTransaction();
         }
-        (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner) = (context, owner);
-        outcome.unwrap_or_else(|caught| Err(caught.unwrap_or_else(|panic| resume_unwind(panic))()))
+        pg_sys::CurrentMemoryContext = context;
+        pg_sys::CurrentResourceOwner = owner;
+        match outcome {
+            Outcome::Returned(result) => result,
+            Outcome::Raised(error) => Err(error.into_error()),
+            Outcome::Interrupted(panic) => resume_unwind(panic),
+        }
     }
+}
+
+/// How the work of a subtransaction has ended.
+enum Outcome<T> {
+    Returned(Result<T>),
+    /// PostgreSQL raised an error that the caller may handle.
+    Raised(CopiedError),
+    /// A cancel, a time-out or a panic of Rust's own must go on up the stack.
+    Interrupted(Box<dyn Any + Send>),
 }

@@ -56,7 +56,8 @@ impl Relation {
     /// Whether it has a trigger of that name that calls `function` at that time. The trigger must
     /// not be deferrable, and must have neither a `WHEN` clause nor a list of columns.
     pub fn trigger_calls(&self, name: &CStr, timing: Timing, function: ExtensionFunction) -> bool {
-        let Some(trigger) = self.trigger(name) else { return false };
+        // SAFETY: the trigger is not read after the catalog lookups below have begun.
+        let Some(trigger) = (unsafe { self.trigger(name) }) else { return false };
         let is_plain = trigger.tgqual.is_null() && trigger.tgnattr == 0 && !trigger.tgdeferrable;
         if trigger.tgtype as u32 != timing.trigger_type() || !is_plain {
             return false;
@@ -64,7 +65,8 @@ impl Relation {
         let called = trigger.tgfoid;
         // SAFETY: catalog lookups. A function of an extension exists, and so has a name.
         Arena::new().enter(|| unsafe {
-            let extension = pg_sys::get_extension_oid(function.extension.as_ptr(), false);
+            let missing_ok = false;
+            let extension = pg_sys::get_extension_oid(function.extension.as_ptr(), missing_ok);
             pg_sys::getExtensionOfObject(pg_sys::ProcedureRelationId, called) == extension
                 && CStr::from_ptr(pg_sys::get_func_name(called)) == function.name
         })
@@ -105,7 +107,8 @@ impl Deref for TriggerRelation<'_> {
 
 impl<'a> Trigger<'a> {
     pub fn relation(&self) -> TriggerRelation<'a> {
-        let relation = ManuallyDrop::new(Relation(self.data.tg_relation));
+        // SAFETY: the executor keeps it open and locked during the call, and it is not dropped.
+        let relation = ManuallyDrop::new(unsafe { Relation::from_raw(self.data.tg_relation) });
         TriggerRelation { relation, call: PhantomData }
     }
 

@@ -121,11 +121,11 @@ impl Writer {
                 nulls[part] = values.nulls[column as usize - 1];
             }
             pg_sys::index_insert(
-                index.0,
+                index.raw(),
                 key.as_mut_ptr(),
                 nulls.as_mut_ptr(),
                 &mut tid,
-                self.table.0,
+                self.table.raw(),
                 check,
                 false,
                 null_mut(),
@@ -137,7 +137,7 @@ impl Writer {
     pub fn insert(&self, row: &[Field]) {
         // SAFETY: inserts a formed tuple, and then its index entries.
         self.with_tuple(row, |tuple, values| unsafe {
-            pg_sys::simple_heap_insert(self.table.0, tuple);
+            pg_sys::simple_heap_insert(self.table.raw(), tuple);
             for index in &self.indexes {
                 self.index(index, values, (*tuple).t_self, IndexUniqueCheck::UNIQUE_CHECK_NO);
             }
@@ -155,7 +155,7 @@ impl Writer {
         // SAFETY: as for `insert`. A tuple that its own transaction deletes needs no index entries.
         self.with_tuple(row, |tuple, values| unsafe {
             let command = pg_sys::GetCurrentCommandId(true);
-            pg_sys::heap_insert(self.table.0, tuple, command, 0, null_mut());
+            pg_sys::heap_insert(self.table.raw(), tuple, command, 0, null_mut());
             let tid = (*tuple).t_self;
             if !self.index(&self.indexes[0], values, tid, IndexUniqueCheck::UNIQUE_CHECK_PARTIAL)
                 && is_taken(Tid::from_pointer(tid))
@@ -178,7 +178,7 @@ impl Writer {
         // SAFETY: the tuple is still on its page: the caller's snapshot keeps VACUUM from it.
         let result = unsafe {
             pg_sys::heap_delete(
-                self.table.0,
+                self.table.raw(),
                 &mut found.tid.pointer(),
                 command,
                 null_mut(),
@@ -195,7 +195,7 @@ impl Writer {
         // SAFETY: as for `delete` and `insert`.
         self.with_tuple(row, |tuple, values| unsafe {
             let old = &mut found.tid.pointer();
-            if compat::update_tuple(self.table.0, old, tuple, command) != TM_Result::TM_Ok {
+            if compat::update_tuple(self.table.raw(), old, tuple, command) != TM_Result::TM_Ok {
                 return Err(Conflict);
             }
             if u32::from((*(*tuple).t_data).t_infomask2) & pg_sys::HEAP_ONLY_TUPLE == 0 {
@@ -211,17 +211,17 @@ impl Writer {
 /// Locks a row of any heap table as an update of it would, waiting for other writers. It is a
 /// conflict if one of them changed the row.
 pub fn lock_row(table: &Relation, found: Found) -> Result<(), Conflict> {
-    let (slot, command, mut failure) =
+    let (mut slot, command, mut failure) =
         (Slot::new(table), found.command_to_change(), Default::default());
     let (mode, wait) =
         (pg_sys::LockTupleMode::LockTupleNoKeyExclusive, pg_sys::LockWaitPolicy::LockWaitBlock);
     // SAFETY: as for `Writer::delete`.
     let result = unsafe {
         pg_sys::table_tuple_lock(
-            table.0,
+            table.raw(),
             &mut found.tid.pointer(),
             View::Latest.pointer(),
-            slot.0,
+            slot.for_filling(),
             command,
             mode,
             wait,

@@ -3,11 +3,12 @@
 use std::marker::PhantomData;
 
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
-use pgrx::pg_sys::{self, TransactionId};
+use pgrx::pg_sys::{self, Oid, TransactionId};
 
 use crate::pg::catalogs::relation::{AttNum, Relation};
 use crate::pg::compat::attributes;
 use crate::pg::missing;
+use crate::pg::runtime::scope::Scope;
 use crate::pg::values::field::Field;
 
 /// A tuple's place in its relation.
@@ -41,21 +42,34 @@ impl Tid {
 }
 
 /// Holds one row of a heap table, and the pin on its page.
-pub(in crate::pg) struct Slot(pub *mut pg_sys::TupleTableSlot);
+pub(in crate::pg) struct Slot {
+    raw: *mut pg_sys::TupleTableSlot,
+    scope: Scope,
+}
 
 impl Slot {
     pub fn new(table: &Relation) -> Self {
         assert!(table.is_heap_table(), "only heap tables are scanned");
         // SAFETY: the slot keeps its own reference to the descriptor.
-        Self(unsafe { pg_sys::table_slot_create(table.0, std::ptr::null_mut()) })
+        let raw = unsafe { pg_sys::table_slot_create(table.raw(), std::ptr::null_mut()) };
+        Self { raw, scope: Scope::current() }
     }
 
+    /// The slot, for PostgreSQL to fill. That pins a page, which only the slot's own scope may do.
+    #[inline]
+    pub fn for_filling(&mut self) -> *mut pg_sys::TupleTableSlot {
+        self.scope.assert_innermost();
+        self.raw
+    }
+
+    /// Returns `None` if the slot is empty.
     #[inline]
     pub fn row(&self) -> Option<Row<'_>> {
-        // SAFETY: refilling the slot takes its owner by `&mut`.
+        self.scope.assert_open();
+        // SAFETY: the slot lasts as long as its scope, and refilling it takes it by `&mut`.
         unsafe {
-            (u32::from((*self.0).tts_flags) & pg_sys::TTS_FLAG_EMPTY == 0)
-                .then(|| Row::in_slot(self.0))
+            let is_empty = u32::from((*self.raw).tts_flags) & pg_sys::TTS_FLAG_EMPTY != 0;
+            if is_empty { None } else { Some(Row::in_slot(self.raw)) }
         }
     }
 }
@@ -63,13 +77,14 @@ impl Slot {
 impl Drop for Slot {
     fn drop(&mut self) {
         // SAFETY: drops what `new` made.
-        crate::pg::release(|| unsafe { pg_sys::ExecDropSingleTupleTableSlot(self.0) });
+        self.scope.release(|| unsafe { pg_sys::ExecDropSingleTupleTableSlot(self.raw) });
     }
 }
 
+/// One version of a row, borrowed from the scan or the trigger call that holds it.
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
-    pub(in crate::pg) slot: *mut pg_sys::TupleTableSlot,
+    slot: *mut pg_sys::TupleTableSlot,
     tuple: PhantomData<&'a ()>,
 }
 
@@ -82,14 +97,28 @@ impl<'a> Row<'a> {
     }
 
     #[inline]
+    pub(in crate::pg) fn slot(self) -> *mut pg_sys::TupleTableSlot {
+        self.slot
+    }
+
+    /// The table, or the partition, that the row was read from.
+    #[inline]
+    pub(in crate::pg) fn table_id(self) -> Oid {
+        // SAFETY: reads the slot.
+        unsafe { (*self.slot).tts_tableOid }
+    }
+
+    #[inline]
     fn attribute(self, column: AttNum) -> &'a pg_sys::FormData_pg_attribute {
         // SAFETY: the slot keeps its descriptor.
         unsafe { &attributes((*self.slot).tts_tupleDescriptor)[column as usize - 1] }
     }
 
+    /// It panics if the row has no such column. System columns cannot be read.
     #[inline(always)]
     pub fn get(self, column: AttNum) -> Field<'a> {
-        let (type_id, index) = (self.attribute(column).atttypid, column as usize - 1);
+        let type_id = self.attribute(column).atttypid;
+        let index = column as usize - 1;
         // SAFETY: the column exists, and the slot's arrays are filled that far before they are read.
         unsafe {
             if (*self.slot).tts_nvalid < column {
@@ -119,13 +148,14 @@ impl<'a> Row<'a> {
 
     /// Whether `column` has the same stored value in another row of the same relation.
     pub fn same_value(self, other: Row, column: AttNum) -> bool {
-        let (a, b) = (self.get(column), other.get(column));
+        let a = self.get(column);
+        let b = other.get(column);
         if a.is_null || b.is_null {
             return a.is_null == b.is_null;
         }
         assert_eq!(a.type_id, b.type_id);
-        let (by_value, length) =
-            (self.attribute(column).attbyval, self.attribute(column).attlen.into());
+        let by_value = self.attribute(column).attbyval;
+        let length = self.attribute(column).attlen.into();
         // SAFETY: both are values of the attribute's type. The first test spares detoasting a value
         // that an update left alone.
         unsafe {
@@ -142,11 +172,14 @@ impl<'a> Row<'a> {
         unsafe {
             let in_buffer = (*self.slot).tts_ops == &raw const pg_sys::TTSOpsBufferHeapTuple;
             let slot = self.slot.cast::<pg_sys::BufferHeapTupleTableSlot>();
-            (in_buffer && (*slot).buffer != 0).then(|| &*(*(*slot).base.tuple).t_data)
+            if !in_buffer || (*slot).buffer == 0 {
+                return None;
+            }
+            Some(&*(*(*slot).base.tuple).t_data)
         }
     }
 
-    /// No transaction has updated, deleted or locked this version of the row.
+    /// Whether no transaction has updated, deleted or locked this version of the row.
     #[inline]
     pub fn is_untouched(self) -> bool {
         self.header()
@@ -162,7 +195,7 @@ impl<'a> Row<'a> {
         self.raw_inserter()
     }
 
-    /// The same, also once the row is frozen.
+    /// Like [`inserter`](Self::inserter), but it gives the original id even once the row is frozen.
     pub(in crate::pg) fn raw_inserter(self) -> TransactionId {
         let header = self.header().expect("a scan leaves its row on the page");
         // SAFETY: a tuple on a page has transaction fields.
@@ -171,8 +204,9 @@ impl<'a> Row<'a> {
 
     /// Whether the transaction that wrote the row also deleted it.
     pub fn is_withdrawn(self) -> bool {
+        let Some(header) = self.header() else { return false };
         // SAFETY: a tuple on a page has transaction fields.
-        let fields = self.header().map(|header| unsafe { header.t_choice.t_heap });
-        !self.is_untouched() && fields.is_some_and(|fields| fields.t_xmax == fields.t_xmin)
+        let fields = unsafe { header.t_choice.t_heap };
+        !self.is_untouched() && fields.t_xmax == fields.t_xmin
     }
 }

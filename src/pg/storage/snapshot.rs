@@ -3,10 +3,14 @@
 use pgrx::pg_sys::{self, Oid, TransactionId};
 
 use crate::pg::catalogs::relation::Relation;
+use crate::pg::runtime::scope::Scope;
 use crate::pg::storage::row::Row;
 
-/// A registered MVCC snapshot.
-pub struct Snapshot(pub(in crate::pg) pg_sys::Snapshot);
+/// A registered MVCC snapshot. It can be used until the scope that took it ends.
+pub struct Snapshot {
+    raw: pg_sys::Snapshot,
+    scope: Scope,
+}
 
 /// Which row versions a scan returns. The views without a snapshot of the caller's take no
 /// predicate locks in an index scan, so they never fail a SERIALIZABLE transaction.
@@ -16,8 +20,8 @@ pub enum View<'a> {
     /// What is committed when the scan starts, and all of this transaction's writes. An index scan
     /// starts anew at each `seek`.
     Latest,
-    /// The same, and also what other transactions have inserted and not rolled back. For index
-    /// scans only.
+    /// Like `Latest`, but it also shows what other transactions have inserted and not rolled back.
+    /// It is for index scans only.
     LatestOrPending,
     /// What has not been rolled back or deleted at the moment of each look. A scan can miss a row
     /// that is updated meanwhile, so this is only for rows that are never updated.
@@ -40,7 +44,7 @@ impl View<'_> {
     #[inline]
     pub(in crate::pg) fn pointer(self) -> pg_sys::Snapshot {
         match self {
-            View::Of(snapshot) => snapshot.0,
+            View::Of(snapshot) => snapshot.raw(),
             View::Latest => &raw mut pg_sys::SnapshotSelfData,
             View::Dirty | View::LatestOrPending => DIRTY.with(|dirty| *dirty),
             View::Everything => &raw mut pg_sys::SnapshotAnyData,
@@ -49,37 +53,48 @@ impl View<'_> {
 }
 
 impl Snapshot {
-    /// That of the statement that called the function.
+    /// # Safety
+    /// `snapshot` is a valid MVCC snapshot.
+    unsafe fn register(snapshot: pg_sys::Snapshot) -> Self {
+        // SAFETY: the caller's promise.
+        Self { scope: Scope::current(), raw: unsafe { pg_sys::RegisterSnapshot(snapshot) } }
+    }
+
+    #[inline]
+    fn raw(&self) -> pg_sys::Snapshot {
+        self.scope.assert_open();
+        self.raw
+    }
+
+    /// The snapshot of the statement that called the function.
     pub fn of_statement() -> Self {
         // SAFETY: the planner may evaluate a stable function with no active snapshot.
         unsafe {
             if !pg_sys::ActiveSnapshotSet() {
                 return Self::next();
             }
-            Self(pg_sys::RegisterSnapshot(pg_sys::GetActiveSnapshot()))
+            Self::register(pg_sys::GetActiveSnapshot())
         }
     }
 
     /// The one that a new statement would get. It is a newer one only under READ COMMITTED.
     pub fn next() -> Self {
         // SAFETY: registering copies the static snapshot.
-        unsafe { Self(pg_sys::RegisterSnapshot(pg_sys::GetTransactionSnapshot())) }
+        unsafe { Self::register(pg_sys::GetTransactionSnapshot()) }
     }
 
     /// What is committed now, under any isolation level.
     pub fn latest() -> Self {
         // SAFETY: registering copies the static snapshot. Unlike GetLatestSnapshot, this one may be
         // taken in parallel mode, and is always fresh for a relation that has no syscache.
-        unsafe {
-            Self(pg_sys::RegisterSnapshot(pg_sys::GetNonHistoricCatalogSnapshot(Oid::INVALID)))
-        }
+        unsafe { Self::register(pg_sys::GetNonHistoricCatalogSnapshot(Oid::INVALID)) }
     }
 
-    /// The same, and it sees all that this transaction has written or goes on to write.
+    /// Like [`latest`](Self::latest), but it also sees all that this transaction has written or goes on to write.
     pub(in crate::pg) fn latest_with_own_writes() -> Self {
         let snapshot = Self::latest();
         // SAFETY: the registered copy is private, so its command id can be changed.
-        unsafe { (*snapshot.0).curcid = pg_sys::CommandId::MAX };
+        unsafe { (*snapshot.raw()).curcid = pg_sys::CommandId::MAX };
         snapshot
     }
 
@@ -87,11 +102,11 @@ impl Snapshot {
     pub fn without_own_writes(&self) -> Self {
         // SAFETY: the pushed copy is private, so its command id can be changed.
         unsafe {
-            pg_sys::PushCopiedSnapshot(self.0);
-            let copy = pg_sys::RegisterSnapshot(pg_sys::GetActiveSnapshot());
+            pg_sys::PushCopiedSnapshot(self.raw());
+            let copy = Self::register(pg_sys::GetActiveSnapshot());
             pg_sys::PopActiveSnapshot();
-            (*copy).curcid = pg_sys::FirstCommandId;
-            Self(copy)
+            (*copy.raw).curcid = pg_sys::FirstCommandId;
+            copy
         }
     }
 
@@ -99,7 +114,7 @@ impl Snapshot {
     pub fn activate<R>(&self, work: impl FnOnce() -> R) -> R {
         // SAFETY: push and pop are paired; after an error the abort pops.
         unsafe {
-            pg_sys::PushActiveSnapshot(self.0);
+            pg_sys::PushActiveSnapshot(self.raw());
             let result = work();
             pg_sys::PopActiveSnapshot();
             result
@@ -110,20 +125,21 @@ impl Snapshot {
     pub fn precedes_end_of(&self, transaction: TransactionId) -> bool {
         // SAFETY: reads the snapshot. The special ids are older than any.
         pg_sys::TransactionIdIsNormal(transaction)
-            && unsafe { pg_sys::XidInMVCCSnapshot(transaction, self.0) }
+            && unsafe { pg_sys::XidInMVCCSnapshot(transaction, self.raw()) }
     }
 
     /// Whether it sees the version of a row that a scan of `table` returned.
     pub fn sees(&self, table: &Relation, row: Row) -> bool {
         assert!(row.header().is_some(), "a scan leaves its row on the page");
-        // SAFETY: the slot holds a pinned heap tuple.
-        unsafe { pg_sys::table_tuple_satisfies_snapshot(table.0, row.slot, self.0) }
+        assert!(row.table_id() == table.id(), "the row is of another table");
+        // SAFETY: the slot holds a pinned heap tuple of that table.
+        unsafe { pg_sys::table_tuple_satisfies_snapshot(table.raw(), row.slot(), self.raw()) }
     }
 }
 
 impl Drop for Snapshot {
     fn drop(&mut self) {
         // SAFETY: every constructor registers.
-        crate::pg::release(|| unsafe { pg_sys::UnregisterSnapshot(self.0) });
+        self.scope.release(|| unsafe { pg_sys::UnregisterSnapshot(self.raw) });
     }
 }

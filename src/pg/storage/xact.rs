@@ -1,4 +1,4 @@
-//! Transactions, short locks and the write-ahead log.
+//! Transactions and the write-ahead log.
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -7,9 +7,8 @@ use pgrx::pg_sys;
 pub use pgrx::pg_sys::TransactionId;
 
 use crate::error::Result;
-use crate::pg::catalogs::relation::Relation;
-use crate::pg::missing;
 use crate::pg::runtime::report::entry_point;
+pub use crate::pg::storage::lock::{LockWaits, NumberLock, locked_relations};
 
 /// The top transaction's id, which never wraps around, or zero if it has written nothing.
 #[inline]
@@ -18,7 +17,8 @@ pub fn top_id() -> u64 {
     unsafe { pg_sys::GetTopFullTransactionIdIfAny().value }
 }
 
-/// Differs between any two subtransactions of transactions that have written.
+/// The top transaction's id and the subtransaction's number. Once the former is not zero, the pair
+/// names this subtransaction and no other.
 #[inline]
 pub fn level() -> (u64, u32) {
     // SAFETY: reads transaction state.
@@ -31,14 +31,15 @@ pub fn assign_id() -> TransactionId {
     unsafe { pg_sys::GetCurrentTransactionId() }
 }
 
-/// This transaction, or one of its subtransactions that has not been rolled back.
+/// Whether it is this transaction, or one of its subtransactions that has not been rolled back.
 #[inline]
 pub fn is_own(transaction: TransactionId) -> bool {
     // SAFETY: reads transaction state.
     unsafe { pg_sys::TransactionIdIsCurrentTransactionId(transaction) }
 }
 
-/// Prepared transactions count as running. A commit stays so until every new snapshot sees it.
+/// A prepared transaction counts as running. So does one that has committed, until the moment from
+/// which every new snapshot sees it.
 pub fn is_running(transaction: TransactionId) -> bool {
     // SAFETY: takes any id that is still on a page.
     pg_sys::TransactionIdIsNormal(transaction)
@@ -54,7 +55,8 @@ pub fn did_abort(transaction: TransactionId) -> bool {
 /// Waits until another transaction has ended.
 pub fn wait_for(transaction: TransactionId) {
     assert!(!is_own(transaction));
-    let (no_relation, no_row) = (std::ptr::null_mut(), std::ptr::null_mut());
+    let no_relation = std::ptr::null_mut();
+    let no_row = std::ptr::null_mut();
     // SAFETY: with no operation to report, it reads neither pointer.
     unsafe {
         pg_sys::XactLockTableWait(transaction, no_relation, no_row, pg_sys::XLTW_Oper::XLTW_None)
@@ -67,11 +69,13 @@ pub fn next_command() {
     unsafe { pg_sys::CommandCounterIncrement() };
 }
 
+type CommitWork = fn() -> Result<()>;
+
 /// Runs `work` once, just before this backend next commits or prepares a transaction, which its
 /// error aborts. It replaces any work that is still waiting.
-pub fn before_next_commit(work: fn() -> Result<()>) {
+pub fn before_next_commit(work: CommitWork) {
     thread_local! {
-        static WORK: Cell<Option<fn() -> Result<()>>> = const { Cell::new(None) };
+        static WORK: Cell<Option<CommitWork>> = const { Cell::new(None) };
         static IS_REGISTERED: Cell<bool> = const { Cell::new(false) };
     }
     /// # Safety
@@ -93,7 +97,7 @@ pub fn before_next_commit(work: fn() -> Result<()>) {
     WORK.set(Some(work));
 }
 
-/// REPEATABLE READ or SERIALIZABLE.
+/// Whether the isolation level is REPEATABLE READ or SERIALIZABLE.
 pub fn keeps_one_snapshot() -> bool {
     // SAFETY: reads a variable.
     unsafe { pg_sys::XactIsoLevel >= pg_sys::XACT_REPEATABLE_READ as i32 }
@@ -110,6 +114,7 @@ pub fn on_standby() -> bool {
     unsafe { pg_sys::RecoveryInProgress() }
 }
 
+/// Raises "cannot execute `what` in a read-only transaction" if this is one.
 pub fn forbid_if_read_only(what: &std::ffi::CStr) {
     // SAFETY: only puts the C string in its message.
     unsafe { pg_sys::PreventCommandIfReadOnly(what.as_ptr()) };
@@ -139,85 +144,5 @@ pub fn flush_wal() {
             _ => 0,
         };
         pg_sys::XLogFlush(next - header);
-    }
-}
-
-/// Tells whether this backend has waited for a lock.
-pub struct LockWaits {
-    last_began: i64,
-}
-
-impl LockWaits {
-    pub fn from_now() -> Self {
-        // Every wait for a lock starts this timer, whose starting time stays until the next.
-        // SAFETY: reads a variable.
-        let last_began = unsafe { missing::get_timeout_start_time(missing::DEADLOCK_TIMEOUT) };
-        Self { last_began }
-    }
-
-    /// Whether there has been a wait since the last time that this was asked.
-    pub fn any_new(&mut self) -> bool {
-        std::mem::replace(self, Self::from_now()).last_began != self.last_began
-    }
-}
-
-/// The relations of this database that this backend has locked. It reads the shared lock table.
-pub fn locked_relations() -> Vec<pg_sys::Oid> {
-    // SAFETY: the copy has `nelements` entries, and lives in the arena.
-    crate::pg::runtime::memory::Arena::new().enter(|| unsafe {
-        let all = &*pg_sys::GetLockStatusData();
-        let is_ours = |lock: &&pg_sys::LockInstanceData| {
-            lock.pid == pg_sys::MyProcPid
-                && lock.locktag.locktag_type == pg_sys::LockTagType::LOCKTAG_RELATION as u8
-                && lock.locktag.locktag_field1 == pg_sys::MyDatabaseId.to_u32()
-        };
-        let locks = std::slice::from_raw_parts(all.locks, all.nelements as usize);
-        locks.iter().filter(is_ours).map(|lock| lock.locktag.locktag_field2.into()).collect()
-    })
-}
-
-/// An exclusive lock on a number, private to one table. No SQL function can take it.
-pub struct NumberLock(pg_sys::LOCKTAG);
-
-const EXCLUSIVE: pg_sys::LOCKMODE = pg_sys::ExclusiveLock as pg_sys::LOCKMODE;
-
-impl NumberLock {
-    /// `pg_locks` shows it as an object whose class is the table, as it would a catalog's row.
-    fn tag(table: &Relation, number: u32) -> pg_sys::LOCKTAG {
-        pg_sys::LOCKTAG {
-            // SAFETY: reads a variable.
-            locktag_field1: unsafe { pg_sys::MyDatabaseId }.to_u32(),
-            locktag_field2: table.id().to_u32(),
-            locktag_field3: number,
-            locktag_field4: 0,
-            locktag_type: pg_sys::LockTagType::LOCKTAG_OBJECT as u8,
-            locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
-        }
-    }
-
-    pub fn take(table: &Relation, number: u32) -> Self {
-        let tag = Self::tag(table, number);
-        // SAFETY: takes a lock for the transaction, and waits for it.
-        unsafe { pg_sys::LockAcquire(&tag, EXCLUSIVE, false, false) };
-        Self(tag)
-    }
-
-    /// `None` if another transaction holds it.
-    pub fn try_take(table: &Relation, number: u32) -> Option<Self> {
-        let tag = Self::tag(table, number);
-        // SAFETY: takes a lock for the transaction, unless that would mean waiting.
-        let result = unsafe { pg_sys::LockAcquire(&tag, EXCLUSIVE, false, true) };
-        (result != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL).then(|| Self(tag))
-    }
-
-    pub fn keep_until_transaction_ends(self) {
-        std::mem::forget(self);
-    }
-}
-
-impl Drop for NumberLock {
-    fn drop(&mut self) {
-        // SAFETY: releases what was taken.
-        crate::pg::release(|| unsafe { _ = pg_sys::LockRelease(&self.0, EXCLUSIVE, false) });
     }
 }

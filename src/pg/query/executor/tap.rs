@@ -19,6 +19,7 @@ use super::row_size::PassingRow;
 use crate::error::Result;
 use crate::pg::runtime::memory::tie_to_context;
 use crate::pg::runtime::report::entry_point;
+use crate::pg::runtime::scope;
 
 /// Sees the rows of one feed. An error that it returns ends the query.
 pub trait Watcher {
@@ -279,7 +280,7 @@ unsafe extern "C-unwind" fn tapped<W: Watcher>(node: *mut PlanState) -> *mut Tup
 /// The caller's frames have no destructors.
 #[inline(always)]
 unsafe fn call_watcher(method: impl FnOnce() -> Result<()>) {
-    match catch_unwind(AssertUnwindSafe(method)) {
+    match catch_unwind(AssertUnwindSafe(|| scope::run(method))) {
         Ok(Ok(())) => {}
         // SAFETY: the caller's promise. The failure is moved, so this frame has nothing to drop.
         failure => unsafe { raise(failure) },

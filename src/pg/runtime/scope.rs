@@ -1,0 +1,121 @@
+//! Keeps a wrapper from being used after PostgreSQL has taken back what it wraps.
+//!
+//! PostgreSQL frees memory, and releases pins, locks and references, when a call, a statement or a
+//! subtransaction ends. The borrow checker cannot see that. So each call from PostgreSQL and each
+//! subtransaction runs as a scope, and a wrapper remembers the scope in which it was made. Using
+//! the wrapper compares that scope's number with the present one, and panics if it has ended.
+
+use std::ptr::null_mut;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicPtr, AtomicU64};
+
+use pgrx::pg_sys;
+
+// Only the backend's one thread uses these. They are not thread-local, because in a shared library
+// that would cost a function call for each row.
+
+/// How many scopes this backend has opened. They are numbered from 1.
+static OPENED_SO_FAR: AtomicU64 = AtomicU64::new(0);
+/// The number of the innermost open scope, or zero if there is none.
+static INNERMOST: AtomicU64 = AtomicU64::new(0);
+/// The frame of that scope, or null.
+static INNERMOST_FRAME: AtomicPtr<Frame> = AtomicPtr::new(null_mut());
+
+/// An open scope. It lies on the stack of [`run`].
+struct Frame {
+    number: u64,
+    /// The context that was current when the scope was opened, which outlasts it.
+    memory: pg_sys::MemoryContext,
+    outer_number: u64,
+    outer: *mut Frame,
+}
+
+impl Drop for Frame {
+    #[inline]
+    fn drop(&mut self) {
+        INNERMOST.store(self.outer_number, Relaxed);
+        INNERMOST_FRAME.store(self.outer, Relaxed);
+    }
+}
+
+/// Runs `work` in a new scope. The wrappers that it makes cannot be used once it has returned.
+#[inline]
+pub fn run<R>(work: impl FnOnce() -> R) -> R {
+    let number = OPENED_SO_FAR.load(Relaxed) + 1;
+    OPENED_SO_FAR.store(number, Relaxed);
+    let frame = Frame {
+        number,
+        // SAFETY: reads a variable.
+        memory: unsafe { pg_sys::CurrentMemoryContext },
+        outer_number: INNERMOST.load(Relaxed),
+        outer: INNERMOST_FRAME.load(Relaxed),
+    };
+    INNERMOST.store(number, Relaxed);
+    INNERMOST_FRAME.store((&raw const frame).cast_mut(), Relaxed);
+    work()
+}
+
+/// The scope in which something was made.
+#[derive(Debug, Clone, Copy)]
+pub(in crate::pg) struct Scope(u64);
+
+impl Scope {
+    #[inline]
+    pub fn current() -> Self {
+        let number = INNERMOST.load(Relaxed);
+        assert!(number != 0, "PostgreSQL's resources are taken only inside a scope");
+        Self(number)
+    }
+
+    #[inline]
+    fn is_innermost(self) -> bool {
+        self.0 == INNERMOST.load(Relaxed)
+    }
+
+    /// Panics if the scope has ended.
+    #[inline]
+    pub fn assert_open(self) {
+        if !self.is_innermost() {
+            self.memory();
+        }
+    }
+
+    /// Also panics inside a subtransaction or a call that began in this scope. It is for what takes
+    /// or releases a pin, which PostgreSQL would put down to that inner scope's resource owner.
+    #[inline]
+    pub fn assert_innermost(self) {
+        if !self.is_innermost() {
+            self.refuse();
+        }
+    }
+
+    #[cold]
+    fn refuse(self) -> ! {
+        self.assert_open();
+        panic!("a resource is used in a subtransaction or call that does not own it");
+    }
+
+    /// A memory context that outlasts the scope. It panics if the scope has ended.
+    #[inline(never)]
+    pub fn memory(self) -> pg_sys::MemoryContext {
+        let mut next = INNERMOST_FRAME.load(Relaxed);
+        // SAFETY: a frame takes itself off the list before it leaves the stack.
+        while let Some(frame) = unsafe { next.as_ref() } {
+            if frame.number == self.0 {
+                return frame.memory;
+            }
+            next = frame.outer;
+        }
+        panic!("a resource has outlived its call or subtransaction");
+    }
+
+    /// Runs a destructor's call into PostgreSQL, unless an error is on its way to do the cleaning
+    /// up. A resource must be given back in the scope that took it.
+    #[inline]
+    pub fn release(self, cleanup: impl FnOnce()) {
+        if !std::thread::panicking() {
+            self.assert_innermost();
+            cleanup();
+        }
+    }
+}
