@@ -35,9 +35,9 @@ impl Call {
             let is_support_function = result_type == pg_sys::INTERNALOID
                 && (*self.info).nargs == 1
                 && (*self.info).context.is_null();
-            assert!(is_support_function && !request.is_null, "only the planner makes requests");
+            assert!(is_support_function && !request.is_null(), "only the planner makes requests");
 
-            let request = request.datum.cast_mut_ptr::<Node>();
+            let request = request.datum().cast_mut_ptr::<Node>();
             if !pgrx::is_a(request, NodeTag::T_SupportRequestRows) {
                 return None;
             }

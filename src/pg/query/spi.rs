@@ -151,7 +151,7 @@ pub fn for_each_row(
         [settings::SAFE_SEARCH_PATH, (c"row_security", c"off"), (c"cursor_tuple_fraction", c"1")];
     settings::with(&fixed, || {
         let (spi, mut arena) = (Spi::connect(), Arena::new());
-        let plan = spi.prepare(sql, arguments.iter().map(|field| field.type_id).collect());
+        let plan = spi.prepare(sql, arguments.iter().map(|field| field.type_id()).collect());
         let (mut values, nulls) = plan.bind(arguments);
         // SAFETY: the arguments have the plan's types. Each batch has `numvals` rows, and is freed
         // after they have been visited.

@@ -44,8 +44,8 @@ pub unsafe fn run(
             let call = Call { info, arena: Arena::of_caller() };
             let result = body(&call)?;
             // A trigger's result is a pointer to no row, which is not SQL's NULL.
-            (*info).isnull = result.is_null && !call.is_trigger();
-            Ok(result.datum)
+            (*info).isnull = result.is_null() && !call.is_trigger();
+            Ok(result.datum())
         })
     }
 }
@@ -132,7 +132,7 @@ impl Call {
                 ));
             }
             let state: *mut Box<dyn Any> = match (self.arg(0), create) {
-                (state, _) if !state.is_null => state.datum.cast_mut_ptr(),
+                (state, _) if !state.is_null() => state.datum().cast_mut_ptr(),
                 (_, Some(create)) => tie_to_context(memory, Box::new(create()?) as Box<dyn Any>),
                 (_, None) => return Ok(None),
             };

@@ -150,18 +150,18 @@ impl<'a> Row<'a> {
     pub fn same_value(self, other: Row, column: AttNum) -> bool {
         let a = self.get(column);
         let b = other.get(column);
-        if a.is_null || b.is_null {
-            return a.is_null == b.is_null;
+        if a.is_null() || b.is_null() {
+            return a.is_null() == b.is_null();
         }
-        assert_eq!(a.type_id, b.type_id);
+        assert_eq!(a.type_id(), b.type_id());
         let by_value = self.attribute(column).attbyval;
         let length = self.attribute(column).attlen.into();
         // SAFETY: both are values of the attribute's type. The first test spares detoasting a value
         // that an update left alone.
         unsafe {
             pg_guard_ffi_boundary(|| {
-                missing::datumIsEqual(a.datum, b.datum, by_value, length)
-                    || missing::datum_image_eq(a.datum, b.datum, by_value, length)
+                missing::datumIsEqual(a.datum(), b.datum(), by_value, length)
+                    || missing::datum_image_eq(a.datum(), b.datum(), by_value, length)
             })
         }
     }

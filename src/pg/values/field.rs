@@ -7,11 +7,12 @@ use pgrx::pg_sys::{self, Datum, Oid};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::values::encoding;
 
+/// A value or NULL. Reading it as a type that it does not have panics.
 #[derive(Clone, Copy)]
 pub struct Field<'a> {
-    pub(in crate::pg) datum: Datum,
-    pub(in crate::pg) is_null: bool,
-    pub(in crate::pg) type_id: Oid,
+    datum: Datum,
+    is_null: bool,
+    type_id: Oid,
     memory: PhantomData<&'a ()>,
 }
 
@@ -23,67 +24,84 @@ impl<'a> Field<'a> {
         Self { datum, is_null, type_id, memory: PhantomData }
     }
 
-    fn by_value(datum: impl Into<Datum>, type_id: Oid) -> Self {
+    /// # Safety
+    /// The type is passed by value, and `datum` is one of its values.
+    unsafe fn by_value(datum: impl Into<Datum>, type_id: Oid) -> Self {
         Self { datum: datum.into(), is_null: false, type_id, memory: PhantomData }
     }
 
     /// A NULL that fits any type.
     pub fn null() -> Self {
-        Self { is_null: true, ..Self::by_value(0, Oid::INVALID) }
+        Self { datum: Datum::null(), is_null: true, type_id: Oid::INVALID, memory: PhantomData }
     }
 
     pub fn from_bool(value: bool) -> Self {
-        Self::by_value(value, pg_sys::BOOLOID)
+        // SAFETY: the type is passed by value, in this form.
+        unsafe { Self::by_value(value, pg_sys::BOOLOID) }
     }
 
     pub fn from_i16(value: i16) -> Self {
-        Self::by_value(value, pg_sys::INT2OID)
+        // SAFETY: the type is passed by value, in this form.
+        unsafe { Self::by_value(value, pg_sys::INT2OID) }
     }
 
     pub fn from_i32(value: i32) -> Self {
-        Self::by_value(value, pg_sys::INT4OID)
+        // SAFETY: the type is passed by value, in this form.
+        unsafe { Self::by_value(value, pg_sys::INT4OID) }
     }
 
     pub fn from_i64(value: i64) -> Self {
-        Self::by_value(value, pg_sys::INT8OID)
+        // SAFETY: the type is passed by value, in this form.
+        unsafe { Self::by_value(value, pg_sys::INT8OID) }
     }
 
     pub fn from_f64(value: f64) -> Self {
-        Self::by_value(value.to_bits(), pg_sys::FLOAT8OID)
+        // SAFETY: the type is passed by value, in this form.
+        unsafe { Self::by_value(value.to_bits(), pg_sys::FLOAT8OID) }
     }
 
     pub fn from_regclass(relation: Oid) -> Self {
-        Self::by_value(relation, pg_sys::REGCLASSOID)
+        // SAFETY: the type is passed by value, in this form.
+        unsafe { Self::by_value(relation, pg_sys::REGCLASSOID) }
     }
 
     pub fn from_oid(object: Oid) -> Self {
-        Self::by_value(object, pg_sys::OIDOID)
+        // SAFETY: the type is passed by value, in this form.
+        unsafe { Self::by_value(object, pg_sys::OIDOID) }
     }
 
     pub fn from_xid(transaction: pg_sys::TransactionId) -> Self {
-        Self::by_value(transaction, pg_sys::XIDOID)
+        // SAFETY: the type is passed by value, in this form.
+        unsafe { Self::by_value(transaction, pg_sys::XIDOID) }
     }
 
     pub fn from_duration(duration: std::time::Duration, arena: &'a Arena) -> Self {
         let time = duration.as_micros().try_into().unwrap_or(i64::MAX);
-        Self::fixed(pg_sys::Interval { time, day: 0, month: 0 }, pg_sys::INTERVALOID, arena)
+        // SAFETY: this is the C struct of that type.
+        unsafe {
+            Self::fixed(pg_sys::Interval { time, day: 0, month: 0 }, pg_sys::INTERVALOID, arena)
+        }
     }
 
     pub fn from_bytes(bytes: &[u8], arena: &'a Arena) -> Self {
-        Self::varlena(bytes, pg_sys::BYTEAOID, arena)
+        // SAFETY: any bytes are a bytea.
+        unsafe { Self::varlena(bytes, pg_sys::BYTEAOID, arena) }
     }
 
     /// `text` must hold no NUL.
     pub fn from_text(text: &str, arena: &'a Arena) -> Self {
-        Self::varlena(encoding::to_server(text, arena), pg_sys::TEXTOID, arena)
+        // SAFETY: a text is its bytes in the database's encoding.
+        unsafe { Self::varlena(encoding::to_server(text, arena), pg_sys::TEXTOID, arena) }
     }
 
     pub fn from_uuid(bytes: &[u8; 16], arena: &'a Arena) -> Self {
-        Self::fixed(*bytes, pg_sys::UUIDOID, arena)
+        // SAFETY: this is the C struct of that type.
+        unsafe { Self::fixed(*bytes, pg_sys::UUIDOID, arena) }
     }
 
-    /// `type_id` must be a type whose values are pointers to a `T`.
-    fn fixed<T>(value: T, type_id: Oid, arena: &'a Arena) -> Self {
+    /// # Safety
+    /// The values of that type are pointers to a `T`.
+    unsafe fn fixed<T>(value: T, type_id: Oid, arena: &'a Arena) -> Self {
         // SAFETY: the allocation has the size of what is written to it.
         unsafe {
             let copy = arena.enter(|| pg_sys::palloc(size_of::<T>())).cast::<T>();
@@ -92,9 +110,10 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// `type_id` must be a type whose values are their bytes.
+    /// # Safety
+    /// The type has a variable length, and `bytes` are one of its values without the header.
     #[inline]
-    pub(in crate::pg) fn varlena(bytes: &[u8], type_id: Oid, arena: &'a Arena) -> Self {
+    pub(in crate::pg) unsafe fn varlena(bytes: &[u8], type_id: Oid, arena: &'a Arena) -> Self {
         let size = bytes.len() + pg_sys::VARHDRSZ;
         // SAFETY: palloc refuses a size that a varlena header cannot hold; the copy fits.
         unsafe {
@@ -107,29 +126,36 @@ impl<'a> Field<'a> {
 
     /// A detoasted copy.
     pub(in crate::pg) fn copy_to(self, arena: &Arena) -> Field<'_> {
-        let (mut length, mut by_value) = (0, self.is_null || self.type_id == pg_sys::INT8OID);
-        // SAFETY: the value is copied by the length that its type has.
-        let datum = arena.enter(|| unsafe {
-            match self.type_id {
-                _ if by_value => {}
-                pg_sys::BYTEAOID | pg_sys::TEXTOID => length = -1,
-                other => pg_sys::get_typlenbyval(other, &mut length, &mut by_value),
-            }
-            match length {
-                _ if by_value => self.datum,
-                -1 => pg_sys::pg_detoast_datum_copy(self.datum.cast_mut_ptr()).into(),
-                _ => {
-                    let copy = pg_sys::palloc(length.try_into().expect("no column is a C string"));
-                    copy.copy_from_nonoverlapping(self.datum.cast_mut_ptr(), length as usize);
-                    copy.into()
+        const VARIABLE_LENGTH: i16 = -1;
+        let mut length = 0;
+        let mut by_value = false;
+        // The types of most keys are known without a look at the catalogs.
+        match self.type_id {
+            _ if self.is_null => by_value = true,
+            pg_sys::INT8OID => by_value = true,
+            pg_sys::BYTEAOID | pg_sys::TEXTOID => length = VARIABLE_LENGTH,
+            // SAFETY: a catalog lookup.
+            other => unsafe { pg_sys::get_typlenbyval(other, &mut length, &mut by_value) },
+        }
+        let mut datum = self.datum;
+        if !by_value {
+            // SAFETY: the value is copied by the length that its type has.
+            datum = arena.enter(|| unsafe {
+                if length == VARIABLE_LENGTH {
+                    return pg_sys::pg_detoast_datum_copy(self.datum.cast_mut_ptr()).into();
                 }
-            }
-        });
+                let length = usize::try_from(length).expect("no column is a C string");
+                let copy = pg_sys::palloc(length);
+                copy.copy_from_nonoverlapping(self.datum.cast_mut_ptr(), length);
+                copy.into()
+            });
+        }
         Field { datum, is_null: self.is_null, type_id: self.type_id, memory: PhantomData }
     }
 
     pub fn from_tid(tid: crate::pg::storage::row::Tid, arena: &'a Arena) -> Self {
-        Self::fixed(tid.pointer(), pg_sys::TIDOID, arena)
+        // SAFETY: this is the C struct of that type.
+        unsafe { Self::fixed(tid.pointer(), pg_sys::TIDOID, arena) }
     }
 
     pub fn from_regclasses(relations: &[Oid], arena: &'a Arena) -> Self {
@@ -143,11 +169,14 @@ impl<'a> Field<'a> {
 
     fn array(elements: impl Iterator<Item = Self>, type_id: Oid, arena: &'a Arena) -> Self {
         let mut datums: Vec<_> = elements.filter_map(|field| field.expect_type(type_id)).collect();
-        let (mut length, mut by_value, mut align) = Default::default();
+        let mut length = 0;
+        let mut by_value = false;
+        let mut align = 0;
         // SAFETY: the elements are of that type, and are described as its catalog entry does.
         arena.enter(|| unsafe {
             pg_sys::get_typlenbyvalalign(type_id, &mut length, &mut by_value, &mut align);
-            let (first, count) = (datums.as_mut_ptr(), datums.len() as i32);
+            let first = datums.as_mut_ptr();
+            let count = datums.len() as i32;
             let array =
                 pg_sys::construct_array(first, count, type_id, length.into(), by_value, align);
             Self::new(array.into(), false, pg_sys::get_array_type(type_id))
@@ -156,16 +185,21 @@ impl<'a> Field<'a> {
 
     pub fn regclasses(self, arena: &Arena) -> Vec<Oid> {
         let Some(datum) = self.expect_type(pg_sys::REGCLASSARRAYOID) else { return Vec::new() };
-        let (mut elements, mut count) = Default::default();
-        let (align, no_nulls) = (pg_sys::TYPALIGN_INT as std::ffi::c_char, std::ptr::null_mut());
+        let mut elements = std::ptr::null_mut();
+        let mut count = 0;
+        let length = 4;
+        let by_value = true;
+        let align = pg_sys::TYPALIGN_INT as std::ffi::c_char;
+        // With nowhere to report a NULL element, PostgreSQL raises an error for one.
+        let no_nulls = std::ptr::null_mut();
         // SAFETY: the elements are described as regclass is. It fills an array of `count`.
         arena.enter(|| unsafe {
             let array = pg_sys::pg_detoast_datum(datum.cast_mut_ptr()).cast();
             pg_sys::deconstruct_array(
                 array,
                 pg_sys::REGCLASSOID,
-                4,
-                true,
+                length,
+                by_value,
                 align,
                 &mut elements,
                 no_nulls,
@@ -180,8 +214,15 @@ impl<'a> Field<'a> {
         self.is_null
     }
 
+    #[inline]
     pub fn type_id(self) -> Oid {
         self.type_id
+    }
+
+    /// The datum, whatever its type. It means nothing if the field is NULL.
+    #[inline]
+    pub(in crate::pg) fn datum(self) -> Datum {
+        self.datum
     }
 
     /// The datum, unless it is NULL.

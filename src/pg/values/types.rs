@@ -77,13 +77,13 @@ impl Type {
     /// The same value as one of the base type. It panics if the value is not of this type.
     #[inline(always)]
     pub fn as_base<'a>(&self, field: Field<'a>) -> Field<'a> {
-        if field.is_null {
+        if field.is_null() {
             return field;
         }
-        let fits = field.type_id == self.declared || field.type_id == self.base;
+        let fits = field.type_id() == self.declared || field.type_id() == self.base;
         assert!(fits, "the value has the column's type");
         // SAFETY: a domain's values are those of its base type.
-        unsafe { Field::new(field.datum, false, self.base) }
+        unsafe { Field::new(field.datum(), false, self.base) }
     }
 
     /// Whether any text is a value of it as it stands, as for `text` and a `varchar` without a
@@ -98,7 +98,8 @@ impl Type {
     #[inline]
     pub fn copy_text<'a>(&self, text: &str, arena: &'a Arena) -> Field<'a> {
         assert!(self.takes_any_text());
-        Field::varlena(encoding::to_server(text, arena), self.base, arena)
+        // SAFETY: a value of either type is its bytes in the database's encoding.
+        unsafe { Field::varlena(encoding::to_server(text, arena), self.base, arena) }
     }
 
     /// What the output function prints, in UTF-8. It panics if the value is NULL or not of this

@@ -217,7 +217,7 @@ impl PolicyCheck {
                         Field::new(datum, is_null, input.type_id)
                     }
                 };
-                *(*slot).tts_isnull.add(index) = field.is_null;
+                *(*slot).tts_isnull.add(index) = field.is_null();
                 *(*slot).tts_values.add(index) =
                     field.expect_type(input.type_id).unwrap_or(Datum::null());
             }
@@ -256,7 +256,7 @@ impl PolicyCheck {
                     row.get(column_in_row(column.attnum))
                 };
                 values.push(field.expect_type(column.atttypid).unwrap_or(Datum::null()));
-                nulls.push(field.is_null);
+                nulls.push(field.is_null());
             }
             let datum = in_context(memory, || {
                 let tuple =

@@ -210,15 +210,15 @@ impl<'s> IndexScan<'s> {
         }
         for (number, value) in values.iter().enumerate() {
             let key = &mut self.keys[number];
-            assert!(!value.is_null, "keys are never NULL");
-            if value.type_id != self.checked_types[number] {
+            assert!(!value.is_null(), "keys are never NULL");
+            if value.type_id() != self.checked_types[number] {
                 let wanted = self.index.btree_column(key.sk_attno as usize - 1).class_type;
                 // SAFETY: a catalog lookup.
-                let fits = unsafe { pg_sys::IsBinaryCoercible(value.type_id, wanted) };
+                let fits = unsafe { pg_sys::IsBinaryCoercible(value.type_id(), wanted) };
                 assert!(fits, "the value has the index's type");
-                self.checked_types[number] = value.type_id;
+                self.checked_types[number] = value.type_id();
             }
-            key.sk_argument = value.copy_to(&self.sought).datum;
+            key.sk_argument = value.copy_to(&self.sought).datum();
         }
         let key_count = self.keys.len() as i32;
         // SAFETY: each value is of a type that its operator takes, and lasts until the next seek.
