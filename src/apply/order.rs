@@ -11,7 +11,7 @@ use super::focus::Focus;
 use super::upload::{IncomingRow, Upload};
 use crate::error::Result;
 use crate::pg::Oid;
-use crate::pg::catalogs::relation::AttNum;
+use crate::pg::catalogs::relation::{AttNum, ForeignKey};
 use crate::pg::runtime::memory::Arena;
 use crate::table::Layout;
 
@@ -36,8 +36,8 @@ fn references(upload: &Upload) -> Vec<Vec<Reference>> {
     let mut by_table = Vec::new();
     for (root, _) in &upload.tables {
         let mut references = Vec::new();
-        for (child_columns, parent, parent_columns) in root.foreign_keys() {
-            references.extend(resolve(upload, &child_columns, parent, &parent_columns));
+        for foreign_key in root.foreign_keys() {
+            references.extend(resolve(upload, &foreign_key));
         }
         by_table.push(references);
     }
@@ -45,18 +45,13 @@ fn references(upload: &Upload) -> Vec<Vec<Reference>> {
 }
 
 /// Returns `None` unless the foreign key covers the primary key of a table in the upload.
-fn resolve(
-    upload: &Upload,
-    child_columns: &[AttNum],
-    parent: Oid,
-    parent_columns: &[AttNum],
-) -> Option<Reference> {
-    let parent = upload.tables.iter().position(|(root, _)| root.id() == parent)?;
+fn resolve(upload: &Upload, foreign_key: &ForeignKey) -> Option<Reference> {
+    let parent = upload.tables.iter().position(|(root, _)| root.id() == foreign_key.parent)?;
     let (_, parent_layout) = &upload.tables[parent];
     let mut columns = Vec::new();
     for part in &parent_layout.key {
-        let at = parent_columns.iter().position(|&number| number == part.number)?;
-        columns.push(child_columns[at]);
+        let at = foreign_key.parent_columns.iter().position(|&number| number == part.number)?;
+        columns.push(foreign_key.columns[at]);
     }
     Some(Reference { parent, columns })
 }

@@ -4,7 +4,7 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, AclResult::ACLCHECK_OK, Node, Oid, TM_Result};
 
-/// Whether the role owns a table, or else a database.
+/// Whether the role owns the object, which is a table or a database, as `class` says.
 pub(super) fn owns(role: Oid, class: Oid, object: Oid) -> bool {
     // SAFETY: catalog lookups, which raise an error for a missing object.
     unsafe {
@@ -36,7 +36,10 @@ pub(super) fn holds_lock(tag: &pg_sys::LOCKTAG, mode: pg_sys::LOCKMODE) -> bool 
     unsafe {
         cfg_select! {
             any(feature = "pg15", feature = "pg16") => pg_sys::LockHeldByMe(tag, mode),
-            _ => pg_sys::LockHeldByMe(tag, mode, false),
+            _ => {
+                let or_stronger = false;
+                pg_sys::LockHeldByMe(tag, mode, or_stronger)
+            }
         }
     }
 }
@@ -85,12 +88,15 @@ pub(super) unsafe fn update_tuple(
     new: pg_sys::HeapTuple,
     command: pg_sys::CommandId,
 ) -> TM_Result::Type {
-    let (crosscheck, failure, lock) = (null_mut(), &mut Default::default(), &mut 0);
+    let crosscheck = null_mut();
+    let waits = true;
+    let failure = &mut Default::default();
+    let lock = &mut 0;
     // SAFETY: the caller's promise.
     unsafe {
         cfg_select! {
-            feature = "pg15" => pg_sys::heap_update(table, old, new, command, crosscheck, true, failure, lock),
-            _ => pg_sys::heap_update(table, old, new, command, crosscheck, true, failure, lock, &mut 0),
+            feature = "pg15" => pg_sys::heap_update(table, old, new, command, crosscheck, waits, failure, lock),
+            _ => pg_sys::heap_update(table, old, new, command, crosscheck, waits, failure, lock, &mut 0),
         }
     }
 }
@@ -118,7 +124,10 @@ pub(super) unsafe fn drop_privilege_check(query: &mut pg_sys::Query) {
     let entry = unsafe { &mut *crate::pg::pointers::<pg_sys::RangeTblEntry>(query.rtable)[0] };
     cfg_select! {
         feature = "pg15" => { entry.requiredPerms = 0; }
-        _ => { (entry.perminfoindex, query.rteperminfos) = (0, null_mut()); }
+        _ => {
+            entry.perminfoindex = 0;
+            query.rteperminfos = null_mut();
+        }
     }
 }
 
@@ -179,6 +188,7 @@ pub(super) fn forget_zone_abbreviations() {
     }
 }
 
+/// Since 18 a foreign key can be `NOT ENFORCED`.
 #[cfg_attr(not(feature = "pg18"), expect(unused_variables))]
 pub(super) fn is_enforced(key: &pg_sys::ForeignKeyCacheInfo) -> bool {
     cfg_select! {
@@ -187,7 +197,7 @@ pub(super) fn is_enforced(key: &pg_sys::ForeignKeyCacheInfo) -> bool {
     }
 }
 
-/// `ALTER COLUMN ... SET EXPRESSION`, which came with 17.
+/// Whether the step is an `ALTER COLUMN ... SET EXPRESSION`, which came with 17.
 #[cfg_attr(any(feature = "pg15", feature = "pg16"), expect(unused_variables))]
 pub(super) fn sets_expression(step: pg_sys::AlterTableType::Type) -> bool {
     cfg_select! {

@@ -1,13 +1,31 @@
-//! Small safe wrappers around PostgreSQL's C interface. All of the extension's `unsafe` is here.
+//! Safe wrappers around PostgreSQL's C interface. All of the extension's `unsafe` is here.
 //!
-//! Three facts hold throughout, and the `SAFETY` comments build on them:
+//! | Group | What it wraps |
+//! |---|---|
+//! | [`runtime`] | Entry points, triggers, errors, scopes, memory and settings |
+//! | [`catalogs`] | Relations, indexes, operators and privileges, and notices that they have changed |
+//! | [`storage`] | Scans, writes, snapshots, locks and transactions |
+//! | [`values`] | Datums, their types, and their forms as text |
+//! | [`query`] | Statements, expressions, policies, and the planner's and executor's trees |
 //!
-//! - Every wrapper runs on the backend's one thread, inside a transaction, below an entry point
-//!   made by `export_function!` or a guarded callback.
+//! `compat` holds all that differs between PostgreSQL's versions, and `missing` declares what
+//! pgrx's bindings lack.
+//!
+//! These rules hold throughout, and the `SAFETY` comments build on them:
+//!
+//! - This module knows PostgreSQL, and nothing of what the extension is for. Of the extension it
+//!   imports only `crate::error` and `cloudsync_host`.
+//! - Misusing a safe function is a compile error or a panic. A function that has to trust its
+//!   caller is `unsafe`, and states its contract.
+//! - Every wrapper runs on the backend's one thread, inside a transaction, and inside a
+//!   [scope](runtime::scope). Each call from PostgreSQL opens one, and so does each subtransaction.
+//! - A wrapper that owns memory, a pin, a lock or a reference remembers its scope, and panics if it
+//!   is used after that has ended. What only borrows from one, such as a row or a field, is left to
+//!   the borrow checker. So an owner must never be leaked to get a `'static` borrow of it.
 //! - pgrx turns a PostgreSQL error into a panic. The abort that follows releases every pin, lock
-//!   and memory context, so destructors release them only when there is no panic (see [`release`]).
-//! - The extension has no rights of its own. Private tables are reached through their access
-//!   methods, which check no privileges. All else runs as the caller, but for `Relation::as_owner`.
+//!   and memory context, so destructors release them only when there is no panic.
+//! - Scans and writers go straight to the access methods, which check no privileges. All else runs
+//!   with the caller's rights, but for `Relation::as_owner`.
 #![allow(unsafe_code)]
 
 pub mod catalogs;
@@ -35,7 +53,10 @@ pub fn check_for_interrupts() {
 unsafe fn cells<'a>(list: *mut pg_sys::List) -> &'a [pg_sys::ListCell] {
     // SAFETY: a list that is not NIL has `length` cells.
     unsafe {
-        list.as_ref().map_or(&[], |l| std::slice::from_raw_parts(l.elements, l.length as usize))
+        match list.as_ref() {
+            Some(list) => std::slice::from_raw_parts(list.elements, list.length as usize),
+            None => &[],
+        }
     }
 }
 

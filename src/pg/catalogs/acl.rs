@@ -21,8 +21,9 @@ fn user() -> Oid {
 }
 
 pub fn user_name() -> String {
+    let missing_ok = false;
     // SAFETY: returns a new C string, or raises an error.
-    unsafe { encoding::string(pg_sys::GetUserNameFromId(user(), false)) }
+    unsafe { encoding::string(pg_sys::GetUserNameFromId(user(), missing_ok)) }
 }
 
 pub fn owns_database() -> bool {
@@ -30,7 +31,7 @@ pub fn owns_database() -> bool {
     compat::owns(user(), pg_sys::DatabaseRelationId, unsafe { pg_sys::MyDatabaseId })
 }
 
-/// As `pg_monitor` may.
+/// Whether the user may see other roles' activity, as a member of `pg_monitor` may.
 pub fn may_read_all_statistics() -> bool {
     // SAFETY: a catalog lookup.
     unsafe { pg_sys::has_privs_of_role(user(), pg_sys::ROLE_PG_READ_ALL_STATS.into()) }
@@ -53,7 +54,8 @@ impl Relation {
         let owner = Relation::open(root, Lock::Read).class().relowner;
         // Nor may a role without the owner's rights choose what that code's names mean.
         let path = if owns_relation(root) { &[][..] } else { &[settings::SAFE_SEARCH_PATH] };
-        let (mut caller, mut restrictions) = Default::default();
+        let mut caller = Oid::INVALID;
+        let mut restrictions = 0;
         // SAFETY: the caller is restored here, or by the abort after an error.
         settings::with(path, || unsafe {
             pg_sys::GetUserIdAndSecContext(&mut caller, &mut restrictions);
@@ -63,7 +65,9 @@ impl Relation {
             );
             let level = pg_sys::NewGUCNestLevel();
             let result = work();
-            pg_sys::AtEOXact_GUC(false, level);
+            // Ending the level as an abort would undoes any SET that the owner's code has run.
+            let is_commit = false;
+            pg_sys::AtEOXact_GUC(is_commit, level);
             pg_sys::SetUserIdAndSecContext(caller, restrictions);
             result
         })
@@ -73,32 +77,26 @@ impl Relation {
         compat::may_use_schema(user(), self.class().relnamespace)
     }
 
-    /// The privilege on the whole table.
+    /// Whether the user has the privilege on the whole table.
     pub fn grants(&self, privilege: Privilege) -> bool {
         // SAFETY: a catalog lookup.
         unsafe { pg_sys::pg_class_aclcheck(self.id(), user(), privilege as _) == ACLCHECK_OK }
     }
 
-    /// INSERT, UPDATE or DELETE, on the table or any of its columns.
+    /// Whether the user may insert, update or delete, in the table or in any of its columns.
     pub fn grants_some_write(&self) -> bool {
-        let by_column = (pg_sys::ACL_INSERT | pg_sys::ACL_UPDATE) as pg_sys::AclMode;
+        let on_column = (pg_sys::ACL_INSERT | pg_sys::ACL_UPDATE) as pg_sys::AclMode;
+        let on_table = on_column | Privilege::Delete as pg_sys::AclMode;
+        let any_column = pg_sys::AclMaskHow::ACLMASK_ANY;
         // SAFETY: catalog lookups, which ask for any of the modes.
         unsafe {
-            pg_sys::pg_class_aclcheck(
-                self.id(),
-                user(),
-                by_column | Privilege::Delete as pg_sys::AclMode,
-            ) == ACLCHECK_OK
-                || pg_sys::pg_attribute_aclcheck_all(
-                    self.id(),
-                    user(),
-                    by_column,
-                    pg_sys::AclMaskHow::ACLMASK_ANY,
-                ) == ACLCHECK_OK
+            pg_sys::pg_class_aclcheck(self.id(), user(), on_table) == ACLCHECK_OK
+                || pg_sys::pg_attribute_aclcheck_all(self.id(), user(), on_column, any_column)
+                    == ACLCHECK_OK
         }
     }
 
-    /// The privilege on the whole table, or on this column.
+    /// Whether the user has the privilege on the whole table, or on this column.
     pub fn grants_on(&self, column: AttNum, privilege: Privilege) -> bool {
         // SAFETY: a catalog lookup.
         self.grants(privilege)
@@ -110,9 +108,11 @@ impl Relation {
 
     /// Whether policies bind the current user here. Under `row_security = off` that is an error.
     pub fn applies_policies(&self) -> bool {
+        let current_user = Oid::INVALID;
+        let no_error = false;
         // SAFETY: catalog lookups.
         unsafe {
-            pg_sys::check_enable_rls(self.id(), Oid::INVALID, false)
+            pg_sys::check_enable_rls(self.id(), current_user, no_error)
                 == pg_sys::CheckEnableRlsResult::RLS_ENABLED as i32
         }
     }

@@ -37,26 +37,30 @@ const MEMBERSHIPS_BY_MEMBER: Catalog = Catalog { table: 1261, index: 2695 };
 
 /// The rows of a catalog whose indexed oid compares in this way.
 #[derive(Clone, Copy)]
-struct Rows(Catalog, Compare, Oid);
+struct Rows {
+    catalog: Catalog,
+    compare: Compare,
+    bound: Oid,
+}
 
 impl Catalog {
     fn of(self, object: Oid) -> Rows {
-        Rows(self, Compare::Equal, object)
+        Rows { catalog: self, compare: Compare::Equal, bound: object }
     }
 
     fn made_by_users(self) -> Rows {
-        Rows(self, Compare::AtLeast, pg_sys::FirstNormalObjectId.into())
+        Rows { catalog: self, compare: Compare::AtLeast, bound: pg_sys::FirstNormalObjectId.into() }
     }
 
     fn all(self) -> Rows {
-        Rows(self, Compare::AtLeast, Oid::INVALID)
+        Rows { catalog: self, compare: Compare::AtLeast, bound: Oid::INVALID }
     }
 }
 
 impl Rows {
     /// Whether `snapshot` sees one of them that meets `condition`, which also gets the catalog.
     fn any(self, snapshot: &Snapshot, condition: impl Fn(&Relation, Row) -> bool) -> bool {
-        let Rows(catalog, compare, bound) = self;
+        let Rows { catalog, compare, bound } = self;
         let table = Relation::open(catalog.table.into(), Lock::Read);
         let mut scan =
             IndexScan::new(&table, catalog.index.into(), View::Of(snapshot), &[(0, compare)]);

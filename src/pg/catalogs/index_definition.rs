@@ -117,10 +117,17 @@ impl<'a> ColumnExpression<'a> {
     /// Names are qualified as far as the present search path needs, and implicit casts are shown.
     pub fn to_sql(&self) -> String {
         let table_name = self.table.class().relname.data.as_ptr();
+        let names_the_table = false;
+        let shows_implicit_casts = true;
         // SAFETY: the expression's one variable refers to the context's one table.
         Arena::new().enter(|| unsafe {
             let context = pg_sys::deparse_context_for(table_name, self.table.id());
-            encoding::string(pg_sys::deparse_expression(self.expression.node, context, false, true))
+            encoding::string(pg_sys::deparse_expression(
+                self.expression.node,
+                context,
+                names_the_table,
+                shows_implicit_casts,
+            ))
         })
     }
 }

@@ -67,11 +67,11 @@ pub fn notify_self(notice: Notice) {
 /// Runs in the middle of anything, aborts included, so it only takes a note.
 extern "C-unwind" fn note(_: Datum, relation: Oid) {
     hear_of(Topic::Relations as usize);
-    notify_self(if relation == Oid::INVALID {
-        Notice::Everything
-    } else {
-        Notice::Relation(relation)
-    });
+    let notice = match relation {
+        Oid::INVALID => Notice::Everything,
+        _ => Notice::Relation(relation),
+    };
+    notify_self(notice);
 }
 
 fn transaction_start() -> i64 {
@@ -87,11 +87,13 @@ extern "C-unwind" fn note_catalog_row(topic: Datum, _cache: c_int, _hash: u32) {
     hear_of(topic.value());
 }
 
-/// If not, what this backend knows of the topic was committed before this transaction began.
+/// Whether a notice on the topic has come during this transaction. If none has, all that this
+/// backend knows of the topic was committed before the transaction began.
 pub fn heard_in_this_transaction(topic: Topic) -> bool {
     LAST_HEARD.with(|last_heard| last_heard[topic as usize].get()) == transaction_start()
 }
 
+/// Subscribes to the notices. Call it once, while the library loads.
 pub fn listen() {
     use pg_sys::SysCacheIdentifier::*;
     // This transaction may have heard of changes before the library was loaded.
@@ -123,7 +125,8 @@ pub fn catch_up() {
     unsafe { pg_sys::AcceptInvalidationMessages() };
 }
 
-/// Tells this backend at its next command, and the others when this transaction commits.
+/// Sends a notice that the relation has changed. This backend hears it at its next command, and the
+/// others when this transaction commits.
 pub fn announce(relation: &Relation) {
     // SAFETY: the relation is open.
     unsafe { pg_sys::CacheInvalidateRelcache(relation.raw()) };

@@ -10,20 +10,26 @@ use crate::pg::runtime::memory::Arena;
 use crate::pg::values::encoding;
 use crate::pg::{into_oids, missing, pointers};
 
+/// Copies a name, and frees it.
+///
 /// # Safety
 /// `name` is null or a C string in the current memory context.
 unsafe fn take_name(name: *mut c_char) -> Option<String> {
+    if name.is_null() {
+        return None;
+    }
     // SAFETY: the caller's promise.
-    (!name.is_null()).then(|| unsafe {
+    unsafe {
         let copy = encoding::string(name);
         pg_sys::pfree(name.cast());
-        copy
-    })
+        Some(copy)
+    }
 }
 
 pub fn schema_id(name: &str) -> Option<Oid> {
+    let missing_ok = true;
     // SAFETY: a catalog lookup by C string.
-    valid(unsafe { pg_sys::get_namespace_oid(encoding::c_string(name).as_ptr(), true) })
+    valid(unsafe { pg_sys::get_namespace_oid(encoding::c_string(name).as_ptr(), missing_ok) })
 }
 
 /// Finds a relation in a schema, or else on the search path.
@@ -125,8 +131,10 @@ pub fn split_name(name: &str) -> Option<Vec<String>> {
     let mut parts = std::ptr::null_mut();
     // SAFETY: it cuts the C string in place, and lists pointers into it.
     unsafe {
-        pg_sys::SplitIdentifierString(text.as_mut_ptr().cast(), b'.' as c_char, &mut parts)
-            .then(|| pointers(parts).into_iter().map(|part| encoding::string(part)).collect())
+        if !pg_sys::SplitIdentifierString(text.as_mut_ptr().cast(), b'.' as c_char, &mut parts) {
+            return None;
+        }
+        Some(pointers(parts).into_iter().map(|part| encoding::string(part)).collect())
     }
 }
 

@@ -37,6 +37,15 @@ pub struct Attribute {
     pub is_generated: bool,
 }
 
+/// A foreign key, as the table that has it sees it.
+pub struct ForeignKey {
+    pub columns: Vec<AttNum>,
+    /// The table that it refers to.
+    pub parent: Oid,
+    /// The parent's column for each of `columns`.
+    pub parent_columns: Vec<AttNum>,
+}
+
 /// An open table, index or view. It can be used until the scope that opened it ends.
 pub struct Relation {
     raw: pg_sys::Relation,
@@ -121,7 +130,7 @@ impl Relation {
         format!("{}.{}", quote(&schema_name_of(self.id()).unwrap_or_default()), quote(&self.name()))
     }
 
-    /// An ordinary table or a leaf partition, in the heap access method.
+    /// Whether it is an ordinary table or a leaf partition, in the heap access method.
     pub fn is_heap_table(&self) -> bool {
         self.class().relkind as u8 == pg_sys::RELKIND_RELATION
             // SAFETY: returns a static.
@@ -136,17 +145,18 @@ impl Relation {
         self.class().relispartition
     }
 
-    /// Neither temporary nor unlogged.
+    /// Whether it is neither temporary nor unlogged.
     pub fn is_permanent(&self) -> bool {
         self.class().relpersistence as u8 == pg_sys::RELPERSISTENCE_PERMANENT
     }
 
     /// The planner's last count of its rows, if it has one.
     pub fn estimated_rows(&self) -> Option<f64> {
-        Some(f64::from(self.class().reltuples)).filter(|&rows| rows > 0.0)
+        let rows = f64::from(self.class().reltuples);
+        if rows > 0.0 { Some(rows) } else { None }
     }
 
-    /// Of a heap table. It cannot shrink while it is locked.
+    /// How many pages a heap table has. It cannot shrink while it is locked.
     pub fn pages(&self) -> u32 {
         assert!(self.is_heap_table());
         // SAFETY: such a table has storage.
@@ -214,7 +224,7 @@ impl Relation {
         unsafe { self.triggers().iter().find(|trigger| CStr::from_ptr(trigger.tgname) == name) }
     }
 
-    /// `None` if it has no trigger of that name.
+    /// Whether the trigger is set to `ENABLE ALWAYS`. Returns `None` if there is no trigger of that name.
     pub fn trigger_always_fires(&self, name: &CStr) -> Option<bool> {
         // SAFETY: the trigger is read at once.
         let enabled = unsafe { self.trigger(name) }?.tgenabled;
@@ -248,9 +258,8 @@ impl Relation {
         // SAFETY: the descriptor is null or lists policies, in whose conditions every variable of
         // the top level is a column of this relation.
         Arena::new().enter(|| unsafe {
-            let policies =
-                self.data().rd_rsdesc.as_ref().map_or(Vec::new(), |all| pointers(all.policies));
-            for policy in policies {
+            let Some(security) = self.data().rd_rsdesc.as_ref() else { return };
+            for policy in pointers(security.policies) {
                 let pg_sys::RowSecurityPolicy { polcmd, qual, .. } = *policy;
                 if matches!(polcmd as u8, b'*' | pg_sys::ACL_SELECT_CHR) {
                     let condition = compat::expand_virtual_columns(qual.cast(), self.raw(), 1);
@@ -263,22 +272,27 @@ impl Relation {
         columns
     }
 
-    /// For each enforced foreign key: its columns, the table that it refers to, and the columns there.
-    pub fn foreign_keys(&self) -> Vec<(Vec<AttNum>, Oid, Vec<AttNum>)> {
+    /// Its foreign keys, apart from any that are `NOT ENFORCED`.
+    pub fn foreign_keys(&self) -> Vec<ForeignKey> {
+        let mut keys = Vec::new();
         // SAFETY: the list belongs to the relation cache, and is copied at once.
         unsafe {
-            let keys =
-                pointers::<pg_sys::ForeignKeyCacheInfo>(pg_sys::RelationGetFKeyList(self.raw()));
-            let describe = |key: &pg_sys::ForeignKeyCacheInfo| {
+            for key in
+                pointers::<pg_sys::ForeignKeyCacheInfo>(pg_sys::RelationGetFKeyList(self.raw()))
+            {
+                let key = &*key;
+                if !compat::is_enforced(key) {
+                    continue;
+                }
                 let count = key.nkeys as usize;
-                (key.conkey[..count].to_vec(), key.confrelid, key.confkey[..count].to_vec())
-            };
-            keys.into_iter()
-                .map(|key| &*key)
-                .filter(|key| compat::is_enforced(key))
-                .map(describe)
-                .collect()
+                keys.push(ForeignKey {
+                    columns: key.conkey[..count].to_vec(),
+                    parent: key.confrelid,
+                    parent_columns: key.confkey[..count].to_vec(),
+                });
+            }
         }
+        keys
     }
 }
 

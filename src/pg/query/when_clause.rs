@@ -26,6 +26,11 @@ impl<'a> WhenClause<'a> {
     /// caller's rights.
     pub fn parse(table: &'a Relation, text: &str, what: &CStr, arena: &'a Arena) -> Option<Self> {
         let text = encoding::c_string(text);
+        let with_children = false;
+        let is_in_from_clause = true;
+        let is_joined = false;
+        let is_table_name_visible = true;
+        let are_columns_visible = true;
         // SAFETY: these are the steps of CREATE TRIGGER, and all that they make is in the arena.
         arena.enter(|| unsafe {
             let raw = parse_one_expression(&text)?;
@@ -36,10 +41,16 @@ impl<'a> WhenClause<'a> {
                 table.raw(),
                 lock,
                 null_mut(),
-                false,
-                true,
+                with_children,
+                is_in_from_clause,
             );
-            pg_sys::addNSItemToQuery(parser, item, false, true, true);
+            pg_sys::addNSItemToQuery(
+                parser,
+                item,
+                is_joined,
+                is_table_name_visible,
+                are_columns_visible,
+            );
             let kind = pg_sys::ParseExprKind::EXPR_KIND_TRIGGER_WHEN;
             let analysed = pg_sys::transformExpr(parser, raw, kind);
             let boolean = pg_sys::coerce_to_boolean(parser, analysed, what.as_ptr());
@@ -63,6 +74,8 @@ impl<'a> WhenClause<'a> {
             self.to_sql(),
         ));
         let none = Oid::INVALID;
+        let is_internal = false;
+        let is_inherited = false;
         // SAFETY: this is what PostgreSQL does with such a statement, and its kind is checked.
         Arena::new().enter(|| unsafe {
             pg_sys::PreventCommandIfReadOnly(c"CREATE TRIGGER".as_ptr());
@@ -81,8 +94,8 @@ impl<'a> WhenClause<'a> {
                     none,
                     none,
                     null_mut(),
-                    false,
-                    false,
+                    is_internal,
+                    is_inherited,
                 )
             });
             pg_sys::CommandCounterIncrement();
@@ -92,11 +105,18 @@ impl<'a> WhenClause<'a> {
     /// The clause with `new.` before each column. Other names are qualified as far as the present
     /// search path needs.
     fn to_sql(&self) -> String {
+        let names_the_table = true;
+        let shows_implicit_casts = false;
         // SAFETY: the expression's variables are columns of the context's one table.
         Arena::new().enter(|| unsafe {
             let context = pg_sys::deparse_context_for(c"new".as_ptr(), self.table.id());
             let sql = with_fixed(Fixed::Styles, || {
-                pg_sys::deparse_expression(self.expression.node, context, true, false)
+                pg_sys::deparse_expression(
+                    self.expression.node,
+                    context,
+                    names_the_table,
+                    shows_implicit_casts,
+                )
             });
             encoding::string(sql)
         })

@@ -22,7 +22,7 @@ pub struct Command {
     pub recomputes: bool,
     /// The enum type of an `ALTER TYPE ... RENAME VALUE`.
     pub relabelled_enum: Option<Oid>,
-    /// It makes or changes a publication.
+    /// Whether it makes or changes a publication.
     pub may_publish_tables: bool,
 }
 

@@ -1,4 +1,4 @@
-//! What runs inside a backend: entry points and their callers, errors, memory and settings.
+//! What runs inside a backend: entry points and their callers, errors, scopes, memory and settings.
 
 pub mod activity;
 pub mod allocator;

@@ -21,7 +21,8 @@ use crate::pg::values::encoding;
 
 thread_local! {
     static LAST_ERROR: Cell<*mut ErrorData> = const { Cell::new(null_mut()) };
-    /// Used in turn: an error that is thrown again keeps pointers into the copy that it came from.
+    /// The two contexts are used in turn, because an error that is thrown again keeps pointers into
+    /// the copy that it came from.
     static LAST_ERROR_MEMORY: Cell<[pg_sys::MemoryContext; 2]> = Cell::new([c"cloudsync last error"; 2].map(lasting_context));
     /// How many entry points are on the stack.
     static DEPTH: Cell<usize> = const { Cell::new(0) };
@@ -95,23 +96,22 @@ unsafe extern "C-unwind" fn keep_copy(depth: *mut c_void) {
 fn original(panic: &(dyn Any + Send)) -> Option<*mut ErrorData> {
     let CaughtError::PostgresError(caught) = panic.downcast_ref()? else { return None };
     // SAFETY: the copy is cleared before its memory is reset.
-    let copy = unsafe { LAST_ERROR.get().as_mut() }.filter(|copy| !copy.message.is_null());
+    let copy = unsafe { LAST_ERROR.get().as_mut() };
     // An error that PL/pgSQL throws again runs no callbacks, so the copy may be of another one.
-    let matches = |copy: &&mut ErrorData| {
+    if let Some(copy) = copy
+        && !copy.message.is_null()
         // SAFETY: the message is a C string.
-        unsafe { CStr::from_ptr(copy.message) }.to_string_lossy() == caught.message()
-    };
-    Some(copy.filter(matches).map_or_else(
-        || {
-            let mut error = Error::new(caught.sql_error_code(), caught.message());
-            error.0.detail = caught.detail().map(str::to_owned);
-            error.0.hint = caught.hint().map(str::to_owned);
-            to_error_data(pg_sys::PGERROR, &error)
-        },
-        std::ptr::from_mut,
-    ))
+        && unsafe { CStr::from_ptr(copy.message) }.to_string_lossy() == caught.message()
+    {
+        return Some(copy);
+    }
+    let mut error = Error::new(caught.sql_error_code(), caught.message());
+    error.0.detail = caught.detail().map(str::to_owned);
+    error.0.hint = caught.hint().map(str::to_owned);
+    Some(to_error_data(pg_sys::PGERROR, &error))
 }
 
+/// The fields that say where an error arose, in the order of [`Report::origin`].
 fn origin_fields(data: &mut ErrorData) -> [&mut *mut c_char; 6] {
     let ErrorData {
         context,
@@ -197,7 +197,7 @@ impl CopiedError {
     }
 }
 
-/// Runs the body of a function that PostgreSQL calls, and raises its error.
+/// Runs the body of a function that PostgreSQL calls, as a [`scope`] of its own, and raises its error.
 ///
 /// # Safety
 /// PostgreSQL called the caller, whose frame has no destructors: an error leaves by `longjmp`.
@@ -222,7 +222,10 @@ pub unsafe fn entry_point<R: Copy>(body: impl FnOnce() -> Result<R>) -> R {
             pg_sys::error_context_stack = callback.previous;
             match outcome {
                 Ok(result) => result.map_err(|error| to_error_data(pg_sys::PGERROR, &error)),
-                Err(panic) => Err(original(&*panic).unwrap_or_else(|| resume_unwind(panic))),
+                Err(panic) => match original(&*panic) {
+                    Some(error) => Err(error),
+                    None => resume_unwind(panic),
+                },
             }
         });
         outcome.unwrap_or_else(|error| {
@@ -246,7 +249,7 @@ pub fn notice(message: String) {
     report(pg_sys::NOTICE, &Error::new(SqlState::ERRCODE_SUCCESSFUL_COMPLETION, message));
 }
 
-/// One line in the server's log, without the statement or its context.
+/// Writes one line to the server's log, without the statement or its context.
 pub fn log(line: &str) {
     let line = encoding::message(line);
     // SAFETY: the calls of `ereport`, with a C string for the format's one place.

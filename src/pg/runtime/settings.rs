@@ -34,7 +34,8 @@ pub(in crate::pg) fn with<R>(settings: &[(&CStr, &CStr)], work: impl FnOnce() ->
             );
         }
         let result = work();
-        pg_sys::AtEOXact_GUC(true, level);
+        let is_commit = true;
+        pg_sys::AtEOXact_GUC(is_commit, level);
         result
     }
 }
@@ -135,13 +136,15 @@ fn source_for(database: Oid, role: Oid) -> Option<GucSource::Type> {
 unsafe fn apply_assignments(assignments: Datum, names: &[&CStr], source: GucSource::Type) {
     let mut items = null_mut();
     let mut count = 0;
+    let variable_length = -1;
+    let by_value = false;
     // SAFETY: the elements are described as `text` is, and `count` of them are returned.
     unsafe {
         pg_sys::deconstruct_array(
             pg_sys::pg_detoast_datum(assignments.cast_mut_ptr()).cast(),
             pg_sys::TEXTOID,
-            -1,
-            false,
+            variable_length,
+            by_value,
             pg_sys::TYPALIGN_INT as _,
             &mut items,
             null_mut(),

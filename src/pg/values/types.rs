@@ -42,12 +42,14 @@ impl Type {
         let mut input = Oid::INVALID;
         let mut input_parameter = Oid::INVALID;
         let mut category = 0;
+        let mut is_varlena = false;
+        let mut is_preferred = false;
         // SAFETY: catalog lookups, which write to the variables that they are given.
         let base = unsafe {
             let base = pg_sys::getBaseTypeAndTypmod(declared, &mut modifier);
-            pg_sys::getTypeOutputInfo(base, &mut output, &mut false);
+            pg_sys::getTypeOutputInfo(base, &mut output, &mut is_varlena);
             pg_sys::getTypeInputInfo(base, &mut input, &mut input_parameter);
-            pg_sys::get_type_category_preferred(base, &mut category, &mut false);
+            pg_sys::get_type_category_preferred(base, &mut category, &mut is_preferred);
             base
         };
         let category = match category as u8 {
