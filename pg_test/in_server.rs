@@ -10,6 +10,7 @@ mod tests {
     use crate::pg::query::spi;
     use crate::pg::runtime::memory::Arena;
     use crate::pg::runtime::{report, scope};
+    use crate::pg::storage::heap::{self, IndexList, Writer};
     use crate::pg::storage::row::Tid;
     use crate::pg::storage::scan::{Compare, IndexScan, Step, TidFetch};
     use crate::pg::storage::snapshot::{Snapshot, View};
@@ -54,7 +55,7 @@ mod tests {
 
     /// The rows of a query with one column of text.
     fn texts(sql: &str) -> Vec<String> {
-        crate::typed::query::texts(sql, &[]).unwrap()
+        scope::run(|| crate::typed::query::texts(sql, &[]).unwrap())
     }
 
     #[pg_test]
@@ -99,7 +100,7 @@ mod tests {
             let columns: Vec<_> = description.columns.iter().map(column).collect();
             described.push(format!("{}: {}", description.name, columns.join(", ")));
             // Opening it compares its indexes.
-            table.open(Lock::Read).unwrap();
+            scope::run(|| drop(table.open(Lock::Read).unwrap()));
         }
         described.sort();
         let declared = texts(
@@ -183,6 +184,40 @@ mod tests {
             let mut scan = scan_by_key(&new_table("t"));
             let row = scan.seek(&[Field::from_i64(7)]).next_row().unwrap();
             Snapshot::latest().sees(&new_table("other"), row);
+        });
+    }
+
+    #[pg_test(error = "the row is of another table")]
+    fn a_found_row_is_changed_only_in_its_own_table() {
+        scope::run(|| {
+            let mut scan = scan_by_key(&new_table("t"));
+            let found = scan.seek(&[Field::from_i64(7)]).next_row().unwrap().found();
+            heap::lock_row(&new_table("other"), found).unwrap();
+        });
+    }
+
+    #[pg_test(error = "the index is of another table")]
+    fn a_writer_checks_its_indexes() {
+        scope::run(|| {
+            let indexes = IndexList::new(vec![new_table("other").primary_key().unwrap().id]);
+            Writer::new(new_table("t"), &indexes, c"a test");
+        });
+    }
+
+    #[pg_test(error = "the table is not locked for writing")]
+    fn a_writer_checks_its_lock() {
+        scope::run(|| {
+            let table = Relation::open(relation_id(None, "pg_largeobject").unwrap(), Lock::Read);
+            Writer::new(table, &IndexList::new(Vec::new()), c"a test");
+        });
+    }
+
+    #[pg_test(error = "a newer SPI connection is open")]
+    fn only_the_newest_spi_connection_prepares() {
+        scope::run(|| {
+            let older = spi::Spi::connect();
+            let _newer = spi::Spi::connect();
+            older.prepare("SELECT", Vec::new());
         });
     }
 

@@ -54,14 +54,13 @@ fn is_altered(table: Oid) -> Result<bool> {
     Ok(altered.iter().any(|it| lookup::partition_tree_unlocked(it.relation.0).contains(&table)))
 }
 
-pub fn follow_command(call: &Call, after_drop: bool) -> Result<()> {
+pub fn follow_command(call: &Call, firing: Firing) -> Result<()> {
     let command = call.ddl_command().ok_or_else(|| {
         Error::new(
             SqlState::ERRCODE_E_R_I_E_EVENT_TRIGGER_PROTOCOL_VIOLATED,
             "not called as an event trigger",
         )
     })?;
-    let firing = if after_drop { Firing::AfterDrop } else { Firing::AfterCommand };
     if !triggers::is_own_ddl() {
         // A command that spans transactions, such as CREATE INDEX CONCURRENTLY, ends without a
         // snapshot. Writing the log and evaluating filters both need one.

@@ -8,8 +8,7 @@ use crate::codec::Codec;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::Oid;
 use crate::pg::catalogs::lookup;
-use crate::pg::catalogs::relation::Relation;
-use crate::pg::catalogs::relation::{AttNum, Attribute, Lock, Relation};
+use crate::pg::catalogs::relation::{AttNum, Attribute, Relation};
 
 // The `init_flags` that each skip a check. sqlite-sync's 4 is for nullable keys, which cannot occur.
 pub const ALLOW_INTEGER_KEY: i32 = 1;

@@ -16,7 +16,7 @@ use crate::store::required;
 
 /// Which of our event triggers is running.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Firing {
+pub enum Firing {
     /// The one on `ddl_command_end`.
     AfterCommand,
     /// The one on `sql_drop`.

@@ -12,6 +12,7 @@ pub mod resend;
 mod reshape;
 
 pub use describe::ALL_FLAGS;
+pub use guards::Firing;
 
 use crate::error::{Error, Result};
 use crate::pg::catalogs::acl;

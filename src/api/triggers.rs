@@ -1,6 +1,6 @@
 //! The functions that PostgreSQL calls on writes and on DDL.
 
-use crate::admin::ddl;
+use crate::admin::{Firing, ddl};
 use crate::error::Result;
 use crate::pg::runtime::call::Call;
 use crate::pg::storage::xact;
@@ -41,11 +41,11 @@ fn discard_replicated(call: &Call, (): ()) -> Result<TriggerResult<'_>> {
 }
 
 fn after_ddl(call: &Call, (): ()) -> Result<EventTriggerResult> {
-    ddl::follow_command(call, false)?;
+    ddl::follow_command(call, Firing::AfterCommand)?;
     Ok(EventTriggerResult)
 }
 
 fn after_drop(call: &Call, (): ()) -> Result<EventTriggerResult> {
-    ddl::follow_command(call, true)?;
+    ddl::follow_command(call, Firing::AfterDrop)?;
     Ok(EventTriggerResult)
 }

@@ -10,7 +10,6 @@ use cloudsync_wire::{Value, key};
 use super::focus::Focus;
 use super::upload::{IncomingRow, Upload};
 use crate::error::Result;
-use crate::pg::Oid;
 use crate::pg::catalogs::relation::{AttNum, ForeignKey};
 use crate::pg::runtime::memory::Arena;
 use crate::table::Layout;

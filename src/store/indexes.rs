@@ -1,21 +1,17 @@
 //! Finds a private table's indexes, and refuses any that the extension could not keep right.
 
-use std::cell::Cell;
-
 use super::Private;
 use crate::error::Result;
 use crate::pg::Oid;
 use crate::pg::catalogs::index::Index;
 use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::storage::heap::IndexList;
 
 pub(super) struct Indexes {
     /// In the order of the description. There is an extra one during `REINDEX CONCURRENTLY`.
-    pub to_write: Vec<Oid>,
+    pub to_write: IndexList,
     /// One for each index in the description.
     pub to_read: Vec<Oid>,
-    /// The subtransaction in which they were last locked for writing, which spares each row of a
-    /// statement locking them.
-    pub locked_in: Cell<(u64, u32)>,
 }
 
 impl Indexes {
@@ -40,7 +36,7 @@ impl Indexes {
             to_read.push(valid.ok_or_else(|| which.damaged("has lost an index"))?.1.id);
         }
         let to_write = found.iter().map(|(_, index)| index.id).collect();
-        Ok(Self { to_write, to_read, locked_in: Cell::default() })
+        Ok(Self { to_write: IndexList::new(to_write), to_read })
     }
 }
 

@@ -24,7 +24,6 @@ use crate::pg::storage::heap::{Conflict, Found, Wait, Writer};
 use crate::pg::storage::row::{Row, Tid};
 use crate::pg::storage::scan::{Compare, IndexScan};
 use crate::pg::storage::snapshot::View;
-use crate::pg::storage::xact;
 use crate::typed::{NullIn, ReadRecord, Record, WriteRecord};
 
 const SCHEMA: &str = "cloudsync_private";
@@ -138,12 +137,8 @@ impl PrivateTable {
     /// The table must have been opened with a lock that allows writing.
     #[inline]
     pub fn writer(&self) -> PrivateWriter {
-        let level = xact::level();
-        // Until the transaction has an id, its level does not tell it from an earlier one.
-        let is_locked = xact::top_id() != 0 && self.indexes.locked_in.get() == level;
-        let lock = if is_locked { Lock::Held } else { Lock::Write };
-        let writer = Writer::new(self.table.clone(), &self.indexes.to_write, lock);
-        self.indexes.locked_in.set(level);
+        let what = c"a change to sync metadata";
+        let writer = Writer::new(self.table.clone(), &self.indexes.to_write, what);
         PrivateWriter { which: self.which, writer }
     }
 }

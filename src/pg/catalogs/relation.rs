@@ -224,7 +224,7 @@ impl Relation {
         unsafe { self.triggers().iter().find(|trigger| CStr::from_ptr(trigger.tgname) == name) }
     }
 
-    /// Whether the trigger is set to `ENABLE ALWAYS`. Returns `None` if there is no trigger of that name.
+    /// Whether the trigger is set to `ENABLE ALWAYS`. Returns `None` if there is no such trigger.
     pub fn trigger_always_fires(&self, name: &CStr) -> Option<bool> {
         // SAFETY: the trigger is read at once.
         let enabled = unsafe { self.trigger(name) }?.tgenabled;

@@ -1,5 +1,6 @@
 //! SQL statements, which run with the caller's rights.
 
+use std::cell::Cell;
 use std::ffi::c_char;
 use std::marker::PhantomData;
 use std::ptr::null_mut;
@@ -14,20 +15,34 @@ use crate::pg::runtime::settings;
 use crate::pg::values::encoding;
 use crate::pg::values::field::Field;
 
+thread_local! {
+    /// How many connections are open. SPI keeps them on a stack, and always acts on the top one.
+    static CONNECTIONS: Cell<usize> = const { Cell::new(0) };
+}
+
+/// A connection to SPI. Only the newest can prepare a statement or be dropped.
 pub struct Spi {
+    /// Its place on the stack of connections, counted from 1.
+    depth: usize,
     scope: Scope,
 }
 
 impl Spi {
     pub fn connect() -> Self {
+        let scope = Scope::current();
         // SAFETY: the caller's memory context stays current, so what it allocates outlives this.
         unsafe { in_context(pg_sys::CurrentMemoryContext, || pg_sys::SPI_connect()) };
-        Self { scope: Scope::current() }
+        let depth = CONNECTIONS.get() + 1;
+        CONNECTIONS.set(depth);
+        Self { depth, scope }
     }
 
     /// The statement must not depend on the search path, which is the caller's.
     pub fn prepare(&self, sql: &str, types: Vec<Oid>) -> Plan<'_> {
-        let (sql, count) = (encoding::c_string(sql), types.len() as i32);
+        self.scope.assert_innermost();
+        assert!(self.depth == CONNECTIONS.get(), "a newer SPI connection is open");
+        let sql = encoding::c_string(sql);
+        let count = types.len() as i32;
         // SAFETY: SPI copies the text and the types. The plan lasts as long as the connection.
         let plan = unsafe {
             in_context(pg_sys::CurrentMemoryContext, || {
@@ -46,13 +61,26 @@ impl Spi {
 
 impl Drop for Spi {
     fn drop(&mut self) {
-        // SAFETY: closes what `connect` opened.
-        self.scope.release(|| unsafe {
-            in_context(pg_sys::CurrentMemoryContext, || pg_sys::SPI_finish());
+        let is_newest = CONNECTIONS.get() == self.depth;
+        // After an error it is the abort that closes the connection, but it still leaves the stack.
+        CONNECTIONS.set(CONNECTIONS.get().min(self.depth - 1));
+        self.scope.release(|| {
+            assert!(is_newest, "a newer SPI connection is open");
+            // SAFETY: closes what `connect` opened.
+            unsafe { in_context(pg_sys::CurrentMemoryContext, || pg_sys::SPI_finish()) };
         });
     }
 }
 
+/// When the AFTER triggers of a statement fire.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum AfterTriggers {
+    AtItsEnd,
+    /// They are left in the open [`TriggerQueue`].
+    Queued,
+}
+
+/// A prepared statement.
 pub struct Plan<'c> {
     plan: pg_sys::SPIPlanPtr,
     types: Vec<Oid>,
@@ -62,7 +90,7 @@ pub struct Plan<'c> {
 
 /// Proof that a query level is open to take the AFTER triggers of statements. A subtransaction
 /// inside it needs one of its own: a rollback does not take events back out of an outer level.
-pub struct TriggerQueue(());
+pub struct TriggerQueue(Scope);
 
 /// Runs the AFTER triggers, foreign-key checks among them, of the statements that `work` executes
 /// once it has succeeded, as if they were one statement. It must run in a subtransaction that is
@@ -73,13 +101,14 @@ pub fn with_after_triggers_last<T, E>(
     // SAFETY: the sequence of logical replication's apply worker. Triggers need a snapshot.
     unsafe {
         pg_sys::AfterTriggerBeginQuery();
-        let result = work(&TriggerQueue(()))?;
+        let result = work(&TriggerQueue(Scope::current()))?;
         pg_sys::CommandCounterIncrement();
         let executor = pg_sys::CreateExecutorState();
         crate::pg::storage::snapshot::Snapshot::next()
             .activate(|| pg_sys::AfterTriggerEndQuery(executor));
         pg_sys::ExecCloseResultRelations(executor);
-        pg_sys::ExecResetTupleTable((*executor).es_tupleTable, false);
+        let frees_slots = false;
+        pg_sys::ExecResetTupleTable((*executor).es_tupleTable, frees_slots);
         pg_sys::FreeExecutorState(executor);
         Ok(result)
     }
@@ -104,7 +133,11 @@ impl Plan<'_> {
         arguments.iter().zip(&self.types).map(argument).unzip()
     }
 
-    fn run(&self, arguments: &[Field], fire_triggers: bool) -> u64 {
+    fn run(&self, arguments: &[Field], triggers: AfterTriggers) -> u64 {
+        self.scope.assert_innermost();
+        let is_read_only = false;
+        let fire_triggers = triggers == AfterTriggers::AtItsEnd;
+        let no_row_limit = 0;
         let (mut values, nulls) = self.bind(arguments);
         // SAFETY: the arguments have the plan's types. No one reads the result's rows.
         unsafe {
@@ -115,9 +148,9 @@ impl Plan<'_> {
                     nulls.as_ptr(),
                     null_mut(),
                     null_mut(),
-                    false,
+                    is_read_only,
                     fire_triggers,
-                    0,
+                    no_row_limit,
                 )
             });
             assert!(status >= 0, "SPI failed with status {status}");
@@ -127,15 +160,16 @@ impl Plan<'_> {
     }
 
     /// Returns how many rows it wrote or found.
-    pub fn execute(&self, arguments: &[Field], _: &TriggerQueue) -> u64 {
-        self.run(arguments, false)
+    pub fn execute(&self, arguments: &[Field], queue: &TriggerQueue) -> u64 {
+        queue.0.assert_innermost();
+        self.run(arguments, AfterTriggers::Queued)
     }
 }
 
 /// Runs a utility statement. It must not depend on the search path, which stays the caller's for
 /// the sake of their event triggers.
 pub fn execute(sql: &str) {
-    Spi::connect().prepare(sql, Vec::new()).run(&[], true);
+    Spi::connect().prepare(sql, Vec::new()).run(&[], AfterTriggers::AtItsEnd);
 }
 
 /// Streams the rows of a query. The search path is fixed, so the caller's operators and functions
@@ -150,7 +184,10 @@ pub fn for_each_row(
     let fixed =
         [settings::SAFE_SEARCH_PATH, (c"row_security", c"off"), (c"cursor_tuple_fraction", c"1")];
     settings::with(&fixed, || {
-        let (spi, mut arena) = (Spi::connect(), Arena::new());
+        let spi = Spi::connect();
+        let mut arena = Arena::new();
+        let is_read_only = false;
+        let is_forward = true;
         let plan = spi.prepare(sql, arguments.iter().map(|field| field.type_id()).collect());
         let (mut values, nulls) = plan.bind(arguments);
         // SAFETY: the arguments have the plan's types. Each batch has `numvals` rows, and is freed
@@ -163,12 +200,12 @@ pub fn for_each_row(
                     plan.plan,
                     values.as_mut_ptr(),
                     nulls.as_ptr(),
-                    false,
+                    is_read_only,
                 )
             };
             let cursor = in_context(caller, open);
             let outcome = loop {
-                in_context(caller, || pg_sys::SPI_cursor_fetch(cursor, true, BATCH));
+                in_context(caller, || pg_sys::SPI_cursor_fetch(cursor, is_forward, BATCH));
                 let batch = pg_sys::SPI_tuptable;
                 let pg_sys::SPITupleTable { tupdesc, vals, numvals, .. } = *batch;
                 let names = attributes(tupdesc)

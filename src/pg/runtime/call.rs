@@ -1,6 +1,7 @@
 //! Functions that SQL calls: their arguments and results. `sql/` declares them.
 
 use std::any::Any;
+use std::cell::RefCell;
 
 use pgrx::pg_sys::{self, Datum};
 
@@ -43,6 +44,7 @@ pub unsafe fn run(
             crate::pg::runtime::allocator::check_reserve();
             let call = Call { info, arena: Arena::of_caller() };
             let result = body(&call)?;
+            call.check_result(result);
             // A trigger's result is a pointer to no row, which is not SQL's NULL.
             (*info).isnull = result.is_null() && !call.is_trigger();
             Ok(result.datum())
@@ -66,6 +68,23 @@ impl Call {
         unsafe { pgrx::is_a((*self.info).context, tag) }
     }
 
+    /// PostgreSQL takes a result to be of the function's declared type, without looking.
+    #[inline]
+    fn check_result(&self, result: Field) {
+        if result.is_null() {
+            return;
+        }
+        let declared = if self.is_trigger() {
+            pg_sys::TRIGGEROID
+        } else {
+            // SAFETY: it reads the call's expression. For a call that has none, such as the
+            // planner's of a support function, it returns the invalid oid.
+            unsafe { pg_sys::get_fn_expr_rettype((*self.info).flinfo) }
+        };
+        let fits = declared == result.type_id() || declared == pg_sys::InvalidOid;
+        assert!(fits, "the result is not of the function's type");
+    }
+
     fn is_trigger(&self) -> bool {
         self.context_is(pg_sys::NodeTag::T_TriggerData)
     }
@@ -86,13 +105,16 @@ impl Call {
 
     /// The arguments of a `VARIADIC "any"` parameter, with an array passed as `VARIADIC` spread.
     pub fn variadic(&self, first: usize) -> Vec<Field<'_>> {
-        let (mut values, mut types, mut nulls) = Default::default();
+        let mut values = std::ptr::null_mut();
+        let mut types = std::ptr::null_mut();
+        let mut nulls = std::ptr::null_mut();
+        let reads_unknown_as_text = true;
         // SAFETY: it fills three arrays of the length that it returns, or returns -1.
         unsafe {
             let count = pg_sys::extract_variadic_args(
                 self.info,
                 first as i32,
-                true,
+                reads_unknown_as_text,
                 &mut values,
                 &mut types,
                 &mut nulls,
@@ -131,13 +153,19 @@ impl Call {
                     "Use it with GROUP BY instead of OVER.",
                 ));
             }
-            let state: *mut Box<dyn Any> = match (self.arg(0), create) {
-                (state, _) if !state.is_null() => state.datum().cast_mut_ptr(),
-                (_, Some(create)) => tie_to_context(memory, Box::new(create()?) as Box<dyn Any>),
+            let state: *mut RefCell<Box<dyn Any>> = match (self.arg(0), create) {
+                (state, _) if !state.is_null() => {
+                    assert!(state.type_id() == pg_sys::INTERNALOID, "the state is not internal");
+                    state.datum().cast_mut_ptr()
+                }
+                (_, Some(create)) => {
+                    tie_to_context(memory, RefCell::new(Box::new(create()?) as Box<dyn Any>))
+                }
                 (_, None) => return Ok(None),
             };
-            let result =
-                use_it((*state).downcast_mut().expect("the state has its aggregate's type"))?;
+            let result = use_it(
+                (*state).borrow_mut().downcast_mut().expect("the state has its aggregate's type"),
+            )?;
             Ok(Some((Field::new(state.into(), false, pg_sys::INTERNALOID), result)))
         }
     }

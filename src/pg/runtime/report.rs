@@ -197,7 +197,8 @@ impl CopiedError {
     }
 }
 
-/// Runs the body of a function that PostgreSQL calls, as a [`scope`] of its own, and raises its error.
+/// Runs the body of a function that PostgreSQL calls, as a [`scope`] of its own, and raises its
+/// error.
 ///
 /// # Safety
 /// PostgreSQL called the caller, whose frame has no destructors: an error leaves by `longjmp`.

@@ -1,14 +1,19 @@
-//! Writing the extension's own tables, and locking rows, through the heap access method.
+//! Writes tables and locks rows, directly through the heap access method.
 
+use std::cell::Cell;
+use std::ffi::CStr;
 use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, Datum, IndexUniqueCheck, Oid, TM_Result};
 
+use crate::pg::catalogs::index::Index;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::compat;
 use crate::pg::runtime::call::SplitRow;
+use crate::pg::runtime::scope::Scope;
 use crate::pg::storage::row::{Slot, Tid};
 use crate::pg::storage::snapshot::View;
+use crate::pg::storage::xact;
 use crate::pg::values::field::Field;
 
 const MAX_INDEX_COLUMNS: usize = 4;
@@ -24,10 +29,13 @@ pub enum Wait {
     No,
 }
 
-/// A row to change, as a scan saw it.
+/// A row to change, as a scan saw it. It can be used only with its own table, and only until its
+/// scope ends, after which VACUUM may give its place to another row.
 #[derive(Debug, Clone, Copy)]
 pub struct Found {
+    table: Oid,
     tid: Tid,
+    scope: Scope,
     /// The command of this transaction that wrote it, if one did.
     own_command: Option<pg_sys::CommandId>,
 }
@@ -36,24 +44,87 @@ impl crate::pg::storage::row::Row<'_> {
     pub fn found(self) -> Found {
         let header = self.header().expect("a scan leaves its row on the page");
         // SAFETY: a command id is read only from this transaction's own tuple.
-        let own_command = crate::pg::storage::xact::is_own(self.inserter()).then(|| unsafe {
+        let own_command = xact::is_own(self.inserter()).then(|| unsafe {
             pg_sys::HeapTupleHeaderGetCmin(std::ptr::from_ref(header).cast_mut())
         });
-        Found { tid: self.tid(), own_command }
+        Found { table: self.table_id(), tid: self.tid(), scope: Scope::current(), own_command }
     }
 }
 
 impl Found {
-    /// A command cannot change its own rows, so this starts the next command if it must.
-    fn command_to_change(self) -> pg_sys::CommandId {
-        // SAFETY: plain transaction calls.
-        unsafe {
-            if self.own_command.is_some_and(|command| command >= pg_sys::GetCurrentCommandId(true))
-            {
-                pg_sys::CommandCounterIncrement();
-            }
-            pg_sys::GetCurrentCommandId(true)
+    /// The command under which to change the row. A command cannot change its own rows, so this
+    /// starts the next one if it must. It panics unless the row is of that table.
+    fn command_to_change(self, table: &Relation) -> pg_sys::CommandId {
+        self.scope.assert_open();
+        assert!(self.table == table.id(), "the row is of another table");
+        if self.own_command.is_some_and(|command| command >= writing_command()) {
+            xact::next_command();
         }
+        writing_command()
+    }
+}
+
+/// The current command, which is marked as one that has written.
+#[inline]
+fn writing_command() -> pg_sys::CommandId {
+    let is_used = true;
+    // SAFETY: a plain transaction call.
+    unsafe { pg_sys::GetCurrentCommandId(is_used) }
+}
+
+/// The indexes that a [`Writer`] maintains. Keep it for as long as the table's indexes stay the
+/// same, since it spares all but the first writer of a subtransaction locking and checking them.
+pub struct IndexList {
+    ids: Vec<Oid>,
+    last_check: Cell<Option<Check>>,
+}
+
+/// For which table, and in which subtransaction, a list of indexes has been locked and checked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Check {
+    table: Oid,
+    level: (u64, u32),
+}
+
+impl IndexList {
+    /// `ids` are all the indexes that [`Relation::indexes`] calls ready. The first is the one in
+    /// which [`Writer::insert_new`] looks for the key.
+    pub fn new(ids: Vec<Oid>) -> Self {
+        Self { ids, last_check: Cell::new(None) }
+    }
+
+    #[inline]
+    fn open(&self, table: &Relation) -> Vec<Relation> {
+        let check = Check { table: table.id(), level: xact::level() };
+        if self.last_check.get() == Some(check) {
+            // SAFETY: this subtransaction has locked them, and keeps its locks until it ends.
+            let reopen = |&id: &Oid| unsafe {
+                Relation::from_raw(pg_sys::relation_open(id, Lock::Held as i32))
+            };
+            return self.ids.iter().map(reopen).collect();
+        }
+        let indexes = self.lock_and_check(table);
+        // Until the transaction has an id, its level does not tell it from a later one.
+        if xact::top_id() != 0 {
+            self.last_check.set(Some(check));
+        }
+        indexes
+    }
+
+    #[inline(never)]
+    fn lock_and_check(&self, table: &Relation) -> Vec<Relation> {
+        assert!(table.is_locked_at_least(Lock::Write), "the table is not locked for writing");
+        let mut indexes = Vec::with_capacity(self.ids.len());
+        for &id in &self.ids {
+            let index = Relation::open(id, Lock::Write);
+            let is_plain = Index::look_up(id).is_some_and(|index| index.is_plain);
+            assert!(is_plain && index.is_bare_btree(), "the index is not a plain B-tree");
+            // SAFETY: a B-tree has its pg_index row.
+            let definition = unsafe { &*index.data().rd_index };
+            assert!(definition.indrelid == table.id(), "the index is of another table");
+            indexes.push(index);
+        }
+        indexes
     }
 }
 
@@ -64,16 +135,18 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// `indexes` are all that [`Relation::indexes`] calls ready, the one for [`insert_new`](Self::insert_new) first.
+    /// It panics unless the table is locked for writing, and the indexes are plain B-trees on it.
+    /// Where nothing may be written, PostgreSQL's error says "cannot execute `what`".
     #[inline]
-    pub fn new(table: Relation, indexes: &[Oid], lock: Lock) -> Self {
-        // SAFETY: raises an error in a read-only transaction, on a standby and in parallel mode.
+    pub fn new(table: Relation, indexes: &IndexList, what: &CStr) -> Self {
+        // SAFETY: these only raise an error, in a read-only transaction or in parallel mode.
         unsafe {
-            pg_sys::PreventCommandIfReadOnly(c"a change to sync metadata".as_ptr());
-            pg_sys::PreventCommandIfParallelMode(c"a change to sync metadata".as_ptr());
+            pg_sys::PreventCommandIfReadOnly(what.as_ptr());
+            pg_sys::PreventCommandIfParallelMode(what.as_ptr());
         }
         assert!(table.is_heap_table());
-        Self { table, indexes: indexes.iter().map(|&index| Relation::open(index, lock)).collect() }
+        let indexes = indexes.open(&table);
+        Self { table, indexes }
     }
 
     /// Forms a tuple for `write`, and frees it afterwards.
@@ -110,6 +183,7 @@ impl Writer {
         mut tid: pg_sys::ItemPointerData,
         check: IndexUniqueCheck::Type,
     ) -> bool {
+        let is_unchanged_by_update = false;
         // SAFETY: the index has plain columns of this table. B-trees do not read the IndexInfo.
         unsafe {
             let definition = &*index.data().rd_index;
@@ -127,13 +201,13 @@ impl Writer {
                 &mut tid,
                 self.table.raw(),
                 check,
-                false,
+                is_unchanged_by_update,
                 null_mut(),
             )
         }
     }
 
-    /// For a row whose key the caller knows to be free.
+    /// Inserts a row whose key the caller knows to be free.
     pub fn insert(&self, row: &[Field]) {
         // SAFETY: inserts a formed tuple, and then its index entries.
         self.with_tuple(row, |tuple, values| unsafe {
@@ -154,14 +228,19 @@ impl Writer {
     ) -> Result<(), Conflict> {
         // SAFETY: as for `insert`. A tuple that its own transaction deletes needs no index entries.
         self.with_tuple(row, |tuple, values| unsafe {
-            let command = pg_sys::GetCurrentCommandId(true);
+            let command = writing_command();
             pg_sys::heap_insert(self.table.raw(), tuple, command, 0, null_mut());
             let tid = (*tuple).t_self;
             if !self.index(&self.indexes[0], values, tid, IndexUniqueCheck::UNIQUE_CHECK_PARTIAL)
                 && is_taken(Tid::from_pointer(tid))
             {
                 self.delete(
-                    Found { tid: Tid::from_pointer(tid), own_command: Some(command) },
+                    Found {
+                        table: self.table.id(),
+                        tid: Tid::from_pointer(tid),
+                        scope: Scope::current(),
+                        own_command: Some(command),
+                    },
                     Wait::No,
                 )?;
                 return Err(Conflict);
@@ -174,7 +253,9 @@ impl Writer {
     }
 
     pub fn delete(&self, found: Found, wait: Wait) -> Result<(), Conflict> {
-        let (command, mut failure) = (found.command_to_change(), Default::default());
+        let command = found.command_to_change(&self.table);
+        let mut failure = Default::default();
+        let changes_partition = false;
         // SAFETY: the tuple is still on its page: the caller's snapshot keeps VACUUM from it.
         let result = unsafe {
             pg_sys::heap_delete(
@@ -184,14 +265,14 @@ impl Writer {
                 null_mut(),
                 wait == Wait::Yes,
                 &mut failure,
-                false,
+                changes_partition,
             )
         };
         if result == TM_Result::TM_Ok { Ok(()) } else { Err(Conflict) }
     }
 
     pub fn update(&self, found: Found, row: &[Field]) -> Result<(), Conflict> {
-        let command = found.command_to_change();
+        let command = found.command_to_change(&self.table);
         // SAFETY: as for `delete` and `insert`.
         self.with_tuple(row, |tuple, values| unsafe {
             let old = &mut found.tid.pointer();
@@ -211,10 +292,11 @@ impl Writer {
 /// Locks a row of any heap table as an update of it would, waiting for other writers. It is a
 /// conflict if one of them changed the row.
 pub fn lock_row(table: &Relation, found: Found) -> Result<(), Conflict> {
-    let (mut slot, command, mut failure) =
-        (Slot::new(table), found.command_to_change(), Default::default());
-    let (mode, wait) =
-        (pg_sys::LockTupleMode::LockTupleNoKeyExclusive, pg_sys::LockWaitPolicy::LockWaitBlock);
+    let mut slot = Slot::new(table);
+    let command = found.command_to_change(table);
+    let mode = pg_sys::LockTupleMode::LockTupleNoKeyExclusive;
+    let wait = pg_sys::LockWaitPolicy::LockWaitBlock;
+    let mut failure = Default::default();
     // SAFETY: as for `Writer::delete`.
     let result = unsafe {
         pg_sys::table_tuple_lock(

@@ -90,7 +90,8 @@ impl Snapshot {
         unsafe { Self::register(pg_sys::GetNonHistoricCatalogSnapshot(Oid::INVALID)) }
     }
 
-    /// Like [`latest`](Self::latest), but it also sees all that this transaction has written or goes on to write.
+    /// Like [`latest`](Self::latest), but it also sees all that this transaction has written or
+    /// goes on to write.
     pub(in crate::pg) fn latest_with_own_writes() -> Self {
         let snapshot = Self::latest();
         // SAFETY: the registered copy is private, so its command id can be changed.
