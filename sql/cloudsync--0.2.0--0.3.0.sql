@@ -20,7 +20,23 @@ BEGIN
 END
 $$;
 
-DROP FUNCTION cloudsync_status;
+-- A function's result cannot gain columns. If a user's view depends on the old one, it stays under
+-- another name, as an object of the database's own so that dumps have it.
+DO $$
+DECLARE
+    name pg_catalog.text;
+BEGIN
+    FOREACH name IN ARRAY ARRAY['cloudsync_status'] LOOP
+        BEGIN
+            EXECUTE pg_catalog.format('DROP FUNCTION %I', name);
+        EXCEPTION WHEN dependent_objects_still_exist THEN
+            EXECUTE pg_catalog.format('ALTER EXTENSION cloudsync DROP FUNCTION %I', name);
+            EXECUTE pg_catalog.format('ALTER FUNCTION %1$I RENAME TO %1$s_0_2_0', name);
+        END;
+    END LOOP;
+END
+$$;
+
 CREATE FUNCTION cloudsync_status() RETURNS TABLE (
     settled_version bigint,
     newest_version bigint,

@@ -20,6 +20,14 @@ fn definitions(conn: &mut Conn) -> Vec<String> {
     )
 }
 
+/// Lets CREATE EXTENSION install an earlier version. Another test may be reading the same file.
+fn install_script(script: &Path) {
+    let target = Cluster::extension_dir().join(script.file_name().unwrap());
+    let partial = target.with_extension(format!("{:?}", std::thread::current().id()));
+    fs::copy(script, &partial).unwrap();
+    fs::rename(partial, target).unwrap();
+}
+
 #[test]
 fn every_earlier_version_updates_with_its_changes_intact() {
     let fresh = definitions(&mut Cluster::shared().database().superuser());
@@ -31,7 +39,7 @@ fn every_earlier_version_updates_with_its_changes_intact() {
     for script in releases {
         let name = script.file_name().unwrap().to_str().unwrap();
         let version = name.trim_start_matches("cloudsync--").trim_end_matches(".sql");
-        fs::copy(&script, Cluster::extension_dir().join(name)).unwrap();
+        install_script(&script);
         let db = Cluster::shared().bare_database("");
         let (mut superuser, mut owner) = (db.superuser(), db.owner());
         assert_ne!(
@@ -49,6 +57,25 @@ fn every_earlier_version_updates_with_its_changes_intact() {
         assert!(fingerprint(&mut owner) == before, "from {version}");
         assert_carries_on(&mut owner, &old_upload);
     }
+}
+
+#[test]
+fn a_view_on_a_function_that_gains_columns_survives_the_update() {
+    install_script(&project_file("pg_test/releases/cloudsync--0.2.0.sql"));
+    let db = Cluster::shared().bare_database("");
+    let mut superuser = db.superuser();
+    superuser.run(
+        "CREATE EXTENSION cloudsync VERSION '0.2.0';
+         CREATE VIEW health AS SELECT settled_version FROM cloudsync_status();
+         ALTER EXTENSION cloudsync UPDATE",
+    );
+    assert_eq!(superuser.rows("TABLE health"), ["0"]);
+    assert_eq!(superuser.rows("SELECT replicated_by FROM cloudsync_status()"), ["{}"]);
+
+    let dump = Cluster::shared().run_tool("pg_dump", &["--schema-only", &db.name]);
+    let statements: Vec<_> = dump.lines().filter(|line| !line.contains("restrict ")).collect();
+    let mut restored = Cluster::shared().bare_database("").superuser();
+    assert_eq!(restored.run(&statements.join("\n")).rows("TABLE public.health"), ["0"]);
 }
 
 /// Dumps what this version stores, beside the changes that it reads from that.
