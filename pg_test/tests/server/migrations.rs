@@ -155,6 +155,26 @@ fn ddl_and_statistics_that_change_no_rule_do_not_disturb_a_reader() {
 }
 
 #[test]
+fn routine_work_of_other_connections_does_not_disturb_a_reader() {
+    for work in [
+        "REFRESH MATERIALIZED VIEW CONCURRENTLY cached",
+        "CREATE FUNCTION pg_temp.helper() RETURNS int LANGUAGE sql RETURN 1",
+        "DROP SCHEMA scratch",
+    ] {
+        let (db, mut owner) = tenant("true");
+        owner.run(
+            "CREATE SCHEMA scratch; CREATE MATERIALIZED VIEW cached AS SELECT 'a' AS id;
+             CREATE UNIQUE INDEX ON cached (id); GRANT SELECT ON cached TO alice;
+             ALTER POLICY own ON notes USING (rule(id) AND id IN (TABLE cached))",
+        );
+        let mut alice = db.connect("alice");
+        alice.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+        owner.run(work);
+        assert_eq!(download(&mut alice), Some(Keys::from(["a".into()])), "{work}");
+    }
+}
+
+#[test]
 fn a_rewrite_of_the_private_tables_does_not_fool_a_standby() {
     let primary = Cluster::new("fsync = off\nautovacuum = off");
     let standby = primary.standby();

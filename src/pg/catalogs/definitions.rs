@@ -35,6 +35,19 @@ const SCHEMAS: Catalog = Catalog { table: 2615, index: 2685 };
 const ROLES: Catalog = Catalog { table: 1260, index: 2677 };
 const MEMBERSHIPS_BY_MEMBER: Catalog = Catalog { table: 1261, index: 2695 };
 
+/// The columns of `pg_class` that bear on what a query of the relation returns.
+const DEFINING_CLASS_COLUMNS: [&str; 9] = [
+    "relname",
+    "relnamespace",
+    "relkind",
+    "relfilenode",
+    "relowner",
+    "relacl",
+    "reloptions",
+    "relrowsecurity",
+    "relforcerowsecurity",
+];
+
 /// The rows of a catalog whose indexed oid compares in this way.
 #[derive(Clone, Copy)]
 struct Rows {
@@ -93,8 +106,31 @@ impl ThenAndNow {
         rows.any(&self.now, |catalog, row| !self.then.sees(catalog, row) && matters(catalog, row))
     }
 
-    fn differ(&self, rows: Rows) -> bool {
-        self.any_replaced(rows, |_, _| true) || self.any_added(rows, |_, _| true)
+    fn differ(&self, rows: Rows, matters: impl Fn(&Relation, Row) -> bool + Copy) -> bool {
+        self.any_replaced(rows, matters) || self.any_added(rows, matters)
+    }
+
+    /// Routine work, such as refreshing a materialized view, replaces a relation's row in `pg_class`
+    /// and changes nothing that a query depends on. So here the values are compared.
+    fn class_differs(&self, relation: Oid) -> bool {
+        let class = CLASS.of(relation);
+        let is_alike = |catalog: &Relation, then: Row, now: Row| {
+            let mut columns = catalog.attributes();
+            columns.retain(|column| DEFINING_CLASS_COLUMNS.contains(&column.name.as_str()));
+            columns.iter().all(|column| then.same_value(now, column.number))
+        };
+        let is_alike_now = |catalog: &Relation, then: Row| {
+            class.any(&self.now, |_, now| is_alike(catalog, then, now))
+        };
+        self.differ(class, |_, _| true) && !class.any(&self.then, is_alike_now)
+    }
+
+    /// Dropping a schema does not count. What was in it shows as changed by itself.
+    fn any_schema_altered(&self) -> bool {
+        let still_exists = |catalog: &Relation, row: Row| {
+            oid_in(catalog, row, "oid").is_some_and(|id| SCHEMAS.of(id).any(&self.now, |_, _| true))
+        };
+        self.any_replaced(SCHEMAS.all(), still_exists)
     }
 }
 
@@ -110,6 +146,15 @@ fn concerns_user(column: &str) -> impl Fn(&Relation, Row) -> bool {
         let is_member =
             |role| unsafe { pg_sys::is_member_of_role_nosuper(pg_sys::GetUserId(), role) };
         oid_in(catalog, row, column).is_some_and(is_member)
+    }
+}
+
+/// Whether a function or operator is outside the temporary schemas, and so can be in a policy.
+fn is_permanent(schema_column: &str) -> impl Fn(&Relation, Row) -> bool + Copy {
+    move |catalog, row| {
+        // SAFETY: a catalog lookup, which takes any oid.
+        let is_temporary = |schema| unsafe { pg_sys::isAnyTempNamespace(schema) };
+        !oid_in(catalog, row, schema_column).is_some_and(is_temporary)
     }
 }
 
@@ -131,14 +176,10 @@ impl Snapshot {
             return false;
         }
         let catalogs = ThenAndNow::new(self);
-        let parts = [
-            CLASS,
-            ATTRIBUTES_BY_RELATION,
-            POLICIES_BY_RELATION,
-            RULES_BY_RELATION,
-            CHILDREN_BY_PARENT,
-        ];
-        parts.iter().any(|part| catalogs.differ(part.of(relation)))
+        let parts =
+            [ATTRIBUTES_BY_RELATION, POLICIES_BY_RELATION, RULES_BY_RELATION, CHILDREN_BY_PARENT];
+        catalogs.class_differs(relation)
+            || parts.iter().any(|part| catalogs.differ(part.of(relation), |_, _| true))
     }
 
     /// Whether a locked table has been rewritten or truncated since this was taken. Its rows are
@@ -158,7 +199,9 @@ impl Snapshot {
             return false;
         }
         let catalogs = ThenAndNow::new(self);
-        [FUNCTIONS, OPERATORS, CASTS].iter().any(|code| catalogs.differ(code.made_by_users()))
+        catalogs.differ(FUNCTIONS.made_by_users(), is_permanent("pronamespace"))
+            || catalogs.differ(OPERATORS.made_by_users(), is_permanent("oprnamespace"))
+            || catalogs.differ(CASTS.made_by_users(), |_, _| true)
     }
 
     /// Whether the current user's roles, a schema or an enum's label has changed since.
@@ -170,7 +213,7 @@ impl Snapshot {
         catalogs.any_replaced(ROLES.all(), concerns_user("oid"))
             || catalogs.any_replaced(MEMBERSHIPS_BY_MEMBER.all(), concerns_user("member"))
             || catalogs.any_added(MEMBERSHIPS_BY_MEMBER.all(), concerns_user("member"))
-            || catalogs.any_replaced(SCHEMAS.all(), |_, _| true)
+            || catalogs.any_schema_altered()
             || catalogs.any_replaced(ENUM_LABELS.all(), |_, _| true)
     }
 
