@@ -88,12 +88,13 @@ impl<'p> Decision<'_, 'p> {
     /// column at an index.
     pub fn merge(
         &mut self,
-        row: &IncomingRow<'p>,
+        sent: &IncomingRow<'p>,
         mut may_read: impl FnMut(usize) -> bool,
         focus: &mut Focus,
     ) -> Result<bool> {
         let mut any_won = false;
-        let row = row.as_meant(self.layout, self.history);
+        let cl_before = self.history.cl();
+        let row = sent.as_meant(self.layout, self.history);
         for change in &row.changes {
             crate::pg::check_for_interrupts();
             // An even causal length means that the row is deleted, whichever column is named.
@@ -126,6 +127,9 @@ impl<'p> Decision<'_, 'p> {
             if let Some(index) = index {
                 self.set_write(Write { index, winner });
             }
+        }
+        if row.cl != sent.cl && row.cl > cl_before {
+            self.history.note_life_meant(sent.author(), sent.cl);
         }
         focus.on_columns(self.writes.iter().map(|write| write.index));
         Ok(any_won)

@@ -97,6 +97,11 @@ pub(super) struct IncomingRow<'p> {
 }
 
 impl IncomingRow<'_> {
+    /// Of its first change. A device uploads only its own.
+    pub fn author(&self) -> Author {
+        self.changes.first().and_then(|change| change.author)
+    }
+
     /// The row as its sender means it, which is nearly always as it came. Changes that are moved to
     /// another life become this database's, so that they reach the sender too.
     pub fn as_meant(&self, layout: &Layout, history: &History) -> Cow<'_, Self> {
@@ -107,7 +112,8 @@ impl IncomingRow<'_> {
         let is_sent =
             |column: &Column| columns().any(|change| change.name.column() == Some(column.id));
         let sent = match columns().map(|change| change.version).max() {
-            None if layout.columns.is_empty() && is_alive(self.cl) => {
+            // In a key-only table an insert is a sentinel too, and is all that can follow a delete.
+            None if layout.columns.is_empty() && is_alive(self.cl) && !is_alive(history.cl()) => {
                 Sent::EveryColumn { highest_version: 1 }
             }
             None => Sent::SentinelAlone,
@@ -116,7 +122,7 @@ impl IncomingRow<'_> {
             }
             Some(_) => Sent::SomeColumns,
         };
-        let cl = history.life_meant(self.cl, sent);
+        let cl = history.life_meant(self.cl, sent, self.author());
         if cl == self.cl {
             return Cow::Borrowed(self);
         }

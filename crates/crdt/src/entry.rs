@@ -6,7 +6,7 @@ use std::borrow::Borrow;
 use cloudsync_wire::SiteId;
 
 use crate::history::MAX_CLOCKS_PER_ENTRY;
-use crate::{Clock, ColumnId, GivesWay, Name, Position};
+use crate::{Clock, ColumnId, GivesWay, Name, Position, Yields};
 
 const HAS_AUTHOR: u8 = 1;
 const HAS_SPELLING: u8 = 2;
@@ -101,15 +101,21 @@ pub struct PackedClock<'a> {
     pub target: Target<'a>,
     pub version: i64,
     pub withheld: bool,
-    /// One more than [`GivesWay::above`], or zero.
-    gives_way_from: i64,
+    /// As [`put_gives_way`] packs it.
+    gives_way: u64,
     gives_way_to: Option<&'a SiteId>,
 }
 
 impl PackedClock<'_> {
     pub(crate) fn gives_way(&self) -> Option<GivesWay> {
-        (self.gives_way_from > 0)
-            .then(|| GivesWay { to: self.gives_way_to.copied(), above: self.gives_way_from - 1 })
+        let yields = match self.gives_way >> 1 & 3 {
+            0 => return None,
+            1 => Yields::ToWriter,
+            2 => Yields::ToLaterWrites,
+            _ => Yields::ToLaterWritesAndTies,
+        };
+        let above = (self.gives_way >> 3).cast_signed();
+        Some(GivesWay { writer: self.gives_way_to.copied(), above, yields })
     }
 }
 
@@ -119,11 +125,17 @@ fn take_site<'a>(bytes: &mut &'a [u8]) -> Result<&'a SiteId, CorruptEntry> {
     Ok(site)
 }
 
-/// A number whose low bit says that a site id follows, and whose others are `gives_way_from`.
+/// A number whose low bit says that the writer's site id follows. The next two bits say to whom the
+/// clock yields, and are zero if to nobody. The others are the version of the write.
 fn put_gives_way(out: &mut Vec<u8>, gives_way: Option<&GivesWay>) {
-    let Some(GivesWay { to, above }) = gives_way else { return put_number(out, 0) };
-    put_number(out, (above + 1).cast_unsigned() << 1 | u64::from(to.is_some()));
-    out.extend(to.iter().flatten());
+    let Some(GivesWay { writer, above, yields }) = gives_way else { return put_number(out, 0) };
+    let yields = match yields {
+        Yields::ToWriter => 1,
+        Yields::ToLaterWrites => 2,
+        Yields::ToLaterWritesAndTies => 3,
+    };
+    put_number(out, above.cast_unsigned() << 3 | yields << 1 | u64::from(writer.is_some()));
+    out.extend(writer.iter().flatten());
 }
 
 /// The clocks of an entry that have yet to be read.
@@ -149,13 +161,13 @@ impl<'a> Clocks<'a> {
         } else {
             Target::Column(column)
         };
-        let gives_way: i64 = if self.has_stand_ins { take_number(bytes)? } else { 0 };
+        let gives_way: u64 = if self.has_stand_ins { take_number(bytes)? } else { 0 };
         Ok(PackedClock {
             position: Position(self.last_position.0 - i64::from(distance_from_last)),
             target,
             version,
             withheld: name & IS_WITHHELD != 0,
-            gives_way_from: gives_way >> 1,
+            gives_way,
             gives_way_to: if gives_way & 1 != 0 { Some(take_site(bytes)?) } else { None },
         })
     }

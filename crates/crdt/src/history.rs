@@ -193,6 +193,13 @@ impl History {
         self.unsaved += 1;
     }
 
+    /// Amends a clock that has just been set, and keeps its place among the others.
+    pub(crate) fn set_gives_way(&mut self, name: &Name, gives_way: GivesWay) {
+        if let Some((clock, Place::Unsaved(_))) = self.clocks.get_mut(name) {
+            clock.gives_way = Some(Box::new(gives_way));
+        }
+    }
+
     pub fn retain(&mut self, mut keep: impl FnMut(&Name) -> bool) {
         self.clocks.retain(|name, _| keep(name));
     }

@@ -21,7 +21,7 @@ pub use import::{ImportedRow, Joined, RowIs};
 pub use log_key::{LogKey, TableId};
 pub use merge::Verdict;
 pub use position::Position;
-pub use stand_in::{GivesWay, Sent};
+pub use stand_in::{GivesWay, Sent, Yields};
 
 /// Who made a change: `None` is this database.
 pub type Author = Option<cloudsync_wire::SiteId>;

@@ -1,6 +1,6 @@
 //! The causal-length-set rules for an incoming change.
 
-use crate::{Author, Clock, GivesWay, History, Name, is_alive};
+use crate::{Author, Clock, GivesWay, History, Name, Yields, is_alive};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
@@ -23,12 +23,20 @@ impl History {
         let Some(local) = self.clock(name).filter(|local| local.version >= version) else {
             return Verdict::Wins;
         };
-        match local.gives_way.as_deref().filter(|gives_way| gives_way.is_for(author)) {
-            Some(gives_way) if version > gives_way.above => Verdict::Wins,
-            Some(_) => Verdict::Loses,
-            None if local.version == version => Verdict::Ties,
-            None => Verdict::Loses,
+        // A change of this database's own, which a peer has passed back, stands in no device's line.
+        if let Some(gives_way) = local.gives_way.as_deref().filter(|_| author.is_some()) {
+            let is_writer = gives_way.is_of(author);
+            if version > gives_way.above && (is_writer || gives_way.yields != Yields::ToWriter) {
+                return Verdict::Wins;
+            }
+            if is_writer {
+                return Verdict::Loses;
+            }
+            if version == gives_way.above && gives_way.yields == Yields::ToLaterWritesAndTies {
+                return Verdict::Ties;
+            }
         }
+        if local.version == version { Verdict::Ties } else { Verdict::Loses }
     }
 
     /// Takes in a change that won. An even `cl` is a delete, whatever the change names.
@@ -49,10 +57,9 @@ impl History {
         // It must then be sent on above that clock, or peers that hold the clock would refuse it.
         let clock = match self.clock(&name) {
             Some(local) if local.gives_way.is_some() && local.version >= clock.version => {
-                Clock::standing_in(
-                    local.version,
-                    GivesWay { to: clock.author, above: clock.version },
-                )
+                let yields = Yields::ToLaterWritesAndTies;
+                let write = GivesWay { writer: clock.author, above: clock.version, yields };
+                Clock::standing_in(local.version, write)
             }
             _ => clock,
         };

@@ -5,21 +5,35 @@
 //! on from that old number, so its next write would lose to a clock that only stands in for what
 //! came before it. Such a clock therefore remembers whom it gives way to.
 
-use cloudsync_wire::SiteId;
-
 use crate::{Author, Clock, History, Name, is_alive};
 
+/// Which writes beat a clock although their versions are not above its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Yields {
+    /// The writer's later ones. Other devices' writes are compared with the clock as usual.
+    ToWriter,
+    /// Any device's with a version above that of the write.
+    ToLaterWrites,
+    /// Those, and another device's with the same version and a greater value.
+    ToLaterWritesAndTies,
+}
+
+/// The write that a clock stands in for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct GivesWay {
-    /// `None` for any device.
-    pub to: Option<SiteId>,
-    /// The highest column version of that device's that the clock has accounted for.
+    pub writer: Author,
+    /// The highest version of the writer's that the clock has accounted for.
     pub above: i64,
+    pub yields: Yields,
 }
 
 impl GivesWay {
-    pub(crate) fn is_for(&self, author: Author) -> bool {
-        author.is_some() && (self.to.is_none() || self.to == author)
+    pub(crate) fn to_any_device(above: i64) -> Self {
+        Self { writer: None, above, yields: Yields::ToLaterWrites }
+    }
+
+    pub(crate) fn is_of(&self, author: Author) -> bool {
+        author.is_some() && self.writer == author
     }
 }
 
@@ -33,12 +47,9 @@ impl Clock {
 /// What an upload holds for one life of a row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Sent {
-    /// In a table that has other columns than its key.
     SentinelAlone,
     SomeColumns,
-    EveryColumn {
-        highest_version: i64,
-    },
+    EveryColumn { highest_version: i64 },
 }
 
 impl History {
@@ -49,11 +60,15 @@ impl History {
 
     /// The causal length that a device means by `cl`. It differs only for a row that sqlite-sync's
     /// server deleted or inserted under another spelling of its key, which the device did not count.
-    pub fn life_meant(&self, cl: i64, sent: Sent) -> i64 {
+    pub fn life_meant(&self, cl: i64, sent: Sent, author: Author) -> i64 {
         let sentinel = self.clock(&Name::Sentinel);
         let Some(gives_way) = sentinel.and_then(|clock| clock.gives_way.as_deref()) else {
             return cl;
         };
+        if gives_way.yields == Yields::ToWriter {
+            let is_behind = gives_way.is_of(author) && (gives_way.above..self.cl).contains(&cl);
+            return if is_behind { self.life_meant_again(cl, sent, gives_way.above) } else { cl };
+        }
         let is_one_behind = cl == self.cl - 1;
         match sent {
             // The device holds the row under an even length. Before 1.2 its delete adds just one.
@@ -68,5 +83,21 @@ impl History {
             }
             _ => cl,
         }
+    }
+
+    /// For a device whose length `last_cl` has been translated already, and that still counts on
+    /// from it.
+    fn life_meant_again(&self, cl: i64, sent: Sent, last_cl: i64) -> i64 {
+        if cl == last_cl && sent == Sent::SentinelAlone {
+            return cl;
+        }
+        let has_row = cl == last_cl || is_alive(cl);
+        if has_row == is_alive(self.cl) { self.cl } else { self.cl + 1 }
+    }
+
+    /// Notes that the life or delete just accepted is what `writer` meant by the length `cl`.
+    pub fn note_life_meant(&mut self, writer: Author, cl: i64) {
+        let gives_way = GivesWay { writer, above: cl, yields: Yields::ToWriter };
+        self.set_gives_way(&Name::Sentinel, gives_way);
     }
 }

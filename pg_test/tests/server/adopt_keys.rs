@@ -154,3 +154,55 @@ fn a_devices_offline_writes_to_an_integer_key_survive_adoption() {
         }
     }
 }
+
+#[test]
+fn an_insert_whose_sentinel_is_uploaded_apart_is_not_taken_for_a_delete() {
+    let mut before = Before::new();
+    [INSERT, DELETE, "server inserts"].iter().for_each(|step| before.step(step));
+    let (mut server, mut device) = before.adopt();
+    device.rows(INSERT);
+    let changes = changes_in(&device.take_upload().unwrap());
+    for _ in 0..2 {
+        for change in &changes {
+            server.merge(std::slice::from_ref(change));
+        }
+        assert_eq!(server.rows("SELECT * FROM t WHERE id = 7"), ["7|device|device"]);
+    }
+    device.pull(&mut server);
+    assert_eq!(device.rows("SELECT * FROM t WHERE id = 7"), ["7|device|device"]);
+}
+
+#[test]
+fn a_device_goes_on_writing_a_row_that_it_has_inserted_again_before_it_downloads() {
+    let mut before = Before::new();
+    [INSERT, "server deletes", "device downloads"].iter().for_each(|step| before.step(step));
+    let (mut server, mut device) = before.adopt();
+    let query = "SELECT * FROM t WHERE id = 7";
+    for write in [INSERT, UPDATE, DELETE, INSERT, UPDATE] {
+        device.rows(write);
+        device.push(&mut server);
+        assert_eq!(server.rows(query), device.rows(query), "{write}");
+    }
+    device.pull(&mut server);
+    assert_eq!(device.rows(query), ["7|an edit|device"]);
+}
+
+#[test]
+fn a_device_deletes_a_key_only_row_that_the_server_had_inserted_again() {
+    let sentinel = |key: Value, cl: i64, version: i64, site: i32| {
+        let key = hex::encode(key::encode(&[key]).unwrap());
+        format!("('\\x{key}', '__[RIP]__', {cl}, {version}, 0, {site})")
+    };
+    let entries = [sentinel(Value::Integer(7), 2, 1, 9), sentinel(Value::Text(b"7"), 1, 2, 0)];
+    let (_, mut server) = legacy_tenant(&format!(
+        "{} DELETE FROM cloudsync_table_settings WHERE tbl_name <> 't';
+         INSERT INTO cloudsync_site_id VALUES (9, '\\x{}')",
+        tracked("t", "id int PRIMARY KEY", "(7)", &entries.join(", ")),
+        hex::encode(cloudsync_pg_test::OTHER_SITE),
+    ));
+    server.run("SELECT cloudsync_adopt()");
+    // The device holds the row under the even length 2, to which its delete adds one.
+    let key = key::encode(&[Value::Integer(7)]).unwrap();
+    server.merge(&[Owned { key, ..Owned::sentinel("t", "", 3) }]);
+    assert_eq!(server.int("SELECT count(*) FROM t"), 0);
+}
