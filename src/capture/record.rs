@@ -52,13 +52,13 @@ impl<'a> Recorder<'a> {
         let key = self.rows.layout.key_of(new, arena);
         self.with_current(new, &key, arena, |this, current| match current {
             Some(row) => this.record_insert(&key, row, Expect::NoHistory, arena),
-            None => this.record_removal(&key, None),
+            None => this.save_removal(&key, None),
         })
     }
 
     pub fn deleted(&mut self, old: Row, arena: &Arena) -> Result<()> {
         let key = self.rows.layout.key_of(old, arena);
-        self.record_removal(&key, Some(self.rows.old_row(old)))?;
+        self.save_removal(&key, Some(self.rows.old_row(old)))?;
         // Another row may have taken the key since, and its own event may have come first.
         self.with_current(old, &key, arena, |this, current| match current {
             Some(row) => this.record_insert(&key, row, Expect::Anything, arena),
@@ -81,7 +81,7 @@ impl<'a> Recorder<'a> {
             return Ok(());
         }
         self.with_current(new, &key, arena, |this, current| {
-            let Some(row) = current else { return this.record_removal(&key, None) };
+            let Some(row) = current else { return this.save_removal(&key, None) };
             let new = rows.new_row(row, readers, |index, _| effects[index], arena)?;
             let transition = transition(&key, Cause::Statement, Some(rows.old_row(old)), Some(new));
             this.save(&key, Some(row), &transition, Expect::Anything).map(drop)
@@ -93,7 +93,7 @@ impl<'a> Recorder<'a> {
         self.deleted(old, arena)?;
         let rows = self.rows;
         self.with_current(new, key, arena, |this, current| {
-            let Some(row) = current else { return this.record_removal(key, None) };
+            let Some(row) = current else { return this.save_removal(key, None) };
             let effect = |_, column: &Column| effect_between(old, row, column);
             let new = rows.new_row(row, Readers::MayDiffer, effect, arena)?;
             let expect = expectation(&new, Expect::NoHistory);
@@ -104,7 +104,7 @@ impl<'a> Recorder<'a> {
 
     /// For a row that is about to go with all others.
     pub fn truncated(&mut self, row: Row, arena: &Arena) -> Result<()> {
-        self.record_removal(&self.rows.layout.key_of(row, arena), Some(self.rows.old_row(row)))
+        self.save_removal(&self.rows.layout.key_of(row, arena), Some(self.rows.old_row(row)))
     }
 
     /// Records what the log lacks of an existing row, and returns whether it lacked anything.
@@ -175,7 +175,7 @@ impl<'a> Recorder<'a> {
     }
 
     /// `old` is `None` for a row that was only found to be gone.
-    fn record_removal(&mut self, key: &RowKey, old: Option<OldRow>) -> Result<()> {
+    fn save_removal(&mut self, key: &RowKey, old: Option<OldRow>) -> Result<()> {
         self.save(key, None, &transition(key, Cause::Statement, old, None), Expect::Anything)
             .map(drop)
     }

@@ -1,4 +1,5 @@
-//! The one source of log entries, in position order. Every reader pulls from it, and stops when it likes.
+//! The one source of log entries in position order. Every download pulls from it, and stops when
+//! it likes.
 
 use cloudsync_crdt::Position;
 

@@ -1,6 +1,6 @@
 //! Downloads: serves changes as rows, as one payload, or as the chunks of a bounded window.
 //!
-//! Every reader is put together from the same parts:
+//! Every download is put together from the same parts:
 //!
 //! - `source` holds the snapshot and the catalog, and renews them if a migration overtakes the read.
 //! - `entries` yields the log's entries in position order.
@@ -8,7 +8,8 @@
 //! - `changes` makes a change of each clock in the entry.
 //!
 //! `range` then serves all of a range or refuses. `window` stops at its limits, which `lookahead`
-//! measures, and `chunker` packs what it serves.
+//! measures, and `chunker` packs what it serves. `probe` is no download: it reads chosen rows by
+//! key, to time the policies for the report.
 
 mod changes;
 mod chunker;

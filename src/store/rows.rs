@@ -69,7 +69,8 @@ records! {
 pub struct Description {
     pub name: &'static str,
     pub columns: &'static [Column],
-    /// The columns of each unique index. The first is the one that finds a writer's duplicates.
+    /// The columns of each index, which must be a plain, unique B-tree. Only the first is checked
+    /// for duplicates, so add new ones at the end. A scan picks an index by its first column.
     pub indexes: &'static [&'static [&'static str]],
 }
 

@@ -33,6 +33,7 @@ impl History {
         self.step(Name::Column(column), Life::Alive, &[]);
     }
 
+    /// A delete by this database. [`accept`](Self::accept) takes in a peer's.
     pub fn record_delete(&mut self) {
         self.retain(|name| *name == Name::Sentinel);
         self.step(Name::Sentinel, Life::Removed, &[]);

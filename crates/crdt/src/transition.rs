@@ -1,5 +1,8 @@
 //! What a write does to a row's history: the one transition from old row, new row and cause to what
 //! the log gets. Triggers, uploads and backfills all describe their write here as plain data.
+//!
+//! An upload's own changes bring their clocks, and [`History::accept`] takes them in. So an uploaded
+//! delete, after which there is no row to describe, does not come here.
 
 use crate::{Clock, ColumnId, History, Name, TooManyBlocks, is_alive};
 
@@ -14,8 +17,8 @@ pub enum Cause {
     Upload,
     /// The same, in a connection that has turned recording off.
     UploadWhileDisabled,
-    /// Nothing has been written, but the log may lack something of the row. If the filter has
-    /// changed, the old row says whether the earlier one let it in.
+    /// Nothing has been written, but the log may lack something of the row, or the row may have
+    /// vanished. If the filter has changed, the old row says whether the earlier one let it in.
     Backfill,
     /// DDL may have passed keys from one row to another, so every column counts as written.
     Rekeying,
