@@ -4,7 +4,8 @@ use std::rc::Rc;
 
 use cloudsync_crdt::{History, Verdict, is_alive};
 
-use super::decide::{Decision, judge};
+use super::column_rules::Writing;
+use super::decide::{Changed, Decision, judge};
 use super::focus::{Focus, Phase};
 use super::order;
 use super::target::{Merged, Shared, Target};
@@ -71,7 +72,7 @@ pub(super) fn apply(upload: &Upload, mode: Mode, focus: &mut Focus) -> Result<()
     let order = order::parents_first(upload, focus)?;
     let spi = Spi::connect();
     let snapshot = Snapshot::next();
-    let applied = AppliedWrites::begin();
+    let applied = AppliedWrites::begin(upload.author);
     let mut log = Log::open()?;
 
     // AFTER triggers, and so foreign key checks, run at the end of each group of rows.
@@ -260,13 +261,15 @@ impl<'c, 'p> Applier<'c, 'p> {
         }
         let mut decision =
             Decision { layout, history, existing: None, arena: &self.arena, writes: Vec::new() };
-        if !decision.merge(row, |_| false, shared.focus)? {
+        if decision.merge(row, |_| false, shared.focus)? != Changed::Row {
             return Ok(());
         }
-        let merged = Merged { key: row.key.clone(), writes: decision.writes, row_log };
+        let mut merged = Merged { key: row.key.clone(), writes: decision.writes, row_log };
         if !is_alive(merged.row_log.history.cl()) {
             return self.tables[row.table].target.delete(&merged, None, shared);
         }
+        let rules = &self.tables[row.table].target.rules;
+        rules.take_defaults(&mut merged.writes, &merged.row_log, Writing::Insert);
         self.queue_insert(row.table, merged, shared)
     }
 
@@ -316,13 +319,15 @@ impl<'c, 'p> Applier<'c, 'p> {
             arena: &self.arena,
             writes: Vec::new(),
         };
-        if decision.merge(row, may_read, shared.focus)? {
-            let mut merged = Merged { key: stored_key, writes: decision.writes, row_log };
-            if is_alive(merged.row_log.history.cl()) {
+        let changed = decision.merge(row, may_read, shared.focus)?;
+        let mut merged = Merged { key: stored_key, writes: decision.writes, row_log };
+        match changed {
+            Changed::Nothing => {}
+            Changed::HistoryAlone => shared.save(&merged, Some(existing))?,
+            Changed::Row if is_alive(merged.row_log.history.cl()) => {
                 target.update(&mut merged, existing, cl_before, shared)?;
-            } else {
-                target.delete(&merged, Some(existing), shared)?;
             }
+            Changed::Row => target.delete(&merged, Some(existing), shared)?,
         }
         Ok(Outcome::Done)
     }

@@ -1,11 +1,10 @@
 //! Merges one row's incoming changes into its history, and finds what must be written to the table.
 
-use std::cmp::Ordering;
-
 use cloudsync_crdt::{Clock, History, Name, Verdict, is_alive};
 use cloudsync_wire::Value;
 
 use super::focus::Focus;
+use super::held;
 use super::upload::{Incoming, IncomingRow};
 use crate::catalog::Algorithm;
 use crate::codec::{Codec, valid_text};
@@ -21,6 +20,8 @@ pub(super) enum Winner<'p> {
     Sent(Value<'p>),
     /// The column's live blocks, joined.
     Blocks,
+    /// The column's default, in place of a NULL that the device had nothing better for.
+    Default,
 }
 
 /// A column that must be written to the table.
@@ -29,6 +30,38 @@ pub(super) struct Write<'p> {
     /// An index into the layout's columns.
     pub index: usize,
     pub winner: Winner<'p>,
+    /// Whether peers may hold another value under the same version.
+    pub has_tied: bool,
+}
+
+impl Write<'_> {
+    /// Whether the statement has a parameter for it.
+    pub fn takes_a_value(&self) -> bool {
+        !matches!(self.winner, Winner::Default)
+    }
+}
+
+/// What a merge leaves to be done.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Changed {
+    Nothing,
+    /// No change has won, but the sender must be told so.
+    HistoryAlone,
+    Row,
+}
+
+/// How a change has fared against the local value.
+#[derive(Clone, Copy)]
+struct Decided {
+    wins: bool,
+    /// Whether a device could decide otherwise, so that the outcome needs a higher version.
+    is_disputed: bool,
+}
+
+impl Decided {
+    fn plainly(wins: bool) -> Self {
+        Self { wins, is_disputed: false }
+    }
 }
 
 impl Winner<'_> {
@@ -43,6 +76,7 @@ impl Winner<'_> {
         let column = &layout.columns[index];
         match self {
             Winner::Sent(value) => column.codec.decode(value, arena),
+            Winner::Default => Ok(Field::null()),
             Winner::Blocks => {
                 history.check_block_count(column.id)?;
                 let delimiter = column.delimiter.as_deref().unwrap_or_default();
@@ -84,15 +118,14 @@ pub(super) struct Decision<'a, 'p> {
 }
 
 impl<'p> Decision<'_, 'p> {
-    /// Returns whether any change won. `may_read` tells whether the caller could select the row's
-    /// column at an index.
+    /// `may_read` tells whether the caller could select the row's column at an index.
     pub fn merge(
         &mut self,
         sent: &IncomingRow<'p>,
         mut may_read: impl FnMut(usize) -> bool,
         focus: &mut Focus,
-    ) -> Result<bool> {
-        let mut any_won = false;
+    ) -> Result<Changed> {
+        let mut changed = Changed::Nothing;
         let cl_before = self.history.cl();
         let row = sent.as_meant(self.layout, self.history);
         for change in &row.changes {
@@ -101,38 +134,57 @@ impl<'p> Decision<'_, 'p> {
             let column = change.name.column().filter(|_| is_alive(row.cl));
             let index = column.and_then(|id| self.layout.index_of(id));
             focus.on_columns(index);
-            let wins = match judge(self.layout, self.history, change, row.cl) {
-                Verdict::Ties => self.wins_tie(change, required(index)?, &mut may_read)?,
-                verdict => verdict == Verdict::Wins,
+            let verdict = judge(self.layout, self.history, change, row.cl);
+            let decided = match verdict {
+                Verdict::Ties => self.break_tie(change, required(index)?, &mut may_read)?,
+                _ => Decided::plainly(verdict == Verdict::Wins),
             };
-            if !wins {
-                continue;
-            }
-            any_won = true;
-            let mut clock = Clock::new(change.version, change.author);
-            let mut winner = Winner::Sent(change.value);
-            if let (Name::Block(..), Some(index)) = (&change.name, index) {
-                // The column's whole text goes into the statement, where an error message or a
-                // logged plan could reveal it.
-                if self.existing.is_some() && !may_read(index) {
-                    return Err(Error::denied(
-                        "a block cannot be merged into text that this role may not read",
-                        "Let the role SELECT the row and the column.",
-                    ));
+            if decided.wins {
+                let winner = self.accept(change, row.cl, index, &mut may_read)?;
+                if let Some(index) = index {
+                    self.set_write(Write { index, winner, has_tied: verdict == Verdict::Ties });
                 }
-                clock.text = block_text(change, self.arena)?;
-                winner = Winner::Blocks;
+                changed = Changed::Row;
             }
-            self.history.accept(change.name.clone(), clock, row.cl);
-            if let Some(index) = index {
-                self.set_write(Write { index, winner });
+            if decided.is_disputed {
+                // A clock that is above the change's version settles the matter as it is.
+                if required(self.history.clock(&change.name))?.version == change.version {
+                    self.history.restate(required(column)?);
+                    changed = changed.max(Changed::HistoryAlone);
+                }
             }
         }
         if row.cl != sent.cl && row.cl > cl_before {
             self.history.note_life_meant(sent.author(), sent.cl);
         }
         focus.on_columns(self.writes.iter().map(|write| write.index));
-        Ok(any_won)
+        Ok(changed)
+    }
+
+    /// Takes a winning change into the history. `index` is that of its column.
+    fn accept(
+        &mut self,
+        change: &Incoming<'p>,
+        cl: i64,
+        index: Option<usize>,
+        may_read: &mut impl FnMut(usize) -> bool,
+    ) -> Result<Winner<'p>> {
+        let mut clock = Clock::new(change.version, change.author);
+        let mut winner = Winner::Sent(change.value);
+        if let (Name::Block(..), Some(index)) = (&change.name, index) {
+            // The column's whole text goes into the statement, where an error message or a logged
+            // plan could reveal it.
+            if self.existing.is_some() && !may_read(index) {
+                return Err(Error::denied(
+                    "a block cannot be merged into text that this role may not read",
+                    "Let the role SELECT the row and the column.",
+                ));
+            }
+            clock.text = block_text(change, self.arena)?;
+            winner = Winner::Blocks;
+        }
+        self.history.accept(change.name.clone(), clock, cl);
+        Ok(winner)
     }
 
     /// Adds a write, in place of any earlier one to the same column.
@@ -145,33 +197,41 @@ impl<'p> Decision<'_, 'p> {
 
     /// Decides between a change and the local value when their versions are equal. The greater
     /// value wins.
-    fn wins_tie(
+    fn break_tie(
         &self,
         change: &Incoming,
         index: usize,
         may_read: &mut impl FnMut(usize) -> bool,
-    ) -> Result<bool> {
+    ) -> Result<Decided> {
         let codec = &self.layout.columns[index].codec;
         let arena = self.arena;
         let clock = required(self.history.clock(&change.name))?;
+        let is_block = matches!(change.name, Name::Block(..));
         // If the outcome depended on a hidden value, the caller could find that value by trying
         // others. So the change wins, and the policies then judge it as a write. The exception is
         // a change by the same author, which is the one that we already hold.
         if self.existing.is_some() && !may_read(index) {
-            return Ok(clock.author != change.author);
+            let wins = clock.writer() != change.author;
+            return Ok(Decided { wins, is_disputed: wins && !is_block });
         }
-        if let Name::Block(..) = change.name {
-            return Ok(block_text(change, arena)? > clock.text);
+        if is_block {
+            return Ok(Decided::plainly(block_text(change, arena)? > clock.text));
         }
         let local = if let Some(write) = self.writes.iter().find(|write| write.index == index) {
             write.winner.cast(self.layout, index, self.history, arena)?
         } else if let Some(existing) = self.existing {
             existing.row.get(existing.layout.columns[index].number)
         } else {
-            return Ok(true);
+            return Ok(Decided::plainly(true));
         };
-        // Both sides are compared as we would send them, so every peer picks the same winner.
+        // Both sides are compared as we would send them, so that no spelling has an advantage.
+        let local = codec.encode(local, arena);
         let incoming = codec.encode(codec.decode(change.value, arena)?, arena);
-        Ok(incoming.tie_order(&codec.encode(local, arena)) == Ordering::Greater)
+        if incoming.tie_order(&local).is_gt() {
+            return Ok(Decided { wins: true, is_disputed: !held::is_held_as_sent(codec, &local) });
+        }
+        let sender_agrees = held::is_same(&local, &change.value)
+            || held::takes_in_a_tie(codec, &local, &change.value);
+        Ok(Decided { wins: false, is_disputed: !sender_agrees })
     }
 }

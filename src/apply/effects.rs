@@ -1,12 +1,14 @@
 //! Records what this database has made of an uploaded row.
 //!
-//! Defaults and BEFORE triggers can store other values than the device sent, and an update can
-//! bring a row into the filter. Devices learn of that only if the history says so.
+//! Casts, defaults and BEFORE triggers can store other values than the device sent, and an update
+//! can bring a row into the filter. Devices learn of that only if the history says so.
 
-use cloudsync_crdt::History;
 use cloudsync_crdt::transition::{Cause, Effect, Readers, Transition};
+use cloudsync_crdt::{CorrectedBy, Correction, History, Needs};
 
-use super::decide::Write;
+use super::column_rules::ColumnRules;
+use super::decide::{Winner, Write};
+use super::held;
 use crate::capture::describe::{Describer, effect_between, filter_of};
 use crate::capture::{FILTER_TRIGGER, exempt};
 use crate::error::Result;
@@ -16,11 +18,19 @@ use crate::pg::storage::row::Row;
 use crate::pg::values::field::Field;
 use crate::table::{Column, Located};
 
-/// `values` holds what the statement was given for each of `writes`, and `new` is what it stored.
+/// What a statement was told to write.
+#[derive(Clone, Copy)]
+pub(super) struct Written<'a> {
+    pub writes: &'a [Write<'a>],
+    /// What it was given for each of the writes that is not left to a default.
+    pub values: &'a [Field<'a>],
+    pub rules: &'a ColumnRules<'a>,
+}
+
+/// `new` is what the statement has stored.
 pub(super) fn record_effects(
     history: &mut History,
-    writes: &[Write],
-    values: &[Field],
+    written: Written,
     old: Option<Row>,
     new: Located,
     arena: &Arena,
@@ -37,18 +47,20 @@ pub(super) fn record_effects(
 
     let has_triggers = relation.has_before_row_triggers();
     // The columns are asked about in ascending order, which is also the order of the writes.
-    let mut written = writes.iter().zip(values).peekable();
+    let mut writes = written.writes.iter().peekable();
+    let mut values = written.values.iter().copied();
     let effect_on = |index: usize, column: &Column| {
         let stored = row.get(column.number);
-        let sent = written.next_if(|(write, _)| write.index == index).map(|(_, &value)| value);
-        let encode = |field| column.codec.encode(field, arena);
-        match (sent, old) {
+        match (writes.next_if(|write| write.index == index), old) {
+            (Some(write), _) => {
+                let given = write.takes_a_value().then(|| values.next()).flatten();
+                // Without triggers the table holds what it was given, which spares detoasting it.
+                let stored = if has_triggers || given.is_none() { Some(stored) } else { None };
+                effect_of_write(write, column, given, stored, written.rules, arena)
+            }
             (None, None) if !stored.is_null() => Effect::Defaulted,
             (None, Some(old)) if has_triggers => effect_between(old, row, column),
-            (Some(sent), _) if has_triggers && encode(sent).tie_order(&encode(stored)).is_ne() => {
-                Effect::Changed
-            }
-            _ => Effect::None,
+            (None, _) => Effect::None,
         }
     };
     let readers = old.map_or(Readers::Same, |old| rows.readers(old, row));
@@ -59,4 +71,35 @@ pub(super) fn record_effects(
         spelling: None,
     };
     rows.apply(&transition, history)
+}
+
+/// Compares what the device sent, what the statement was `given`, and what it has `stored` if that
+/// can be something else.
+#[inline]
+fn effect_of_write(
+    write: &Write,
+    column: &Column,
+    given: Option<Field>,
+    stored: Option<Field>,
+    rules: &ColumnRules,
+    arena: &Arena,
+) -> Effect {
+    let given = column.codec.encode(given.unwrap_or(Field::null()), arena);
+    let stored = stored.map(|stored| column.codec.encode(stored, arena));
+    let replaced = stored.filter(|stored| !held::is_same(stored, &given));
+    let sent = match write.winner {
+        Winner::Sent(sent) => sent,
+        Winner::Blocks | Winner::Default => given,
+    };
+    let stored = replaced.unwrap_or(given);
+    if held::is_same(&stored, &sent) || rules.may_keep_spelling(write.index, &sent, &stored) {
+        return Effect::None;
+    }
+    let by = if replaced.is_some() { CorrectedBy::Table } else { CorrectedBy::Type };
+    let needs = if !write.has_tied && held::takes_in_a_tie(&column.codec, &stored, &sent) {
+        Needs::SameVersion
+    } else {
+        Needs::HigherVersion
+    };
+    Effect::Corrected(Correction { by, needs })
 }

@@ -49,7 +49,7 @@ fn find_block_column(layout: &Layout, table: &str, name: &str) -> Result<usize> 
 fn rewrite_column(root: &Relation, layout: &Layout, index: usize, key: &[Field]) -> Result<()> {
     let arena = Arena::new();
     let spi = Spi::connect();
-    let applied = AppliedWrites::begin();
+    let applied = AppliedWrites::begin(None);
     let parts = layout.key_from_arguments(key, &arena)?;
     spi::with_after_triggers_last(|queue| {
         let mut finder = RowFinder::new(root, Lock::Write, View::Latest)?;
@@ -74,8 +74,9 @@ fn rewrite_column(root: &Relation, layout: &Layout, index: usize, key: &[Field])
         }
         let text = Winner::Blocks.cast(layout, index, &history, &arena)?;
         let has_triggers = row.relation.has_before_row_triggers();
+        let verb = Verb::Update { defaulted: Vec::new() };
         let is_written =
-            Statements::new(&spi, root, layout).on_row(Verb::Update, row, &[index], &[text], queue);
+            Statements::new(&spi, root, layout).on_row(verb, row, &[index], &[text], queue);
         // The text equals its blocks, so the write needs no recording. But a BEFORE trigger may
         // have changed more, and then the write is left for capture to record.
         if let Some(now) = finder.by_key(&parts)

@@ -5,11 +5,13 @@
 
 mod applier;
 mod attempts;
+mod column_rules;
 mod decide;
 mod effects;
 mod focus;
 mod fragments;
 mod gather;
+mod held;
 mod materialize;
 mod order;
 mod statements;

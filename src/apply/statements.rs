@@ -15,11 +15,14 @@ use crate::table::{Column, Layout, Located};
 /// Bounds the cache of plans. A payload can name any subset of columns, and each needs its own plan.
 const MAX_PLANS: usize = 256;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum Verb {
     /// Inserts this many rows.
     Insert(usize),
-    Update,
+    /// Sets these columns, as indexes into the layout's, to their defaults as well.
+    Update {
+        defaulted: Vec<usize>,
+    },
     Delete,
     /// Sets one column to itself, to learn whether the caller may update the row.
     Touch,
@@ -59,12 +62,12 @@ impl<'c> Statements<'c> {
     }
 
     /// The parameters are each row's key and then its `columns`. The tuple id comes last, if used.
-    fn prepare(&self, verb: Verb, columns: &[usize]) -> Plan<'c> {
+    fn prepare(&self, verb: &Verb, columns: &[usize]) -> Plan<'c> {
         let key = &self.layout.key;
         let written = columns.iter().map(|&index| &self.layout.columns[index]);
         let named: Vec<&Column> = key.iter().chain(written).collect();
         let mut types: Vec<Oid> = named.iter().map(|column| column.codec.base_type()).collect();
-        if let Verb::Insert(rows) = verb {
+        if let &Verb::Insert(rows) = verb {
             return self.spi.prepare(&self.insert_sql(&named, rows), types.repeat(rows));
         }
 
@@ -79,10 +82,14 @@ impl<'c> Statements<'c> {
             condition += &format!(" AND ctid OPERATOR(pg_catalog.=) ${}", types.len());
         }
         let sql = match verb {
-            Verb::Update => {
+            Verb::Update { defaulted } => {
                 let mut assignments = Vec::new();
                 for (at, column) in named.iter().enumerate().skip(key.len()) {
                     assignments.push(format!("{} = ${}", quote(&column.name), at + 1));
+                }
+                for &index in defaulted {
+                    let column = quote(&self.layout.columns[index].name);
+                    assignments.push(format!("{column} = DEFAULT"));
                 }
                 format!("UPDATE {table} SET {} WHERE {condition}", assignments.join(", "))
             }
@@ -141,7 +148,7 @@ impl<'c> Statements<'c> {
             if self.plans.len() == MAX_PLANS {
                 self.plans.clear();
             }
-            self.plans.insert(name.clone(), self.prepare(verb, columns));
+            self.plans.insert(name.clone(), self.prepare(&name.verb, columns));
         }
         self.plans[&name].execute(arguments, queue) as usize
     }

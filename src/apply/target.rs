@@ -4,8 +4,9 @@ use std::rc::Rc;
 
 use cloudsync_crdt::Hint;
 
+use super::column_rules::{ColumnRules, Writing};
 use super::decide::Write;
-use super::effects::record_effects;
+use super::effects::{Written, record_effects};
 use super::focus::{Focus, Phase};
 use super::statements::{Statements, Verb};
 use crate::capture::exempt::{AppliedWrites, Tuple};
@@ -29,9 +30,13 @@ pub(super) struct Merged<'p> {
 }
 
 impl Merged<'_> {
-    /// The written columns, as indexes into the layout's.
+    /// The columns that are given a value, as indexes into the layout's.
     pub fn columns(&self) -> impl Iterator<Item = usize> {
-        self.writes.iter().map(|write| write.index)
+        self.writes.iter().filter(|write| write.takes_a_value()).map(|write| write.index)
+    }
+
+    fn defaulted_columns(&self) -> impl Iterator<Item = usize> {
+        self.writes.iter().filter(|write| !write.takes_a_value()).map(|write| write.index)
     }
 }
 
@@ -44,7 +49,7 @@ pub(super) struct Shared<'a> {
 }
 
 impl Shared<'_> {
-    fn save(&mut self, merged: &Merged, row: Option<Located>) -> Result<()> {
+    pub fn save(&mut self, merged: &Merged, row: Option<Located>) -> Result<()> {
         let hint = row.map(|row| row.layout.hint(row.row));
         let saved = self.log.save(&merged.key.log_key, &merged.row_log, hint)?;
         saved.map_err(|_| self.focus.lose_race())
@@ -65,6 +70,7 @@ pub(super) struct Target<'c> {
     root: &'c Relation,
     layout: &'c Rc<Layout>,
     statements: Statements<'c>,
+    pub rules: ColumnRules<'c>,
     /// Finds rows once they are written.
     finder: RowFinder<'static>,
     /// The place just after the last row written, which is where the next one most likely lands.
@@ -77,6 +83,7 @@ impl<'c> Target<'c> {
             root,
             layout,
             statements: Statements::new(spi, root, layout),
+            rules: ColumnRules::new(root, layout),
             finder: RowFinder::new(root, Lock::Write, View::Latest)?,
             next_place: None,
         })
@@ -94,7 +101,7 @@ impl<'c> Target<'c> {
         focus: &mut Focus,
         out: &mut Vec<Field<'a>>,
     ) -> Result<()> {
-        for &Write { index, winner } in &merged.writes {
+        for &Write { index, winner, .. } in merged.writes.iter().filter(|it| it.takes_a_value()) {
             focus.on_columns([index]);
             out.push(winner.cast(self.layout, index, &merged.row_log.history, arena)?);
         }
@@ -140,11 +147,13 @@ impl<'c> Target<'c> {
         if merged.writes.is_empty() {
             return shared.save(merged, Some(old));
         }
+        self.rules.take_defaults(&mut merged.writes, &merged.row_log, Writing::Update);
         let arena = Arena::new();
         let mut values = Vec::new();
         self.cast(merged, &arena, shared.focus, &mut values)?;
         let columns: Vec<_> = merged.columns().collect();
-        if !self.statements.on_row(Verb::Update, old, &columns, &values, shared.queue) {
+        let verb = Verb::Update { defaulted: merged.defaulted_columns().collect() };
+        if !self.statements.on_row(verb, old, &columns, &values, shared.queue) {
             return Err(not_written("update"));
         }
         let key: Vec<_> = old.layout.key_parts(old.row).collect();
@@ -236,7 +245,8 @@ impl<'c> Target<'c> {
         })?;
         let place = found.layout.hint(found.row);
         self.next_place = Some(Hint { offset: place.offset + 1, ..place });
-        record_effects(&mut merged.row_log.history, &merged.writes, values, old, found, arena)?;
+        let written = Written { writes: &merged.writes, values, rules: &self.rules };
+        record_effects(&mut merged.row_log.history, written, old, found, arena)?;
         shared.applied.add(Tuple::Written(found.relation.id(), found.row.tid()));
         shared.save(merged, Some(found))
     }

@@ -171,6 +171,8 @@ pub(super) struct Upload<'p> {
     pub rows: Vec<PackedRow>,
     /// The sender's `db_version` and `seq` of the last change.
     pub last_position: Option<(i64, i64)>,
+    /// Of the first change that is not this database's. A device uploads only its own.
+    pub author: Author,
     received: Received<'p>,
     catalog: Rc<Catalog>,
     links: Vec<Link>,
@@ -195,6 +197,7 @@ impl<'p> Upload<'p> {
             tables: Vec::new(),
             rows: Vec::new(),
             last_position: None,
+            author: None,
             received,
             catalog: Catalog::cached()?,
             links: host::with_capacity(received.count()),
@@ -241,6 +244,9 @@ impl<'p> Upload<'p> {
         change: &Change,
         column: Option<ColumnId>,
     ) {
+        if self.author.is_none() {
+            self.author = self.catalog.author(change.site);
+        }
         let row = &mut self.rows[row];
         let layout = &self.tables[row.table()].1;
         let index = self.links.len() as u32;

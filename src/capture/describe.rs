@@ -7,6 +7,7 @@ use cloudsync_crdt::transition::{
 };
 use cloudsync_wire::Value;
 
+use super::exempt;
 use crate::codec::valid_text;
 use crate::error::{Error, Result};
 use crate::pg::query::condition::Condition;
@@ -83,7 +84,7 @@ impl<'a> Describer<'a> {
             let blocks = block_text(column, row, arena)?;
             cells.push(Cell { column: column.id, effect: effect_on(index, column), blocks });
         }
-        Ok(NewRow { filtered, readers, cells })
+        Ok(NewRow { filtered, readers, uploader: exempt::uploader(), cells })
     }
 
     /// Changes the history as the transition says.

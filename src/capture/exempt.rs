@@ -1,10 +1,10 @@
 //! Writes that this connection's triggers leave unrecorded: those to a table for which
 //! `cloudsync_disable` was called, and those that an apply has already recorded itself.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 
-use cloudsync_crdt::TableId;
+use cloudsync_crdt::{Author, TableId};
 use rustc_hash::FxHashSet;
 
 use crate::catalog::TableDefinition;
@@ -39,6 +39,7 @@ thread_local! {
     static DISABLED: RefCell<BTreeSet<Identity>> = const { RefCell::new(BTreeSet::new()) };
     /// The writes of the innermost apply. Applies can nest, since a trigger may run another.
     static APPLIED: RefCell<FxHashSet<Tuple>> = RefCell::default();
+    static UPLOADER: Cell<Author> = const { Cell::new(None) };
 }
 
 fn identity(table: &TableDefinition) -> Identity {
@@ -67,11 +68,12 @@ pub fn is_disabled(table: &TableDefinition) -> bool {
 pub struct AppliedWrites {
     /// The writes of the enclosing apply, which are put back when this one ends.
     outer: FxHashSet<Tuple>,
+    outer_uploader: Author,
 }
 
 impl AppliedWrites {
-    pub fn begin() -> Self {
-        Self { outer: APPLIED.take() }
+    pub fn begin(uploader: Author) -> Self {
+        Self { outer: APPLIED.take(), outer_uploader: UPLOADER.replace(uploader) }
     }
 
     pub fn add(&self, tuple: Tuple) {
@@ -87,7 +89,14 @@ impl AppliedWrites {
 impl Drop for AppliedWrites {
     fn drop(&mut self) {
         APPLIED.set(std::mem::take(&mut self.outer));
+        UPLOADER.set(self.outer_uploader);
     }
+}
+
+/// The site whose upload is being applied, and has thus caused any write that is made now.
+#[inline]
+pub(super) fn uploader() -> Author {
+    UPLOADER.get()
 }
 
 /// Whether an apply has already recorded this event. Each write excuses only one event.

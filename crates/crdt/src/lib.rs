@@ -3,6 +3,7 @@
 
 mod block_position;
 mod blocks;
+mod correction;
 mod entry;
 mod history;
 mod import;
@@ -15,6 +16,7 @@ pub mod transition;
 
 pub use block_position::BlockPosition;
 pub use blocks::{MAX_BLOCKS, TooManyBlocks};
+pub use correction::{CorrectedBy, Correction, Needs};
 pub use entry::{Clocks, CorruptEntry, Entry, Hint, Packed, PackedClock, Target};
 pub use history::{Clock, ColumnId, History, Name, NewEntry, SavePlan};
 pub use import::{ImportedRow, Joined, RowIs};

@@ -4,7 +4,7 @@
 //! An upload's own changes bring their clocks, and [`History::accept`] takes them in. So an uploaded
 //! delete, after which there is no row to describe, does not come here.
 
-use crate::{Clock, ColumnId, History, Name, TooManyBlocks, is_alive};
+use crate::{Author, Clock, ColumnId, Correction, History, Name, TooManyBlocks, is_alive};
 
 /// Why a row is written to the log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,6 +48,8 @@ pub enum Effect {
     None,
     /// This database has changed it: by the statement, or during an upload by a trigger.
     Changed,
+    /// An upload has written it, and the table holds another value than was sent.
+    Corrected(Correction),
     /// An upload has created the row without it, and it has taken a default other than NULL.
     Defaulted,
 }
@@ -79,6 +81,8 @@ pub struct OldRow {
 pub struct NewRow<'a> {
     pub filtered: Filtered,
     pub readers: Readers,
+    /// The site whose upload has led to the write, if one is being applied.
+    pub uploader: Author,
     pub cells: Vec<Cell<'a>>,
 }
 
@@ -177,14 +181,16 @@ impl Transition<'_> {
         if enters_filter || new.readers == Readers::MayDiffer {
             history.resend();
         }
-        record_cells(history, new.changed())?;
+        for cell in new.changed() {
+            record_change(history, cell, new.uploader)?;
+        }
         if enters_filter {
             self.record_missing(history, new)?;
         }
         Ok(())
     }
 
-    /// Records what defaults and BEFORE triggers have made of an uploaded row, as changes of this
+    /// Records what casts, defaults and BEFORE triggers have made of an uploaded row, as changes of this
     /// database. The filter holds back none of them.
     fn record_upload(&self, history: &mut History, new: &NewRow) -> Outcome {
         if new.readers == Readers::MayDiffer {
@@ -197,7 +203,12 @@ impl Transition<'_> {
         for cell in &new.cells {
             let name = Name::Column(cell.column);
             match cell.effect {
-                Effect::Changed => record_cell(history, cell)?,
+                Effect::Corrected(correction) if cell.blocks.is_none() => {
+                    history.correct(cell.column, correction);
+                }
+                Effect::Changed | Effect::Corrected(_) => {
+                    record_change(history, cell, new.uploader)?;
+                }
                 // Version 0 reaches peers that have nothing, and loses to the value still on its way.
                 // On a block column it would go on carrying the whole text, and undo later edits.
                 Effect::Defaulted if cell.blocks.is_none() && history.clock(&name).is_none() => {
@@ -261,6 +272,16 @@ fn record_cells<'a>(
     mut cells: impl Iterator<Item = &'a Cell<'a>>,
 ) -> Outcome {
     cells.try_for_each(|cell| record_cell(history, cell))
+}
+
+/// Records a change to a row that peers have already.
+#[inline]
+fn record_change(history: &mut History, cell: &Cell, uploader: Author) -> Outcome {
+    if uploader.is_some() && cell.blocks.is_none() {
+        history.record_column_for(cell.column, uploader);
+        return Ok(());
+    }
+    record_cell(history, cell)
 }
 
 /// Records a write by this database of the value that the column has now.

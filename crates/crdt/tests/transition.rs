@@ -65,7 +65,7 @@ const SAME: Effect = Effect::None;
 
 fn row(filtered: Filtered, effects: [Effect; 2]) -> Option<NewRow<'static>> {
     let cells = (1..).zip(effects).map(|(column, effect)| Cell { column, effect, blocks: None });
-    Some(NewRow { filtered, readers: Readers::Same, cells: cells.collect() })
+    Some(NewRow { filtered, readers: Readers::Same, uploader: None, cells: cells.collect() })
 }
 
 #[test]

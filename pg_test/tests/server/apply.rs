@@ -129,7 +129,7 @@ fn what_triggers_and_cascades_change_is_recorded_as_local() {
     );
     let local = "SELECT cloudsync_pk_decode(pk, 1), col_name, col_version FROM cloudsync_changes_select(0, cloudsync_siteid())";
     owner.merge(&[new_note("a", "x", "quiet"), new_note("b", "x", "LOUD")].concat());
-    assert_eq!(owner.rows(local), ["a|body|3", "of a|note|1", "of b|note|1", "b|owner|3"]);
+    assert_eq!(owner.rows(local), ["a|body|2", "of a|note|1", "of b|note|1", "b|owner|3"]);
     owner.merge(&[Owned::sentinel("notes", "a", 2)]);
     assert_eq!(owner.rows(local), ["of b|note|1", "b|owner|3", "of a|__[RIP]__|2"]);
 }

@@ -12,6 +12,7 @@ mod budget;
 mod capture;
 mod concurrent_ddl;
 mod convergence;
+mod corrections;
 mod ddl;
 mod devices;
 mod examples;

@@ -11,6 +11,7 @@ use crate::pg::values::encoding;
 #[derive(Debug, Clone, Copy)]
 pub enum Privilege {
     Select = pg_sys::ACL_SELECT as isize,
+    Insert = pg_sys::ACL_INSERT as isize,
     Update = pg_sys::ACL_UPDATE as isize,
     Delete = pg_sys::ACL_DELETE as isize,
 }

@@ -139,6 +139,33 @@ impl InputText {
     }
 }
 
+/// What a domain, or one below it, says of NULL. Neither holds for any other type.
+#[derive(Default)]
+pub struct DomainRules {
+    pub not_null: bool,
+    pub has_default: bool,
+}
+
+pub fn domain_rules(mut type_id: Oid) -> DomainRules {
+    let mut rules = DomainRules::default();
+    // SAFETY: catalog lookups, of which the default is made in the arena. Each cached row is read
+    // before it is released.
+    Arena::new().enter(|| unsafe {
+        // A domain takes over the default of the one below it, but not its constraints.
+        rules.has_default = !pg_sys::get_typdefault(type_id).is_null();
+        while type_id != Oid::INVALID {
+            let cache = pg_sys::SysCacheIdentifier::TYPEOID as i32;
+            let row = pg_sys::SearchSysCache1(cache, type_id.into());
+            assert!(!row.is_null(), "the type exists");
+            let form = &*pg_sys::GETSTRUCT(row).cast::<pg_sys::FormData_pg_type>();
+            rules.not_null |= form.typnotnull;
+            type_id = form.typbasetype;
+            pg_sys::ReleaseSysCache(row);
+        }
+    });
+    rules
+}
+
 /// Whether a type is, or is built from, one that `wanted` accepts.
 pub fn type_contains(type_id: Oid, wanted: &impl Fn(Oid) -> bool) -> bool {
     if wanted(type_id) {
