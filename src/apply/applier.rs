@@ -1,4 +1,4 @@
-//! One attempt at an upload: takes its rows in order, and gathers new ones into multi-row inserts.
+//! Takes an upload's rows in a given order, and gathers new ones into multi-row inserts.
 
 use std::rc::Rc;
 
@@ -7,9 +7,8 @@ use cloudsync_crdt::{History, Verdict, is_alive};
 use super::column_rules::Writing;
 use super::decide::{Changed, Decision, judge};
 use super::focus::{Focus, Phase};
-use super::order;
 use super::target::{Merged, Shared, Target};
-use super::upload::{IncomingRow, Upload};
+use super::upload::{IncomingRow, Step, Upload};
 use crate::capture::exempt::AppliedWrites;
 use crate::error::{Error, Result};
 use crate::log::{Log, RowLog};
@@ -28,13 +27,11 @@ const EXPECTED_POLICY_CHECKS: f64 = 100.0;
 
 /// How an attempt trades speed for knowing which row an error is about.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Mode {
+pub(super) enum Batching {
     /// New rows share INSERT statements, and lookups that will hardly find anything are skipped.
     Batched,
     /// Each row has its own statement, so that an error or a lost race is about that row.
     RowByRow,
-    /// Each row also has its AFTER triggers run at once, to learn whose trigger fails.
-    Diagnose,
 }
 
 /// What became of one try at applying a row.
@@ -56,7 +53,7 @@ struct Table<'c> {
 
 struct Applier<'c, 'p> {
     upload: &'c Upload<'p>,
-    mode: Mode,
+    batching: Batching,
     tables: Vec<Table<'c>>,
     snapshot: &'c Snapshot,
     /// New rows that wait to be inserted together. They all write the same columns of one table.
@@ -67,35 +64,40 @@ struct Applier<'c, 'p> {
     arena: Arena,
 }
 
-/// Applies every row of the upload. The caller must roll back its subtransaction if this fails.
-pub(super) fn apply(upload: &Upload, mode: Mode, focus: &mut Focus) -> Result<()> {
-    let order = order::parents_first(upload, focus)?;
+/// Applies some steps as if they were one statement: their AFTER triggers, and so their foreign key
+/// checks, run at its end.
+pub(super) type Statement<'a> = &'a mut dyn FnMut(&[Step]) -> Result<()>;
+
+/// Lends `work` the means to apply steps. The caller must roll back its subtransaction if this fails.
+pub(super) fn with_applier(
+    upload: &Upload,
+    batching: Batching,
+    focus: &mut Focus,
+    work: impl FnOnce(Statement) -> Result<()>,
+) -> Result<()> {
     let spi = Spi::connect();
     let snapshot = Snapshot::next();
     let applied = AppliedWrites::begin(upload.author);
     let mut log = Log::open()?;
-
-    // AFTER triggers, and so foreign key checks, run at the end of each group of rows.
-    let rows_per_group = if mode == Mode::Diagnose { 1 } else { usize::MAX };
-    for rows in order.chunks(rows_per_group) {
-        spi::with_after_triggers_last(|queue| -> Result<()> {
-            let mut applier = Applier::new(upload, mode, &spi, &snapshot)?;
+    let mut applier = Applier::new(upload, batching, &spi, &snapshot)?;
+    work(&mut |steps| {
+        focus.phase = Phase::Merging;
+        spi::with_after_triggers_last(|queue| {
             let mut shared = Shared { log: &mut log, focus, applied: &applied, queue };
-            for &row in rows {
-                applier.apply_row(&upload.unpack(row as usize)?, &mut shared)?;
+            for &step in steps {
+                applier.apply_row(&upload.unpack(step)?, &mut shared)?;
             }
             applier.flush(&mut shared)?;
             shared.focus.phase = Phase::AfterTriggers;
             Ok(())
-        })?;
-    }
-    Ok(())
+        })
+    })
 }
 
 impl<'c, 'p> Applier<'c, 'p> {
     fn new(
         upload: &'c Upload<'p>,
-        mode: Mode,
+        batching: Batching,
         spi: &'c Spi,
         snapshot: &'c Snapshot,
     ) -> Result<Self> {
@@ -107,7 +109,7 @@ impl<'c, 'p> Applier<'c, 'p> {
         }
         Ok(Self {
             upload,
-            mode,
+            batching,
             tables,
             snapshot,
             pending: Vec::new(),
@@ -124,7 +126,7 @@ impl<'c, 'p> Applier<'c, 'p> {
 
     /// How many rows like the pending ones go into one INSERT.
     fn batch_size(&self) -> usize {
-        if self.mode != Mode::Batched {
+        if self.batching != Batching::Batched {
             return 1;
         }
         let written_columns = self.pending.first().map_or(0, |row| row.writes.len());
@@ -174,7 +176,7 @@ impl<'c, 'p> Applier<'c, 'p> {
     /// wrong, saving its history fails like a lost race, and the next attempt does look.
     fn skips_history_lookup(&self, row: &IncomingRow) -> bool {
         let columns = self.layout(row.table).columns.len();
-        self.mode == Mode::Batched
+        self.batching == Batching::Batched
             && self.new_in_a_row >= ROWS_PER_INSERT
             && row.cl == 1
             && row.changes.iter().filter(|change| change.version == 1).count() == columns.max(1)
@@ -186,7 +188,7 @@ impl<'c, 'p> Applier<'c, 'p> {
         let layout = self.layout(row.table);
         history.cl() == 0
             && is_alive(row.cl)
-            && self.mode == Mode::Batched
+            && self.batching == Batching::Batched
             && !layout.key_is_deferrable
             && layout.table.filter.is_none()
     }

@@ -1,14 +1,14 @@
 //! Tries an upload until it succeeds, or until it is clear which row makes it fail.
 //!
-//! Each attempt runs in a subtransaction. The first is the fastest, and batches its inserts. After a
-//! lost race, or an error that could be about any row of a batch, the next goes row by row.
+//! Each attempt runs in a subtransaction. The first is the fastest, and is nearly always the last.
+//! After a lost race the same is tried again. After an error the next [`Strategy`] is.
 
 use std::collections::BTreeSet;
 
-use super::applier::{self, Mode};
-use super::focus::{Focus, Phase};
+use super::applier::{self, Batching};
+use super::focus::{Focus, Phase, may_be_about_a_row};
 use super::upload::Received;
-use super::{Sender, gather};
+use super::{Sender, gather, order, stepwise};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::runtime::report;
 
@@ -16,16 +16,25 @@ use crate::pg::runtime::report;
 const MAX_ATTEMPTS: usize = 100;
 const MAX_DEADLOCKS: usize = 3;
 
+enum Strategy {
+    /// All rows count as one statement, and their AFTER triggers run at its end.
+    AtOnce(Batching),
+    /// Each row is a statement, since the rows at once have raised `cause`.
+    RowAfterRow { cause: Error },
+    /// Each of the device's edits is a statement, since whole rows have ended in `refusal`.
+    EditAfterEdit { refusal: Error },
+}
+
 /// Returns the sender's `db_version` and `seq` of the last change.
 pub(super) fn merge(received: Received, sender: Sender) -> Result<Option<(i64, i64)>> {
-    let mut mode = Mode::Batched;
+    let mut strategy = Strategy::AtOnce(Batching::Batched);
     let mut attempts = 0;
     let mut deadlocks = 0;
     loop {
         attempts += 1;
         let mut focus = Focus::default();
         let mut skipped = BTreeSet::new();
-        let error = match attempt(received, sender, mode, &mut focus, &mut skipped) {
+        let error = match attempt(received, sender, &strategy, &mut focus, &mut skipped) {
             Ok(last_position) => {
                 warn_of_skipped(&skipped);
                 return Ok(last_position);
@@ -38,23 +47,36 @@ pub(super) fn merge(received: Received, sender: Sender) -> Result<Option<(i64, i
         if error.is(SqlState::ERRCODE_T_R_DEADLOCK_DETECTED) && deadlocks < MAX_DEADLOCKS {
             // The rollback has released the rows that the other transaction was waiting for.
             deadlocks += 1;
-            continue;
-        }
-        let lost_race = focus.phase == Phase::LostRace
-            || (mode == Mode::RowByRow && focus.lost_race_to_insert(&error)?);
-        if lost_race {
-            mode = Mode::RowByRow;
-            continue;
-        }
-        if !may_be_about_a_row(&error) {
-            return Err(error);
-        }
-        match focus.phase {
-            Phase::Inserting if mode == Mode::Batched => mode = Mode::RowByRow,
-            Phase::AfterTriggers => {
-                return Err(blame_a_row(received, sender, error, &mut focus, &mut skipped));
+            // A batch holds its new rows back, and so locks rows out of the payload's order.
+            if let Strategy::AtOnce(batching) = &mut strategy {
+                *batching = Batching::RowByRow;
             }
-            _ => return Err(focus.explain(error)),
+            continue;
+        }
+        strategy = next_strategy(strategy, error, &focus)?;
+    }
+}
+
+/// What to try after `error`, or else the error to report.
+fn next_strategy(last: Strategy, error: Error, focus: &Focus) -> Result<Strategy> {
+    if matches!(last, Strategy::AtOnce(Batching::Batched)) {
+        // A batch has guessed what the table and the log hold, and its error names no row.
+        let is_in_batch = focus.phase == Phase::Inserting && may_be_about_a_row(&error);
+        if is_in_batch || focus.phase == Phase::LostRace {
+            return Ok(Strategy::AtOnce(Batching::RowByRow));
+        }
+    } else if focus.phase == Phase::LostRace || focus.lost_race_to_insert(&error)? {
+        return Ok(last);
+    }
+    if !may_be_about_a_row(&error) {
+        return Err(error);
+    }
+    match last {
+        Strategy::EditAfterEdit { refusal } => Err(refusal),
+        _ if !focus.may_pass_later(&error) => Err(focus.explain(error)),
+        Strategy::AtOnce(_) => Ok(Strategy::RowAfterRow { cause: error }),
+        Strategy::RowAfterRow { .. } => {
+            Ok(Strategy::EditAfterEdit { refusal: focus.explain(error) })
         }
     }
 }
@@ -62,33 +84,28 @@ pub(super) fn merge(received: Received, sender: Sender) -> Result<Option<(i64, i
 fn attempt(
     received: Received,
     sender: Sender,
-    mode: Mode,
+    strategy: &Strategy,
     focus: &mut Focus,
     skipped: &mut BTreeSet<String>,
 ) -> Result<Option<(i64, i64)>> {
     report::subtransaction(|| {
         let upload = gather::gather(received, sender, focus, skipped)?;
-        applier::apply(&upload, mode, focus)?;
-        if mode == Mode::Diagnose {
-            // This mode only serves to learn which row an error is about, so it always rolls back.
-            return Err(Error::retry("no row failed"));
+        let rows = order::parents_first(&upload, focus)?;
+        match strategy {
+            &Strategy::AtOnce(batching) => {
+                applier::with_applier(&upload, batching, focus, |statement| statement(&rows))?;
+            }
+            Strategy::RowAfterRow { cause } => stepwise::apply(&upload, rows, cause, focus)?,
+            Strategy::EditAfterEdit { refusal } => {
+                let edits = upload.edits();
+                if edits == rows {
+                    return Err(refusal.clone());
+                }
+                stepwise::apply(&upload, edits, refusal, focus)?;
+            }
         }
         Ok(upload.last_position)
     })
-}
-
-/// Names the row whose AFTER trigger raised `error`, if going row by row raises the same error.
-fn blame_a_row(
-    received: Received,
-    sender: Sender,
-    error: Error,
-    focus: &mut Focus,
-    skipped: &mut BTreeSet<String>,
-) -> Error {
-    match attempt(received, sender, Mode::Diagnose, focus, skipped) {
-        Err(again) if again.0.message == error.0.message => focus.explain(again),
-        _ => error.during("cannot apply the changes"),
-    }
 }
 
 fn warn_of_skipped(skipped: &BTreeSet<String>) {
@@ -98,12 +115,4 @@ fn warn_of_skipped(skipped: &BTreeSet<String>) {
             "Migrate the device to cloudsync_device_schema().",
         ));
     }
-}
-
-/// Serialization failures, a lack of resources, time-outs and system errors are not the fault of a
-/// row, so another attempt would not explain them.
-fn may_be_about_a_row(error: &Error) -> bool {
-    let is_circumstantial =
-        [b"40", b"53", b"57", b"58"].iter().any(|class| error.is_in_class(class));
-    !is_circumstantial && !error.is(SqlState::ERRCODE_LOCK_NOT_AVAILABLE)
 }

@@ -17,13 +17,15 @@ pub(super) enum Phase {
     Merging,
     /// An INSERT is under way, and an error may be about any of its rows.
     Inserting,
+    /// An UPDATE or DELETE of one row is under way.
+    Changing,
     /// The queued AFTER triggers are running, and an error may be about any row written so far.
     AfterTriggers,
     /// Another transaction has changed a history since it was read.
     LostRace,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Focus {
     pub phase: Phase,
     table: Option<Rc<Layout>>,
@@ -55,6 +57,16 @@ impl Focus {
     pub fn lose_race(&mut self) -> Error {
         self.phase = Phase::LostRace;
         Error::retry("another transaction has changed this row")
+    }
+
+    /// Whether the row might be accepted once others have been written. What goes wrong before any
+    /// statement runs is the fault of the row's own values, unless a policy hides the row.
+    pub fn may_pass_later(&self, error: &Error) -> bool {
+        match self.phase {
+            Phase::Merging => error.is(SqlState::ERRCODE_INSUFFICIENT_PRIVILEGE),
+            Phase::Inserting | Phase::Changing | Phase::AfterTriggers => may_be_about_a_row(error),
+            Phase::LostRace => false,
+        }
     }
 
     /// Whether the row that could not be inserted has been inserted by someone else.
@@ -91,4 +103,12 @@ impl Focus {
             key::describe(&self.key)
         ))
     }
+}
+
+/// Serialization failures, a lack of resources, time-outs and system errors are not the fault of a
+/// row, so no other order of the rows would help or explain them.
+pub(super) fn may_be_about_a_row(error: &Error) -> bool {
+    let is_circumstantial =
+        [b"40", b"53", b"57", b"58"].iter().any(|class| error.is_in_class(class));
+    !is_circumstantial && !error.is(SqlState::ERRCODE_LOCK_NOT_AVAILABLE)
 }

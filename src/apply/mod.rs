@@ -15,6 +15,7 @@ mod held;
 mod materialize;
 mod order;
 mod statements;
+mod stepwise;
 mod target;
 mod upload;
 

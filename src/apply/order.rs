@@ -1,4 +1,4 @@
-//! Puts each parent row ahead of its children, and otherwise keeps the payload's order.
+//! Puts each new parent row ahead of its children, and otherwise keeps the payload's order.
 //!
 //! A parent that was edited after its child was made comes later in the payload. Foreign keys are
 //! checked only at the end, but the child's policies and triggers may look for the parent at once.
@@ -8,11 +8,12 @@ use cloudsync_host as host;
 use cloudsync_wire::{Value, key};
 
 use super::focus::Focus;
-use super::upload::{IncomingRow, Upload};
+use super::upload::{IncomingRow, Step, Upload};
 use crate::error::Result;
-use crate::pg::catalogs::relation::{AttNum, ForeignKey};
+use crate::pg::catalogs::relation::{AttNum, ForeignKey, Lock};
 use crate::pg::runtime::memory::Arena;
-use crate::table::Layout;
+use crate::pg::storage::snapshot::View;
+use crate::table::{Layout, RowFinder};
 
 /// A foreign key to the primary key of a table that is in the upload too.
 struct Reference {
@@ -101,11 +102,18 @@ fn parent_of(
     Ok(found.filter(|&index| is_alive(upload.rows[index].cl)))
 }
 
-/// Returns the indexes of the upload's rows, in the order in which to write them.
+/// A parent that the table holds already stays in its turn, since the child may need it as it was.
+fn is_in_table(upload: &Upload, row: usize, arena: &Arena) -> Result<bool> {
+    let (root, layout) = &upload.tables[upload.rows[row].table()];
+    let parts = layout.decode_key(upload.canonical_key(row), arena)?;
+    Ok(RowFinder::new(root, Lock::Write, View::Latest)?.by_key(&parts).is_some())
+}
+
+/// Returns the upload's rows, in the order in which to write them.
 ///
 /// This is a depth-first search that emits a row once its parents are out. It keeps its own stack,
 /// since a chain of parents can be as long as the upload.
-pub(super) fn parents_first(upload: &Upload, focus: &mut Focus) -> Result<Vec<u32>> {
+pub(super) fn parents_first(upload: &Upload, focus: &mut Focus) -> Result<Vec<Step>> {
     let references = references(upload);
     let mut arena = Arena::new();
     let mut order = host::with_capacity(upload.rows.len());
@@ -127,16 +135,17 @@ pub(super) fn parents_first(upload: &Upload, focus: &mut Focus) -> Result<Vec<u3
                 Some(reference) if is_alive(row.cl) => reference,
                 // A deleted row needs no parent, and any other has had all of its parents by now.
                 _ => {
-                    order.push(visit.row as u32);
+                    order.push(upload.whole_row(visit.row));
                     continue;
                 }
             };
             host::reserve(&mut path, 2);
             path.push(Visit { row: visit.row, followed: visit.followed + 1 });
             arena.reset();
-            let parent = parent_of(upload, &upload.unpack(visit.row)?, reference, &arena, focus)?;
-            if let Some(parent) = parent
+            let child = upload.unpack(upload.whole_row(visit.row))?;
+            if let Some(parent) = parent_of(upload, &child, reference, &arena, focus)?
                 && !reached[parent]
+                && !is_in_table(upload, parent, &arena)?
             {
                 reached[parent] = true;
                 path.push(Visit { row: parent, followed: 0 });

@@ -153,9 +153,11 @@ impl<'c> Target<'c> {
         self.cast(merged, &arena, shared.focus, &mut values)?;
         let columns: Vec<_> = merged.columns().collect();
         let verb = Verb::Update { defaulted: merged.defaulted_columns().collect() };
+        shared.focus.phase = Phase::Changing;
         if !self.statements.on_row(verb, old, &columns, &values, shared.queue) {
             return Err(not_written("update"));
         }
+        shared.focus.phase = Phase::Merging;
         let key: Vec<_> = old.layout.key_parts(old.row).collect();
         self.record(merged, &key, &values, Some(old.row), &arena, shared)
     }
@@ -204,9 +206,11 @@ impl<'c> Target<'c> {
     ) -> Result<()> {
         match row {
             Some(row) => {
+                shared.focus.phase = Phase::Changing;
                 if !self.statements.on_row(Verb::Delete, row, &[], &[], shared.queue) {
                     return Err(not_written("delete"));
                 }
+                shared.focus.phase = Phase::Merging;
                 shared.applied.add(Tuple::Deleted(row.relation.id(), row.row.tid()));
             }
             // With no row there is nothing for a policy to judge, so the privilege alone decides.

@@ -165,6 +165,22 @@ impl PackedRow {
     }
 }
 
+/// Some of a row's changes, which one statement writes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Step {
+    row: u32,
+    /// The indexes of its first and last change.
+    first: u32,
+    last: u32,
+}
+
+impl Step {
+    /// An index into the upload's rows.
+    pub fn row(self) -> usize {
+        self.row as usize
+    }
+}
+
 pub(super) struct Upload<'p> {
     pub tables: Vec<(Relation, Rc<Layout>)>,
     /// In the order of their first changes.
@@ -262,15 +278,46 @@ impl<'p> Upload<'p> {
         row.cl = row.cl.max(causal_length(layout, change));
     }
 
-    pub fn unpack(&self, index: usize) -> Result<IncomingRow<'p>> {
-        let row = &self.rows[index];
-        let (table, canonical) = table_and_key(&self.rows, &self.keys, index);
+    pub fn whole_row(&self, index: usize) -> Step {
+        let PackedRow { first, last, .. } = self.rows[index];
+        Step { row: index as u32, first, last }
+    }
+
+    /// Each run of changes to one row, in the payload's order. As far as the payload shows it, that
+    /// is the order in which the device wrote.
+    pub fn edits(&self) -> Vec<Step> {
+        let mut edits = Vec::new();
+        for (row, packed) in (0..).zip(&self.rows) {
+            crate::pg::check_for_interrupts();
+            let mut edit = Step { row, first: packed.first, last: packed.first };
+            while edit.last != packed.last {
+                let next = self.links[edit.last as usize].next;
+                if next != edit.last + 1 {
+                    host::push(&mut edits, edit);
+                    edit.first = next;
+                }
+                edit.last = next;
+            }
+            host::push(&mut edits, edit);
+        }
+        edits.sort_unstable_by_key(|edit| edit.first);
+        edits
+    }
+
+    pub fn canonical_key(&self, row: usize) -> &[u8] {
+        table_and_key(&self.rows, &self.keys, row).1
+    }
+
+    pub fn unpack(&self, step: Step) -> Result<IncomingRow<'p>> {
+        let row = &self.rows[step.row()];
+        let (table, canonical) = table_and_key(&self.rows, &self.keys, step.row());
         let layout = &self.tables[table].1;
         let mut first_key = None;
         let mut changes = Vec::with_capacity(layout.columns.len());
-        let mut link = &self.links[row.first as usize];
+        let mut index = step.first;
         loop {
             crate::pg::check_for_interrupts();
+            let link = &self.links[index as usize];
             let change = self.received.at(link.place)?;
             first_key.get_or_insert(change.key);
             if causal_length(layout, &change) == row.cl {
@@ -282,10 +329,10 @@ impl<'p> Upload<'p> {
                 };
                 host::push(&mut changes, incoming);
             }
-            if link.next == 0 {
+            if index == step.last {
                 break;
             }
-            link = &self.links[link.next as usize];
+            index = link.next;
         }
         let key = RowKey {
             log_key: LogKey::new(layout.table.id, canonical),

@@ -34,6 +34,7 @@ mod status;
 mod tiling;
 mod types;
 mod upgrade;
+mod upload_order;
 mod vectors;
 mod visibility;
 mod watermark;

@@ -1,0 +1,125 @@
+//! Applies an upload one step at a time, as separate statements would have.
+//!
+//! This is for an upload that has failed as a whole. Each step's AFTER triggers run before the next
+//! step. One that fails is set aside, and tried again after the others.
+
+use cloudsync_host as host;
+
+use super::applier;
+use super::focus::Focus;
+use super::upload::{Step, Upload};
+use crate::error::{Error, Result};
+use crate::pg::runtime::report;
+
+/// A subtransaction for every step would use up transaction ids. So steps share one, and those
+/// before a failure are done once more.
+const STEPS_PER_SUBTRANSACTION: usize = 256;
+
+/// With these, the cost of trying again stays in proportion to the upload.
+const RETRIES_PER_STEP: usize = 4;
+const SPARE_RETRIES: usize = 1000;
+
+/// Why a step was set aside.
+struct Refusal {
+    error: Error,
+    focus: Focus,
+}
+
+struct Pass<'a, 'p> {
+    upload: &'a Upload<'p>,
+    /// The error that the upload as a whole has raised.
+    cause: &'a Error,
+    set_aside: Vec<Step>,
+    /// The one to report: that which matches the cause, or else the first.
+    refusal: Option<Refusal>,
+    /// By row, whether it has been tried whole, which leaves nothing for its later steps to do.
+    is_taken_whole: Vec<bool>,
+}
+
+/// The caller must roll back its subtransaction if this fails. `focus` then tells of the error.
+pub(super) fn apply(
+    upload: &Upload,
+    mut steps: Vec<Step>,
+    cause: &Error,
+    focus: &mut Focus,
+) -> Result<()> {
+    let mut retries_left = RETRIES_PER_STEP * steps.len() + SPARE_RETRIES;
+    let is_taken_whole = host::collect(upload.rows.iter().map(|_| false));
+    let mut pass = Pass { upload, cause, set_aside: Vec::new(), refusal: None, is_taken_whole };
+    for number in 1.. {
+        pass.run(&mut steps, focus)?;
+        let Some(refusal) = pass.refusal.take() else { break };
+        let has_advanced = pass.set_aside.len() < steps.len();
+        steps = std::mem::take(&mut pass.set_aside);
+        if !has_advanced || steps.len() > retries_left {
+            *focus = refusal.focus;
+            return Err(refusal.error);
+        }
+        retries_left -= steps.len();
+        // The first retry keeps the device's order. After it the direction alternates, so that rows
+        // which each wait for the next take one more pass, and not one each.
+        if number > 1 {
+            steps.reverse();
+        }
+    }
+    Ok(())
+}
+
+impl Pass<'_, '_> {
+    /// Tries each step in turn, and sets aside those that fail.
+    fn run(&mut self, steps: &mut [Step], focus: &mut Focus) -> Result<()> {
+        let mut next = 0;
+        let mut group_size = STEPS_PER_SUBTRANSACTION;
+        while next < steps.len() {
+            let group = &steps[next..steps.len().min(next + group_size)];
+            group_size = STEPS_PER_SUBTRANSACTION;
+            let mut done = 0;
+            let Err(error) = self.try_group(group, &mut done, focus) else {
+                next += group.len();
+                continue;
+            };
+            if !focus.may_pass_later(&error) {
+                return Err(error);
+            }
+            let failed = &mut steps[next];
+            let whole = self.upload.whole_row(failed.row());
+            if done > 0 {
+                group_size = done;
+            } else if *failed != whole {
+                // The row may need a column that the device has edited since.
+                self.is_taken_whole[failed.row()] = true;
+                *failed = whole;
+            } else {
+                host::push(&mut self.set_aside, whole);
+                self.note(error, focus);
+                next += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// Counts the steps that succeed in `done`. If one fails, all of them are undone.
+    fn try_group(&self, group: &[Step], done: &mut usize, focus: &mut Focus) -> Result<()> {
+        let is_due = |step: &Step| {
+            !self.is_taken_whole[step.row()] || *step == self.upload.whole_row(step.row())
+        };
+        report::subtransaction(|| {
+            applier::with_applier(self.upload, applier::Batching::RowByRow, focus, |statement| {
+                for step in group {
+                    if is_due(step) {
+                        statement(std::slice::from_ref(step))?;
+                    }
+                    *done += 1;
+                }
+                Ok(())
+            })
+        })
+    }
+
+    fn note(&mut self, error: Error, focus: &Focus) {
+        let is_cause = |error: &Error| error.0.message == self.cause.0.message;
+        if self.refusal.as_ref().is_none_or(|kept| is_cause(&error) && !is_cause(&kept.error)) {
+            self.refusal = Some(Refusal { error, focus: focus.clone() });
+        }
+    }
+}
