@@ -89,8 +89,9 @@ fn attempt(
     skipped: &mut BTreeSet<String>,
 ) -> Result<Option<(i64, i64)>> {
     report::subtransaction(|| {
-        let upload = gather::gather(received, sender, focus, skipped)?;
+        let mut upload = gather::gather(received, sender, focus, skipped)?;
         let rows = order::parents_first(&upload, focus)?;
+        upload.forget_keys();
         match strategy {
             &Strategy::AtOnce(batching) => {
                 applier::with_applier(&upload, batching, focus, |statement| statement(&rows))?;

@@ -180,7 +180,7 @@ impl<'p> Gatherer<'_, 'p> {
                 let parts = key::decode_from_payload(change.key, self.sender.payload_version)?;
                 let parts = layout.cast_key(&parts, &self.arena)?;
                 let key = layout.key_from_parts(parts.into_iter(), &self.arena);
-                self.upload.find_or_add_row(table, &key.canonical)
+                self.upload.find_or_add_row(table, &key.canonical, change.key)
             }
         };
         self.previous = Some(Previous { table_name: change.table, key: change.key, row });

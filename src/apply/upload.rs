@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 use std::hash::{BuildHasher, RandomState};
+use std::num::NonZeroU32;
 use std::rc::Rc;
 
 use cloudsync_crdt::{Author, BlockPosition, ColumnId, History, LogKey, Name, Sent, is_alive};
@@ -154,8 +155,9 @@ pub(super) struct PackedRow {
     /// The index of the change at which the row is written: its first, or its last that takes or
     /// frees a unique value.
     pub turn: u32,
-    /// Where its canonical key ends among the upload's keys. It starts where the last row's ends.
-    key_end: usize,
+    /// The number of its key among the respelled ones, from 1. `None` if its first change has the
+    /// canonical key.
+    respelled: Option<NonZeroU32>,
     pub cl: i64,
 }
 
@@ -189,18 +191,42 @@ pub(super) struct Upload<'p> {
     pub last_position: Option<(i64, i64)>,
     /// Of the first change that is not this database's. A device uploads only its own.
     pub author: Author,
-    received: Received<'p>,
     catalog: Rc<Catalog>,
-    links: Vec<Link>,
-    keys: Vec<u8>,
+    changes: Changes<'p>,
     /// Indexes into `rows`, by table and canonical key.
     by_key: HashTable<u32>,
     hasher: RandomState,
 }
 
-fn table_and_key<'k>(rows: &[PackedRow], keys: &'k [u8], row: usize) -> (usize, &'k [u8]) {
-    let start = row.checked_sub(1).map_or(0, |previous| rows[previous].key_end);
-    (rows[row].table(), &keys[start..rows[row].key_end])
+/// The changes, and what it takes to find a row's key among them.
+struct Changes<'p> {
+    received: Received<'p>,
+    links: Vec<Link>,
+    /// The canonical keys that differ from what was sent, end to end, and where each ends.
+    respelled_keys: Vec<u8>,
+    respelled_ends: Vec<usize>,
+}
+
+impl Changes<'_> {
+    fn table_and_key(&self, row: &PackedRow) -> (usize, &[u8]) {
+        let key = match row.respelled {
+            Some(number) => {
+                let number = number.get() as usize;
+                &self.respelled_keys[self.respelled_ends[number - 1]..self.respelled_ends[number]]
+            }
+            None => {
+                let first = self.received.at(self.links[row.first as usize].place);
+                first.expect("the change has been decoded before").key
+            }
+        };
+        (row.table(), key)
+    }
+
+    fn keep_respelled(&mut self, key: &[u8]) -> Option<NonZeroU32> {
+        host::append(&mut self.respelled_keys, key);
+        host::push(&mut self.respelled_ends, self.respelled_keys.len());
+        NonZeroU32::new(self.respelled_ends.len() as u32 - 1)
+    }
 }
 
 fn causal_length(layout: &Layout, change: &Change) -> i64 {
@@ -214,10 +240,13 @@ impl<'p> Upload<'p> {
             rows: Vec::new(),
             last_position: None,
             author: None,
-            received,
             catalog: Catalog::cached()?,
-            links: host::with_capacity(received.count()),
-            keys: Vec::new(),
+            changes: Changes {
+                received,
+                links: host::with_capacity(received.count()),
+                respelled_keys: Vec::new(),
+                respelled_ends: vec![0],
+            },
             by_key: HashTable::new(),
             hasher: RandomState::new(),
         })
@@ -225,31 +254,42 @@ impl<'p> Upload<'p> {
 
     pub fn find_row(&self, table: usize, canonical_key: &[u8]) -> Option<usize> {
         let sought = (table, canonical_key);
-        let is_it = |&row: &u32| table_and_key(&self.rows, &self.keys, row as usize) == sought;
+        let is_it = |&row: &u32| self.changes.table_and_key(&self.rows[row as usize]) == sought;
         self.by_key.find(self.hasher.hash_one(sought), is_it).map(|&row| row as usize)
     }
 
-    /// A new row's first change must be added next.
-    pub fn find_or_add_row(&mut self, table: usize, canonical_key: &[u8]) -> usize {
-        let Self { rows, keys, by_key, hasher, links, .. } = self;
-        let hash_of = |&row: &u32| hasher.hash_one(table_and_key(rows, keys, row as usize));
+    /// A new row's first change, which spells its key as `sent_key`, must be added next.
+    pub fn find_or_add_row(
+        &mut self,
+        table: usize,
+        canonical_key: &[u8],
+        sent_key: &[u8],
+    ) -> usize {
+        let Self { rows, by_key, hasher, changes, .. } = self;
+        let key_of = |row: u32| changes.table_and_key(&rows[row as usize]);
+        let hash_of = |&row: &u32| hasher.hash_one(key_of(row));
         if by_key.try_reserve(1, hash_of).is_err() {
             host::out_of_memory(2 * by_key.capacity() * size_of::<u32>());
         }
         let sought = (table, canonical_key);
-        let is_it = |&row: &u32| table_and_key(rows, keys, row as usize) == sought;
-        let entry = by_key.entry(hasher.hash_one(sought), is_it, hash_of);
+        let entry = by_key.entry(hasher.hash_one(sought), |&row| key_of(row) == sought, hash_of);
         let row = *entry.or_insert(rows.len() as u32).get() as usize;
         if row == rows.len() {
-            host::append(keys, canonical_key);
-            let first = links.len() as u32;
+            let is_as_sent = canonical_key == sent_key;
+            let respelled = if is_as_sent { None } else { changes.keep_respelled(canonical_key) };
+            let first = changes.links.len() as u32;
             let table = table as u32;
             host::push(
                 rows,
-                PackedRow { table, first, last: first, turn: first, key_end: keys.len(), cl: 0 },
+                PackedRow { table, first, last: first, turn: first, respelled, cl: 0 },
             );
         }
         row
+    }
+
+    /// Frees what [`find_row`](Self::find_row) needs, which finds nothing afterwards.
+    pub fn forget_keys(&mut self) {
+        self.by_key = HashTable::new();
     }
 
     /// `column` is the one that the change names, or `None` for the sentinel.
@@ -265,10 +305,10 @@ impl<'p> Upload<'p> {
         }
         let row = &mut self.rows[row];
         let layout = &self.tables[row.table()].1;
-        let index = self.links.len() as u32;
-        host::push(&mut self.links, Link { place, column: column.unwrap_or(0), next: 0 });
+        let index = self.changes.links.len() as u32;
+        host::push(&mut self.changes.links, Link { place, column: column.unwrap_or(0), next: 0 });
         if row.first != index {
-            self.links[row.last as usize].next = index;
+            self.changes.links[row.last as usize].next = index;
         }
         let named = column.and_then(|id| layout.index_of(id));
         if named.is_none_or(|named| layout.columns[named].is_constrained) {
@@ -291,7 +331,7 @@ impl<'p> Upload<'p> {
             crate::pg::check_for_interrupts();
             let mut edit = Step { row, first: packed.first, last: packed.first };
             while edit.last != packed.last {
-                let next = self.links[edit.last as usize].next;
+                let next = self.changes.links[edit.last as usize].next;
                 if next != edit.last + 1 {
                     host::push(&mut edits, edit);
                     edit.first = next;
@@ -305,20 +345,20 @@ impl<'p> Upload<'p> {
     }
 
     pub fn canonical_key(&self, row: usize) -> &[u8] {
-        table_and_key(&self.rows, &self.keys, row).1
+        self.changes.table_and_key(&self.rows[row]).1
     }
 
     pub fn unpack(&self, step: Step) -> Result<IncomingRow<'p>> {
         let row = &self.rows[step.row()];
-        let (table, canonical) = table_and_key(&self.rows, &self.keys, step.row());
+        let (table, canonical) = self.changes.table_and_key(row);
         let layout = &self.tables[table].1;
         let mut first_key = None;
         let mut changes = Vec::with_capacity(layout.columns.len());
         let mut index = step.first;
         loop {
             crate::pg::check_for_interrupts();
-            let link = &self.links[index as usize];
-            let change = self.received.at(link.place)?;
+            let link = &self.changes.links[index as usize];
+            let change = self.changes.received.at(link.place)?;
             first_key.get_or_insert(change.key);
             if causal_length(layout, &change) == row.cl {
                 let incoming = Incoming {
@@ -338,7 +378,7 @@ impl<'p> Upload<'p> {
             log_key: LogKey::new(layout.table.id, canonical),
             canonical: host::copy(canonical),
         };
-        let spelled = self.received.spelling(required(first_key)?)?;
+        let spelled = self.changes.received.spelling(required(first_key)?)?;
         Ok(IncomingRow { table, key, spelled, cl: row.cl, changes })
     }
 }

@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 
 use cloudsync_crdt::{Author, TableId};
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use crate::catalog::TableDefinition;
 use crate::pg::Oid;
@@ -18,6 +18,37 @@ use crate::pg::storage::row::Tid;
 pub enum Tuple {
     Written(Oid, Tid),
     Deleted(Oid, Tid),
+}
+
+/// A set of tuples. An upload's lie side by side, so each run of 64 shares one entry and its bits.
+#[derive(Default)]
+struct Tuples(FxHashMap<Tuple, u64>);
+
+impl Tuples {
+    /// The first tuple of its run, and its own bit.
+    fn place_of(mut tuple: Tuple) -> (Tuple, u64) {
+        let (Tuple::Written(_, tid) | Tuple::Deleted(_, tid)) = &mut tuple;
+        let bit = tid.offset % 64;
+        tid.offset -= bit;
+        (tuple, 1 << bit)
+    }
+
+    fn insert(&mut self, tuple: Tuple) {
+        if self.0.try_reserve(1).is_err() {
+            cloudsync_host::out_of_memory(2 * self.0.capacity() * size_of::<(Tuple, u64)>());
+        }
+        let (run, bit) = Self::place_of(tuple);
+        *self.0.entry(run).or_default() |= bit;
+    }
+
+    /// Returns whether it was there.
+    fn remove(&mut self, tuple: Tuple) -> bool {
+        let (run, bit) = Self::place_of(tuple);
+        let Some(bits) = self.0.get_mut(&run) else { return false };
+        let was_there = *bits & bit != 0;
+        *bits &= !bit;
+        was_there
+    }
 }
 
 /// Whether this connection's writes to a table go into the log.
@@ -38,7 +69,7 @@ struct Identity {
 thread_local! {
     static DISABLED: RefCell<BTreeSet<Identity>> = const { RefCell::new(BTreeSet::new()) };
     /// The writes of the innermost apply. Applies can nest, since a trigger may run another.
-    static APPLIED: RefCell<FxHashSet<Tuple>> = RefCell::default();
+    static APPLIED: RefCell<Tuples> = RefCell::default();
     static UPLOADER: Cell<Author> = const { Cell::new(None) };
 }
 
@@ -67,7 +98,7 @@ pub fn is_disabled(table: &TableDefinition) -> bool {
 /// While it lives, the writes that an apply has recorded itself are not recorded again.
 pub struct AppliedWrites {
     /// The writes of the enclosing apply, which are put back when this one ends.
-    outer: FxHashSet<Tuple>,
+    outer: Tuples,
     outer_uploader: Author,
 }
 
@@ -77,12 +108,7 @@ impl AppliedWrites {
     }
 
     pub fn add(&self, tuple: Tuple) {
-        APPLIED.with_borrow_mut(|applied| {
-            if applied.try_reserve(1).is_err() {
-                cloudsync_host::out_of_memory(2 * applied.capacity() * size_of::<Tuple>());
-            }
-            applied.insert(tuple);
-        });
+        APPLIED.with_borrow_mut(|applied| applied.insert(tuple));
     }
 }
 
@@ -103,14 +129,14 @@ pub(super) fn uploader() -> Author {
 #[inline]
 pub(super) fn take_applied(relation: Oid, event: &Event) -> bool {
     APPLIED.with_borrow_mut(|applied| {
-        if applied.is_empty() {
+        if applied.0.is_empty() {
             return false;
         }
         match event {
             Event::AfterInsert { new } | Event::AfterUpdate { new, .. } => {
-                applied.remove(&Tuple::Written(relation, new.tid()))
+                applied.remove(Tuple::Written(relation, new.tid()))
             }
-            Event::AfterDelete { old } => applied.remove(&Tuple::Deleted(relation, old.tid())),
+            Event::AfterDelete { old } => applied.remove(Tuple::Deleted(relation, old.tid())),
             _ => false,
         }
     })

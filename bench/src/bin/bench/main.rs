@@ -14,7 +14,7 @@ use cloudsync_pg_test::Cluster;
 
 type Group = (&'static str, fn(&Cluster));
 
-const GROUPS: [Group; 10] = [
+const GROUPS: [Group; 11] = [
     ("read", read::export),
     ("soft", soft::export),
     ("poll", poll::nothing_new),
@@ -22,6 +22,7 @@ const GROUPS: [Group; 10] = [
     ("write", write::insert),
     ("pgbench", write::one_row),
     ("apply", write::apply),
+    ("memory", write::apply_memory),
     ("adopt", adopt::adopt),
     ("budget", budget::overhead),
     ("advice", advice::follow),

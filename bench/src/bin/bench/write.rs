@@ -117,7 +117,9 @@ pub fn apply(cluster: &Cluster) {
     report("Apply of 100,000 changes", "ms", small, Some(4.0));
     report("Apply of 1,000,000 changes", "ms", large, None);
     report("The same, beside 10 applies of 100,000", "ms", [large[0], 10.0 * small[0]], None);
+}
 
+pub fn apply_memory(cluster: &Cluster) {
     let create =
         "CREATE TABLE counts (id uuid PRIMARY KEY, n int); SELECT cloudsync_init('counts')";
     let mut sender = cluster.database().owner();
