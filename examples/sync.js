@@ -107,8 +107,8 @@ await server.query(`
   CREATE POLICY own ON todos USING (owner = current_user)`);
 
 const device = new (await init({ print() {}, printErr() {} })).oo1.DB(":memory:");
-const [{ ddl, role }] = (await server.query("SELECT cloudsync_device_schema() AS ddl, current_user AS role")).rows;
-device.exec(`${ddl} SELECT cloudsync_init('todos'); CREATE TABLE checkpoints (name PRIMARY KEY, version)`);
+const [{ setup, role }] = (await server.query("SELECT cloudsync_device_setup() AS setup, current_user AS role")).rows;
+device.exec(`${setup} CREATE TABLE checkpoints (name PRIMARY KEY, version)`);
 device.exec({ sql: "INSERT INTO todos VALUES ('2', ?, 'written on the device')", bind: [role] });
 
 await sync(device, server);

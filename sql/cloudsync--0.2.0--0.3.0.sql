@@ -70,3 +70,8 @@ BEGIN
     END IF;
 END
 $$;
+
+CREATE FUNCTION cloudsync_device_setup() RETURNS text
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_device_setup IS
+    'One SQLite script that sets up a new device: tables, defaults, indexes and the calls that sync them.';

@@ -175,6 +175,11 @@ CREATE FUNCTION cloudsync_device_schema() RETURNS text
 COMMENT ON FUNCTION cloudsync_device_schema IS
     'SQLite DDL for the synced tables, which gives a device this database''s schema hash.';
 
+CREATE FUNCTION cloudsync_device_setup() RETURNS text
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_device_setup IS
+    'One SQLite script that sets up a new device: tables, defaults, indexes and the calls that sync them.';
+
 -- Download
 
 CREATE FUNCTION cloudsync_private.changes_support(internal) RETURNS internal

@@ -32,6 +32,11 @@ impl Device {
         device
     }
 
+    /// A device that has run the script of `cloudsync_device_setup()`.
+    pub fn set_up(server: &mut Conn) -> Self {
+        Self::new(&server.one::<String>("SELECT cloudsync_device_setup()"))
+    }
+
     /// A device with the server's tables, from `cloudsync_device_schema()`.
     pub fn like(server: &mut Conn, tables: &[&str]) -> Self {
         let init: String = tables

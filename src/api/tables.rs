@@ -27,6 +27,7 @@ sql_functions!(
     cloudsync_set_column => set_column,
     cloudsync_resend => resend,
     cloudsync_device_schema => device_schema,
+    cloudsync_device_setup => device_setup,
     cloudsync_adopt => adopt,
     cloudsync_adopt_finish => adopt_finish,
 );
@@ -145,6 +146,10 @@ fn resend(call: &Call, arguments: RowByKey) -> Result<bool> {
 
 fn device_schema(_: &Call, (): ()) -> Result<String> {
     Ok(device::schema::ddl(&*Catalog::current()?))
+}
+
+fn device_setup(_: &Call, (): ()) -> Result<String> {
+    device::setup::script()
 }
 
 fn adopt(call: &Call, (): ()) -> Result<Rows<'_, adopt::TableReport>> {

@@ -143,6 +143,19 @@ impl TableDefinition {
         self.columns.iter().filter(|column| !self.key.contains(&column.id))
     }
 
+    /// The columns as the set-up script declares them: the key's columns change places with each
+    /// other until they are in the key's order. A device with any other order reads keys in one order
+    /// and writes them in the other.
+    pub fn columns_in_device_order(&self) -> Vec<&ColumnDefinition> {
+        let mut key = self.key_columns();
+        let mut columns = Vec::new();
+        for column in &self.columns {
+            let part = if self.key.contains(&column.id) { key.next() } else { None };
+            columns.push(part.unwrap_or(column));
+        }
+        columns
+    }
+
     /// The relations that hold its rows.
     pub fn leaves(&self) -> Vec<Oid> {
         match self.relation {

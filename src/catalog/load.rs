@@ -69,6 +69,10 @@ impl Catalog {
         catalog.schema_hash = catalog.compute_hash();
         // Others' commits can combine with this transaction's steps to a hash that neither has noted.
         catalog.known_hashes.entry(catalog.schema_hash).or_insert(catalog.generation);
+        let in_device_order = catalog.hash_in_device_order();
+        if in_device_order != catalog.schema_hash {
+            catalog.known_hashes.insert(in_device_order, catalog.generation);
+        }
         Ok(Rc::new(catalog))
     }
 }

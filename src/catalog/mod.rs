@@ -109,8 +109,18 @@ impl Catalog {
     }
 
     fn compute_hash(&self) -> u64 {
+        self.hash_of(|table| table.columns.iter().collect())
+    }
+
+    /// The hash that a device computes from the set-up script's tables. Uploads may carry it too. It
+    /// differs from the schema hash only if some key lists its columns out of their order.
+    pub fn hash_in_device_order(&self) -> u64 {
+        self.hash_of(TableDefinition::columns_in_device_order)
+    }
+
+    fn hash_of(&self, columns_of: fn(&TableDefinition) -> Vec<&ColumnDefinition>) -> u64 {
         schema_hash::schema_hash(self.synced().map(|table| {
-            let columns = table.columns.iter().map(|column| schema_hash::Column {
+            let columns = columns_of(table).into_iter().map(|column| schema_hash::Column {
                 name: &column.name,
                 class: &column.class,
                 is_key: table.key.contains(&column.id),

@@ -103,6 +103,11 @@ fn replay(steps: &[Pending]) -> Result<()> {
     }
 
     let mut hashes = BTreeMap::new();
+    // Loading the catalog adds the present hash in device order. It is stored as it is left behind.
+    let in_device_order = catalog.hash_in_device_order();
+    if in_device_order != catalog.compute_hash() {
+        hashes.insert(in_device_order, catalog.generation);
+    }
     for pending in steps {
         let hash = match &pending.step {
             Step::OtherHash => pending.hash,

@@ -3,7 +3,7 @@
 use crate::catalog::{Catalog, TableDefinition};
 use crate::pg::catalogs::lookup::quote;
 
-fn sorted_tables(catalog: &Catalog) -> Vec<&TableDefinition> {
+pub(super) fn sorted_tables(catalog: &Catalog) -> Vec<&TableDefinition> {
     let mut tables: Vec<_> = catalog.synced().map(|table| &**table).collect();
     tables.sort_by_key(|table| table.name.to_ascii_lowercase());
     tables

@@ -21,7 +21,7 @@ fn main() {
     restrict_docs(&db, "may_see(shape)");
 
     let mut alice = db.connect("alice");
-    let mut device = Device::like(&mut alice, &["docs"]);
+    let mut device = Device::set_up(&mut alice);
     let mut download = Download::of(device.download.site, "max_window_rows => 100000");
     println!(
         "\n{:>10} {:>9} {:>8} {:>9} {:>10}",

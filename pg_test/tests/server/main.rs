@@ -14,6 +14,7 @@ mod concurrent_ddl;
 mod convergence;
 mod corrections;
 mod ddl;
+mod device_setup;
 mod devices;
 mod examples;
 mod filters;

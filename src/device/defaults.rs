@@ -1,0 +1,110 @@
+//! Translates a column's default to SQLite: a constant, the current time or a random uuid.
+
+use cloudsync_wire::Value;
+
+use super::{clock, literal};
+use crate::codec::Codec;
+use crate::error::Result;
+use crate::pg::Oid;
+use crate::pg::catalogs::defaults::{DefaultValue, Form};
+use crate::pg::catalogs::relation::{AttNum, Relation};
+use crate::pg::runtime::memory::Arena;
+use crate::pg::runtime::report;
+use crate::pg::values::field::Field;
+use crate::pg::values::types::{self, Category, Type};
+use crate::typed::query;
+
+// These use only SQLite's own functions. Under `PRAGMA trusted_schema = off`, a default may not
+// call the device's `cloudsync_uuid`.
+const RANDOM_UUID: &str = "printf('%08x-%04x-4%03x-%04x-%012x', \
+    random() & 0xffffffff, random() & 0xffff, random() & 0xfff, \
+    random() & 0x3fff | 0x8000, random() & 0xffffffffffff)";
+const UNIX_MILLISECONDS: &str = "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)";
+
+/// A uuid is the longest text that is translated.
+const UUID_LENGTH: i32 = 36;
+/// What the type modifier of `varchar(n)` and `char(n)` adds to `n`.
+const LENGTH_HEADER: i32 = 4;
+
+/// Whether a column is in its table's key, where some values have another form.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    InKey,
+    OutsideKey,
+}
+
+/// A SQLite expression for the default. `None` if there is none, or only the server can compute it.
+pub fn translate(
+    table: &Relation,
+    column: AttNum,
+    codec: &Codec,
+    place: Place,
+) -> Result<Option<String>> {
+    if table.default_of(column, &Arena::new()).is_none() {
+        return Ok(None);
+    }
+    let translated = report::subtransaction(|| {
+        let arena = Arena::new();
+        let Some(default) = table.default_of(column, &arena) else { return Ok(None) };
+        let Some(constant) = default.constant(&arena) else { return changing(default, &arena) };
+        let value = match place {
+            Place::InKey => codec.encode_key(constant, &arena),
+            Place::OutsideKey => codec.encode(constant, &arena),
+        };
+        // A NUMERIC column would round these digits, and the device would upload another number.
+        let loses_digits = matches!(value, Value::Text(_)) && codec.class() == "numeric";
+        Ok(if loses_digits { None } else { literal::value(value) })
+    });
+    match translated {
+        // One table's default that cannot be computed must not keep all devices from being set up.
+        Err(error) if error.is_about_a_value() || error.is_in_class(b"54") => Ok(None),
+        translated => translated,
+    }
+}
+
+/// Translates a default that differs from row to row.
+fn changing<'a>(default: DefaultValue<'a>, arena: &'a Arena) -> Result<Option<String>> {
+    match default.form() {
+        Form::CastThroughText(operand) => {
+            let is_string = Type::new(default.base_type(), -1).category() == Category::String;
+            let may_cut = default.base_type() == types::NAMEOID;
+            if is_string && !may_cut { changing(operand, arena) } else { Ok(None) }
+        }
+        Form::Call { function, arguments } => {
+            match (c_symbol(function)?.as_str(), arguments.as_slice()) {
+                ("gen_random_uuid" | "pg_random_uuid" | "uuid_generate_v4", []) => {
+                    Ok(Some(RANDOM_UUID.to_owned()))
+                }
+                // A device has no network address to put into a version 1.
+                ("cloudsync_uuid" | "uuidv7" | "uuid_generate_v1" | "uuid_generate_v1mc", []) => {
+                    Ok(Some(time_ordered_uuid()))
+                }
+                ("varchar" | "bpchar", &[operand, modifier, _]) => {
+                    let modifier = modifier.constant(arena).and_then(Field::i32).unwrap_or(0);
+                    let fits = modifier - LENGTH_HEADER >= UUID_LENGTH;
+                    if fits { changing(operand, arena) } else { Ok(None) }
+                }
+                _ => clock::translate(default, arena),
+            }
+        }
+        Form::CurrentTime { .. } => clock::translate(default, arena),
+        Form::Other => Ok(None),
+    }
+}
+
+/// A uuid of version 7.
+fn time_ordered_uuid() -> String {
+    format!(
+        "printf('%08x-%04x-7%03x-%04x-%012x', {UNIX_MILLISECONDS} >> 16, \
+         {UNIX_MILLISECONDS} & 0xffff, random() & 0xfff, \
+         random() & 0x3fff | 0x8000, random() & 0xffffffffffff)"
+    )
+}
+
+/// The C function behind a SQL function, or an empty text if it is in another language. That tells
+/// what it does whatever it is called, since only a superuser can declare such a function.
+pub(super) fn c_symbol(function: Oid) -> Result<String> {
+    let sql = "SELECT prosrc AS text FROM pg_proc p JOIN pg_language l ON l.oid = prolang \
+               WHERE p.oid = $1 AND lanname IN ('internal', 'c')";
+    Ok(query::texts(sql, &[Field::from_oid(function)])?.concat())
+}

@@ -1,0 +1,174 @@
+//! The one script that sets up a new device.
+
+use std::collections::BTreeSet;
+
+use super::defaults::{self, Place};
+use super::literal;
+use super::schema::sorted_tables;
+use crate::catalog::{Catalog, ColumnDefinition, TableDefinition};
+use crate::codec::Codec;
+use crate::error::Result;
+use crate::pg::catalogs::lookup::quote;
+use crate::pg::catalogs::relation::{Attribute, Lock, Relation};
+use crate::pg::values::types;
+
+/// A device that predates blocks would take a column's `algo` for that of its table.
+const IF_DEVICE_HAS_BLOCKS: &str =
+    "WHERE EXISTS (SELECT 1 FROM pragma_function_list WHERE name = 'cloudsync_text_materialize')";
+
+/// Tables, indexes and the calls that start syncing them.
+pub fn script() -> Result<String> {
+    // Waiting for a lock can let a migration commit, so the catalog is read again with all of them.
+    for table in Catalog::current()?.synced() {
+        open(table);
+    }
+    let catalog = Catalog::current()?;
+    let tables = sorted_tables(&catalog);
+
+    let mut script = String::new();
+    let mut names: BTreeSet<_> = tables.iter().map(|it| it.name.to_ascii_lowercase()).collect();
+    for table in &tables {
+        crate::pg::check_for_interrupts();
+        let relation = open(table);
+        script += &create_table(table, relation.as_ref())?;
+        for columns in relation.map_or(Vec::new(), |it| referring_columns(table, &it)) {
+            script += &create_index(table, &columns, &mut names);
+        }
+    }
+    for table in &tables {
+        script += &start_syncing(table);
+    }
+    if catalog.hash_in_device_order() != catalog.schema_hash {
+        script += &accept_hash(catalog.schema_hash);
+    }
+    Ok(script)
+}
+
+/// `None` if the table was dropped while event triggers were off.
+fn open(table: &TableDefinition) -> Option<Relation> {
+    Relation::try_open(table.relation?, Lock::Read)
+}
+
+fn create_table(table: &TableDefinition, relation: Option<&Relation>) -> Result<String> {
+    let attributes = relation.map_or(Vec::new(), Relation::attributes);
+    let mut sql = format!("CREATE TABLE {} (\n", quote(&table.name));
+    for column in table.columns_in_device_order() {
+        let place = if table.key.contains(&column.id) { Place::InKey } else { Place::OutsideKey };
+        sql += &format!("  {} {}", quote(&column.name), column.class.to_ascii_uppercase());
+        // Only the key is NOT NULL, since a device creates a row from whichever column arrives first.
+        if place == Place::InKey {
+            sql += " NOT NULL";
+        }
+        let attribute = attributes.iter().find(|attribute| attribute.name == column.name);
+        if let Some((relation, attribute)) = relation.zip(attribute) {
+            sql += &collation_and_default(relation, attribute, place)?;
+        }
+        sql += ",\n";
+    }
+    let key: Vec<_> = table.key_columns().map(|part| quote(&part.name)).collect();
+    sql += &format!("  PRIMARY KEY ({})\n);\n", key.join(", "));
+    Ok(sql)
+}
+
+fn collation_and_default(
+    relation: &Relation,
+    attribute: &Attribute,
+    place: Place,
+) -> Result<String> {
+    let codec = Codec::new(attribute.type_id, attribute.type_modifier);
+    // A key goes out as its creator spelled it, and a column that refers to it as the server does.
+    let collation = match codec.base_type() {
+        types::UUIDOID => " COLLATE NOCASE",
+        types::BPCHAROID => " COLLATE RTRIM",
+        _ => "",
+    };
+    let Some(default) = defaults::translate(relation, attribute.number, &codec, place)? else {
+        return Ok(collation.to_owned());
+    };
+    Ok(match place {
+        Place::InKey => format!("{collation} DEFAULT ({default})"),
+        // A row that a download creates must not take defaults for the columns that have yet to
+        // arrive, or that the user may not read. The device's next `cloudsync_init` would record
+        // them as its own writes. Asked about no table, this function tells only whether the device
+        // is applying a payload.
+        Place::OutsideKey => {
+            format!("{collation} DEFAULT (CASE WHEN NOT cloudsync_is_sync('') THEN {default} END)")
+        }
+    })
+}
+
+/// The columns of each foreign key, where neither the primary key nor another of them has an index
+/// that serves. The constraints themselves stay on the server, since rows arrive in any order.
+fn referring_columns<'t>(
+    table: &'t TableDefinition,
+    relation: &Relation,
+) -> Vec<Vec<&'t ColumnDefinition>> {
+    let attributes = relation.attributes();
+    let synced_column = |number: &_| {
+        let attribute = attributes.iter().find(|attribute| attribute.number == *number)?;
+        table.columns.iter().find(|column| column.name == attribute.name)
+    };
+    let mut wanted: Vec<Vec<_>> = Vec::new();
+    for key in relation.foreign_keys() {
+        wanted.push(key.columns.iter().filter_map(synced_column).collect());
+    }
+    // The longest come first, so that they can serve the others.
+    wanted.sort_by_key(|columns| std::cmp::Reverse(columns.len()));
+    let mut indexed = vec![table.key_columns().collect::<Vec<_>>()];
+    for columns in wanted {
+        if !indexed.iter().any(|index| index.starts_with(&columns)) {
+            indexed.push(columns);
+        }
+    }
+    indexed.split_off(1)
+}
+
+/// `taken` holds the names of tables and indexes in lower case, as they share one namespace.
+fn create_index(
+    table: &TableDefinition,
+    columns: &[&ColumnDefinition],
+    taken: &mut BTreeSet<String>,
+) -> String {
+    let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
+    let stem = format!("{}_{}_fkey", table.name, names.join("_"));
+    let mut name = stem.clone();
+    let mut number = 0;
+    while !taken.insert(name.to_ascii_lowercase()) {
+        number += 1;
+        name = format!("{stem}{number}");
+    }
+    let quoted: Vec<_> = names.into_iter().map(quote).collect();
+    format!("CREATE INDEX {} ON {} ({});\n", quote(&name), quote(&table.name), quoted.join(", "))
+}
+
+fn start_syncing(table: &TableDefinition) -> String {
+    let name = literal::text(&table.name);
+    // The device's table can fail only this one of its checks. A boolean key is an integer there.
+    let has_integer_key =
+        table.key.len() == 1 && table.key_columns().all(|part| part.class == "integer");
+    let flags = i32::from(has_integer_key);
+    let mut sql =
+        format!("SELECT cloudsync_init({name}, '{}', {flags});\n", table.algorithm.name());
+    for column in &table.columns {
+        let Some(delimiter) = column.delimiter() else { continue };
+        let column = literal::text(&column.name);
+        for (key, value) in [("algo", "block"), ("delimiter", delimiter)] {
+            let value = literal::text(value);
+            sql += &format!(
+                "SELECT cloudsync_set_column({name}, {column}, '{key}', {value})\n  \
+                 {IF_DEVICE_HAS_BLOCKS};\n"
+            );
+        }
+    }
+    sql
+}
+
+/// Adds the server's hash to those that a device has had, as its latest. It computes another one if
+/// it has any key's columns in another order.
+fn accept_hash(hash: u64) -> String {
+    format!(
+        "REPLACE INTO cloudsync_schema_versions (hash, seq)\n  \
+         SELECT {}, max(seq) + 1 FROM cloudsync_schema_versions;\n",
+        hash.cast_signed()
+    )
+}
