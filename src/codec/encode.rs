@@ -29,20 +29,24 @@ impl Codec {
             Kind::Float4 => Value::Float(field.f32()?.into()),
             Kind::Float8 => Value::Float(field.f64()?),
             Kind::Bytes => Value::Blob(field.bytes(arena)?),
-            Kind::Text | Kind::PaddedText => Value::Text(field.utf8(arena)?),
+            Kind::Text => Value::Text(field.utf8(arena)?),
+            // The padding means nothing in SQL, and would count in a device's comparisons.
+            Kind::PaddedText => Value::Text(without_padding(field.utf8(arena)?)),
             Kind::Uuid => Value::Text(field.uuid_text(arena)?),
             Kind::Numeric => numeric::to_value(self.print(field, arena)),
             Kind::Other => Value::Text(self.print(field, arena)),
         })
     }
 
-    /// Like [`encode`](Self::encode), but a whole `numeric` is not made an INTEGER. That is what
-    /// sqlite-sync's own encoding gives.
+    /// Like [`encode`](Self::encode), but a whole `numeric` is not made an INTEGER, and a `char(n)`
+    /// keeps its padding. That is what sqlite-sync's own encoding gives.
     pub fn encode_compatibly<'a>(&self, field: Field<'a>, arena: &'a Arena) -> Value<'a> {
-        if self.kind == Kind::Numeric && !field.is_null() {
-            return numeric::float_or_text(self.print(field, arena));
+        match self.kind {
+            _ if field.is_null() => Value::Null,
+            Kind::Numeric => numeric::float_or_text(self.print(field, arena)),
+            Kind::PaddedText => Value::Text(self.print(field, arena)),
+            _ => self.encode(field, arena),
         }
-        self.encode(field, arena)
     }
 
     /// The value as a device stores it in a key. Two values of a built-in scalar type that are
@@ -60,7 +64,6 @@ impl Codec {
 
     fn encode_other_key<'a>(&self, field: Field<'a>, arena: &'a Arena) -> Value<'a> {
         match (self.kind, self.encode(field, arena)) {
-            (Kind::PaddedText, Value::Text(text)) => Value::Text(without_padding(text)),
             // The device's column is of class "text", and so turns the number into its digits.
             (Kind::Oid, Value::Integer(_)) => Value::Text(self.print(field, arena)),
             (Kind::Numeric, Value::Text(digits)) => {

@@ -278,3 +278,19 @@ fn a_key_out_of_column_order_syncs_both_ways() {
     owner.apply(&upload);
     assert_eq!(owner.rows("SELECT w FROM t WHERE a = '2'"), ["late"]);
 }
+
+#[test]
+fn a_padded_key_joins_with_the_column_that_refers_to_it() {
+    let (_, mut owner) = Db::with(
+        "CREATE TABLE p (id char(5) PRIMARY KEY); CREATE TABLE c (id text PRIMARY KEY, p char(5) REFERENCES p);
+         SELECT cloudsync_init('p'), cloudsync_init('c'); INSERT INTO p VALUES ('ab'); INSERT INTO c VALUES ('1', 'ab')",
+    );
+    let mut device = Device::set_up(&mut owner);
+    // An app may pad a key itself.
+    device.rows("INSERT INTO p VALUES ('cd   ')");
+    device.push(&mut owner);
+    owner.run("INSERT INTO c VALUES ('2', 'cd')");
+    let join = "SELECT c.id FROM c JOIN p ON c.p = p.id ORDER BY 1";
+    assert_eq!(sync_and_compare(&mut device, &mut owner, join), ["1", "2"]);
+    assert_eq!(device.rows("SELECT quote(p) FROM c ORDER BY id"), ["'ab'", "'cd'"]);
+}
