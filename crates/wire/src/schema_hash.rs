@@ -11,12 +11,12 @@ pub struct Column<'a> {
 
 /// Hashes tables, given in any order, with their columns in declared order.
 pub fn schema_hash<'a>(tables: impl IntoIterator<Item = (&'a str, Vec<Column<'a>>)>) -> u64 {
-    let mut tables: Vec<_> =
-        tables.into_iter().map(|(name, columns)| (name.to_ascii_lowercase(), columns)).collect();
-    tables.sort_by(|a, b| a.0.cmp(&b.0));
+    let mut tables: Vec<_> = tables.into_iter().collect();
+    tables.sort_by_cached_key(|(name, _)| name.to_ascii_lowercase());
     let mut entries = Vec::new();
     for (table, columns) in &tables {
         for Column { name, class, is_key } in columns {
+            // A table's name is left to the filter, which keeps the capitals between two quotes.
             let name = name.to_ascii_lowercase();
             entries.push(format!("{table}:{name}:{class}:{}", u8::from(*is_key)));
         }
@@ -24,7 +24,7 @@ pub fn schema_hash<'a>(tables: impl IntoIterator<Item = (&'a str, Vec<Column<'a>
     Fnv::new().bytes(&normalise(entries.join(",").as_bytes())).0
 }
 
-/// Strips comments and spare spaces as devices do. They pass the list through a filter that was
+/// Strips comments and spare spaces, and lowers the case, as devices do. They pass the list through a filter that was
 /// made for SQL text, so a name with unusual characters must be changed here in the same way.
 fn normalise(mut input: &[u8]) -> Vec<u8> {
     fn after<'a>(input: &'a [u8], end: &[u8]) -> &'a [u8] {
@@ -32,26 +32,24 @@ fn normalise(mut input: &[u8]) -> Vec<u8> {
         found.map_or(&[], |at| &input[at + end.len()..])
     }
     let mut out = Vec::with_capacity(input.len());
-    // A space is held back until we know what follows it.
-    let mut space_held = false;
     let mut skip_spaces = true;
     while let Some((&byte, rest)) = input.split_first() {
         input = rest;
         match (byte, rest) {
             (b'-', [b'-', comment @ ..]) => input = after(comment, b"\n"),
             (b'/', [b'*', comment @ ..]) => input = after(comment, b"*/"),
-            (b' ', _) => space_held = !skip_spaces,
-            (b';', _) => {
-                space_held = false;
-                skip_spaces = true;
-            }
-            (0x21..=0x7e, _) => {
-                if space_held && !b"(),".contains(&byte) {
+            (b' ', _) if !skip_spaces => {
+                // What follows counts as it stands, even if it is a comment or will be dropped.
+                let next = rest.iter().find(|next| !matches!(next, b' ' | b'\t'..=b'\r'));
+                if next.is_some_and(|next| !b"(),;".contains(next)) {
                     out.push(b' ');
+                    skip_spaces = true;
                 }
-                space_held = false;
+            }
+            (b';', _) => skip_spaces = true,
+            (0x21..=0x7e, _) => {
                 skip_spaces = false;
-                out.push(byte);
+                out.push(byte.to_ascii_lowercase());
                 if byte == b'\'' || byte == b'"' {
                     input = copy_quoted(input, byte, &mut out);
                 }
