@@ -65,6 +65,10 @@ impl Device {
         self.ask(sql, None).unwrap()
     }
 
+    pub fn try_rows(&mut self, sql: &str) -> Result<Vec<String>, String> {
+        self.ask(sql, None)
+    }
+
     pub fn try_apply(&mut self, payload: &[u8]) -> Result<i64, String> {
         self.ask("SELECT cloudsync_payload_decode(?)", Some(payload))
             .map(|rows| rows[0].parse().unwrap())

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::defaults::{self, Place};
 use super::literal;
 use super::schema::sorted_tables;
-use crate::catalog::{Catalog, ColumnDefinition, TableDefinition};
+use crate::catalog::{Algorithm, Catalog, ColumnDefinition, TableDefinition};
 use crate::codec::Codec;
 use crate::error::Result;
 use crate::pg::catalogs::lookup::quote;
@@ -147,8 +147,13 @@ fn start_syncing(table: &TableDefinition) -> String {
     let has_integer_key =
         table.key.len() == 1 && table.key_columns().all(|part| part.class == "integer");
     let flags = i32::from(has_integer_key);
-    let mut sql =
-        format!("SELECT cloudsync_init({name}, '{}', {flags});\n", table.algorithm.name());
+    // A device pastes a grow-only table's name into its triggers without escaping it.
+    let is_unsafe_name = table.algorithm == Algorithm::Gos && table.name.contains('\'');
+    let algorithm = if is_unsafe_name { Algorithm::Cls } else { table.algorithm };
+    let mut sql = format!("SELECT cloudsync_init({name}, '{}', {flags});\n", algorithm.name());
+    if is_unsafe_name {
+        sql += &forbid_changes(table);
+    }
     for column in &table.columns {
         let Some(delimiter) = column.delimiter() else { continue };
         let column = literal::text(&column.name);
@@ -159,6 +164,21 @@ fn start_syncing(table: &TableDefinition) -> String {
                  {IF_DEVICE_HAS_BLOCKS};\n"
             );
         }
+    }
+    sql
+}
+
+/// The triggers that keep a table grow-only, for one that the device does not know to be so.
+fn forbid_changes(table: &TableDefinition) -> String {
+    let mut sql = String::new();
+    for event in ["UPDATE", "DELETE"] {
+        sql += &format!(
+            "CREATE TRIGGER {} BEFORE {event} ON {} WHEN NOT cloudsync_is_sync({})\n  \
+             BEGIN SELECT RAISE(ABORT, 'the table is grow-only'); END;\n",
+            quote(&format!("{} forbids {event}", table.name)),
+            quote(&table.name),
+            literal::text(&table.name)
+        );
     }
     sql
 }

@@ -294,3 +294,31 @@ fn a_padded_key_joins_with_the_column_that_refers_to_it() {
     assert_eq!(sync_and_compare(&mut device, &mut owner, join), ["1", "2"]);
     assert_eq!(device.rows("SELECT quote(p) FROM c ORDER BY id"), ["'ab'", "'cd'"]);
 }
+
+#[test]
+fn a_grow_only_table_may_have_any_name() {
+    for name in ["plain", "a \"b\" -- c", "x'); END; DROP TABLE y; --"] {
+        let table = format!("\"{}\"", name.replace('"', "\"\""));
+        let (_, mut owner) = Db::with(&format!(
+            "CREATE TABLE {table} (id text PRIMARY KEY, v text, w text); SELECT cloudsync_init($${name}$$, 'gos');
+             INSERT INTO {table} VALUES ('a', '1', '2')"
+        ));
+        let mut device = Device::set_up(&mut owner);
+        device.rows(&format!("INSERT INTO {table} VALUES ('b', '3', '4')"));
+        let query = format!("SELECT * FROM {table} ORDER BY id");
+        assert_eq!(sync_and_compare(&mut device, &mut owner, &query), ["a|1|2", "b|3|4"]);
+        assert!(device.try_rows(&format!("UPDATE {table} SET v = 'x'")).is_err(), "{name}");
+        assert!(device.try_rows(&format!("DELETE FROM {table}")).is_err(), "{name}");
+    }
+}
+
+#[test]
+fn a_space_counts_in_the_hash_as_it_does_on_the_device() {
+    for name in ["a -- b", "a /* b", "a /*b*/, c", "a é(b)", "a \t(b)", "a /**/ ;b"] {
+        let (_, mut owner) = Db::with(&format!(
+            "CREATE TABLE t (id text PRIMARY KEY, \"{name}\" text); SELECT cloudsync_init('t'); INSERT INTO t VALUES ('a', 'x')"
+        ));
+        let mut device = Device::set_up(&mut owner);
+        assert_eq!(sync_and_compare(&mut device, &mut owner, "SELECT * FROM t"), ["a|x"]);
+    }
+}
