@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use super::describe;
+use super::refusals;
 use crate::capture::triggers::{self, IfMissing};
 use crate::capture::{FILTER_TRIGGER, ROW_TRIGGER, TRUNCATE_TRIGGER};
 use crate::catalog::TableDefinition;
@@ -79,7 +79,7 @@ fn check_trigger(
         return Ok(());
     }
     let Some(relation) = Relation::try_open(relation, Lock::Read) else { return Ok(()) };
-    describe::check_storage(&relation)?;
+    refusals::check_storage(&relation)?;
     // After any other command, a missing trigger is one that a restore has yet to create.
     let may_have_removed = firing == Firing::AfterDrop || command.renamed_trigger.is_some();
     let is_gone = may_have_removed && relation.trigger_always_fires(trigger).is_none();

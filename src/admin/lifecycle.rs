@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use cloudsync_wire::SiteId;
 
-use super::describe::{self, ALL_FLAGS};
-use super::predecessor;
+use super::refusals::{self, ALL_FLAGS};
+use super::{describe, predecessor};
 use crate::capture::exempt::{self, Recording};
 use crate::capture::triggers::{self, IfMissing};
 use crate::capture::{Backfill, bulk};
@@ -47,9 +47,12 @@ pub fn init(name: &str, algorithm: Algorithm, flags: i32) -> Result<SiteId> {
         }
         Some(known) => (known, Backfill::Missing),
         None => {
-            let definition = new_definition(&change, &table, algorithm, flags)?;
-            describe::check_suitable(&table, &definition)?;
-            (change.put_table(definition)?, Backfill::New)
+            let wanted = TableDefinition { algorithm, flags, ..Default::default() };
+            refusals::check_new(&table, name, &wanted)?;
+            let definition =
+                change.put_table(new_definition(&change, &table, algorithm, flags)?)?;
+            refusals::warn_of_sequences(&table);
+            (definition, Backfill::New)
         }
     };
     drop(table);
@@ -81,7 +84,7 @@ pub fn new_definition(
 pub fn start_capture(leaves: &[Oid], kind: Backfill) -> Result<u64> {
     let mut recorded = 0;
     for &leaf in leaves {
-        describe::check_storage(&Relation::open(leaf, Lock::ExcludeWriters))?;
+        refusals::check_storage(&Relation::open(leaf, Lock::ExcludeWriters))?;
         triggers::install(leaf, IfMissing::Create)?;
         recorded += bulk::backfill(&Relation::open(leaf, Lock::Held), kind)?;
     }

@@ -8,11 +8,12 @@ mod guards;
 pub mod lifecycle;
 pub mod predecessor;
 pub mod private_tables;
+mod refusals;
 pub mod resend;
 mod reshape;
 
-pub use describe::ALL_FLAGS;
 pub use guards::Firing;
+pub use refusals::ALL_FLAGS;
 
 use crate::error::{Error, Result};
 use crate::pg::catalogs::acl;

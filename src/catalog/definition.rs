@@ -134,6 +134,12 @@ impl TableDefinition {
         self.columns.iter().find(|column| column.id == id)
     }
 
+    /// A column with an id that no other has had. It is not added to the table.
+    pub fn new_column(&mut self, name: &str) -> ColumnDefinition {
+        self.last_column_id += 1;
+        ColumnDefinition { id: self.last_column_id, name: name.to_owned(), ..Default::default() }
+    }
+
     pub fn key_columns(&self) -> impl Iterator<Item = &ColumnDefinition> {
         self.key.iter().filter_map(|&id| self.column(id))
     }

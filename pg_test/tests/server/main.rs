@@ -21,6 +21,7 @@ mod filters;
 mod fixtures;
 mod fragments;
 mod generated;
+mod init_advice;
 mod memory;
 mod migrations;
 mod partitions;
