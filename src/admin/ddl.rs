@@ -5,16 +5,18 @@
 
 use std::rc::Rc;
 
+use super::altered_types::AlteredTypes;
 use super::describe::{self, partitions_of};
 use super::guards::{self, Firing};
 use super::reshape::{self, Retyped};
-use super::{lifecycle, private_tables};
+use super::{lifecycle, private_tables, retyping};
+use crate::capture::rewrite::Rewrite;
 use crate::capture::triggers;
 use crate::catalog::{Catalog, CatalogChange, TableDefinition};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::Oid;
-use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::catalogs::{attribute_changes, lookup};
 use crate::pg::runtime::call::Call;
 use crate::pg::runtime::ddl::{Command, is_locked_for_ddl};
 use crate::pg::storage::snapshot::Snapshot;
@@ -39,9 +41,9 @@ fn dropped_objects() -> Result<Dropped> {
     Ok(objects.into_iter().map(|object| (object.relation.0, object.column_name)).collect())
 }
 
-/// Whether the command that is ending has altered `table`, one that it inherits from, or its type.
+/// The relations that the command which is ending has altered, with their heirs and typed tables.
 /// The name in the command will not do: its `USING` clause may have changed what that name means.
-fn is_altered(table: Oid) -> Result<bool> {
+fn altered_relations() -> Result<Vec<Oid>> {
     records! {
         read struct Altered {
             relation: Regclass,
@@ -51,7 +53,20 @@ fn is_altered(table: Oid) -> Result<bool> {
                JOIN pg_class named ON classid = 'pg_class'::regclass AND named.oid = objid \
                JOIN pg_class c ON c.oid = named.oid OR c.reloftype = nullif(named.reltype, 0)";
     let altered = query::all::<Altered>(sql, &[])?;
-    Ok(altered.iter().any(|it| lookup::partition_tree_unlocked(it.relation.0).contains(&table)))
+    Ok(altered.iter().flat_map(|it| lookup::partition_tree_unlocked(it.relation.0)).collect())
+}
+
+/// The row types that have gained or lost attributes. A column can have any relation's row type.
+fn reshaped_row_types(command: &Command, dropped: Option<&Dropped>) -> Result<Vec<Oid>> {
+    let mut relations = Vec::new();
+    if let Some(dropped) = dropped {
+        let columns = dropped.iter().filter(|(_, column)| column.is_some());
+        relations.extend(columns.map(|&(relation, _)| relation));
+    } else if command.may_add_attributes {
+        relations = altered_relations()?;
+        relations.retain(|&relation| attribute_changes::has_gained_attributes(relation));
+    }
+    Ok(relations.into_iter().filter_map(attribute_changes::row_type).collect())
 }
 
 pub fn follow_command(call: &Call, firing: Firing) -> Result<()> {
@@ -79,8 +94,14 @@ fn follow_all(command: &Command, firing: Firing) -> Result<()> {
         }
     }
     let catalog = Catalog::current()?;
+    if catalog.synced().next().is_none() {
+        return Ok(());
+    }
+    if let Some((type_id, new_label)) = &command.relabelled_enum {
+        return AlteredTypes::Enum { type_id: *type_id, new_label }.follow();
+    }
     let mut dropped = None;
-    if firing == Firing::AfterDrop && catalog.synced().next().is_some() {
+    if firing == Firing::AfterDrop {
         dropped = Some(dropped_objects()?);
     }
     for table in catalog.synced() {
@@ -89,11 +110,13 @@ fn follow_all(command: &Command, firing: Firing) -> Result<()> {
             |relation: &Oid| dropped.as_ref().is_some_and(|all| all.contains(&(*relation, None)));
         if is_dropped(&root) {
             lifecycle::retire(&mut CatalogChange::of_table(table.id)?, table)?;
-        } else if let Some(enum_type) = command.relabelled_enum {
-            guards::check_relabelling(table, enum_type)?;
         } else if table.partitions.iter().any(is_dropped) || is_reached(root) {
             follow(table, command, dropped.as_ref())?;
         }
+    }
+    let row_types = reshaped_row_types(command, dropped.as_ref())?;
+    if !row_types.is_empty() {
+        AlteredTypes::Composites(&row_types).follow()?;
     }
     Ok(())
 }
@@ -138,14 +161,18 @@ fn redescribe(
 fn follow(table: &Rc<TableDefinition>, command: &Command, dropped: Option<&Dropped>) -> Result<()> {
     let root = required(table.relation)?;
     let firing = if dropped.is_some() { Firing::AfterDrop } else { Firing::AfterCommand };
-    let mut retyped = Retyped::by(command, table);
     // A command that drops something fires both event triggers, and only one should retype.
-    if retyped != Retyped::Nothing && (firing == Firing::AfterDrop || !is_altered(root)?) {
-        retyped = Retyped::Nothing;
-    }
+    let retypes = firing == Firing::AfterCommand
+        && (command.recomputes || !command.retyped_columns.is_empty())
+        && altered_relations()?.contains(&root);
+    let retyped = if retypes { Retyped::by(command, table) } else { Retyped::Nothing };
     guards::keep_triggers(table, command, firing)?;
     let Some(now) = redescribe(table, command, dropped)? else { return Ok(()) };
-    if now == **table && retyped == Retyped::Nothing {
+    let mut rewrite = Rewrite::default();
+    if retypes {
+        rewrite = retyping::rewrite_by(command, &now, &Relation::open(root, Lock::Read));
+    }
+    if now == **table && retyped == Retyped::Nothing && rewrite.is_empty() {
         return Ok(());
     }
 
@@ -153,7 +180,7 @@ fn follow(table: &Rc<TableDefinition>, command: &Command, dropped: Option<&Dropp
     let mut change = CatalogChange::of_table(table.id)?;
     let old = required(change.catalog.table_of(root).cloned())?;
     if let Some(now) = redescribe(&old, command, dropped)? {
-        reshape::adjust(&mut change, &old, now, retyped)?;
+        reshape::adjust(&mut change, &old, now, retyped, rewrite)?;
     }
     Ok(())
 }

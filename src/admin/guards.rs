@@ -8,11 +8,8 @@ use crate::capture::{FILTER_TRIGGER, ROW_TRIGGER, TRUNCATE_TRIGGER};
 use crate::catalog::TableDefinition;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::Oid;
-use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::runtime::ddl::{Command, is_locked_for_ddl};
-use crate::pg::values::types::type_contains;
-use crate::store::required;
 
 /// Which of our event triggers is running.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,24 +18,6 @@ pub enum Firing {
     AfterCommand,
     /// The one on `sql_drop`.
     AfterDrop,
-}
-
-/// Refuses to rename a label of an enum in the table's key, which would change keys in place.
-pub(super) fn check_relabelling(table: &TableDefinition, enum_type: Oid) -> Result<()> {
-    let root = required(table.relation)?;
-    for part in table.key_columns() {
-        let Some(type_id) = lookup::column_type(root, &part.name) else { continue };
-        if type_contains(type_id, &|inner| inner == enum_type) {
-            return Err(Error::unsupported(
-                format!(
-                    "this enum's labels are part of the key of the synced table \"{}\"",
-                    table.name
-                ),
-                "Add the new label, and UPDATE the rows to it.",
-            ));
-        }
-    }
-    Ok(())
 }
 
 /// Keeps our triggers in force on whichever of the table's relations the command has locked.

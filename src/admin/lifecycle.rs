@@ -93,7 +93,7 @@ pub fn start_capture(leaves: &[Oid], kind: Backfill) -> Result<u64> {
 
 /// Forgets a table's history. Its name is kept, for devices that still send changes to it.
 pub fn retire(change: &mut CatalogChange, table: &Rc<TableDefinition>) -> Result<()> {
-    bulk::retain_clocks(table.id, |_| false)?;
+    bulk::forget_table(table.id)?;
     let retired = TableDefinition {
         relation: None,
         partitions: Vec::new(),

@@ -1,5 +1,6 @@
 //! What a table's owner, or the database's, does to set sync up and keep it going.
 
+mod altered_types;
 pub mod columns;
 pub mod ddl;
 mod describe;
@@ -11,6 +12,8 @@ pub mod private_tables;
 mod refusals;
 pub mod resend;
 mod reshape;
+mod retyping;
+mod reused_names;
 
 pub use guards::Firing;
 pub use refusals::ALL_FLAGS;

@@ -2,15 +2,14 @@
 
 use std::rc::Rc;
 
-use cloudsync_crdt::Name;
-
-use super::lifecycle;
+use super::{lifecycle, reused_names};
+use crate::capture::rewrite::Rewrite;
 use crate::capture::{Backfill, bulk, triggers};
 use crate::catalog::{CatalogChange, TableDefinition};
 use crate::error::Result;
 use crate::pg::catalogs::acl;
 use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::runtime::ddl::Command;
+use crate::pg::runtime::ddl::{Command, Conversion};
 use crate::store::required;
 
 /// What a command's retyping of columns means for a table's log, from the least to the most.
@@ -31,10 +30,11 @@ impl Retyped {
         if command.recomputes && table.filter.is_some() {
             most = Self::Values;
         }
-        for (name, is_computed) in &command.retyped_columns {
+        for (name, conversion) in &command.retyped_columns {
             let Some(column) = table.column_named(name.as_bytes()) else { continue };
             if table.key.contains(&column.id) {
-                most = most.max(if *is_computed { Self::KeyComputed } else { Self::KeyCast });
+                let is_computed = *conversion == Conversion::Expression;
+                most = most.max(if is_computed { Self::KeyComputed } else { Self::KeyCast });
             } else if column.is_block {
                 most = most.max(Self::Values);
             }
@@ -43,24 +43,21 @@ impl Retyped {
     }
 }
 
-/// Stores a new definition, and makes the log fit it.
+/// Stores a new definition, and makes the log fit it. `rewrite` has the values that have changed.
 pub(super) fn adjust(
     change: &mut CatalogChange,
     old: &Rc<TableDefinition>,
-    now: TableDefinition,
+    mut now: TableDefinition,
     retyped: Retyped,
+    mut rewrite: Rewrite,
 ) -> Result<()> {
     if now.key != old.key {
         return start_afresh(change, old, now);
     }
+    reused_names::hand_over(old, &mut now, &mut rewrite)?;
     let now = change.put_table(now)?;
     let columns_went = old.columns.iter().any(|column| now.column(column.id).is_none());
     let columns_came = now.columns.iter().any(|column| old.column(column.id).is_none());
-    if columns_went {
-        bulk::retain_clocks(now.id, |name: &Name| {
-            name.column().is_none_or(|id| now.column(id).is_some())
-        })?;
-    }
 
     let mut detached = old.partitions.clone();
     detached.retain(|leaf| !now.partitions.contains(leaf));
@@ -80,6 +77,9 @@ pub(super) fn adjust(
     }
 
     let mut leaves = now.leaves();
+    if !rewrite.is_empty() {
+        lifecycle::start_capture(&leaves, Backfill::Rewritten(&rewrite))?;
+    }
     let affects_all_rows = columns_came || columns_went || retyped != Retyped::Nothing;
     if !affects_all_rows {
         // Only partitions that have just been attached can hold rows that the log lacks.
@@ -100,6 +100,7 @@ fn start_afresh(
     lifecycle::retire(change, old)?;
     now.id = change.reserve_table_id()?;
     now.former_names.clear();
+    now.last_versions.clear();
     let now = change.put_table(now)?;
     lifecycle::start_capture(&now.leaves(), Backfill::New)?;
     Ok(())

@@ -1,7 +1,9 @@
 //! Brings the log in line with a whole table. Callers keep writers out meanwhile.
 
+use std::collections::BTreeMap;
+
 use cloudsync_crdt::transition::{Cause, Transition};
-use cloudsync_crdt::{History, LogKey, Name, TableId, is_alive};
+use cloudsync_crdt::{ColumnId, History, LogKey, Name, TableId, is_alive};
 
 use super::FILTER_TRIGGER;
 use super::describe::{Describer, filter_of};
@@ -60,12 +62,35 @@ fn change_each(
     })
 }
 
-/// Removes the clocks that `keep` rejects, unrecorded.
-pub fn retain_clocks(table: TableId, keep: impl Fn(&Name) -> bool) -> Result<()> {
+/// Removes all of a table's clocks, unrecorded.
+pub fn forget_table(table: TableId) -> Result<()> {
     change_each(table, |_, history| {
-        history.retain(&keep);
+        history.retain(|_| false);
         Ok(())
     })
+}
+
+/// Removes the clocks of the columns that are `gone`, unrecorded. Returns the highest version that
+/// each of the table's columns had in any row.
+pub fn forget_columns(table: TableId, gone: &[ColumnId]) -> Result<BTreeMap<ColumnId, i64>> {
+    let mut highest = BTreeMap::new();
+    change_each(table, |_, history| {
+        for (name, clock) in history.clocks_from(&Name::Sentinel) {
+            if let Some(column) = name.column() {
+                let version = highest.entry(column).or_insert(0);
+                *version = clock.version.max(*version);
+            }
+        }
+        history.retain(|name| name.column().is_none_or(|column| !gone.contains(&column)));
+        // A history without a clock is not stored, and devices know the row by its key's spelling.
+        let is_empty = history.clocks_from(&Name::Sentinel).next().is_none();
+        if is_empty && history.spelling.is_some() {
+            own_versions::spread()?;
+            history.record_new_life();
+        }
+        Ok(())
+    })?;
+    Ok(highest)
 }
 
 fn encoded_key<'a>(key: &'a LogKey, history: &'a History) -> Result<&'a [u8]> {

@@ -4,6 +4,7 @@ pub mod bulk;
 pub mod describe;
 pub mod exempt;
 mod record;
+pub mod rewrite;
 pub mod triggers;
 
 use std::ffi::CStr;

@@ -8,6 +8,7 @@ use cloudsync_crdt::LogKey;
 use cloudsync_crdt::transition::{Cause, Effect, Filtered, NewRow, OldRow, Readers, Transition};
 
 use super::describe::{Describer, effect_between};
+use super::rewrite::Rewrite;
 use crate::error::Result;
 use crate::log::{Expect, Log};
 use crate::pg::catalogs::relation::{Lock, Relation};
@@ -28,6 +29,8 @@ pub enum Backfill<'a> {
     Rekeyed,
     /// As `Missing`, and the rows that this earlier filter kept out are sent whole.
     FilterChanged(&'a Condition<'a>),
+    /// The log has the rows, but DDL has changed these of their values.
+    Rewritten(&'a Rewrite),
 }
 
 /// Records the writes to one relation.
@@ -109,6 +112,9 @@ impl<'a> Recorder<'a> {
 
     /// Records what the log lacks of an existing row, and returns whether it lacked anything.
     pub fn backfill(&mut self, row: Row, kind: Backfill, arena: &Arena) -> Result<bool> {
+        if let Backfill::Rewritten(rewrite) = kind {
+            return self.rewritten(row, rewrite, arena);
+        }
         // The transition would change nothing, and this spares loading the history.
         let filtered = self.rows.filtered(row);
         if filtered == Filtered::Outside {
@@ -130,6 +136,26 @@ impl<'a> Recorder<'a> {
         };
         let new = self.rows.new_row_as(row, filtered, Readers::Same, |_, _| Effect::None, arena)?;
         self.save(&key, Some(row), &transition(&key, cause, old, Some(new)), expect)
+    }
+
+    fn rewritten(&mut self, row: Row, rewrite: &Rewrite, arena: &Arena) -> Result<bool> {
+        let layout = self.rows.layout;
+        let mut effects = Vec::with_capacity(layout.columns.len());
+        let mut readers = Readers::Same;
+        for column in &layout.columns {
+            let is_affected = rewrite.affects(column, row, arena);
+            effects.push(if is_affected { Effect::Changed } else { Effect::None });
+            if is_affected && layout.policy_columns.contains(&column.number) {
+                readers = Readers::MayDiffer;
+            }
+        }
+        if !effects.contains(&Effect::Changed) {
+            return Ok(false);
+        }
+        let key = layout.key_of(row, arena);
+        let new = self.rows.new_row(row, readers, |index, _| effects[index], arena)?;
+        let cause = Cause::Rewrite { above: rewrite.above };
+        self.save(&key, Some(row), &transition(&key, cause, None, Some(new)), Expect::Anything)
     }
 
     /// Passes on the row that has `row`'s key now, if there is one.

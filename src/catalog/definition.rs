@@ -98,6 +98,9 @@ pub struct TableDefinition {
     pub last_column_id: ColumnId,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub former_names: Vec<FormerName>,
+    /// The highest version that each column had when it ceased to be synced.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub last_versions: BTreeMap<ColumnId, i64>,
     /// The filter's text as it was given. The condition in force is the `WHEN` clause of the
     /// table's filter trigger.
     #[serde(default, skip_serializing_if = "Option::is_none")]

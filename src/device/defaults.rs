@@ -23,8 +23,6 @@ const UNIX_MILLISECONDS: &str = "CAST(round((julianday('now') - 2440587.5) * 864
 
 /// A uuid is the longest text that is translated.
 const UUID_LENGTH: i32 = 36;
-/// What the type modifier of `varchar(n)` and `char(n)` adds to `n`.
-const LENGTH_HEADER: i32 = 4;
 
 /// Whether a column is in its table's key, where some values have another form.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,7 +79,7 @@ fn changing<'a>(default: DefaultValue<'a>, arena: &'a Arena) -> Result<Option<St
                 }
                 ("varchar" | "bpchar", &[operand, modifier, _]) => {
                     let modifier = modifier.constant(arena).and_then(Field::i32).unwrap_or(0);
-                    let fits = modifier - LENGTH_HEADER >= UUID_LENGTH;
+                    let fits = modifier - types::MODIFIER_OFFSET >= UUID_LENGTH;
                     if fits { changing(operand, arena) } else { Ok(None) }
                 }
                 _ => clock::translate(default, arena),

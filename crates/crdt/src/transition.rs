@@ -22,6 +22,9 @@ pub enum Cause {
     Backfill,
     /// DDL may have passed keys from one row to another, so every column counts as written.
     Rekeying,
+    /// DDL has given the changed columns other values. Under their names, peers may hold clocks
+    /// as high as `above` that the history does not know of.
+    Rewrite { above: i64 },
     /// Somebody who has come to see the row needs all of it.
     Resend,
 }
@@ -116,6 +119,7 @@ impl Transition<'_> {
             (Cause::Resend, _) => history.resend(),
             (Cause::Upload | Cause::UploadWhileDisabled, _) => self.record_upload(history, new)?,
             (Cause::Backfill | Cause::Rekeying, _) => self.record_backfill(history, new)?,
+            (Cause::Rewrite { above }, _) => self.record_rewrite(history, new, above)?,
             (Cause::Statement, Some(_)) => self.record_update(history, new)?,
             (Cause::Statement, None) | (Cause::KeyChange, _) => {
                 self.record_arrival(history, new)?
@@ -236,6 +240,27 @@ impl Transition<'_> {
         } else {
             self.record_missing(history, new)
         }
+    }
+
+    /// As an UPDATE of the changed columns, whose clocks count on from `above`.
+    fn record_rewrite(&self, history: &mut History, new: &NewRow, above: i64) -> Outcome {
+        let is_outside = new.filtered == Filtered::Outside;
+        // The history is empty if the table's only other column has just been dropped.
+        let is_new = history.cl() == 0 && !is_outside;
+        if is_new {
+            self.name_if_new(history);
+        }
+        // A deleted row needs none of this, since its next life beats any clock.
+        if is_new || is_alive(history.cl()) {
+            for cell in new.changed().filter(|cell| cell.blocks.is_none()) {
+                let name = Name::Column(cell.column);
+                if history.clock(&name).map_or(0, |clock| clock.version) < above {
+                    history.set(name, Clock::new(above, None));
+                }
+            }
+        }
+        self.record_update(history, new)?;
+        if is_new { self.record_missing(history, new) } else { Ok(()) }
     }
 
     fn record_whole(&self, history: &mut History, new: &NewRow) -> Outcome {

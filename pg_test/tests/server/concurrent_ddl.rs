@@ -44,7 +44,7 @@ fn a_name_keeps_its_meaning_under_a_schema_that_committed_meanwhile() {
     let in_between = second.schema_hash();
     first.run("COMMIT");
     second.apply(&payload_of(&[Owned::text("t", "a", "v", "older app", 5)], in_between));
-    second.merge(&[Owned::text("t", "a", "v", "newer app", 5)]);
+    second.merge(&[Owned::text("t", "a", "v", "newer app", 5005)]);
     assert_eq!(first.rows("SELECT old_v, v FROM t"), ["older app|newer app"]);
 }
 

@@ -16,9 +16,9 @@ fn open_connections_see_every_change_to_the_columns_at_once() {
         ("ADD extra int DEFAULT 7", &["a.owner:1/1", "a.body:3/1", "a.extra:1/1"][..]),
         ("RENAME body TO \"Text\"", &["a.owner:1/1", "a.text:3/1", "a.extra:1/1"]),
         ("DROP owner", &["a.text:3/1", "a.extra:1/1"]),
-        ("ALTER \"Text\" TYPE int USING \"Text\"::int", &["a.text:3/1", "a.extra:1/1"]),
-        ("DROP \"Text\", ADD \"Text\" int", &["a.extra:1/1", "a.text:1/1"]),
-        ("RENAME id TO key", &["a.extra:1/1", "a.text:1/1"]),
+        ("ALTER \"Text\" TYPE int USING \"Text\"::int", &["a.extra:1/1", "a.text:5/1"]),
+        ("DROP \"Text\", ADD \"Text\" int", &["a.extra:1/1", "a.text:1007/1"]),
+        ("RENAME id TO key", &["a.extra:1/1", "a.text:1007/1"]),
         ("DROP extra, DROP \"Text\"", &["a.RIP:1/1"]),
     ] {
         owner.run(&format!("ALTER TABLE notes {ddl}"));

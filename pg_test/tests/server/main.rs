@@ -31,6 +31,7 @@ mod privileges;
 mod ranges;
 mod recovery;
 mod resend;
+mod rewrites;
 mod settings;
 mod status;
 mod tiling;

@@ -1,6 +1,7 @@
 //! What the system catalogs say: relations, indexes, operators and privileges, and when they change.
 
 pub mod acl;
+pub mod attribute_changes;
 pub mod defaults;
 mod definitions;
 pub mod index;

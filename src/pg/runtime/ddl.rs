@@ -15,15 +15,28 @@ pub struct Command {
     pub renamed_trigger: Option<String>,
     /// The name in a `CREATE OR REPLACE TRIGGER`.
     pub replaced_trigger: Option<String>,
-    /// The name of each column that gets a new type, and whether its `USING` clause is more than a
-    /// cast.
-    pub retyped_columns: Vec<(String, bool)>,
+    /// The name of each column that gets a new type, and how its values get there.
+    pub retyped_columns: Vec<(String, Conversion)>,
+    /// Whether it may add an attribute to a table, view or composite type.
+    pub may_add_attributes: bool,
     /// Whether it gives a generated column a new expression.
     pub recomputes: bool,
-    /// The enum type of an `ALTER TYPE ... RENAME VALUE`.
-    pub relabelled_enum: Option<Oid>,
+    /// The enum type and the new label of an `ALTER TYPE ... RENAME VALUE`.
+    pub relabelled_enum: Option<(Oid, String)>,
     /// Whether it makes or changes a publication.
     pub may_publish_tables: bool,
+}
+
+/// The `USING` clause of an `ALTER COLUMN ... TYPE`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Conversion {
+    /// There is none, or it only names the column.
+    Assignment,
+    /// It casts the column to its new type.
+    DirectCast,
+    /// It casts the column by way of other types.
+    OtherCasts,
+    Expression,
 }
 
 impl Call {
@@ -42,6 +55,9 @@ impl Call {
                 NodeTag::T_AlterTableStmt => command.read_alter_table(&*tree.cast()),
                 NodeTag::T_CreateTrigStmt => command.read_create_trigger(&*tree.cast()),
                 NodeTag::T_AlterEnumStmt => command.read_alter_enum(&*tree.cast()),
+                NodeTag::T_ViewStmt => {
+                    command.may_add_attributes = (*tree.cast::<pg_sys::ViewStmt>()).replace;
+                }
                 NodeTag::T_CreatePublicationStmt | NodeTag::T_AlterPublicationStmt => {
                     command.may_publish_tables = true;
                 }
@@ -83,8 +99,11 @@ impl Command {
                 if compat::sets_expression(step.subtype) {
                     self.recomputes = true;
                 }
+                if step.subtype == pg_sys::AlterTableType::AT_AddColumn {
+                    self.may_add_attributes = true;
+                }
                 if step.subtype == pg_sys::AlterTableType::AT_AlterColumnType {
-                    self.retyped_columns.push((encoding::string(step.name), computes_values(step)));
+                    self.retyped_columns.push((encoding::string(step.name), conversion_in(step)));
                 }
             }
         }
@@ -106,37 +125,41 @@ impl Command {
         if statement.oldVal.is_null() {
             return;
         }
-        // SAFETY: this finds the type as the statement itself has done.
+        // SAFETY: this finds the type as the statement itself has done. A rename has both labels.
         self.relabelled_enum = Some(unsafe {
             let name = pg_sys::makeTypeNameFromNameList(statement.typeName);
-            pg_sys::typenameTypeId(std::ptr::null_mut(), name)
+            (pg_sys::typenameTypeId(std::ptr::null_mut(), name), encoding::string(statement.newVal))
         });
     }
 }
 
-/// Whether the step has a `USING` clause that is anything but its own column, with or without
-/// casts.
-///
 /// # Safety
 /// `step` is an `ALTER COLUMN ... TYPE` from the parser.
-unsafe fn computes_values(step: &pg_sys::AlterTableCmd) -> bool {
+unsafe fn conversion_in(step: &pg_sys::AlterTableCmd) -> Conversion {
     // SAFETY: such a step has a column definition. Each node below it is cast by its tag.
     unsafe {
+        let column = &*step.def.cast::<pg_sys::ColumnDef>();
         // The parser keeps the USING clause where a column's default would be.
-        let mut using = (*step.def.cast::<pg_sys::ColumnDef>()).raw_default;
+        let mut using = column.raw_default;
+        let mut conversion = Conversion::Assignment;
         if using.is_null() {
-            return false;
+            return conversion;
         }
         while pgrx::is_a(using, NodeTag::T_TypeCast) {
-            using = (*using.cast::<pg_sys::TypeCast>()).arg;
+            let cast = &*using.cast::<pg_sys::TypeCast>();
+            let is_direct = conversion == Conversion::Assignment
+                && pg_sys::equal(cast.typeName.cast(), column.typeName.cast());
+            conversion = if is_direct { Conversion::DirectCast } else { Conversion::OtherCasts };
+            using = cast.arg;
         }
         if !pgrx::is_a(using, NodeTag::T_ColumnRef) {
-            return true;
+            return Conversion::Expression;
         }
-        let name = pointers::<pg_sys::String>((*using.cast::<pg_sys::ColumnRef>()).fields)[0];
-        let is_own_column = pgrx::is_a(name.cast(), NodeTag::T_String)
-            && encoding::string((*name).sval) == encoding::string(step.name);
-        !is_own_column
+        let names = pointers::<pg_sys::String>((*using.cast::<pg_sys::ColumnRef>()).fields);
+        let is_own_column = names.len() == 1
+            && pgrx::is_a(names[0].cast(), NodeTag::T_String)
+            && encoding::string((*names[0]).sval) == encoding::string(step.name);
+        if is_own_column { conversion } else { Conversion::Expression }
     }
 }
 

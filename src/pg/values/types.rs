@@ -6,7 +6,7 @@ use pgrx::pg_sys::{self, Oid};
 pub use pgrx::pg_sys::{
     BOOLOID, BPCHAROID, BYTEAOID, CHAROID, DATEOID, FLOAT4OID, FLOAT8OID, INT2OID, INT4OID,
     INT8OID, NAMEOID, NUMERICOID, OIDOID, TEXTOID, TIMEOID, TIMESTAMPOID, TIMESTAMPTZOID,
-    TIMETZOID, UUIDOID, VARCHAROID,
+    TIMETZOID, UUIDOID, VARBITOID, VARCHAROID,
 };
 
 use crate::pg::compat;
@@ -14,6 +14,9 @@ use crate::pg::runtime::memory::Arena;
 use crate::pg::values::encoding;
 use crate::pg::values::field::Field;
 use crate::pg::values::format::{Fixed, with_fixed};
+
+/// What the modifiers of `varchar`, `char` and `numeric` add to the numbers that they hold.
+pub const MODIFIER_OFFSET: i32 = pg_sys::VARHDRSZ as i32;
 
 /// A column's type. It is looked up once, so that converting a value reads no catalog for it. A
 /// domain is treated as its base type.
@@ -70,6 +73,16 @@ impl Type {
     #[inline]
     pub fn base(&self) -> Oid {
         self.base
+    }
+
+    /// The modifier of the base type, such as a length, or -1. A domain may have given it.
+    pub fn modifier(&self) -> i32 {
+        self.modifier
+    }
+
+    /// Whether the base type comes with PostgreSQL.
+    pub fn is_built_in(&self) -> bool {
+        self.base.to_u32() < pg_sys::FirstGenbkiObjectId
     }
 
     #[inline]

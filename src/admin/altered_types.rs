@@ -1,0 +1,84 @@
+//! Follows DDL on a type, which changes how its values read in tables that the command never
+//! touches: a renamed label of an enum, or an attribute that a composite type gains or loses.
+
+use super::lifecycle;
+use crate::capture::Backfill;
+use crate::capture::rewrite::{Affected, Rewrite};
+use crate::catalog::{Catalog, TableDefinition};
+use crate::error::{Error, Result};
+use crate::pg::Oid;
+use crate::pg::catalogs::lookup;
+use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::values::types::{Type, type_contains};
+use crate::store::required;
+
+pub(super) enum AlteredTypes<'a> {
+    Enum { type_id: Oid, new_label: &'a str },
+    Composites(&'a [Oid]),
+}
+
+impl AlteredTypes<'_> {
+    /// Which values of a column of this type now read differently, if any do.
+    fn affected_in(&self, column_type: Oid) -> Option<Affected> {
+        match *self {
+            Self::Composites(altered) => {
+                type_contains(column_type, &|it| altered.contains(&it)).then_some(Affected::NotNull)
+            }
+            Self::Enum { type_id, .. } if !type_contains(column_type, &|it| it == type_id) => None,
+            Self::Enum { type_id, new_label } if Type::new(column_type, -1).base() == type_id => {
+                Some(Affected::EqualTo(new_label.to_owned()))
+            }
+            Self::Enum { new_label, .. } => {
+                // Arrays, ranges and composites escape these two characters, and no other.
+                let plain_runs = new_label.split(['"', '\\']);
+                let longest = plain_runs.max_by_key(|run| run.len()).unwrap_or_default();
+                Some(Affected::Containing(longest.to_owned()))
+            }
+        }
+    }
+
+    /// Fails if the table's keys would change in place.
+    fn rewrite_of(&self, table: &TableDefinition) -> Result<Rewrite> {
+        let root = required(table.relation)?;
+        let mut rewrite = Rewrite::default();
+        for column in &table.columns {
+            let Some(column_type) = lookup::column_type(root, &column.name) else { continue };
+            let Some(affected) = self.affected_in(column_type) else { continue };
+            if table.key.contains(&column.id) {
+                return Err(self.is_in_key_of(table));
+            }
+            rewrite.columns.push((column.id, affected));
+        }
+        Ok(rewrite)
+    }
+
+    fn is_in_key_of(&self, table: &TableDefinition) -> Error {
+        let (what, hint) = match self {
+            Self::Enum { .. } => {
+                ("this enum's labels", "Add the new label, and UPDATE the rows to it.")
+            }
+            Self::Composites(_) => {
+                ("this type's attributes", "Create a new type, and give the key column that type.")
+            }
+        };
+        let message = format!("{what} are part of the key of the synced table \"{}\"", table.name);
+        Error::unsupported(message, hint)
+    }
+
+    /// Records the values that have changed, in every synced table. Only those tables are locked.
+    pub fn follow(&self) -> Result<()> {
+        for table in Catalog::current()?.synced() {
+            if self.rewrite_of(table)?.is_empty() {
+                continue;
+            }
+            let relation = required(table.relation)?;
+            let Some(root) = Relation::try_open(relation, Lock::ExcludeWriters) else { continue };
+            drop(root);
+            // The table may have changed before its lock was granted.
+            let Some(table) = Catalog::current()?.table_of(relation).cloned() else { continue };
+            let rewrite = self.rewrite_of(&table)?;
+            lifecycle::start_capture(&table.leaves(), Backfill::Rewritten(&rewrite))?;
+        }
+        Ok(())
+    }
+}
