@@ -75,3 +75,6 @@ CREATE FUNCTION cloudsync_device_setup() RETURNS text
     LANGUAGE c STABLE AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION cloudsync_device_setup IS
     'One SQLite script that sets up a new device: tables, defaults, indexes and the calls that sync them.';
+
+COMMENT ON FUNCTION cloudsync_set_column IS
+    'Stores a setting of a column: algo = block with its delimiter, class = text, or sync = off.';

@@ -154,7 +154,7 @@ COMMENT ON FUNCTION cloudsync_set_table IS
 CREATE FUNCTION cloudsync_set_column(table_name text, column_name text, key text, value text) RETURNS boolean
     LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION cloudsync_set_column IS
-    'Stores a setting of a column: algo = block merges its text piece by piece, cut at delimiter.';
+    'Stores a setting of a column: algo = block with its delimiter, class = text, or sync = off.';
 
 CREATE FUNCTION cloudsync_text_materialize(
     table_name text,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{filter, lifecycle};
+use super::{filter, lifecycle, served_as};
 use crate::capture::Backfill;
 use crate::catalog::{Algorithm, CatalogChange, TableDefinition};
 use crate::error::{Error, Result};
@@ -94,6 +94,11 @@ pub fn configure_column(
 }
 
 pub fn set_column(name: &str, column: &str, key: &str, value: Option<&str>) -> Result<()> {
+    match key {
+        served_as::CLASS => return served_as::set_class(name, column, value),
+        served_as::SYNC => return served_as::set_sync(name, column, value),
+        _ => {}
+    }
     let (table, definition) = names::lock_synced(name, Lock::ExcludeWriters)?;
     let mut definition = TableDefinition::clone(&definition);
     let is_cut_anew =

@@ -146,11 +146,14 @@ fn redescribe(
     // A dropped column is forgotten by name first, or one that the same command has added under
     // that name would inherit its id.
     if let Some(dropped) = dropped {
-        known.columns.retain(|column| !dropped.contains(&(root, Some(column.name.clone()))));
+        for columns in [&mut known.columns, &mut known.server_only] {
+            columns.retain(|column| !dropped.contains(&(root, Some(column.name.clone()))));
+        }
     }
+    let mut columns = known.columns.iter_mut().chain(&mut known.server_only);
     if let Some((from, to)) = &command.renamed_column
         && !table.attributes().iter().any(|attribute| attribute.name == *from)
-        && let Some(column) = known.columns.iter_mut().find(|column| column.name == *from)
+        && let Some(column) = columns.find(|column| column.name == *from)
     {
         column.name = to.clone();
     }

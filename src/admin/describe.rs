@@ -8,6 +8,7 @@ use crate::pg::Oid;
 use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::Relation;
 use crate::store::required;
+use crate::table::codec_of;
 
 /// The leaves of a partitioned table, read without locking any.
 pub fn partitions_of(root: Oid) -> Vec<Oid> {
@@ -27,17 +28,36 @@ pub fn describe(table: &Relation, previous: &TableDefinition) -> Result<TableDef
     let mut definition = TableDefinition {
         name: table.name(),
         columns: Vec::new(),
+        server_only: Vec::new(),
         key: Vec::new(),
         ..previous.clone()
     };
     let attributes = table.attributes();
-    for attribute in attributes.iter().filter(|attribute| !attribute.is_generated) {
+    let key = required(table.primary_key())?.columns;
+    // With event triggers off, a column that stays on the server can be renamed unseen. Any column
+    // that seems new may then be that one.
+    let is_there = |name: &str| attributes.iter().any(|attribute| attribute.name == name);
+    let may_hide_in_new = previous.server_only.iter().any(|column| !is_there(&column.name));
+    for attribute in &attributes {
+        if let Some(column) = previous.server_only_column(&attribute.name) {
+            definition.server_only.push(column.clone());
+            continue;
+        }
+        if attribute.is_generated {
+            continue;
+        }
         let known = previous.columns.iter().find(|column| column.name == attribute.name);
         let mut column = known.cloned().unwrap_or_else(|| definition.new_column(&attribute.name));
-        column.class = Codec::new(attribute.type_id, attribute.type_modifier).class().to_owned();
+        if known.is_none() && may_hide_in_new && !key.contains(&attribute.number) {
+            definition.server_only.push(column);
+            continue;
+        }
+        // The setting ends when the column is given a type that holds no numbers.
+        column.is_sent_as_text &= Codec::new(attribute.type_id, -1).is_number();
+        column.class = codec_of(&column, attribute).class().to_owned();
         definition.columns.push(column);
     }
-    for number in required(table.primary_key())?.columns {
+    for number in key {
         let attribute = required(attributes.iter().find(|attribute| attribute.number == number))?;
         let id = required(definition.column_named(attribute.name.as_bytes()))?.id;
         definition.key.push(id);

@@ -14,6 +14,7 @@ pub mod resend;
 mod reshape;
 mod retyping;
 mod reused_names;
+mod served_as;
 
 pub use guards::Firing;
 pub use refusals::ALL_FLAGS;

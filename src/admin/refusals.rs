@@ -160,10 +160,11 @@ fn in_columns(table: &Relation, known: &TableDefinition) -> Vec<Obstacle> {
     for attribute in table.attributes() {
         let name = &attribute.name;
         let is_in_key = key.contains(&attribute.number);
-        if attribute.is_generated {
+        if attribute.is_generated || known.server_only_column(name).is_some() {
             if is_in_key {
-                let why = format!("key column \"{name}\" is generated");
-                obstacles.push(Obstacle::new(why, "Use ordinary columns in the key."));
+                let what = if attribute.is_generated { "generated" } else { "kept on the server" };
+                let why = format!("key column \"{name}\" is {what}");
+                obstacles.push(Obstacle::new(why, "Use ordinary, synced columns in the key."));
             }
             continue;
         }

@@ -24,7 +24,11 @@ pub(super) fn rewrite_by(command: &Command, table: &TableDefinition, root: &Rela
         let Some((column, attribute)) = column.zip(attribute) else { continue };
         let to = Type::new(attribute.type_id, attribute.type_modifier);
         let affected = match type_before_command(root.id(), attribute.number) {
-            Some(from) => affected_by(*conversion, &from, &to),
+            Some(from) => {
+                let shows_in_digits = column.is_sent_as_text && !prints_same_digits(&from, &to);
+                affected_by(*conversion, &from, &to)
+                    .or(shows_in_digits.then_some(Affected::NotNull))
+            }
             None => Some(Affected::All),
         };
         rewrite.columns.extend(affected.map(|affected| (column.id, affected)));
@@ -66,6 +70,16 @@ fn affected_by(conversion: Conversion, from: &Type, to: &Type) -> Option<Affecte
         _ => is_unlimited || to.modifier() == from.modifier(),
     };
     (!keeps_values).then_some(unknown)
+}
+
+/// Whether a number that keeps its value is also printed as before.
+fn prints_same_digits(from: &Type, to: &Type) -> bool {
+    let has_scale = |it: &Type| it.base() == NUMERICOID && it.modifier() >= 0;
+    match (from.base(), to.base()) {
+        (FLOAT4OID, FLOAT8OID) => false,
+        _ if has_scale(to) => scale(to) == if has_scale(from) { scale(from) } else { 0 },
+        _ => true,
+    }
 }
 
 /// The `s` of `numeric(p, s)`. It is in the modifier's lowest 11 bits, with a sign.

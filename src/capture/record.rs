@@ -80,7 +80,9 @@ impl<'a> Recorder<'a> {
         let effects: Vec<_> =
             rows.layout.columns.iter().map(|column| effect_between(old, new, column)).collect();
         let readers = rows.readers(old, new);
-        if readers == Readers::Same && !effects.contains(&Effect::Changed) {
+        // A column that stays on the server can still move the row into the filter.
+        let may_enter_filter = rows.filter.is_some() && !rows.layout.table.server_only.is_empty();
+        if readers == Readers::Same && !effects.contains(&Effect::Changed) && !may_enter_filter {
             return Ok(());
         }
         self.with_current(new, &key, arena, |this, current| {

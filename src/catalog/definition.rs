@@ -53,6 +53,9 @@ pub struct ColumnDefinition {
     pub class: String,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_block: bool,
+    /// Whether it holds numbers that are sent as their digits.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_sent_as_text: bool,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub settings: BTreeMap<String, String>,
 }
@@ -93,6 +96,9 @@ pub struct TableDefinition {
     pub flags: i32,
     /// In declared order, key columns included and generated ones left out.
     pub columns: Vec<ColumnDefinition>,
+    /// The columns whose `sync` is off, in declared order. They are not among `columns`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub server_only: Vec<ColumnDefinition>,
     /// In the order of the `PRIMARY KEY` clause.
     pub key: Vec<ColumnId>,
     pub last_column_id: ColumnId,
@@ -141,6 +147,10 @@ impl TableDefinition {
     pub fn new_column(&mut self, name: &str) -> ColumnDefinition {
         self.last_column_id += 1;
         ColumnDefinition { id: self.last_column_id, name: name.to_owned(), ..Default::default() }
+    }
+
+    pub fn server_only_column(&self, name: &str) -> Option<&ColumnDefinition> {
+        self.server_only.iter().find(|column| column.name == name)
     }
 
     pub fn key_columns(&self) -> impl Iterator<Item = &ColumnDefinition> {

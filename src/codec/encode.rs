@@ -6,6 +6,7 @@ use cloudsync_wire::Value;
 use super::{Codec, Kind, numeric};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::values::field::Field;
+use crate::pg::values::types::NUMERICOID;
 
 impl Codec {
     /// The value as it is sent. It panics if the value is not of the codec's type.
@@ -34,7 +35,7 @@ impl Codec {
             Kind::PaddedText => Value::Text(without_padding(field.utf8(arena)?)),
             Kind::Uuid => Value::Text(field.uuid_text(arena)?),
             Kind::Numeric => numeric::to_value(self.print(field, arena)),
-            Kind::Other => Value::Text(self.print(field, arena)),
+            Kind::Digits | Kind::Other => Value::Text(self.print(field, arena)),
         })
     }
 
@@ -67,6 +68,13 @@ impl Codec {
             // The device's column is of class "text", and so turns the number into its digits.
             (Kind::Oid, Value::Integer(_)) => Value::Text(self.print(field, arena)),
             (Kind::Numeric, Value::Text(digits)) => {
+                Value::Text(numeric::without_trailing_zeros(digits))
+            }
+            (Kind::Digits, Value::Text(b"-0")) => Value::Text(b"0"),
+            // Only a `numeric` without a scale of its own prints equal numbers differently.
+            (Kind::Digits, Value::Text(digits))
+                if self.base_type() == NUMERICOID && self.sql_type.modifier() < 0 =>
+            {
                 Value::Text(numeric::without_trailing_zeros(digits))
             }
             // All NaNs are equal in SQL, whatever their bits.

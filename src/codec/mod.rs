@@ -26,6 +26,8 @@ enum Kind {
     Float4,
     Float8,
     Numeric,
+    /// An integer, a float or a `numeric` in a column whose class has been set to text.
+    Digits,
     Bytes,
     /// `text` or `varchar`.
     Text,
@@ -78,6 +80,11 @@ impl Codec {
         Self { kind, sql_type, fixed }
     }
 
+    /// The same codec, but that numbers are sent as the text of their digits.
+    pub fn sending_text(self) -> Self {
+        if self.is_number() { Self { kind: Kind::Digits, ..self } } else { self }
+    }
+
     pub fn text() -> Self {
         Self::new(types::TEXTOID, -1)
     }
@@ -109,6 +116,11 @@ impl Codec {
 
     pub fn is_integer(&self) -> bool {
         matches!(self.kind, Kind::Int2 | Kind::Int4 | Kind::Int8)
+    }
+
+    /// Whether it sends an integer, a float or a `numeric` as a number.
+    pub fn is_number(&self) -> bool {
+        self.is_integer() || matches!(self.kind, Kind::Float4 | Kind::Float8 | Kind::Numeric)
     }
 
     /// Whether the type is `text` or `varchar`.

@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::pg::catalogs::lookup::quote;
 use crate::pg::catalogs::relation::{Attribute, Lock, Relation};
 use crate::pg::values::types;
+use crate::table::codec_of;
 
 /// A device that predates blocks would take a column's `algo` for that of its table.
 const IF_DEVICE_HAS_BLOCKS: &str =
@@ -61,7 +62,8 @@ fn create_table(table: &TableDefinition, relation: Option<&Relation>) -> Result<
         }
         let attribute = attributes.iter().find(|attribute| attribute.name == column.name);
         if let Some((relation, attribute)) = relation.zip(attribute) {
-            sql += &collation_and_default(relation, attribute, place)?;
+            sql +=
+                &collation_and_default(relation, attribute, &codec_of(column, attribute), place)?;
         }
         sql += ",\n";
     }
@@ -73,16 +75,16 @@ fn create_table(table: &TableDefinition, relation: Option<&Relation>) -> Result<
 fn collation_and_default(
     relation: &Relation,
     attribute: &Attribute,
+    codec: &Codec,
     place: Place,
 ) -> Result<String> {
-    let codec = Codec::new(attribute.type_id, attribute.type_modifier);
     // A key goes out as its creator spelled it, and a column that refers to it as the server does.
     let collation = match codec.base_type() {
         types::UUIDOID => " COLLATE NOCASE",
         types::BPCHAROID => " COLLATE RTRIM",
         _ => "",
     };
-    let Some(default) = defaults::translate(relation, attribute.number, &codec, place)? else {
+    let Some(default) = defaults::translate(relation, attribute.number, codec, place)? else {
         return Ok(collation.to_owned());
     };
     Ok(match place {

@@ -76,6 +76,12 @@ thread_local! {
     static LAYOUTS: Cache<Layouts> = Cache::default();
 }
 
+/// The codec for the attribute's type, under the column's settings.
+pub fn codec_of(column: &ColumnDefinition, attribute: &Attribute) -> Codec {
+    let codec = Codec::new(attribute.type_id, attribute.type_modifier);
+    if column.is_sent_as_text { codec.sending_text() } else { codec }
+}
+
 fn out_of_step(table: &TableDefinition, how: &str) -> Error {
     Error::wrong_state(
         format!("synced table \"{}\" {how}", table.name),
@@ -165,7 +171,7 @@ impl Layout {
                 name: column.name.clone(),
                 wire_name: column.name.as_bytes().to_ascii_lowercase(),
                 number: attribute.number,
-                codec: Codec::new(attribute.type_id, attribute.type_modifier),
+                codec: codec_of(column, attribute),
                 delimiter: column.delimiter().map(str::to_owned),
                 is_constrained: constraints
                     .iter()

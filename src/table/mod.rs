@@ -8,5 +8,5 @@ mod visibility;
 
 pub use finder::{Located, MAX_PINNING_TABLES, RowFinder};
 pub use key::{RowKey, key_values};
-pub use layout::{Column, Layout};
+pub use layout::{Column, Layout, codec_of};
 pub use visibility::Visibility;

@@ -10,6 +10,7 @@ mod blocks;
 mod bounds;
 mod budget;
 mod capture;
+mod column_settings;
 mod concurrent_ddl;
 mod convergence;
 mod corrections;

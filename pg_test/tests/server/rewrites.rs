@@ -106,7 +106,7 @@ fn a_retyped_column_is_sent() {
         ("text", "abc   ", "varchar(3)"),
         ("text", "{\"a\":1}", "jsonb USING v::jsonb"),
         ("numeric", "3.014", "numeric(10, 2)"),
-        ("numeric(10, 3)", "3.014", "numeric(12, 1)"),
+        ("numeric(10, 3)", "3.114", "numeric(12, 1)"),
         ("numeric", "3.5", "numeric USING v::int::numeric"),
         ("timestamp", "2026-03-01 08:00:00", "timestamptz"),
         ("timestamp", "2026-03-01 08:00:00.25", "timestamp(0)"),
