@@ -20,6 +20,7 @@ use crate::pg::catalogs::{attribute_changes, lookup};
 use crate::pg::runtime::call::Call;
 use crate::pg::runtime::ddl::{Command, is_locked_for_ddl};
 use crate::pg::storage::snapshot::Snapshot;
+use crate::pg::values::field::Field;
 use crate::store::{Private, required};
 use crate::table::names;
 use crate::typed::{Regclass, query, records};
@@ -66,7 +67,17 @@ fn reshaped_row_types(command: &Command, dropped: Option<&Dropped>) -> Result<Ve
         relations = altered_relations()?;
         relations.retain(|&relation| attribute_changes::has_gained_attributes(relation));
     }
-    Ok(relations.into_iter().filter_map(attribute_changes::row_type).collect())
+    // Hardly any table's row type is in use, and asking spares a look at every synced column.
+    let uses = "SELECT 'used' AS text FROM pg_type t JOIN pg_depend \
+                    ON refclassid = 'pg_type'::regclass AND refobjid IN (t.oid, t.typarray) \
+                WHERE t.oid = $1 AND deptype = 'n' LIMIT 1";
+    let mut row_types = Vec::new();
+    for row_type in relations.into_iter().filter_map(attribute_changes::row_type) {
+        if !query::texts(uses, &[Field::from_oid(row_type)])?.is_empty() {
+            row_types.push(row_type);
+        }
+    }
+    Ok(row_types)
 }
 
 pub fn follow_command(call: &Call, firing: Firing) -> Result<()> {
