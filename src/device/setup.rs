@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
+
 use super::defaults::{self, Place};
 use super::literal;
 use super::schema::sorted_tables;
@@ -38,6 +40,7 @@ pub fn script() -> Result<String> {
     }
     for table in &tables {
         script += &start_syncing(table);
+        script += &step_to_odd_versions(table);
     }
     if catalog.hash_in_device_order() != catalog.schema_hash {
         script += &accept_hash(catalog.schema_hash);
@@ -168,6 +171,20 @@ fn start_syncing(table: &TableDefinition) -> String {
         }
     }
     sql
+}
+
+/// Has a device count a column's writes 1, 3, 5, as releases from 1.2 on do by themselves. A
+/// correction comes one above the write, and would otherwise tie with an edit that is not sent yet.
+fn step_to_odd_versions(table: &TableDefinition) -> String {
+    let clocks = quote(&format!("{}_cloudsync", table.name));
+    format!(
+        "CREATE TRIGGER {} AFTER UPDATE OF col_version ON {clocks}\n  \
+         WHEN NEW.site_id = 0 AND NEW.col_version = OLD.col_version + 1 AND NEW.col_version % 2 = 0\n    \
+         AND NEW.col_name <> '{SENTINEL}' AND instr(NEW.col_name, char({BLOCK_SEPARATOR})) = 0\n  \
+         BEGIN UPDATE {clocks} SET col_version = col_version + 1\n    \
+         WHERE pk = NEW.pk AND col_name = NEW.col_name; END;\n",
+        quote(&format!("{} steps to odd versions", table.name))
+    )
 }
 
 /// The triggers that keep a table grow-only, for one that the device does not know to be so.

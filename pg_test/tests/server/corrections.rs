@@ -15,7 +15,7 @@ impl Fleet {
             "CREATE TABLE t (id text PRIMARY KEY, {columns}); {more};
              SELECT cloudsync_init('t', 'cls', 2); INSERT INTO t (id) VALUES ('k'); SET timezone = 'UTC'"
         ));
-        let devices = [(); 2].map(|()| Device::like(&mut server, &["t"]));
+        let devices = [(); 2].map(|()| Device::set_up(&mut server));
         let mut fleet = Self { db, server, devices };
         fleet.sync();
         fleet
@@ -117,7 +117,7 @@ fn a_devices_later_edits_beat_the_correction_of_its_earlier_one() {
 
 #[test]
 fn a_download_does_not_overwrite_an_unsent_edit_with_a_correction() {
-    for (function, first, expected) in [("lower", "ZZ", "aa")] {
+    for (function, first, expected) in [("lower", "ZZ", "aa"), ("upper", "zz", "AA")] {
         let trigger = before_each_write(&format!("NEW.v := {function}(NEW.v)"));
         let mut fleet = Fleet::new("v text", &trigger);
         fleet.upload(0, &format!("INSERT INTO t VALUES ('new', '{first}')"));
@@ -185,6 +185,7 @@ fn a_uuid_in_capitals_still_joins_the_key_that_it_refers_to() {
          CREATE TABLE items (id text PRIMARY KEY, list uuid REFERENCES lists, other uuid);
          SELECT cloudsync_init('lists'), cloudsync_init('items')",
     );
+    // This one lacks the set-up script's caseless collation.
     let mut device = Device::like(&mut server, &["lists", "items"]);
     device.rows(&format!(
         "INSERT INTO lists VALUES ('{uuid}'); INSERT INTO items VALUES ('i', '{uuid}', '{uuid}')"

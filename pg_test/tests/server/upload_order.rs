@@ -37,7 +37,7 @@ fn contents(mut rows: impl FnMut(&str) -> Vec<String>) -> Vec<Vec<String>> {
 fn alice_after(earlier: &str) -> (Conn, Device) {
     let (db, _) = Db::with(PROJECTS);
     let mut alice = db.connect("alice");
-    let mut device = Device::like(alice.run(earlier), &TABLES);
+    let mut device = Device::set_up(alice.run(earlier));
     device.pull(&mut alice);
     (alice, device)
 }
@@ -85,7 +85,7 @@ fn a_parent_that_is_there_already_is_not_changed_ahead_of_its_turn() {
          ALTER TABLE comments DISABLE ROW LEVEL SECURITY",
     );
     let mut alice = db.connect("alice");
-    let mut device = Device::like(alice.run(&[PROJECT, TASK].concat()), &TABLES);
+    let mut device = Device::set_up(alice.run(&[PROJECT, TASK].concat()));
     device.pull(&mut alice);
     device.rows(&[COMMENT, CLOSE].concat());
     device.push(&mut alice);
