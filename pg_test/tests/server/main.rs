@@ -34,6 +34,7 @@ mod recovery;
 mod resend;
 mod rewrites;
 mod settings;
+mod spellings;
 mod status;
 mod tiling;
 mod types;
