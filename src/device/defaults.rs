@@ -2,17 +2,16 @@
 
 use cloudsync_wire::Value;
 
+use super::functions::c_symbol;
 use super::{clock, literal};
 use crate::codec::Codec;
 use crate::error::Result;
-use crate::pg::Oid;
 use crate::pg::catalogs::defaults::{DefaultValue, Form};
 use crate::pg::catalogs::relation::{AttNum, Relation};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::runtime::report;
 use crate::pg::values::field::Field;
 use crate::pg::values::types::{self, Category, Type};
-use crate::typed::query;
 
 // These use only SQLite's own functions. Under `PRAGMA trusted_schema = off`, a default may not
 // call the device's `cloudsync_uuid`.
@@ -97,12 +96,4 @@ fn time_ordered_uuid() -> String {
          {UNIX_MILLISECONDS} & 0xffff, random() & 0xfff, \
          random() & 0x3fff | 0x8000, random() & 0xffffffffffff)"
     )
-}
-
-/// The C function behind a SQL function, or an empty text if it is in another language. That tells
-/// what it does whatever it is called, since only a superuser can declare such a function.
-pub(super) fn c_symbol(function: Oid) -> Result<String> {
-    let sql = "SELECT prosrc AS text FROM pg_proc p JOIN pg_language l ON l.oid = prolang \
-               WHERE p.oid = $1 AND lanname IN ('internal', 'c')";
-    Ok(query::texts(sql, &[Field::from_oid(function)])?.concat())
 }

@@ -5,6 +5,7 @@
 
 mod clock;
 mod defaults;
+mod functions;
 mod literal;
 pub mod schema;
 pub mod setup;
