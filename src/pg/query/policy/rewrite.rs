@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 
+use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::panic::pgrx_extern_c_guard;
 use pgrx::pg_sys::{self, NodeTag, Oid};
 
@@ -170,8 +171,9 @@ unsafe extern "C-unwind" fn redirect(
 /// `query` is a rewritten query.
 pub(super) unsafe fn users_functions(query: *mut pg_sys::Query) -> Vec<Oid> {
     let mut functions = Vec::<Oid>::new();
-    // SAFETY: the caller's promise.
-    unsafe { collect_functions(query.cast(), (&raw mut functions).cast()) };
+    let found = (&raw mut functions).cast();
+    // SAFETY: the caller's promise. An error leaves the callback by `longjmp`, as it would leave C.
+    unsafe { pg_guard_ffi_boundary(|| collect_functions(query.cast(), found)) };
     functions
 }
 
