@@ -32,6 +32,8 @@ pub struct Attribute {
     pub name: String,
     pub type_id: Oid,
     pub type_modifier: i32,
+    /// It is invalid if the type has none.
+    pub collation: Oid,
     pub not_null: bool,
     pub has_default: bool,
     pub is_generated: bool,
@@ -175,6 +177,7 @@ impl Relation {
             name: unsafe { encoding::string(attribute.attname.data.as_ptr()) },
             type_id: attribute.atttypid,
             type_modifier: attribute.atttypmod,
+            collation: attribute.attcollation,
             not_null: attribute.attnotnull,
             has_default: attribute.atthasdef || attribute.attidentity != 0,
             is_generated: attribute.attgenerated != 0,

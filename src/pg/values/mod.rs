@@ -3,4 +3,6 @@
 pub(super) mod encoding;
 pub mod field;
 pub mod format;
+pub mod scalar;
+pub mod text;
 pub mod types;
