@@ -46,6 +46,13 @@ pub fn check_for_interrupts() {
     runtime::allocator::check_reserve();
 }
 
+/// Raises an error if the stack is nearly full. What recurses over its input calls this.
+pub fn check_stack_depth() {
+    check_for_interrupts();
+    // SAFETY: compares two addresses.
+    unsafe { pg_sys::check_stack_depth() };
+}
+
 /// The cells of a list.
 ///
 /// # Safety

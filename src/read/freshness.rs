@@ -8,7 +8,7 @@
 use crate::error::{Error, Result};
 use crate::pg::catalogs::relation::Relation;
 use crate::pg::catalogs::{invalidation, lookup};
-use crate::pg::query::policy::PolicyCheck;
+use crate::pg::query::policy::Dependencies;
 use crate::pg::storage::snapshot::Snapshot;
 use crate::pg::storage::xact::{self, LockWaits};
 
@@ -45,7 +45,7 @@ impl<'s> Freshness<'s> {
 
     /// Whether the snapshot is too old for a table that has been locked, and whose policies have
     /// been planned. None of its rows has been judged yet.
-    pub fn is_too_old_for(&mut self, root: &Relation, policies: Option<&PolicyCheck>) -> bool {
+    pub fn is_too_old_for(&mut self, root: &Relation, policies: Option<&Dependencies>) -> bool {
         let snapshot = self.snapshot;
         if self.has_waited()
             || snapshot.predates_definition_of(root.id())
@@ -54,14 +54,14 @@ impl<'s> Freshness<'s> {
             return true;
         }
         let Some(policies) = policies else { return false };
-        if policies.relations().into_iter().any(|id| snapshot.predates_definition_of(id))
-            || policies.functions().iter().any(|&id| snapshot.disagrees_on_function(id))
-            || (policies.calls_functions() && snapshot.predates_any_code())
+        if policies.relations.iter().any(|&id| snapshot.predates_definition_of(id))
+            || policies.functions.iter().any(|&id| snapshot.disagrees_on_function(id))
+            || (policies.calls_functions && snapshot.predates_any_code())
         {
             return true;
         }
         self.has_run_policies = true;
-        self.has_run_functions |= policies.calls_functions();
+        self.has_run_functions |= policies.calls_functions;
         false
     }
 

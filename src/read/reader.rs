@@ -168,7 +168,7 @@ impl<'s> Reader<'s> {
         };
         let visibility = Visibility::of(&root, &layout, self.policy_snapshot, expected_rows);
         let policies = visibility.as_ref().and_then(|visibility| visibility.policies.as_ref());
-        if self.freshness.is_too_old_for(&root, policies) {
+        if self.freshness.is_too_old_for(&root, policies.map(|check| check.dependencies())) {
             return Err(Halt::Overtaken);
         }
         self.warn_of_missing_privileges(&layout, visibility.as_ref());

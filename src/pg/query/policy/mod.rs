@@ -5,18 +5,27 @@
 //! policies read. The only plan for it is a scan with the policies as its filter, and we run that
 //! filter on each row. So no plan can scan the table, and a subquery that is paid once per executor
 //! start is paid once.
+//!
+//! [`Term`] takes the same policies apart, to learn what they ask of a row without having one.
 
+mod dependencies;
+mod equality;
 mod rewrite;
+mod source;
+mod terms;
 
 use std::ffi::CStr;
 use std::ptr::null_mut;
 
-use pgrx::pg_sys::{self, Datum, NodeTag, Oid};
+pub use dependencies::Dependencies;
+pub use equality::Equality;
+use pgrx::pg_sys::{self, Datum, NodeTag};
 use rewrite::{Input, STORE_NAME};
+pub use source::{Reading, Source};
+pub use terms::{Term, Test, Written};
 
 use crate::pg::catalogs::relation::{AttNum, Relation};
 use crate::pg::compat::attributes;
-use crate::pg::pointers;
 use crate::pg::runtime::memory::{Arena, in_context};
 use crate::pg::runtime::scope::Scope;
 use crate::pg::storage::row::Row;
@@ -36,7 +45,7 @@ pub struct PolicyCheck {
     /// This is null if the planner has proved that no row passes.
     scan: *mut pg_sys::ScanState,
     inputs: Vec<Input>,
-    functions: Vec<Oid>,
+    dependencies: Dependencies,
     store: *mut pg_sys::Tuplestorestate,
     table: Relation,
     _plan_memory: Arena,
@@ -112,12 +121,13 @@ impl PolicyCheck {
         // only after their tags are checked.
         unsafe {
             let rewritten = memory.enter(|| rewrite::query_with_policies(table));
-            let functions = rewrite::users_functions(rewritten);
+            let mut dependencies = Dependencies::on_functions(rewrite::users_functions(rewritten));
             let expected_rows = if (*rewritten).hasSubLinks { expected_rows() } else { 1.0 };
             let inputs = memory.enter(|| rewrite::replace_table(rewritten, table, expected_rows));
             let store = memory.enter(empty_store);
             let query = memory
                 .enter(|| start_query(rewritten, store, rewrite::describe(&inputs), snapshot));
+            dependencies.add_plan(&*(*query).plannedstmt);
 
             let mut gate: *mut pg_sys::PlanState = null_mut();
             let mut scan = (*query).planstate;
@@ -136,7 +146,7 @@ impl PolicyCheck {
                 gate_is_open: None,
                 scan: scan.cast(),
                 inputs,
-                functions,
+                dependencies,
                 store,
                 table: table.clone(),
                 _plan_memory: memory,
@@ -145,37 +155,8 @@ impl PolicyCheck {
         }
     }
 
-    fn plan(&self) -> &pg_sys::PlannedStmt {
-        self.scope.assert_open();
-        // SAFETY: the plan lasts as long as `self` and its scope do.
-        unsafe { &*(*self.query).plannedstmt }
-    }
-
-    /// The tables and views that the policies read, apart from those inside functions. They are
-    /// locked.
-    pub fn relations(&self) -> Vec<Oid> {
-        let mut relations = Vec::new();
-        // The plan's `relationOids` would not do, because it also has every regclass constant.
-        // SAFETY: the list holds range table entries.
-        unsafe {
-            for entry in pointers::<pg_sys::RangeTblEntry>(self.plan().rtable) {
-                if (*entry).relid != Oid::INVALID {
-                    relations.push((*entry).relid);
-                }
-            }
-        }
-        relations
-    }
-
-    /// The users' functions that the policies name.
-    pub fn functions(&self) -> &[Oid] {
-        &self.functions
-    }
-
-    /// Whether the policies run users' code, which may read any table.
-    pub fn calls_functions(&self) -> bool {
-        // The plan lists the functions and domains that it depends on.
-        !self.functions.is_empty() || !self.plan().invalItems.is_null()
+    pub fn dependencies(&self) -> &Dependencies {
+        &self.dependencies
     }
 
     /// Whether the current user may see `row`. `column_in_row` maps a column of the table to its
