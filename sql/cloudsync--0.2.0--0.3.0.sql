@@ -61,6 +61,59 @@ CREATE FUNCTION cloudsync_status() RETURNS TABLE (
 COMMENT ON FUNCTION cloudsync_status IS
     'Versions, the transaction that holds downloads back, the budget and sizes. For the database''s owner and pg_monitor.';
 
+-- If users' objects depend on the old report, it stays for them, as an object of the database's own.
+DO $$
+BEGIN
+    DROP FUNCTION cloudsync_policy_report;
+EXCEPTION WHEN dependent_objects_still_exist THEN
+    ALTER EXTENSION cloudsync DROP FUNCTION cloudsync_policy_report;
+    ALTER FUNCTION cloudsync_policy_report SET SCHEMA cloudsync_private;
+END
+$$;
+
+CREATE FUNCTION cloudsync_policy_report(
+    table_name text DEFAULT NULL,
+    job_seconds double precision DEFAULT 1800
+) RETURNS TABLE (
+    table_name text,
+    sampled_rows bigint,
+    visible_share double precision,
+    setup_ms double precision,
+    us_per_check double precision,
+    us_per_change double precision,
+    max_window_rows bigint,
+    sequential_scans text[],
+    index_advice text[],
+    missing_to_download text[],
+    missing_to_upload text[],
+    error text,
+    confined boolean,
+    scope_values bigint,
+    scope_advice text
+)
+    LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_policy_report IS
+    'What downloading each table costs the current role, the indexes and privileges that it lacks, and a window that fits the job.';
+
+CREATE FUNCTION cloudsync_set_scope(table_name text, column_name text, scope text DEFAULT NULL) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_set_scope IS
+    'Files a table''s changes under the values of a column. The scope is named after the column by default.';
+
+CREATE FUNCTION cloudsync_clear_scope(table_name text, column_name text) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_clear_scope IS
+    'Undoes cloudsync_set_scope.';
+
+CREATE FUNCTION cloudsync_private.list_scopes() RETURNS TABLE (table_name text, scopes_as_json text)
+    LANGUAGE c STABLE ROWS 10 AS 'MODULE_PATHNAME', 'cloudsync_list_scopes';
+
+CREATE OR REPLACE VIEW cloudsync_tables AS
+    SELECT t.*, c.relrowsecurity AS row_security, s.scopes_as_json::pg_catalog.jsonb AS scopes
+    FROM cloudsync_private.list_tables() t
+    LEFT JOIN cloudsync_private.list_scopes() s ON s.table_name OPERATOR(pg_catalog.=) t.table_name
+    LEFT JOIN pg_catalog.pg_class c ON c.oid OPERATOR(pg_catalog.=) t.relation::pg_catalog.oid;
+
 -- The event trigger warns of publications that come later.
 DO $$
 BEGIN

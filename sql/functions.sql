@@ -156,6 +156,16 @@ CREATE FUNCTION cloudsync_set_column(table_name text, column_name text, key text
 COMMENT ON FUNCTION cloudsync_set_column IS
     'Stores a setting of a column: algo = block with its delimiter, class = text, or sync = off.';
 
+CREATE FUNCTION cloudsync_set_scope(table_name text, column_name text, scope text DEFAULT NULL) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_set_scope IS
+    'Files a table''s changes under the values of a column. The scope is named after the column by default.';
+
+CREATE FUNCTION cloudsync_clear_scope(table_name text, column_name text) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_clear_scope IS
+    'Undoes cloudsync_set_scope.';
+
 CREATE FUNCTION cloudsync_text_materialize(
     table_name text,
     col_name text,
@@ -345,7 +355,10 @@ CREATE FUNCTION cloudsync_policy_report(
     index_advice text[],
     missing_to_download text[],
     missing_to_upload text[],
-    error text
+    error text,
+    confined boolean,
+    scope_values bigint,
+    scope_advice text
 )
     LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION cloudsync_policy_report IS
@@ -365,9 +378,13 @@ CREATE FUNCTION cloudsync_private.list_tables() RETURNS TABLE (
 )
     LANGUAGE c STABLE ROWS 10 AS 'MODULE_PATHNAME', 'cloudsync_list_tables';
 
+CREATE FUNCTION cloudsync_private.list_scopes() RETURNS TABLE (table_name text, scopes_as_json text)
+    LANGUAGE c STABLE ROWS 10 AS 'MODULE_PATHNAME', 'cloudsync_list_scopes';
+
 CREATE VIEW cloudsync_tables AS
-    SELECT t.*, c.relrowsecurity AS row_security
+    SELECT t.*, c.relrowsecurity AS row_security, s.scopes_as_json::pg_catalog.jsonb AS scopes
     FROM cloudsync_private.list_tables() t
+    LEFT JOIN cloudsync_private.list_scopes() s ON s.table_name OPERATOR(pg_catalog.=) t.table_name
     LEFT JOIN pg_catalog.pg_class c ON c.oid OPERATOR(pg_catalog.=) t.relation::pg_catalog.oid;
 COMMENT ON VIEW cloudsync_tables IS 'The synced tables, and how each is synced.';
 GRANT SELECT ON cloudsync_tables TO PUBLIC;

@@ -21,6 +21,7 @@ mod log;
 mod pg;
 mod progress;
 mod read;
+mod scope;
 mod store;
 mod table;
 mod typed;

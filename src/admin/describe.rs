@@ -62,5 +62,6 @@ pub fn describe(table: &Relation, previous: &TableDefinition) -> Result<TableDef
         let id = required(definition.column_named(attribute.name.as_bytes()))?.id;
         definition.key.push(id);
     }
+    super::scopes::follow_columns(table, &mut definition)?;
     Ok(definition)
 }

@@ -15,6 +15,7 @@ mod reshape;
 mod retyping;
 mod reused_names;
 mod served_as;
+pub mod scopes;
 
 pub use guards::Firing;
 pub use refusals::ALL_FLAGS;

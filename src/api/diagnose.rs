@@ -1,5 +1,6 @@
 //! Status and reports.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cloudsync_crdt::Position;
@@ -21,6 +22,7 @@ use crate::typed::{Regclass, records};
 sql_functions!(
     cloudsync_status => status,
     cloudsync_list_tables => list_tables,
+    cloudsync_list_scopes => list_scopes,
     cloudsync_policy_report => policy_report,
 );
 
@@ -59,6 +61,11 @@ records! {
         enabled: bool,
     }
 
+    write struct ScopesRow<'a> {
+        table_name: &'a str,
+        scopes_as_json: String,
+    }
+
     read struct ReportArguments<'a> {
         table_name: Option<&'a str>,
         job_seconds: Option<f64>,
@@ -77,6 +84,9 @@ records! {
         missing_to_download: Vec<String>,
         missing_to_upload: Vec<String>,
         error: Option<String>,
+        confined: Option<bool>,
+        scope_values: Option<u64>,
+        scope_advice: Option<String>,
     }
 }
 
@@ -131,6 +141,21 @@ fn list_tables(call: &Call, (): ()) -> Result<Rows<'_, TableRow<'_>>> {
     Ok(rows)
 }
 
+fn list_scopes(call: &Call, (): ()) -> Result<Rows<'_, ScopesRow<'_>>> {
+    let mut rows = Rows::<ScopesRow>::start(call);
+    for table in Catalog::current()?.synced() {
+        let mut by_column = BTreeMap::new();
+        for column in &table.columns {
+            if let Some(scope) = table.scope_on(column.id) {
+                by_column.insert(&column.name, &scope.name);
+            }
+        }
+        let scopes_as_json = serde_json::to_string(&by_column).expect("the keys are strings");
+        rows.push(ScopesRow { table_name: &table.name, scopes_as_json });
+    }
+    Ok(rows)
+}
+
 const MILLISECOND: f64 = 1e-3;
 const MICROSECOND: f64 = 1e-6;
 
@@ -178,6 +203,9 @@ fn policy_report<'a>(
             missing_to_download: report.missing_to_download,
             missing_to_upload: report.missing_to_upload,
             error: report.error,
+            confined: report.confined,
+            scope_values: report.scope_values,
+            scope_advice: report.scope_advice,
         });
     }
     Ok(rows)

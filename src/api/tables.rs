@@ -1,6 +1,6 @@
 //! Setting tables up for sync.
 
-use crate::admin::{columns, ddl, filter, lifecycle, resend};
+use crate::admin::{columns, ddl, filter, lifecycle, resend, scopes};
 use crate::capture::exempt::{self, Recording};
 use crate::catalog::{Algorithm, Catalog};
 use crate::error::Result;
@@ -25,6 +25,8 @@ sql_functions!(
     cloudsync_clear_filter => clear_filter,
     cloudsync_set_table => set_table,
     cloudsync_set_column => set_column,
+    cloudsync_set_scope => set_scope,
+    cloudsync_clear_scope => clear_scope,
     cloudsync_resend => resend,
     cloudsync_device_schema => device_schema,
     cloudsync_device_setup => device_setup,
@@ -59,6 +61,17 @@ records! {
         column_name: Option<&'a str>,
         key: Option<&'a str>,
         value: Option<&'a str>,
+    }
+
+    read struct Scope<'a> {
+        table_name: &'a str,
+        column_name: &'a str,
+        scope: Option<&'a str>,
+    }
+
+    read struct Column<'a> {
+        table_name: &'a str,
+        column_name: &'a str,
     }
 
     read struct RowByKey<'a> {
@@ -137,6 +150,16 @@ fn set_column(_: &Call, setting: ColumnSetting) -> Result<bool> {
         // As in sqlite-sync, a NULL table or key does nothing.
         _ => {}
     }
+    Ok(true)
+}
+
+fn set_scope(_: &Call, Scope { table_name, column_name, scope }: Scope) -> Result<bool> {
+    scopes::set(table_name, column_name, scope)?;
+    Ok(true)
+}
+
+fn clear_scope(_: &Call, Column { table_name, column_name }: Column) -> Result<bool> {
+    scopes::clear(table_name, column_name)?;
     Ok(true)
 }
 

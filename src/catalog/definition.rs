@@ -70,6 +70,27 @@ impl ColumnDefinition {
     }
 }
 
+/// How many scopes a table can have.
+pub const MAX_SCOPES: usize = 4;
+
+/// Which of a log entry's hashes is that of a scope. It is below [`MAX_SCOPES`].
+pub type Slot = u8;
+
+/// A column under whose values the log files the table's entries.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ScopeDefinition {
+    /// It stays the same until the scope is cleared.
+    pub slot: Slot,
+    pub column: ColumnId,
+    /// Columns of several tables can share it.
+    pub name: String,
+    /// The normal form in which the values are hashed, such as `number` or `citext`.
+    pub form: String,
+    /// Stands for the library, locale or labels that the normal form had when the scope was set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<String>,
+}
+
 /// A name that devices on an older schema still use.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FormerName {
@@ -113,6 +134,9 @@ pub struct TableDefinition {
     pub filter: Option<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub settings: BTreeMap<String, String>,
+    /// In the order of their slots.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub scopes: Vec<ScopeDefinition>,
 }
 
 /// Picks the table or column that a device means by a name, which several may have held in turn.
@@ -151,6 +175,10 @@ impl TableDefinition {
 
     pub fn server_only_column(&self, name: &str) -> Option<&ColumnDefinition> {
         self.server_only.iter().find(|column| column.name == name)
+    }
+
+    pub fn scope_on(&self, column: ColumnId) -> Option<&ScopeDefinition> {
+        self.scopes.iter().find(|scope| scope.column == column)
     }
 
     pub fn key_columns(&self) -> impl Iterator<Item = &ColumnDefinition> {

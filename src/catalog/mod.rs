@@ -13,7 +13,9 @@ use std::rc::Rc;
 pub use change::CatalogChange;
 use cloudsync_crdt::{Author, TableId};
 use cloudsync_wire::{SiteId, schema_hash};
-pub use definition::{Algorithm, ColumnDefinition, Generation, TableDefinition};
+pub use definition::{
+    Algorithm, ColumnDefinition, Generation, MAX_SCOPES, ScopeDefinition, Slot, TableDefinition,
+};
 pub use write::announce;
 
 use crate::cache::{self, Cache};

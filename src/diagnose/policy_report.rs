@@ -12,6 +12,7 @@ use crate::pg::runtime::{report, settings};
 use crate::pg::storage::snapshot::Snapshot;
 use crate::pg::values::field::Field;
 use crate::read::{Probe, Source};
+use crate::scope::{self, Confinement, Reason};
 use crate::table::names::no_such_table;
 use crate::table::{Layout, Visibility};
 use crate::typed::{query, records};
@@ -22,6 +23,9 @@ const SHARE_OF_JOB: f64 = 0.25;
 
 /// The time limit of each of the three passes over the sample.
 const TIME_PER_PASS: Duration = Duration::from_millis(300);
+
+/// Policies with more scope values than this are reported as not confined.
+const MAX_SCOPE_VALUES: usize = 100_000;
 
 records! {
     read struct Missing {
@@ -40,6 +44,10 @@ pub struct Report {
     pub missing_to_upload: Vec<String>,
     /// What a download of this table would fail with.
     pub error: Option<String>,
+    /// Whether the role's policies are confined. `None` if it may not read the table.
+    pub confined: Option<bool>,
+    pub scope_values: Option<u64>,
+    pub scope_advice: Option<String>,
 }
 
 impl Report {
@@ -60,6 +68,30 @@ impl Report {
         let layout = Layout::of_synced(&root)?;
         self.find_missing_privileges(&root, &layout)?;
         self.measure(&root, &layout)
+    }
+
+    fn check_scopes(
+        &mut self,
+        root: &Relation,
+        layout: &Layout,
+        snapshot: &Snapshot,
+    ) -> Result<()> {
+        let scopes = &layout.scopes;
+        let confinement = scope::confine(root, scopes, snapshot, MAX_SCOPE_VALUES)?;
+        self.confined = Some(matches!(confinement, Confinement::Values(..)));
+        match confinement {
+            Confinement::Values(values, _) => self.scope_values = Some(values.len() as u64),
+            // Other scopes would not keep this from happening.
+            Confinement::Unconfined(reason @ Reason::Failed(_)) => {
+                self.scope_advice = Some(reason.to_string());
+            }
+            Confinement::Unconfined(_) => {
+                let advice =
+                    scope::advice::advise(root, &layout.table, scopes, snapshot, MAX_SCOPE_VALUES)?;
+                self.scope_advice = Some(advice);
+            }
+        }
+        Ok(())
     }
 
     fn find_missing_privileges(&mut self, root: &Relation, layout: &Layout) -> Result<()> {
@@ -109,7 +141,7 @@ impl Report {
         self.index_advice = advice.statements;
 
         self.probe = source.probe(layout.table.id, &keys, TIME_PER_PASS)?;
-        Ok(())
+        self.check_scopes(root, layout, &snapshot)
     }
 
     /// The share of the sample that the role may see. Like the figures below, it is `None` if no

@@ -14,6 +14,7 @@ use crate::pg::Oid;
 use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::{AttNum, Attribute, Lock, Relation};
 use crate::pg::storage::row::Row;
+use crate::scope::ScopeColumn;
 
 #[derive(Debug)]
 pub struct Column {
@@ -38,6 +39,8 @@ pub struct Layout {
     pub key: Vec<Column>,
     /// The synced columns outside the key, in declared order.
     pub columns: Vec<Column>,
+    /// In the order of their slots.
+    pub scopes: Vec<ScopeColumn>,
     /// Whether a new row's history is one entry of plain columns.
     pub fits_one_entry: bool,
     /// The columns that the table's SELECT policies read.
@@ -113,6 +116,17 @@ fn map_numbers(
     Ok(numbers)
 }
 
+fn bind_scopes(table: &TableDefinition, attributes: &[Attribute]) -> Result<Vec<ScopeColumn>> {
+    let mut scopes = Vec::new();
+    for scope in &table.scopes {
+        let column = table.column(scope.column).ok_or_else(Error::unexpected_null)?;
+        let attribute = find_attribute(table, attributes, &column.name)?;
+        let unsuitable = || out_of_step(table, "has a scope of a type that is not suitable");
+        scopes.push(ScopeColumn::bind(scope, attribute).ok_or_else(unsuitable)?);
+    }
+    Ok(scopes)
+}
+
 /// The columns that the root's SELECT policies read, translated through `numbers`.
 fn policy_columns(
     root: &Relation,
@@ -180,6 +194,7 @@ impl Layout {
         };
         let key = table.key_columns().map(bind).collect::<Result<Vec<_>>>()?;
         let columns = table.other_columns().map(bind).collect::<Result<Vec<_>>>()?;
+        let scopes = bind_scopes(&table, &attributes)?;
         let index = relation
             .primary_key()
             .filter(|index| index.columns.iter().eq(key.iter().map(|part| &part.number)));
@@ -206,6 +221,7 @@ impl Layout {
                 && columns.iter().all(|column| column.delimiter.is_none()),
             key,
             columns,
+            scopes,
             policy_columns,
             last_checked_column,
             numbers,

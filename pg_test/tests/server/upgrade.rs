@@ -78,6 +78,27 @@ fn a_view_on_a_function_that_gains_columns_survives_the_update() {
     assert_eq!(restored.run(&statements.join("\n")).rows("TABLE public.health"), ["0"]);
 }
 
+#[test]
+fn views_on_the_report_and_the_list_of_tables_survive_the_update() {
+    install_script(&project_file("pg_test/releases/cloudsync--0.2.0.sql"));
+    let db = Cluster::shared().bare_database("");
+    let mut superuser = db.superuser();
+    superuser.run("CREATE EXTENSION cloudsync VERSION '0.2.0'");
+    let mut owner = db.owner();
+    owner.run(crate::fixtures::NOTES).run(
+        "CREATE VIEW costs AS SELECT table_name, error FROM cloudsync_policy_report();
+         CREATE VIEW synced AS SELECT table_name, row_security FROM cloudsync_tables",
+    );
+    let both = "SELECT * FROM costs JOIN synced USING (table_name)";
+    assert_eq!(owner.rows(both), ["notes|NULL|f"]);
+
+    superuser.run("ALTER EXTENSION cloudsync UPDATE");
+    assert_eq!(owner.rows(both), ["notes|NULL|f"]);
+    assert_eq!(owner.rows("SELECT confined FROM cloudsync_policy_report()"), ["f"]);
+    assert_eq!(owner.rows("SELECT scopes FROM cloudsync_tables"), ["{}"]);
+    assert_eq!(crate::scope_fixtures::restored(&db).owner().rows(both), ["notes|NULL|f"]);
+}
+
 /// Dumps what this version stores, beside the changes that it reads from that.
 fn write_dump(file: &Path) {
     let (db, mut owner) = Db::with("");

@@ -143,6 +143,13 @@ pub fn quote(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
+/// Quotes text as a constant of SQL, which means the same under any settings.
+pub fn quote_literal(text: &str) -> String {
+    let text = encoding::c_string(text);
+    // SAFETY: it takes a C string, and returns a new one.
+    unsafe { take_name(pg_sys::quote_literal_cstr(text.as_ptr())) }.unwrap_or_default()
+}
+
 /// Schema and name of a locked relation, quoted only where PostgreSQL needs it.
 pub fn sql_name(relation: Oid) -> String {
     // SAFETY: catalog lookups, which give C strings or null. The schema may be null.

@@ -266,6 +266,12 @@ pub fn log(line: &str) {
     }
 }
 
+/// Before PostgreSQL 17, none can start during a parallel operation.
+pub fn can_start_subtransaction() -> bool {
+    // SAFETY: reads transaction state.
+    unsafe { !pg_sys::IsInParallelMode() }
+}
+
 /// Runs `work` in a subtransaction, and undoes it if it fails or PostgreSQL raises an error.
 /// A cancel or time-out is never returned: it goes on up the stack.
 ///

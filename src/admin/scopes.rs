@@ -1,0 +1,120 @@
+//! Sets and clears a table's scopes, and keeps them in step with its columns.
+
+use crate::catalog::{CatalogChange, MAX_SCOPES, ScopeDefinition, Slot, TableDefinition};
+use crate::error::{Error, Result, SqlState};
+use crate::pg::catalogs::lookup;
+use crate::pg::catalogs::relation::{Attribute, Lock, Relation};
+use crate::scope::ScopeHasher;
+use crate::store::required;
+use crate::table::names;
+
+/// Makes a column a scope. One that is a scope already keeps its slot, and gets the name and a new
+/// fingerprint.
+pub fn set(table_name: &str, column_name: &str, scope_name: Option<&str>) -> Result<()> {
+    let (table, definition) = names::lock_synced(table_name, Lock::ExcludeWriters)?;
+    let attribute = find_attribute(&table, column_name)?;
+    if scope_name == Some("") {
+        let hint = "Leave it out to name the scope after its column.";
+        return Err(Error::bad_argument("the scope's name is empty", hint));
+    }
+    if attribute.is_generated {
+        let hint = "Generated columns are not synced. Use an ordinary column.";
+        return Err(cannot_be_scope(&table, &attribute, "it is generated").hint(hint));
+    }
+    let hasher = hasher_of(&table, &attribute).map_err(|error| {
+        error.hint("Use a column of integers, numeric, text, uuid, boolean, an enum, a date or time, or bytea.")
+    })?;
+    let column = definition.column_named(attribute.name.as_bytes()).ok_or_else(|| {
+        let message = format!("column \"{}\" is not synced yet", attribute.name);
+        Error::wrong_state(message, "Call cloudsync_commit_alter for the table.")
+    })?;
+    let slot = match definition.scope_on(column.id) {
+        Some(scope) => scope.slot,
+        None => free_slot(&definition)?,
+    };
+    let scope = ScopeDefinition {
+        slot,
+        column: column.id,
+        name: scope_name.unwrap_or(&column.name).to_owned(),
+        form: hasher.form_name().to_owned(),
+        fingerprint: hasher.fingerprint().map(str::to_owned),
+    };
+
+    let mut definition = TableDefinition::clone(&definition);
+    definition.scopes.retain(|other| other.slot != slot);
+    definition.scopes.push(scope);
+    definition.scopes.sort_by_key(|scope| scope.slot);
+    CatalogChange::begin()?.put_table(definition)?;
+    Ok(())
+}
+
+/// It does nothing for a column that is no scope.
+pub fn clear(table_name: &str, column_name: &str) -> Result<()> {
+    let (table, definition) = names::lock_synced(table_name, Lock::ExcludeWriters)?;
+    let attribute = find_attribute(&table, column_name)?;
+    let column = definition.column_named(attribute.name.as_bytes());
+    let Some(scope) = column.and_then(|column| definition.scope_on(column.id)) else {
+        return Ok(());
+    };
+    let mut changed = TableDefinition::clone(&definition);
+    changed.scopes.retain(|other| other.slot != scope.slot);
+    CatalogChange::begin()?.put_table(changed)?;
+    Ok(())
+}
+
+/// Fits the scopes of a definition to its columns, which are those that the table has now.
+pub(super) fn follow_columns(table: &Relation, definition: &mut TableDefinition) -> Result<()> {
+    for mut scope in std::mem::take(&mut definition.scopes) {
+        let Some(column) = definition.column(scope.column) else { continue };
+        let attribute = required(find_attribute(table, &column.name).ok())?;
+        let hasher = hasher_of(table, &attribute)
+            .map_err(|error| error.hint("Call cloudsync_clear_scope for the column first."))?;
+        // A fingerprint is otherwise kept, since it tells how the history was hashed.
+        if scope.form != hasher.form_name() {
+            scope.form = hasher.form_name().to_owned();
+            scope.fingerprint = hasher.fingerprint().map(str::to_owned);
+        }
+        definition.scopes.push(scope);
+    }
+    Ok(())
+}
+
+/// Takes the name as it is, and failing that without regard to case, as devices do.
+fn find_attribute(table: &Relation, name: &str) -> Result<Attribute> {
+    let attributes = table.attributes();
+    let exact = attributes.iter().find(|attribute| attribute.name == name);
+    let alike = attributes.iter().find(|attribute| attribute.name.eq_ignore_ascii_case(name));
+    exact.or(alike).cloned().ok_or_else(|| {
+        let message = format!("column \"{name}\" of table \"{}\" does not exist", table.name());
+        Error::new(SqlState::ERRCODE_UNDEFINED_COLUMN, message)
+            .hint("Pass the column's name without quotes of its own.")
+    })
+}
+
+fn cannot_be_scope(table: &Relation, attribute: &Attribute, why: &str) -> Error {
+    let message = format!(
+        "column \"{}\" of table \"{}\" cannot be a scope: {why}",
+        attribute.name,
+        table.name()
+    );
+    Error::new(SqlState::ERRCODE_FEATURE_NOT_SUPPORTED, message)
+}
+
+fn hasher_of(table: &Relation, attribute: &Attribute) -> Result<ScopeHasher> {
+    ScopeHasher::new(attribute.type_id, attribute.collation).ok_or_else(|| {
+        let why = format!("type {} is not suitable", lookup::type_name(attribute.type_id));
+        cannot_be_scope(table, attribute, &why)
+    })
+}
+
+fn free_slot(table: &TableDefinition) -> Result<Slot> {
+    for slot in 0..MAX_SCOPES as Slot {
+        if table.scopes.iter().all(|scope| scope.slot != slot) {
+            return Ok(slot);
+        }
+    }
+    Err(Error::over_limit(
+        format!("table \"{}\" has {MAX_SCOPES} scopes already", table.name),
+        "Call cloudsync_clear_scope for one of them first.",
+    ))
+}
