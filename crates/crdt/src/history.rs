@@ -209,6 +209,18 @@ impl History {
         self.resend_those(|_| true);
     }
 
+    /// Resends the row if one of `columns` is about to go out, with those ahead of the others.
+    pub fn resend_if_any_is_unsaved(&mut self, columns: &[ColumnId]) {
+        let is_listed = |name: &Name| name.column().is_some_and(|id| columns.contains(&id));
+        let mut unsaved =
+            self.clocks.iter().filter(|(_, (_, place))| matches!(place, Place::Unsaved(_)));
+        // A new history has nothing to send again.
+        if !self.stored.is_empty() && unsaved.any(|(name, _)| is_listed(name)) {
+            self.resend_those(|name| *name == Name::Sentinel || is_listed(name));
+            self.resend_those(|name| *name != Name::Sentinel && !is_listed(name));
+        }
+    }
+
     pub(crate) fn resend_blocks(&mut self) {
         self.resend_those(|name| matches!(name, Name::Block(..)));
     }

@@ -1,0 +1,36 @@
+//! The numbers under which the log files a row's entries, one for each scope of its table.
+
+use std::ops::RangeInclusive;
+
+use crate::{Hint, TableId};
+
+pub const MAX_SCOPES: usize = 4;
+
+/// The rest of a shelf's bits are its table's id.
+const HASH_BITS: u32 = 36;
+
+/// One value of one table's scope. Values that share a shelf only cost their readers a check.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Shelf(pub i64);
+
+impl Shelf {
+    #[inline]
+    pub fn new(table: TableId, hash: u64) -> Self {
+        Self(i64::from(table) << HASH_BITS | (hash & ((1 << HASH_BITS) - 1)).cast_signed())
+    }
+
+    /// A table's shelves stand side by side, so that they can be listed.
+    pub fn all_of(table: TableId) -> RangeInclusive<Self> {
+        Self::new(table, 0)..=Self::new(table, u64::MAX)
+    }
+}
+
+/// A row's shelves, in the order of its table's scopes. With none, its entries are for everybody.
+pub type Filing = [Option<Shelf>; MAX_SCOPES];
+
+/// What the log notes of a row beside its clocks.
+#[derive(Debug, Clone, Copy)]
+pub struct Whereabouts {
+    pub hint: Hint,
+    pub filing: Filing,
+}
