@@ -50,6 +50,8 @@ pub struct Meter {
     /// What this call may scan.
     call_budget: u64,
     scanned: u64,
+    /// Lookups of scope values. They cost as much as changes do, but get a call no further.
+    probes: u64,
     bytes: u64,
     chunks: u64,
 }
@@ -57,11 +59,18 @@ pub struct Meter {
 impl Meter {
     pub fn start(limits: Limits) -> Self {
         let call_budget = tighter(limits.rows, limits.ceiling).unwrap_or(u64::MAX);
-        Self { limits, started: Instant::now(), call_budget, scanned: 0, bytes: 0, chunks: 0 }
+        let started = Instant::now();
+        Self { limits, started, call_budget, scanned: 0, probes: 0, bytes: 0, chunks: 0 }
     }
 
     pub fn scanned(&self) -> u64 {
         self.scanned
+    }
+
+    /// The changes that have been scanned, and the probes.
+    #[inline]
+    pub fn charged(&self) -> u64 {
+        self.scanned + self.probes
     }
 
     pub fn bytes(&self) -> u64 {
@@ -77,7 +86,7 @@ impl Meter {
     }
 
     pub fn window_rows(&self) -> u64 {
-        self.limits.resume_rows.saturating_add(self.scanned)
+        self.limits.resume_rows.saturating_add(self.charged())
     }
 
     pub fn window_bytes(&self) -> u64 {
@@ -89,6 +98,19 @@ impl Meter {
         self.scanned += changes;
     }
 
+    pub fn charge_probes(&mut self, probes: u64) {
+        self.probes += probes;
+    }
+
+    /// The budget that probes take their share of: the tightest of the call's limits, as changes.
+    pub fn budget_for_probes(&self) -> u64 {
+        const PROBES_PER_MILLISECOND: u64 = 400;
+        let Limits { rows, default_rows, time, .. } = self.limits;
+        let in_time =
+            time.map(|time| (time.as_millis() as u64).saturating_mul(PROBES_PER_MILLISECOND));
+        tighter(rows.or(default_rows), in_time).unwrap_or(u64::MAX).min(self.call_room())
+    }
+
     pub fn count_chunk(&mut self, bytes: usize) {
         self.chunks += 1;
         self.bytes += bytes as u64;
@@ -97,7 +119,7 @@ impl Meter {
     /// How many more changes this call may scan.
     #[inline]
     pub fn call_room(&self) -> u64 {
-        self.call_budget.saturating_sub(self.scanned)
+        self.call_budget.saturating_sub(self.charged())
     }
 
     /// How many changes a further version may hold and still be begun.
