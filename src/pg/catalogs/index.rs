@@ -3,9 +3,9 @@
 use pgrx::pg_sys::{self, Oid};
 
 use crate::pg::catalogs::relation::{AttNum, Relation};
-use crate::pg::into_oids;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::values::encoding;
+use crate::pg::{into_oids, pointers};
 
 #[derive(Debug, Clone)]
 pub struct Index {
@@ -50,6 +50,14 @@ impl Index {
             Some(index)
         }
     }
+}
+
+/// Which of its table's rows an index holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Covers<Column = AttNum> {
+    All,
+    WhereNull(Column),
+    WhereNotNull(Column),
 }
 
 /// How a B-tree orders one of its key columns.
@@ -120,7 +128,31 @@ impl Relation {
         })
     }
 
-    /// Whether this is a B-tree in ascending order, with no `INCLUDE` columns.
+    /// `None` if this index's predicate is anything but a test of one column for NULL.
+    pub fn covers(&self) -> Option<Covers> {
+        assert!(self.is_btree());
+        // SAFETY: this returns a copy of the predicate's terms, each of which is cast by its tag.
+        Arena::new().enter(|| unsafe {
+            let terms = pointers::<pg_sys::Node>(pg_sys::RelationGetIndexPredicate(self.raw()));
+            let test = match terms[..] {
+                [] => return Some(Covers::All),
+                [term] if pgrx::is_a(term, pg_sys::NodeTag::T_NullTest) => {
+                    &*term.cast::<pg_sys::NullTest>()
+                }
+                _ => return None,
+            };
+            if test.argisrow || !pgrx::is_a(test.arg.cast(), pg_sys::NodeTag::T_Var) {
+                return None;
+            }
+            let column = (*test.arg.cast::<pg_sys::Var>()).varattno;
+            Some(match test.nulltesttype {
+                pg_sys::NullTestType::IS_NULL => Covers::WhereNull(column),
+                _ => Covers::WhereNotNull(column),
+            })
+        })
+    }
+
+    /// Whether this is a B-tree in ascending order, with no expressions or `INCLUDE` columns.
     pub fn is_bare_btree(&self) -> bool {
         if !self.is_btree() {
             return false;
@@ -130,7 +162,10 @@ impl Relation {
         unsafe {
             let keys = (*index.rd_index).indnkeyatts;
             let options = std::slice::from_raw_parts(index.rd_indoption, keys as usize);
-            keys == (*index.rd_index).indnatts && options.iter().all(|&option| option == 0)
+            let columns = (*index.rd_index).indkey.values.as_slice(keys as usize);
+            keys == (*index.rd_index).indnatts
+                && options.iter().all(|&option| option == 0)
+                && !columns.contains(&0)
         }
     }
 

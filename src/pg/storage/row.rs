@@ -12,7 +12,7 @@ use crate::pg::runtime::scope::Scope;
 use crate::pg::values::field::Field;
 
 /// A tuple's place in its relation.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Tid {
     pub block: u32,
     pub offset: u16,
@@ -130,6 +130,13 @@ impl<'a> Row<'a> {
                 type_id,
             )
         }
+    }
+
+    /// How many columns its table has, dropped ones included.
+    #[inline]
+    pub fn width(self) -> AttNum {
+        // SAFETY: the slot keeps its descriptor.
+        unsafe { (*(*self.slot).tts_tupleDescriptor).natts as AttNum }
     }
 
     /// # Safety
