@@ -5,12 +5,14 @@ mod tests {
     use pgrx::prelude::*;
 
     use crate::error::{Error, SqlState};
+    use crate::pg::catalogs::index::Covers;
     use crate::pg::catalogs::lookup::relation_id;
     use crate::pg::catalogs::relation::{Lock, Relation};
     use crate::pg::query::spi;
     use crate::pg::runtime::memory::Arena;
     use crate::pg::runtime::{report, scope};
-    use crate::pg::storage::heap::{self, IndexList, Writer};
+    use crate::pg::storage::heap::{self, Writer};
+    use crate::pg::storage::index_list::IndexList;
     use crate::pg::storage::row::Tid;
     use crate::pg::storage::scan::{Compare, IndexScan, Step, TidFetch};
     use crate::pg::storage::snapshot::{Snapshot, View};
@@ -199,8 +201,10 @@ mod tests {
     #[pg_test(error = "the index is of another table")]
     fn a_writer_checks_its_indexes() {
         scope::run(|| {
-            let indexes = IndexList::new(vec![new_table("other").primary_key().unwrap().id]);
-            Writer::new(new_table("t"), &indexes, c"a test");
+            let table = new_table("t");
+            let other_key = new_table("other").primary_key().unwrap().id;
+            let indexes = IndexList::new(&table, vec![(other_key, Covers::All)]);
+            Writer::new(table, indexes.into(), c"a test").insert(&[Field::from_i64(8)]);
         });
     }
 
@@ -208,7 +212,8 @@ mod tests {
     fn a_writer_checks_its_lock() {
         scope::run(|| {
             let table = Relation::open(relation_id(None, "pg_largeobject").unwrap(), Lock::Read);
-            Writer::new(table, &IndexList::new(Vec::new()), c"a test");
+            let indexes = IndexList::new(&table, Vec::new());
+            Writer::new(table, indexes.into(), c"a test");
         });
     }
 

@@ -1,5 +1,23 @@
 \echo Use "ALTER EXTENSION cloudsync UPDATE" to load this file. \quit
 
+-- This reads the log and builds its indexes by position anew, but does not rewrite it.
+ALTER TABLE cloudsync_private.log
+    ADD scope_1 bigint,
+    ADD scope_2 bigint,
+    ADD scope_3 bigint,
+    ADD scope_4 bigint,
+    DROP CONSTRAINT log_pkey;
+ALTER TABLE cloudsync_private.log REPLICA IDENTITY USING INDEX log_key_slot_key;
+
+-- An entry is in one of these two, so that a table without scopes pays for no more than one.
+CREATE UNIQUE INDEX log_unfiled ON cloudsync_private.log (last_position) WHERE scope_1 IS NULL;
+CREATE UNIQUE INDEX log_filed ON cloudsync_private.log (last_position) WHERE scope_1 IS NOT NULL;
+
+CREATE UNIQUE INDEX log_scope_1 ON cloudsync_private.log (scope_1, last_position) WHERE scope_1 IS NOT NULL;
+CREATE UNIQUE INDEX log_scope_2 ON cloudsync_private.log (scope_2, last_position) WHERE scope_2 IS NOT NULL;
+CREATE UNIQUE INDEX log_scope_3 ON cloudsync_private.log (scope_3, last_position) WHERE scope_3 IS NOT NULL;
+CREATE UNIQUE INDEX log_scope_4 ON cloudsync_private.log (scope_4, last_position) WHERE scope_4 IS NOT NULL;
+
 -- A subscription to another database's private tables must not mix that history into this one's.
 CREATE FUNCTION cloudsync_private.discard_replicated() RETURNS trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'cloudsync_discard_replicated';

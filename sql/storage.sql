@@ -35,13 +35,28 @@ CREATE TABLE cloudsync_private.versions (
 );
 
 CREATE TABLE cloudsync_private.log (
-    last_position bigint PRIMARY KEY,
+    last_position bigint NOT NULL,
     slot integer NOT NULL,
     key bytea NOT NULL,
     clocks bytea NOT NULL,
     texts bytea,
+    -- The hashes of the row's scope values. All are NULL in an entry that is for everybody.
+    scope_1 bigint,
+    scope_2 bigint,
+    scope_3 bigint,
+    scope_4 bigint,
     UNIQUE (key, slot)
 );
+ALTER TABLE cloudsync_private.log REPLICA IDENTITY USING INDEX log_key_slot_key;
+
+-- An entry is in one of these two, so that a table without scopes pays for no more than one.
+CREATE UNIQUE INDEX log_unfiled ON cloudsync_private.log (last_position) WHERE scope_1 IS NULL;
+CREATE UNIQUE INDEX log_filed ON cloudsync_private.log (last_position) WHERE scope_1 IS NOT NULL;
+
+CREATE UNIQUE INDEX log_scope_1 ON cloudsync_private.log (scope_1, last_position) WHERE scope_1 IS NOT NULL;
+CREATE UNIQUE INDEX log_scope_2 ON cloudsync_private.log (scope_2, last_position) WHERE scope_2 IS NOT NULL;
+CREATE UNIQUE INDEX log_scope_3 ON cloudsync_private.log (scope_3, last_position) WHERE scope_3 IS NOT NULL;
+CREATE UNIQUE INDEX log_scope_4 ON cloudsync_private.log (scope_4, last_position) WHERE scope_4 IS NOT NULL;
 
 CREATE TABLE cloudsync_private.fragments (
     value_id bytea NOT NULL,

@@ -31,7 +31,7 @@ pub fn resend(name: &str, key: &[Field]) -> Result<bool> {
     let new = rows.new_row(row, Readers::MayDiffer, |_, _| Effect::None, &arena)?;
     let transition = Transition { cause: Cause::Resend, old: None, new: Some(new), spelling: None };
     let log_key = layout.key_of(row, &arena).log_key;
-    log.change(&log_key, Some(layout.hint(row)), Expect::Anything, |history| {
+    log.change(&log_key, Some(layout.whereabouts(row)), Expect::Anything, |history| {
         rows.apply(&transition, history)
     })?;
     Ok(true)

@@ -1,6 +1,9 @@
 //! Sets and clears a table's scopes, and keeps them in step with its columns.
 
-use crate::catalog::{CatalogChange, MAX_SCOPES, ScopeDefinition, Slot, TableDefinition};
+use cloudsync_crdt::MAX_SCOPES;
+
+use crate::capture::filing;
+use crate::catalog::{CatalogChange, ScopeDefinition, Slot, TableDefinition};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::{Attribute, Lock, Relation};
@@ -45,7 +48,7 @@ pub fn set(table_name: &str, column_name: &str, scope_name: Option<&str>) -> Res
     definition.scopes.push(scope);
     definition.scopes.sort_by_key(|scope| scope.slot);
     CatalogChange::begin()?.put_table(definition)?;
-    Ok(())
+    filing::file_table(&table)
 }
 
 /// It does nothing for a column that is no scope.
@@ -59,7 +62,7 @@ pub fn clear(table_name: &str, column_name: &str) -> Result<()> {
     let mut changed = TableDefinition::clone(&definition);
     changed.scopes.retain(|other| other.slot != scope.slot);
     CatalogChange::begin()?.put_table(changed)?;
-    Ok(())
+    filing::file_table(&table)
 }
 
 /// Fits the scopes of a definition to its columns, which are those that the table has now.

@@ -68,7 +68,7 @@ pub(super) fn join(
     store(log, key, devices.key, joined.row, hint);
     if joined.must_resend || missed_writes {
         own_versions::spread()?;
-        log.change(&key.log_key, hint, Expect::Anything, |history| {
+        log.change(&key.log_key, None, Expect::Anything, |history| {
             history.resend();
             Ok(())
         })?;

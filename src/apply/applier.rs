@@ -268,7 +268,7 @@ impl<'c, 'p> Applier<'c, 'p> {
         }
         let mut merged = Merged { key: row.key.clone(), writes: decision.writes, row_log };
         if !is_alive(merged.row_log.history.cl()) {
-            return self.tables[row.table].target.delete(&merged, None, shared);
+            return self.tables[row.table].target.delete(&mut merged, None, shared);
         }
         let rules = &self.tables[row.table].target.rules;
         rules.take_defaults(&mut merged.writes, &merged.row_log, Writing::Insert);
@@ -325,11 +325,11 @@ impl<'c, 'p> Applier<'c, 'p> {
         let mut merged = Merged { key: stored_key, writes: decision.writes, row_log };
         match changed {
             Changed::Nothing => {}
-            Changed::HistoryAlone => shared.save(&merged, Some(existing))?,
+            Changed::HistoryAlone => shared.save(&mut merged, Some(existing))?,
             Changed::Row if is_alive(merged.row_log.history.cl()) => {
                 target.update(&mut merged, existing, cl_before, shared)?;
             }
-            Changed::Row => target.delete(&merged, Some(existing), shared)?,
+            Changed::Row => target.delete(&mut merged, Some(existing), shared)?,
         }
         Ok(Outcome::Done)
     }

@@ -78,10 +78,11 @@ fn rewrite_column(root: &Relation, layout: &Layout, index: usize, key: &[Field])
         let is_written =
             Statements::new(&spi, root, layout).on_row(verb, row, &[index], &[text], queue);
         // The text equals its blocks, so the write needs no recording. But a BEFORE trigger may
-        // have changed more, and then the write is left for capture to record.
+        // have changed more, or the text may be a scope value. Then the write is left for capture.
         if let Some(now) = finder.by_key(&parts)
             && is_written
             && !has_triggers
+            && layout.table.scope_on(layout.columns[index].id).is_none()
         {
             applied.add(Tuple::Written(now.relation.id(), now.row.tid()));
         }

@@ -49,9 +49,12 @@ pub(super) struct Shared<'a> {
 }
 
 impl Shared<'_> {
-    pub fn save(&mut self, merged: &Merged, row: Option<Located>) -> Result<()> {
-        let hint = row.map(|row| row.layout.hint(row.row));
-        let saved = self.log.save(&merged.key.log_key, &merged.row_log, hint)?;
+    pub fn save(&mut self, merged: &mut Merged, row: Option<Located>) -> Result<()> {
+        if let Some(row) = row {
+            row.layout.resend_if_scope_is_written(&mut merged.row_log.history);
+        }
+        let row = row.map(|row| row.layout.whereabouts(row.row));
+        let saved = self.log.save(&merged.key.log_key, &mut merged.row_log, row)?;
         saved.map_err(|_| self.focus.lose_race())
     }
 }
@@ -200,7 +203,7 @@ impl<'c> Target<'c> {
     /// Deletes the row, if the table holds it, and saves its history.
     pub fn delete(
         &mut self,
-        merged: &Merged,
+        merged: &mut Merged,
         row: Option<Located>,
         shared: &mut Shared,
     ) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cloudsync_crdt::transition::{Cause, Transition};
-use cloudsync_crdt::{ColumnId, History, LogKey, Name, TableId, is_alive};
+use cloudsync_crdt::{ColumnId, Filing, History, LogKey, Name, TableId, Whereabouts, is_alive};
 
 use super::FILTER_TRIGGER;
 use super::describe::{Describer, filter_of};
@@ -120,7 +120,8 @@ pub fn refile(root: &Relation) -> Result<u64> {
             Ok(())
         })?;
         // If two keys have become one, the history that is there first stays.
-        log.change(&key.log_key, old.hint(), Expect::Anything, |history| {
+        let row = old.hint().map(|hint| Whereabouts { hint, filing: Filing::default() });
+        log.change(&key.log_key, row, Expect::Anything, |history| {
             if history.cl() == 0 {
                 key.name_if_new(history, key.as_device_writes(spelled));
                 for (name, clock) in old.clocks_from(&Name::Sentinel) {

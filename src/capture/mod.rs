@@ -3,6 +3,7 @@
 pub mod bulk;
 pub mod describe;
 pub mod exempt;
+pub mod filing;
 mod record;
 pub mod rewrite;
 pub mod triggers;
@@ -37,10 +38,16 @@ pub fn record_event(call: &Call) -> Result<()> {
     if !trigger.is_named(expected) || exempt::take_applied(relation.id(), &event) {
         return Ok(());
     }
-    let Some(layout) = Layout::of(&relation)?.filter(|layout| !exempt::is_disabled(&layout.table))
-    else {
+    let Some(layout) = Layout::of(&relation)? else { return Ok(()) };
+    if exempt::is_disabled(&layout.table) {
+        // The row's earlier changes are still served, and must be found under its new values.
+        if let Event::AfterInsert { new } | Event::AfterUpdate { new, .. } = event
+            && !layout.scopes.is_empty()
+        {
+            Recorder::new(&relation, &layout, None)?.file(new, &Arena::new())?;
+        }
         return Ok(());
-    };
+    }
     if layout.table.algorithm == Algorithm::Gos && !matches!(event, Event::AfterInsert { .. }) {
         let message = format!(
             "rows of the grow-only table \"{}\" cannot be updated or deleted",

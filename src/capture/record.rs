@@ -112,6 +112,16 @@ impl<'a> Recorder<'a> {
         self.save_removal(&self.rows.layout.key_of(row, arena), Some(self.rows.old_row(row)))
     }
 
+    /// Files a row's history under its present scope values, and records nothing.
+    pub fn file(&mut self, row: Row, arena: &Arena) -> Result<()> {
+        let layout = self.rows.layout;
+        let key = layout.key_of(row, arena);
+        self.with_current(row, &key, arena, |this, current| {
+            let row = current.map(|row| layout.whereabouts(row));
+            this.log.change(&key.log_key, row, Expect::Anything, |_| Ok(()))
+        })
+    }
+
     /// Records what the log lacks of an existing row, and returns whether it lacked anything.
     pub fn backfill(&mut self, row: Row, kind: Backfill, arena: &Arena) -> Result<bool> {
         if let Backfill::Rewritten(rewrite) = kind {
@@ -221,7 +231,7 @@ impl<'a> Recorder<'a> {
             return Ok(false);
         }
         let columns = layout.columns.iter().map(|column| column.id);
-        let is_recorded = self.log.start(&key.log_key, columns, layout.hint(row))?.is_ok();
+        let is_recorded = self.log.start(&key.log_key, columns, layout.whereabouts(row))?.is_ok();
         if !is_recorded {
             *expect = Expect::Anything;
         }
@@ -236,10 +246,11 @@ impl<'a> Recorder<'a> {
         transition: &Transition,
         expect: Expect,
     ) -> Result<bool> {
-        let hint = row.map(|row| self.rows.layout.hint(row));
+        let row = row.map(|row| self.rows.layout.whereabouts(row));
         let mut has_gained = false;
-        self.log.change(&key.log_key, hint, expect, |history| {
+        self.log.change(&key.log_key, row, expect, |history| {
             self.rows.apply(transition, history)?;
+            self.rows.layout.resend_if_scope_is_written(history);
             has_gained = history.has_unsaved();
             Ok(())
         })?;

@@ -70,10 +70,7 @@ impl ColumnDefinition {
     }
 }
 
-/// How many scopes a table can have.
-pub const MAX_SCOPES: usize = 4;
-
-/// Which of a log entry's hashes is that of a scope. It is below [`MAX_SCOPES`].
+/// Tells a table's scopes apart, and orders them. It is below [`cloudsync_crdt::MAX_SCOPES`].
 pub type Slot = u8;
 
 /// A column under whose values the log files the table's entries.

@@ -6,6 +6,7 @@ use super::{Catalog, TableDefinition, schemas};
 use crate::error::{Error, Result};
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::memory::Arena;
+use crate::pg::storage::row::Tid;
 use crate::pg::storage::scan::TableScan;
 use crate::pg::storage::snapshot::{Snapshot, View};
 use crate::store::{Private, SchemaRow, SettingRow, SiteRow, Stored, TableRow, required};
@@ -39,6 +40,17 @@ fn definition_in(row: TableRow) -> Result<TableDefinition> {
     Ok(table)
 }
 
+pub(super) fn places_of_definitions(snapshot: &Snapshot) -> Result<Vec<Tid>> {
+    let tables = Private::Tables.open(Lock::Read)?;
+    let mut places = Vec::new();
+    let mut scan = TableScan::new(&tables.table, View::Of(snapshot));
+    while let Some(row) = scan.next_row() {
+        places.push(row.tid());
+    }
+    places.sort_unstable();
+    Ok(places)
+}
+
 impl Catalog {
     pub(super) fn load() -> Result<Rc<Self>> {
         // All are locked before the snapshot is taken, so that none can be rewritten after it.
@@ -60,6 +72,7 @@ impl Catalog {
             catalog.tables.insert(row.id, Rc::new(definition_in(row)?));
             Ok(())
         })?;
+        catalog.stored_at = places_of_definitions(&snapshot)?;
         for_each_row::<SchemaRow>(&snapshot, |row| {
             catalog.known_hashes.insert(row.hash.cast_unsigned(), row.generation);
             Ok(())

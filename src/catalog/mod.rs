@@ -14,7 +14,7 @@ pub use change::CatalogChange;
 use cloudsync_crdt::{Author, TableId};
 use cloudsync_wire::{SiteId, schema_hash};
 pub use definition::{
-    Algorithm, ColumnDefinition, Generation, MAX_SCOPES, ScopeDefinition, Slot, TableDefinition,
+    Algorithm, ColumnDefinition, Generation, ScopeDefinition, Slot, TableDefinition,
 };
 pub use write::announce;
 
@@ -23,6 +23,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::pg::Oid;
 use crate::pg::catalogs::invalidation;
 use crate::pg::catalogs::relation::Lock;
+use crate::pg::storage::row::Tid;
 use crate::pg::storage::scan::Compare;
 use crate::pg::storage::snapshot::{Snapshot, View};
 use crate::pg::values::field::Field;
@@ -35,6 +36,8 @@ pub struct Catalog {
     settings: BTreeMap<String, String>,
     /// Those that are no longer synced too, for the names that they had.
     tables: BTreeMap<TableId, Rc<TableDefinition>>,
+    /// Where the tables' definitions were read from, which any change to one moves.
+    stored_at: Vec<Tid>,
     known_hashes: HashMap<u64, Generation>,
     pub generation: Generation,
     pub schema_hash: u64,
@@ -154,6 +157,12 @@ impl Catalog {
         let mut scan = tables.scan(View::Latest, &[("id", Compare::Equal)]);
         let row = scan.seek(&[Field::from_i32(id)]).next_row();
         Ok(row.is_none_or(|row| !snapshot.sees(&tables.table, row)))
+    }
+
+    /// Whether `snapshot` sees exactly these definitions. It can be older than they are, and for a
+    /// moment after another transaction's commit it can also be newer.
+    pub fn is_as_seen_by(&self, snapshot: &Snapshot) -> Result<bool> {
+        Ok(load::places_of_definitions(snapshot)? == self.stored_at)
     }
 
     /// It may be one that is no longer synced.

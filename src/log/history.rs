@@ -3,7 +3,9 @@
 //! A live row's history is guarded by the lock on that row. Where there is no row to lock, writers
 //! meet in the log itself: on the entries that both replace, or on slot 0 of a new history.
 
-use cloudsync_crdt::{ColumnId, Hint, History, LogKey, NewEntry, Position, TableId};
+use cloudsync_crdt::{
+    ColumnId, Filing, History, LogKey, NewEntry, Position, Shelf, TableId, Whereabouts, is_alive,
+};
 
 use super::{StoredEntry, own_versions};
 use crate::error::{Error, Result};
@@ -23,6 +25,22 @@ use crate::typed::LazyBytes;
 pub struct RowLog {
     pub history: History,
     entries: Vec<Found>,
+    /// That of all its entries.
+    filing: Filing,
+}
+
+impl RowLog {
+    /// Files the history as its row now demands. A tombstone is for everybody.
+    fn refile(&mut self, row: Option<Whereabouts>) {
+        let mut filing = row.map_or(self.filing, |row| row.filing);
+        if !is_alive(self.history.cl()) {
+            filing = Filing::default();
+        }
+        if filing != self.filing {
+            self.filing = filing;
+            self.history.claim();
+        }
+    }
 }
 
 /// What a writer expects the log to have on a key. A wrong guess costs only time.
@@ -48,15 +66,20 @@ pub struct Log {
 }
 
 #[inline]
-fn to_row<'a>(key: &'a LogKey, entry: &'a NewEntry) -> LogRow<'a> {
+fn to_row<'a>(key: &'a LogKey, entry: &'a NewEntry, filing: &Filing) -> LogRow<'a> {
     crate::pg::check_for_interrupts();
     let texts = &entry.packed.texts;
+    let [scope_1, scope_2, scope_3, scope_4] = filing.map(|shelf| shelf.map(|shelf| shelf.0));
     LogRow {
         last_position: entry.position.0,
         slot: entry.slot,
         key: key.as_bytes(),
         clocks: &entry.packed.clocks,
         texts: (!texts.is_empty()).then_some(LazyBytes::New(texts)),
+        scope_1,
+        scope_2,
+        scope_3,
+        scope_4,
     }
 }
 
@@ -75,7 +98,10 @@ impl Log {
         self.arena.reset();
         scan.seek(&[Field::from_bytes(key.as_bytes(), &self.arena)]);
         while let Some(row) = scan.next_row() {
-            let stored = StoredEntry::read(row, &self.arena)?;
+            let columns = LogRow::of(row, &self.arena)?;
+            let shelves = [columns.scope_1, columns.scope_2, columns.scope_3, columns.scope_4];
+            row_log.filing = shelves.map(|shelf| shelf.map(Shelf));
+            let stored = StoredEntry::new(columns, &self.arena)?;
             row_log.history.load(stored.slot, &stored.entry, stored.texts())?;
             cloudsync_host::push(&mut row_log.entries, row.found());
         }
@@ -83,16 +109,19 @@ impl Log {
     }
 
     /// Stores what has happened to a history. After a conflict nothing has been written, the other
-    /// writer has ended, and the history must be loaded again.
+    /// writer has ended, and the history must be loaded again. `row` must be given whenever the row
+    /// has been written, or readers could look for its entries under values that it no longer has.
     pub fn save(
         &mut self,
         key: &LogKey,
-        row_log: &RowLog,
-        hint: Option<Hint>,
+        row_log: &mut RowLog,
+        row: Option<Whereabouts>,
     ) -> Result<Result<(), Conflict>> {
         self.arena.reset();
+        row_log.refile(row);
+        let filing = &row_log.filing;
         let mut first_reserved = None;
-        let plan = row_log.history.plan(hint, |count| {
+        let plan = row_log.history.plan(row.map(|row| row.hint), |count| {
             let first = own_versions::reserve(count)?;
             first_reserved.get_or_insert(first);
             Ok::<_, Error>(first)
@@ -102,14 +131,14 @@ impl Log {
         let mut additions = plan.add.iter();
         if row_log.entries.is_empty()
             && let Some(first) = additions.next()
-            && self.insert_first(key, first).is_err()
+            && self.insert_first(key, first, filing).is_err()
         {
             return self.give_way(key, first_reserved);
         }
         for (number, (index, replacement)) in plan.replace.iter().enumerate() {
             let found = row_log.entries[*index];
             let outcome = match replacement {
-                Some(entry) => self.writer.update(found, to_row(key, entry), &self.arena),
+                Some(entry) => self.writer.update(found, to_row(key, entry, filing), &self.arena),
                 None => self.writer.delete(found, Wait::Yes),
             };
             match outcome {
@@ -121,7 +150,7 @@ impl Log {
             }
         }
         for entry in additions {
-            self.writer.insert(to_row(key, entry), &self.arena);
+            self.writer.insert(to_row(key, entry, filing), &self.arena);
         }
         Ok(Ok(()))
     }
@@ -133,12 +162,12 @@ impl Log {
         &mut self,
         key: &LogKey,
         columns: impl ExactSizeIterator<Item = ColumnId> + Clone,
-        hint: Hint,
+        row: Whereabouts,
     ) -> Result<Result<(), Conflict>> {
         self.arena.reset();
         let first = own_versions::reserve(columns.len())?;
-        let entry = NewEntry::of_new_row(columns, first, hint);
-        match self.insert_first(key, &entry) {
+        let entry = NewEntry::of_new_row(columns, first, row.hint);
+        match self.insert_first(key, &entry, &row.filing) {
             Ok(()) => Ok(Ok(())),
             Err(Conflict) => self.give_way(key, Some(first)),
         }
@@ -146,10 +175,15 @@ impl Log {
 
     /// Inserts slot 0 of a new history.
     #[inline]
-    fn insert_first(&self, key: &LogKey, entry: &NewEntry) -> Result<(), Conflict> {
+    fn insert_first(
+        &self,
+        key: &LogKey,
+        entry: &NewEntry,
+        filing: &Filing,
+    ) -> Result<(), Conflict> {
         // The index also counts an entry that a writer has withdrawn after losing this same race.
         let is_taken = |ours| self.rivals(key).iter().any(|rival| rival.tid != ours);
-        self.writer.insert_new(to_row(key, entry), &self.arena, is_taken)
+        self.writer.insert_new(to_row(key, entry, filing), &self.arena, is_taken)
     }
 
     /// After a conflict, hands back the positions from `reserved` on and waits for the other writer.
@@ -185,7 +219,7 @@ impl Log {
     pub fn change(
         &mut self,
         key: &LogKey,
-        hint: Option<Hint>,
+        row: Option<Whereabouts>,
         mut expect: Expect,
         mut change: impl FnMut(&mut History) -> Result<()>,
     ) -> Result<()> {
@@ -195,7 +229,7 @@ impl Log {
                 Expect::Anything => self.load(key)?,
             };
             change(&mut row_log.history)?;
-            if self.save(key, &row_log, hint)?.is_ok() {
+            if self.save(key, &mut row_log, row)?.is_ok() {
                 return Ok(());
             }
         }
@@ -229,9 +263,9 @@ impl Log {
         }
     }
 
-    /// Stores an entry as it is, for a history that no other transaction can be writing.
+    /// Stores an entry as it is and for everybody, in a history that no other transaction can be writing.
     pub fn import(&mut self, key: &LogKey, entry: &NewEntry) {
         self.arena.reset();
-        self.writer.insert(to_row(key, entry), &self.arena);
+        self.writer.insert(to_row(key, entry, &Filing::default()), &self.arena);
     }
 }

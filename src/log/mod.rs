@@ -3,11 +3,13 @@
 mod history;
 pub mod own_versions;
 mod scan;
+mod shelves;
 pub mod watermark;
 
-use cloudsync_crdt::{Entry, Position};
+use cloudsync_crdt::{Entry, MAX_SCOPES, Position};
 pub use history::{Expect, Log, RowLog};
 pub use scan::{LogScan, Scanned, Stepping};
+pub use shelves::{EntryFetch, EntryPlace, ShelfList, ShelfScan};
 
 use crate::error::{Error, Result};
 use crate::pg::catalogs::relation::Lock;
@@ -15,7 +17,7 @@ use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::row::Row;
 use crate::pg::storage::snapshot::Snapshot;
 use crate::store::{LogRow, Private, Stored};
-use crate::typed::LazyBytes;
+use crate::typed::{LazyBytes, Record};
 
 /// Locks the log and its versions for reading. Returns whether either has been rewritten since the
 /// snapshot was taken, which would then see rows that it should not, or miss some that it should.
@@ -41,7 +43,14 @@ pub struct StoredEntry<'a> {
 impl<'a> StoredEntry<'a> {
     #[inline]
     fn read(row: Row<'a>, arena: &'a Arena) -> Result<Self> {
-        let LogRow { last_position, slot, key, clocks, texts } = LogRow::of(row, arena)?;
+        // Only a writer needs to know how the entry is filed.
+        const COLUMNS_BEFORE_SCOPES: usize = LogRow::COLUMNS.len() - MAX_SCOPES;
+        Self::new(LogRow::of_first(COLUMNS_BEFORE_SCOPES, row, arena)?, arena)
+    }
+
+    #[inline]
+    fn new(row: LogRow<'a>, arena: &'a Arena) -> Result<Self> {
+        let LogRow { last_position, slot, key, clocks, texts, .. } = row;
         let entry = Entry::parse(Position(last_position), clocks)?;
         Ok(Self { entry, log_key: key, slot, texts, arena })
     }

@@ -9,7 +9,7 @@ use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::scan::{Compare, IndexScan, Step};
 use crate::pg::storage::snapshot::{Snapshot, View};
 use crate::pg::values::field::Field;
-use crate::store::Private;
+use crate::store::{IndexDescription, Private, log_index, required};
 
 pub enum Scanned<'a> {
     Entry(StoredEntry<'a>),
@@ -35,22 +35,46 @@ pub struct LogScan<'s> {
 }
 
 impl<'s> LogScan<'s> {
-    /// Starts at the entry that holds `from`, or the next, and ends with version `until`.
-    pub fn by_position(
+    /// The entries that are for everybody. It starts at the one that holds `from`, or the next, and
+    /// ends with version `until`.
+    pub fn of_unfiled(
         snapshot: &'s Snapshot,
         from: Position,
         until: i64,
         stepping: Stepping,
     ) -> Result<Self> {
+        required(Self::by_position(&log_index::UNFILED, snapshot, from, until, stepping)?)
+    }
+
+    /// The same for those that are filed under scope values. `None` if there cannot be any.
+    pub fn of_filed(
+        snapshot: &'s Snapshot,
+        from: Position,
+        until: i64,
+        stepping: Stepping,
+    ) -> Result<Option<Self>> {
+        Self::by_position(&log_index::FILED, snapshot, from, until, stepping)
+    }
+
+    fn by_position(
+        index: &IndexDescription,
+        snapshot: &'s Snapshot,
+        from: Position,
+        until: i64,
+        stepping: Stepping,
+    ) -> Result<Option<Self>> {
         let range = [("last_position", Compare::AtLeast), ("last_position", Compare::AtMost)];
-        let mut scan = Private::Log.open(Lock::Read)?.scan(View::Of(snapshot), &range);
+        let log = Private::Log.open(Lock::Read)?;
+        let Some(mut scan) = log.scan_index(index, View::Of(snapshot), &range) else {
+            return Ok(None);
+        };
         match stepping {
             Stepping::Plain => {}
-            Stepping::WithPositions => scan = scan.report_skipped(),
-            Stepping::Short => scan = scan.report_skipped().stop_at_every_entry(),
+            Stepping::WithPositions => scan = scan.report_keys(),
+            Stepping::Short => scan = scan.report_keys().stop_at_every_entry(),
         }
         scan.seek(&[from, Position::end_of(until)].map(|bound| Field::from_i64(bound.0)));
-        Ok(Self { scan, arena: Arena::new() })
+        Ok(Some(Self { scan, arena: Arena::new() }))
     }
 
     /// The entries of one row.
@@ -62,10 +86,11 @@ impl<'s> LogScan<'s> {
         Ok(Self { scan, arena })
     }
 
-    /// Reads only the index, and so also meets dead entries. The scan must not be a plain one.
+    /// Reads only the index, and so also meets dead entries. The scan must not be a plain one. A
+    /// [`step`](Self::step) that follows reads the same entry.
     #[inline]
     pub fn next_position(&mut self) -> Option<Position> {
-        self.scan.next_key().map(Position)
+        self.scan.next_entry().map(|entry| Position(entry.last_column))
     }
 
     #[inline]

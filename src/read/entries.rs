@@ -1,11 +1,34 @@
 //! The one source of log entries in position order. Every download pulls from it, and stops when
 //! it likes.
+//!
+//! It merges two parts of the log: the entries that are for everybody, and those that are filed
+//! under scope values. A [`Route`] says whether it takes all of the latter, or only the reader's.
+
+use std::cell::RefCell;
+use std::rc::Rc;
 
 use cloudsync_crdt::Position;
 
+use super::shelf_merge::{Role, ShelfCursor, ShelfMerge};
 use crate::error::Result;
 use crate::log::{LogScan, Scanned, Stepping, StoredEntry};
 use crate::pg::storage::snapshot::Snapshot;
+
+/// The way that a call takes through the log. `scoping` chooses it.
+#[derive(Clone)]
+pub(super) struct Route<'s> {
+    pub snapshot: &'s Snapshot,
+    /// `None` for the plain walk, which meets every entry.
+    pub shelves: Option<Rc<RefCell<ShelfMerge<'s>>>>,
+    /// How many scope values have been looked up. Each is charged as one change.
+    pub probes: u64,
+}
+
+impl<'s> Route<'s> {
+    pub fn plain(snapshot: &'s Snapshot) -> Self {
+        Self { snapshot, shelves: None, probes: 0 }
+    }
+}
 
 /// A stretch of the log: from a change, through the end of a version.
 #[derive(Debug, Clone, Copy)]
@@ -17,6 +40,10 @@ pub(super) struct Span {
 impl Span {
     pub fn of_versions(first: i64, last: i64) -> Self {
         Self { from: Position::start_of(first), until: last }
+    }
+
+    pub fn end(self) -> Position {
+        Position::end_of(self.until)
     }
 
     pub fn is_empty(self) -> bool {
@@ -63,21 +90,106 @@ pub(super) enum Next<'a> {
     End,
 }
 
+/// The entries that are filed under scope values.
+enum Filed<'s> {
+    All(LogScan<'s>),
+    Chosen(ShelfCursor<'s>),
+}
+
+impl Filed<'_> {
+    #[inline]
+    fn next_position(&mut self) -> Option<Position> {
+        match self {
+            Self::All(scan) => scan.next_position(),
+            Self::Chosen(cursor) => cursor.next_position(),
+        }
+    }
+
+    #[inline]
+    fn step(&mut self) -> Result<Scanned<'_>> {
+        match self {
+            Self::All(scan) => scan.step(),
+            Self::Chosen(cursor) => cursor.step(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Part {
+    Unfiled,
+    Filed,
+}
+
+/// What it takes to merge the filed entries with the others.
+struct Merge<'s> {
+    filed: Filed<'s>,
+    /// The position that each part is on, or `None` at its end.
+    filed_head: Option<Position>,
+    unfiled_head: Option<Position>,
+    /// The part whose head has been handed out, and which must move on before the next.
+    used: Part,
+}
+
+impl Merge<'_> {
+    /// Moves on to the next entry, which is then the head of the part `used`.
+    #[inline]
+    fn advance(&mut self, unfiled: &mut LogScan) -> Option<Position> {
+        match self.used {
+            Part::Unfiled => self.unfiled_head = unfiled.next_position(),
+            Part::Filed => self.filed_head = self.filed.next_position(),
+        }
+        let is_filed_first = match (self.filed_head, self.unfiled_head) {
+            (Some(filed), Some(unfiled)) => filed < unfiled,
+            (filed, _) => filed.is_some(),
+        };
+        self.used = if is_filed_first { Part::Filed } else { Part::Unfiled };
+        if is_filed_first { self.filed_head } else { self.unfiled_head }
+    }
+}
+
 pub(super) struct Entries<'s> {
-    scan: LogScan<'s>,
+    unfiled: LogScan<'s>,
+    /// `None` if the span has no filed entry to read, as in a database without scopes.
+    merge: Option<Merge<'s>>,
     /// The span's start, until the first entry has come. Only that one can have changes before it.
     start: Option<Position>,
 }
 
 impl<'s> Entries<'s> {
-    pub fn new(snapshot: &'s Snapshot, span: Span, stepping: Stepping) -> Result<Self> {
-        let scan = LogScan::by_position(snapshot, span.from, span.until, stepping)?;
-        Ok(Self { scan, start: Some(span.from) })
+    pub fn new(route: &Route<'s>, span: Span, mut stepping: Stepping, role: Role) -> Result<Self> {
+        let snapshot = route.snapshot;
+        let with_positions = stepping.max(Stepping::WithPositions);
+        let filed = match route.shelves.clone() {
+            Some(shelves) => {
+                let cursor = ShelfCursor::new(shelves, snapshot, span.from, span.end(), role);
+                Some(Filed::Chosen(cursor))
+            }
+            None => {
+                LogScan::of_filed(snapshot, span.from, span.until, with_positions)?.map(Filed::All)
+            }
+        };
+        let mut merge = None;
+        if let Some(mut filed) = filed
+            && let filed_head @ Some(_) = filed.next_position()
+        {
+            merge = Some(Merge { filed, filed_head, unfiled_head: None, used: Part::Unfiled });
+            stepping = with_positions;
+        }
+        let unfiled = LogScan::of_unfiled(snapshot, span.from, span.until, stepping)?;
+        Ok(Self { unfiled, merge, start: Some(span.from) })
     }
 
     #[inline]
     pub fn pull(&mut self) -> Result<Next<'_>> {
-        Ok(match self.scan.step()? {
+        let scanned = match &mut self.merge {
+            None => self.unfiled.step()?,
+            Some(merge) => match (merge.advance(&mut self.unfiled), merge.used) {
+                (None, _) => Scanned::End,
+                (Some(_), Part::Unfiled) => self.unfiled.step()?,
+                (Some(_), Part::Filed) => merge.filed.step()?,
+            },
+        };
+        Ok(match scanned {
             Scanned::Entry(stored) => match self.start.take() {
                 Some(start) => Next::Entry(Unread::starting_at(stored, start)?),
                 None => Next::Entry(Unread::whole(stored)),
@@ -88,9 +200,12 @@ impl<'s> Entries<'s> {
     }
 
     /// Moves on by one entry, live or dead, and reads only its position, which costs far less.
-    /// The stepping must not be plain.
+    /// The stepping must not be plain, and the same scan cannot also [`pull`](Self::pull).
     #[inline]
     pub fn pull_position(&mut self) -> Option<Position> {
-        self.scan.next_position()
+        match &mut self.merge {
+            None => self.unfiled.next_position(),
+            Some(merge) => merge.advance(&mut self.unfiled),
+        }
     }
 }

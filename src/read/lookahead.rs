@@ -2,16 +2,16 @@
 
 use cloudsync_crdt::Position;
 
-use super::entries::{Entries, Next, Span};
+use super::entries::{Entries, Next, Route, Span};
+use super::shelf_merge::Role;
 use super::source::Source;
 use crate::error::Result;
 use crate::log::Stepping;
-use crate::pg::storage::snapshot::Snapshot;
 use crate::pg::storage::xact;
 
 /// Counts a span's changes, but no further than `enough`.
-pub(super) fn count_changes(snapshot: &Snapshot, span: Span, enough: u64) -> Result<u64> {
-    let mut entries = Entries::new(snapshot, span, Stepping::Plain)?;
+pub(super) fn count_changes(route: &Route, span: Span, enough: u64) -> Result<u64> {
+    let mut entries = Entries::new(route, span, Stepping::Plain, Role::LookingAhead)?;
     let mut count = 0;
     while count < enough {
         match entries.pull()? {
@@ -25,18 +25,24 @@ pub(super) fn count_changes(snapshot: &Snapshot, span: Span, enough: u64) -> Res
 
 /// Guesses how many of a span's changes a call with that budget will read. `None` stands for very
 /// many. The planner decides by it whether to hash a policy's subquery, which pays only over many rows.
-pub(super) fn guess_changes(snapshot: &Snapshot, span: Span, budget: u64) -> Option<u64> {
+pub(super) fn guess_changes(route: &Route, span: Span, budget: u64) -> Option<u64> {
     const MANY: u64 = 2000;
     // A damaged entry is left for the read itself to report, if it comes that far.
-    let mut entries = Entries::new(snapshot, span, Stepping::Short).ok()?;
+    let mut entries = Entries::new(route, span, Stepping::Short, Role::LookingAhead).ok()?;
     let mut count = 0;
     // Dead entries take steps too, or a guess could take longer than the call may.
     for _ in 0..MANY {
-        match entries.pull().ok()? {
-            Next::Entry(unread) => count += unread.changes,
-            Next::Dead(_) => {}
-            Next::End => return Some(count),
-        }
+        // A reader's own entries are scattered, and fetching each twice would double its cost.
+        let changes = match route.shelves {
+            Some(_) => entries.pull_position().map(|_| 1),
+            None => match entries.pull().ok()? {
+                Next::Entry(unread) => Some(unread.changes),
+                Next::Dead(_) => Some(0),
+                Next::End => None,
+            },
+        };
+        let Some(changes) = changes else { return Some(count) };
+        count += changes;
         if count >= budget.min(MANY) {
             break;
         }
@@ -66,8 +72,8 @@ pub(super) struct Lookahead<'s> {
 }
 
 impl<'s> Lookahead<'s> {
-    pub fn new(snapshot: &'s Snapshot, span: Span, stepping: Stepping) -> Result<Self> {
-        Ok(Self { entries: Entries::new(snapshot, span, stepping)?, peeked: None })
+    pub fn new(route: &Route<'s>, span: Span, stepping: Stepping) -> Result<Self> {
+        Ok(Self { entries: Entries::new(route, span, stepping, Role::LookingAhead)?, peeked: None })
     }
 
     /// Stops counting as soon as the version holds more than `room` changes.
@@ -108,8 +114,9 @@ pub(super) struct SeqBounds<'s> {
 }
 
 impl<'s> SeqBounds<'s> {
-    pub fn new(snapshot: &'s Snapshot, span: Span, stepping: Stepping) -> Result<Self> {
-        let mut entries = Entries::new(snapshot, span, stepping.max(Stepping::WithPositions))?;
+    pub fn new(route: &Route<'s>, span: Span, stepping: Stepping) -> Result<Self> {
+        let mut entries =
+            Entries::new(route, span, stepping.max(Stepping::WithPositions), Role::LookingAhead)?;
         Ok(Self { next: entries.pull_position(), entries })
     }
 
@@ -134,15 +141,16 @@ pub fn window_end(since: i64, max_rows: Option<u64>) -> Result<i64> {
     source.check_start(since)?;
     xact::flush_wal();
     match cloudsync_window::tighter(max_rows, source.catalog.window_rows_ceiling()) {
-        Some(budget) if since < source.settled => source
-            .with_log_snapshot(|snapshot| last_that_fits(snapshot, since, source.settled, budget)),
+        Some(budget) if since < source.settled => source.with_log_snapshot(|snapshot| {
+            last_that_fits(&Route::plain(snapshot), since, source.settled, budget)
+        }),
         _ => Ok(source.settled.max(since)),
     }
 }
 
-fn last_that_fits(snapshot: &Snapshot, since: i64, settled: i64, mut room: u64) -> Result<i64> {
+fn last_that_fits(route: &Route, since: i64, settled: i64, mut room: u64) -> Result<i64> {
     let after = |version: i64| {
-        Lookahead::new(snapshot, Span::of_versions(version + 1, settled), Stepping::Plain)
+        Lookahead::new(route, Span::of_versions(version + 1, settled), Stepping::Plain)
     };
     let mut lookahead = after(since)?;
     let mut last_taken = None;

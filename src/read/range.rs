@@ -4,13 +4,14 @@ use cloudsync_crdt::Position;
 use cloudsync_window::{Accountant, Limit};
 use cloudsync_wire::Change;
 
-use super::entries::{Entries, Next, Span};
+use super::entries::{Entries, Next, Route, Span};
 use super::lookahead::{count_changes, guess_changes};
 use super::reader::Reader;
+use super::shelf_merge::Role;
 use super::source::{OwnWrites, Source};
 use super::{Halt, Sites, Tally};
 use crate::catalog::settings::CEILING;
-use crate::error::Result;
+use crate::error::{Result, SqlState};
 use crate::log::{Stepping, own_versions};
 
 pub struct Range {
@@ -24,7 +25,7 @@ pub struct Range {
 
 impl Source {
     /// Passes on the range's visible changes, in order: the settled ones, then the transaction's own
-    /// if this source shows them. A range over budget is refused before any policy runs.
+    /// if this source shows them. A range over budget is refused before any row is judged.
     pub fn serve_range(
         &mut self,
         range: &Range,
@@ -35,10 +36,16 @@ impl Source {
         if spans.is_empty() {
             return Ok(tally);
         }
-        self.check_budget(range, &spans)?;
+        let limits =
+            [(range.max_scan_rows, "max_scan_rows"), (self.catalog.window_rows_ceiling(), CEILING)];
+        let limit = Limit::lowest(limits);
         self.read(range.sites, |reader| {
+            let budget = Budget { operator: range.operator, limit, spent: tally.scanned };
+            let mut route = budget.route_within(reader, &spans)?;
+            tally.scanned += route.probes;
             for span in &mut spans {
-                serve_span(reader, span, &mut tally, &mut serve)?;
+                serve_span(reader, &route, span, &mut tally, &mut serve)?;
+                route = Route::plain(reader.log_snapshot);
             }
             Ok(tally)
         })
@@ -59,18 +66,44 @@ impl Source {
         spans.retain(|span| !span.is_empty());
         spans
     }
+}
 
-    fn check_budget(&self, range: &Range, spans: &[Span]) -> Result<()> {
-        let limits =
-            [(range.max_scan_rows, "max_scan_rows"), (self.catalog.window_rows_ceiling(), CEILING)];
-        let Some(limit) = Limit::lowest(limits) else { return Ok(()) };
-        let mut accountant = Accountant::new(range.operator, Some(limit), None);
-        let mut room = limit.value;
+/// What a range may scan.
+struct Budget {
+    operator: &'static str,
+    limit: Option<Limit>,
+    /// By earlier runs, which a migration has overtaken.
+    spent: u64,
+}
+
+impl Budget {
+    /// The route for the first span, if all of them fit. The others are the transaction's own.
+    fn route_within<'s>(&self, reader: &mut Reader<'s>, spans: &[Span]) -> Result<Route<'s>, Halt> {
+        let mut route = Route::plain(reader.log_snapshot);
+        if route.shelves.is_some() {
+            match self.check(&route, spans) {
+                // Its probes may be all that it lacks, and a scope must never cause a refusal.
+                Err(error) if error.is(SqlState::ERRCODE_CONFIGURATION_LIMIT_EXCEEDED) => {
+                    route = Route::plain(route.snapshot);
+                }
+                outcome => return Ok(outcome.map(|()| route)?),
+            }
+        }
+        self.check(&route, spans)?;
+        Ok(route)
+    }
+
+    fn check(&self, first_route: &Route, spans: &[Span]) -> Result<()> {
+        let Some(limit) = self.limit else { return Ok(()) };
+        let mut accountant = Accountant::new(self.operator, Some(limit), None);
+        let mut charged = self.spent + first_route.probes;
+        accountant.charge(charged, 0)?;
+        let mut route = first_route.clone();
         for &span in spans {
-            let changes =
-                self.with_log_snapshot(|snapshot| count_changes(snapshot, span, room + 1))?;
+            let changes = count_changes(&route, span, limit.value - charged + 1)?;
             accountant.charge(changes, 0)?;
-            room -= changes;
+            charged += changes;
+            route = Route::plain(route.snapshot);
         }
         Ok(())
     }
@@ -79,12 +112,12 @@ impl Source {
 /// Moves the span's start past each change that is done, so that a renewed read goes on from there.
 fn serve_span(
     reader: &mut Reader,
+    route: &Route,
     span: &mut Span,
     tally: &mut Tally,
     serve: &mut impl FnMut(&Change) -> Result<()>,
 ) -> Result<(), Halt> {
-    let snapshot = reader.log_snapshot;
-    let mut entries = Entries::new(snapshot, *span, Stepping::Plain)?;
+    let mut entries = Entries::new(route, *span, Stepping::Plain, Role::Reading)?;
     loop {
         let unread = match entries.pull()? {
             Next::Entry(unread) => unread,
@@ -92,7 +125,7 @@ fn serve_span(
             Next::End => return Ok(()),
         };
         let rest = *span;
-        let mut changes = reader.open(&unread, &|| guess_changes(snapshot, rest, u64::MAX))?;
+        let mut changes = reader.open(&unread, &|| guess_changes(route, rest, u64::MAX))?;
         if changes.are_all_hidden() {
             tally.scanned += unread.changes;
         } else {

@@ -39,7 +39,7 @@ pub(super) struct Reader<'s> {
     /// For the log and for the rows that its entries are about.
     pub log_snapshot: &'s Snapshot,
     /// For what the policies read. It may also see the transaction's own writes.
-    policy_snapshot: &'s Snapshot,
+    pub policy_snapshot: &'s Snapshot,
     pub freshness: Freshness<'s>,
     sites: Sites,
     served: &'s mut Served,
@@ -178,7 +178,7 @@ impl<'s> Reader<'s> {
     }
 
     /// `None` if the table was dropped behind the catalog's back.
-    fn lock_root(&mut self, id: TableId) -> Result<Option<Relation>, Halt> {
+    pub fn lock_root(&mut self, id: TableId) -> Result<Option<Relation>, Halt> {
         // A table's entries go with it, so a snapshot that still has them is older than the catalog.
         let table = self.catalog.table(id).ok_or(Halt::Overtaken)?;
         let relation = table.relation.ok_or(Halt::Overtaken)?;
@@ -194,7 +194,7 @@ impl<'s> Reader<'s> {
         Ok(None)
     }
 
-    fn is_catalog_stale(&self) -> Result<bool> {
+    pub fn is_catalog_stale(&self) -> Result<bool> {
         Ok(Catalog::cached()?.generation != self.catalog.generation)
     }
 
@@ -203,7 +203,7 @@ impl<'s> Reader<'s> {
         self.served.warned_about.insert(table);
     }
 
-    fn warn_of_missing_privileges(&mut self, layout: &Layout, visibility: Option<&Visibility>) {
+    pub fn warn_of_missing_privileges(&mut self, layout: &Layout, visibility: Option<&Visibility>) {
         let mut hidden = format!("table \"{}\"", layout.table.name);
         if let Some(visibility) = visibility {
             let mut denied = Vec::new();

@@ -7,14 +7,14 @@ use cloudsync_wire::payload::Compression;
 
 use super::changes::Changes;
 use super::chunker::{Chunk, Chunker, Cursor, Ending, Flow, free_spare_buffers};
-use super::entries::{Entries, Next, Span, Unread};
+use super::entries::{Entries, Next, Route, Span, Unread};
 use super::lookahead::{Ahead, Lookahead, SeqBounds, guess_changes};
 use super::reader::Reader;
+use super::shelf_merge::Role;
 use super::source::Source;
 use super::{Halt, Sites, Tally};
 use crate::error::{Error, Result};
 use crate::log::Stepping;
-use crate::pg::storage::snapshot::Snapshot;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Start {
@@ -91,7 +91,7 @@ pub fn serve(
         chunker.finish(ending)?;
     }
     Ok(Tally {
-        scanned: chunker.meter.scanned(),
+        scanned: chunker.meter.charged(),
         emitted: chunker.emitted,
         bytes: chunker.meter.bytes(),
         stop_reason: ending.reason(),
@@ -101,16 +101,17 @@ pub fn serve(
 impl Window<'_> {
     fn scan(&mut self, reader: &mut Reader) -> Result<Ending, Halt> {
         self.chunker.schema_hash = reader.catalog.schema_hash;
-        let snapshot = reader.log_snapshot;
-        let mut entries = Entries::new(snapshot, self.rest, self.stepping())?;
+        let route = &Route::plain(reader.log_snapshot);
+        self.chunker.meter.charge_probes(route.probes);
+        let mut entries = Entries::new(route, self.rest, self.stepping(), Role::Reading)?;
         // Opened when it is first needed.
         let mut bounds = None;
         loop {
             let ending = match entries.pull()? {
                 Next::Entry(unread) => {
-                    match self.enter_version(unread.version(), snapshot, &mut bounds)? {
+                    match self.enter_version(unread.version(), route, &mut bounds)? {
                         Some(capped) => Some(capped),
-                        None => self.scan_entry(&unread, reader)?,
+                        None => self.scan_entry(&unread, route, reader)?,
                     }
                 }
                 Next::Dead(position) => position.and_then(|position| self.check_time(position)),
@@ -148,14 +149,14 @@ impl Window<'_> {
     fn enter_version<'s>(
         &mut self,
         version: i64,
-        snapshot: &'s Snapshot,
+        route: &Route<'s>,
         bounds: &mut Option<SeqBounds<'s>>,
     ) -> Result<Option<Ending>> {
         // A window that has scanned nothing is at its first version, which is always begun.
         if let Some(finished) = self.begun
             && finished != version
             && self.chunker.meter.window_rows() > 0
-            && let Some(reason) = self.reason_to_end_before(version, snapshot, bounds)?
+            && let Some(reason) = self.reason_to_end_before(version, route, bounds)?
         {
             return Ok(Some(Ending::Final { watermark: finished, reason }));
         }
@@ -166,7 +167,7 @@ impl Window<'_> {
     fn reason_to_end_before<'s>(
         &self,
         version: i64,
-        snapshot: &'s Snapshot,
+        route: &Route<'s>,
         bounds: &mut Option<SeqBounds<'s>>,
     ) -> Result<Option<StopReason>> {
         let meter = &self.chunker.meter;
@@ -178,14 +179,14 @@ impl Window<'_> {
             Some(bounds) => bounds,
             None => {
                 let span = Span::of_versions(version, self.rest.until);
-                bounds.insert(SeqBounds::new(snapshot, span, self.stepping())?)
+                bounds.insert(SeqBounds::new(route, span, self.stepping())?)
             }
         };
         if bounds.surely_fits(version, room, || meter.time_is_up()) {
             return Ok(None);
         }
         let mut lookahead =
-            Lookahead::new(snapshot, Span::of_versions(version, version), self.stepping())?;
+            Lookahead::new(route, Span::of_versions(version, version), self.stepping())?;
         Ok(match lookahead.next_version(room, || meter.time_is_up())? {
             Ahead::Fits(_) | Ahead::End => None,
             Ahead::TooLarge { .. } => Some(StopReason::Rows),
@@ -194,7 +195,12 @@ impl Window<'_> {
     }
 
     #[inline]
-    fn scan_entry(&mut self, unread: &Unread, reader: &mut Reader) -> Result<Option<Ending>, Halt> {
+    fn scan_entry(
+        &mut self,
+        unread: &Unread,
+        route: &Route,
+        reader: &mut Reader,
+    ) -> Result<Option<Ending>, Halt> {
         if unread.changes == 0 {
             return Ok(None);
         }
@@ -203,10 +209,9 @@ impl Window<'_> {
             let first = Changes::new(unread, None).pull()?;
             return Ok(first.map(|first| Ending::Paused { next: first.position(), reason }));
         }
-        let snapshot = reader.log_snapshot;
         let rest = self.rest;
         let room = self.chunker.meter.call_room();
-        let mut changes = reader.open(unread, &|| guess_changes(snapshot, rest, room))?;
+        let mut changes = reader.open(unread, &|| guess_changes(route, rest, room))?;
         if changes.are_all_hidden() && unread.changes <= room {
             self.chunker.meter.charge(unread.changes);
             self.rest.from = unread.end();

@@ -1,11 +1,13 @@
 //! Says what would confine the current user's policies on a table, or what prevents that.
 
+use cloudsync_crdt::MAX_SCOPES;
+
 use std::collections::BTreeSet;
 
 use super::confine::attempt;
 use super::search::Search;
 use super::{Reason, ScopeColumn, ScopeHasher};
-use crate::catalog::{MAX_SCOPES, TableDefinition};
+use crate::catalog::TableDefinition;
 use crate::error::Result;
 use crate::pg::catalogs::lookup::quote_literal;
 use crate::pg::catalogs::relation::{AttNum, Relation};

@@ -1,49 +1,84 @@
 //! Finds a private table's indexes, and refuses any that the extension could not keep right.
+//!
+//! Until the extension is updated, a table may lack its last columns. They then count as NULL.
+
+use std::rc::Rc;
 
 use super::Private;
+use super::rows::{Description, IndexDescription};
 use crate::error::Result;
 use crate::pg::Oid;
-use crate::pg::catalogs::index::Index;
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::storage::heap::IndexList;
+use crate::pg::catalogs::index::{Covers, Index};
+use crate::pg::catalogs::relation::{AttNum, Lock, Relation};
+use crate::pg::storage::index_list::{IndexList, MAX_INDEXES};
 
 pub(super) struct Indexes {
-    /// In the order of the description. There is an extra one during `REINDEX CONCURRENTLY`.
-    pub to_write: IndexList,
-    /// One for each index in the description.
-    pub to_read: Vec<Oid>,
+    /// In the order of the description. There are more during `REINDEX CONCURRENTLY`.
+    pub to_write: Rc<IndexList>,
+    /// One for each index in the description. `None` for one that could hold no row.
+    pub to_read: Vec<Option<Oid>>,
+}
+
+/// What an index must be like on the table as it is.
+#[derive(PartialEq, Eq)]
+struct Shape {
+    columns: Vec<AttNum>,
+    covers: Covers,
+}
+
+/// `None` if the index is for rows with a value in a column that the table lacks.
+fn shape_of(index: &IndexDescription, table: &Description, width: usize) -> Option<Shape> {
+    let number_of = |name: &str| {
+        let place = table.columns.iter().take(width).position(|column| column.name == name)?;
+        Some(place as AttNum + 1)
+    };
+    let covers = match index.covers {
+        Covers::All => Covers::All,
+        Covers::WhereNull(name) => number_of(name).map_or(Covers::All, Covers::WhereNull),
+        Covers::WhereNotNull(name) => Covers::WhereNotNull(number_of(name)?),
+    };
+    let columns = index.columns.iter().map(|name| number_of(name)).collect::<Option<_>>()?;
+    Some(Shape { columns, covers })
+}
+
+fn actual_shape(index: &Index, open: &Relation) -> Option<Shape> {
+    if !index.is_unique || !open.is_bare_btree() {
+        return None;
+    }
+    Some(Shape { columns: index.columns.clone(), covers: open.covers()? })
 }
 
 impl Indexes {
     pub fn find(which: Private, table: &Relation) -> Result<Self> {
+        let description = which.description();
+        let width = table.attributes().len();
+        let wanted: Vec<_> =
+            description.indexes.iter().map(|index| shape_of(index, &description, width)).collect();
+
         let mut found = Vec::new();
         for index in table.indexes().into_iter().filter(|index| index.is_ready) {
             let open = Relation::open(index.id, Lock::Read);
-            let is_plain = index.is_plain && index.is_unique && open.is_bare_btree();
-            let Some(place) = place_in_description(which, &index).filter(|_| is_plain) else {
+            let shape = actual_shape(&index, &open).filter(|_| found.len() < MAX_INDEXES);
+            let place = wanted.iter().position(|wanted| *wanted == shape);
+            let (Some(shape), Some(place)) = (shape, place) else {
                 let name = open.name();
                 return Err(which.damaged(&format!(
                     "has the index \"{name}\", which the extension cannot maintain"
                 )));
             };
-            found.push((place, index));
+            found.push((place, index, shape.covers));
         }
-        found.sort_by_key(|(place, index)| (!index.is_valid, *place, index.id.to_u32()));
+        found.sort_by_key(|(place, index, _)| (!index.is_valid, *place, index.id.to_u32()));
 
         let mut to_read = Vec::new();
-        for wanted in 0..which.description().indexes.len() {
-            let valid = found.iter().find(|(place, index)| *place == wanted && index.is_valid);
-            to_read.push(valid.ok_or_else(|| which.damaged("has lost an index"))?.1.id);
+        for (number, shape) in wanted.iter().enumerate() {
+            let valid = found.iter().find(|(place, index, _)| *place == number && index.is_valid);
+            if shape.is_some() && valid.is_none() {
+                return Err(which.damaged("has lost an index"));
+            }
+            to_read.push(valid.map(|(_, index, _)| index.id));
         }
-        let to_write = found.iter().map(|(_, index)| index.id).collect();
-        Ok(Self { to_write: IndexList::new(to_write), to_read })
+        let to_write = found.iter().map(|(_, index, covers)| (index.id, *covers)).collect();
+        Ok(Self { to_write: Rc::new(IndexList::new(table, to_write)), to_read })
     }
-}
-
-fn place_in_description(which: Private, index: &Index) -> Option<usize> {
-    let description = which.description();
-    let name_of =
-        |&number: &i16| Some(description.columns.get(usize::try_from(number - 1).ok()?)?.name);
-    let names = index.columns.iter().map(name_of).collect::<Option<Vec<_>>>()?;
-    description.indexes.iter().position(|described| *described == names)
 }

@@ -10,7 +10,8 @@ use std::rc::Rc;
 
 use indexes::Indexes;
 pub use rows::{
-    FragmentRow, LogRow, Private, SchemaRow, SettingRow, SiteRow, TableRow, VersionRow,
+    FragmentRow, IndexDescription, LogRow, Private, SchemaRow, SettingRow, SiteRow, TableRow,
+    VersionRow, log_index,
 };
 
 use crate::cache::{self, Cache};
@@ -24,6 +25,7 @@ use crate::pg::storage::heap::{Conflict, Found, Wait, Writer};
 use crate::pg::storage::row::{Row, Tid};
 use crate::pg::storage::scan::{Compare, IndexScan};
 use crate::pg::storage::snapshot::View;
+use crate::pg::values::field::Field;
 use crate::typed::{NullIn, ReadRecord, Record, WriteRecord};
 
 const SCHEMA: &str = "cloudsync_private";
@@ -37,10 +39,24 @@ pub trait Stored: Record {
     where
         Self: ReadRecord<'a>,
     {
+        Self::of_first(Self::COLUMNS.len(), row, arena)
+    }
+
+    /// Reads only that many columns, and leaves the others NULL. So are those that the table lacks
+    /// until the extension is updated.
+    #[inline]
+    fn of_first<'a>(columns: usize, row: Row<'a>, arena: &'a Arena) -> Result<Self>
+    where
+        Self: ReadRecord<'a>,
+    {
+        let last = row.width().min(columns as AttNum);
         // Asking for the last column first takes the row apart in one step.
-        row.get(Self::COLUMNS.len() as AttNum);
-        Self::read(|index| row.get(index as AttNum + 1), arena)
-            .map_err(|NullIn(_)| Error::unexpected_null())
+        row.get(last);
+        let field_at = |index: usize| match index as AttNum + 1 {
+            number if number <= last => row.get(number),
+            _ => Field::null(),
+        };
+        Self::read(field_at, arena).map_err(|NullIn(_)| Error::unexpected_null())
     }
 }
 
@@ -121,24 +137,42 @@ pub struct PrivateTable {
 }
 
 impl PrivateTable {
-    /// Scans the index that starts with the first condition's column.
+    /// Scans the table's first index, which has all of its rows.
     pub fn scan<'s>(&self, view: View<'s>, conditions: &[(&str, Compare)]) -> IndexScan<'s> {
-        let described = self.which.description().indexes;
-        let place = described.iter().position(|columns| columns[0] == conditions[0].0);
-        let place = place.expect("an index starts with that column");
+        self.scan_at(0, view, conditions).expect("every table has its first index")
+    }
+
+    /// Scans another index. `None` if the table lacks it until the extension is updated.
+    pub fn scan_index<'s>(
+        &self,
+        index: &IndexDescription,
+        view: View<'s>,
+        conditions: &[(&str, Compare)],
+    ) -> Option<IndexScan<'s>> {
+        let place = self.which.description().indexes.iter().position(|it| it == index);
+        self.scan_at(place.expect("the table has that index"), view, conditions)
+    }
+
+    fn scan_at<'s>(
+        &self,
+        place: usize,
+        view: View<'s>,
+        conditions: &[(&str, Compare)],
+    ) -> Option<IndexScan<'s>> {
+        let columns = self.which.description().indexes[place].columns;
         let numbered = |&(name, compare): &(&str, Compare)| {
-            let column = described[place].iter().position(|&column| column == name);
+            let column = columns.iter().position(|&column| column == name);
             (column.expect("the index has that column"), compare)
         };
         let conditions: Vec<_> = conditions.iter().map(numbered).collect();
-        IndexScan::new(&self.table, self.indexes.to_read[place], view, &conditions)
+        Some(IndexScan::new(&self.table, self.indexes.to_read[place]?, view, &conditions))
     }
 
     /// The table must have been opened with a lock that allows writing.
     #[inline]
     pub fn writer(&self) -> PrivateWriter {
         let what = c"a change to sync metadata";
-        let writer = Writer::new(self.table.clone(), &self.indexes.to_write, what);
+        let writer = Writer::new(self.table.clone(), self.indexes.to_write.clone(), what);
         PrivateWriter { which: self.which, writer }
     }
 }

@@ -3,6 +3,7 @@
 
 use super::Stored;
 use crate::pg::Oid;
+use crate::pg::catalogs::index::Covers;
 use crate::typed::{Column, LazyBytes, Record, Regclass, records};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,6 +53,10 @@ records! {
         key: &'a [u8],
         clocks: &'a [u8],
         texts: Option<LazyBytes<'a>>,
+        scope_1: Option<i64>,
+        scope_2: Option<i64>,
+        scope_3: Option<i64>,
+        scope_4: Option<i64>,
     }
 
     read_write pub struct FragmentRow<'a> {
@@ -69,9 +74,39 @@ records! {
 pub struct Description {
     pub name: &'static str,
     pub columns: &'static [Column],
-    /// The columns of each index, which must be a plain, unique B-tree. Only the first is checked
-    /// for duplicates, so add new ones at the end. A scan picks an index by its first column.
-    pub indexes: &'static [&'static [&'static str]],
+    /// Only the first is checked for duplicates, so add new ones at the end.
+    pub indexes: &'static [IndexDescription],
+}
+
+/// A plain, unique B-tree.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct IndexDescription {
+    pub columns: &'static [&'static str],
+    pub covers: Covers<&'static str>,
+}
+
+const fn index(columns: &'static [&'static str]) -> IndexDescription {
+    IndexDescription { columns, covers: Covers::All }
+}
+
+const fn scope_index(columns: &'static [&'static str]) -> IndexDescription {
+    IndexDescription { columns, covers: Covers::WhereNotNull(columns[0]) }
+}
+
+/// The log's indexes besides that on its key.
+pub mod log_index {
+    use super::{Covers, IndexDescription, scope_index};
+
+    pub const UNFILED: IndexDescription =
+        IndexDescription { columns: &["last_position"], covers: Covers::WhereNull("scope_1") };
+    pub const FILED: IndexDescription =
+        IndexDescription { columns: &["last_position"], covers: Covers::WhereNotNull("scope_1") };
+    pub const BY_SCOPE: [IndexDescription; 4] = [
+        scope_index(&["scope_1", "last_position"]),
+        scope_index(&["scope_2", "last_position"]),
+        scope_index(&["scope_3", "last_position"]),
+        scope_index(&["scope_4", "last_position"]),
+    ];
 }
 
 /// Ties each table to its name, its rows and its indexes.
@@ -83,7 +118,7 @@ macro_rules! private_tables {
             #[inline]
             pub fn description(self) -> Description {
                 match self {
-                    $(Self::$table => Description { name: $name, columns: <$row>::COLUMNS, indexes: $indexes },)*
+                    $(Self::$table => Description { name: $name, columns: <$row>::COLUMNS, indexes: const { $indexes } },)*
                 }
             }
         }
@@ -95,11 +130,19 @@ macro_rules! private_tables {
 }
 
 private_tables! {
-    Site: "site", SiteRow<'_>, &[&["id"]];
-    Settings: "settings", SettingRow<'_>, &[&["key"]];
-    Tables: "tables", TableRow<'_>, &[&["id"]];
-    Schemas: "schemas", SchemaRow, &[&["hash"]];
-    Versions: "versions", VersionRow<'_>, &[&["version"]];
-    Log: "log", LogRow<'_>, &[&["key", "slot"], &["last_position"]];
-    Fragments: "fragments", FragmentRow<'_>, &[&["value_id", "uploader", "part"]];
+    Site: "site", SiteRow<'_>, &[index(&["id"])];
+    Settings: "settings", SettingRow<'_>, &[index(&["key"])];
+    Tables: "tables", TableRow<'_>, &[index(&["id"])];
+    Schemas: "schemas", SchemaRow, &[index(&["hash"])];
+    Versions: "versions", VersionRow<'_>, &[index(&["version"])];
+    Log: "log", LogRow<'_>, &[
+        index(&["key", "slot"]),
+        log_index::UNFILED,
+        log_index::FILED,
+        log_index::BY_SCOPE[0],
+        log_index::BY_SCOPE[1],
+        log_index::BY_SCOPE[2],
+        log_index::BY_SCOPE[3],
+    ];
+    Fragments: "fragments", FragmentRow<'_>, &[index(&["value_id", "uploader", "part"])];
 }

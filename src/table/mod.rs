@@ -1,5 +1,6 @@
 //! A synced table as it is in this backend: where its columns are, and how to find its rows.
 
+mod filing;
 mod finder;
 mod key;
 mod layout;

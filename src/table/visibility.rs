@@ -1,6 +1,6 @@
 //! What the current user could `SELECT` of a synced table.
 
-use super::{Layout, Located};
+use super::{Column, Layout, Located};
 use crate::pg::catalogs::acl::Privilege;
 use crate::pg::catalogs::relation::Relation;
 use crate::pg::query::policy::PolicyCheck;
@@ -21,17 +21,22 @@ impl Visibility {
         snapshot: &Snapshot,
         expected_rows: impl FnOnce() -> f64,
     ) -> Option<Self> {
-        let whole_table = root.grants(Privilege::Select);
-        let may_read = |column: &super::Column| {
-            whole_table || root.grants_on(column.number, Privilege::Select)
-        };
-        if !root.may_use_schema() || !layout.key.iter().all(may_read) {
+        if !Self::may_read_key(root, layout) {
             return None;
         }
+        let whole_table = root.grants(Privilege::Select);
+        let may_read =
+            |column: &Column| whole_table || root.grants_on(column.number, Privilege::Select);
         Some(Self {
             columns: layout.columns.iter().map(may_read).collect(),
             policies: PolicyCheck::start(root, snapshot, expected_rows),
         })
+    }
+
+    /// Without that, the user gets no change of the table at all.
+    pub fn may_read_key(root: &Relation, layout: &Layout) -> bool {
+        let may_read = |part: &Column| root.grants_on(part.number, Privilege::Select);
+        root.may_use_schema() && (root.grants(Privilege::Select) || layout.key.iter().all(may_read))
     }
 
     /// The rows to expect of a table in a call that may read very many.

@@ -48,6 +48,8 @@ fn every_earlier_version_updates_with_its_changes_intact() {
         );
         let old_upload = fill_with_everything(&mut owner, 2000);
         let before = fingerprint(&mut owner);
+        let file_of_log = "pg_relation_filenode('cloudsync_private.log')";
+        let file_before = superuser.int(file_of_log);
 
         assert_eq!(
             definitions(superuser.run("ALTER EXTENSION cloudsync UPDATE")),
@@ -55,6 +57,7 @@ fn every_earlier_version_updates_with_its_changes_intact() {
             "from {version}"
         );
         assert!(fingerprint(&mut owner) == before, "from {version}");
+        assert_eq!(superuser.int(file_of_log), file_before, "the log is not rewritten");
         assert_carries_on(&mut owner, &old_upload);
     }
 }

@@ -248,7 +248,7 @@ fn long_loops_answer_a_cancel() {
     add_notes(&mut owner, "x", 30_000);
     owner.run("CREATE TABLE copy (LIKE notes INCLUDING ALL); INSERT INTO copy TABLE notes");
     let mut superuser = db.superuser();
-    let pages = "pg_stat_get_xact_blocks_fetched('cloudsync_private.log_pkey'::regclass)";
+    let pages = "pg_stat_get_xact_blocks_fetched('cloudsync_private.log_unfiled'::regclass)";
     for call in [
         "count(*) FROM cloudsync_payload_chunks(0, NULL, NULL, false, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, {})",
         "count(*) FROM cloudsync_changes_select(0, {}::bytea)",

@@ -1,16 +1,17 @@
 //! Writes tables and locks rows, directly through the heap access method.
 
-use std::cell::Cell;
+use std::cell::OnceCell;
 use std::ffi::CStr;
 use std::ptr::null_mut;
+use std::rc::Rc;
 
 use pgrx::pg_sys::{self, Datum, IndexUniqueCheck, Oid, TM_Result};
 
-use crate::pg::catalogs::index::Index;
-use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::catalogs::relation::Relation;
 use crate::pg::compat;
 use crate::pg::runtime::call::SplitRow;
 use crate::pg::runtime::scope::Scope;
+use crate::pg::storage::index_list::{IndexList, MAX_INDEXES};
 use crate::pg::storage::row::{Slot, Tid};
 use crate::pg::storage::snapshot::View;
 use crate::pg::storage::xact;
@@ -72,81 +73,30 @@ fn writing_command() -> pg_sys::CommandId {
     unsafe { pg_sys::GetCurrentCommandId(is_used) }
 }
 
-/// The indexes that a [`Writer`] maintains. Keep it for as long as the table's indexes stay the
-/// same, since it spares all but the first writer of a subtransaction locking and checking them.
-pub struct IndexList {
-    ids: Vec<Oid>,
-    last_check: Cell<Option<Check>>,
-}
-
-/// For which table, and in which subtransaction, a list of indexes has been locked and checked.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Check {
-    table: Oid,
-    level: (u64, u32),
-}
-
-impl IndexList {
-    /// `ids` are all the indexes that [`Relation::indexes`] calls ready. The first is the one in
-    /// which [`Writer::insert_new`] looks for the key.
-    pub fn new(ids: Vec<Oid>) -> Self {
-        Self { ids, last_check: Cell::new(None) }
-    }
-
-    #[inline]
-    fn open(&self, table: &Relation) -> Vec<Relation> {
-        let check = Check { table: table.id(), level: xact::level() };
-        if self.last_check.get() == Some(check) {
-            // SAFETY: this subtransaction has locked them, and keeps its locks until it ends.
-            let reopen = |&id: &Oid| unsafe {
-                Relation::from_raw(pg_sys::relation_open(id, Lock::Held as i32))
-            };
-            return self.ids.iter().map(reopen).collect();
-        }
-        let indexes = self.lock_and_check(table);
-        // Until the transaction has an id, its level does not tell it from a later one.
-        if xact::top_id() != 0 {
-            self.last_check.set(Some(check));
-        }
-        indexes
-    }
-
-    #[inline(never)]
-    fn lock_and_check(&self, table: &Relation) -> Vec<Relation> {
-        assert!(table.is_locked_at_least(Lock::Write), "the table is not locked for writing");
-        let mut indexes = Vec::with_capacity(self.ids.len());
-        for &id in &self.ids {
-            let index = Relation::open(id, Lock::Write);
-            let is_plain = Index::look_up(id).is_some_and(|index| index.is_plain);
-            assert!(is_plain && index.is_bare_btree(), "the index is not a plain B-tree");
-            // SAFETY: a B-tree has its pg_index row.
-            let definition = unsafe { &*index.data().rd_index };
-            assert!(definition.indrelid == table.id(), "the index is of another table");
-            indexes.push(index);
-        }
-        indexes
-    }
-}
-
 /// Writes a table with plain B-tree indexes. No trigger or constraint runs.
+///
+/// A row may have more columns than the table, if those are NULL. That lets a library go on writing
+/// a table to which an update of the extension has yet to add them.
 pub struct Writer {
     table: Relation,
-    indexes: Vec<Relation>,
+    list: Rc<IndexList>,
+    /// Each is opened by the first row that belongs in it.
+    indexes: [OnceCell<Relation>; MAX_INDEXES],
 }
 
 impl Writer {
-    /// It panics unless the table is locked for writing, and the indexes are plain B-trees on it.
-    /// Where nothing may be written, PostgreSQL's error says "cannot execute `what`".
+    /// A write panics unless the table is locked for writing, and the indexes are plain B-trees on
+    /// it. Where nothing may be written, PostgreSQL's error says "cannot execute `what`".
     #[inline]
-    pub fn new(table: Relation, indexes: &IndexList, what: &CStr) -> Self {
+    pub fn new(table: Relation, list: Rc<IndexList>, what: &CStr) -> Self {
         // SAFETY: these only raise an error, in a read-only transaction or in parallel mode.
         unsafe {
             pg_sys::PreventCommandIfReadOnly(what.as_ptr());
             pg_sys::PreventCommandIfParallelMode(what.as_ptr());
         }
         assert!(table.is_heap_table());
-        let indexes = indexes.open(&table);
-        Self { table, indexes }
+        list.check_lock(&table);
+        Self { table, list, indexes: Default::default() }
     }
 
     /// Forms a tuple for `write`, and frees it afterwards.
@@ -159,15 +109,32 @@ impl Writer {
         // SAFETY: the row is checked against the descriptor.
         unsafe {
             let descriptor = self.table.data().rd_att;
-            let mut row = SplitRow::new(descriptor, row);
+            let in_use = row.iter().rposition(|field| !field.is_null()).map_or(0, |last| last + 1);
+            let columns = ((*descriptor).natts as usize).clamp(in_use, row.len());
+            let mut row = SplitRow::new(descriptor, &row[..columns]);
             let tuple = pg_sys::heap_form_tuple(
                 descriptor,
                 row.values.as_mut_ptr(),
                 row.nulls.as_mut_ptr(),
             );
+            cut_to_columns(tuple, in_use);
             let result = write(tuple, &row);
             pg_sys::heap_freetuple(tuple);
             result
+        }
+    }
+
+    /// Enters a tuple in the indexes from the one at `first` on.
+    ///
+    /// # Safety
+    /// `values` are those of the tuple at `tid`.
+    #[inline]
+    unsafe fn index_from(&self, first: usize, values: &SplitRow, tid: pg_sys::ItemPointerData) {
+        for number in first..self.list.len() {
+            if self.list.covers(number, &values.nulls) {
+                // SAFETY: the caller's promise.
+                unsafe { self.index(number, values, tid, IndexUniqueCheck::UNIQUE_CHECK_NO) };
+            }
         }
     }
 
@@ -178,11 +145,12 @@ impl Writer {
     #[inline]
     unsafe fn index(
         &self,
-        index: &Relation,
+        number: usize,
         values: &SplitRow,
         mut tid: pg_sys::ItemPointerData,
         check: IndexUniqueCheck::Type,
     ) -> bool {
+        let index = self.indexes[number].get_or_init(|| self.list.open(number, &self.table));
         let is_unchanged_by_update = false;
         // SAFETY: the index has plain columns of this table. B-trees do not read the IndexInfo.
         unsafe {
@@ -212,9 +180,7 @@ impl Writer {
         // SAFETY: inserts a formed tuple, and then its index entries.
         self.with_tuple(row, |tuple, values| unsafe {
             pg_sys::simple_heap_insert(self.table.raw(), tuple);
-            for index in &self.indexes {
-                self.index(index, values, (*tuple).t_self, IndexUniqueCheck::UNIQUE_CHECK_NO);
-            }
+            self.index_from(0, values, (*tuple).t_self);
         });
     }
 
@@ -231,7 +197,7 @@ impl Writer {
             let command = writing_command();
             pg_sys::heap_insert(self.table.raw(), tuple, command, 0, null_mut());
             let tid = (*tuple).t_self;
-            if !self.index(&self.indexes[0], values, tid, IndexUniqueCheck::UNIQUE_CHECK_PARTIAL)
+            if !self.index(0, values, tid, IndexUniqueCheck::UNIQUE_CHECK_PARTIAL)
                 && is_taken(Tid::from_pointer(tid))
             {
                 self.delete(
@@ -245,9 +211,7 @@ impl Writer {
                 )?;
                 return Err(Conflict);
             }
-            for index in &self.indexes[1..] {
-                self.index(index, values, tid, IndexUniqueCheck::UNIQUE_CHECK_NO);
-            }
+            self.index_from(1, values, tid);
             Ok(())
         })
     }
@@ -280,12 +244,34 @@ impl Writer {
                 return Err(Conflict);
             }
             if u32::from((*(*tuple).t_data).t_infomask2) & pg_sys::HEAP_ONLY_TUPLE == 0 {
-                for index in &self.indexes {
-                    self.index(index, values, (*tuple).t_self, IndexUniqueCheck::UNIQUE_CHECK_NO);
-                }
+                self.index_from(0, values, (*tuple).t_self);
             }
             Ok(())
         })
+    }
+}
+
+/// Leaves out the columns after the first `columns`, as if the row were older than they are. That
+/// shortens the bitmap of NULLs, which from its ninth bit on costs eight bytes of header.
+///
+/// # Safety
+/// `tuple` has just been formed, and its later columns are NULL.
+#[inline]
+unsafe fn cut_to_columns(tuple: pg_sys::HeapTuple, columns: usize) {
+    let bitmap = std::mem::offset_of!(pg_sys::HeapTupleHeaderData, t_bits);
+    let short = (bitmap + columns.div_ceil(8)).next_multiple_of(pg_sys::MAXIMUM_ALIGNOF as usize);
+    // SAFETY: the data moves within the tuple's own allocation, and keeps its alignment.
+    unsafe {
+        let header = (*tuple).t_data;
+        let long = usize::from((*header).t_hoff);
+        if short < long {
+            let bytes = header.cast::<u8>();
+            bytes.add(short).copy_from(bytes.add(long), (*tuple).t_len as usize - long);
+            (*tuple).t_len -= (long - short) as u32;
+            (*header).t_hoff = short as u8;
+            (*header).t_infomask2 &= !(pg_sys::HEAP_NATTS_MASK as u16);
+            (*header).t_infomask2 |= columns as u16;
+        }
     }
 }
 

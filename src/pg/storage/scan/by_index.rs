@@ -11,7 +11,7 @@ use crate::pg::compat::{self, attributes};
 use crate::pg::missing;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::runtime::scope::Scope;
-use crate::pg::storage::row::{Row, Slot};
+use crate::pg::storage::row::{Row, Slot, Tid};
 use crate::pg::storage::snapshot::{Snapshot, View};
 use crate::pg::storage::xact;
 use crate::pg::values::field::Field;
@@ -29,10 +29,18 @@ pub enum Compare {
 /// A step of an index scan.
 pub enum Step<'a> {
     Row(Row<'a>),
-    /// The index entry leads to no visible row. It carries the entry's first column, if the scan
-    /// was asked to [`report_skipped`](IndexScan::report_skipped).
+    /// The index entry leads to no visible row. It carries the entry's last column, if the scan was
+    /// asked to [`report_keys`](IndexScan::report_keys).
     Skipped(Option<i64>),
     End,
+}
+
+/// An entry of an index on one or two `bigint`s, whose row may not be visible.
+#[derive(Debug, Clone, Copy)]
+pub struct IndexEntry {
+    pub first_column: i64,
+    pub last_column: i64,
+    pub tid: Tid,
 }
 
 /// How an index scan serves [`View::Latest`] and [`View::LatestOrPending`].
@@ -80,6 +88,8 @@ enum Place {
     BeforeFirstSeek,
     /// The slot holds the row that the last step returned.
     OnRow,
+    /// On an index entry whose row has not been fetched.
+    OnEntry,
     /// The slot is empty, or holds a row that is stale or that the view does not show.
     BetweenRows,
     /// PostgreSQL must not be asked for more, because a B-tree scan that has ended would restart.
@@ -95,6 +105,8 @@ pub struct IndexScan<'s> {
     /// For each key, the last type that was found to fit it. That spares most seeks a lookup.
     checked_types: Vec<Oid>,
     direction: ScanDirection::Type,
+    /// How many columns an index entry has, or zero unless the scan reads them.
+    reported_columns: usize,
     place: Place,
     slot: Slot,
     index: Relation,
@@ -162,6 +174,7 @@ impl<'s> IndexScan<'s> {
             sought: Arena::new(),
             checked_types,
             direction: ScanDirection::ForwardScanDirection,
+            reported_columns: 0,
             place: Place::BeforeFirstSeek,
             slot,
             index,
@@ -177,13 +190,15 @@ impl<'s> IndexScan<'s> {
         self
     }
 
-    /// Makes [`Step::Skipped`] carry the entry's first column. It panics unless that is a `bigint`,
-    /// and also after a `seek`, which is when a B-tree makes room for the entries that it returns.
-    pub fn report_skipped(self) -> Self {
+    /// Lets the scan read its index entries. It panics unless their columns are all `bigint`, and
+    /// also after a `seek`, which is when a B-tree makes room for the entries that it returns.
+    pub fn report_keys(mut self) -> Self {
         assert!(self.place == Place::BeforeFirstSeek, "the scan has already begun");
         // SAFETY: this sets a flag that B-trees support. The index shares the scan's scope.
         unsafe {
-            assert_eq!(attributes(self.index.data().rd_att)[0].atttypid, pg_sys::INT8OID);
+            let columns = attributes(self.index.data().rd_att);
+            assert!(columns.iter().all(|column| column.atttypid == pg_sys::INT8OID));
+            self.reported_columns = columns.len();
             (*self.scan).xs_want_itup = true;
         }
         self
@@ -231,16 +246,18 @@ impl<'s> IndexScan<'s> {
 
     #[inline]
     fn is_running(&self) -> bool {
-        matches!(self.place, Place::OnRow | Place::BetweenRows)
+        matches!(self.place, Place::OnRow | Place::OnEntry | Place::BetweenRows)
     }
 
-    /// Moves to the next index entry, or to the next version of the present entry's row.
+    /// Moves to the next index entry, or to the next version of the present entry's row. After
+    /// [`next_entry`](Self::next_entry) it fetches the row of that entry instead.
     #[inline]
     pub fn step(&mut self) -> Step<'_> {
         crate::pg::check_for_interrupts();
         if !self.is_running() {
             return Step::End;
         }
+        let awaits_fetch = self.place == Place::OnEntry;
         self.place = Place::BetweenRows;
         let slot = self.slot.for_filling();
         let scan = self.scan;
@@ -249,7 +266,8 @@ impl<'s> IndexScan<'s> {
         // filled it.
         unsafe {
             let fetched = pg_sys::ffi::pg_guard_ffi_boundary(|| {
-                let is_on_entry = (*scan).xs_heap_continue
+                let is_on_entry = awaits_fetch
+                    || (*scan).xs_heap_continue
                     || !missing::index_getnext_tid(scan, direction).is_null();
                 if is_on_entry { Some(missing::index_fetch_heap(scan, slot)) } else { None }
             });
@@ -268,7 +286,7 @@ impl<'s> IndexScan<'s> {
                     return Step::Row(row);
                 }
             }
-            Step::Skipped(self.first_column())
+            Step::Skipped(self.entry().map(|entry| entry.last_column))
         }
     }
 
@@ -283,41 +301,44 @@ impl<'s> IndexScan<'s> {
         }
     }
 
-    /// The first column of the next index entry, whether or not its row is visible. The scan must
-    /// [`report_skipped`](Self::report_skipped).
+    /// Reads only the index. The scan must [`report_keys`](Self::report_keys), and have a snapshot
+    /// that sees at most one version of a row.
     #[inline]
-    pub fn next_key(&mut self) -> Option<i64> {
+    pub fn next_entry(&mut self) -> Option<IndexEntry> {
         crate::pg::check_for_interrupts();
         if !self.is_running() {
             return None;
         }
         self.scope.assert_innermost();
-        self.place = Place::BetweenRows;
+        self.place = Place::Ended;
         // SAFETY: the scan is running, and is on an entry unless the result is null.
         unsafe {
             if pg_sys::index_getnext_tid(self.scan, self.direction).is_null() {
-                self.place = Place::Ended;
                 return None;
             }
-            self.first_column()
+            self.place = Place::OnEntry;
+            self.entry()
         }
     }
 
     /// # Safety
     /// The scan is on an index entry.
     #[inline]
-    unsafe fn first_column(&self) -> Option<i64> {
-        // SAFETY: `report_skipped` has checked that the entry starts with a bigint. If the entry
-        // has no NULLs, that follows its header, aligned.
+    unsafe fn entry(&self) -> Option<IndexEntry> {
+        let last = self.reported_columns.checked_sub(1)?;
+        // SAFETY: `report_keys` has checked that the entry holds bigints. If it has no NULLs, they
+        // follow its header, aligned.
         unsafe {
-            if !(*self.scan).xs_want_itup {
-                return None;
-            }
             let entry = (*self.scan).xs_itup;
             if u32::from((*entry).t_info) & pg_sys::INDEX_NULL_MASK != 0 {
                 return None;
             }
-            Some(entry.add(1).cast::<i64>().read())
+            let columns = entry.add(1).cast::<i64>();
+            Some(IndexEntry {
+                first_column: columns.read(),
+                last_column: columns.add(last).read(),
+                tid: Tid::from_pointer((*self.scan).xs_heaptid),
+            })
         }
     }
 

@@ -1,0 +1,46 @@
+//! Files a table's existing history under its scopes. No position moves, so no device downloads
+//! anything again. Callers keep writers out meanwhile.
+
+use cloudsync_crdt::{Filing, Whereabouts};
+
+use super::record::Recorder;
+use crate::error::Result;
+use crate::log::{Expect, Log};
+use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::runtime::memory::Arena;
+use crate::pg::storage::scan::TableScan;
+use crate::pg::storage::snapshot::View;
+use crate::progress::Progress;
+use crate::table::Layout;
+
+pub fn file_table(root: &Relation) -> Result<()> {
+    for leaf in root.leaves(Lock::ExcludeWriters) {
+        file_rows(&leaf)?;
+    }
+    let layout = Layout::of_synced(root)?;
+    if !layout.scopes.is_empty() {
+        return Ok(());
+    }
+    // A history can outlive its row. Were the row to come back unrecorded, nothing would file it anew.
+    Log::open()?.for_each_key(layout.table.id, |log, key| {
+        let hint = log.load(key)?.history.hint();
+        let row = hint.map(|hint| Whereabouts { hint, filing: Filing::default() });
+        log.change(key, row, Expect::Anything, |_| Ok(()))
+    })
+}
+
+/// It goes by the table and not by the log's keys, so that the entries it rewrites stay in about
+/// the order in which downloads read them.
+pub fn file_rows(leaf: &Relation) -> Result<()> {
+    let layout = Layout::of_synced(leaf)?;
+    let mut recorder = Recorder::new(leaf, &layout, None)?;
+    let mut progress = Progress::new(format!("filing the rows of \"{}\"", leaf.name()));
+    let mut arena = Arena::new();
+    let mut scan = TableScan::new(leaf, View::Latest);
+    while let Some(row) = scan.next_row() {
+        arena.reset();
+        recorder.file(row, &arena)?;
+        progress.advance();
+    }
+    Ok(())
+}
