@@ -46,11 +46,13 @@ impl<'s> Freshness<'s> {
     /// Whether the snapshot is too old for a table that has been locked, and whose policies have
     /// been planned. None of its rows has been judged yet.
     pub fn is_too_old_for(&mut self, root: &Relation, policies: Option<&Dependencies>) -> bool {
+        self.has_waited() || self.has_changed(root, policies)
+    }
+
+    /// The same, but it leaves asking about waits to the caller.
+    pub fn has_changed(&mut self, root: &Relation, policies: Option<&Dependencies>) -> bool {
         let snapshot = self.snapshot;
-        if self.has_waited()
-            || snapshot.predates_definition_of(root.id())
-            || snapshot.predates_roles_or_names()
-        {
+        if snapshot.predates_definition_of(root.id()) || snapshot.predates_roles_or_names() {
             return true;
         }
         let Some(policies) = policies else { return false };

@@ -3,6 +3,7 @@
 //! Every download is put together from the same parts:
 //!
 //! - `source` holds the snapshot and the catalog, and renews them if a migration overtakes the read.
+//! - `scoping` decides whether the reader's scope values can spare it the rest of the log.
 //! - `entries` yields the log's entries in position order, with `shelf_merge` for those values.
 //! - `reader` finds each entry's row and asks the policies about it.
 //! - `changes` makes a change of each clock in the entry.
@@ -20,6 +21,7 @@ mod probe;
 pub mod pushdown;
 pub mod range;
 mod reader;
+mod scoping;
 mod shelf_merge;
 mod source;
 pub mod window;

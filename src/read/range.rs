@@ -7,6 +7,7 @@ use cloudsync_wire::Change;
 use super::entries::{Entries, Next, Route, Span};
 use super::lookahead::{count_changes, guess_changes};
 use super::reader::Reader;
+use super::scoping;
 use super::shelf_merge::Role;
 use super::source::{OwnWrites, Source};
 use super::{Halt, Sites, Tally};
@@ -79,7 +80,8 @@ struct Budget {
 impl Budget {
     /// The route for the first span, if all of them fit. The others are the transaction's own.
     fn route_within<'s>(&self, reader: &mut Reader<'s>, spans: &[Span]) -> Result<Route<'s>, Halt> {
-        let mut route = Route::plain(reader.log_snapshot);
+        let room = self.limit.map_or(u64::MAX, |limit| limit.value.saturating_sub(self.spent));
+        let mut route = scoping::route(reader, spans[0], room)?;
         if route.shelves.is_some() {
             match self.check(&route, spans) {
                 // Its probes may be all that it lacks, and a scope must never cause a refusal.

@@ -10,6 +10,7 @@ use super::chunker::{Chunk, Chunker, Cursor, Ending, Flow, free_spare_buffers};
 use super::entries::{Entries, Next, Route, Span, Unread};
 use super::lookahead::{Ahead, Lookahead, SeqBounds, guess_changes};
 use super::reader::Reader;
+use super::scoping;
 use super::shelf_merge::Role;
 use super::source::Source;
 use super::{Halt, Sites, Tally};
@@ -101,7 +102,7 @@ pub fn serve(
 impl Window<'_> {
     fn scan(&mut self, reader: &mut Reader) -> Result<Ending, Halt> {
         self.chunker.schema_hash = reader.catalog.schema_hash;
-        let route = &Route::plain(reader.log_snapshot);
+        let route = &scoping::route(reader, self.rest, self.chunker.meter.budget_for_probes())?;
         self.chunker.meter.charge_probes(route.probes);
         let mut entries = Entries::new(route, self.rest, self.stepping(), Role::Reading)?;
         // Opened when it is first needed.

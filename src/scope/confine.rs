@@ -13,7 +13,7 @@ use crate::pg::storage::snapshot::Snapshot;
 pub enum Confinement {
     /// Every row that passes the policies has one of these hashes in that slot. They are sorted and
     /// distinct, and hold only if the snapshot is not too old for the dependencies.
-    Values(Vec<(Slot, u64)>, #[expect(dead_code, reason = "no reader uses scopes")] Dependencies),
+    Values(Vec<(Slot, u64)>, Dependencies),
     Unconfined(Reason),
 }
 

@@ -4,7 +4,7 @@
 use cloudsync_pg_test::{Conn, Db, Download, OTHER_SITE, Owned, changes_in};
 use fastrand::Rng;
 
-use crate::scope_fixtures::{assert_serves_visible_rows, confinement};
+use crate::scope_fixtures::assert_serves_visible_rows;
 use crate::scope_terms::{SET_SCOPES, TEAMS};
 
 const CLEAR_SCOPES: &str = "SELECT cloudsync_clear_scope('docs', name) FROM unnest('{owner, team, is_public}'::text[]) name";
@@ -119,7 +119,7 @@ impl Reads {
         let limits = match rng.u8(..4) {
             0 => String::new(),
             1 => format!("max_window_bytes => {}, max_chunks => 1", rng.u32(200..3000)),
-            _ => format!("max_window_rows => {}", rng.u32(3..120)),
+            _ => format!("max_window_rows => {}", rng.u32(3..300)),
         };
         Self { since, limits }
     }
@@ -138,7 +138,11 @@ impl Reads {
     }
 }
 
-/// Returns for how many of its rounds and roles the policies were confined, and the role saw rows.
+/// How often this transaction has probed the log for a scope value.
+const PROBES: &str =
+    "SELECT sum(pg_stat_get_xact_numscans(oid)) FROM pg_class WHERE relname LIKE 'log_scope_%'";
+
+/// Returns for how many of its rounds and roles the reads went by scopes, and the role saw rows.
 fn compare_reads(seed: u64, rounds: usize) -> usize {
     let rng = &mut Rng::with_seed(seed);
     let (db, mut owner) = Db::with(TEAMS);
@@ -152,12 +156,19 @@ fn compare_reads(seed: u64, rounds: usize) -> usize {
         for _ in 0..if round == 0 { 80 } else { 8 } {
             owner.run(&write(rng));
         }
+        // Other people's rows make the range long enough for probes to pay.
+        owner.run(&format!(
+            "INSERT INTO docs SELECT 'x{round}.' || n, 'stranger', 99, NULL, '' FROM generate_series(1, {}) n",
+            if round == 0 { 100 } else { 4 }
+        ));
         let policies = policies(rng);
         let reads = Reads::draw(rng, owner.run(&policies).db_version());
         for (role, conn) in ROLES.iter().zip(&mut readers) {
             let sees_rows = assert_serves_visible_rows(conn, "docs") > 0;
-            confined += usize::from(confinement(conn, "docs").is_ok() && sees_rows);
+            let probes_before = conn.run("BEGIN").int(PROBES);
             let scoped = reads.of(conn);
+            confined += usize::from(conn.int(PROBES) > probes_before && sees_rows);
+            conn.run("COMMIT");
             // Rolling this back leaves the entries as the writes have filed them.
             owner.run("BEGIN").run(CLEAR_SCOPES).run(&format!("SET LOCAL ROLE {role}"));
             let plain = reads.of(&mut owner);
@@ -181,5 +192,5 @@ fn scoped_and_plain_reads_give_the_same_changes() {
     let rounds = 25;
     let confined: usize = (0..seeds).map(|seed| compare_reads(seed, rounds)).sum();
     let cases = seeds as usize * rounds * ROLES.len();
-    assert!(confined * 3 > cases, "only {confined} of {cases} cases were confined");
+    assert!(confined * 3 > cases, "only {confined} of {cases} cases went by scopes");
 }

@@ -1,0 +1,162 @@
+//! Chooses a call's route through the log: by the reader's scope values if that is sure to meet all
+//! that they may see and is worth it, and otherwise the plain walk.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use cloudsync_crdt::{Shelf, TableId};
+
+use super::Halt;
+use super::entries::{Route, Span};
+use super::reader::Reader;
+use super::shelf_merge::{ScopedShelf, ShelfMerge};
+use crate::error::Result;
+use crate::log::{LogScan, ShelfList, Stepping};
+use crate::scope::{self, Confinement};
+use crate::table::{Layout, Visibility};
+
+/// The plain walk passes about this many entries in the time of one probe.
+const ENTRIES_PER_PROBE: u64 = 8;
+/// Probes may take this share of a call's budget, so that the rest always gets it further.
+const BUDGET_PER_PROBE: u64 = 4;
+/// Bounds the memory of a call that has no budget.
+const MAX_PROBES: u64 = 50_000;
+
+/// How many probes a call can afford, and how many its span is long enough to repay.
+struct Allowance<'s> {
+    spent: u64,
+    most: u64,
+    /// The entries that probes would spare the call. They are counted only as far as is needed.
+    filed: LogScan<'s>,
+    counted: u64,
+}
+
+impl Allowance<'_> {
+    fn covers(&mut self, probes: u64) -> bool {
+        let total = self.spent + probes;
+        while total <= self.most && self.counted < total * ENTRIES_PER_PROBE {
+            if self.filed.next_position().is_none() {
+                return false;
+            }
+            self.counted += 1;
+        }
+        total <= self.most
+    }
+
+    fn spend(&mut self, probes: u64) -> bool {
+        let is_covered = self.covers(probes);
+        self.spent += probes;
+        is_covered
+    }
+}
+
+/// What the user may see of a table with scopes.
+enum Reach {
+    /// At most the rows on these shelves.
+    Shelves(Vec<ScopedShelf>),
+    Anything,
+}
+
+/// The route for `span`, in a call that may scan `budget` changes. Choose it before judging any row.
+pub(super) fn route<'s>(
+    reader: &mut Reader<'s>,
+    span: Span,
+    budget: u64,
+) -> Result<Route<'s>, Halt> {
+    let snapshot = reader.log_snapshot;
+    let Some((shelves, probes)) = shelves_to_read(reader, span, budget)? else {
+        return Ok(Route::plain(snapshot));
+    };
+    let merge = ShelfMerge::new(snapshot, &shelves, span.from, span.end(), budget)?;
+    Ok(Route { snapshot, shelves: Some(Rc::new(RefCell::new(merge))), probes })
+}
+
+/// Also returns how many probes they take. `None` stands for the plain walk.
+fn shelves_to_read(
+    reader: &mut Reader,
+    span: Span,
+    budget: u64,
+) -> Result<Option<(Vec<ScopedShelf>, u64)>, Halt> {
+    let catalog = reader.catalog;
+    let snapshot = reader.log_snapshot;
+    let tables: Vec<_> = catalog.synced().filter(|table| !table.scopes.is_empty()).collect();
+    if tables.is_empty() {
+        return Ok(None);
+    }
+    let Some(filed) = LogScan::of_filed(snapshot, span.from, span.until, Stepping::Short)? else {
+        return Ok(None);
+    };
+    let most = MAX_PROBES.min(budget / BUDGET_PER_PROBE);
+    let mut allowance = Allowance { spent: 0, most, filed, counted: 0 };
+    // The log is filed by the scopes that the snapshot sees, which the catalog must therefore have.
+    if !allowance.covers(most.min(tables.len() as u64).max(1))
+        || !catalog.is_as_seen_by(snapshot)?
+    {
+        return Ok(None);
+    }
+
+    let mut shelves = Vec::new();
+    let mut read_whole = Vec::new();
+    for table in &tables {
+        match reach_in(reader, table.id, most - allowance.spent)? {
+            Some(Reach::Shelves(own)) if allowance.spend(own.len() as u64) => shelves.extend(own),
+            Some(Reach::Anything) => read_whole.push(table.id),
+            _ => return Ok(None),
+        }
+    }
+    if read_whole.len() == tables.len() {
+        return Ok(None);
+    }
+    for table in read_whole {
+        for shelf in ShelfList::new(snapshot, table)? {
+            // One probe has found the shelf, and another will read it.
+            if !allowance.spend(2) {
+                return Ok(None);
+            }
+            shelves.push((0, shelf));
+        }
+    }
+    Ok(Some((shelves, allowance.spent)))
+}
+
+/// `None` if the snapshot is too old to tell. That need not stop the plain walk, which may never
+/// come to this table.
+fn reach_in(reader: &mut Reader, id: TableId, max_values: u64) -> Result<Option<Reach>, Halt> {
+    let reach = confine_table(reader, id, max_values);
+    if reader.freshness.has_waited() {
+        return Err(Halt::Overtaken);
+    }
+    match reach {
+        Err(Halt::Overtaken) => Ok(None),
+        reach => reach.map(Some),
+    }
+}
+
+fn confine_table(reader: &mut Reader, id: TableId, max_values: u64) -> Result<Reach, Halt> {
+    let Some(root) = reader.lock_root(id)? else { return Ok(Reach::Shelves(Vec::new())) };
+    if reader.is_catalog_stale()? {
+        return Err(Halt::Overtaken);
+    }
+    let layout = Layout::of_synced(&root)?;
+    if !Visibility::may_read_key(&root, &layout) {
+        if reader.freshness.has_changed(&root, None) {
+            return Err(Halt::Overtaken);
+        }
+        reader.warn_of_missing_privileges(&layout, None);
+        return Ok(Reach::Shelves(Vec::new()));
+    }
+    let confinement =
+        scope::confine(&root, &layout.scopes, reader.policy_snapshot, max_values as usize)?;
+    let Confinement::Values(values, dependencies) = confinement else {
+        return Ok(Reach::Anything);
+    };
+    if reader.freshness.has_changed(&root, Some(&dependencies)) {
+        return Err(Halt::Overtaken);
+    }
+    let mut shelves = Vec::new();
+    for (slot, hash) in values {
+        let scope = layout.scopes.iter().position(|scope| scope.slot == slot);
+        shelves.push((scope.expect("the values are of these scopes"), Shelf::new(id, hash)));
+    }
+    Ok(Reach::Shelves(shelves))
+}
