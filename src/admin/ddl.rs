@@ -11,7 +11,7 @@ use super::guards::{self, Firing};
 use super::reshape::{self, Retyped};
 use super::{lifecycle, private_tables, retyping};
 use crate::capture::rewrite::Rewrite;
-use crate::capture::triggers;
+use crate::capture::{filing, triggers};
 use crate::catalog::{Catalog, CatalogChange, TableDefinition};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::Oid;
@@ -204,6 +204,12 @@ fn follow(table: &Rc<TableDefinition>, command: &Command, dropped: Option<&Dropp
 pub fn commit_alter(name: &str) -> Result<()> {
     let (table, definition) = names::lock_synced(name, Lock::ExcludeWriters)?;
     describe::describe(&table, &definition)?;
+    let root = table.id();
     drop(table);
-    follow(&definition, &Command::default(), None)
+    follow(&definition, &Command::default(), None)?;
+    if !definition.scopes.is_empty() {
+        // Nothing tells whether their values have been rewritten.
+        filing::file_table(&Relation::open(root, Lock::Held))?;
+    }
+    Ok(())
 }

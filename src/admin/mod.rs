@@ -14,8 +14,8 @@ pub mod resend;
 mod reshape;
 mod retyping;
 mod reused_names;
-mod served_as;
 pub mod scopes;
+mod served_as;
 
 pub use guards::Firing;
 pub use refusals::ALL_FLAGS;

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::{lifecycle, reused_names};
 use crate::capture::rewrite::Rewrite;
-use crate::capture::{Backfill, bulk, triggers};
+use crate::capture::{Backfill, bulk, filing, triggers};
 use crate::catalog::{CatalogChange, TableDefinition};
 use crate::error::Result;
 use crate::pg::catalogs::acl;
@@ -16,7 +16,8 @@ use crate::store::required;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Retyped {
     Nothing,
-    /// Blocks may no longer join to their column's text, or rows may have entered the filter.
+    /// Blocks may no longer join to their column's text, or rows may have entered the filter or
+    /// have other scope values.
     Values,
     /// A key column was cast, so histories may have to be filed under another form of their keys.
     KeyCast,
@@ -35,7 +36,7 @@ impl Retyped {
             if table.key.contains(&column.id) {
                 let is_computed = *conversion == Conversion::Expression;
                 most = most.max(if is_computed { Self::KeyComputed } else { Self::KeyCast });
-            } else if column.is_block {
+            } else if column.is_block || table.scope_on(column.id).is_some() {
                 most = most.max(Self::Values);
             }
         }
@@ -73,6 +74,15 @@ pub(super) fn adjust(
         let exists = Relation::try_open(leaf, Lock::Read).is_some();
         if exists && acl::owns_relation(leaf) {
             triggers::uninstall(leaf);
+        }
+    }
+
+    if old.scopes != now.scopes || (!now.scopes.is_empty() && retyped != Retyped::Nothing) {
+        filing::file_table(&root()?)?;
+    } else if !now.scopes.is_empty() {
+        // A backfill passes over the rows outside the filter, which may have a history all the same.
+        for &attached in now.partitions.iter().filter(|leaf| !old.partitions.contains(leaf)) {
+            filing::file_rows(&Relation::open(attached, Lock::ExcludeWriters))?;
         }
     }
 

@@ -24,6 +24,10 @@ pub fn set(table_name: &str, column_name: &str, scope_name: Option<&str>) -> Res
         let hint = "Generated columns are not synced. Use an ordinary column.";
         return Err(cannot_be_scope(&table, &attribute, "it is generated").hint(hint));
     }
+    if definition.server_only_column(&attribute.name).is_some() {
+        let hint = "Turn its setting sync on, or use another column.";
+        return Err(cannot_be_scope(&table, &attribute, "it stays on the server").hint(hint));
+    }
     let hasher = hasher_of(&table, &attribute).map_err(|error| {
         error.hint("Use a column of integers, numeric, text, uuid, boolean, an enum, a date or time, or bytea.")
     })?;
@@ -82,12 +86,8 @@ pub(super) fn follow_columns(table: &Relation, definition: &mut TableDefinition)
     Ok(())
 }
 
-/// Takes the name as it is, and failing that without regard to case, as devices do.
 fn find_attribute(table: &Relation, name: &str) -> Result<Attribute> {
-    let attributes = table.attributes();
-    let exact = attributes.iter().find(|attribute| attribute.name == name);
-    let alike = attributes.iter().find(|attribute| attribute.name.eq_ignore_ascii_case(name));
-    exact.or(alike).cloned().ok_or_else(|| {
+    names::find_column(table, name).ok_or_else(|| {
         let message = format!("column \"{name}\" of table \"{}\" does not exist", table.name());
         Error::new(SqlState::ERRCODE_UNDEFINED_COLUMN, message)
             .hint("Pass the column's name without quotes of its own.")

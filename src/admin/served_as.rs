@@ -101,6 +101,10 @@ fn check_may_stay_on_server(
         let hint = "Devices know a row by its key. Choose a column outside it.";
         return Err(unsuitable(table, name, "is part of the key, and must be synced", hint));
     }
+    if definition.scope_on(column.id).is_some() {
+        let hint = "Call cloudsync_clear_scope for it first.";
+        return Err(unsuitable(table, name, "is a scope, and must be synced", hint));
+    }
     if column.is_block {
         return Err(Error::unsupported(
             format!("block column \"{name}\" must stay synced"),
@@ -120,13 +124,9 @@ fn check_may_stay_on_server(
     Ok(())
 }
 
-/// Takes the name as it is, and failing that without regard to case, as devices do.
 fn find_attribute(table: &Relation, name: &str) -> Result<Attribute> {
-    let attributes = table.attributes();
-    let exact = attributes.iter().find(|attribute| attribute.name == name);
-    let found = exact.or_else(|| attributes.iter().find(|it| it.name.eq_ignore_ascii_case(name)));
     let hint = "Pass the column's name without quotes.";
-    found.cloned().ok_or_else(|| unsuitable(table, name, "does not exist", hint))
+    names::find_column(table, name).ok_or_else(|| unsuitable(table, name, "does not exist", hint))
 }
 
 fn unsuitable(table: &Relation, column: &str, why: &str, hint: &str) -> Error {

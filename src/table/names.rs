@@ -7,7 +7,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::pg::Oid;
 use crate::pg::catalogs::acl;
 use crate::pg::catalogs::lookup;
-use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::catalogs::relation::{Attribute, Lock, Relation};
 
 /// Takes the name literally, as sqlite-sync does, and failing that as SQL would.
 pub fn find_relation(catalog: &Catalog, name: &str) -> Option<Oid> {
@@ -29,6 +29,13 @@ pub fn find_synced(catalog: &Catalog, name: &str) -> Option<Rc<TableDefinition>>
         return Some(table.clone());
     }
     catalog.table_of(find_relation(catalog, name)?).cloned()
+}
+
+/// Takes the name as it is, and failing that without regard to case, as devices do.
+pub fn find_column(table: &Relation, name: &str) -> Option<Attribute> {
+    let attributes = table.attributes();
+    let exact = attributes.iter().find(|attribute| attribute.name == name);
+    exact.or_else(|| attributes.iter().find(|it| it.name.eq_ignore_ascii_case(name))).cloned()
 }
 
 pub fn no_such_table(name: &str) -> Error {

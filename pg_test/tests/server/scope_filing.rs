@@ -217,3 +217,11 @@ fn a_standby_reads_by_scopes() {
     await_replay(&db, &mut admin);
     assert_finds_one_row(&mut alice, "on the standby");
 }
+
+#[test]
+fn a_scope_and_a_column_that_stays_on_the_server_exclude_each_other() {
+    let (_, mut owner) = scoped_notes();
+    let keep = |column| format!("SELECT cloudsync_set_column('notes', '{column}', 'sync', 'off')");
+    owner.fails(&keep("owner"), "22023");
+    owner.run(&keep("body")).fails("SELECT cloudsync_set_scope('notes', 'body')", "0A000");
+}
