@@ -44,7 +44,7 @@ DO $$
 DECLARE
     name pg_catalog.text;
 BEGIN
-    FOREACH name IN ARRAY ARRAY['cloudsync_status'] LOOP
+    FOREACH name IN ARRAY ARRAY['cloudsync_status', 'cloudsync_policy_report'] LOOP
         BEGIN
             EXECUTE pg_catalog.format('DROP FUNCTION %I', name);
         EXCEPTION WHEN dependent_objects_still_exist THEN
@@ -78,16 +78,6 @@ CREATE FUNCTION cloudsync_status() RETURNS TABLE (
     LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION cloudsync_status IS
     'Versions, the transaction that holds downloads back, the budget and sizes. For the database''s owner and pg_monitor.';
-
--- If users' objects depend on the old report, it stays for them, as an object of the database's own.
-DO $$
-BEGIN
-    DROP FUNCTION cloudsync_policy_report;
-EXCEPTION WHEN dependent_objects_still_exist THEN
-    ALTER EXTENSION cloudsync DROP FUNCTION cloudsync_policy_report;
-    ALTER FUNCTION cloudsync_policy_report SET SCHEMA cloudsync_private;
-END
-$$;
 
 CREATE FUNCTION cloudsync_policy_report(
     table_name text DEFAULT NULL,
