@@ -90,7 +90,9 @@ impl<'q> StartedQuery<'q> {
             roots.push(query.planstate);
             for root in roots {
                 if !root.is_null() {
-                    collect_nodes(root, (&raw mut found).cast());
+                    // An error leaves the callback by `longjmp`, as it would leave C.
+                    let found = (&raw mut found).cast();
+                    pg_sys::ffi::pg_guard_ffi_boundary(|| collect_nodes(root, found));
                 }
             }
             Self {
