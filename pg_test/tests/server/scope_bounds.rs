@@ -52,8 +52,10 @@ fn cost_of(conn: &mut Conn, mut read: impl FnMut(&mut Conn)) -> Cost {
     cost
 }
 
-/// Each counts the changes of `notes` that it serves.
-fn readers() -> [(&'static str, fn(&mut Conn) -> i64); 5] {
+/// Counts the changes of `notes` that it serves.
+type Reader = fn(&mut Conn) -> i64;
+
+fn readers() -> [(&'static str, Reader); 5] {
     fn in_chunks(conn: &mut Conn, limits: &str) -> i64 {
         Download::new(limits).changes(conn).iter().filter(|it| it.table == "notes").count() as i64
     }
