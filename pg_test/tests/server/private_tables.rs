@@ -21,7 +21,7 @@ fn a_trigger_that_would_never_fire_is_refused() {
         create("log", "ROW"),
         create("versions", "ROW"),
         create("settings", "STATEMENT"),
-        "CREATE TABLE child (position bigint REFERENCES cloudsync_private.log)".into(),
+        "CREATE TABLE child (key bytea, slot int, FOREIGN KEY (key, slot) REFERENCES cloudsync_private.log (key, slot))".into(),
     ] {
         assert!(superuser.fails(&sql, "0A000").hint().unwrap().contains("VACUUM FULL"), "{sql}");
     }
