@@ -7,6 +7,7 @@ use std::path::Path;
 use cloudsync_pg_test::{Cluster, Conn, Db, Owned, project_file};
 
 use crate::recovery::{assert_carries_on, fill_with_everything, fingerprint};
+use crate::scope_fixtures::assert_serves_visible_rows;
 
 fn definitions(conn: &mut Conn) -> Vec<String> {
     conn.rows(
@@ -112,6 +113,16 @@ fn write_dump(file: &Path) {
     );
     owner.merge(&[Owned::text("tags", uuid, "v", "spelled in capitals", 1)]);
     owner.run("INSERT INTO notes VALUES (repeat('long', 70)); INSERT INTO parts VALUES (-20, 'outside the filter')");
+    owner.run(
+        "CREATE TABLE scoped (id int PRIMARY KEY, who text, team numeric, at timestamptz, secret text);
+         SELECT cloudsync_init('scoped', 'cls', 1), cloudsync_set_column('scoped', 'secret', 'sync', 'off'),
+             cloudsync_set_column('scoped', 'team', 'class', 'text'),
+             cloudsync_set_scope('scoped', 'who'), cloudsync_set_scope('scoped', 'team');
+         INSERT INTO scoped SELECT n, CASE n WHEN 1 THEN 'alice' END, n FROM generate_series(1, 30) n;
+         ALTER TABLE scoped ENABLE ROW LEVEL SECURITY; GRANT SELECT ON scoped TO alice;
+         CREATE POLICY own ON scoped USING (who = current_user OR team = 2)",
+    );
+    owner.merge(&[Owned::text("scoped", "1", "at", "2026-03-01T08:00:00Z", 3)]);
     let hash = owner.schema_hash();
     owner.run(&format!(
         "CREATE TABLE expected AS TABLE cloudsync_changes;
@@ -146,6 +157,10 @@ fn what_each_version_has_stored_opens_whole() {
             "{dump:?}"
         );
         assert_eq!([owner.schema_hash().to_string()], *owner.rows("SELECT schema_hash FROM kept"));
+        if owner.one("SELECT to_regclass('scoped') IS NOT NULL") {
+            // The rows are found only if their values still have the hashes that were stored.
+            assert_eq!(assert_serves_visible_rows(&mut db.connect("alice"), "scoped"), 2);
+        }
         let old_upload: Vec<u8> = owner.one("SELECT old_upload FROM kept");
         assert_carries_on(&mut owner, &old_upload);
     }
