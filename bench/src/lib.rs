@@ -124,12 +124,12 @@ pub fn peak_private_mb(conn: &mut Conn, work: impl FnOnce(&mut Conn) + Send) -> 
 }
 
 /// Runs a script for a second, in pgbench's default protocol, and returns microseconds per transaction.
-pub fn pgbench(cluster: &Cluster, db: &Db, script: &str, clients: usize) -> f64 {
+pub fn pgbench(cluster: &Cluster, db: &Db, role: &str, script: &str, clients: usize) -> f64 {
     let file = cluster.dir.join("script.sql");
     std::fs::write(&file, script).unwrap();
     let mut command = cluster.tool("pgbench");
     command
-        .args(["-n", "-T", "1", "-U", "owner", "-c", &clients.to_string(), "-f"])
+        .args(["-n", "-T", "1", "-U", role, "-c", &clients.to_string(), "-f"])
         .arg(file)
         .arg(&db.name);
     let output = command.env("PGOPTIONS", "-c synchronous_commit=off").output().unwrap();

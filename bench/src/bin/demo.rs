@@ -37,11 +37,22 @@ fn main() {
     }
     window("unbounded", &mut Download::new(""), &mut alice);
 
+    // The same rows, by a rule that ties a column to a value.
+    restrict_docs(&db, "shape = 'tail'");
+    println!("\nA whole first sync under the rule shape = 'tail', without a scope and with one:");
+    window("no scope", &mut Download::new(""), &mut alice);
+    db.owner().run("SELECT cloudsync_set_scope('docs', 'shape')");
+    let mut second_device = Device::set_up(&mut alice);
+    for payload in window("scope", &mut Download::new(""), &mut alice) {
+        second_device.apply(&payload);
+    }
+
     let query = "SELECT * FROM docs ORDER BY id";
     let (held, visible) = (device.rows(query), alice.rows(query));
     assert_eq!(held, visible);
+    assert_eq!(second_device.rows(query), visible);
     println!(
-        "\nThe device holds {} rows, equal to the {} that alice can SELECT.",
+        "\nEach device holds {} rows, equal to the {} that alice can SELECT.",
         held.len(),
         visible.len()
     );

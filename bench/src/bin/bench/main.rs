@@ -7,6 +7,7 @@ mod budget;
 mod poll;
 mod read;
 mod scale;
+mod scopes;
 mod soft;
 mod write;
 
@@ -14,11 +15,13 @@ use cloudsync_pg_test::Cluster;
 
 type Group = (&'static str, fn(&Cluster));
 
-const GROUPS: [Group; 11] = [
+const GROUPS: [Group; 13] = [
     ("read", read::export),
     ("soft", soft::export),
     ("poll", poll::nothing_new),
     ("scale", scale::history),
+    ("scopes", scopes::downloads),
+    ("scoped-write", scopes::writes),
     ("write", write::insert),
     ("pgbench", write::one_row),
     ("apply", write::apply),

@@ -25,9 +25,15 @@ pub fn nothing_new(cluster: &Cluster) {
             ),
         ];
         for ((job, sql), target) in polls.into_iter().zip(targets) {
-            let by_key =
-                |_| pgbench(cluster, &db, "SELECT * FROM docs WHERE id = 'doc-00001234'", 1);
-            report(&job, "µs", medians(|_| pgbench(cluster, &db, &sql, 1), by_key), target);
+            let by_key = |_| {
+                pgbench(cluster, &db, "owner", "SELECT * FROM docs WHERE id = 'doc-00001234'", 1)
+            };
+            report(
+                &job,
+                "µs",
+                medians(|_| pgbench(cluster, &db, "owner", &sql, 1), by_key),
+                target,
+            );
         }
     }
 }

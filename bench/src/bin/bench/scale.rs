@@ -14,8 +14,9 @@ fn time_call(db: &Db, limits: &str) -> impl FnMut(usize) -> f64 {
     move |_| millis(|| Download::new(limits).call(&mut alice))
 }
 
-/// Each point is millions of changes, and the milliseconds of a bounded and an unbounded call.
-fn plot(points: &[(f64, [f64; 2])]) -> String {
+/// Each point is millions of changes, and the milliseconds of a bounded call, an unbounded one, and
+/// an unbounded one with a scope.
+fn plot(points: &[(f64, [f64; 3])]) -> String {
     let (most, slowest) = points
         .last()
         .map_or((1.0, 1.0), |&(millions, times)| (millions, (times[1] / 500.0).ceil() * 500.0));
@@ -34,8 +35,12 @@ fn plot(points: &[(f64, [f64; 2])]) -> String {
         svg += &text(x(tick * most), 278.0, "middle", &format!("{:.0}", tick * most));
         svg += &text(62.0, y(tick * slowest) + 4.0, "end", &format!("{:.0}", tick * slowest));
     }
-    for (series, name, colour) in [(0, "budget of 100,000", "#1f6fb4"), (1, "unbounded", "#c44e20")]
-    {
+    // The two flat lines lie close together, so their labels are moved apart.
+    for (series, name, colour, label_shift) in [
+        (0, "budget of 100,000", "#1f6fb4", -6.0),
+        (1, "unbounded", "#c44e20", 2.0),
+        (2, "whole sync with a scope", "#2c8a3d", 8.0),
+    ] {
         let line: Vec<_> = points
             .iter()
             .map(|&(millions, times)| format!("{:.1},{:.1}", x(millions), y(times[series])))
@@ -44,9 +49,9 @@ fn plot(points: &[(f64, [f64; 2])]) -> String {
             "<polyline points='{}' fill='none' stroke='{colour}' stroke-width='2'/>\n",
             line.join(" ")
         );
-        svg += &points
-            .last()
-            .map_or(String::new(), |last| text(478.0, y(last.1[series]) + 2.0, "start", name));
+        svg += &points.last().map_or(String::new(), |last| {
+            text(478.0, y(last.1[series]) + label_shift, "start", name)
+        });
     }
     svg + "</svg>\n"
 }
@@ -65,8 +70,11 @@ pub fn history(cluster: &Cluster) {
     let memory =
         [long, usual].map(|db| peak_private_mb(&mut db.owner(), |conn| _ = export_all(conn, "")));
     report("Peak memory of a full export at 10M changes, beside 1M", "MB", memory, Some(1.2));
-    let points = tenants
-        .each_ref()
-        .map(|(millions, db)| (*millions, medians(time_call(db, WINDOW), time_call(db, ""))));
+    let points = tenants.each_ref().map(|(millions, db)| {
+        let [bounded, unbounded] = medians(time_call(db, WINDOW), time_call(db, ""));
+        db.owner().run("SELECT cloudsync_set_scope('docs', 'shape')");
+        let [scoped, _] = medians(time_call(db, ""), |_| 0.0);
+        (*millions, [bounded, unbounded, scoped])
+    });
     std::fs::write(project_file("docs/hidden-history.svg"), plot(&points)).unwrap();
 }

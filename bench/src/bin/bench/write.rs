@@ -6,7 +6,7 @@ use cloudsync_bench::{
 use cloudsync_pg_test::{Cluster, Conn, Db};
 
 /// A database whose table `source` holds the rows, so that making them is not part of any time.
-fn with_source(cluster: &Cluster, rows: usize) -> Db {
+pub fn with_source(cluster: &Cluster, rows: usize) -> Db {
     let db = cluster.database();
     db.owner()
         .run(&create_docs("source"))
@@ -15,24 +15,34 @@ fn with_source(cluster: &Cluster, rows: usize) -> Db {
     db
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Synced {
+    No,
+    Yes,
+    WithScope,
+}
+
 /// Makes the table anew, and times `fill`.
 fn time_filling(
     db: &Db,
     owner: &mut Conn,
     table: &str,
-    synced: bool,
+    synced: Synced,
     fill: impl FnOnce(&mut Conn),
 ) -> f64 {
     owner.run(&format!("DROP TABLE IF EXISTS {table}; {}", create_docs(table)));
-    if synced {
+    if synced != Synced::No {
         owner.run(&format!("SELECT cloudsync_init('{table}')"));
+    }
+    if synced == Synced::WithScope {
+        owner.run(&format!("SELECT cloudsync_set_scope('{table}', 'owner')"));
     }
     db.superuser().run("VACUUM FULL cloudsync_private.log").run("CHECKPOINT");
     millis(|| fill(owner))
 }
 
 /// One connection serves all rounds, so that mapping the shared buffers is not part of any.
-fn inserting(db: &Db, table: &str, synced: bool) -> impl FnMut(usize) -> f64 {
+pub fn inserting(db: &Db, table: &str, synced: Synced) -> impl FnMut(usize) -> f64 {
     let mut owner = pinned(db.owner());
     move |_| {
         time_filling(db, &mut owner, table, synced, |conn| {
@@ -43,7 +53,7 @@ fn inserting(db: &Db, table: &str, synced: bool) -> impl FnMut(usize) -> f64 {
 
 pub fn insert(cluster: &Cluster) {
     let db = with_source(cluster, 100_000);
-    let times = medians(inserting(&db, "docs", true), inserting(&db, "plain", false));
+    let times = medians(inserting(&db, "docs", Synced::Yes), inserting(&db, "plain", Synced::No));
     report("INSERT of 100,000 rows", "ms", times, Some(2.2));
 
     let db = with_source(cluster, ROWS);
@@ -88,7 +98,8 @@ pub fn one_row(cluster: &Cluster) {
     );
     for (verb, script) in [("INSERT", insert), ("UPDATE", &update)] {
         for clients in [1, 4] {
-            let run = |table| pgbench(cluster, &db, &script.replace("{table}", table), clients);
+            let run =
+                |table| pgbench(cluster, &db, "owner", &script.replace("{table}", table), clients);
             report(
                 &format!("pgbench one-row {verb}, {clients} at a time"),
                 "µs",
@@ -108,11 +119,11 @@ pub fn apply(cluster: &Cluster) {
             sender.one("SELECT cloudsync_payload_blob_checked(0, 0, NULL, false, 0)");
         let mut owner = pinned(db.owner());
         let apply = |_| {
-            time_filling(&db, &mut owner, "docs", true, |conn| {
+            time_filling(&db, &mut owner, "docs", Synced::Yes, |conn| {
                 assert_eq!(conn.apply(&payload) as usize, 4 * rows)
             })
         };
-        medians(apply, inserting(&db, "plain", false))
+        medians(apply, inserting(&db, "plain", Synced::No))
     });
     report("Apply of 100,000 changes", "ms", small, Some(4.0));
     report("Apply of 1,000,000 changes", "ms", large, None);
