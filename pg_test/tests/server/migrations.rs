@@ -191,6 +191,8 @@ fn a_rewrite_of_the_private_tables_does_not_fool_a_standby() {
         let mut alice = db.on(&standby).connect("alice");
         alice.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
         owner.run("INSERT INTO notes VALUES ('second', 'alice')");
+        // Pruning the catalog rows that a rewrite leaves dead would end the standby's session.
+        owner.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
         for table in tables {
             db.superuser().run(&format!("VACUUM FULL cloudsync_private.{table}"));
         }
