@@ -22,6 +22,8 @@ pub struct Report {
     pub hint: Option<String>,
     /// The context, schema, table, column, type and constraint of an error that PostgreSQL raised.
     pub origin: [Option<CString>; 6],
+    /// Whether it is a denial for want of a GRANT, and not by a policy or a trigger.
+    pub lacks_grant: bool,
 }
 
 impl Error {
@@ -33,6 +35,7 @@ impl Error {
             detail: None,
             hint: None,
             origin: Default::default(),
+            lacks_grant: false,
         }))
     }
 
@@ -56,12 +59,15 @@ impl Error {
         self.0.sqlstate == sqlstate as i32
     }
 
+    /// The SQLSTATE's five characters.
+    pub fn code(&self) -> [u8; 5] {
+        // PostgreSQL packs each character into six bits, with the first one lowest.
+        std::array::from_fn(|place| b'0' + (self.0.sqlstate >> (6 * place) & 0x3f) as u8)
+    }
+
     /// Whether the SQLSTATE starts with these two characters.
     pub fn is_in_class(&self, class: &[u8; 2]) -> bool {
-        // PostgreSQL packs each character into six bits, with the first one lowest.
-        let first = i32::from(class[0] - b'0');
-        let second = i32::from(class[1] - b'0');
-        self.0.sqlstate & 0xfff == first | second << 6
+        self.code().starts_with(class)
     }
 
     /// A value did not fit its type, or broke a constraint.
@@ -94,6 +100,13 @@ impl Error {
     /// A privilege or a policy forbids it (`42501`).
     pub fn denied(message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self::new(SqlState::ERRCODE_INSUFFICIENT_PRIVILEGE, message).hint(hint)
+    }
+
+    /// A privilege on a whole table is missing (`42501`).
+    pub fn not_granted(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        let mut error = Self::denied(message, hint);
+        error.0.lacks_grant = true;
+        error
     }
 
     /// The input is larger than the extension allows (`54000`).

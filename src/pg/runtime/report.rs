@@ -161,6 +161,7 @@ struct CopiedError {
     detail: Option<CString>,
     hint: Option<CString>,
     origin: [Option<CString>; 6],
+    lacks_grant: bool,
 }
 
 impl CopiedError {
@@ -174,7 +175,12 @@ impl CopiedError {
             let copy = |text: *mut c_char| {
                 if text.is_null() { None } else { Some(CString::from(CStr::from_ptr(text))) }
             };
+            // Only the routine tells these from a missing privilege, whatever the language of messages.
+            let by_policy_or_trigger = [c"ExecWithCheckOptions", c"exec_stmt_raise"];
+            let routine = copy((*data).funcname.cast_mut()).unwrap_or_default();
+            let is_denial = (*data).sqlerrcode == SqlState::ERRCODE_INSUFFICIENT_PRIVILEGE as i32;
             Self {
+                lacks_grant: is_denial && !by_policy_or_trigger.contains(&routine.as_c_str()),
                 sqlstate: (*data).sqlerrcode,
                 message: copy((*data).message),
                 detail: copy((*data).detail),
@@ -193,6 +199,7 @@ impl CopiedError {
             detail: self.detail.map(convert),
             hint: self.hint.map(convert),
             origin: self.origin,
+            lacks_grant: self.lacks_grant,
         }))
     }
 }
