@@ -40,6 +40,17 @@ pub(in crate::pg) fn with<R>(settings: &[(&CStr, &CStr)], work: impl FnOnce() ->
     }
 }
 
+/// The present value of a custom parameter, if it has one.
+pub fn custom(name: &CStr) -> Option<String> {
+    let missing_ok = true;
+    let restricts_privileged = true;
+    // SAFETY: it returns null or a C string, which is copied before anything can change it.
+    unsafe {
+        let value = pg_sys::GetConfigOption(name.as_ptr(), missing_ok, restricts_privileged);
+        (!value.is_null()).then(|| crate::pg::values::encoding::string(value))
+    }
+}
+
 /// Runs `work` with only the built-in objects on the search path.
 pub fn with_safe_search_path<R>(work: impl FnOnce() -> R) -> R {
     with(&[SAFE_SEARCH_PATH], work)

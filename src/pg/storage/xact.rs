@@ -69,6 +69,17 @@ pub fn next_command() {
     unsafe { pg_sys::CommandCounterIncrement() };
 }
 
+/// Does what `SET CONSTRAINTS ALL IMMEDIATE` does: it runs the checks that have been deferred, and
+/// defers no more. Rolling back the subtransaction undoes both.
+pub fn stop_deferring_constraints() {
+    let mut statement = pg_sys::ConstraintsSetStmt {
+        type_: pg_sys::NodeTag::T_ConstraintsSetStmt,
+        ..Default::default()
+    };
+    // SAFETY: a statement with no list of constraints means all of them.
+    unsafe { pg_sys::AfterTriggerSetState(&mut statement) };
+}
+
 type CommitWork = fn() -> Result<()>;
 
 /// Runs `work` once, just before this backend next commits or prepares a transaction, which its
