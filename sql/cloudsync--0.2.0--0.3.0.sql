@@ -18,6 +18,75 @@ CREATE UNIQUE INDEX log_scope_2 ON cloudsync_private.log (scope_2, last_position
 CREATE UNIQUE INDEX log_scope_3 ON cloudsync_private.log (scope_3, last_position) WHERE scope_3 IS NOT NULL;
 CREATE UNIQUE INDEX log_scope_4 ON cloudsync_private.log (scope_4, last_position) WHERE scope_4 IS NOT NULL;
 
+SET LOCAL default_table_access_method = heap;
+
+-- A device is a site id together with a role and the subject of its JWT.
+CREATE TABLE cloudsync_private.devices (
+    id bytea PRIMARY KEY,
+    role_name text NOT NULL,
+    subject text,
+    mark bigint NOT NULL,
+    refused_deletes bigint,
+    last_upload bigint NOT NULL
+);
+
+-- One row for each device and key whose changes were refused, or wait for the rest of their row.
+CREATE TABLE cloudsync_private.refusals (
+    id bytea PRIMARY KEY,
+    made bigint NOT NULL,
+    size bigint NOT NULL,
+    awaits bytea,
+    sqlstate text,
+    message text,
+    through bigint NOT NULL,
+    log_key bytea NOT NULL,
+    sent_key bytea NOT NULL,
+    changes bytea,
+    UNIQUE (made, id)
+);
+
+SELECT pg_catalog.pg_extension_config_dump('cloudsync_private.devices', '');
+SELECT pg_catalog.pg_extension_config_dump('cloudsync_private.refusals', '');
+ALTER TABLE cloudsync_private.devices ENABLE ROW LEVEL SECURITY;
+ALTER TABLE cloudsync_private.refusals ENABLE ROW LEVEL SECURITY;
+
+DO $$
+DECLARE
+    grantee pg_catalog.text;
+BEGIN
+    -- Take back whatever ALTER DEFAULT PRIVILEGES has just granted.
+    FOR grantee IN
+        SELECT DISTINCT COALESCE(pg_catalog.quote_ident(r.rolname), 'PUBLIC')
+        FROM pg_catalog.pg_default_acl d, pg_catalog.aclexplode(d.defaclacl) a
+        LEFT JOIN pg_catalog.pg_roles r ON r.oid OPERATOR(pg_catalog.=) a.grantee
+        WHERE r.rolname IS NULL OR r.rolname OPERATOR(pg_catalog.<>) CURRENT_USER
+    LOOP
+        EXECUTE pg_catalog.format('REVOKE ALL ON cloudsync_private.devices, cloudsync_private.refusals FROM %s', grantee);
+    END LOOP;
+END
+$$;
+
+CREATE FUNCTION cloudsync_private.list_refusals() RETURNS TABLE (
+    made bigint,
+    site_id bytea,
+    role_name text,
+    subject text,
+    tbl text,
+    pk bytea,
+    sqlstate text,
+    message text,
+    payload bytea
+)
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cloudsync_list_refusals';
+
+CREATE VIEW cloudsync_refusals AS
+    SELECT pg_catalog.to_timestamp(made) AS refused_at,
+        site_id, role_name, subject, tbl, pk, sqlstate, message, payload
+    FROM cloudsync_private.list_refusals();
+COMMENT ON VIEW cloudsync_refusals IS
+    'The changes that were refused, by device and key. For the database''s owner.';
+GRANT SELECT ON cloudsync_refusals TO PUBLIC;
+
 -- A subscription to another database's private tables must not mix that history into this one's.
 CREATE FUNCTION cloudsync_private.discard_replicated() RETURNS trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'cloudsync_discard_replicated';
@@ -73,7 +142,11 @@ CREATE FUNCTION cloudsync_status() RETURNS TABLE (
     staged_bytes bigint,
     log_entries bigint,
     log_bytes bigint,
-    replicated_by text[]
+    replicated_by text[],
+    devices bigint,
+    refusals bigint,
+    waiting_rows bigint,
+    refused_bytes bigint
 )
     LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION cloudsync_status IS

@@ -314,6 +314,27 @@ COMMENT ON FUNCTION cloudsync_changes_insert IS
 CREATE TRIGGER cloudsync_changes_insert INSTEAD OF INSERT ON cloudsync_changes
     FOR EACH ROW EXECUTE FUNCTION cloudsync_changes_insert();
 
+CREATE FUNCTION cloudsync_private.list_refusals() RETURNS TABLE (
+    made bigint,
+    site_id bytea,
+    role_name text,
+    subject text,
+    tbl text,
+    pk bytea,
+    sqlstate text,
+    message text,
+    payload bytea
+)
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cloudsync_list_refusals';
+
+CREATE VIEW cloudsync_refusals AS
+    SELECT pg_catalog.to_timestamp(made) AS refused_at,
+        site_id, role_name, subject, tbl, pk, sqlstate, message, payload
+    FROM cloudsync_private.list_refusals();
+COMMENT ON VIEW cloudsync_refusals IS
+    'The changes that were refused, by device and key. For the database''s owner.';
+GRANT SELECT ON cloudsync_refusals TO PUBLIC;
+
 -- Diagnostics
 
 CREATE FUNCTION cloudsync_status() RETURNS TABLE (
@@ -334,7 +355,11 @@ CREATE FUNCTION cloudsync_status() RETURNS TABLE (
     staged_bytes bigint,
     log_entries bigint,
     log_bytes bigint,
-    replicated_by text[]
+    replicated_by text[],
+    devices bigint,
+    refusals bigint,
+    waiting_rows bigint,
+    refused_bytes bigint
 )
     LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION cloudsync_status IS

@@ -69,6 +69,31 @@ CREATE TABLE cloudsync_private.fragments (
     PRIMARY KEY (value_id, uploader, part)
 );
 
+-- A device is a site id together with a role and the subject of its JWT.
+CREATE TABLE cloudsync_private.devices (
+    id bytea PRIMARY KEY,
+    role_name text NOT NULL,
+    subject text,
+    mark bigint NOT NULL,
+    refused_deletes bigint,
+    last_upload bigint NOT NULL
+);
+
+-- One row for each device and key whose changes were refused, or wait for the rest of their row.
+CREATE TABLE cloudsync_private.refusals (
+    id bytea PRIMARY KEY,
+    made bigint NOT NULL,
+    size bigint NOT NULL,
+    awaits bytea,
+    sqlstate text,
+    message text,
+    through bigint NOT NULL,
+    log_key bytea NOT NULL,
+    sent_key bytea NOT NULL,
+    changes bytea,
+    UNIQUE (made, id)
+);
+
 CREATE FUNCTION cloudsync_private.announce() RETURNS trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'cloudsync_announce';
 

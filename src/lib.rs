@@ -18,6 +18,7 @@ mod execution_budget;
 mod filter;
 mod guc;
 mod log;
+mod notices;
 mod pg;
 mod progress;
 mod read;

@@ -7,6 +7,7 @@ mod describe;
 pub mod filter;
 mod guards;
 pub mod lifecycle;
+pub mod notices;
 pub mod predecessor;
 pub mod private_tables;
 mod refusals;

@@ -9,6 +9,7 @@ use crate::capture::exempt;
 use crate::catalog::{Catalog, ColumnDefinition};
 use crate::diagnose::index_advice;
 use crate::diagnose::policy_report::Report;
+use crate::diagnose::refusals::{self, Refusal};
 use crate::diagnose::status::Status;
 use crate::error::{Error, Result};
 use crate::execution_budget::{self, Budget};
@@ -23,6 +24,7 @@ sql_functions!(
     cloudsync_status => status,
     cloudsync_list_tables => list_tables,
     cloudsync_list_scopes => list_scopes,
+    cloudsync_list_refusals => list_refusals,
     cloudsync_policy_report => policy_report,
 );
 
@@ -46,6 +48,22 @@ records! {
         log_entries: Option<i64>,
         log_bytes: i64,
         replicated_by: Vec<String>,
+        devices: u64,
+        refusals: u64,
+        waiting_rows: u64,
+        refused_bytes: u64,
+    }
+
+    write struct RefusalRow<'a> {
+        made: i64,
+        site_id: &'a [u8],
+        role_name: &'a str,
+        subject: Option<&'a str>,
+        tbl: &'a str,
+        pk: &'a [u8],
+        sqlstate: &'a str,
+        message: &'a str,
+        payload: Option<&'a [u8]>,
     }
 
     write struct TableRow<'a> {
@@ -114,7 +132,29 @@ fn status(call: &Call, (): ()) -> Result<Rows<'_, StatusRow>> {
         log_entries: status.log_entries.map(|entries| entries as i64),
         log_bytes: status.log_bytes,
         replicated_by: status.replicated_by,
+        devices: status.kept.devices,
+        refusals: status.kept.refusals,
+        waiting_rows: status.kept.waiting_rows,
+        refused_bytes: status.kept.bytes,
     });
+    Ok(rows)
+}
+
+fn list_refusals(call: &Call, (): ()) -> Result<Rows<'_, RefusalRow<'_>>> {
+    let mut rows = Rows::<RefusalRow>::start(call);
+    refusals::for_each(|Refusal { case, why, user, table_name }| {
+        rows.push(RefusalRow {
+            made: case.made,
+            site_id: case.id.device().site(),
+            role_name: &user.role,
+            subject: user.subject.as_deref(),
+            tbl: table_name,
+            pk: &case.sent_key,
+            sqlstate: &why.sqlstate,
+            message: &why.message,
+            payload: case.changes.as_deref(),
+        });
+    })?;
     Ok(rows)
 }
 

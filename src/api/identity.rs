@@ -96,6 +96,9 @@ fn db_version_next(_: &Call, Floor { merging_version }: Floor) -> Result<i64> {
 fn store_setting(key: &str, value: Option<&str>) -> Result<()> {
     require_database_owner("change its sync settings")?;
     settings::check(key, value)?;
+    if key == settings::NOTICES {
+        return crate::admin::notices::set(value);
+    }
     CatalogChange::begin()?.set(key, value)
 }
 

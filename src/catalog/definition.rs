@@ -45,6 +45,29 @@ impl Algorithm {
     }
 }
 
+fn is_zero(generation: &Generation) -> bool {
+    *generation == 0
+}
+
+/// What a definition is of.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    #[default]
+    Table,
+    /// The devices' table of notices, which the server does not have. It has been in their schema
+    /// since that generation.
+    Notices(Generation),
+    /// The same, while notices are off.
+    FormerNotices,
+}
+
+impl Kind {
+    fn is_table(&self) -> bool {
+        *self == Self::Table
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ColumnDefinition {
     pub id: ColumnId,
@@ -53,6 +76,9 @@ pub struct ColumnDefinition {
     pub class: String,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_block: bool,
+    /// The first generation that had it, or zero if its table has always had it.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub since: Generation,
     /// Whether it holds numbers that are sent as their digits.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_sent_as_text: bool,
@@ -109,6 +135,8 @@ pub struct TableDefinition {
     #[serde(skip)]
     pub partitions: Vec<Oid>,
     pub name: String,
+    #[serde(default, skip_serializing_if = "Kind::is_table")]
+    pub kind: Kind,
     pub algorithm: Algorithm,
     /// The `init_flags` that it was accepted with.
     pub flags: i32,
@@ -226,6 +254,22 @@ impl TableDefinition {
         let former =
             self.former_names_like(name).filter_map(|former| Some((former.until, former.column?)));
         meaning(self.column_named(name).map(|column| column.id), former, generation)
+    }
+
+    /// Whether devices have it.
+    pub fn is_in_schema(&self) -> bool {
+        self.relation.is_some() || matches!(self.kind, Kind::Notices(_))
+    }
+
+    /// Dates what this definition has and `old` had not.
+    pub fn note_additions_to(&mut self, old: Option<&Self>, generation: Generation) {
+        if let Kind::Notices(since) = &mut self.kind {
+            *since = generation;
+        }
+        let Some(old) = old else { return };
+        for column in &mut self.columns {
+            column.since = old.column(column.id).map_or(generation, |known| known.since);
+        }
     }
 
     /// Adds to the former names each name that `old` had and this definition no longer has.

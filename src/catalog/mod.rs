@@ -14,7 +14,7 @@ pub use change::CatalogChange;
 use cloudsync_crdt::{Author, TableId};
 use cloudsync_wire::{SiteId, schema_hash};
 pub use definition::{
-    Algorithm, ColumnDefinition, Generation, ScopeDefinition, Slot, TableDefinition,
+    Algorithm, ColumnDefinition, Generation, Kind, ScopeDefinition, Slot, TableDefinition,
 };
 pub use write::announce;
 
@@ -89,6 +89,7 @@ impl Catalog {
         if let Some(old) = self.tables.get(&table.id) {
             table.remember_names_of(old, self.generation);
         }
+        table.note_additions_to(self.tables.get(&table.id).map(|old| &**old), self.generation + 1);
         let table = Rc::new(table);
         self.tables.insert(table.id, table.clone());
         self.generation += 1;
@@ -100,8 +101,8 @@ impl Catalog {
         let is_namesake = |other: &&Rc<TableDefinition>| {
             other.id != table.id && other.name.eq_ignore_ascii_case(&table.name)
         };
-        match self.synced().find(is_namesake) {
-            Some(other) if table.relation.is_some() => {
+        match self.in_schema().find(is_namesake) {
+            Some(other) if table.is_in_schema() => {
                 let message = format!(
                     "devices could not tell \"{}\" from the synced table \"{}\"",
                     table.name, other.name
@@ -124,7 +125,7 @@ impl Catalog {
     }
 
     fn hash_of(&self, columns_of: fn(&TableDefinition) -> Vec<&ColumnDefinition>) -> u64 {
-        schema_hash::schema_hash(self.synced().map(|table| {
+        schema_hash::schema_hash(self.in_schema().map(|table| {
             let columns = columns_of(table).into_iter().map(|column| schema_hash::Column {
                 name: &column.name,
                 class: &column.class,
@@ -149,6 +150,22 @@ impl Catalog {
 
     pub fn synced(&self) -> impl Iterator<Item = &Rc<TableDefinition>> {
         self.tables.values().filter(|table| table.relation.is_some())
+    }
+
+    /// The tables that devices have: the synced ones, and that of notices.
+    pub fn in_schema(&self) -> impl Iterator<Item = &Rc<TableDefinition>> {
+        self.tables.values().filter(|table| table.is_in_schema())
+    }
+
+    /// The table of notices, if they have ever been on.
+    pub fn notices_table(&self) -> Option<&Rc<TableDefinition>> {
+        self.tables.values().find(|table| table.kind != Kind::Table)
+    }
+
+    /// Its id, if they are on and the schema of that generation has them.
+    pub fn notices_in(&self, generation: Generation) -> Option<TableId> {
+        let table = self.notices_table()?;
+        matches!(table.kind, Kind::Notices(since) if since <= generation).then_some(table.id)
     }
 
     /// Whether the definition that this backend sees is one that `snapshot` does not.

@@ -16,13 +16,24 @@ use crate::store::{Private, SettingRow, Stored};
 pub const SCHEMA: &str = "schema";
 pub const CEILING: &str = "window_rows_ceiling";
 pub const MAX_STAGED_BYTES: &str = "max_staged_bytes";
+pub const NOTICES: &str = "notices";
+pub const MAX_REFUSALS: &str = "max_refusals_per_device";
+const MAX_REFUSED_BYTES: &str = "max_refused_bytes_per_device";
+const MAX_DEVICES: &str = "max_devices_per_user";
+const REFUSAL_SECONDS: &str = "keep_refusals_seconds";
+const WAITING_SECONDS: &str = "wait_for_rows_seconds";
 const CHUNK_SIZE: &str = "payload_max_chunk_size";
 const SEND_VERSION: &str = "send_dbversion";
 const SKIP_HASH_CHECK: &str = "skip_schema_hash_check";
 const CHECK_VERSION: &str = "check_dbversion";
 const CHECK_SEQ: &str = "check_seq";
 
-const NUMERIC: [&str; 7] = [
+const NUMERIC: [&str; 12] = [
+    MAX_REFUSALS,
+    MAX_REFUSED_BYTES,
+    MAX_DEVICES,
+    REFUSAL_SECONDS,
+    WAITING_SECONDS,
     CEILING,
     MAX_STAGED_BYTES,
     CHUNK_SIZE,
@@ -34,6 +45,18 @@ const NUMERIC: [&str; 7] = [
 
 /// Keeps a key well within what an index entry can hold.
 const MAX_KEY_LEN: usize = 512;
+
+/// What a device can make the server store.
+#[derive(Clone, Copy)]
+pub struct DeviceLimits {
+    /// Rows that wait count too.
+    pub refusals: usize,
+    pub refused_bytes: u64,
+    /// Of one role and subject.
+    pub devices: usize,
+    pub refusal_seconds: i64,
+    pub waiting_seconds: i64,
+}
 
 fn number(value: &str) -> Option<i64> {
     value.trim().parse().ok()
@@ -78,6 +101,18 @@ impl Catalog {
 
     pub fn max_staged_bytes(&self) -> u64 {
         self.positive(MAX_STAGED_BYTES).unwrap_or(1 << 30)
+    }
+
+    pub fn device_limits(&self) -> DeviceLimits {
+        const DAY: u64 = 24 * 60 * 60;
+        let setting = |key, default| self.positive(key).unwrap_or(default);
+        DeviceLimits {
+            refusals: setting(MAX_REFUSALS, 250_000) as usize,
+            refused_bytes: setting(MAX_REFUSED_BYTES, 256 << 20),
+            devices: setting(MAX_DEVICES, 1000) as usize,
+            refusal_seconds: setting(REFUSAL_SECONDS, 90 * DAY) as i64,
+            waiting_seconds: setting(WAITING_SECONDS, DAY) as i64,
+        }
     }
 
     pub fn send_db_version(&self) -> i64 {

@@ -3,6 +3,7 @@
 
 pub mod index_advice;
 pub mod policy_report;
+pub mod refusals;
 mod sample;
 pub mod slow_call;
 pub mod status;

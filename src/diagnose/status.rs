@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::refusals::KeptForDevices;
 use crate::admin::private_tables;
 use crate::apply::{self, Usage};
 use crate::error::{Error, Result};
@@ -24,6 +25,7 @@ pub struct Status {
     pub log_entries: Option<f64>,
     pub log_bytes: i64,
     pub replicated_by: Vec<String>,
+    pub kept: KeptForDevices,
 }
 
 /// The open transaction with the lowest version, which downloads stay below.
@@ -91,6 +93,7 @@ impl Status {
             log_entries: log.estimated_rows(),
             log_bytes: log_size.bytes,
             replicated_by: private_tables::publications()?,
+            kept: KeptForDevices::count()?,
         })
     }
 }

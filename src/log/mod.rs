@@ -6,7 +6,7 @@ mod scan;
 mod shelves;
 pub mod watermark;
 
-use cloudsync_crdt::{Entry, MAX_SCOPES, Position};
+use cloudsync_crdt::{Entry, LogKey, MAX_SCOPES, Position};
 pub use history::{Expect, Log, RowLog};
 pub use scan::{LogScan, Scanned, Stepping};
 pub use shelves::{EntryFetch, EntryPlace, ShelfList, ShelfScan};
@@ -36,6 +36,7 @@ pub struct StoredEntry<'a> {
     pub entry: Entry<'a>,
     pub log_key: &'a [u8],
     slot: i32,
+    packed: &'a [u8],
     texts: Option<LazyBytes<'a>>,
     arena: &'a Arena,
 }
@@ -52,12 +53,42 @@ impl<'a> StoredEntry<'a> {
     fn new(row: LogRow<'a>, arena: &'a Arena) -> Result<Self> {
         let LogRow { last_position, slot, key, clocks, texts, .. } = row;
         let entry = Entry::parse(Position(last_position), clocks)?;
-        Ok(Self { entry, log_key: key, slot, texts, arena })
+        Ok(Self { entry, log_key: key, slot, packed: clocks, texts, arena })
     }
 
     /// Its blocks' texts, which may have to be detoasted.
     #[inline]
     pub fn texts(&self) -> &'a [u8] {
         self.texts.map_or(&[], |texts| texts.get(self.arena))
+    }
+}
+
+/// An entry that outlasts its scan.
+pub struct CopiedEntry {
+    position: Position,
+    slot: i32,
+    packed: Vec<u8>,
+    texts: Vec<u8>,
+}
+
+impl CopiedEntry {
+    pub fn of(stored: &StoredEntry) -> Self {
+        Self {
+            position: stored.entry.position,
+            slot: stored.slot,
+            packed: cloudsync_host::copy(stored.packed),
+            texts: cloudsync_host::copy(stored.texts()),
+        }
+    }
+
+    pub fn borrow<'a>(&'a self, log_key: &'a LogKey, arena: &'a Arena) -> Result<StoredEntry<'a>> {
+        Ok(StoredEntry {
+            entry: Entry::parse(self.position, &self.packed)?,
+            log_key: log_key.as_bytes(),
+            slot: self.slot,
+            packed: &self.packed,
+            texts: Some(LazyBytes::New(&self.texts)),
+            arena,
+        })
     }
 }

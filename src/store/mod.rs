@@ -10,8 +10,8 @@ use std::rc::Rc;
 
 use indexes::Indexes;
 pub use rows::{
-    FragmentRow, IndexDescription, LogRow, Private, SchemaRow, SettingRow, SiteRow, TableRow,
-    VersionRow, log_index,
+    DeviceRow, FragmentRow, IndexDescription, LogRow, Private, REFUSALS_BY_AGE, RefusalRow,
+    SchemaRow, SettingRow, SiteRow, TableRow, VersionRow, log_index,
 };
 
 use crate::cache::{self, Cache};
@@ -24,7 +24,7 @@ use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::heap::{Conflict, Found, Wait, Writer};
 use crate::pg::storage::row::{Row, Tid};
 use crate::pg::storage::scan::{Compare, IndexScan};
-use crate::pg::storage::snapshot::View;
+use crate::pg::storage::snapshot::{Snapshot, View};
 use crate::pg::values::field::Field;
 use crate::typed::{NullIn, ReadRecord, Record, WriteRecord};
 
@@ -88,6 +88,11 @@ impl Private {
         lookup::relation_id(Some(lookup::schema_id(SCHEMA)?), self.description().name)
     }
 
+    /// A table that a later version adds does not until the extension is updated.
+    pub fn exists(self) -> bool {
+        self.look_up().is_some()
+    }
+
     pub fn any_is_locked_for_ddl() -> bool {
         Self::ALL.into_iter().filter_map(Self::look_up).any(is_locked_for_ddl)
     }
@@ -98,6 +103,18 @@ impl Private {
             Some(table) if table.is_heap_table() && table.is_owned_by_superuser() => Ok(table.id()),
             _ => Err(self.damaged("is missing, or no superuser owns it")),
         }
+    }
+
+    /// Opens it to be read under `snapshot`, which would misjudge its rows after a rewrite.
+    pub fn open_for(self, snapshot: &Snapshot) -> Result<PrivateTable> {
+        let table = self.open(Lock::Read)?;
+        if snapshot.predates_rewrite_of(&table.table) {
+            let name = self.description().name;
+            return Err(Error::retry(format!(
+                "table {SCHEMA}.{name} was rewritten after this snapshot was taken"
+            )));
+        }
+        Ok(table)
     }
 
     #[inline]

@@ -15,6 +15,8 @@ pub enum Private {
     Versions,
     Log,
     Fragments,
+    Devices,
+    Refusals,
 }
 
 records! {
@@ -69,6 +71,31 @@ records! {
         received: i64,
         piece: LazyBytes<'a>,
     }
+
+    read_write pub struct DeviceRow<'a> {
+        id: &'a [u8],
+        role_name: &'a str,
+        subject: Option<&'a str>,
+        mark: i64,
+        refused_deletes: Option<i64>,
+        /// In seconds since 1970.
+        last_upload: i64,
+    }
+
+    read_write pub struct RefusalRow<'a> {
+        id: &'a [u8],
+        /// In seconds since 1970.
+        made: i64,
+        size: u64,
+        /// The id that its missing parent would have here, or its own if it waits for its columns.
+        awaits: Option<&'a [u8]>,
+        sqlstate: Option<&'a str>,
+        message: Option<&'a str>,
+        through: i64,
+        log_key: &'a [u8],
+        sent_key: &'a [u8],
+        changes: Option<LazyBytes<'a>>,
+    }
 }
 
 pub struct Description {
@@ -92,6 +119,8 @@ const fn index(columns: &'static [&'static str]) -> IndexDescription {
 const fn scope_index(columns: &'static [&'static str]) -> IndexDescription {
     IndexDescription { columns, covers: Covers::WhereNotNull(columns[0]) }
 }
+
+pub const REFUSALS_BY_AGE: IndexDescription = index(&["made", "id"]);
 
 /// The log's indexes besides that on its key.
 pub mod log_index {
@@ -145,4 +174,6 @@ private_tables! {
         log_index::BY_SCOPE[3],
     ];
     Fragments: "fragments", FragmentRow<'_>, &[index(&["value_id", "uploader", "part"])];
+    Devices: "devices", DeviceRow<'_>, &[index(&["id"])];
+    Refusals: "refusals", RefusalRow<'_>, &[index(&["id"]), REFUSALS_BY_AGE];
 }

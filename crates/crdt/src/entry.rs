@@ -88,7 +88,7 @@ pub struct Entry<'a> {
     clocks: &'a [u8],
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Target<'a> {
     Sentinel,
     Column(ColumnId),

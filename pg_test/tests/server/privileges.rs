@@ -26,7 +26,10 @@ fn no_object_of_the_extension_is_open_to_a_role_even_under_default_privileges() 
     db.owner().run(NOTES);
     let open = "SELECT c.oid::regclass FROM pg_class c JOIN pg_depend d ON d.objid = c.oid AND d.deptype = 'e'
                 WHERE has_table_privilege('alice', c.oid, 'SELECT, INSERT, UPDATE, DELETE, TRUNCATE') OR has_table_privilege('owner', c.oid, 'SELECT') ORDER BY relname";
-    assert_eq!(superuser.rows(open), ["cloudsync_changes", "cloudsync_tables"]);
+    assert_eq!(
+        superuser.rows(open),
+        ["cloudsync_changes", "cloudsync_refusals", "cloudsync_tables"]
+    );
     assert_eq!(
         superuser
             .rows("SELECT has_schema_privilege('alice', 'cloudsync_private', 'USAGE, CREATE')"),

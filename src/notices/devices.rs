@@ -1,0 +1,138 @@
+//! How far each device has uploaded.
+
+use cloudsync_crdt::{Position, TableId};
+use cloudsync_wire::SiteId;
+
+use super::cases::Cases;
+use super::identity::{DeviceId, User};
+use crate::catalog::settings::DeviceLimits;
+use crate::error::{Error, Result};
+use crate::pg::catalogs::relation::Lock;
+use crate::pg::runtime::memory::Arena;
+use crate::pg::storage::heap::{Conflict, Found, Wait};
+use crate::pg::storage::scan::Compare;
+use crate::pg::storage::snapshot::{Snapshot, View};
+use crate::pg::storage::xact::{self, NumberLock};
+use crate::pg::values::field::Field;
+use crate::store::{DeviceRow, Private, PrivateTable, Stored};
+
+/// Only this much of a subject is kept, for the owner to read. All of it counts in a device's id.
+const MAX_SUBJECT_LEN: usize = 256;
+
+/// A device whose upload is being applied. Its other uploads wait until this transaction ends.
+pub struct Uploader {
+    pub id: DeviceId,
+    /// The highest of its own positions that it has uploaded.
+    pub mark: Position,
+    /// The last of its versions in which a delete was refused.
+    pub refused_deletes: Option<i64>,
+    user: User,
+    stored: Option<Found>,
+    table: PrivateTable,
+}
+
+impl Uploader {
+    pub fn lock(site: &SiteId) -> Result<Self> {
+        let user = User::current();
+        let id = user.device(site);
+        let table = Private::Devices.open(Lock::Write)?;
+        NumberLock::take(&table.table, id.lock_number()).keep_until_transaction_ends();
+        let mut uploader =
+            Self { id, mark: Position(0), refused_deletes: None, user, stored: None, table };
+
+        let arena = Arena::new();
+        let mut scan = uploader.table.scan(View::Latest, &[("id", Compare::Equal)]);
+        if let Some(row) = scan.seek(&[Field::from_bytes(&id.0, &arena)]).next_row() {
+            let stored = DeviceRow::of(row, &arena)?;
+            uploader.mark = Position(stored.mark);
+            uploader.refused_deletes = stored.refused_deletes;
+            uploader.stored = Some(row.found());
+        }
+        Ok(uploader)
+    }
+
+    pub fn save(self, notices: TableId, limits: DeviceLimits) -> Result<()> {
+        let subject = self.user.subject.as_deref().map(|subject| {
+            subject[..subject.floor_char_boundary(MAX_SUBJECT_LEN)].escape_default().to_string()
+        });
+        let row = DeviceRow {
+            id: &self.id.0,
+            role_name: &self.user.role,
+            subject: subject.as_deref(),
+            mark: self.mark.0,
+            refused_deletes: self.refused_deletes,
+            last_upload: xact::now(),
+        };
+        let Some(stored) = self.stored else {
+            self.make_room(notices, limits.devices)?;
+            self.table.writer().insert(row, &Arena::new());
+            return Ok(());
+        };
+        let updated = self.table.writer().update(stored, row, &Arena::new());
+        updated
+            .map_err(|Conflict| Error::retry("this device's state has changed during its upload"))
+    }
+
+    /// Forgets the user's devices that have been silent the longest, to leave room for one more.
+    fn make_room(&self, notices: TableId, most: usize) -> Result<()> {
+        let arena = Arena::new();
+        let ids = self.id.of_same_user();
+        let range = [("id", Compare::AtLeast), ("id", Compare::AtMost)];
+        let mut scan = self.table.scan(View::Latest, &range);
+        scan.seek(&[ids.start(), ids.end()].map(|id| Field::from_bytes(&id.0, &arena)));
+        let mut others = Vec::new();
+        while let Some(row) = scan.next_row() {
+            let stored = DeviceRow::of(row, &arena)?;
+            others.push((stored.last_upload, DeviceId::from_stored(stored.id)?, row.found()));
+        }
+        drop(scan);
+
+        others.sort_by_key(|&(last_upload, id, _)| (last_upload, id));
+        // Each takes a lock, so after the limit has been lowered they go a few at a time.
+        let too_many = (others.len() + 1).saturating_sub(most).min(4);
+        for &(_, id, found) in &others[..too_many] {
+            if try_lock(id)? && self.table.writer().delete(found, Wait::No).is_ok() {
+                Cases::of(id, notices)?.remove_all()?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Keeps a device's uploads waiting until this transaction ends, unless one is being applied.
+fn try_lock(device: DeviceId) -> Result<bool> {
+    let table = Private::Devices.open(Lock::Write)?;
+    let lock = NumberLock::try_take(&table.table, device.lock_number());
+    Ok(lock.map(NumberLock::keep_until_transaction_ends).is_some())
+}
+
+/// Drops the expired cases of the device that has the oldest. Every upload does this, so that
+/// devices which never come back are cleaned up after too.
+pub fn expire_some(notices: TableId, limits: DeviceLimits) -> Result<()> {
+    let before = xact::now().saturating_sub(limits.refusal_seconds);
+    if let Some(device) = Cases::device_with_one_before(before)?
+        && try_lock(device)?
+    {
+        Cases::of(device, notices)?.remove_before(before)?;
+    }
+    Ok(())
+}
+
+/// What a snapshot sees of a device.
+pub struct Seen {
+    pub mark: Position,
+    pub user: User,
+}
+
+pub fn look_up(device: DeviceId, snapshot: &Snapshot) -> Result<Option<Seen>> {
+    let arena = Arena::new();
+    let table = Private::Devices.open_for(snapshot)?;
+    let mut scan = table.scan(View::Of(snapshot), &[("id", Compare::Equal)]);
+    let Some(row) = scan.seek(&[Field::from_bytes(&device.0, &arena)]).next_row() else {
+        return Ok(None);
+    };
+    let stored = DeviceRow::of(row, &arena)?;
+    let user =
+        User { role: stored.role_name.to_owned(), subject: stored.subject.map(str::to_owned) };
+    Ok(Some(Seen { mark: Position(stored.mark), user }))
+}

@@ -1,0 +1,133 @@
+//! Who a device is. Site ids are neither secret nor authenticated, so one counts only together with
+//! the role and the subject that the request runs as.
+
+use std::ops::RangeInclusive;
+
+use cloudsync_crdt::{LogKey, Shelf, TableId};
+use cloudsync_wire::SiteId;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use crate::error::Result;
+use crate::pg::catalogs::acl;
+use crate::pg::runtime::settings;
+use crate::store::required;
+
+const DIGEST_LEN: usize = 16;
+
+fn digest(bytes: &[u8]) -> [u8; DIGEST_LEN] {
+    *Sha256::digest(bytes).first_chunk().expect("SHA-256 has 32 bytes")
+}
+
+fn joined<const LEN: usize>(start: &[u8], end: &[u8]) -> [u8; LEN] {
+    [start, end].concat().try_into().expect("the parts add up")
+}
+
+pub struct User {
+    pub role: String,
+    /// The `sub` of `request.jwt.claims`.
+    pub subject: Option<String>,
+}
+
+impl User {
+    pub fn current() -> Self {
+        let claims = settings::custom(c"request.jwt.claims").filter(|claims| !claims.is_empty());
+        Self { role: acl::user_name(), subject: claims.and_then(subject_in) }
+    }
+
+    pub fn device(&self, site: &SiteId) -> DeviceId {
+        // A role's name cannot hold a NUL.
+        let name = match &self.subject {
+            Some(subject) => format!("{}\0{subject}", self.role),
+            None => self.role.clone(),
+        };
+        DeviceId(joined(&digest(name.as_bytes()), site))
+    }
+}
+
+/// Claims that cannot be read stand for their subject whole, so that they share no other's devices.
+fn subject_in(claims: String) -> Option<String> {
+    match serde_json::from_str::<Value>(&claims) {
+        Ok(parsed) => match &parsed["sub"] {
+            Value::Null => None,
+            Value::String(subject) => Some(subject.clone()),
+            other => Some(other.to_string()),
+        },
+        Err(_) => Some(claims),
+    }
+}
+
+/// A digest of the user, and then the site id.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DeviceId(pub(super) [u8; 32]);
+
+impl DeviceId {
+    pub(super) fn from_stored(bytes: &[u8]) -> Result<Self> {
+        required(bytes.try_into().ok()).map(Self)
+    }
+
+    pub fn site(&self) -> &SiteId {
+        self.0.last_chunk().expect("an id ends in its site")
+    }
+
+    /// The ids of all of its user's devices.
+    pub(super) fn of_same_user(&self) -> RangeInclusive<Self> {
+        let with = |byte: u8| Self(joined(&self.0[..DIGEST_LEN], &[byte; 16]));
+        with(0)..=with(u8::MAX)
+    }
+
+    fn hash(&self) -> u64 {
+        u64::from_be_bytes(*digest(&self.0).first_chunk().expect("a digest has 16 bytes"))
+    }
+
+    pub(super) fn lock_number(&self) -> u32 {
+        self.hash() as u32
+    }
+
+    /// Its notices are filed as if it were a scope value, so that other readers can pass over them.
+    pub fn shelf(&self, notices: TableId) -> Shelf {
+        Shelf::new(notices, self.hash())
+    }
+
+    pub fn case(&self, row: &LogKey) -> CaseId {
+        CaseId(joined(&self.0, &digest(row.as_bytes())))
+    }
+
+    pub(super) fn all_cases(&self) -> RangeInclusive<CaseId> {
+        let with = |byte: u8| CaseId(joined(&self.0, &[byte; DIGEST_LEN]));
+        with(0)..=with(u8::MAX)
+    }
+}
+
+/// A device's id, and then a digest of a row's log key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CaseId(pub(super) [u8; 48]);
+
+/// Stands where a key has its count of parts.
+const KEY_OF_A_CASE: u8 = 1;
+
+impl CaseId {
+    pub(super) fn from_stored(bytes: &[u8]) -> Result<Self> {
+        required(bytes.try_into().ok()).map(Self)
+    }
+
+    pub fn device(&self) -> DeviceId {
+        DeviceId(*self.0.first_chunk().expect("a case's id starts with its device's"))
+    }
+
+    /// The key of the log entry that gives its notice a position.
+    pub fn log_key(&self, notices: TableId) -> LogKey {
+        LogKey::new(notices, &joined::<49>(&[KEY_OF_A_CASE], &self.0))
+    }
+
+    /// The case that a log entry announces, if it is one of those.
+    #[inline]
+    pub fn announced_by(log_key: &[u8], notices: TableId) -> Result<Option<Self>> {
+        match LogKey::split(log_key)? {
+            (table, Some([KEY_OF_A_CASE, id @ ..])) if table == notices => {
+                Self::from_stored(id).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+}
