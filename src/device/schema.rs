@@ -4,7 +4,7 @@ use crate::catalog::{Catalog, TableDefinition};
 use crate::pg::catalogs::lookup::quote;
 
 pub(super) fn sorted_tables(catalog: &Catalog) -> Vec<&TableDefinition> {
-    let mut tables: Vec<_> = catalog.synced().map(|table| &**table).collect();
+    let mut tables: Vec<_> = catalog.in_schema().map(|table| &**table).collect();
     tables.sort_by_key(|table| table.name.to_ascii_lowercase());
     tables
 }

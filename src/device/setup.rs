@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
 use super::defaults::{self, Place};
-use super::literal;
 use super::schema::sorted_tables;
-use crate::catalog::{Algorithm, Catalog, ColumnDefinition, TableDefinition};
+use super::{literal, notices};
+use crate::catalog::{Algorithm, Catalog, ColumnDefinition, Kind, TableDefinition};
 use crate::codec::Codec;
 use crate::error::Result;
 use crate::pg::catalogs::lookup::quote;
@@ -39,8 +39,17 @@ pub fn script() -> Result<String> {
         }
     }
     for table in &tables {
-        script += &start_syncing(table);
+        script += &start_syncing(table, &catalog);
+    }
+    let has_notices = catalog.notices_in(catalog.generation).is_some();
+    if has_notices {
+        script += &notices::common_part();
+    }
+    for table in tables.iter().filter(|table| table.kind == Kind::Table) {
         script += &step_to_odd_versions(table);
+        if has_notices {
+            script += &notices::undo_refusals(table);
+        }
     }
     if catalog.hash_in_device_order() != catalog.schema_hash {
         script += &accept_hash(catalog.schema_hash);
@@ -146,17 +155,19 @@ fn create_index(
     format!("CREATE INDEX {} ON {} ({});\n", quote(&name), quote(&table.name), quoted.join(", "))
 }
 
-fn start_syncing(table: &TableDefinition) -> String {
+fn start_syncing(table: &TableDefinition, catalog: &Catalog) -> String {
     let name = literal::text(&table.name);
     // The device's table can fail only this one of its checks. A boolean key is an integer there.
     let has_integer_key =
         table.key.len() == 1 && table.key_columns().all(|part| part.class == "integer");
     let flags = i32::from(has_integer_key);
-    // A device pastes a grow-only table's name into its triggers without escaping it.
-    let is_unsafe_name = table.algorithm == Algorithm::Gos && table.name.contains('\'');
-    let algorithm = if is_unsafe_name { Algorithm::Cls } else { table.algorithm };
+    // A device pastes a grow-only table's name into its triggers without escaping it, and those
+    // triggers would not let a notice withdraw a row.
+    let needs_our_guards = table.algorithm == Algorithm::Gos
+        && (table.name.contains('\'') || catalog.notices_in(catalog.generation).is_some());
+    let algorithm = if needs_our_guards { Algorithm::Cls } else { table.algorithm };
     let mut sql = format!("SELECT cloudsync_init({name}, '{}', {flags});\n", algorithm.name());
-    if is_unsafe_name {
+    if needs_our_guards {
         sql += &forbid_changes(table);
     }
     for column in &table.columns {

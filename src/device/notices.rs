@@ -1,0 +1,102 @@
+//! The triggers by which a device acts on notices.
+//!
+//! A trigger that fails drops its notice without a word. So these use only what cannot fail, and
+//! what SQLite allows in a trigger with `trusted_schema` off.
+
+use cloudsync_wire::SENTINEL;
+
+use super::literal;
+use crate::catalog::TableDefinition;
+use crate::notices::notice::{REFUSAL, REFUSED_TABLE, TABLE};
+use crate::pg::catalogs::lookup::quote;
+
+/// A clock's position among the device's own changes, as the server packs it.
+const OWN_POSITION: &str = "(db_version << 30 | seq)";
+
+/// Whether a clock is the device's own, and the server has yet to judge it. A device that was
+/// restored from a backup can be behind its mark, so its own record of uploads counts too.
+fn is_unjudged() -> String {
+    let sent =
+        "(SELECT CAST(value AS INTEGER) FROM cloudsync_settings WHERE key = 'send_dbversion')";
+    format!("site_id = 0 AND ({OWN_POSITION} > NEW.mark OR db_version > {sent})")
+}
+
+/// The table for refused rows, and the trigger that keeps only the newest notice.
+///
+/// A device's next version is one above the highest in its clocks. If deleting clocks lowered that,
+/// later edits would look as if they had been uploaded. The clock of the notice that came last is
+/// above all that it deletes, so it must stay. The setting `pre_alter_dbversion` is no help: a device
+/// compares it as text, and from then on falls back to it whenever it reads its version anew.
+pub(super) fn common_part() -> String {
+    let clocks = format!("{TABLE}_cloudsync");
+    format!(
+        "CREATE TABLE {REFUSED_TABLE} (tbl TEXT, pk BLOB, sqlstate TEXT, message TEXT, col TEXT, value);
+CREATE TRIGGER \"{TABLE} keeps the newest\" AFTER INSERT ON {TABLE} BEGIN
+  DELETE FROM {TABLE} WHERE position < NEW.position;
+  DELETE FROM {clocks} WHERE cloudsync_pk_decode(pk, 1) < NEW.position;
+END;\n"
+    )
+}
+
+/// Reports a refused row, takes back the refused changes, and withdraws the row unless it has an
+/// edit that the server has not judged. The server then sends the row as it has it.
+pub(super) fn undo_refusals(table: &TableDefinition) -> String {
+    let name = quote(&table.name);
+    let clocks = quote(&format!("{}_cloudsync", table.name));
+    let mut comparisons = Vec::new();
+    for (index, part) in table.key_columns().enumerate() {
+        let column = quote(&part.name);
+        // In a subquery, NEW is the notice even if the table is called that too.
+        comparisons.push(format!("{column} = cloudsync_pk_decode((SELECT NEW.pk), {})", index + 1));
+    }
+    let is_the_row = comparisons.join(" AND ");
+    let is_spared =
+        format!("EXISTS (SELECT 1 FROM {clocks} WHERE pk = NEW.pk AND {})", is_unjudged());
+
+    let mut sql = String::new();
+    let blocks = quote(&format!("{}_cloudsync_blocks", table.name));
+    let has_blocks = table.columns.iter().any(|column| column.is_block);
+    if has_blocks {
+        // A device that predates blocks lacks this table, and the trigger would fail there.
+        sql += &format!(
+            "CREATE TABLE IF NOT EXISTS {blocks} (pk BLOB NOT NULL, col_name TEXT NOT NULL, \
+             col_value TEXT, PRIMARY KEY (pk, col_name)) WITHOUT ROWID;\n"
+        );
+    }
+    // A chunk that comes twice brings back a notice that has been dealt with and deleted.
+    sql += &format!(
+        "CREATE TRIGGER {} AFTER INSERT ON {TABLE}
+WHEN NEW.kind = '{REFUSAL}' AND NEW.tbl = {}
+  AND NOT EXISTS (SELECT 1 FROM {TABLE} WHERE position > NEW.position) BEGIN\n",
+        quote(&format!("{} undoes refusals", table.name)),
+        literal::text(&table.name)
+    );
+
+    let report =
+        format!("INSERT INTO {REFUSED_TABLE} SELECT NEW.tbl, NEW.pk, NEW.sqlstate, NEW.message");
+    for column in &table.columns {
+        let label = literal::text(&column.name);
+        let value = quote(&column.name);
+        sql += &format!("  {report}, {label}, {value} FROM {name} AS it WHERE {is_the_row};\n");
+    }
+    sql += &format!(
+        "  {report}, NULL, NULL WHERE NOT EXISTS (SELECT 1 FROM {name} WHERE {is_the_row});\n"
+    );
+
+    // The row goes before its clocks, so that no tombstone is left. A row that stays keeps its life.
+    sql += &format!(
+        "  DELETE FROM {name} WHERE {is_the_row} AND NOT {is_spared};
+  DELETE FROM {clocks} WHERE pk = NEW.pk AND CASE
+    WHEN col_name = '{SENTINEL}' AND col_version % 2 = 1 THEN NOT {is_spared}
+    WHEN site_id = 0 AND {OWN_POSITION} <= NEW.through AND ({}) IS NOT TRUE THEN 1
+    ELSE col_name <> '{SENTINEL}' AND NOT {is_spared} END;\n",
+        is_unjudged()
+    );
+    if has_blocks {
+        sql += &format!(
+            "  DELETE FROM {blocks} WHERE pk = NEW.pk
+    AND NOT EXISTS (SELECT 1 FROM {clocks} WHERE pk = NEW.pk);\n"
+        );
+    }
+    sql + "END;\n"
+}
