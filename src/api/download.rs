@@ -11,6 +11,7 @@ use crate::catalog::Catalog;
 use crate::diagnose::slow_call::log_if_slow;
 use crate::error::{Error, Result};
 use crate::execution_budget;
+use crate::notices::User;
 use crate::pg::query::planner_support;
 use crate::pg::runtime::call::Call;
 use crate::pg::values::field::Field;
@@ -72,7 +73,13 @@ pub(super) fn sites(
         return Ok(Sites::Only(None));
     };
     let author = catalog.author(site_id(site, "filter_site_id")?);
-    Ok(if is_excluded { Sites::Except(author) } else { Sites::Only(author) })
+    if !is_excluded {
+        return Ok(Sites::Only(author));
+    }
+    Ok(match author.zip(catalog.notices_in(catalog.generation)) {
+        Some((site, notices)) => Sites::Device { device: User::current().device(&site), notices },
+        None => Sites::Except(author),
+    })
 }
 
 fn changes_select<'a>(

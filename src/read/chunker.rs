@@ -28,8 +28,26 @@ pub fn free_spare_buffers() {
 #[derive(Debug, Clone, Copy)]
 pub struct Cursor {
     pub position: Position,
-    /// Into the value of a change that goes as fragments.
+    /// Into the value of a change that goes as fragments. Within a delivery, whose changes share a
+    /// position, the bits above a value's length count its items.
     pub offset: usize,
+}
+
+const OFFSET_BITS: u32 = 30;
+
+impl Cursor {
+    pub(super) fn at(position: Position) -> Self {
+        Self { position, offset: 0 }
+    }
+
+    pub(super) fn at_item(position: Position, item: usize) -> Self {
+        Self { position, offset: item << OFFSET_BITS }
+    }
+
+    /// A delivery's item, and the offset into that item's value.
+    pub(super) fn item_and_offset(self) -> (usize, usize) {
+        (self.offset >> OFFSET_BITS, self.offset % (1 << OFFSET_BITS))
+    }
 }
 
 /// How a call ends.
@@ -38,7 +56,7 @@ pub(super) enum Ending {
     /// The window ends too, and the device may checkpoint.
     Final { watermark: i64, reason: StopReason },
     /// The window goes on in another call.
-    Paused { next: Position, reason: StopReason },
+    Paused { next: Cursor, reason: StopReason },
     /// The same, but the chunk that says so has already gone out.
     OutOfChunks,
 }
@@ -123,18 +141,25 @@ impl<'o> Chunker<'o> {
         if self.writer.rows() == 0 { 0 } else { self.writer.size() }
     }
 
-    /// Adds a change, from that offset in its value.
+    /// Adds a replayed change. Its value is read anew in each call and may have changed, so an
+    /// offset that no longer fits starts it over.
+    pub fn add_replayed(&mut self, change: &Change, start: Cursor, offset: usize) -> Result<Flow> {
+        let still_fits = fragment::is_oversized(change.encoded_len(), self.chunk_size)
+            && Splitter::new(*change, self.chunk_size)?.index_at(offset).is_some();
+        self.add(change, start, if still_fits { offset } else { 0 })
+    }
+
+    /// Adds a change, from that offset in its value. `start` is the cursor of its first byte.
     #[inline]
-    pub fn add(&mut self, change: &Change, offset: usize) -> Result<Flow> {
-        let position = Position::new(change.db_version, change.seq);
+    pub fn add(&mut self, change: &Change, start: Cursor, offset: usize) -> Result<Flow> {
         let len = change.encoded_len();
         if fragment::is_oversized(len, self.chunk_size) {
-            return self.add_fragments(change, position, offset);
+            return self.add_fragments(change, start, offset);
         } else if offset != 0 {
             return Err(bad_offset(offset));
         }
         let is_full = self.holds_fragment || self.writer.size() + len > self.chunk_size;
-        if is_full && self.close_before(Cursor { position, offset })? == Flow::Stop {
+        if is_full && self.close_before(start)? == Flow::Stop {
             return Ok(Flow::Stop);
         }
         self.push(change)?;
@@ -143,17 +168,12 @@ impl<'o> Chunker<'o> {
     }
 
     #[cold]
-    fn add_fragments(
-        &mut self,
-        change: &Change,
-        position: Position,
-        offset: usize,
-    ) -> Result<Flow> {
+    fn add_fragments(&mut self, change: &Change, start: Cursor, offset: usize) -> Result<Flow> {
         let splitter = Splitter::new(*change, self.chunk_size)?;
         let first = splitter.index_at(offset).ok_or_else(|| bad_offset(offset))?;
         for index in first..splitter.count() {
             crate::pg::check_for_interrupts();
-            let cursor = Cursor { position, offset: splitter.offset_of(index) };
+            let cursor = Cursor { offset: start.offset + splitter.offset_of(index), ..start };
             if self.close_before(cursor)? == Flow::Stop {
                 return Ok(Flow::Stop);
             }
@@ -194,14 +214,10 @@ impl<'o> Chunker<'o> {
 
     fn send_last(&mut self, ending: Ending) -> Result<()> {
         match ending {
-            Ending::Final { watermark, reason } => self.send(
-                Cursor { position: Position::start_of(watermark), offset: 0 },
-                Some(watermark),
-                Some(reason),
-            ),
-            Ending::Paused { next, reason } => {
-                self.send(Cursor { position: next, offset: 0 }, None, Some(reason))
+            Ending::Final { watermark, reason } => {
+                self.send(Cursor::at(Position::start_of(watermark)), Some(watermark), Some(reason))
             }
+            Ending::Paused { next, reason } => self.send(next, None, Some(reason)),
             Ending::OutOfChunks => Ok(()),
         }
     }

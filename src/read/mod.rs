@@ -7,6 +7,7 @@
 //! - `entries` yields the log's entries in position order, with `shelf_merge` for those values.
 //! - `reader` finds each entry's row and asks the policies about it.
 //! - `changes` makes a change of each clock in the entry.
+//! - `delivery` makes a notice and a replay of an entry that is meant for one device.
 //!
 //! `range` then serves all of a range or refuses. `window` stops at its limits, which `lookahead`
 //! measures, and `chunker` packs what it serves. `probe` is no download: it reads chosen rows by
@@ -14,6 +15,7 @@
 
 mod changes;
 mod chunker;
+mod delivery;
 mod entries;
 mod freshness;
 mod lookahead;
@@ -27,7 +29,7 @@ mod source;
 pub mod window;
 
 pub use chunker::{Chunk, Cursor, free_spare_buffers};
-use cloudsync_crdt::Author;
+use cloudsync_crdt::{Author, TableId};
 use cloudsync_window::StopReason;
 use cloudsync_wire::SiteId;
 pub use lookahead::window_end;
@@ -35,6 +37,7 @@ pub use probe::Probe;
 pub use source::Source;
 
 use crate::error::Error;
+use crate::notices::DeviceId;
 
 /// What one call did.
 #[derive(Debug, Clone, Copy, Default)]
@@ -52,15 +55,29 @@ pub enum Sites {
     All,
     Only(Author),
     Except(Author),
+    /// All, for a device with notices. It may have withdrawn its own changes, so they come too.
+    Device {
+        device: DeviceId,
+        notices: TableId,
+    },
 }
 
 impl Sites {
     #[inline]
     fn include(&self, author: Option<&SiteId>) -> bool {
         match self {
-            Sites::All => true,
+            Sites::All | Sites::Device { .. } => true,
             Sites::Only(site) => site.as_ref() == author,
             Sites::Except(site) => site.as_ref() != author,
+        }
+    }
+
+    /// A device would upload again what came under its own site id, so that goes out as the server's.
+    #[inline]
+    fn shown_as<'a>(&self, author: Option<&'a SiteId>) -> Option<&'a SiteId> {
+        match self {
+            Sites::Device { device, .. } if author == Some(device.site()) => None,
+            _ => author,
         }
     }
 }

@@ -4,6 +4,7 @@ use cloudsync_crdt::Position;
 use cloudsync_window::{Accountant, Limit};
 use cloudsync_wire::Change;
 
+use super::delivery::Delivery;
 use super::entries::{Entries, Next, Route, Span};
 use super::lookahead::{count_changes, guess_changes};
 use super::reader::Reader;
@@ -45,7 +46,7 @@ impl Source {
             let mut route = budget.route_within(reader, &spans)?;
             tally.scanned += route.probes;
             for span in &mut spans {
-                serve_span(reader, &route, span, &mut tally, &mut serve)?;
+                serve_span(reader, &route, span, &budget, &mut tally, &mut serve)?;
                 route = Route::plain(reader.log_snapshot);
             }
             Ok(tally)
@@ -116,6 +117,7 @@ fn serve_span(
     reader: &mut Reader,
     route: &Route,
     span: &mut Span,
+    budget: &Budget,
     tally: &mut Tally,
     serve: &mut impl FnMut(&Change) -> Result<()>,
 ) -> Result<(), Halt> {
@@ -126,17 +128,28 @@ fn serve_span(
             Next::Dead(_) => continue,
             Next::End => return Ok(()),
         };
+        let mut serve = |change: &Change| {
+            tally.emitted += 1;
+            tally.bytes += change.encoded_len() as u64;
+            serve(change)
+        };
+        if let Some(delivery) = Delivery::of(&unread, reader)? {
+            // A replay cannot be counted ahead, and only a single payload has any.
+            tally.scanned += delivery.items() as u64;
+            Accountant::new(budget.operator, budget.limit, None).charge(tally.scanned, 0)?;
+            for item in 0..delivery.items() {
+                delivery.serve(item, reader, &mut serve)?;
+            }
+            span.from = unread.end();
+            continue;
+        }
         let rest = *span;
         let mut changes = reader.open(&unread, &|| guess_changes(route, rest, u64::MAX))?;
         if changes.are_all_hidden() {
             tally.scanned += unread.changes;
         } else {
             while let Some(pending) = changes.pull()? {
-                changes.serve(&pending, |change| {
-                    tally.emitted += 1;
-                    tally.bytes += change.encoded_len() as u64;
-                    serve(change)
-                })?;
+                changes.serve(&pending, &mut serve)?;
                 tally.scanned += 1;
                 span.from = pending.position().plus(1);
             }

@@ -9,8 +9,10 @@ use super::changes::{Changes, Visible};
 use super::entries::Unread;
 use super::freshness::Freshness;
 use super::{Halt, Sites};
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Kind};
 use crate::error::{Error, Result};
+use crate::log::{LogScan, Scanned};
+use crate::notices::cases::Case;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::runtime::report;
@@ -41,7 +43,9 @@ pub(super) struct Reader<'s> {
     /// For what the policies read. It may also see the transaction's own writes.
     pub policy_snapshot: &'s Snapshot,
     pub freshness: Freshness<'s>,
-    sites: Sites,
+    pub sites: Sites,
+    /// Whether the device has any cases, once that has been looked up.
+    has_cases: Option<bool>,
     served: &'s mut Served,
     /// Those whose entries have been met. `None` for one that the user may not read.
     tables: BTreeMap<TableId, Option<OpenTable<'s>>>,
@@ -64,6 +68,7 @@ impl<'s> Reader<'s> {
             policy_snapshot,
             freshness: Freshness::new(policy_snapshot),
             sites,
+            has_cases: None,
             served,
             tables: BTreeMap::new(),
             last_table: 0,
@@ -79,7 +84,38 @@ impl<'s> Reader<'s> {
         unread: &'a Unread,
         ahead: ChangesAhead,
     ) -> Result<Changes<'a>, Halt> {
+        if !is_alive(unread.stored.entry.cl) && self.comes_with_a_later_notice(unread)? {
+            return Ok(Changes::new(unread, None));
+        }
         Ok(Changes::new(unread, self.judge(unread, ahead)?))
+    }
+
+    pub fn open_to_replay<'a>(&'a mut self, unread: &'a Unread) -> Result<Changes<'a>, Halt> {
+        Ok(Changes::new(unread, self.judge(unread, &|| Some(1))?))
+    }
+
+    pub fn note_served(&mut self) {
+        self.served.any_change = true;
+    }
+
+    /// A tombstone must not delete a refused insert before its notice has had the row copied.
+    fn comes_with_a_later_notice(&mut self, tombstone: &Unread) -> Result<bool> {
+        let Sites::Device { device, notices } = self.sites else { return Ok(false) };
+        if self.has_cases.is_none() {
+            self.has_cases = Some(Case::any_of(device, self.log_snapshot)?);
+        }
+        if self.has_cases == Some(false) {
+            return Ok(false);
+        }
+        let case = device.case(&LogKey::from_bytes(tombstone.stored.log_key));
+        let mut scan = LogScan::of_key(self.log_snapshot, &case.log_key(notices))?;
+        loop {
+            match scan.step()? {
+                Scanned::Entry(notice) => return Ok(notice.entry.position >= tombstone.end()),
+                Scanned::Dead(_) => {}
+                Scanned::End => return Ok(false),
+            }
+        }
     }
 
     /// `None` if all of the entry is hidden.
@@ -114,7 +150,7 @@ impl<'s> Reader<'s> {
         Ok(Some(Visible {
             table: layout.table.name.as_bytes(),
             key,
-            site: entry.author.unwrap_or(self.catalog.site()),
+            site: self.sites.shown_as(entry.author).unwrap_or(self.catalog.site()),
             row,
             may_read: &visibility.columns,
             arena: &mut self.value_arena,
@@ -177,10 +213,13 @@ impl<'s> Reader<'s> {
         Ok(Some(OpenTable { visibility, finder, layout }))
     }
 
-    /// `None` if the table was dropped behind the catalog's back.
+    /// `None` for the table of notices, and for one that was dropped behind the catalog's back.
     pub fn lock_root(&mut self, id: TableId) -> Result<Option<Relation>, Halt> {
         // A table's entries go with it, so a snapshot that still has them is older than the catalog.
         let table = self.catalog.table(id).ok_or(Halt::Overtaken)?;
+        if table.kind != Kind::Table {
+            return Ok(None);
+        }
         let relation = table.relation.ok_or(Halt::Overtaken)?;
         if let Some(root) = Relation::try_open(relation, Lock::Read) {
             return Ok(Some(root));

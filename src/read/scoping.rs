@@ -6,10 +6,10 @@ use std::rc::Rc;
 
 use cloudsync_crdt::{Shelf, TableId};
 
-use super::Halt;
 use super::entries::{Route, Span};
 use super::reader::Reader;
 use super::shelf_merge::{ScopedShelf, ShelfMerge};
+use super::{Halt, Sites};
 use crate::error::Result;
 use crate::log::{LogScan, ShelfList, Stepping};
 use crate::scope::{self, Confinement};
@@ -96,6 +96,12 @@ fn shelves_to_read(
     }
 
     let mut shelves = Vec::new();
+    if let Sites::Device { device, notices } = reader.sites {
+        shelves.push((0, device.shelf(notices)));
+        if !allowance.spend(1) {
+            return Ok(None);
+        }
+    }
     let mut read_whole = Vec::new();
     for table in &tables {
         match reach_in(reader, table.id, most - allowance.spent)? {

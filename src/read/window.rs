@@ -3,10 +3,12 @@
 
 use cloudsync_crdt::{Entry, Position};
 use cloudsync_window::{Limits, Meter, StopReason};
+use cloudsync_wire::Change;
 use cloudsync_wire::payload::Compression;
 
 use super::changes::Changes;
 use super::chunker::{Chunk, Chunker, Cursor, Ending, Flow, free_spare_buffers};
+use super::delivery::Delivery;
 use super::entries::{Entries, Next, Route, Span, Unread};
 use super::lookahead::{Ahead, Lookahead, SeqBounds, guess_changes};
 use super::reader::Reader;
@@ -142,7 +144,8 @@ impl Window<'_> {
         // A live entry that the scan has yet to meet can hold changes from before the dead one.
         let next = self.rest.from.max(Entry::earliest_change_if_at(dead));
         let has_advanced = next > self.rest.from || meter.scanned() > 0;
-        (has_advanced && meter.is_past_time_to_pause()).then_some(Ending::Paused { next, reason })
+        (has_advanced && meter.is_past_time_to_pause())
+            .then_some(Ending::Paused { next: Cursor::at(next), reason })
     }
 
     /// Begins `version` if it is a new one, unless the window must end before it.
@@ -205,10 +208,15 @@ impl Window<'_> {
         if unread.changes == 0 {
             return Ok(None);
         }
+        if let Some(delivery) = Delivery::of(unread, reader)? {
+            return self.deliver(&delivery, reader);
+        }
         // A call that must pause here may not evaluate the policies once more.
         if let Some(reason) = self.chunker.meter.pause() {
             let first = Changes::new(unread, None).pull()?;
-            return Ok(first.map(|first| Ending::Paused { next: first.position(), reason }));
+            return Ok(
+                first.map(|first| Ending::Paused { next: Cursor::at(first.position()), reason })
+            );
         }
         let rest = self.rest;
         let room = self.chunker.meter.call_room();
@@ -221,10 +229,11 @@ impl Window<'_> {
         while let Some(pending) = changes.pull()? {
             let position = pending.position();
             if let Some(reason) = self.chunker.meter.pause() {
-                return Ok(Some(Ending::Paused { next: position, reason }));
+                return Ok(Some(Ending::Paused { next: Cursor::at(position), reason }));
             }
             let offset = self.offset_in_value_at(position);
-            if changes.serve(&pending, |change| self.chunker.add(change, offset))?
+            if changes
+                .serve(&pending, |change| self.chunker.add(change, Cursor::at(position), offset))?
                 == Some(Flow::Stop)
             {
                 return Ok(Some(Ending::OutOfChunks));
@@ -232,6 +241,33 @@ impl Window<'_> {
             self.chunker.meter.charge(1);
             self.rest.from = position.plus(1);
         }
+        Ok(None)
+    }
+
+    #[cold]
+    fn deliver(
+        &mut self,
+        delivery: &Delivery,
+        reader: &mut Reader,
+    ) -> Result<Option<Ending>, Halt> {
+        let position = delivery.position;
+        let resumed = Cursor { position, offset: self.offset_in_value_at(position) };
+        let (first, mut offset) = resumed.item_and_offset();
+        for item in first..delivery.items() {
+            let start = Cursor::at_item(position, item);
+            if let Some(reason) = self.chunker.meter.pause() {
+                return Ok(Some(Ending::Paused { next: start, reason }));
+            }
+            let add = |change: &Change| self.chunker.add_replayed(change, start, offset);
+            if delivery.serve(item, reader, add)? == Some(Flow::Stop) {
+                return Ok(Some(Ending::OutOfChunks));
+            }
+            self.chunker.meter.charge(1);
+            // This is where the call goes on if a migration overtakes it.
+            self.resumed_at = Some(Cursor::at_item(position, item + 1));
+            offset = 0;
+        }
+        self.rest.from = position.plus(1);
         Ok(None)
     }
 
