@@ -7,8 +7,9 @@ use cloudsync_crdt::{History, Verdict, is_alive};
 use super::column_rules::Writing;
 use super::decide::{Changed, Decision, judge};
 use super::focus::{Focus, Phase};
+use super::incoming::IncomingRow;
 use super::target::{Merged, Shared, Target};
-use super::upload::{IncomingRow, Step, Upload};
+use super::upload::{Step, Upload};
 use crate::capture::exempt::AppliedWrites;
 use crate::error::{Error, Result};
 use crate::log::{Log, RowLog};
@@ -225,6 +226,11 @@ impl<'c, 'p> Applier<'c, 'p> {
         // The history is read before the table, so that a row which another transaction inserts
         // in between is noticed when the history is saved.
         let row_log = self.load_history(row, shared.log)?;
+        if let Some(hold_back) = &self.upload.hold_back
+            && hold_back.holds(row, layout, &row_log.history, self.upload.columns_of(row.index))
+        {
+            return Ok(Outcome::Done);
+        }
         if every_change_loses(layout, &row_log.history, row) {
             return Ok(Outcome::Done);
         }

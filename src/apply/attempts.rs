@@ -7,14 +7,12 @@ use std::collections::BTreeSet;
 
 use super::applier::{self, Batching};
 use super::focus::{Focus, Phase, may_be_about_a_row};
-use super::upload::Received;
+use super::races::Races;
+use super::stepwise::Failures;
+use super::upload::{KeyCasts, Received, Step, Upload};
 use super::{Sender, gather, order, stepwise};
-use crate::error::{Error, Result, SqlState};
+use crate::error::{Error, Result};
 use crate::pg::runtime::report;
-
-/// Each lost race means that another transaction has committed, so few attempts are ever needed.
-const MAX_ATTEMPTS: usize = 100;
-const MAX_DEADLOCKS: usize = 3;
 
 enum Strategy {
     /// All rows count as one statement, and their AFTER triggers run at its end.
@@ -28,46 +26,32 @@ enum Strategy {
 /// Returns the sender's `db_version` and `seq` of the last change.
 pub(super) fn merge(received: Received, sender: Sender) -> Result<Option<(i64, i64)>> {
     let mut strategy = Strategy::AtOnce(Batching::Batched);
-    let mut attempts = 0;
-    let mut deadlocks = 0;
+    let mut races = Races::default();
     loop {
-        attempts += 1;
         let mut focus = Focus::default();
         let mut skipped = BTreeSet::new();
         let error = match attempt(received, sender, &strategy, &mut focus, &mut skipped) {
             Ok(last_position) => {
-                warn_of_skipped(&skipped);
+                gather::warn_of_skipped(&skipped);
                 return Ok(last_position);
             }
             Err(error) => error,
         };
-        if attempts == MAX_ATTEMPTS {
-            return Err(focus.explain(error));
+        let is_batched = matches!(strategy, Strategy::AtOnce(Batching::Batched));
+        let batching = if is_batched { Batching::Batched } else { Batching::RowByRow };
+        // A batch's error names no row, and may come of a wrong guess.
+        let is_in_batch =
+            is_batched && focus.phase == Phase::Inserting && may_be_about_a_row(&error);
+        if !is_in_batch && !races.should_retry(&error, &focus, batching)? {
+            strategy = next_strategy(strategy, error, &focus)?;
+        } else if is_batched {
+            strategy = Strategy::AtOnce(Batching::RowByRow);
         }
-        if error.is(SqlState::ERRCODE_T_R_DEADLOCK_DETECTED) && deadlocks < MAX_DEADLOCKS {
-            // The rollback has released the rows that the other transaction was waiting for.
-            deadlocks += 1;
-            // A batch holds its new rows back, and so locks rows out of the payload's order.
-            if let Strategy::AtOnce(batching) = &mut strategy {
-                *batching = Batching::RowByRow;
-            }
-            continue;
-        }
-        strategy = next_strategy(strategy, error, &focus)?;
     }
 }
 
 /// What to try after `error`, or else the error to report.
 fn next_strategy(last: Strategy, error: Error, focus: &Focus) -> Result<Strategy> {
-    if matches!(last, Strategy::AtOnce(Batching::Batched)) {
-        // A batch has guessed what the table and the log hold, and its error names no row.
-        let is_in_batch = focus.phase == Phase::Inserting && may_be_about_a_row(&error);
-        if is_in_batch || focus.phase == Phase::LostRace {
-            return Ok(Strategy::AtOnce(Batching::RowByRow));
-        }
-    } else if focus.phase == Phase::LostRace || focus.lost_race_to_insert(&error)? {
-        return Ok(last);
-    }
     if !may_be_about_a_row(&error) {
         return Err(error);
     }
@@ -89,31 +73,55 @@ fn attempt(
     skipped: &mut BTreeSet<String>,
 ) -> Result<Option<(i64, i64)>> {
     report::subtransaction(|| {
-        let mut upload = gather::gather(received, sender, focus, skipped)?;
+        let mut upload = gather::gather(received, sender, KeyCasts::Trusted, focus, skipped)?;
         let rows = order::parents_first(&upload, focus)?;
         upload.forget_keys();
         match strategy {
             &Strategy::AtOnce(batching) => {
                 applier::with_applier(&upload, batching, focus, |statement| statement(&rows))?;
             }
-            Strategy::RowAfterRow { cause } => stepwise::apply(&upload, rows, cause, focus)?,
+            Strategy::RowAfterRow { cause } => all_steps(&upload, rows, cause, focus)?,
             Strategy::EditAfterEdit { refusal } => {
                 let edits = upload.edits();
                 if edits == rows {
                     return Err(refusal.clone());
                 }
-                stepwise::apply(&upload, edits, refusal, focus)?;
+                all_steps(&upload, edits, refusal, focus)?;
             }
         }
         Ok(upload.last_position)
     })
 }
 
-fn warn_of_skipped(skipped: &BTreeSet<String>) {
-    for what in skipped {
-        report::warn(&Error::wrong_state(
-            format!("changes to {what} were skipped, since it is no longer synced"),
-            "Migrate the device to cloudsync_device_schema().",
-        ));
+/// The error to report of the steps that stay set aside: that which the upload as a whole has
+/// raised, or else the first.
+struct OneFailure<'a> {
+    cause: &'a Error,
+    kept: Option<(Error, Focus)>,
+}
+
+impl Failures for OneFailure<'_> {
+    fn sets_aside(&self, error: &Error, focus: &Focus) -> bool {
+        focus.may_pass_later(error)
     }
+
+    fn clear(&mut self) {
+        self.kept = None;
+    }
+
+    fn note(&mut self, _row: usize, error: Error, focus: &Focus) {
+        let is_cause = |error: &Error| error.0.message == self.cause.0.message;
+        if self.kept.as_ref().is_none_or(|(kept, _)| is_cause(&error) && !is_cause(kept)) {
+            self.kept = Some((error, focus.clone()));
+        }
+    }
+}
+
+/// Fails unless every step succeeds in the end. `focus` then tells of the error.
+fn all_steps(upload: &Upload, steps: Vec<Step>, cause: &Error, focus: &mut Focus) -> Result<()> {
+    let mut failure = OneFailure { cause, kept: None };
+    stepwise::apply(upload, steps, &mut failure, focus)?;
+    let Some((error, failed_at)) = failure.kept else { return Ok(()) };
+    *focus = failed_at;
+    Err(error)
 }

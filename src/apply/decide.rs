@@ -5,7 +5,7 @@ use cloudsync_wire::Value;
 
 use super::focus::Focus;
 use super::held;
-use super::upload::{Incoming, IncomingRow};
+use super::incoming::{Incoming, IncomingRow};
 use crate::catalog::Algorithm;
 use crate::codec::{Codec, valid_text};
 use crate::error::{Error, Result};

@@ -5,10 +5,11 @@ use std::rc::Rc;
 use cloudsync_wire::key;
 
 use crate::error::{Error, Result, SqlState};
+use crate::pg::catalogs::acl::Privilege;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::snapshot::View;
-use crate::table::{Layout, RowFinder};
+use crate::table::{Column, Layout, RowFinder};
 
 /// How far an attempt had come when it failed, which decides what is tried next.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -69,19 +70,47 @@ impl Focus {
         }
     }
 
-    /// Whether the row that could not be inserted has been inserted by someone else.
-    pub fn lost_race_to_insert(&self, error: &Error) -> Result<bool> {
+    /// Whether the row is to blame for the error, so that it can be refused by itself. A missing
+    /// grant on a whole table, or on anything that a trigger or policy uses, is a slip of the server's.
+    pub fn is_rows_own_fault(&self, error: &Error) -> bool {
+        if error.0.lacks_grant {
+            return self.lacks_only_a_column();
+        }
+        let also_own = [
+            SqlState::ERRCODE_INSUFFICIENT_PRIVILEGE,
+            SqlState::ERRCODE_GENERATED_ALWAYS,
+            SqlState::ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+        ];
+        error.is_about_a_value()
+            || error.is_in_class(b"44")
+            || error.is_in_class(b"P0")
+            || also_own.into_iter().any(|sqlstate| error.is(sqlstate))
+    }
+
+    fn lacks_only_a_column(&self) -> bool {
+        let privilege = match self.phase {
+            Phase::Inserting => Privilege::Insert,
+            Phase::Changing => Privilege::Update,
+            _ => return false,
+        };
+        let Some(layout) = &self.table else { return false };
+        let root = Relation::open(layout.relation, Lock::Read);
+        let may_write = |column: &Column| root.grants_on(column.number, privilege);
+        layout.key.iter().chain(&layout.columns).any(may_write)
+            && !self.columns.iter().all(|&index| may_write(&layout.columns[index]))
+    }
+
+    /// The key of the row that stands where this one could not be inserted, which someone else may
+    /// just have inserted. Under a type such as citext it can differ from this row's.
+    pub fn key_in_the_way(&self, error: &Error) -> Result<Option<Vec<u8>>> {
         let is_duplicate =
             self.phase == Phase::Inserting && error.is(SqlState::ERRCODE_UNIQUE_VIOLATION);
-        if !is_duplicate {
-            return Ok(false);
-        }
-        let Some(layout) = &self.table else { return Ok(false) };
+        let Some(layout) = self.table.as_ref().filter(|_| is_duplicate) else { return Ok(None) };
         let root = Relation::open(layout.relation, Lock::Write);
         let arena = Arena::new();
-        let Ok(parts) = layout.decode_key(&self.key, &arena) else { return Ok(false) };
+        let Ok(parts) = layout.decode_key(&self.key, &arena) else { return Ok(None) };
         let mut finder = RowFinder::new(&root, Lock::Write, View::LatestOrPending)?;
-        Ok(finder.by_key(&parts).is_some())
+        Ok(finder.by_key(&parts).map(|found| found.layout.key_of(found.row, &arena).canonical))
     }
 
     /// Puts the table, key and columns that were being worked on in front of the error's message.

@@ -8,11 +8,14 @@ use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, WireError, key};
 
 use super::Sender;
 use super::focus::Focus;
-use super::upload::{Place, Received, Upload};
+use super::upload::{KeyCasts, Place, Received, Upload};
 use crate::catalog::{Algorithm, Catalog, TableDefinition};
 use crate::error::{Error, Result, SqlState};
+use crate::notices::cases::Why;
+use crate::notices::notice;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::runtime::memory::Arena;
+use crate::pg::runtime::report;
 use crate::table::Layout;
 
 /// A table's name has as many spellings as its letters have cases.
@@ -25,6 +28,12 @@ fn shown(name: &[u8]) -> String {
 /// Locks the table that a sender means. `None` if it is no longer synced.
 pub(super) fn open_table(name: &[u8], sender: Sender) -> Result<Option<(Relation, Rc<Layout>)>> {
     let catalog = Catalog::cached()?;
+    if catalog.notices_table().is_some()
+        && name.eq_ignore_ascii_case(notice::TABLE.as_bytes())
+        && catalog.table_named(name).is_none()
+    {
+        return Ok(None);
+    }
     let meant = catalog.table_meant(name, sender.generation).ok_or_else(|| {
         Error::new(
             SqlState::ERRCODE_UNDEFINED_TABLE,
@@ -129,11 +138,12 @@ struct Gatherer<'a, 'p> {
 pub(super) fn gather<'p>(
     received: Received<'p>,
     sender: Sender,
+    key_casts: KeyCasts,
     focus: &mut Focus,
     skipped: &mut BTreeSet<String>,
 ) -> Result<Upload<'p>> {
     let mut gatherer = Gatherer {
-        upload: Upload::new(received)?,
+        upload: Upload::new(received, key_casts)?,
         sender,
         focus,
         skipped,
@@ -150,6 +160,15 @@ pub(super) fn gather<'p>(
     Ok(gatherer.upload)
 }
 
+pub(super) fn warn_of_skipped(skipped: &BTreeSet<String>) {
+    for what in skipped {
+        report::warn(&Error::wrong_state(
+            format!("changes to {what} were skipped, since it is no longer synced"),
+            "Migrate the device to cloudsync_device_schema().",
+        ));
+    }
+}
+
 impl<'p> Gatherer<'_, 'p> {
     fn add(&mut self, place: Place, change: &Change<'p>) -> Result<()> {
         self.upload.last_position = Some((change.db_version, change.seq));
@@ -160,6 +179,10 @@ impl<'p> Gatherer<'_, 'p> {
             None => self.table_named(change.table)?,
         };
         let Some(table) = table else {
+            // Only the server makes notices. A peer may pass its own on, and that is no mistake.
+            if change.table.eq_ignore_ascii_case(notice::TABLE.as_bytes()) {
+                return Ok(());
+            }
             self.skipped.insert(format!("table \"{}\"", shown(change.table).to_ascii_lowercase()));
             return Ok(());
         };
@@ -178,9 +201,14 @@ impl<'p> Gatherer<'_, 'p> {
             None => {
                 self.arena.reset();
                 let parts = key::decode_from_payload(change.key, self.sender.payload_version)?;
-                let parts = layout.cast_key(&parts, &self.arena)?;
-                let key = layout.key_from_parts(parts.into_iter(), &self.arena);
-                self.upload.find_or_add_row(table, &key.canonical, change.key)
+                match self.upload.key_casts.cast(layout, &parts, &self.arena)? {
+                    Ok(key) => self.upload.find_or_add_row(table, &key.canonical, change.key),
+                    Err(error) => {
+                        let row = self.upload.find_or_add_row(table, change.key, change.key);
+                        self.upload.unfit_keys.insert(row, Why::from(&error));
+                        row
+                    }
+                }
             }
         };
         self.previous = Some(Previous { table_name: change.table, key: change.key, row });

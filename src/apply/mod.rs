@@ -1,4 +1,5 @@
-//! Merges what devices upload, with the caller's rights, all or nothing.
+//! Merges what devices upload, with the caller's rights. `attempts` takes an upload all or nothing.
+//! For a device with notices, `lenient` takes what it can and keeps the rest as refused.
 //!
 //! An apply is optimistic. It decides on the histories that it reads, and finds out when it writes
 //! them whether another transaction got in between. It then rolls back and tries again.
@@ -12,8 +13,13 @@ mod focus;
 mod fragments;
 mod gather;
 mod held;
+mod hold_back;
+mod incoming;
+mod lenient;
 mod materialize;
 mod order;
+mod parents;
+mod races;
 mod statements;
 mod stepwise;
 mod target;
@@ -24,7 +30,6 @@ use cloudsync_wire::payload::{CHANGES_VERSION, Envelope, FRAGMENTS_VERSION};
 pub use fragments::{Piece, Usage, import_piece, staged_in_all};
 pub use materialize::materialize;
 
-use self::attempts::merge;
 use self::upload::Received;
 use crate::catalog::{Catalog, Generation, settings};
 use crate::device;
@@ -40,12 +45,14 @@ const MAX_CHANGES: u32 = 10_000_000;
 struct Sender {
     /// The generation of the catalog that had the sender's schema hash, if any had.
     generation: Option<Generation>,
+    schema_hash: u64,
     payload_version: u8,
 }
 
 impl Sender {
     /// A sender that calls tables and columns by their present names.
-    const CURRENT: Self = Self { generation: None, payload_version: CHANGES_VERSION };
+    const CURRENT: Self =
+        Self { generation: None, schema_hash: 0, payload_version: CHANGES_VERSION };
 }
 
 /// Returns how many changes the payload held, or for fragments, how many values they completed.
@@ -62,6 +69,7 @@ pub fn apply_payload(bytes: &[u8]) -> Result<u32> {
     let payload = envelope.expand()?;
     let sender = Sender {
         generation: catalog.generation_of(payload.schema_hash()),
+        schema_hash: payload.schema_hash(),
         payload_version: payload.version(),
     };
     if sender.payload_version == CHANGES_VERSION
@@ -76,19 +84,27 @@ pub fn apply_payload(bytes: &[u8]) -> Result<u32> {
         for (fragment, whole) in &completed {
             changes.push(fragment.reassemble(whole)?);
         }
-        merge(Received::Changes(&changes), sender)?;
+        merge(&catalog, Received::Changes(&changes), sender)?;
         return Ok(changes.len() as u32);
     }
-    if let Some((db_version, seq)) = merge(Received::Payload(&payload), sender)? {
+    if let Some((db_version, seq)) = merge(&catalog, Received::Payload(&payload), sender)? {
         settings::note_applied(db_version, seq)?;
     }
     Ok(payload.rows())
 }
 
+/// Returns the sender's `db_version` and `seq` of the last change.
+fn merge(catalog: &Catalog, received: Received, sender: Sender) -> Result<Option<(i64, i64)>> {
+    match lenient::Device::behind(catalog, received, sender)? {
+        Some(device) => lenient::merge(received, sender, &device),
+        None => attempts::merge(received, sender),
+    }
+}
+
 /// Applies a single change, which names its table and column as they are named now.
 pub fn apply_change(change: Change) -> Result<()> {
     Catalog::initialised()?;
-    merge(Received::Changes(&[change]), Sender::CURRENT).map(drop)
+    attempts::merge(Received::Changes(&[change]), Sender::CURRENT).map(drop)
 }
 
 fn unknown_schema(catalog: &Catalog, hash: u64) -> Error {

@@ -5,7 +5,7 @@
 
 use cloudsync_host as host;
 
-use super::applier;
+use super::applier::{self, Batching};
 use super::focus::Focus;
 use super::upload::{Step, Upload};
 use crate::error::{Error, Result};
@@ -19,41 +19,41 @@ const STEPS_PER_SUBTRANSACTION: usize = 256;
 const RETRIES_PER_STEP: usize = 4;
 const SPARE_RETRIES: usize = 1000;
 
-/// Why a step was set aside.
-struct Refusal {
-    error: Error,
-    focus: Focus,
+/// Hears of the rows that are set aside.
+pub(super) trait Failures {
+    /// Whether the row is set aside. Any other error ends the apply.
+    fn sets_aside(&self, error: &Error, focus: &Focus) -> bool;
+    /// All that have been noted are about to be tried again.
+    fn clear(&mut self);
+    fn note(&mut self, row: usize, error: Error, focus: &Focus);
 }
 
 struct Pass<'a, 'p> {
     upload: &'a Upload<'p>,
-    /// The error that the upload as a whole has raised.
-    cause: &'a Error,
+    failures: &'a mut dyn Failures,
     set_aside: Vec<Step>,
-    /// The one to report: that which matches the cause, or else the first.
-    refusal: Option<Refusal>,
     /// By row, whether it has been tried whole, which leaves nothing for its later steps to do.
     is_taken_whole: Vec<bool>,
 }
 
-/// The caller must roll back its subtransaction if this fails. `focus` then tells of the error.
+/// Leaves in `failures` the rows that never succeeded. The caller must roll back its subtransaction
+/// if this fails.
 pub(super) fn apply(
     upload: &Upload,
     mut steps: Vec<Step>,
-    cause: &Error,
+    failures: &mut dyn Failures,
     focus: &mut Focus,
 ) -> Result<()> {
     let mut retries_left = RETRIES_PER_STEP * steps.len() + SPARE_RETRIES;
     let is_taken_whole = host::collect(upload.rows.iter().map(|_| false));
-    let mut pass = Pass { upload, cause, set_aside: Vec::new(), refusal: None, is_taken_whole };
+    let mut pass = Pass { upload, failures, set_aside: Vec::new(), is_taken_whole };
     for number in 1.. {
+        pass.failures.clear();
         pass.run(&mut steps, focus)?;
-        let Some(refusal) = pass.refusal.take() else { break };
         let has_advanced = pass.set_aside.len() < steps.len();
         steps = std::mem::take(&mut pass.set_aside);
-        if !has_advanced || steps.len() > retries_left {
-            *focus = refusal.focus;
-            return Err(refusal.error);
+        if steps.is_empty() || !has_advanced || steps.len() > retries_left {
+            break;
         }
         retries_left -= steps.len();
         // The first retry keeps the device's order. After it the direction alternates, so that rows
@@ -78,7 +78,10 @@ impl Pass<'_, '_> {
                 next += group.len();
                 continue;
             };
-            if !focus.may_pass_later(&error) {
+            // If another transaction has just inserted this very row, a new attempt merges with it.
+            let own_key = self.upload.canonical_key(group[done.min(group.len() - 1)].row());
+            let lost_race = focus.key_in_the_way(&error)?.is_some_and(|key| key == own_key);
+            if lost_race || !self.failures.sets_aside(&error, focus) {
                 return Err(error);
             }
             let failed = &mut steps[next];
@@ -91,7 +94,7 @@ impl Pass<'_, '_> {
                 *failed = whole;
             } else {
                 host::push(&mut self.set_aside, whole);
-                self.note(error, focus);
+                self.failures.note(whole.row(), error, focus);
                 next += 1;
             }
         }
@@ -104,7 +107,7 @@ impl Pass<'_, '_> {
             !self.is_taken_whole[step.row()] || *step == self.upload.whole_row(step.row())
         };
         report::subtransaction(|| {
-            applier::with_applier(self.upload, applier::Batching::RowByRow, focus, |statement| {
+            applier::with_applier(self.upload, Batching::RowByRow, focus, |statement| {
                 for step in group {
                     if is_due(step) {
                         statement(std::slice::from_ref(step))?;
@@ -114,12 +117,5 @@ impl Pass<'_, '_> {
                 Ok(())
             })
         })
-    }
-
-    fn note(&mut self, error: Error, focus: &Focus) {
-        let is_cause = |error: &Error| error.0.message == self.cause.0.message;
-        if self.refusal.as_ref().is_none_or(|kept| is_cause(&error) && !is_cause(&kept.error)) {
-            self.refusal = Some(Refusal { error, focus: focus.clone() });
-        }
     }
 }

@@ -219,7 +219,7 @@ impl<'c> Target<'c> {
             // With no row there is nothing for a policy to judge, so the privilege alone decides.
             None if self.root.grants(Privilege::Delete) => {}
             None => {
-                return Err(Error::denied(
+                return Err(Error::not_granted(
                     "permission denied to delete",
                     "Grant DELETE to this role.",
                 ));

@@ -4,21 +4,27 @@
 //! arrived, linked by their places, and are decoded again when the row's turn comes.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroU32;
 use std::rc::Rc;
 
-use cloudsync_crdt::{Author, BlockPosition, ColumnId, History, LogKey, Name, Sent, is_alive};
+use cloudsync_crdt::{Author, BlockPosition, ColumnId, LogKey, Name};
 use cloudsync_host as host;
 use cloudsync_wire::payload::Payload;
 use cloudsync_wire::{BLOCK_SEPARATOR, Change, Value, WireError, key};
 use hashbrown::HashTable;
 
+use super::hold_back::HoldBack;
+use super::incoming::{Incoming, IncomingRow};
 use crate::catalog::{Algorithm, Catalog};
 use crate::error::Result;
+use crate::notices::cases::Why;
 use crate::pg::catalogs::relation::Relation;
+use crate::pg::runtime::memory::Arena;
+use crate::pg::runtime::report;
 use crate::store::required;
-use crate::table::{Column, Layout, RowKey};
+use crate::table::{Layout, RowKey};
 
 /// The changes as they arrived.
 #[derive(Clone, Copy)]
@@ -75,67 +81,25 @@ impl<'p> Received<'p> {
     }
 }
 
-#[derive(Clone)]
-pub(super) struct Incoming<'p> {
-    pub name: Name,
-    pub value: Value<'p>,
-    pub version: i64,
-    pub author: Author,
+/// What becomes of a key that does not fit its table's.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum KeyCasts {
+    /// Its error ends the apply.
+    Trusted,
+    /// Its error is caught, which takes a subtransaction for each key.
+    Doubted,
 }
 
-/// One row of an upload, decoded.
-#[derive(Clone)]
-pub(super) struct IncomingRow<'p> {
-    /// Index into the upload's tables.
-    pub table: usize,
-    pub key: RowKey,
-    /// The key as its first change spells it.
-    pub spelled: Cow<'p, [u8]>,
-    /// The highest among its changes.
-    pub cl: i64,
-    /// Those with that causal length. Those of earlier lives would only be undone.
-    pub changes: Vec<Incoming<'p>>,
-}
-
-impl IncomingRow<'_> {
-    /// Of its first change. A device uploads only its own.
-    pub fn author(&self) -> Author {
-        self.changes.first().and_then(|change| change.author)
-    }
-
-    /// The row as its sender means it, which is nearly always as it came. Changes that are moved to
-    /// another life become this database's, so that they reach the sender too.
-    pub fn as_meant(&self, layout: &Layout, history: &History) -> Cow<'_, Self> {
-        if !history.life_stands_in() || self.changes.iter().any(|change| change.author.is_none()) {
-            return Cow::Borrowed(self);
+impl KeyCasts {
+    pub fn cast(self, layout: &Layout, parts: &[Value], arena: &Arena) -> Result<Result<RowKey>> {
+        let cast = || Ok(layout.key_from_parts(layout.cast_key(parts, arena)?.into_iter(), arena));
+        if self == Self::Trusted {
+            return cast().map(Ok);
         }
-        let columns = || self.changes.iter().filter(|change| change.name != Name::Sentinel);
-        let is_sent =
-            |column: &Column| columns().any(|change| change.name.column() == Some(column.id));
-        let sent = match columns().map(|change| change.version).max() {
-            // In a key-only table an insert is a sentinel too, and is all that can follow a delete.
-            None if layout.columns.is_empty() && is_alive(self.cl) && !is_alive(history.cl()) => {
-                Sent::EveryColumn { highest_version: 1 }
-            }
-            None => Sent::SentinelAlone,
-            Some(highest_version) if layout.columns.iter().all(is_sent) => {
-                Sent::EveryColumn { highest_version }
-            }
-            Some(_) => Sent::SomeColumns,
-        };
-        let cl = history.life_meant(self.cl, sent, self.author());
-        if cl == self.cl {
-            return Cow::Borrowed(self);
+        match report::subtransaction(cast) {
+            Err(error) if !error.is_about_a_value() => Err(error),
+            outcome => Ok(outcome),
         }
-        let changes = self.changes.iter().map(|change| Incoming { author: None, ..change.clone() });
-        let changes = host::collect(changes);
-        Cow::Owned(Self {
-            table: self.table,
-            key: self.key.clone(),
-            spelled: self.spelled.clone(),
-            cl,
-            changes,
-        })
     }
 }
 
@@ -191,6 +155,11 @@ pub(super) struct Upload<'p> {
     pub last_position: Option<(i64, i64)>,
     /// Of the first change that is not this database's. A device uploads only its own.
     pub author: Author,
+    pub key_casts: KeyCasts,
+    /// The rows whose keys do not fit their table's, if the casts are doubted.
+    pub unfit_keys: BTreeMap<usize, Why>,
+    /// For a device with notices.
+    pub hold_back: Option<HoldBack>,
     catalog: Rc<Catalog>,
     changes: Changes<'p>,
     /// Indexes into `rows`, by table and canonical key.
@@ -207,17 +176,18 @@ struct Changes<'p> {
     respelled_ends: Vec<usize>,
 }
 
-impl Changes<'_> {
+impl<'p> Changes<'p> {
+    fn at(&self, link: &Link) -> Change<'p> {
+        self.received.at(link.place).expect("the change has been decoded before")
+    }
+
     fn table_and_key(&self, row: &PackedRow) -> (usize, &[u8]) {
         let key = match row.respelled {
             Some(number) => {
                 let number = number.get() as usize;
                 &self.respelled_keys[self.respelled_ends[number - 1]..self.respelled_ends[number]]
             }
-            None => {
-                let first = self.received.at(self.links[row.first as usize].place);
-                first.expect("the change has been decoded before").key
-            }
+            None => self.at(&self.links[row.first as usize]).key,
         };
         (row.table(), key)
     }
@@ -234,12 +204,15 @@ fn causal_length(layout: &Layout, change: &Change) -> i64 {
 }
 
 impl<'p> Upload<'p> {
-    pub fn new(received: Received<'p>) -> Result<Self> {
+    pub fn new(received: Received<'p>, key_casts: KeyCasts) -> Result<Self> {
         Ok(Self {
             tables: Vec::new(),
             rows: Vec::new(),
             last_position: None,
             author: None,
+            key_casts,
+            unfit_keys: BTreeMap::new(),
+            hold_back: None,
             catalog: Catalog::cached()?,
             changes: Changes {
                 received,
@@ -344,6 +317,31 @@ impl<'p> Upload<'p> {
         edits
     }
 
+    fn links_of(&self, row: usize) -> impl Iterator<Item = &Link> {
+        let links = &self.changes.links;
+        let next = |link: &&Link| (link.next != 0).then(|| &links[link.next as usize]);
+        std::iter::successors(Some(&links[self.rows[row].first as usize]), next)
+    }
+
+    /// The column that each of a row's changes names. It is zero for the sentinel.
+    pub fn columns_of(&self, row: usize) -> impl Iterator<Item = ColumnId> {
+        self.links_of(row).map(|link| link.column)
+    }
+
+    /// A row's changes as they arrived.
+    pub fn changes_of(&self, row: usize) -> impl Iterator<Item = Change<'p>> {
+        self.links_of(row).map(|link| self.changes.at(link))
+    }
+
+    pub fn last_change_of(&self, row: usize) -> Change<'p> {
+        self.changes.at(&self.changes.links[self.rows[row].last as usize])
+    }
+
+    pub fn log_key(&self, row: usize) -> LogKey {
+        let (table, canonical) = self.changes.table_and_key(&self.rows[row]);
+        LogKey::new(self.tables[table].1.table.id, canonical)
+    }
+
     pub fn canonical_key(&self, row: usize) -> &[u8] {
         self.changes.table_and_key(&self.rows[row]).1
     }
@@ -379,7 +377,7 @@ impl<'p> Upload<'p> {
             canonical: host::copy(canonical),
         };
         let spelled = self.changes.received.spelling(required(first_key)?)?;
-        Ok(IncomingRow { table, key, spelled, cl: row.cl, changes })
+        Ok(IncomingRow { index: step.row(), table, key, spelled, cl: row.cl, changes })
     }
 }
 

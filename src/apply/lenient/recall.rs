@@ -1,0 +1,174 @@
+//! Finds the changes that a device has sent before, and that must be tried again with this upload.
+//!
+//! An upload can be cut anywhere, so a row's first part may have waited or been refused for lack of
+//! the rest, and a child for lack of its parent. And a user who corrects a refused insert sends only
+//! the corrected column. Any other refused change stays refused: its user has been told so.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cloudsync_crdt::is_alive;
+use cloudsync_host as host;
+use cloudsync_wire::payload::Payload;
+use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL};
+
+use super::position_of;
+use crate::apply::Sender;
+use crate::apply::upload::Upload;
+use crate::error::Result;
+use crate::log::Log;
+use crate::notices::CaseId;
+use crate::notices::cases::{Case, Cases, State};
+
+struct Earlier {
+    payload: Vec<u8>,
+    /// The row of the upload that has the same key, if any has.
+    row: Option<usize>,
+}
+
+#[derive(Default)]
+pub(super) struct Recalled {
+    earlier: Vec<Earlier>,
+    /// The cases that are over if their rows now pass: those recalled, and those whose changes the
+    /// upload overwrites.
+    pub replaced: BTreeSet<CaseId>,
+}
+
+/// How a case stands to new changes to its row.
+enum Bearing {
+    BelongsWithThem,
+    Overwritten,
+    Apart,
+}
+
+/// `None` if they were not kept, or name their columns as another schema did.
+fn changes_in(case: &Case, sender: Sender) -> Result<Option<Payload<'_>>> {
+    let payload = case.changes.as_deref().map(Payload::parse).transpose()?;
+    Ok(payload.filter(|payload| payload.schema_hash() == sender.schema_hash))
+}
+
+fn bearing(
+    case: &Case,
+    kept: &Payload,
+    upload: &Upload,
+    row: usize,
+    log: &mut Log,
+) -> Result<Bearing> {
+    let cl = upload.rows[row].cl;
+    let names: BTreeSet<_> = upload.changes_of(row).map(|change| change.column).collect();
+    let versions: BTreeSet<_> = upload.changes_of(row).map(|change| change.db_version).collect();
+    let mut shares_a_transaction = false;
+    let mut is_overwritten = true;
+    for change in kept.changes() {
+        let change = change?;
+        if change.cl != cl {
+            return Ok(if change.cl < cl { Bearing::Overwritten } else { Bearing::Apart });
+        }
+        shares_a_transaction |= versions.contains(&change.db_version);
+        is_overwritten &= names.contains(change.column);
+    }
+    if is_overwritten {
+        return Ok(Bearing::Overwritten);
+    }
+    let is_new_row = is_alive(cl) && log.load(&case.row)?.history.cl() < cl;
+    let belongs = is_new_row || shares_a_transaction || case.state == State::Waiting;
+    Ok(if belongs { Bearing::BelongsWithThem } else { Bearing::Apart })
+}
+
+pub(super) fn earlier_changes(upload: &Upload, cases: &Cases, sender: Sender) -> Result<Recalled> {
+    let mut recalled = Recalled::default();
+    if cases.summaries().is_empty() {
+        return Ok(recalled);
+    }
+    let mut children = BTreeMap::<CaseId, Vec<CaseId>>::new();
+    for (&id, summary) in cases.summaries() {
+        if let Some(parent) = summary.awaits.filter(|_| summary.is_refused) {
+            children.entry(parent).or_default().push(id);
+        }
+    }
+
+    let mut log = Log::open()?;
+    let mut orphans = Vec::new();
+    let mut in_upload = BTreeMap::new();
+    for row in 0..upload.rows.len() {
+        crate::pg::check_for_interrupts();
+        let id = cases.device.case(&upload.log_key(row));
+        if is_alive(upload.rows[row].cl) {
+            orphans.extend(children.remove(&id).unwrap_or_default());
+        }
+        let Some(case) = cases.get(id)? else { continue };
+        let Some(kept) = changes_in(&case, sender)? else { continue };
+        match bearing(&case, &kept, upload, row, &mut log)? {
+            Bearing::BelongsWithThem => recalled.add(case, Some(row)),
+            Bearing::Overwritten => _ = recalled.replaced.insert(id),
+            Bearing::Apart => _ = in_upload.insert(id, row),
+        }
+    }
+
+    while let Some(id) = orphans.pop() {
+        crate::pg::check_for_interrupts();
+        if !recalled.replaced.contains(&id)
+            && let Some(case) = cases.get(id)?
+            && changes_in(&case, sender)?.is_some()
+        {
+            recalled.add(case, in_upload.get(&id).copied());
+            orphans.extend(children.remove(&id).unwrap_or_default());
+        }
+    }
+    Ok(recalled)
+}
+
+impl Recalled {
+    fn add(&mut self, case: Case, row: Option<usize>) {
+        self.replaced.insert(case.id);
+        if let Some(payload) = case.changes {
+            host::push(&mut self.earlier, Earlier { payload, row });
+        }
+    }
+
+    pub fn payloads(&self) -> Result<Vec<Payload<'_>>> {
+        let mut payloads = host::with_capacity(self.earlier.len());
+        for earlier in &self.earlier {
+            payloads.push(Payload::parse(&earlier.payload)?);
+        }
+        Ok(payloads)
+    }
+
+    /// The upload's changes and the earlier ones, in the order in which the device made them.
+    pub fn join<'c>(
+        &self,
+        payloads: &'c [Payload],
+        upload: &Upload<'c>,
+    ) -> Result<Vec<Change<'c>>> {
+        let mut all = host::collect((0..upload.rows.len()).flat_map(|row| upload.changes_of(row)));
+        for (earlier, payload) in self.earlier.iter().zip(payloads) {
+            crate::pg::check_for_interrupts();
+            let newer = earlier.row.into_iter().flat_map(|row| upload.changes_of(row));
+            let newer: BTreeMap<_, _> = newer.map(|change| (change.column, change)).collect();
+            let first = all.len();
+            let mut is_written_anew = false;
+            for change in payload.changes() {
+                let change = change?;
+                match newer.get(change.column) {
+                    Some(new) => {
+                        is_written_anew |=
+                            new.col_version == 1 && position_of(new) > position_of(&change);
+                    }
+                    None => host::push(&mut all, change),
+                }
+            }
+            // This may be a second insert that has been cut. The first one's values then only fill
+            // in, and must lose to the rest of it.
+            if is_written_anew {
+                for change in all[first..].iter_mut().filter(|change| is_plain_column(change)) {
+                    change.col_version = 0;
+                }
+            }
+        }
+        all.sort_unstable_by_key(|change| (change.db_version, change.seq, change.column));
+        Ok(all)
+    }
+}
+
+fn is_plain_column(change: &Change) -> bool {
+    change.column != SENTINEL.as_bytes() && !change.column.contains(&BLOCK_SEPARATOR)
+}

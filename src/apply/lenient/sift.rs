@@ -1,0 +1,286 @@
+//! Applies all the rows of an upload that can be, and finds those that must be refused.
+//!
+//! Nearly always the first run takes them all. Otherwise rows go step by step, and a run is undone if
+//! it shows that some row should have been left out from the start.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cloudsync_crdt::is_alive;
+use cloudsync_host as host;
+
+use crate::apply::applier::{self, Batching};
+use crate::apply::focus::{Focus, Phase, may_be_about_a_row};
+use crate::apply::races::Races;
+use crate::apply::stepwise::{self, Failures};
+use crate::apply::upload::{Step, Upload};
+use crate::error::{Error, Result, SqlState};
+use crate::notices::cases::Why;
+use crate::pg::runtime::report;
+use crate::pg::storage::xact;
+
+/// Leaving rows out can make others fail. These keep the cost of following that linear.
+const ROUNDS_UNTIL_ALL_DELETES_GO: usize = 3;
+const MAX_ROUNDS: usize = 8;
+
+/// By index into the upload's rows.
+pub(super) type Refused = BTreeMap<usize, Why>;
+
+impl Failures for Refused {
+    fn sets_aside(&self, error: &Error, focus: &Focus) -> bool {
+        focus.is_rows_own_fault(error)
+    }
+
+    fn clear(&mut self) {
+        BTreeMap::clear(self);
+    }
+
+    fn note(&mut self, row: usize, error: Error, _: &Focus) {
+        self.insert(row, Why::from(&error));
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Way {
+    AtOnce(Batching),
+    Stepwise,
+    /// Stepwise with no constraint deferred, to learn which rows break one. It is always undone.
+    Blaming,
+}
+
+/// How a run has ended.
+enum Run {
+    Kept(Refused),
+    /// It was not wanted with these refusals.
+    Undone(Refused),
+    /// It passed with these refusals, but for a deferred constraint.
+    BrokeDeferred(Refused, Error),
+}
+
+struct Sieve<'a, 'p> {
+    upload: &'a Upload<'p>,
+    /// The rows that no run tries.
+    left_out: Refused,
+    races: Races,
+    focus: &'a mut Focus,
+}
+
+/// `rows` are all of the upload's, in order. `refused_deletes` is a transaction of the device's in
+/// which an earlier upload has had a delete refused.
+pub(super) fn apply_what_passes(
+    upload: &Upload,
+    rows: &[Step],
+    refused_deletes: Option<i64>,
+    focus: &mut Focus,
+) -> Result<Refused> {
+    let left_out = upload.unfit_keys.clone();
+    let mut sieve = Sieve { upload, left_out, races: Races::default(), focus };
+    if let Some(version) = refused_deletes {
+        sieve.leave_out_deletes(|its_version| (its_version == version).then(with_another_delete));
+    }
+    let mut round = 1;
+    loop {
+        match sieve.best_run(rows)? {
+            Run::Kept(mut refused) => {
+                refused.append(&mut sieve.left_out);
+                return Ok(refused);
+            }
+            Run::Undone(refused) => sieve.leave_out_refused_deletes(refused, round),
+            Run::BrokeDeferred(refused, error) => {
+                if round >= MAX_ROUNDS || !sieve.leave_out_culprits(rows, &refused)? {
+                    sieve.focus.on_nothing();
+                    return Err(error);
+                }
+            }
+        }
+        round += 1;
+    }
+}
+
+impl Sieve<'_, '_> {
+    fn without_left_out(&self, steps: &[Step]) -> Vec<Step> {
+        host::collect(steps.iter().copied().filter(|step| !self.left_out.contains_key(&step.row())))
+    }
+
+    /// The run that refuses the fewest rows.
+    fn best_run(&mut self, all_rows: &[Step]) -> Result<Run> {
+        let rows = self.without_left_out(all_rows);
+        match self.run(Way::AtOnce(Batching::Batched), &rows, |_| true) {
+            Ok(Run::Kept(refused)) => return Ok(Run::Kept(refused)),
+            Err(error) if !may_be_about_a_row(&error) => return Err(error),
+            _ => {}
+        }
+        let edits = self.without_left_out(&self.upload.edits());
+        let is_only_order = edits == rows;
+        let by_rows =
+            self.run(Way::Stepwise, &rows, |refused| is_only_order || refused.is_empty())?;
+        let refused_by_rows = match by_rows {
+            Run::Undone(refused) if !is_only_order => refused.len(),
+            run => return Ok(run),
+        };
+        match self.run(Way::Stepwise, &edits, |refused| refused.len() < refused_by_rows)? {
+            Run::Undone(refused) if refused.len() >= refused_by_rows => {
+                self.run(Way::Stepwise, &rows, |_| true)
+            }
+            run => Ok(run),
+        }
+    }
+
+    /// Keeps what it has done if `is_wanted`, if no delete has lost a companion, and if the deferred
+    /// constraints hold.
+    fn run(
+        &mut self,
+        mut way: Way,
+        steps: &[Step],
+        is_wanted: impl Fn(&Refused) -> bool,
+    ) -> Result<Run> {
+        loop {
+            let mut undone = None;
+            let outcome = report::subtransaction(|| {
+                let refused = self.write(way, steps)?;
+                self.focus.on_nothing();
+                if way == Way::Blaming || !is_wanted(&refused) || self.splits_deletes(&refused) {
+                    undone = Some(Run::Undone(refused));
+                } else if let Some(error) = broken_deferred_constraint(self.focus)? {
+                    undone = Some(Run::BrokeDeferred(refused, error));
+                } else {
+                    return Ok(Run::Kept(refused));
+                }
+                Err(Error::retry("the run is undone"))
+            });
+            let batching =
+                if let Way::AtOnce(batching) = way { batching } else { Batching::RowByRow };
+            match (undone, outcome) {
+                (Some(run), _) | (None, Ok(run)) => return Ok(run),
+                (None, Err(error)) if !self.races.should_retry(&error, self.focus, batching)? => {
+                    return Err(error);
+                }
+                _ if batching == Batching::Batched => way = Way::AtOnce(Batching::RowByRow),
+                _ => {}
+            }
+        }
+    }
+
+    fn write(&mut self, way: Way, steps: &[Step]) -> Result<Refused> {
+        let mut refused = Refused::new();
+        self.focus.phase = Phase::Merging;
+        if let Way::AtOnce(batching) = way {
+            applier::with_applier(self.upload, batching, self.focus, |statement| statement(steps))?;
+            return Ok(refused);
+        }
+        if way == Way::Blaming {
+            xact::stop_deferring_constraints();
+        }
+        stepwise::apply(
+            self.upload,
+            host::collect(steps.iter().copied()),
+            &mut refused,
+            self.focus,
+        )?;
+        self.try_transactions_whole(&mut refused)?;
+        Ok(refused)
+    }
+
+    /// Rows that need each other, as in a circle of foreign keys, pass only as one statement. So the
+    /// refused rows of each of the device's transactions get one more try together.
+    fn try_transactions_whole(&mut self, refused: &mut Refused) -> Result<()> {
+        let mut by_version = BTreeMap::<i64, Vec<Step>>::new();
+        for &row in refused.keys() {
+            let version = self.upload.last_change_of(row).db_version;
+            host::push(by_version.entry(version).or_default(), self.upload.whole_row(row));
+        }
+        for steps in by_version.into_values().filter(|steps| steps.len() > 1) {
+            let write = || {
+                applier::with_applier(self.upload, Batching::RowByRow, self.focus, |it| it(&steps))
+            };
+            match report::subtransaction(write) {
+                Ok(()) => steps.iter().for_each(|step| _ = refused.remove(&step.row())),
+                Err(error) if self.focus.is_rows_own_fault(&error) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// Leaves out the rows that break a deferred constraint, and returns whether there were any.
+    fn leave_out_culprits(&mut self, rows: &[Step], refused_anyway: &Refused) -> Result<bool> {
+        let before = self.left_out.len();
+        for steps in [&self.upload.edits(), rows] {
+            let steps = self.without_left_out(steps);
+            if let Run::Undone(mut culprits) = self.run(Way::Blaming, &steps, |_| false)? {
+                culprits.retain(|row, _| !refused_anyway.contains_key(row));
+                self.leave_out_with_companions(culprits);
+            }
+            if self.left_out.len() > before {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The device's transaction in which the row was deleted, if it was.
+    fn deleted_in(&self, row: usize) -> Option<i64> {
+        (!is_alive(self.upload.rows[row].cl)).then(|| self.upload.last_change_of(row).db_version)
+    }
+
+    /// Whether a transaction has both a refused delete and one that went through. An app deletes a
+    /// parent's children with it, and they must not go if it stays.
+    fn splits_deletes(&self, refused: &Refused) -> bool {
+        let versions: BTreeSet<_> =
+            refused.keys().filter_map(|&row| self.deleted_in(row)).collect();
+        let went_through =
+            |row: &usize| !refused.contains_key(row) && !self.left_out.contains_key(row);
+        !versions.is_empty()
+            && (0..self.upload.rows.len())
+                .filter(went_through)
+                .any(|row| self.deleted_in(row).is_some_and(|version| versions.contains(&version)))
+    }
+
+    fn leave_out_refused_deletes(&mut self, mut refused: Refused, round: usize) {
+        refused.retain(|&row, _| self.deleted_in(row).is_some());
+        self.leave_out_with_companions(refused);
+        if round >= ROUNDS_UNTIL_ALL_DELETES_GO {
+            self.leave_out_deletes(|_| Some(with_another_delete()));
+        }
+    }
+
+    fn leave_out_with_companions(&mut self, mut rows: Refused) {
+        let mut causes = BTreeMap::new();
+        for (&row, why) in &rows {
+            if let Some(version) = self.deleted_in(row) {
+                let message = format!("{}: {}", with_another_delete().message, why.message);
+                causes.entry(version).or_insert(Why { message, ..why.clone() });
+            }
+        }
+        self.left_out.append(&mut rows);
+        self.leave_out_deletes(|version| causes.get(&version).cloned());
+    }
+
+    /// Leaves out the deletes of the transactions for which `why` has a reason.
+    fn leave_out_deletes(&mut self, why: impl Fn(i64) -> Option<Why>) {
+        for row in 0..self.upload.rows.len() {
+            if let Some(why) = self.deleted_in(row).and_then(&why) {
+                self.left_out.entry(row).or_insert(why);
+            }
+        }
+    }
+}
+
+fn with_another_delete() -> Why {
+    let message = "another delete of the same transaction was refused";
+    Why::from(&Error::new(SqlState::ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION, message))
+}
+
+/// Runs the deferred checks and takes that back, so that the caller's constraints stay deferred.
+fn broken_deferred_constraint(focus: &Focus) -> Result<Option<Error>> {
+    let mut has_passed = false;
+    let undone = report::subtransaction::<()>(|| {
+        xact::stop_deferring_constraints();
+        has_passed = true;
+        Err(Error::retry("the checks are undone"))
+    });
+    match undone {
+        Err(error) if !has_passed && focus.is_rows_own_fault(&error) => Ok(Some(error)),
+        Err(error) if !has_passed => Err(error),
+        _ => Ok(None),
+    }
+}
