@@ -156,9 +156,10 @@ impl Window<'_> {
         route: &Route<'s>,
         bounds: &mut Option<SeqBounds<'s>>,
     ) -> Result<Option<Ending>> {
-        // A window that has scanned nothing is at its first version, which is always begun.
+        // A window that has scanned nothing is at its first version, which is always begun. One that
+        // has started over can meet an earlier version than it had begun, which is not finished.
         if let Some(finished) = self.begun
-            && finished != version
+            && finished < version
             && self.chunker.meter.window_rows() > 0
             && let Some(reason) = self.reason_to_end_before(version, route, bounds)?
         {

@@ -4,6 +4,7 @@
 use cloudsync_pg_test::{Conn, Db, Download, OTHER_SITE, Owned, changes_in};
 use fastrand::Rng;
 
+use crate::fixtures::{NOTES, add_notes};
 use crate::scope_fixtures::assert_serves_visible_rows;
 use crate::scope_terms::{SET_SCOPES, TEAMS};
 
@@ -193,4 +194,27 @@ fn scoped_and_plain_reads_give_the_same_changes() {
     let confined: usize = (0..seeds).map(|seed| compare_reads(seed, rounds)).sum();
     let cases = seeds as usize * rounds * ROLES.len();
     assert!(confined * 3 > cases, "only {confined} of {cases} cases went by scopes");
+}
+
+#[test]
+fn a_window_that_starts_over_after_a_wait_skips_no_version() {
+    let (db, mut owner) = Db::with(NOTES);
+    owner.run(
+        "ALTER TABLE notes ENABLE ROW LEVEL SECURITY;
+         CREATE POLICY own ON notes USING (owner IN ('alice', 'a', 'b', 'c', 'd', 'e', 'f', 'g', 'h', 'i'));
+         CREATE TABLE other (id text PRIMARY KEY, v text); GRANT SELECT ON other TO alice;
+         SELECT cloudsync_init('other'), cloudsync_set_scope('notes', 'owner')",
+    );
+    add_notes(&mut owner, "stranger", 100);
+    owner.run("INSERT INTO other VALUES ('k', 'must arrive')").run("BEGIN; LOCK TABLE other");
+    let mut alice = db.connect("alice");
+    let received = std::thread::scope(|scope| {
+        let reader = scope.spawn(|| Download::new("max_window_rows => 40").changes(&mut alice));
+        db.superuser().await_true(
+            "SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND relation = 'other'::regclass)",
+        );
+        owner.run("COMMIT");
+        reader.join().unwrap()
+    });
+    assert_eq!(received.len(), 1);
 }
