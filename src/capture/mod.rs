@@ -9,12 +9,14 @@ pub mod rewrite;
 pub mod triggers;
 
 use std::ffi::CStr;
+use std::rc::Rc;
 
 pub use record::Backfill;
 use record::Recorder;
 
 use crate::catalog::Algorithm;
 use crate::error::{Error, Result, SqlState};
+use crate::pg::catalogs::relation::Relation;
 use crate::pg::runtime::call::Call;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::runtime::trigger::Event;
@@ -40,13 +42,7 @@ pub fn record_event(call: &Call) -> Result<()> {
     }
     let Some(layout) = Layout::of(&relation)? else { return Ok(()) };
     if exempt::is_disabled(&layout.table) {
-        // The row's earlier changes are still served, and must be found under its new values.
-        if let Event::AfterInsert { new } | Event::AfterUpdate { new, .. } = event
-            && !layout.scopes.is_empty()
-        {
-            Recorder::new(&relation, &layout, None)?.file(new, &Arena::new())?;
-        }
-        return Ok(());
+        return file_unrecorded(event, &relation, &layout);
     }
     if layout.table.algorithm == Algorithm::Gos && !matches!(event, Event::AfterInsert { .. }) {
         let message = format!(
@@ -66,6 +62,26 @@ pub fn record_event(call: &Call) -> Result<()> {
         Event::AfterDelete { old } => recorder.deleted(old, &arena)?,
         Event::BeforeTruncate => bulk::record_truncate(&relation, &mut recorder)?,
         Event::InsteadOfInsert { .. } | Event::Other => {}
+    }
+    Ok(())
+}
+
+/// While capture is off, a row's earlier changes are still served, so they must be found under its
+/// present scope values.
+fn file_unrecorded(event: Event, relation: &Relation, layout: &Rc<Layout>) -> Result<()> {
+    if layout.scopes.is_empty() {
+        return Ok(());
+    }
+    let mut recorder = Recorder::new(relation, layout, None)?;
+    let arena = Arena::new();
+    // The row may have shared its old key with another, which has it alone now.
+    if let Event::AfterDelete { old } | Event::AfterUpdate { old, .. } = event
+        && layout.key_is_deferrable
+    {
+        recorder.file(old, &arena)?;
+    }
+    if let Event::AfterInsert { new } | Event::AfterUpdate { new, .. } = event {
+        recorder.file(new, &arena)?;
     }
     Ok(())
 }

@@ -225,3 +225,19 @@ fn a_scope_and_a_column_that_stays_on_the_server_exclude_each_other() {
     owner.fails(&keep("owner"), "22023");
     owner.run(&keep("body")).fails("SELECT cloudsync_set_scope('notes', 'body')", "0A000");
 }
+
+#[test]
+fn a_row_that_shared_its_key_while_capture_was_off_is_still_found() {
+    let (db, mut owner) =
+        Db::with(&NOTES.replace("PRIMARY KEY", "PRIMARY KEY DEFERRABLE INITIALLY DEFERRED"));
+    owner.run(OWN_ROWS_ONLY).run("INSERT INTO notes VALUES ('k', 'alice', 'x')");
+    add_notes(&mut owner, "stranger", 100);
+    owner.run(SET_SCOPE);
+    for leave in ["DELETE FROM notes", "UPDATE notes SET id = 'moved'"] {
+        owner.run(&format!(
+            "SELECT cloudsync_disable('notes'); INSERT INTO notes VALUES ('k', 'bob', 'y');
+             {leave} WHERE owner = 'bob'; SELECT cloudsync_enable('notes')"
+        ));
+        assert_serves_visible_rows(&mut db.connect("alice"), "notes");
+    }
+}
