@@ -92,7 +92,9 @@ fn effect_of_write(
         Winner::Blocks | Winner::Default => given,
     };
     let stored = replaced.unwrap_or(given);
-    if held::is_same(&stored, &sent) || rules.may_keep_spelling(write.index, &sent, &stored) {
+    // In a tie, the author may have taken the other value, and needs this one again.
+    let keeps_spelling = || !write.has_tied && rules.may_keep_spelling(write.index, &sent, &stored);
+    if held::is_same(&stored, &sent) || keeps_spelling() {
         return Effect::None;
     }
     let by = if replaced.is_some() { CorrectedBy::Table } else { CorrectedBy::Type };
