@@ -64,8 +64,8 @@ impl History {
         let name = Name::Column(column);
         let Some(held) = self.clock(&name) else { return };
         let write = match held.gives_way.as_deref() {
-            Some(&write) if write.yields != Yields::ToWriter => write,
-            _ => GivesWay {
+            Some(&write) => write,
+            None => GivesWay {
                 writer: held.author,
                 above: held.version,
                 yields: Yields::ToLaterWritesAndTies,
