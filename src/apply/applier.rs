@@ -330,8 +330,11 @@ impl<'c, 'p> Applier<'c, 'p> {
         let changed = decision.merge(row, may_read, shared.focus)?;
         let mut merged = Merged { key: stored_key, writes: decision.writes, row_log };
         match changed {
-            Changed::Nothing => {}
-            Changed::HistoryAlone => shared.save(&mut merged, Some(existing))?,
+            // A higher version would beat other devices' edits, so it takes the right to write.
+            Changed::HistoryAlone if target.may_update(existing)? => {
+                shared.save(&mut merged, Some(existing))?;
+            }
+            Changed::Nothing | Changed::HistoryAlone => {}
             Changed::Row if is_alive(merged.row_log.history.cl()) => {
                 target.update(&mut merged, existing, cl_before, shared)?;
             }

@@ -95,7 +95,9 @@ impl<'c> Statements<'c> {
             }
             Verb::Delete => format!("DELETE FROM {table} WHERE {condition}"),
             _ => {
-                let column = quote(&self.layout.columns.first().unwrap_or(&key[0]).name);
+                let fallback = self.layout.columns.first().unwrap_or(&key[0]);
+                let column =
+                    quote(&touchable_column(self.root, self.layout).unwrap_or(fallback).name);
                 format!("UPDATE {table} SET {column} = {column} WHERE {condition}")
             }
         };
@@ -189,4 +191,10 @@ impl<'c> Statements<'c> {
         let arguments: Vec<_> = key.chain(values.iter().copied()).chain(tid).collect();
         self.run(verb, columns, &arguments, queue) == 1
     }
+}
+
+/// A column that the caller has the privileges to set to itself.
+pub(super) fn touchable_column<'l>(root: &Relation, layout: &'l Layout) -> Option<&'l Column> {
+    let needed = [Privilege::Select, Privilege::Update];
+    layout.columns.iter().find(|column| needed.iter().all(|&it| root.grants_on(column.number, it)))
 }

@@ -8,7 +8,7 @@ use super::column_rules::{ColumnRules, Writing};
 use super::decide::Write;
 use super::effects::{Written, record_effects};
 use super::focus::{Focus, Phase};
-use super::statements::{Statements, Verb};
+use super::statements::{Statements, Verb, touchable_column};
 use crate::capture::exempt::{AppliedWrites, Tuple};
 use crate::error::{Error, Result};
 use crate::log::{Log, RowLog};
@@ -182,6 +182,12 @@ impl<'c> Target<'c> {
             // The statement itself has raised an error.
             None => undone.map(|()| false),
         }
+    }
+
+    /// Whether the caller could update some column of the row.
+    pub fn may_update(&self, row: Located) -> Result<bool> {
+        Ok(touchable_column(self.root, self.layout).is_some()
+            && self.would_succeed(Verb::Touch, row)?)
     }
 
     /// Checks that the caller may insert anew a row that is still here. That resets the clock of
