@@ -3,8 +3,8 @@ use crate::{Reader, SENTINEL, Value, WireError};
 /// Identifies the peer that authored a change.
 pub type SiteId = [u8; 16];
 
-/// Devices refuse clocks from here up.
-const CLOCK_LIMIT: i64 = (1 << 61) - 1;
+/// Devices refuse clocks from 2^61 - 1 up. Half of that is left for the writes that follow an upload.
+const CLOCK_LIMIT: i64 = 1 << 60;
 
 /// One row of a payload.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -1,6 +1,7 @@
 //! When the table holds another value than a device has sent, every device ends with the table's.
 
-use cloudsync_pg_test::{Conn, Db, Device};
+use cloudsync_pg_test::{Conn, Db, Device, Owned};
+use cloudsync_wire::Value;
 
 /// A server whose table `t` has the row `k`, and two devices that have downloaded it.
 struct Fleet {
@@ -250,4 +251,57 @@ fn a_role_that_may_insert_only_some_columns_can_do_so_from_a_device() {
 
     fleet.devices[0].rows("INSERT INTO t (id, who) VALUES ('forged', 'bob')");
     alice.apply_fails(&fleet.devices[0].take_upload().unwrap(), "42501");
+}
+
+#[test]
+fn a_uuid_in_capitals_that_wins_a_tie_reaches_its_author() {
+    let [low, high] =
+        ["aaaaaaaa", "FFFFFFFF"].map(|start| format!("{start}-0000-0000-0000-000000000000"));
+    let parents = format!(
+        "CREATE TABLE p (id uuid PRIMARY KEY); INSERT INTO p VALUES ('{low}'), ('{high}');
+         ALTER TABLE t ADD FOREIGN KEY (v) REFERENCES p"
+    );
+    let mut fleet = Fleet::new("v uuid", &parents);
+    fleet.upload(0, &format!("UPDATE t SET v = '{low}'"));
+    let device = &mut fleet.devices[1];
+    device.rows(&format!("UPDATE t SET v = '{high}'"));
+    let upload = device.take_upload().unwrap();
+    // The device compares spellings, so it takes the other value.
+    device.pull(&mut fleet.server);
+    fleet.server.apply(&upload);
+    fleet.assert_all_hold("SELECT lower(CAST(v AS text)) FROM t", &high.to_lowercase());
+}
+
+#[test]
+fn a_triggers_write_still_gives_way_to_its_uploader_after_a_disputed_tie() {
+    let stamp = "IF NEW.x IS DISTINCT FROM OLD.x THEN NEW.v = '2026-03-01 12:00+00'; END IF";
+    let mut fleet = Fleet::new("x text, v timestamptz", &before_each_write(stamp));
+    fleet.upload(0, "UPDATE t SET x = 'x'");
+    fleet.upload(1, "UPDATE t SET v = '2026-03-01T08:00:00Z'");
+    fleet.upload(0, "UPDATE t SET v = '2026-03-01 10:00:00+00'");
+    fleet.assert_all_hold("SELECT v FROM t", "2026-03-01 10:00:00+00");
+}
+
+#[test]
+fn a_role_that_cannot_update_a_row_cannot_raise_its_clocks_by_a_tie() {
+    for rights in [
+        "GRANT SELECT, INSERT ON t TO bob",
+        "GRANT ALL ON t TO bob; ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY r ON t FOR SELECT USING (true)",
+    ] {
+        let mut fleet = Fleet::new("v text DEFAULT 'old'", rights);
+        let before = fleet.server.clocks(0);
+        fleet.db.connect("bob").merge(&[Owned::write("t", "k", "v", Value::Integer(0), 1)]);
+        assert_eq!(fleet.server.clocks(0), before, "{rights}");
+    }
+}
+
+#[test]
+fn an_upload_leaves_room_for_later_versions_below_what_devices_take() {
+    const DEVICES_LIMIT: i64 = (1 << 61) - 1;
+    let mut fleet = Fleet::new("v numeric(10, 2)", "");
+    let write = |version| [Owned::write("t", "k", "v", Value::Float(3.014), version)];
+    fleet.server.merge_fails(&write(DEVICES_LIMIT - 1), "22P03");
+    fleet.server.merge(&write((1 << 60) - 1));
+    fleet.server.run("UPDATE t SET v = 1.25");
+    fleet.assert_all_hold("SELECT v FROM t", "1.25");
 }
