@@ -1,6 +1,6 @@
 // Syncs a SQLite device with PostgreSQL, in both directions.
 // Usage: node examples/sync.js, with PGHOST, PGUSER and PGDATABASE naming a database that has
-// the extension and in which the user may create a table.
+// the extension and that the user owns.
 import init from "@sqliteai/sqlite-wasm";
 import pg from "pg";
 
@@ -84,6 +84,18 @@ async function downloadWindow(device, server) {
 }
 
 /**
+ * Tells the user what the server has refused. The device has already undone it.
+ * @param {Device} device
+ */
+function showRefusals(device) {
+  const refusals = device.selectObjects("SELECT value, message FROM cloudsync_refused WHERE col = 'title' OR col IS NULL");
+  for (const { value, message } of refusals) {
+    console.log(`could not save ${value === null ? "a delete" : `"${value}"`}: ${message}`);
+  }
+  device.exec("DELETE FROM cloudsync_refused");
+}
+
+/**
  * @param {Device} device
  * @param {pg.Client} server
  * @returns {Promise<void>}
@@ -93,13 +105,14 @@ async function sync(device, server) {
   while (await downloadWindow(device, server)) {
     console.log(`checkpoint ${checkpoint(device, "downloaded")}`);
   }
+  showRefusals(device);
 }
 
 const server = new pg.Client();
 await server.connect();
 await server.query(`
   CREATE TABLE todos (id text PRIMARY KEY, owner text, title text);
-  SELECT cloudsync_init('todos');
+  SELECT cloudsync_init('todos'), cloudsync_set('notices', 'on');
   INSERT INTO todos SELECT 'other ' || n, 'someone else', 'hidden' FROM generate_series(1, 2000) n`);
 await server.query(`
   INSERT INTO todos VALUES ('1', current_user, 'written on the server');
@@ -109,6 +122,7 @@ await server.query(`
 const device = new (await init({ print() {}, printErr() {} })).oo1.DB(":memory:");
 const [{ setup, role }] = (await server.query("SELECT cloudsync_device_setup() AS setup, current_user AS role")).rows;
 device.exec(`${setup} CREATE TABLE checkpoints (name PRIMARY KEY, version)`);
+device.exec("INSERT INTO todos VALUES ('3', 'someone else', 'written for another')");
 device.exec({ sql: "INSERT INTO todos VALUES ('2', ?, 'written on the device')", bind: [role] });
 
 await sync(device, server);

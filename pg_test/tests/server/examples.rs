@@ -7,7 +7,7 @@ use cloudsync_pg_test::{Db, Device, Download, project_file};
 use crate::fixtures::{add_notes, private_notes, sql_examples};
 
 #[test]
-fn the_example_syncs_both_ways_past_an_empty_window() {
+fn the_example_syncs_both_ways_past_an_empty_window_and_shows_a_refusal() {
     let (db, _) = Db::with("");
     let mut node = Command::new("node");
     node.arg(project_file("examples/sync.js"))
@@ -16,9 +16,10 @@ fn the_example_syncs_both_ways_past_an_empty_window() {
         .env("PGDATABASE", &db.name);
     let output = node.env_remove("PGPORT").env_remove("PGSSLMODE").output().unwrap();
     let both = "written on the server, written on the device";
+    let refusal = r#"could not save "written for another": new row violates row-level security policy for table "todos""#;
     assert_eq!(
         String::from_utf8_lossy(&output.stdout),
-        format!("checkpoint 1\ndevice: {both}\nserver: {both}\n"),
+        format!("checkpoint 1\n{refusal}\ndevice: {both}\nserver: {both}\n"),
         "{output:?}"
     );
 }
