@@ -60,6 +60,13 @@ CREATE TABLE public.scoped (
     secret text
 );
 ALTER TABLE public.scoped OWNER TO owner;
+CREATE TABLE public.strict (
+    id text NOT NULL,
+    a text,
+    b text,
+    CONSTRAINT strict_a_check CHECK ((a <> 'no'::text))
+);
+ALTER TABLE public.strict OWNER TO owner;
 CREATE TABLE public.tags (
     id uuid NOT NULL,
     v text
@@ -67,27 +74,30 @@ CREATE TABLE public.tags (
 ALTER TABLE public.tags OWNER TO owner;
 ALTER TABLE ONLY public.parts ATTACH PARTITION public.part0 FOR VALUES WITH (modulus 2, remainder 0);
 ALTER TABLE ONLY public.parts ATTACH PARTITION public.part1 FOR VALUES WITH (modulus 2, remainder 1);
+COPY cloudsync_private.devices (id, role_name, subject, mark, refused_deletes, last_upload) FROM stdin;
+\\x4c1029697ee358715d3a14a2add817c4dddddddddddddddddddddddddddddddd	owner	\N	1073741824	\N	1798280107
+\.
 COPY cloudsync_private.fragments (value_id, uploader, part, parts, size, received, piece) FROM stdin;
 \.
 COPY cloudsync_private.log (last_position, slot, key, clocks, texts, scope_1, scope_2, scope_3, scope_4) FROM stdin;
-1073741824	0	\\x02010901	\\x0c01010005a28101080100	\N	\N	\N	\N	\N
-1073741825	0	\\x02010902	\\x0c01010006a28101080100	\N	\N	\N	\N	\N
-1073741826	0	\\x02010903	\\x0c010100039b8101080100	\N	\N	\N	\N	\N
-1073741827	0	\\x02010904	\\x0c010100049b8101080100	\N	\N	\N	\N	\N
-1073741828	0	\\x02010905	\\x0c010100059b8101080100	\N	\N	\N	\N	\N
-1073741829	0	\\x02010906	\\x0c010100069b8101080100	\N	\N	\N	\N	\N
-1073741830	0	\\x02010907	\\x0c010100079b8101080100	\N	\N	\N	\N	\N
-1073741831	0	\\x02010908	\\x0c010100089b8101080100	\N	\N	\N	\N	\N
-1073741832	0	\\x02010909	\\x0c010100099b8101080100	\N	\N	\N	\N	\N
-1073741834	0	\\x0201090b	\\x0c0101000b9b8101080100	\N	\N	\N	\N	\N
-1073741835	0	\\x0201090c	\\x0c01010007a28101080100	\N	\N	\N	\N	\N
-1073741836	0	\\x0201090d	\\x0c01010008a28101080100	\N	\N	\N	\N	\N
-1073741837	0	\\x0201090e	\\x0c01010009a28101080100	\N	\N	\N	\N	\N
-1073741838	0	\\x0201090f	\\x0c0101000c9b8101080100	\N	\N	\N	\N	\N
-1073741839	0	\\x02010910	\\x0c0101000aa28101080100	\N	\N	\N	\N	\N
-1073741840	0	\\x02010911	\\x0c0101000ba28101080100	\N	\N	\N	\N	\N
-1073741841	0	\\x02010912	\\x0c0101000ca28101080100	\N	\N	\N	\N	\N
-1073741842	0	\\x02010913	\\x0c0101000d9b8101080100	\N	\N	\N	\N	\N
+1073741824	0	\\x02010901	\\x0c01010005b98101080100	\N	\N	\N	\N	\N
+1073741825	0	\\x02010902	\\x0c01010006b98101080100	\N	\N	\N	\N	\N
+1073741826	0	\\x02010903	\\x0c01010003b28101080100	\N	\N	\N	\N	\N
+1073741827	0	\\x02010904	\\x0c01010004b28101080100	\N	\N	\N	\N	\N
+1073741828	0	\\x02010905	\\x0c01010005b28101080100	\N	\N	\N	\N	\N
+1073741829	0	\\x02010906	\\x0c01010006b28101080100	\N	\N	\N	\N	\N
+1073741830	0	\\x02010907	\\x0c01010007b28101080100	\N	\N	\N	\N	\N
+1073741831	0	\\x02010908	\\x0c01010008b28101080100	\N	\N	\N	\N	\N
+1073741832	0	\\x02010909	\\x0c01010009b28101080100	\N	\N	\N	\N	\N
+1073741834	0	\\x0201090b	\\x0c0101000bb28101080100	\N	\N	\N	\N	\N
+1073741835	0	\\x0201090c	\\x0c01010007b98101080100	\N	\N	\N	\N	\N
+1073741836	0	\\x0201090d	\\x0c01010008b98101080100	\N	\N	\N	\N	\N
+1073741837	0	\\x0201090e	\\x0c01010009b98101080100	\N	\N	\N	\N	\N
+1073741838	0	\\x0201090f	\\x0c0101000cb28101080100	\N	\N	\N	\N	\N
+1073741839	0	\\x02010910	\\x0c0101000ab98101080100	\N	\N	\N	\N	\N
+1073741840	0	\\x02010911	\\x0c0101000bb98101080100	\N	\N	\N	\N	\N
+1073741841	0	\\x02010912	\\x0c0101000cb98101080100	\N	\N	\N	\N	\N
+1073741842	0	\\x02010913	\\x0c0101000db28101080100	\N	\N	\N	\N	\N
 2147483648	0	\\x0201090a	\\x000201000200	\N	\N	\N	\N	\N
 2147483649	0	\\x02010914	\\x000201000200	\N	\N	\N	\N	\N
 1073741847	0	\\x01010b0161	\\x0401030003080103150101026130150100026131	\\x036f6e650374776f	\N	\N	\N	\N
@@ -127,6 +137,11 @@ COPY cloudsync_private.log (last_position, slot, key, clocks, texts, scope_1, sc
 6442451033	0	\\x0501091e	\\x040103001e0801020c0101100100	\N	397385243823	355286648186	\N	\N
 6442450946	0	\\x05010901	\\x040102001f0801020c0101	\N	398721423429	364319011013	\N	\N
 7516192768	1	\\x05010901	\\x140101001f1004001fdddddddddddddddddddddddddddddddd	\N	398721423429	364319011013	\N	\N
+8589934592	0	\\x07014c1029697ee358715d3a14a2add817c4ddddddddddddddddddddddddddddddddfe4b9bd30cc212a32a5b4836bb1e164a	\\x0401010000000100	\N	486971912262	\N	\N	\N
+\.
+COPY cloudsync_private.refusals (id, made, size, awaits, sqlstate, message, through, log_key, sent_key, changes) FROM stdin;
+\\x4c1029697ee358715d3a14a2add817c4ddddddddddddddddddddddddddddddddfe4b9bd30cc212a32a5b4836bb1e164a	1798280107	147	\N	23514	new row for relation "strict" violates check constraint "strict_a_check"	1073741824	\\x06010b0772656675736564	\\x010b0772656675736564	\\x434c535902010202000000000009000000023a4bd62916947a6880f637c656c20b067374726963740c0a010b07726566757365640b01610b026e6f090109010c10dddddddddddddddddddddddddddddddd090109000b067374726963740c0a010b07726566757365640b01620b0178090109010c10dddddddddddddddddddddddddddddddd09010900
+\\x4c1029697ee358715d3a14a2add817c4ddddddddddddddddddddddddddddddddd06c3b277cfa40c84dcea3baa4e62417	1798280107	92	\\x4c1029697ee358715d3a14a2add817c4ddddddddddddddddddddddddddddddddd06c3b277cfa40c84dcea3baa4e62417	\N	\N	1073741824	\\x06010b057761697473	\\x010b057761697473	\\x434c535902010202000000000009000000013a4bd62916947a68b87f2824d7810b067374726963740c08010b0577616974730b01610b03796573090109010c10dddddddddddddddddddddddddddddddd09010900
 \.
 COPY cloudsync_private.schemas (hash, generation) FROM stdin;
 -7113851323512866666	1
@@ -139,21 +154,26 @@ COPY cloudsync_private.schemas (hash, generation) FROM stdin;
 27428020314987288	15
 2916543195516447213	11
 7863924921795061714	12
+4200686549413952104	17
+-2632625249483618023	16
 \.
 COPY cloudsync_private.settings (key, value) FROM stdin;
 payload_max_chunk_size	300000
 check_dbversion	1
 check_seq	0
+notices	on
 \.
 COPY cloudsync_private.site (id) FROM stdin;
-\\x01a2b1b01d3077e68f697d91aa41662c
+\\x01a2b1d8d50574bfa56891433ef691af
 \.
 COPY cloudsync_private.tables (id, relation, partitions, definition) FROM stdin;
-1	public.notes	{}	{"name":"notes","algorithm":"cls","flags":0,"columns":[{"id":1,"name":"id","class":"text"},{"id":2,"name":"owner","class":"text"},{"id":3,"name":"text","class":"text"},{"id":5,"name":"lines","class":"text","is_block":true}],"key":[1],"last_column_id":5,"former_names":[{"name":"gone","column":4,"until":2},{"name":"body","column":3,"until":3}],"last_versions":{"4":0}}
+1	public.notes	{}	{"name":"notes","algorithm":"cls","flags":0,"columns":[{"id":1,"name":"id","class":"text"},{"id":2,"name":"owner","class":"text"},{"id":3,"name":"text","class":"text"},{"id":5,"name":"lines","class":"text","is_block":true,"since":2}],"key":[1],"last_column_id":5,"former_names":[{"name":"gone","column":4,"until":2},{"name":"body","column":3,"until":3}],"last_versions":{"4":0}}
 2	public.parts	{public.part1,public.part0}	{"name":"parts","algorithm":"cls","flags":1,"columns":[{"id":1,"name":"id","class":"integer"},{"id":2,"name":"v","class":"text"}],"key":[1],"last_column_id":2,"filter":"id > 0"}
 3	\N	{}	{"name":"dropped","algorithm":"cls","flags":0,"columns":[{"id":1,"name":"id","class":"text"}],"key":[1],"last_column_id":1,"former_names":[{"name":"dropped","column":null,"until":8}]}
 4	public.tags	{}	{"name":"tags","algorithm":"gos","flags":0,"columns":[{"id":1,"name":"id","class":"text"},{"id":2,"name":"v","class":"text"}],"key":[1],"last_column_id":2}
 5	public.scoped	{}	{"name":"scoped","algorithm":"cls","flags":1,"columns":[{"id":1,"name":"id","class":"integer"},{"id":2,"name":"who","class":"text"},{"id":3,"name":"team","class":"text","is_sent_as_text":true},{"id":4,"name":"at","class":"text"}],"server_only":[{"id":5,"name":"secret","class":"text"}],"key":[1],"last_column_id":5,"former_names":[{"name":"secret","column":5,"until":11}],"last_versions":{"5":0},"scopes":[{"slot":0,"column":2,"name":"who","form":"text"},{"slot":1,"column":3,"name":"team","form":"number"}]}
+6	public.strict	{}	{"name":"strict","algorithm":"cls","flags":0,"columns":[{"id":1,"name":"id","class":"text"},{"id":2,"name":"a","class":"text"},{"id":3,"name":"b","class":"text"}],"key":[1],"last_column_id":3}
+7	\N	{}	{"name":"cloudsync_notices","kind":{"notices":17},"algorithm":"cls","flags":0,"columns":[{"id":1,"name":"position","class":"integer"},{"id":2,"name":"kind","class":"text"},{"id":3,"name":"tbl","class":"text"},{"id":4,"name":"pk","class":"blob"},{"id":5,"name":"mark","class":"integer"},{"id":6,"name":"through","class":"integer"},{"id":7,"name":"sqlstate","class":"text"},{"id":8,"name":"message","class":"text"}],"key":[1,2,3,4,5,6,7,8],"last_column_id":8}
 \.
 COPY cloudsync_private.versions (version, pruned_below, in_flight) FROM stdin;
 1	0	\\x
@@ -163,132 +183,133 @@ COPY cloudsync_private.versions (version, pruned_below, in_flight) FROM stdin;
 5	0	\\x
 6	0	\\x
 7	0	\\x
+8	0	\\x
 \.
 COPY public.expected (tbl, pk, col_name, col_value, col_version, db_version, site_id, cl, seq) FROM stdin;
-parts	\\x010901	v	\\x0b0176	1	1	\\x01a2b1b01d3077e68f697d91aa41662c	1	0
-parts	\\x010902	v	\\x0b0176	1	1	\\x01a2b1b01d3077e68f697d91aa41662c	1	1
-parts	\\x010903	v	\\x0b0176	1	1	\\x01a2b1b01d3077e68f697d91aa41662c	1	2
-parts	\\x010904	v	\\x0b0176	1	1	\\x01a2b1b01d3077e68f697d91aa41662c	1	3
-parts	\\x010905	v	\\x0b0176	1	1	\\x01a2b1b01d3077e68f697d91aa41662c	1	4
-parts	\\x010906	v	\\x0b0176	1	1	\\x01a2b1b01d3077e68f697d91aa41662c	1	5
-parts	\\x010907	v	\\x0b0176	1	1	\\x01a2b1b01d3077e68f697d91aa41662c	1	6
-parts	\\x010908	v	\\x0b0176	1	1	\\x01a2b1b01d3077e68f697d91aa41662c	1	7
-parts	\\x010909	v	\\x0b0176	1	1	\\x01a2b1b01d3077e68f697d91aa41662c	1	8
-parts	\\x01090b	v	\\x0b0176	1	1	\\x01a2b1b01d3077e68f697d91aa41662c	1	10
-parts	\\x01090c	v	\\x0b0176	1	1	\\x01a2b1b01d3077e68f697d91aa41662c	1	11
-parts	\\x01090d	v	\\x0b0176	1	1	\\x01a2b1b01d3077e68f697d91aa41662c	1	12
-parts	\\x01090e	v	\\x0b0176	1	1	\\x01a2b1b01d3077e68f697d91aa41662c	1	13
-parts	\\x01090f	v	\\x0b0176	1	1	\\x01a2b1b01d3077e68f697d91aa41662c	1	14
-parts	\\x010910	v	\\x0b0176	1	1	\\x01a2b1b01d3077e68f697d91aa41662c	1	15
-parts	\\x010911	v	\\x0b0176	1	1	\\x01a2b1b01d3077e68f697d91aa41662c	1	16
-parts	\\x010912	v	\\x0b0176	1	1	\\x01a2b1b01d3077e68f697d91aa41662c	1	17
-parts	\\x010913	v	\\x0b0176	1	1	\\x01a2b1b01d3077e68f697d91aa41662c	1	18
-notes	\\x010b0161	owner	\\x0b05616c696365	1	1	\\x01a2b1b01d3077e68f697d91aa41662c	1	20
-notes	\\x010b0161	linesa0	\\x0b036f6e65	1	1	\\x01a2b1b01d3077e68f697d91aa41662c	1	22
-notes	\\x010b0161	linesa1	\\x0b0374776f	1	1	\\x01a2b1b01d3077e68f697d91aa41662c	1	23
-notes	\\x010b0162	owner	\\x0b03626f62	1	1	\\x01a2b1b01d3077e68f697d91aa41662c	1	24
-notes	\\x010b0162	linesa0	\\x05	2	1	\\x01a2b1b01d3077e68f697d91aa41662c	1	26
-parts	\\x01090a	__[RIP]__	\\x05	2	2	\\x01a2b1b01d3077e68f697d91aa41662c	2	0
-parts	\\x010914	__[RIP]__	\\x05	2	2	\\x01a2b1b01d3077e68f697d91aa41662c	2	1
-notes	\\x010b0162	text	\\x0b06656469746564	3	2	\\x01a2b1b01d3077e68f697d91aa41662c	1	3
+parts	\\x010901	v	\\x0b0176	1	1	\\x01a2b1d8d50574bfa56891433ef691af	1	0
+parts	\\x010902	v	\\x0b0176	1	1	\\x01a2b1d8d50574bfa56891433ef691af	1	1
+parts	\\x010903	v	\\x0b0176	1	1	\\x01a2b1d8d50574bfa56891433ef691af	1	2
+parts	\\x010904	v	\\x0b0176	1	1	\\x01a2b1d8d50574bfa56891433ef691af	1	3
+parts	\\x010905	v	\\x0b0176	1	1	\\x01a2b1d8d50574bfa56891433ef691af	1	4
+parts	\\x010906	v	\\x0b0176	1	1	\\x01a2b1d8d50574bfa56891433ef691af	1	5
+parts	\\x010907	v	\\x0b0176	1	1	\\x01a2b1d8d50574bfa56891433ef691af	1	6
+parts	\\x010908	v	\\x0b0176	1	1	\\x01a2b1d8d50574bfa56891433ef691af	1	7
+parts	\\x010909	v	\\x0b0176	1	1	\\x01a2b1d8d50574bfa56891433ef691af	1	8
+parts	\\x01090b	v	\\x0b0176	1	1	\\x01a2b1d8d50574bfa56891433ef691af	1	10
+parts	\\x01090c	v	\\x0b0176	1	1	\\x01a2b1d8d50574bfa56891433ef691af	1	11
+parts	\\x01090d	v	\\x0b0176	1	1	\\x01a2b1d8d50574bfa56891433ef691af	1	12
+parts	\\x01090e	v	\\x0b0176	1	1	\\x01a2b1d8d50574bfa56891433ef691af	1	13
+parts	\\x01090f	v	\\x0b0176	1	1	\\x01a2b1d8d50574bfa56891433ef691af	1	14
+parts	\\x010910	v	\\x0b0176	1	1	\\x01a2b1d8d50574bfa56891433ef691af	1	15
+parts	\\x010911	v	\\x0b0176	1	1	\\x01a2b1d8d50574bfa56891433ef691af	1	16
+parts	\\x010912	v	\\x0b0176	1	1	\\x01a2b1d8d50574bfa56891433ef691af	1	17
+parts	\\x010913	v	\\x0b0176	1	1	\\x01a2b1d8d50574bfa56891433ef691af	1	18
+notes	\\x010b0161	owner	\\x0b05616c696365	1	1	\\x01a2b1d8d50574bfa56891433ef691af	1	20
+notes	\\x010b0161	linesa0	\\x0b036f6e65	1	1	\\x01a2b1d8d50574bfa56891433ef691af	1	22
+notes	\\x010b0161	linesa1	\\x0b0374776f	1	1	\\x01a2b1d8d50574bfa56891433ef691af	1	23
+notes	\\x010b0162	owner	\\x0b03626f62	1	1	\\x01a2b1d8d50574bfa56891433ef691af	1	24
+notes	\\x010b0162	linesa0	\\x05	2	1	\\x01a2b1d8d50574bfa56891433ef691af	1	26
+parts	\\x01090a	__[RIP]__	\\x05	2	2	\\x01a2b1d8d50574bfa56891433ef691af	2	0
+parts	\\x010914	__[RIP]__	\\x05	2	2	\\x01a2b1d8d50574bfa56891433ef691af	2	1
+notes	\\x010b0162	text	\\x0b06656469746564	3	2	\\x01a2b1d8d50574bfa56891433ef691af	1	3
 notes	\\x010b0161	text	\\x0b0875706c6f61646564	5	3	\\xdddddddddddddddddddddddddddddddd	1	0
 tags	\\x010b2430313930413142322d433344342d374535462d384139422d304331443245334634413542	v	\\x0b137370656c6c656420696e206361706974616c73	1	4	\\xdddddddddddddddddddddddddddddddd	1	0
-notes	\\x011301186c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e67	owner	\\x05	1	5	\\x01a2b1b01d3077e68f697d91aa41662c	1	0
-notes	\\x011301186c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e67	text	\\x05	1	5	\\x01a2b1b01d3077e68f697d91aa41662c	1	1
-notes	\\x011301186c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e67	linesa0	\\x05	2	5	\\x01a2b1b01d3077e68f697d91aa41662c	1	2
-scoped	\\x010901	who	\\x0b05616c696365	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	0
-scoped	\\x010901	team	\\x0b0131	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	1
-scoped	\\x010902	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	3
-scoped	\\x010902	team	\\x0b0132	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	4
-scoped	\\x010902	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	5
-scoped	\\x010903	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	6
-scoped	\\x010903	team	\\x0b0133	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	7
-scoped	\\x010903	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	8
-scoped	\\x010904	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	9
-scoped	\\x010904	team	\\x0b0134	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	10
-scoped	\\x010904	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	11
-scoped	\\x010905	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	12
-scoped	\\x010905	team	\\x0b0135	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	13
-scoped	\\x010905	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	14
-scoped	\\x010906	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	15
-scoped	\\x010906	team	\\x0b0136	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	16
-scoped	\\x010906	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	17
-scoped	\\x010907	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	18
-scoped	\\x010907	team	\\x0b0137	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	19
-scoped	\\x010907	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	20
-scoped	\\x010908	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	21
-scoped	\\x010908	team	\\x0b0138	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	22
-scoped	\\x010908	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	23
-scoped	\\x010909	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	24
-scoped	\\x010909	team	\\x0b0139	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	25
-scoped	\\x010909	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	26
-scoped	\\x01090a	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	27
-scoped	\\x01090a	team	\\x0b023130	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	28
-scoped	\\x01090a	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	29
-scoped	\\x01090b	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	30
-scoped	\\x01090b	team	\\x0b023131	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	31
-scoped	\\x01090b	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	32
-scoped	\\x01090c	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	33
-scoped	\\x01090c	team	\\x0b023132	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	34
-scoped	\\x01090c	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	35
-scoped	\\x01090d	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	36
-scoped	\\x01090d	team	\\x0b023133	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	37
-scoped	\\x01090d	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	38
-scoped	\\x01090e	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	39
-scoped	\\x01090e	team	\\x0b023134	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	40
-scoped	\\x01090e	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	41
-scoped	\\x01090f	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	42
-scoped	\\x01090f	team	\\x0b023135	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	43
-scoped	\\x01090f	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	44
-scoped	\\x010910	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	45
-scoped	\\x010910	team	\\x0b023136	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	46
-scoped	\\x010910	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	47
-scoped	\\x010911	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	48
-scoped	\\x010911	team	\\x0b023137	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	49
-scoped	\\x010911	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	50
-scoped	\\x010912	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	51
-scoped	\\x010912	team	\\x0b023138	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	52
-scoped	\\x010912	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	53
-scoped	\\x010913	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	54
-scoped	\\x010913	team	\\x0b023139	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	55
-scoped	\\x010913	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	56
-scoped	\\x010914	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	57
-scoped	\\x010914	team	\\x0b023230	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	58
-scoped	\\x010914	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	59
-scoped	\\x010915	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	60
-scoped	\\x010915	team	\\x0b023231	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	61
-scoped	\\x010915	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	62
-scoped	\\x010916	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	63
-scoped	\\x010916	team	\\x0b023232	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	64
-scoped	\\x010916	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	65
-scoped	\\x010917	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	66
-scoped	\\x010917	team	\\x0b023233	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	67
-scoped	\\x010917	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	68
-scoped	\\x010918	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	69
-scoped	\\x010918	team	\\x0b023234	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	70
-scoped	\\x010918	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	71
-scoped	\\x010919	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	72
-scoped	\\x010919	team	\\x0b023235	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	73
-scoped	\\x010919	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	74
-scoped	\\x01091a	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	75
-scoped	\\x01091a	team	\\x0b023236	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	76
-scoped	\\x01091a	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	77
-scoped	\\x01091b	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	78
-scoped	\\x01091b	team	\\x0b023237	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	79
-scoped	\\x01091b	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	80
-scoped	\\x01091c	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	81
-scoped	\\x01091c	team	\\x0b023238	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	82
-scoped	\\x01091c	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	83
-scoped	\\x01091d	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	84
-scoped	\\x01091d	team	\\x0b023239	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	85
-scoped	\\x01091d	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	86
-scoped	\\x01091e	who	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	87
-scoped	\\x01091e	team	\\x0b023330	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	88
-scoped	\\x01091e	at	\\x05	1	6	\\x01a2b1b01d3077e68f697d91aa41662c	1	89
-scoped	\\x010901	at	\\x0b16323032362d30332d30312030383a30303a30302b3030	4	7	\\x01a2b1b01d3077e68f697d91aa41662c	1	0
+notes	\\x011301186c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e67	owner	\\x05	1	5	\\x01a2b1d8d50574bfa56891433ef691af	1	0
+notes	\\x011301186c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e67	text	\\x05	1	5	\\x01a2b1d8d50574bfa56891433ef691af	1	1
+notes	\\x011301186c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e67	linesa0	\\x05	2	5	\\x01a2b1d8d50574bfa56891433ef691af	1	2
+scoped	\\x010901	who	\\x0b05616c696365	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	0
+scoped	\\x010901	team	\\x0b0131	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	1
+scoped	\\x010902	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	3
+scoped	\\x010902	team	\\x0b0132	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	4
+scoped	\\x010902	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	5
+scoped	\\x010903	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	6
+scoped	\\x010903	team	\\x0b0133	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	7
+scoped	\\x010903	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	8
+scoped	\\x010904	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	9
+scoped	\\x010904	team	\\x0b0134	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	10
+scoped	\\x010904	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	11
+scoped	\\x010905	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	12
+scoped	\\x010905	team	\\x0b0135	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	13
+scoped	\\x010905	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	14
+scoped	\\x010906	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	15
+scoped	\\x010906	team	\\x0b0136	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	16
+scoped	\\x010906	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	17
+scoped	\\x010907	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	18
+scoped	\\x010907	team	\\x0b0137	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	19
+scoped	\\x010907	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	20
+scoped	\\x010908	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	21
+scoped	\\x010908	team	\\x0b0138	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	22
+scoped	\\x010908	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	23
+scoped	\\x010909	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	24
+scoped	\\x010909	team	\\x0b0139	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	25
+scoped	\\x010909	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	26
+scoped	\\x01090a	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	27
+scoped	\\x01090a	team	\\x0b023130	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	28
+scoped	\\x01090a	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	29
+scoped	\\x01090b	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	30
+scoped	\\x01090b	team	\\x0b023131	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	31
+scoped	\\x01090b	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	32
+scoped	\\x01090c	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	33
+scoped	\\x01090c	team	\\x0b023132	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	34
+scoped	\\x01090c	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	35
+scoped	\\x01090d	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	36
+scoped	\\x01090d	team	\\x0b023133	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	37
+scoped	\\x01090d	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	38
+scoped	\\x01090e	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	39
+scoped	\\x01090e	team	\\x0b023134	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	40
+scoped	\\x01090e	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	41
+scoped	\\x01090f	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	42
+scoped	\\x01090f	team	\\x0b023135	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	43
+scoped	\\x01090f	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	44
+scoped	\\x010910	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	45
+scoped	\\x010910	team	\\x0b023136	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	46
+scoped	\\x010910	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	47
+scoped	\\x010911	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	48
+scoped	\\x010911	team	\\x0b023137	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	49
+scoped	\\x010911	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	50
+scoped	\\x010912	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	51
+scoped	\\x010912	team	\\x0b023138	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	52
+scoped	\\x010912	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	53
+scoped	\\x010913	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	54
+scoped	\\x010913	team	\\x0b023139	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	55
+scoped	\\x010913	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	56
+scoped	\\x010914	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	57
+scoped	\\x010914	team	\\x0b023230	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	58
+scoped	\\x010914	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	59
+scoped	\\x010915	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	60
+scoped	\\x010915	team	\\x0b023231	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	61
+scoped	\\x010915	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	62
+scoped	\\x010916	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	63
+scoped	\\x010916	team	\\x0b023232	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	64
+scoped	\\x010916	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	65
+scoped	\\x010917	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	66
+scoped	\\x010917	team	\\x0b023233	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	67
+scoped	\\x010917	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	68
+scoped	\\x010918	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	69
+scoped	\\x010918	team	\\x0b023234	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	70
+scoped	\\x010918	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	71
+scoped	\\x010919	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	72
+scoped	\\x010919	team	\\x0b023235	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	73
+scoped	\\x010919	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	74
+scoped	\\x01091a	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	75
+scoped	\\x01091a	team	\\x0b023236	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	76
+scoped	\\x01091a	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	77
+scoped	\\x01091b	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	78
+scoped	\\x01091b	team	\\x0b023237	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	79
+scoped	\\x01091b	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	80
+scoped	\\x01091c	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	81
+scoped	\\x01091c	team	\\x0b023238	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	82
+scoped	\\x01091c	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	83
+scoped	\\x01091d	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	84
+scoped	\\x01091d	team	\\x0b023239	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	85
+scoped	\\x01091d	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	86
+scoped	\\x01091e	who	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	87
+scoped	\\x01091e	team	\\x0b023330	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	88
+scoped	\\x01091e	at	\\x05	1	6	\\x01a2b1d8d50574bfa56891433ef691af	1	89
+scoped	\\x010901	at	\\x0b16323032362d30332d30312030383a30303a30302b3030	4	7	\\x01a2b1d8d50574bfa56891433ef691af	1	0
 \.
 COPY public.kept (old_upload, schema_hash) FROM stdin;
-\\x434c535902010202000000710009000000029d4685e97d12b896d1f47afff8c4fa1a0b056e6f7465730c0a010b076f66666c696e650b056f776e65720b05616c696365090109010c10dddd02004f090109003b00018f04626f64790b017836000160dddd09010900	27428020314987288
+\\x434c535902010202000000710009000000029d4685e97d12b896d1f47afff8c4fa1a0b056e6f7465730c0a010b076f66666c696e650b056f776e65720b05616c696365090109010c10dddd02004f090109003b00018f04626f64790b017836000160dddd09010900	4200686549413952104
 \.
 COPY public.notes (id, owner, text, lines) FROM stdin;
 b	bob	edited	\N
@@ -355,6 +376,8 @@ COPY public.scoped (id, who, team, at, secret) FROM stdin;
 30	\N	30	\N	\N
 1	alice	1	2026-03-01 08:00:00+00	\N
 \.
+COPY public.strict (id, a, b) FROM stdin;
+\.
 COPY public.tags (id, v) FROM stdin;
 0190a1b2-c3d4-7e5f-8a9b-0c1d2e3f4a5b	spelled in capitals
 \.
@@ -368,6 +391,8 @@ ALTER TABLE ONLY public.part1
     ADD CONSTRAINT part1_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY public.scoped
     ADD CONSTRAINT scoped_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY public.strict
+    ADD CONSTRAINT strict_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY public.tags
     ADD CONSTRAINT tags_pkey PRIMARY KEY (id);
 ALTER INDEX public.parts_pkey ATTACH PARTITION public.part0_pkey;
@@ -380,6 +405,8 @@ CREATE TRIGGER cloudsync_capture AFTER INSERT OR DELETE OR UPDATE ON public.part
 ALTER TABLE public.part1 ENABLE ALWAYS TRIGGER cloudsync_capture;
 CREATE TRIGGER cloudsync_capture AFTER INSERT OR DELETE OR UPDATE ON public.scoped FOR EACH ROW EXECUTE FUNCTION public.cloudsync_capture();
 ALTER TABLE public.scoped ENABLE ALWAYS TRIGGER cloudsync_capture;
+CREATE TRIGGER cloudsync_capture AFTER INSERT OR DELETE OR UPDATE ON public.strict FOR EACH ROW EXECUTE FUNCTION public.cloudsync_capture();
+ALTER TABLE public.strict ENABLE ALWAYS TRIGGER cloudsync_capture;
 CREATE TRIGGER cloudsync_capture AFTER INSERT OR DELETE OR UPDATE ON public.tags FOR EACH ROW EXECUTE FUNCTION public.cloudsync_capture();
 ALTER TABLE public.tags ENABLE ALWAYS TRIGGER cloudsync_capture;
 CREATE TRIGGER cloudsync_filter AFTER INSERT ON public.parts FOR EACH ROW WHEN ((new.id > 0)) EXECUTE FUNCTION public.cloudsync_capture();
@@ -392,6 +419,8 @@ CREATE TRIGGER cloudsync_truncate BEFORE TRUNCATE ON public.part1 FOR EACH STATE
 ALTER TABLE public.part1 ENABLE ALWAYS TRIGGER cloudsync_truncate;
 CREATE TRIGGER cloudsync_truncate BEFORE TRUNCATE ON public.scoped FOR EACH STATEMENT EXECUTE FUNCTION public.cloudsync_capture();
 ALTER TABLE public.scoped ENABLE ALWAYS TRIGGER cloudsync_truncate;
+CREATE TRIGGER cloudsync_truncate BEFORE TRUNCATE ON public.strict FOR EACH STATEMENT EXECUTE FUNCTION public.cloudsync_capture();
+ALTER TABLE public.strict ENABLE ALWAYS TRIGGER cloudsync_truncate;
 CREATE TRIGGER cloudsync_truncate BEFORE TRUNCATE ON public.tags FOR EACH STATEMENT EXECUTE FUNCTION public.cloudsync_capture();
 ALTER TABLE public.tags ENABLE ALWAYS TRIGGER cloudsync_truncate;
 ALTER TABLE public.notes ENABLE ROW LEVEL SECURITY;

@@ -4,7 +4,7 @@
 use std::fs;
 use std::path::Path;
 
-use cloudsync_pg_test::{Cluster, Conn, Db, Owned, project_file};
+use cloudsync_pg_test::{Cluster, Conn, Db, Download, OTHER_SITE, Owned, project_file};
 
 use crate::recovery::{assert_carries_on, fill_with_everything, fingerprint};
 use crate::scope_fixtures::assert_serves_visible_rows;
@@ -123,6 +123,16 @@ fn write_dump(file: &Path) {
          CREATE POLICY own ON scoped USING (who = current_user OR team = 2)",
     );
     owner.merge(&[Owned::text("scoped", "1", "at", "2026-03-01T08:00:00Z", 3)]);
+    owner.run(
+        "CREATE TABLE strict (id text PRIMARY KEY, a text CHECK (a <> 'no'), b text);
+         SELECT cloudsync_init('strict'), cloudsync_set('notices', 'on')",
+    );
+    let column = |key, column, value| Owned::text("strict", key, column, value, 1);
+    owner.merge(&[
+        column("refused", "a", "no"),
+        column("refused", "b", "x"),
+        column("waits", "a", "yes"),
+    ]);
     let hash = owner.schema_hash();
     owner.run(&format!(
         "CREATE TABLE expected AS TABLE cloudsync_changes;
@@ -160,6 +170,12 @@ fn what_each_version_has_stored_opens_whole() {
         if owner.one("SELECT to_regclass('scoped') IS NOT NULL") {
             // The rows are found only if their values still have the hashes that were stored.
             assert_eq!(assert_serves_visible_rows(&mut db.connect("alice"), "scoped"), 2);
+        }
+        if owner.one("SELECT to_regclass('strict') IS NOT NULL") {
+            let changes = Download::of(OTHER_SITE, "").changes(&mut owner);
+            assert_eq!(changes.iter().filter(|it| it.table == "cloudsync_notices").count(), 1);
+            owner.merge(&[Owned { seq: 9, ..Owned::text("strict", "waits", "b", "rest", 1) }]);
+            assert_eq!(owner.rows("TABLE strict"), ["waits|yes|rest"]);
         }
         let old_upload: Vec<u8> = owner.one("SELECT old_upload FROM kept");
         assert_carries_on(&mut owner, &old_upload);
