@@ -6,6 +6,7 @@ mod advice;
 mod budget;
 mod poll;
 mod read;
+mod refusals;
 mod scale;
 mod scopes;
 mod soft;
@@ -15,7 +16,7 @@ use cloudsync_pg_test::Cluster;
 
 type Group = (&'static str, fn(&Cluster));
 
-const GROUPS: [Group; 13] = [
+const GROUPS: [Group; 14] = [
     ("read", read::export),
     ("soft", soft::export),
     ("poll", poll::nothing_new),
@@ -26,6 +27,7 @@ const GROUPS: [Group; 13] = [
     ("pgbench", write::one_row),
     ("apply", write::apply),
     ("memory", write::apply_memory),
+    ("refusals", refusals::uploads),
     ("adopt", adopt::adopt),
     ("budget", budget::overhead),
     ("advice", advice::follow),

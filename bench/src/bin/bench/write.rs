@@ -23,7 +23,7 @@ pub enum Synced {
 }
 
 /// Makes the table anew, and times `fill`.
-fn time_filling(
+pub fn time_filling(
     db: &Db,
     owner: &mut Conn,
     table: &str,
