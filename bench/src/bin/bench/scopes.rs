@@ -77,7 +77,8 @@ pub fn downloads(cluster: &Cluster) {
     }
 
     restrict_docs(&long, OWN_RULE);
-    long.owner().run("CREATE INDEX by_owner ON docs (owner)");
+    // `current_user` is a name, so the comparison has that type's collation.
+    long.owner().run("CREATE INDEX by_owner ON docs (owner COLLATE \"C\")");
     let times = medians(timing(&long, &first_sync), timing(&long, "SELECT * FROM docs"));
     report("First sync, beside `SELECT *` with an index", "µs", times, Some(4.0));
 
