@@ -178,7 +178,7 @@ fn notices_that_are_turned_off_or_lose_their_table_stop_nobodys_download() {
 }
 
 #[test]
-fn many_refused_rows_take_few_locks_and_policy_calls_in_proportion() {
+fn many_refused_rows_take_few_locks_little_memory_and_policy_calls_in_proportion() {
     const ROWS: i64 = 5000;
     let (db, mut owner) = Db::with(
         "CREATE TABLE links (id text PRIMARY KEY, n int); GRANT SELECT, INSERT ON links TO alice;
@@ -186,6 +186,12 @@ fn many_refused_rows_take_few_locks_and_policy_calls_in_proportion() {
          CREATE POLICY add ON links WITH CHECK (nextval('calls') > 0 AND n % 10 = 0);
          SELECT cloudsync_init('links'), cloudsync_set('notices', 'on')",
     );
+    db.superuser().run(&format!(
+        "CREATE SEQUENCE bytes; GRANT SELECT ON bytes TO owner;
+         CREATE FUNCTION weigh() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS $$ BEGIN
+             PERFORM setval('bytes', sum(total_bytes)::bigint) FROM pg_backend_memory_contexts; RETURN NEW; END $$;
+         CREATE TRIGGER weigh BEFORE INSERT ON links FOR EACH ROW WHEN (NEW.n = {ROWS} - 1) EXECUTE FUNCTION weigh()"
+    ));
     let link =
         |n| Owned::write("links", &format!("{n}"), "n", cloudsync_wire::Value::Integer(n), 1);
     let mut alice = db.connect("alice");
@@ -197,6 +203,8 @@ fn many_refused_rows_take_few_locks_and_policy_calls_in_proportion() {
         ["500|4500"]
     );
     assert!(owner.int("SELECT last_value FROM calls") < 4 * ROWS);
+    let bytes = owner.int("SELECT last_value FROM bytes");
+    assert!((1 << 20..16 << 20).contains(&bytes), "{bytes}");
     // The notices are spread over versions, so that windows can end among them.
     let mut download = Download::of(OTHER_SITE, "max_window_rows => 1500");
     assert!(download.drain(&mut alice).iter().filter(|chunk| chunk.is_final).count() > 3);

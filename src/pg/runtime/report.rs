@@ -15,7 +15,7 @@ use pgrx::pg_sys::{self, ErrorData};
 
 use crate::error::{Error, Report, Result, SqlState};
 use crate::pg::missing;
-use crate::pg::runtime::memory::{in_context, lasting_context};
+use crate::pg::runtime::memory::{child_of, in_context, lasting_context};
 use crate::pg::runtime::scope;
 use crate::pg::values::encoding;
 
@@ -286,12 +286,14 @@ pub fn can_start_subtransaction() -> bool {
 /// a scan that it borrows, whose pins a rollback would release.
 pub fn subtransaction<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     // SAFETY: this is the sequence of PL/pgSQL's exception blocks, which restores the caller's
-    // memory context and resource owner on both paths.
+    // memory context and resource owner on both paths. What `work` allocates ends with its scope.
     unsafe {
         let context = pg_sys::CurrentMemoryContext;
         let owner = pg_sys::CurrentResourceOwner;
+        // Destructors free nothing while an error unwinds, and an upload can meet one for each row.
+        let own_memory = child_of(context, c"cloudsync subtransaction");
         pg_sys::BeginInternalSubTransaction(std::ptr::null());
-        pg_sys::CurrentMemoryContext = context;
+        pg_sys::CurrentMemoryContext = own_memory;
         let outcome = match catch_unwind(AssertUnwindSafe(|| scope::run(work))) {
             Ok(result) => Outcome::Returned(result),
             // The error is copied now, because the rollback may report something in its place.
@@ -309,6 +311,7 @@ pub fn subtransaction<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
         }
         pg_sys::CurrentMemoryContext = context;
         pg_sys::CurrentResourceOwner = owner;
+        pg_sys::MemoryContextDelete(own_memory);
         match outcome {
             Outcome::Returned(result) => result,
             Outcome::Raised(error) => Err(error.into_error()),
