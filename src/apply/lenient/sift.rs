@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cloudsync_crdt::is_alive;
 use cloudsync_host as host;
+use cloudsync_wire::SENTINEL;
 
 use crate::apply::applier::{self, Batching};
 use crate::apply::focus::{Focus, Phase, may_be_about_a_row};
@@ -77,6 +78,9 @@ pub(super) fn apply_what_passes(
     if let Some(version) = refused_deletes {
         sieve.leave_out_deletes(|its_version| (its_version == version).then(with_another_delete));
     }
+    let mut unfit_new_keys = upload.unfit_keys.clone();
+    unfit_new_keys.retain(|&row, _| is_alive(upload.rows[row].cl));
+    sieve.leave_out_with_companions(unfit_new_keys);
     let mut round = 1;
     loop {
         match sieve.best_run(rows)? {
@@ -222,11 +226,20 @@ impl Sieve<'_, '_> {
         (!is_alive(self.upload.rows[row].cl)).then(|| self.upload.last_change_of(row).db_version)
     }
 
+    /// The transaction whose deletes cannot stand if this row is refused. A device sends a change of
+    /// key as a delete and a new row with a sentinel, which a first insert lacks.
+    fn binds_deletes_in(&self, row: usize) -> Option<i64> {
+        self.deleted_in(row).or_else(|| {
+            let mut changes = self.upload.changes_of(row);
+            Some(changes.find(|change| change.column == SENTINEL.as_bytes())?.db_version)
+        })
+    }
+
     /// Whether a transaction has both a refused delete and one that went through. An app deletes a
     /// parent's children with it, and they must not go if it stays.
     fn splits_deletes(&self, refused: &Refused) -> bool {
         let versions: BTreeSet<_> =
-            refused.keys().filter_map(|&row| self.deleted_in(row)).collect();
+            refused.keys().filter_map(|&row| self.binds_deletes_in(row)).collect();
         let went_through =
             |row: &usize| !refused.contains_key(row) && !self.left_out.contains_key(row);
         !versions.is_empty()
@@ -236,7 +249,7 @@ impl Sieve<'_, '_> {
     }
 
     fn leave_out_refused_deletes(&mut self, mut refused: Refused, round: usize) {
-        refused.retain(|&row, _| self.deleted_in(row).is_some());
+        refused.retain(|&row, _| self.binds_deletes_in(row).is_some());
         self.leave_out_with_companions(refused);
         if round >= ROUNDS_UNTIL_ALL_DELETES_GO {
             self.leave_out_deletes(|_| Some(with_another_delete()));
@@ -246,7 +259,7 @@ impl Sieve<'_, '_> {
     fn leave_out_with_companions(&mut self, mut rows: Refused) {
         let mut causes = BTreeMap::new();
         for (&row, why) in &rows {
-            if let Some(version) = self.deleted_in(row) {
+            if let Some(version) = self.binds_deletes_in(row) {
                 let message = format!("{}: {}", with_another_delete().message, why.message);
                 causes.entry(version).or_insert(Why { message, ..why.clone() });
             }
@@ -266,7 +279,7 @@ impl Sieve<'_, '_> {
 }
 
 fn with_another_delete() -> Why {
-    let message = "another delete of the same transaction was refused";
+    let message = "another change of the same transaction was refused";
     Why::from(&Error::new(SqlState::ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION, message))
 }
 
