@@ -14,11 +14,18 @@ use crate::pg::catalogs::lookup::quote;
 const OWN_POSITION: &str = "(db_version << 30 | seq)";
 
 /// Whether a clock is the device's own, and the server has yet to judge it. A device that was
-/// restored from a backup can be behind its mark, so its own record of uploads counts too.
-fn is_unjudged() -> String {
+/// restored from a backup can be behind its mark, so its own record of uploads counts too. But that
+/// also lags after a lost response, which shows in its having the very change that was refused.
+fn is_unjudged(clocks: &str) -> String {
     let sent =
         "(SELECT CAST(value AS INTEGER) FROM cloudsync_settings WHERE key = 'send_dbversion')";
-    format!("site_id = 0 AND ({OWN_POSITION} > NEW.mark OR db_version > {sent})")
+    let is_refused = format!(
+        "{OWN_POSITION} <= NEW.through AND EXISTS (SELECT 1 FROM {clocks}
+      WHERE pk = NEW.pk AND site_id = 0 AND {OWN_POSITION} = NEW.through)"
+    );
+    format!(
+        "site_id = 0 AND ({OWN_POSITION} > NEW.mark OR db_version > {sent} AND NOT ({is_refused}))"
+    )
 }
 
 /// The table for refused rows, and the trigger that keeps only the newest notice.
@@ -47,11 +54,13 @@ pub(super) fn undo_refusals(table: &TableDefinition) -> String {
     for (index, part) in table.key_columns().enumerate() {
         let column = quote(&part.name);
         // In a subquery, NEW is the notice even if the table is called that too.
-        comparisons.push(format!("{column} = cloudsync_pk_decode((SELECT NEW.pk), {})", index + 1));
+        let equals = format!("{column} = cloudsync_pk_decode((SELECT NEW.pk), {})", index + 1);
+        // The first can use the key's index. A key in another spelling has clocks of its own.
+        comparisons.push(format!("{equals} AND {equals} COLLATE BINARY"));
     }
     let is_the_row = comparisons.join(" AND ");
     let is_spared =
-        format!("EXISTS (SELECT 1 FROM {clocks} WHERE pk = NEW.pk AND {})", is_unjudged());
+        format!("EXISTS (SELECT 1 FROM {clocks} WHERE pk = NEW.pk AND {})", is_unjudged(&clocks));
 
     let mut sql = String::new();
     let blocks = quote(&format!("{}_cloudsync_blocks", table.name));
@@ -90,12 +99,12 @@ WHEN NEW.kind = '{REFUSAL}' AND NEW.tbl = {}
     WHEN col_name = '{SENTINEL}' AND col_version % 2 = 1 THEN NOT {is_spared}
     WHEN site_id = 0 AND {OWN_POSITION} <= NEW.through AND ({}) IS NOT TRUE THEN 1
     ELSE col_name <> '{SENTINEL}' AND NOT {is_spared} END;\n",
-        is_unjudged()
+        is_unjudged(&clocks)
     );
     if has_blocks {
         sql += &format!(
             "  DELETE FROM {blocks} WHERE pk = NEW.pk
-    AND NOT EXISTS (SELECT 1 FROM {clocks} WHERE pk = NEW.pk);\n"
+    AND col_name NOT IN (SELECT col_name FROM {clocks} WHERE pk = NEW.pk);\n"
         );
     }
     sql + "END;\n"
