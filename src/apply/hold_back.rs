@@ -59,7 +59,10 @@ impl HoldBack {
             is_sent[index] = true;
         }
         let mut expected = layout.table.other_columns().zip(is_sent);
-        expected.any(|(column, is_sent)| !is_sent && column.since <= self.generation)
+        // A block column can have no blocks, and then no change.
+        expected.any(|(column, is_sent)| {
+            !is_sent && !column.is_block && column.since <= self.generation
+        })
     }
 }
 
