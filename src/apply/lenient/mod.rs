@@ -114,7 +114,7 @@ fn attempt(
     upload.forget_keys();
     let refused = sift::apply_what_passes(&upload, &rows, uploader.refused_deletes, focus)?;
     focus.on_nothing();
-    let outcome = settle::Outcome { upload: &upload, refused, replaced: &recalled.replaced };
+    let outcome = settle::Outcome { upload: &upload, refused, recalled: &recalled };
     settle::record(outcome, sender, device.limits, &mut uploader, &mut cases, focus)?;
 
     uploader.mark = uploader.mark.max(device.highest);

@@ -31,12 +31,15 @@ pub(super) struct Recalled {
     /// The cases that are over if their rows now pass: those recalled, and those whose changes the
     /// upload overwrites.
     pub replaced: BTreeSet<CaseId>,
+    /// The cases of which the upload overwrites a part. Trying them again would undo that.
+    pub outdated: BTreeSet<CaseId>,
 }
 
 /// How a case stands to new changes to its row.
 enum Bearing {
     BelongsWithThem,
     Overwritten,
+    PartlyOverwritten,
     Apart,
 }
 
@@ -57,7 +60,10 @@ fn bearing(
     let names: BTreeSet<_> = upload.changes_of(row).map(|change| change.column).collect();
     let versions: BTreeSet<_> = upload.changes_of(row).map(|change| change.db_version).collect();
     let mut shares_a_transaction = false;
-    let mut is_overwritten = true;
+    // An earlier upload that comes again overwrites nothing.
+    let is_newer = upload.changes_of(row).any(|change| position_of(&change) >= case.through);
+    let mut is_overwritten = is_newer;
+    let mut shares_a_column = false;
     for change in kept.changes() {
         let change = change?;
         if change.cl != cl {
@@ -65,13 +71,20 @@ fn bearing(
         }
         shares_a_transaction |= versions.contains(&change.db_version);
         is_overwritten &= names.contains(change.column);
+        shares_a_column |= names.contains(change.column);
     }
     if is_overwritten {
         return Ok(Bearing::Overwritten);
     }
     let is_new_row = is_alive(cl) && log.load(&case.row)?.history.cl() < cl;
     let belongs = is_new_row || shares_a_transaction || case.state == State::Waiting;
-    Ok(if belongs { Bearing::BelongsWithThem } else { Bearing::Apart })
+    Ok(if belongs {
+        Bearing::BelongsWithThem
+    } else if is_newer && shares_a_column {
+        Bearing::PartlyOverwritten
+    } else {
+        Bearing::Apart
+    })
 }
 
 pub(super) fn earlier_changes(upload: &Upload, cases: &Cases, sender: Sender) -> Result<Recalled> {
@@ -100,6 +113,10 @@ pub(super) fn earlier_changes(upload: &Upload, cases: &Cases, sender: Sender) ->
         match bearing(&case, &kept, upload, row, &mut log)? {
             Bearing::BelongsWithThem => recalled.add(case, Some(row)),
             Bearing::Overwritten => _ = recalled.replaced.insert(id),
+            Bearing::PartlyOverwritten => {
+                recalled.outdated.insert(id);
+                in_upload.insert(id, row);
+            }
             Bearing::Apart => _ = in_upload.insert(id, row),
         }
     }

@@ -7,6 +7,7 @@ use cloudsync_host as host;
 use cloudsync_wire::payload::{CHANGES_VERSION, Compression, PayloadWriter};
 
 use super::position_of;
+use super::recall::Recalled;
 use super::sift::Refused;
 use crate::apply::Sender;
 use crate::apply::focus::Focus;
@@ -29,8 +30,7 @@ use crate::table::{Layout, RowFinder};
 pub(super) struct Outcome<'a, 'p> {
     pub upload: &'a Upload<'p>,
     pub refused: Refused,
-    /// The cases that are over if their rows have passed.
-    pub replaced: &'a BTreeSet<CaseId>,
+    pub recalled: &'a Recalled,
 }
 
 fn refused(sqlstate: SqlState, message: &str) -> State {
@@ -57,7 +57,8 @@ pub(super) fn record(
     cases: &mut Cases,
     focus: &mut Focus,
 ) -> Result<()> {
-    let Outcome { upload, refused: refused_rows, replaced } = outcome;
+    let Outcome { upload, refused: refused_rows, recalled: Recalled { replaced, outdated, .. } } =
+        outcome;
     let mut held = required(upload.hold_back.as_ref())?.rows.take();
     if refused_rows.is_empty() && held.is_empty() && cases.summaries().is_empty() {
         return Ok(());
@@ -95,6 +96,11 @@ pub(super) fn record(
             clerk.close(id)?;
         }
     }
+    for &id in outdated.difference(replaced) {
+        if !clerk.written.contains(&id) {
+            clerk.stop_awaiting_parent(id)?;
+        }
+    }
     clerk.give_up_waiting()?;
     clerk.keep_within_limit()
 }
@@ -128,7 +134,16 @@ impl Clerk<'_, '_> {
         };
 
         let is_refused = |case: &Case| matches!(case.state, State::Refused { .. });
-        let known = self.cases.get(id)?.filter(|known| {
+        let known = self.cases.get(id)?;
+        self.written.insert(id);
+        // An earlier upload has come again, or the device is back from a backup. The notice of the
+        // later refusal takes back these changes too.
+        if known.as_ref().is_some_and(|known| is_refused(known) && known.through > case.through)
+            && is_refused(&case)
+        {
+            return self.cases.announce(id, &mut self.log);
+        }
+        let known = known.filter(|known| {
             known.through == case.through
                 && known.changes == case.changes
                 && is_refused(known) == is_refused(&case)
@@ -139,7 +154,6 @@ impl Clerk<'_, '_> {
             None if is_refused(&case) => self.cases.announce(id, &mut self.log)?,
             None => {}
         }
-        self.written.insert(id);
         self.cases.put(&case)
     }
 
@@ -178,6 +192,14 @@ impl Clerk<'_, '_> {
             }
         }
         Ok(None)
+    }
+
+    fn stop_awaiting_parent(&mut self, id: CaseId) -> Result<()> {
+        let mut case = required(self.cases.get(id)?)?;
+        if let State::Refused { missing_parent, .. } = &mut case.state {
+            *missing_parent = None;
+        }
+        self.cases.put(&case)
     }
 
     /// Ends a case whose row has passed.
