@@ -17,6 +17,9 @@ use crate::notices::{CaseId, devices};
 use crate::pg::runtime::memory::Arena;
 use crate::store::required;
 
+/// A notice holds its row's key. One that did not fit the smallest chunk would stop every download.
+const MAX_KEY_LEN: usize = 128 << 10;
+
 pub(super) struct Delivery {
     pub position: Position,
     /// The notice's key. `None` if a later upload has made up for the refusal.
@@ -49,7 +52,9 @@ impl Delivery {
         };
         let position = unread.stored.entry.position;
         let mut notice = None;
-        if let State::Refused { why, .. } = &case.state {
+        if let State::Refused { why, .. } = &case.state
+            && case.sent_key.len() <= MAX_KEY_LEN
+        {
             let mark = required(devices::look_up(id.device(), snapshot)?)?.mark;
             let key = &case.sent_key;
             let through = case.through;
