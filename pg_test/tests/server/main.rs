@@ -35,6 +35,7 @@ mod refusal_cuts;
 mod refusal_fixtures;
 mod refusal_limits;
 mod refusal_oracle;
+mod refusal_order;
 mod refusals;
 mod resend;
 mod rewrites;
