@@ -1,7 +1,7 @@
 //! Turns notices on and off.
 
-use crate::catalog::{Catalog, CatalogChange, Kind, settings};
-use crate::error::{Error, Result, SqlState};
+use crate::catalog::{CatalogChange, Kind, settings};
+use crate::error::{Error, Result};
 use crate::notices::notice;
 use crate::store::Private;
 
@@ -23,7 +23,7 @@ pub fn set(value: Option<&str>) -> Result<()> {
         return Ok(());
     }
     if is_on {
-        check_can_turn_on(&change.catalog)?;
+        check_can_turn_on()?;
     }
     let id = match known {
         Some(table) => table.id,
@@ -34,17 +34,12 @@ pub fn set(value: Option<&str>) -> Result<()> {
     Ok(())
 }
 
-fn check_can_turn_on(catalog: &Catalog) -> Result<()> {
+fn check_can_turn_on() -> Result<()> {
     if !Private::Refusals.exists() {
         return Err(Error::wrong_state(
             "notices need version 0.3.0 of the extension's tables",
             "Run ALTER EXTENSION cloudsync UPDATE.",
         ));
-    }
-    if catalog.table_named(notice::REFUSED_TABLE.as_bytes()).is_some() {
-        let message = format!("devices need the name {} for notices", notice::REFUSED_TABLE);
-        return Err(Error::new(SqlState::ERRCODE_DUPLICATE_OBJECT, message)
-            .hint("Rename the synced table that has it."));
     }
     Ok(())
 }

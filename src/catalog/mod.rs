@@ -29,6 +29,9 @@ use crate::pg::storage::snapshot::{Snapshot, View};
 use crate::pg::values::field::Field;
 use crate::store::Private;
 
+/// The table that a device with notices copies its refused rows into.
+pub const REFUSED_TABLE: &str = "cloudsync_refused";
+
 #[derive(Debug, Clone, Default)]
 pub struct Catalog {
     /// `None` until the first table is initialised.
@@ -98,6 +101,16 @@ impl Catalog {
     }
 
     fn refuse_namesake_of(&self, table: &TableDefinition) -> Result<()> {
+        let is_reserved =
+            |it: &TableDefinition| it.is_in_schema() && it.name.eq_ignore_ascii_case(REFUSED_TABLE);
+        let is_notices = |it: &TableDefinition| matches!(it.kind, Kind::Notices(_));
+        if self.in_schema().any(|other| {
+            is_reserved(table) && is_notices(other) || is_notices(table) && is_reserved(other)
+        }) {
+            let message = format!("devices need the name {REFUSED_TABLE} for notices");
+            return Err(Error::new(SqlState::ERRCODE_DUPLICATE_OBJECT, message)
+                .hint("Rename the table that has it."));
+        }
         let is_namesake = |other: &&Rc<TableDefinition>| {
             other.id != table.id && other.name.eq_ignore_ascii_case(&table.name)
         };

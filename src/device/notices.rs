@@ -6,8 +6,8 @@
 use cloudsync_wire::SENTINEL;
 
 use super::literal;
-use crate::catalog::TableDefinition;
-use crate::notices::notice::{REFUSAL, REFUSED_TABLE, TABLE};
+use crate::catalog::{REFUSED_TABLE, TableDefinition};
+use crate::notices::notice::{REFUSAL, TABLE};
 use crate::pg::catalogs::lookup::quote;
 
 /// A clock's position among the device's own changes, as the server packs it.

@@ -12,9 +12,6 @@ use crate::error::Result;
 
 pub const TABLE: &str = "cloudsync_notices";
 
-/// The device's own table, into which a refused row is copied.
-pub const REFUSED_TABLE: &str = "cloudsync_refused";
-
 /// The `kind` of a notice that a row's changes were refused.
 pub const REFUSAL: &str = "refusal";
 

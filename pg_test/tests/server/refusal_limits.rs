@@ -209,3 +209,13 @@ fn many_refused_rows_take_few_locks_little_memory_and_policy_calls_in_proportion
     let mut download = Download::of(OTHER_SITE, "max_window_rows => 1500");
     assert!(download.drain(&mut alice).iter().filter(|chunk| chunk.is_final).count() > 3);
 }
+
+#[test]
+fn no_synced_table_can_take_the_name_of_the_devices_reports() {
+    let notices = "SELECT cloudsync_set('notices', 'on')";
+    let init = "SELECT cloudsync_init('cloudsync_refused')";
+    for [first, second] in [[notices, init], [init, notices]] {
+        let (_, mut owner) = Db::with("CREATE TABLE cloudsync_refused (id text PRIMARY KEY)");
+        owner.run(first).fails(second, "42710");
+    }
+}
