@@ -4,7 +4,8 @@
 //! meet in the log itself: on the entries that both replace, or on slot 0 of a new history.
 
 use cloudsync_crdt::{
-    ColumnId, Filing, History, LogKey, NewEntry, Position, Shelf, TableId, Whereabouts, is_alive,
+    ColumnId, Filing, Hint, History, LogKey, NewEntry, Position, Shelf, TableId, Whereabouts,
+    is_alive,
 };
 
 use super::{StoredEntry, own_versions};
@@ -26,16 +27,25 @@ pub struct RowLog {
     pub history: History,
     entries: Vec<Found>,
     /// That of all its entries.
-    filing: Filing,
+    pub(super) filing: Filing,
+    /// The note that its tombstone had, and how that was filed, if another has taken its place.
+    pub(super) replaced_note: Option<(Vec<u8>, Filing)>,
 }
 
 impl RowLog {
-    /// Files the history as its row now demands. A tombstone is for everybody.
-    fn refile(&mut self, row: Option<Whereabouts>) {
-        let mut filing = row.map_or(self.filing, |row| row.filing);
-        if !is_alive(self.history.cl()) {
-            filing = Filing::default();
+    /// Files the history as its row now demands. A tombstone without a note is for everybody.
+    fn follow_row(&mut self, row: Option<Whereabouts>) {
+        if is_alive(self.history.cl()) {
+            if let Some(note) = self.history.note.take() {
+                self.replaced_note = Some((note, self.filing));
+            }
+            self.refile(row.map_or(self.filing, |row| row.filing));
+        } else if self.history.note.is_none() {
+            self.refile(Filing::default());
         }
+    }
+
+    pub(super) fn refile(&mut self, filing: Filing) {
         if filing != self.filing {
             self.filing = filing;
             self.history.claim();
@@ -117,11 +127,27 @@ impl Log {
         row_log: &mut RowLog,
         row: Option<Whereabouts>,
     ) -> Result<Result<(), Conflict>> {
+        row_log.follow_row(row);
+        let outcome = self.store(key, row_log, row.map(|row| row.hint))?;
+        if outcome.is_ok()
+            && let Some((note, filing)) = row_log.replaced_note.take()
+        {
+            self.keep_as_departure(key, &note, filing)?;
+        }
+        Ok(outcome)
+    }
+
+    #[inline]
+    pub(super) fn store(
+        &mut self,
+        key: &LogKey,
+        row_log: &RowLog,
+        hint: Option<Hint>,
+    ) -> Result<Result<(), Conflict>> {
         self.arena.reset();
-        row_log.refile(row);
         let filing = &row_log.filing;
         let mut first_reserved = None;
-        let plan = row_log.history.plan(row.map(|row| row.hint), |count| {
+        let plan = row_log.history.plan(hint, |count| {
             let first = own_versions::reserve(count)?;
             first_reserved.get_or_insert(first);
             Ok::<_, Error>(first)
@@ -220,15 +246,27 @@ impl Log {
         &mut self,
         key: &LogKey,
         row: Option<Whereabouts>,
-        mut expect: Expect,
+        expect: Expect,
         mut change: impl FnMut(&mut History) -> Result<()>,
+    ) -> Result<()> {
+        self.change_row_log(key, row, expect, |row_log| change(&mut row_log.history))
+    }
+
+    /// The same, for a change that may give a tombstone its note.
+    #[inline]
+    pub fn change_row_log(
+        &mut self,
+        key: &LogKey,
+        row: Option<Whereabouts>,
+        mut expect: Expect,
+        mut change: impl FnMut(&mut RowLog) -> Result<()>,
     ) -> Result<()> {
         loop {
             let mut row_log = match std::mem::replace(&mut expect, Expect::Anything) {
                 Expect::NoHistory => RowLog::default(),
                 Expect::Anything => self.load(key)?,
             };
-            change(&mut row_log.history)?;
+            change(&mut row_log)?;
             if self.save(key, &mut row_log, row)?.is_ok() {
                 return Ok(());
             }
@@ -239,10 +277,25 @@ impl Log {
     pub fn for_each_key(
         &mut self,
         table: TableId,
+        visit: impl FnMut(&mut Self, &LogKey) -> Result<()>,
+    ) -> Result<()> {
+        self.for_each_key_between(LogKey::table_bounds(table), visit)
+    }
+
+    pub fn has_history_of(&self, table: TableId) -> bool {
+        let (start, end) = LogKey::table_bounds(table);
+        let mut scan =
+            self.table.scan(View::Latest, &[("key", Compare::Above), ("key", Compare::Below)]);
+        scan.seek(&[&start, &end].map(|bound| Field::from_bytes(bound.as_bytes(), &self.arena)));
+        scan.next_row().is_some()
+    }
+
+    pub fn for_each_key_between(
+        &mut self,
+        (mut after, end): (LogKey, LogKey),
         mut visit: impl FnMut(&mut Self, &LogKey) -> Result<()>,
     ) -> Result<()> {
         const BATCH: usize = 1024;
-        let (mut after, end) = LogKey::table_bounds(table);
         let mut arena = Arena::new();
         loop {
             arena.reset();

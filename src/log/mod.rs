@@ -1,15 +1,19 @@
 //! The change log of all synced tables, and the versions that order it.
 
 mod history;
+mod notes;
 pub mod own_versions;
 mod scan;
 mod shelves;
 pub mod watermark;
 
-use cloudsync_crdt::{Entry, LogKey, MAX_SCOPES, Position};
+use cloudsync_crdt::{Entry, LogKey, MAX_SCOPES, Note, Position};
 pub use history::{Expect, Log, RowLog};
 pub use scan::{LogScan, Scanned, Stepping};
-pub use shelves::{EntryFetch, EntryPlace, ShelfList, ShelfScan};
+pub use shelves::{
+    BackwardScan, EntryFetch, EntryPlace, ShelfList, ShelfScan, dividers_of_log, dividers_of_shelf,
+    find_on_shelf,
+};
 
 use crate::error::{Error, Result};
 use crate::pg::catalogs::relation::Lock;
@@ -54,6 +58,11 @@ impl<'a> StoredEntry<'a> {
         let LogRow { last_position, slot, key, clocks, texts, .. } = row;
         let entry = Entry::parse(Position(last_position), clocks)?;
         Ok(Self { entry, log_key: key, slot, packed: clocks, texts, arena })
+    }
+
+    #[inline]
+    pub fn note(&self) -> Result<Option<Note<'a>>> {
+        Ok(self.entry.note.map(Note::parse).transpose()?)
     }
 
     /// Its blocks' texts, which may have to be detoasted.

@@ -55,8 +55,17 @@ pub fn current() -> Option<i64> {
 
 /// Takes a new version of at least `floor`, under which the transaction's further writes go.
 pub fn take_another(floor: i64) -> Result<i64> {
+    take(1, floor)
+}
+
+/// The same, and the `count` versions just before it are taken too and stay without any entry.
+pub fn take_after_gap(count: usize) -> Result<i64> {
+    take(count as i64 + 1, 0)
+}
+
+fn take(count: i64, floor: i64) -> Result<i64> {
     let taken_by = xact::assign_id();
-    let version = watermark::take_version(floor)?;
+    let version = watermark::take_versions(count, floor)?;
     with_held(|held| held.push(Held { first_version: version, version, taken_by, next_seq: 0 }));
     Ok(version)
 }

@@ -14,8 +14,9 @@ const HAS_HINT: u8 = 4;
 const HAS_PARTITION: u8 = 8;
 /// Each clock says whom it gives way to, if anybody.
 const HAS_STAND_INS: u8 = 16;
+const HAS_NOTE: u8 = 32;
 /// The other bits are zero in this format, and are left to mark later ones.
-const KNOWN_FLAGS: u8 = 31;
+const KNOWN_FLAGS: u8 = 63;
 
 // The low bits of a clock's first number. The rest is the column id, or zero for the sentinel.
 const IS_BLOCK: u64 = 1;
@@ -60,7 +61,7 @@ fn put_sized(out: &mut Vec<u8>, bytes: &[u8]) {
     out.extend_from_slice(bytes);
 }
 
-fn take_sized<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8], CorruptEntry> {
+pub(crate) fn take_sized<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8], CorruptEntry> {
     let len = take_number(bytes)?;
     bytes.split_off(..len).ok_or(CorruptEntry)
 }
@@ -84,6 +85,8 @@ pub struct Entry<'a> {
     /// The key as it is sent to devices, if the log key does not hold exactly that.
     pub spelling: Option<&'a [u8]>,
     pub hint: Option<Hint>,
+    /// A packed [`Note`](crate::Note).
+    pub note: Option<&'a [u8]>,
     has_stand_ins: bool,
     clocks: &'a [u8],
 }
@@ -193,6 +196,7 @@ impl<'a> Entry<'a> {
             author: None,
             spelling,
             hint: None,
+            note: None,
             has_stand_ins: false,
             clocks: &[],
         }
@@ -216,6 +220,9 @@ impl<'a> Entry<'a> {
         }
         if flags & HAS_SPELLING != 0 {
             entry.spelling = Some(take_sized(bytes)?);
+        }
+        if flags & HAS_NOTE != 0 {
+            entry.note = Some(take_sized(bytes)?);
         }
         entry.has_stand_ins = flags & HAS_STAND_INS != 0;
         entry.clocks = bytes;
@@ -258,7 +265,8 @@ impl<'a> Entry<'a> {
                 | flag(self.spelling.is_some(), HAS_SPELLING)
                 | flag(self.hint.is_some(), HAS_HINT)
                 | flag(partition != 0, HAS_PARTITION)
-                | flag(has_stand_ins, HAS_STAND_INS),
+                | flag(has_stand_ins, HAS_STAND_INS)
+                | flag(self.note.is_some(), HAS_NOTE),
         );
         put_number(&mut out, self.cl.cast_unsigned());
         put_number(&mut out, clocks.len() as u64);
@@ -274,6 +282,9 @@ impl<'a> Entry<'a> {
         }
         if let Some(spelling) = self.spelling {
             put_sized(&mut out, spelling);
+        }
+        if let Some(note) = self.note {
+            put_sized(&mut out, note);
         }
         for (position, name, clock) in clocks {
             let name = name.borrow();

@@ -120,6 +120,8 @@ pub struct History {
     pub(crate) cl: i64,
     /// The key as it is sent to devices, if the log key does not hold exactly that.
     pub spelling: Option<Vec<u8>>,
+    /// A packed [`Note`](crate::Note), which each of its entries carries.
+    pub note: Option<Vec<u8>>,
     clocks: BTreeMap<Name, (Clock, Place)>,
     stored: Vec<StoredEntry>,
     unsaved: usize,
@@ -140,6 +142,7 @@ impl History {
             self.cl = cl;
             self.clocks.clear();
         }
+        self.note = entry.note.map(host::copy);
         for packed in entry.clocks() {
             host::check_for_interrupts();
             let packed = packed?;
@@ -339,6 +342,7 @@ impl History {
         let mut header = Entry::header(position, self.cl, self.spelling.as_deref());
         header.author = clocks[0].clock.author.as_ref();
         header.hint = hint;
+        header.note = self.note.as_deref();
         let positioned =
             clocks.iter().enumerate().map(|(n, &Placed { place, name, clock })| match place {
                 Place::Stored(_, position) => (position, name, clock),

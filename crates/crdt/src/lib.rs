@@ -11,6 +11,7 @@ mod import;
 mod local;
 mod log_key;
 mod merge;
+mod note;
 mod position;
 mod stand_in;
 pub mod transition;
@@ -22,8 +23,9 @@ pub use entry::{Clocks, CorruptEntry, Entry, Hint, Packed, PackedClock, Target};
 pub use filing::{Filing, MAX_SCOPES, Shelf, Whereabouts};
 pub use history::{Clock, ColumnId, History, Name, NewEntry, SavePlan};
 pub use import::{ImportedRow, Joined, RowIs};
-pub use log_key::{LogKey, TableId};
+pub use log_key::{LogKey, NO_TABLE, NoteKind, TableId};
 pub use merge::Verdict;
+pub use note::{Image, ImageValues, MembershipId, Note, Reason, Recheck, TableList};
 pub use position::Position;
 pub use stand_in::{GivesWay, Sent, Yields};
 

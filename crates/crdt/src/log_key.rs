@@ -3,11 +3,27 @@ use sha2::{Digest, Sha256};
 /// A synced table's number. It outlives renames, dumps and restores, and is never reused.
 pub type TableId = i32;
 
+/// The id of what is logged even if notices have never been on.
+pub const NO_TABLE: TableId = 0;
+
 /// Longer keys are hashed, since an index entry must fit in a third of a page.
 const MAX_INLINE_KEY: usize = 256;
 
 /// Stands where an inline key has its count of parts, which is never zero.
 const HASHED: u8 = 0;
+
+/// What an entry that is no row's history is for. In its log key, this stands where a row's key has
+/// its count of parts. A departure is under its table's id, a catch-up under [`NO_TABLE`], and
+/// the others under the id of notices.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum NoteKind {
+    Refusal = 1,
+    Unseen = 2,
+    Membership = 3,
+    Order = 4,
+    CatchUp = 5,
+    Departure = 0xff,
+}
 
 /// What a row's history is filed under: its table's id, then its key in canonical form.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -26,6 +42,18 @@ impl LogKey {
         Self(bytes)
     }
 
+    /// The key of a note. Those of one `owner` lie side by side, and one replaces another that has
+    /// the same `identity`.
+    pub fn of_note(table: TableId, kind: NoteKind, owner: &[u8], identity: &[u8]) -> Self {
+        Self::new(table, &[&[kind as u8], owner, &Sha256::digest(identity)[..16]].concat())
+    }
+
+    /// Bounds, both exclusive, between which lie the keys of an owner's notes.
+    pub fn note_bounds(table: TableId, kind: NoteKind, owner: &[u8]) -> (Self, Self) {
+        let start = [&[kind as u8], owner].concat();
+        (Self::new(table, &start), Self::new(table, &[&start, &[u8::MAX; 17][..]].concat()))
+    }
+
     pub fn from_bytes(bytes: &[u8]) -> Self {
         Self(bytes.to_vec())
     }
@@ -35,7 +63,7 @@ impl LogKey {
         canonical_key.len() <= MAX_INLINE_KEY
     }
 
-    /// Bounds, both exclusive, between which lie the keys of `table` and no others.
+    /// Bounds, both exclusive, between which lie the keys of the rows of `table` and no others.
     pub fn table_bounds(table: TableId) -> (Self, Self) {
         (Self::new(table, &[]), Self::new(table, &[u8::MAX]))
     }

@@ -2,7 +2,7 @@ const SEQ_BITS: u32 = 30;
 
 /// A change's place in the log. It packs `db_version` above `seq`, as devices do, so that the
 /// log's index has one small key.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position(pub i64);
 
 impl Position {

@@ -1,0 +1,239 @@
+//! What an entry says beside its clocks: who is to hear of a delete, or what one reader must be
+//! told because its access may have changed. `docs/architecture.md` describes the bytes.
+
+use cloudsync_host as host;
+use cloudsync_wire::{Reader, Value};
+
+use crate::entry::{CorruptEntry, put_number, take_number, take_sized};
+use crate::{ColumnId, Position, TableId};
+
+pub type MembershipId = i32;
+
+/// Some of the values that a row had, each with its column's number.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Image<'a>(pub &'a [u8]);
+
+pub type ImageValues<'a> = Vec<(ColumnId, Value<'a>)>;
+
+impl<'a> Image<'a> {
+    pub const EMPTY: Self = Self(&[]);
+
+    pub fn pack<'v>(values: impl IntoIterator<Item = (ColumnId, Value<'v>)>) -> Vec<u8> {
+        let mut out = Vec::with_capacity(128);
+        for (column, value) in values {
+            host::reserve(&mut out, value.encoded_len() + 8);
+            put_number(&mut out, column.into());
+            value.encode(&mut out);
+        }
+        out
+    }
+
+    pub fn values(self) -> Result<ImageValues<'a>, CorruptEntry> {
+        let mut bytes = self.0;
+        let mut values = Vec::new();
+        while !bytes.is_empty() {
+            let column = take_number(&mut bytes)?;
+            let mut reader = Reader::new(bytes);
+            values.push((column, reader.value().map_err(|_| CorruptEntry)?));
+            bytes = reader.rest();
+        }
+        Ok(values)
+    }
+}
+
+/// Each `row` is a log key. Each `mark` is the device's before the upload that caused the note.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Note<'a> {
+    /// On a tombstone, which is for those whose policies pass the image.
+    Deleted(Image<'a>),
+    /// On the tombstone of a row that this database never had, which is for nobody.
+    NeverHad,
+    /// The row has ceased to have this image.
+    Departure {
+        row: &'a [u8],
+        image: Image<'a>,
+        was_deleted: bool,
+    },
+    /// A row that gave a membership has been deleted. The member hears of that, whatever the policies
+    /// say now.
+    Resignation {
+        membership: MembershipId,
+        image: Image<'a>,
+        row: &'a [u8],
+    },
+    /// One device's changes to a row were refused.
+    Refusal {
+        mark: Position,
+    },
+    /// One device has uploaded changes to a row that it may not see, or has with other scope values.
+    Unseen {
+        mark: Position,
+        row: &'a [u8],
+        sent_key: &'a [u8],
+    },
+    Recheck(Recheck<'a>),
+}
+
+/// Has some readers go through a part of the older log again.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Recheck<'a> {
+    pub reason: Reason<'a>,
+    /// They cut the older log into stretches, in ascending order. Each stretch has a version of its
+    /// own, and the entry's version is the next after those.
+    pub dividers: Vec<Position>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reason<'a> {
+    /// A membership has begun, or has ended if this `withdraws`.
+    Membership { id: MembershipId, image: Image<'a>, withdraws: bool },
+    /// An owner has asked for it. `None` stands for all tracked tables, and for everybody.
+    Order { table: Option<TableId>, subject: Option<&'a [u8]> },
+    /// One device, or every device, may have passed over changes that its schema had no place for.
+    CatchUp { device: Option<&'a [u8]>, tables: TableList<'a>, withdraws: bool },
+}
+
+/// Tables' ids, of four bytes each.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct TableList<'a>(pub &'a [u8]);
+
+impl TableList<'_> {
+    pub fn pack(tables: impl IntoIterator<Item = TableId>) -> Vec<u8> {
+        tables.into_iter().flat_map(TableId::to_be_bytes).collect()
+    }
+
+    pub fn contains(self, table: TableId) -> bool {
+        self.0.as_chunks().0.contains(&table.to_be_bytes())
+    }
+}
+
+impl Recheck<'_> {
+    pub const MAX_STRETCHES: usize = 512;
+
+    /// The version of its first stretch, if its entry is at `position`.
+    pub fn first_version(&self, position: Position) -> i64 {
+        position.version() - self.dividers.len() as i64 - 1
+    }
+}
+
+// A note's first byte.
+const DELETED: u8 = 1;
+const NEVER_HAD: u8 = 2;
+const DEPARTURE: u8 = 3;
+const DEPARTURE_BY_DELETE: u8 = 4;
+const RESIGNATION: u8 = 5;
+const REFUSAL: u8 = 6;
+const UNSEEN: u8 = 7;
+const JOINING: u8 = 8;
+const LEAVING: u8 = 9;
+const ORDER_FOR_ALL: u8 = 10;
+const ORDER_FOR_ONE: u8 = 11;
+const CATCH_UP: u8 = 12;
+
+/// Every note has the same form: its kind, a number, two strings, and then any dividers.
+fn packed(kind: u8, number: i64, first: &[u8], second: &[u8]) -> Vec<u8> {
+    let mut out = host::with_capacity(32 + first.len() + second.len());
+    out.push(kind);
+    put_number(&mut out, number.cast_unsigned());
+    for string in [first, second] {
+        put_number(&mut out, string.len() as u64);
+        out.extend_from_slice(string);
+    }
+    out
+}
+
+impl Reason<'_> {
+    pub fn pack(self) -> Vec<u8> {
+        match self {
+            Self::Membership { id, image, withdraws } => {
+                packed(if withdraws { LEAVING } else { JOINING }, id.into(), image.0, &[])
+            }
+            Self::Order { table, subject } => {
+                let kind = if subject.is_some() { ORDER_FOR_ONE } else { ORDER_FOR_ALL };
+                packed(kind, table.unwrap_or(0).into(), subject.unwrap_or_default(), &[])
+            }
+            Self::CatchUp { device, tables, withdraws } => {
+                packed(CATCH_UP, withdraws.into(), device.unwrap_or_default(), tables.0)
+            }
+        }
+    }
+}
+
+impl<'a> Note<'a> {
+    pub fn pack(&self) -> Vec<u8> {
+        match *self {
+            Self::Deleted(image) => packed(DELETED, 0, image.0, &[]),
+            Self::NeverHad => packed(NEVER_HAD, 0, &[], &[]),
+            Self::Departure { row, image, was_deleted } => {
+                packed(if was_deleted { DEPARTURE_BY_DELETE } else { DEPARTURE }, 0, image.0, row)
+            }
+            Self::Resignation { membership, image, row } => {
+                packed(RESIGNATION, membership.into(), image.0, row)
+            }
+            Self::Refusal { mark } => packed(REFUSAL, mark.0, &[], &[]),
+            Self::Unseen { mark, row, sent_key } => packed(UNSEEN, mark.0, sent_key, row),
+            Self::Recheck(Recheck { reason, ref dividers }) => {
+                let mut out = reason.pack();
+                let mut previous = 0;
+                for &Position(divider) in dividers {
+                    put_number(&mut out, (divider - previous).cast_unsigned());
+                    previous = divider;
+                }
+                out
+            }
+        }
+    }
+
+    pub fn parse(mut bytes: &'a [u8]) -> Result<Self, CorruptEntry> {
+        let bytes = &mut bytes;
+        let kind = *bytes.split_off_first().ok_or(CorruptEntry)?;
+        let number: i64 = take_number(bytes)?;
+        let first = take_sized(bytes)?;
+        let row = take_sized(bytes)?;
+        let image = Image(first);
+        let id = || i32::try_from(number).map_err(|_| CorruptEntry);
+        let reason = match kind {
+            DELETED => return Ok(Self::Deleted(image)),
+            NEVER_HAD => return Ok(Self::NeverHad),
+            DEPARTURE | DEPARTURE_BY_DELETE => {
+                return Ok(Self::Departure { row, image, was_deleted: kind != DEPARTURE });
+            }
+            RESIGNATION => return Ok(Self::Resignation { membership: id()?, image, row }),
+            REFUSAL => return Ok(Self::Refusal { mark: Position(number) }),
+            UNSEEN => return Ok(Self::Unseen { mark: Position(number), row, sent_key: first }),
+            JOINING | LEAVING => {
+                Reason::Membership { id: id()?, image, withdraws: kind == LEAVING }
+            }
+            ORDER_FOR_ALL | ORDER_FOR_ONE => Reason::Order {
+                table: Some(id()?).filter(|&table| table != 0),
+                subject: (kind == ORDER_FOR_ONE).then_some(first),
+            },
+            CATCH_UP => Reason::CatchUp {
+                device: Some(first).filter(|device| !device.is_empty()),
+                tables: TableList(row),
+                withdraws: number != 0,
+            },
+            _ => return Err(CorruptEntry),
+        };
+        let mut dividers = Vec::new();
+        let mut divider = 0_i64;
+        while !bytes.is_empty() {
+            divider = divider.checked_add(take_number(bytes)?).ok_or(CorruptEntry)?;
+            dividers.push(Position(divider));
+        }
+        Ok(Self::Recheck(Recheck { reason, dividers }))
+    }
+
+    /// The old values that it holds, if any.
+    pub fn image_mut(&mut self) -> Option<&mut Image<'a>> {
+        match self {
+            Self::Deleted(image)
+            | Self::Departure { image, .. }
+            | Self::Resignation { image, .. }
+            | Self::Recheck(Recheck { reason: Reason::Membership { image, .. }, .. }) => {
+                Some(image)
+            }
+            _ => None,
+        }
+    }
+}
