@@ -7,6 +7,7 @@ use super::{Codec, Kind};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::catalogs::lookup;
 use crate::pg::runtime::memory::Arena;
+use crate::pg::runtime::report;
 use crate::pg::values::field::Field;
 use crate::pg::values::types::{self, Category, InputText};
 
@@ -50,6 +51,19 @@ impl Codec {
             (Value::Integer(_), _) => Err(self.mismatch("an INTEGER")),
             (Value::Float(_), _) => Err(self.mismatch("a FLOAT")),
             (Value::Blob(_), _) => Err(self.mismatch("a BLOB")),
+        }
+    }
+
+    /// A value that this column has once held, in its declared type. `None` if DDL on the type has
+    /// made it unreadable since. Any other error may depend on who asks, and leaves the transaction whole.
+    pub fn decode_former<'a>(&self, value: Value, arena: &'a Arena) -> Result<Option<Field<'a>>> {
+        let field = match self.kind {
+            Kind::Other => report::subtransaction(|| self.decode(value, arena)),
+            _ => self.decode(value, arena),
+        };
+        match field {
+            Err(error) if error.is_in_class(b"22") => Ok(None),
+            field => Ok(Some(self.sql_type.as_declared(field?))),
         }
     }
 

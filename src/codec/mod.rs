@@ -85,6 +85,11 @@ impl Codec {
         if self.is_number() { Self { kind: Kind::Digits, ..self } } else { self }
     }
 
+    /// The same codec, but that what it decodes is just what was encoded, down to a number's scale.
+    pub fn exact(self) -> Self {
+        if self.kind == Kind::Numeric { self.sending_text() } else { self }
+    }
+
     pub fn text() -> Self {
         Self::new(types::TEXTOID, -1)
     }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use cloudsync_crdt::{ColumnId, Hint, NewEntry};
 
+use super::ImageShape;
 use crate::cache::{self, Cache};
 use crate::catalog::{Catalog, ColumnDefinition, TableDefinition};
 use crate::codec::Codec;
@@ -20,8 +21,6 @@ use crate::scope::ScopeColumn;
 pub struct Column {
     pub id: ColumnId,
     pub name: String,
-    /// The name as payloads carry it, with A to Z in lower case.
-    pub wire_name: Vec<u8>,
     pub number: AttNum,
     pub codec: Codec,
     /// What separates its blocks, or `None` unless it is a block column.
@@ -41,6 +40,8 @@ pub struct Layout {
     pub columns: Vec<Column>,
     /// In the order of their slots.
     pub scopes: Vec<ScopeColumn>,
+    /// It is empty unless the table is tracked.
+    pub image: ImageShape,
     /// Whether a new row's history is one entry of plain columns.
     pub fits_one_entry: bool,
     /// The columns that the table's SELECT policies read.
@@ -183,7 +184,6 @@ impl Layout {
             Ok(Column {
                 id: column.id,
                 name: column.name.clone(),
-                wire_name: column.name.as_bytes().to_ascii_lowercase(),
                 number: attribute.number,
                 codec: codec_of(column, attribute),
                 delimiter: column.delimiter().map(str::to_owned),
@@ -195,6 +195,10 @@ impl Layout {
         let key = table.key_columns().map(bind).collect::<Result<Vec<_>>>()?;
         let columns = table.other_columns().map(bind).collect::<Result<Vec<_>>>()?;
         let scopes = bind_scopes(&table, &attributes)?;
+        let in_images = table.tracking.iter().flat_map(|tracking| &tracking.columns);
+        let image = ImageShape::new(in_images.filter_map(|(&id, name)| {
+            Some((id, attributes.iter().find(|attribute| attribute.name == *name)?))
+        }));
         let index = relation
             .primary_key()
             .filter(|index| index.columns.iter().eq(key.iter().map(|part| &part.number)));
@@ -222,6 +226,7 @@ impl Layout {
             key,
             columns,
             scopes,
+            image,
             policy_columns,
             last_checked_column,
             numbers,

@@ -183,29 +183,41 @@ impl<'a> Field<'a> {
         })
     }
 
-    pub fn regclasses(self, arena: &Arena) -> Vec<Oid> {
-        let Some(datum) = self.expect_type(pg_sys::REGCLASSARRAYOID) else { return Vec::new() };
+    pub fn regclasses(self, arena: &'a Arena) -> Vec<Oid> {
+        let elements = self.elements(pg_sys::REGCLASSARRAYOID, pg_sys::REGCLASSOID, arena);
+        elements.into_iter().filter_map(Self::regclass).collect()
+    }
+
+    /// The elements of a `text[]`, as for [`regclasses`](Self::regclasses).
+    pub fn texts(self, arena: &'a Arena) -> Vec<String> {
+        let elements = self.elements(pg_sys::TEXTARRAYOID, pg_sys::TEXTOID, arena);
+        elements.into_iter().filter_map(|text| text.text(arena)).map(str::to_owned).collect()
+    }
+
+    fn elements(self, array_type: Oid, type_id: Oid, arena: &'a Arena) -> Vec<Self> {
+        let Some(datum) = self.expect_type(array_type) else { return Vec::new() };
         let mut elements = std::ptr::null_mut();
         let mut count = 0;
-        let length = 4;
-        let by_value = true;
-        let align = pg_sys::TYPALIGN_INT as std::ffi::c_char;
+        let mut length = 0;
+        let mut by_value = false;
+        let mut align = 0;
         // With nowhere to report a NULL element, PostgreSQL raises an error for one.
         let no_nulls = std::ptr::null_mut();
-        // SAFETY: the elements are described as regclass is. It fills an array of `count`.
+        // SAFETY: the elements are described as their catalog entry does. It fills an array of `count`.
         arena.enter(|| unsafe {
+            pg_sys::get_typlenbyvalalign(type_id, &mut length, &mut by_value, &mut align);
             let array = pg_sys::pg_detoast_datum(datum.cast_mut_ptr()).cast();
             pg_sys::deconstruct_array(
                 array,
-                pg_sys::REGCLASSOID,
-                length,
+                type_id,
+                length.into(),
                 by_value,
                 align,
                 &mut elements,
                 no_nulls,
                 &mut count,
             );
-            (0..count as usize).map(|n| Oid::from((*elements.add(n)).value() as u32)).collect()
+            (0..count as usize).map(|n| Self::new(*elements.add(n), false, type_id)).collect()
         })
     }
 

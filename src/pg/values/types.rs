@@ -102,6 +102,15 @@ impl Type {
         unsafe { Field::new(field.datum(), false, self.base) }
     }
 
+    /// The reverse, for a value that has been in a column of the type. It checks no constraint.
+    pub fn as_declared<'a>(&self, field: Field<'a>) -> Field<'a> {
+        match field.expect_type(self.base) {
+            // SAFETY: a domain's values are those of its base type.
+            Some(datum) => unsafe { Field::new(datum, false, self.declared) },
+            None => field,
+        }
+    }
+
     /// Whether any text is a value of it as it stands, as for `text` and a `varchar` without a
     /// length.
     #[inline]

@@ -1,0 +1,102 @@
+//! Takes images of a relation's rows, and reads them back as values of its columns.
+
+use cloudsync_crdt::{ColumnId, Filing, Image, Shelf};
+
+use super::Layout;
+use crate::codec::Codec;
+use crate::error::Result;
+use crate::pg::catalogs::relation::{AttNum, Attribute};
+use crate::pg::runtime::memory::Arena;
+use crate::pg::storage::row::Row;
+use crate::pg::values::field::Field;
+use crate::scope::ScopeHasher;
+
+#[derive(Debug)]
+struct ImageColumn {
+    id: ColumnId,
+    number: AttNum,
+    codec: Codec,
+}
+
+/// The columns that images hold.
+#[derive(Debug, Default)]
+pub struct ImageShape(Vec<ImageColumn>);
+
+impl ImageShape {
+    pub fn new<'a>(columns: impl IntoIterator<Item = (ColumnId, &'a Attribute)>) -> Self {
+        let bind = |(id, attribute): (ColumnId, &Attribute)| ImageColumn {
+            id,
+            number: attribute.number,
+            codec: Codec::new(attribute.type_id, attribute.type_modifier).exact(),
+        };
+        Self(columns.into_iter().map(bind).collect())
+    }
+
+    pub fn numbers(&self) -> impl Iterator<Item = AttNum> {
+        self.0.iter().map(|column| column.number)
+    }
+
+    #[inline]
+    pub fn differs(&self, old: Row, new: Row) -> bool {
+        self.numbers().any(|number| !old.same_value(new, number))
+    }
+
+    pub fn pack(&self, row: Row, arena: &Arena) -> Vec<u8> {
+        Image::pack(self.0.iter().map(|it| (it.id, it.codec.encode(row.get(it.number), arena))))
+    }
+
+    /// Leaves out any column that the image lacks, or whose type no longer takes its value. `None` if
+    /// the current user cannot read a value back, as for a domain's check or the name in a `regclass`.
+    pub fn decode<'a>(
+        &self,
+        image: Image,
+        arena: &'a Arena,
+    ) -> Result<Option<Vec<(AttNum, Field<'a>)>>> {
+        let mut fields = Vec::new();
+        for (id, value) in image.values()? {
+            let Some(column) = self.0.iter().find(|column| column.id == id) else { continue };
+            match column.codec.decode_former(value, arena) {
+                Err(error) if error.may_come_of_a_value() || error.is_in_class(b"42") => {
+                    return Ok(None);
+                }
+                field => fields.extend(field?.map(|field| (column.number, field))),
+            }
+        }
+        Ok(Some(fields))
+    }
+}
+
+impl Layout {
+    /// Where an image with these values is filed. `None` if it lacks a column that policies read,
+    /// so that nobody can tell whom it is for.
+    pub fn filing_of_image<'a>(
+        &self,
+        value_of: impl Fn(AttNum) -> Option<Field<'a>>,
+    ) -> Option<Filing> {
+        if self.policy_columns.iter().any(|&number| value_of(number).is_none()) {
+            return None;
+        }
+        let mut filing = Filing::default();
+        for (shelf, scope) in filing.iter_mut().zip(&self.scopes) {
+            let hash = value_of(scope.number).map(|value| scope.hasher.hash(value, &Arena::new()));
+            *shelf = Some(Shelf::new(self.table.id, hash.unwrap_or(ScopeHasher::UNKNOWN)));
+        }
+        Some(filing)
+    }
+
+    /// The image of a tracked table's row, and its filing.
+    pub fn image_of(&self, row: Row, arena: &Arena) -> (Vec<u8>, Option<Filing>) {
+        let value_of =
+            |number| self.image.numbers().any(|it| it == number).then(|| row.get(number));
+        (self.image.pack(row, arena), self.filing_of_image(value_of))
+    }
+
+    /// Where a tombstone that is for nobody is filed.
+    pub fn filing_for_nobody(&self) -> Filing {
+        let mut filing = Filing::default();
+        for shelf in &mut filing[..self.scopes.len()] {
+            *shelf = Some(Shelf::new(self.table.id, ScopeHasher::NOBODY));
+        }
+        filing
+    }
+}
