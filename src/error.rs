@@ -70,6 +70,14 @@ impl Error {
         self.code().starts_with(class)
     }
 
+    /// An expression may raise it for some values and not for others.
+    pub fn may_come_of_a_value(&self) -> bool {
+        let is_raised_denial =
+            self.is(SqlState::ERRCODE_INSUFFICIENT_PRIVILEGE) && !self.0.lacks_grant;
+        is_raised_denial
+            || [b"21", b"22", b"23", b"54", b"P0"].iter().any(|class| self.is_in_class(class))
+    }
+
     /// A value did not fit its type, or broke a constraint.
     pub fn is_about_a_value(&self) -> bool {
         self.is_in_class(b"22")

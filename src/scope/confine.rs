@@ -5,7 +5,7 @@ use super::search::Search;
 use crate::catalog::Slot;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::catalogs::relation::Relation;
-use crate::pg::query::policy::{Dependencies, Term};
+use crate::pg::query::policy::{Dependencies, Rule, Term};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::runtime::report;
 use crate::pg::storage::snapshot::Snapshot;
@@ -42,19 +42,20 @@ pub enum Reason {
     Failed(Error),
 }
 
-/// Confines the current user's SELECT policies on a locked table to at most `max_values` values.
+/// Confines a rule on a locked table to at most `max_values` values.
 /// `scopes` are those of the root's layout, and the caller checks privileges on the table.
 ///
 /// It fails only if the transaction must: for a cancel, a time-out or a conflict.
 pub fn confine(
     root: &Relation,
+    rule: Rule,
     scopes: &[ScopeColumn],
     snapshot: &Snapshot,
     max_values: usize,
 ) -> Result<Confinement> {
     let outcome = attempt(|| {
         let arena = Arena::new();
-        let Some((policies, dependencies)) = Term::of_policies(root, snapshot, &arena) else {
+        let Some((policies, dependencies)) = Term::of_rule(root, rule, snapshot, &arena) else {
             return Confinement::Unconfined(Reason::NoPolicy);
         };
         let mut search = Search { scopes, proposed: &[], snapshot, max_values, dependencies };

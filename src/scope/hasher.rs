@@ -105,6 +105,9 @@ impl ScopeHasher {
     /// it, so that nothing is lost if the old library or labels come back.
     pub const UNKNOWN: u64 = digest(b'?', &[]);
 
+    /// No reader looks for this one.
+    pub const NOBODY: u64 = digest(b'-', &[]);
+
     /// Returns `None` for a type whose equal values cannot be given one lasting hash.
     pub fn new(type_id: Oid, collation: Oid) -> Option<Self> {
         let column_type = ScalarType::of(type_id)?;
@@ -124,6 +127,15 @@ impl ScopeHasher {
     pub(super) fn checked_against(mut self, scope: &ScopeDefinition) -> Self {
         self.is_outdated = scope.form != self.form_name() || scope.fingerprint != self.fingerprint;
         self
+    }
+
+    /// Whether SQLite takes the same values for equal as PostgreSQL does, once a uuid has been
+    /// brought into its normal form.
+    pub fn suits_devices(&self) -> bool {
+        use Kind::{Bytea, Enum, Int2, Int4, Int8, Padded, Text, Uuid};
+        let kind = self.column_type.kind();
+        matches!(kind, Int2 | Int4 | Int8 | Text | Padded | Bytea | Uuid | Enum)
+            && matches!(self.form, Form::Plain | Form::Labels(_))
     }
 
     pub fn is_outdated(&self) -> bool {

@@ -1,15 +1,19 @@
 //! What the current user could `SELECT` of a synced table.
 
-use super::{Column, Layout, Located};
+use cloudsync_crdt::Image;
+
+use super::{Column, ImageCheck, Layout, Located};
+use crate::error::Result;
 use crate::pg::catalogs::acl::Privilege;
 use crate::pg::catalogs::relation::Relation;
-use crate::pg::query::policy::PolicyCheck;
+use crate::pg::query::policy::{PolicyCheck, Rule};
 use crate::pg::storage::snapshot::Snapshot;
 
 pub struct Visibility {
     /// Whether the user may read each of the layout's columns.
     pub columns: Vec<bool>,
     pub policies: Option<PolicyCheck>,
+    images: ImageCheck,
 }
 
 impl Visibility {
@@ -29,14 +33,20 @@ impl Visibility {
             |column: &Column| whole_table || root.grants_on(column.number, Privilege::Select);
         Some(Self {
             columns: layout.columns.iter().map(may_read).collect(),
-            policies: PolicyCheck::start(root, snapshot, expected_rows),
+            policies: PolicyCheck::start(root, Rule::Policies, snapshot, expected_rows),
+            images: ImageCheck::default(),
         })
     }
 
-    /// Without that, the user gets no change of the table at all.
+    /// Without that, the user gets no change of the table at all. A device withdraws the rows of a
+    /// tracked table by their scope values, so there it needs those too.
     pub fn may_read_key(root: &Relation, layout: &Layout) -> bool {
-        let may_read = |part: &Column| root.grants_on(part.number, Privilege::Select);
-        root.may_use_schema() && (root.grants(Privilege::Select) || layout.key.iter().all(may_read))
+        let key = layout.key.iter().map(|part| part.number);
+        let scopes = layout.scopes.iter().filter(|_| layout.table.is_tracked());
+        let mut needed = key.chain(scopes.map(|scope| scope.number));
+        root.may_use_schema()
+            && (root.grants(Privilege::Select)
+                || needed.all(|number| root.grants_on(number, Privilege::Select)))
     }
 
     /// The rows to expect of a table in a call that may read very many.
@@ -49,5 +59,16 @@ impl Visibility {
     pub fn shows(&mut self, found: Located) -> bool {
         let in_row = |column| found.layout.number_of_root_column(column);
         self.policies.as_mut().is_none_or(|policies| policies.allows(found.row, in_row))
+    }
+
+    /// The same for a row's old values. `None` if they lack a column that the policies read.
+    pub fn shows_image(
+        &mut self,
+        layout: &Layout,
+        image: Image,
+        snapshot: &Snapshot,
+    ) -> Result<Option<bool>> {
+        let Some(policies) = &mut self.policies else { return Ok(Some(true)) };
+        self.images.passes(image, &layout.image, policies, Rule::Policies, snapshot)
     }
 }

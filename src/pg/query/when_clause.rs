@@ -124,7 +124,7 @@ impl<'a> WhenClause<'a> {
 }
 
 /// Returns the raw parse tree of the text, in the current memory context, if it is one expression.
-fn parse_one_expression(text: &CStr) -> Option<*mut Node> {
+pub(super) fn parse_one_expression(text: &CStr) -> Option<*mut Node> {
     // SAFETY: in this mode the parser returns one SELECT. Each node below it is cast by its tag.
     unsafe {
         let mode = pg_sys::RawParseMode::RAW_PARSE_PLPGSQL_EXPR;

@@ -10,8 +10,10 @@
 
 mod dependencies;
 mod equality;
+mod fallible;
 mod rewrite;
 mod source;
+mod stored;
 mod terms;
 
 use std::ffi::CStr;
@@ -22,6 +24,7 @@ pub use equality::Equality;
 use pgrx::pg_sys::{self, Datum, NodeTag};
 use rewrite::{Input, STORE_NAME};
 pub use source::{Reading, Source};
+pub use stored::StoredCondition;
 pub use terms::{Term, Test, Written};
 
 use crate::pg::catalogs::relation::{AttNum, Relation};
@@ -33,6 +36,14 @@ use crate::pg::storage::snapshot::Snapshot;
 use crate::pg::values::field::Field;
 
 const QUERY_TEXT: &CStr = c"<row-level security check by cloudsync>";
+
+/// What decides about a table's rows.
+#[derive(Clone, Copy)]
+pub enum Rule<'a> {
+    /// The current user's SELECT policies.
+    Policies,
+    Condition(&'a StoredCondition),
+}
 
 /// A table's policies, ready to be run. Their subqueries hold pins, so rows can be checked only in
 /// the scope that started it.
@@ -46,6 +57,7 @@ pub struct PolicyCheck {
     scan: *mut pg_sys::ScanState,
     inputs: Vec<Input>,
     dependencies: Dependencies,
+    may_fail_for_some_rows: bool,
     store: *mut pg_sys::Tuplestorestate,
     table: Relation,
     _plan_memory: Arena,
@@ -110,18 +122,18 @@ impl PolicyCheck {
     /// checked.
     pub fn start(
         table: &Relation,
+        rule: Rule,
         snapshot: &Snapshot,
         expected_rows: impl FnOnce() -> f64,
     ) -> Option<Self> {
-        if !table.applies_policies() {
-            return None;
-        }
         let memory = Arena::new();
         // SAFETY: the query and its plan live in `memory`, until `drop`. The plan's nodes are cast
         // only after their tags are checked.
         unsafe {
-            let rewritten = memory.enter(|| rewrite::query_with_policies(table));
+            let rewritten = memory.enter(|| rewrite::query_under(table, rule))?;
             let mut dependencies = Dependencies::on_functions(rewrite::users_functions(rewritten));
+            let may_fail_for_some_rows =
+                memory.enter(|| fallible::may_fail_for_some_rows(rewritten));
             let expected_rows = if (*rewritten).hasSubLinks { expected_rows() } else { 1.0 };
             let inputs = memory.enter(|| rewrite::replace_table(rewritten, table, expected_rows));
             let store = memory.enter(empty_store);
@@ -147,12 +159,22 @@ impl PolicyCheck {
                 scan: scan.cast(),
                 inputs,
                 dependencies,
+                may_fail_for_some_rows,
                 store,
                 table: table.clone(),
                 _plan_memory: memory,
                 scope: Scope::current(),
             })
         }
+    }
+
+    pub fn table(&self) -> &Relation {
+        &self.table
+    }
+
+    /// If not, an error that a check raises has nothing to do with the row's values.
+    pub fn may_fail_for_some_rows(&self) -> bool {
+        self.may_fail_for_some_rows
     }
 
     pub fn dependencies(&self) -> &Dependencies {
@@ -163,6 +185,39 @@ impl PolicyCheck {
     /// number in the row's partition.
     #[inline]
     pub fn allows(&mut self, row: Row, column_in_row: impl Fn(AttNum) -> AttNum) -> bool {
+        self.run(
+            |input| match input.column {
+                column @ 1.. => row.get(column_in_row(column)),
+                // SAFETY: the slot holds the row, and this is its system column's type.
+                system => unsafe {
+                    let mut is_null = false;
+                    let datum = pg_sys::slot_getsysattr(row.slot(), system.into(), &mut is_null);
+                    Field::new(datum, is_null, input.type_id)
+                },
+            },
+            |column| row.get(column_in_row(column)),
+        )
+    }
+
+    /// Whether the current user could see a row with these values, which are by the table's column
+    /// numbers. `None` if one that the policies read is missing.
+    pub fn allows_values(&mut self, values: &[(AttNum, Field)]) -> Option<bool> {
+        let find = |column| values.iter().find(|(number, _)| *number == column).map(|it| it.1);
+        let is_there = |input: &Input| match input.column {
+            0 => self.table.attributes().iter().all(|it| find(it.number).is_some()),
+            column => find(column).is_some(),
+        };
+        let value_of = |column| find(column).expect("all are there");
+        self.inputs.iter().all(is_there).then(|| self.run(|it| value_of(it.column), value_of))
+    }
+
+    /// `value_of_column` is asked only for the parts of a whole row.
+    #[inline]
+    fn run<'a>(
+        &mut self,
+        value_of_input: impl Fn(&Input) -> Field<'a>,
+        value_of_column: impl Fn(AttNum) -> Field<'a>,
+    ) -> bool {
         self.scope.assert_innermost();
         // SAFETY: this does what the two nodes would do with a row from the store. The slot has one
         // column per input, of the input's type, and is emptied before the row can go away.
@@ -189,14 +244,8 @@ impl PolicyCheck {
             }
             for (index, input) in self.inputs.iter().enumerate() {
                 let field = match input.column {
-                    column @ 1.. => row.get(column_in_row(column)),
-                    0 => self.whole_row(row, &column_in_row, per_row),
-                    system => {
-                        let mut is_null = false;
-                        let datum =
-                            pg_sys::slot_getsysattr(row.slot(), system.into(), &mut is_null);
-                        Field::new(datum, is_null, input.type_id)
-                    }
+                    0 => self.whole_row(&value_of_column, per_row),
+                    _ => value_of_input(input),
                 };
                 *(*slot).tts_isnull.add(index) = field.is_null();
                 *(*slot).tts_values.add(index) =
@@ -221,8 +270,7 @@ impl PolicyCheck {
     #[cold]
     unsafe fn whole_row<'a>(
         &self,
-        row: Row<'a>,
-        column_in_row: impl Fn(AttNum) -> AttNum,
+        value_of: impl Fn(AttNum) -> Field<'a>,
         memory: pg_sys::MemoryContext,
     ) -> Field<'a> {
         let descriptor = self.table.data().rd_att;
@@ -231,11 +279,8 @@ impl PolicyCheck {
         // SAFETY: the tuple is formed from one value of the right type for each of the columns.
         unsafe {
             for column in attributes(descriptor) {
-                let field = if column.attisdropped {
-                    Field::null()
-                } else {
-                    row.get(column_in_row(column.attnum))
-                };
+                let field =
+                    if column.attisdropped { Field::null() } else { value_of(column.attnum) };
                 values.push(field.expect_type(column.atttypid).unwrap_or(Datum::null()));
                 nulls.push(field.is_null());
             }

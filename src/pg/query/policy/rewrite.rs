@@ -7,6 +7,7 @@ use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::panic::pgrx_extern_c_guard;
 use pgrx::pg_sys::{self, NodeTag, Oid};
 
+use super::Rule;
 use crate::pg::catalogs::relation::{AttNum, Lock, Relation};
 use crate::pg::{compat, pointers};
 
@@ -25,8 +26,32 @@ pub(super) struct Input {
     collation: Oid,
 }
 
-/// `SELECT FROM ONLY table`, rewritten, in the current memory context.
-pub(super) fn query_with_policies(table: &Relation) -> *mut pg_sys::Query {
+/// `SELECT FROM ONLY table` under the rule, rewritten, in the current memory context. `None` if the
+/// rule does not bind the current user.
+pub(super) fn query_under(table: &Relation, rule: Rule) -> Option<*mut pg_sys::Query> {
+    // SAFETY: the query has one table. A stored condition is of that table as it is now.
+    unsafe {
+        let Rule::Condition(condition) = rule else {
+            let rewrite = || pointers(pg_sys::QueryRewrite(plain_query(table)))[0];
+            return table.applies_policies().then(rewrite);
+        };
+        let query = plain_query(table);
+        let entry = pointers::<pg_sys::RangeTblEntry>((*query).rtable)[0];
+        let condition = condition.tree();
+        (*entry).securityQuals = pg_sys::lappend(null_mut(), condition.cast());
+        (*query).hasSubLinks = pg_sys::checkExprHasSubLink(condition);
+        // The subqueries get their tables' policies, and the table itself must not.
+        (*entry).rtekind = pg_sys::RTEKind::RTE_RESULT;
+        let (for_execution, is_for_update) = (true, false);
+        pg_sys::AcquireRewriteLocks(query, for_execution, is_for_update);
+        let query = pointers::<pg_sys::Query>(pg_sys::QueryRewrite(query))[0];
+        (*pointers::<pg_sys::RangeTblEntry>((*query).rtable)[0]).rtekind =
+            pg_sys::RTEKind::RTE_RELATION;
+        Some(query)
+    }
+}
+
+fn plain_query(table: &Relation) -> *mut pg_sys::Query {
     let with_children = false;
     let is_in_from_clause = true;
     let is_joined = true;
@@ -56,14 +81,14 @@ pub(super) fn query_with_policies(table: &Relation) -> *mut pg_sys::Query {
         (*query).canSetTag = true;
         compat::take_tables(&mut *query, parser);
         (*query).jointree = pg_sys::makeFromExpr((*parser).p_joinlist, null_mut());
-        pointers(pg_sys::QueryRewrite(query))[0]
+        query
     }
 }
 
 /// Swaps the query's table for a tuple store, and returns the columns that the store stands in for.
 ///
 /// # Safety
-/// `query` came from [`query_with_policies`] for that table.
+/// `query` came from [`query_under`] for that table.
 pub(super) unsafe fn replace_table(
     query: *mut pg_sys::Query,
     table: &Relation,

@@ -7,7 +7,7 @@ use pgrx::pg_sys::{self, BoolExprType, BoolTestType, Node, NodeTag};
 
 use super::equality::{self, Equality};
 use super::source::{self, Source};
-use super::{Dependencies, rewrite};
+use super::{Dependencies, Rule, rewrite};
 use crate::pg::catalogs::relation::{AttNum, Relation};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::snapshot::Snapshot;
@@ -65,26 +65,24 @@ impl Written<'_> {
 impl<'a> Term<'a> {
     /// The policies as the rewriter combines them, with the functions that they name. Returns `None`
     /// if no policy binds the current user. It may run `IMMUTABLE` functions.
-    pub fn of_policies(
+    pub fn of_rule(
         table: &'a Relation,
+        rule: Rule,
         snapshot: &Snapshot,
         arena: &'a Arena,
     ) -> Option<(Self, Dependencies)> {
-        if !table.applies_policies() {
-            return None;
-        }
         // SAFETY: the query has one table, and it and all that is made of it live in the arena.
         let take_apart = || unsafe {
-            let query = rewrite::query_with_policies(table);
+            let query = rewrite::query_under(table, rule)?;
             let dependencies = Dependencies::on_functions(rewrite::users_functions(query));
             let entry = pointers::<pg_sys::RangeTblEntry>((*query).rtable)[0];
             let mut terms = Vec::new();
             for condition in pointers((*entry).securityQuals) {
                 terms.push(Self::of_written(condition, table));
             }
-            (Self::All(terms), dependencies)
+            Some((Self::All(terms), dependencies))
         };
-        Some(snapshot.activate(|| arena.enter(take_apart)))
+        snapshot.activate(|| arena.enter(take_apart))
     }
 
     /// # Safety
