@@ -25,7 +25,8 @@ CREATE TABLE cloudsync_private.tables (
 
 CREATE TABLE cloudsync_private.schemas (
     hash bigint PRIMARY KEY,
-    generation bigint NOT NULL
+    generation bigint NOT NULL,
+    is_described boolean -- whether the definitions can tell its tables and columns
 );
 
 CREATE TABLE cloudsync_private.versions (
@@ -76,7 +77,8 @@ CREATE TABLE cloudsync_private.devices (
     subject text,
     mark bigint NOT NULL,
     refused_deletes bigint,
-    last_upload bigint NOT NULL
+    last_upload bigint NOT NULL,
+    schema_hash bigint NOT NULL
 );
 
 -- One row for each device and key whose changes were refused, or wait for the rest of their row.
@@ -92,6 +94,14 @@ CREATE TABLE cloudsync_private.refusals (
     sent_key bytea NOT NULL,
     changes bytea,
     UNIQUE (made, id)
+);
+
+-- A table whose rows open a scope's values to users. Its policy cloudsync_membership_<id> has the rest.
+CREATE TABLE cloudsync_private.memberships (
+    id integer PRIMARY KEY,
+    relation regclass NOT NULL,
+    scope text NOT NULL,
+    watches_all_columns boolean NOT NULL
 );
 
 CREATE FUNCTION cloudsync_private.announce() RETURNS trigger
@@ -133,6 +143,8 @@ CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON cloudsyn
 CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON cloudsync_private.tables
     EXECUTE FUNCTION cloudsync_private.announce();
 CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON cloudsync_private.schemas
+    EXECUTE FUNCTION cloudsync_private.announce();
+CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON cloudsync_private.memberships
     EXECUTE FUNCTION cloudsync_private.announce();
 
 -- A subscription to another database's private tables must not mix that history into this one's.

@@ -1,7 +1,7 @@
 //! What is stored about one synced table. Columns go by name and by an id of ours, since attribute
 //! numbers do not survive a dump.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cloudsync_crdt::{ColumnId, TableId};
 use serde::{Deserialize, Serialize};
@@ -55,9 +55,8 @@ fn is_zero(generation: &Generation) -> bool {
 pub enum Kind {
     #[default]
     Table,
-    /// The devices' table of notices, which the server does not have. It has been in their schema
-    /// since that generation.
-    Notices(Generation),
+    /// The devices' table of notices, which the server does not have.
+    Notices,
     /// The same, while notices are off.
     FormerNotices,
 }
@@ -112,6 +111,18 @@ pub struct ScopeDefinition {
     /// Stands for the library, locale or labels that the normal form had when the scope was set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fingerprint: Option<String>,
+    /// The newest version when it was set. Up to there, its column may come after a row's others.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub since: i64,
+}
+
+/// What the images of a tracked table's rows hold.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tracking {
+    /// The scope columns and those that policies read, which need not be synced. So each has an id
+    /// of its own, and gets a new one when its old values cease to count.
+    pub columns: BTreeMap<ColumnId, String>,
+    pub read_by_policies: BTreeSet<ColumnId>,
 }
 
 /// A name that devices on an older schema still use.
@@ -122,6 +133,12 @@ pub struct FormerName {
     pub column: Option<ColumnId>,
     /// The last generation in which the name meant this.
     pub until: Generation,
+    /// The `since` that the table or column had then.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub since: Generation,
+    /// The column's class then. A change of class alone also leaves a former name.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub class: String,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -137,6 +154,12 @@ pub struct TableDefinition {
     pub name: String,
     #[serde(default, skip_serializing_if = "Kind::is_table")]
     pub kind: Kind,
+    /// The generation since which devices have had it.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub since: Generation,
+    /// Whether it has ceased to be synced because its table went on under another key.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_rekeyed: bool,
     pub algorithm: Algorithm,
     /// The `init_flags` that it was accepted with.
     pub flags: i32,
@@ -162,6 +185,9 @@ pub struct TableDefinition {
     /// In the order of their slots.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub scopes: Vec<ScopeDefinition>,
+    /// `None` unless access to it is tracked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tracking: Option<Tracking>,
 }
 
 /// Picks the table or column that a device means by a name, which several may have held in turn.
@@ -202,8 +228,16 @@ impl TableDefinition {
         self.server_only.iter().find(|column| column.name == name)
     }
 
+    pub fn has_scope_named(&self, name: &str) -> bool {
+        self.scopes.iter().any(|scope| scope.name == name)
+    }
+
     pub fn scope_on(&self, column: ColumnId) -> Option<&ScopeDefinition> {
         self.scopes.iter().find(|scope| scope.column == column)
+    }
+
+    pub fn is_tracked(&self) -> bool {
+        self.tracking.is_some()
     }
 
     pub fn key_columns(&self) -> impl Iterator<Item = &ColumnDefinition> {
@@ -258,14 +292,12 @@ impl TableDefinition {
 
     /// Whether devices have it.
     pub fn is_in_schema(&self) -> bool {
-        self.relation.is_some() || matches!(self.kind, Kind::Notices(_))
+        self.relation.is_some() || self.kind == Kind::Notices
     }
 
     /// Dates what this definition has and `old` had not.
     pub fn note_additions_to(&mut self, old: Option<&Self>, generation: Generation) {
-        if let Kind::Notices(since) = &mut self.kind {
-            *since = generation;
-        }
+        self.since = old.filter(|old| old.is_in_schema()).map_or(generation, |old| old.since);
         let Some(old) = old else { return };
         for column in &mut self.columns {
             column.since = old.column(column.id).map_or(generation, |known| known.since);
@@ -274,15 +306,24 @@ impl TableDefinition {
 
     /// Adds to the former names each name that `old` had and this definition no longer has.
     pub fn remember_names_of(&mut self, old: &Self, until: Generation) {
-        if old.relation.is_some() && (self.relation.is_none() || self.name != old.name) {
-            self.former_names.push(FormerName { name: old.name.clone(), column: None, until });
+        if old.is_in_schema() && (!self.is_in_schema() || self.name != old.name) {
+            self.former_names.push(FormerName {
+                name: old.name.clone(),
+                column: None,
+                until,
+                since: old.since,
+                class: String::new(),
+            });
         }
         for column in &old.columns {
-            if self.column(column.id).is_none_or(|now| now.name != column.name) {
+            let now = self.column(column.id);
+            if now.is_none_or(|now| now.name != column.name || now.class != column.class) {
                 self.former_names.push(FormerName {
                     name: column.name.clone(),
                     column: Some(column.id),
                     until,
+                    since: column.since,
+                    class: column.class.clone(),
                 });
             }
         }

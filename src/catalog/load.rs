@@ -1,33 +1,13 @@
-//! Reads the catalog from the private tables.
+//! Puts the catalog together from what is stored, and from this transaction's pending hashes.
 
 use std::rc::Rc;
 
-use super::{Catalog, TableDefinition, schemas};
+use super::stored::{for_each_row, places_of_definitions, stored_hashes};
+use super::{Catalog, KnownHash, Membership, TableDefinition, schemas};
 use crate::error::{Error, Result};
 use crate::pg::catalogs::relation::Lock;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::row::Tid;
-use crate::pg::storage::scan::TableScan;
-use crate::pg::storage::snapshot::{Snapshot, View};
-use crate::store::{Private, SchemaRow, SettingRow, SiteRow, Stored, TableRow, required};
-use crate::typed::ReadRecord;
-
-fn for_each_row<R: Stored>(
-    snapshot: &Snapshot,
-    mut visit: impl for<'r> FnMut(R::At<'r>) -> Result<()>,
-) -> Result<()>
-where
-    for<'r> R::At<'r>: Stored + ReadRecord<'r>,
-{
-    let table = R::TABLE.open(Lock::Read)?;
-    let mut arena = Arena::new();
-    let mut scan = TableScan::new(&table.table, View::Of(snapshot));
-    while let Some(row) = scan.next_row() {
-        arena.reset();
-        visit(Stored::of(row, &arena)?)?;
-    }
-    Ok(())
-}
+use crate::pg::storage::snapshot::Snapshot;
+use crate::store::{MembershipRow, Private, SettingRow, SiteRow, TableRow, required};
 
 fn definition_in(row: TableRow) -> Result<TableDefinition> {
     let mut table: TableDefinition = serde_json::from_str(row.definition)
@@ -40,17 +20,6 @@ fn definition_in(row: TableRow) -> Result<TableDefinition> {
     Ok(table)
 }
 
-pub(super) fn places_of_definitions(snapshot: &Snapshot) -> Result<Vec<Tid>> {
-    let tables = Private::Tables.open(Lock::Read)?;
-    let mut places = Vec::new();
-    let mut scan = TableScan::new(&tables.table, View::Of(snapshot));
-    while let Some(row) = scan.next_row() {
-        places.push(row.tid());
-    }
-    places.sort_unstable();
-    Ok(places)
-}
-
 impl Catalog {
     pub(super) fn load() -> Result<Rc<Self>> {
         // All are locked before the snapshot is taken, so that none can be rewritten after it.
@@ -58,8 +27,12 @@ impl Catalog {
         for table in [Private::Site, Private::Settings, Private::Schemas] {
             table.open(Lock::Read)?;
         }
+        let has_all_private_tables = Private::Memberships.exists();
+        if has_all_private_tables {
+            Private::Memberships.open(Lock::Read)?;
+        }
         let snapshot = Snapshot::latest();
-        let mut catalog = Self { announced_on, ..Self::default() };
+        let mut catalog = Self { announced_on, has_all_private_tables, ..Self::default() };
         for_each_row::<SiteRow>(&snapshot, |row| {
             catalog.site = Some(required(row.id.try_into().ok())?);
             Ok(())
@@ -72,19 +45,24 @@ impl Catalog {
             catalog.tables.insert(row.id, Rc::new(definition_in(row)?));
             Ok(())
         })?;
+        if has_all_private_tables {
+            for_each_row::<MembershipRow>(&snapshot, |row| {
+                catalog.memberships.insert(row.id, Membership::from_row(row));
+                Ok(())
+            })?;
+        }
         catalog.stored_at = places_of_definitions(&snapshot)?;
-        for_each_row::<SchemaRow>(&snapshot, |row| {
-            catalog.known_hashes.insert(row.hash.cast_unsigned(), row.generation);
-            Ok(())
-        })?;
+        catalog.known_hashes = stored_hashes(&snapshot)?;
         catalog.known_hashes.extend(schemas::pending_hashes());
-        catalog.generation = catalog.known_hashes.values().copied().max().unwrap_or(0);
+        catalog.generation =
+            catalog.known_hashes.values().map(|it| it.generation).max().unwrap_or(0);
         catalog.schema_hash = catalog.compute_hash();
         // Others' commits can combine with this transaction's steps to a hash that neither has noted.
-        catalog.known_hashes.entry(catalog.schema_hash).or_insert(catalog.generation);
+        let present = KnownHash { generation: catalog.generation, is_described: true };
+        catalog.known_hashes.entry(catalog.schema_hash).or_insert(present).is_described = true;
         let in_device_order = catalog.hash_in_device_order();
         if in_device_order != catalog.schema_hash {
-            catalog.known_hashes.insert(in_device_order, catalog.generation);
+            catalog.known_hashes.insert(in_device_order, present);
         }
         Ok(Rc::new(catalog))
     }

@@ -1,21 +1,29 @@
-//! The synced tables, the site id, the settings and the schema hashes, as last committed.
+//! The synced tables, the memberships, the site id, the settings and the schema hashes, as last
+//! committed.
 
 mod change;
 mod definition;
+mod history;
 mod load;
+mod memberships;
 mod schemas;
 pub mod settings;
+mod stored;
 mod write;
 
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 pub use change::CatalogChange;
-use cloudsync_crdt::{Author, TableId};
+use cloudsync_crdt::{Author, MembershipId, TableId};
 use cloudsync_wire::{SiteId, schema_hash};
 pub use definition::{
-    Algorithm, ColumnDefinition, Generation, Kind, ScopeDefinition, Slot, TableDefinition,
+    Algorithm, ColumnDefinition, Generation, Kind, ScopeDefinition, Slot, TableDefinition, Tracking,
 };
+use history::KnownHash;
+pub use history::Schema;
+pub use memberships::Membership;
+pub use schemas::on_new_meaning;
 pub use write::announce;
 
 use crate::cache::{self, Cache};
@@ -39,11 +47,14 @@ pub struct Catalog {
     settings: BTreeMap<String, String>,
     /// Those that are no longer synced too, for the names that they had.
     tables: BTreeMap<TableId, Rc<TableDefinition>>,
-    /// Where the tables' definitions were read from, which any change to one moves.
-    stored_at: Vec<Tid>,
-    known_hashes: HashMap<u64, Generation>,
+    memberships: BTreeMap<MembershipId, Membership>,
+    /// Where the definitions and memberships were read from, which any change to one moves.
+    stored_at: [Vec<Tid>; 2],
+    known_hashes: HashMap<u64, KnownHash>,
     pub generation: Generation,
     pub schema_hash: u64,
+    /// False between installing this library and `ALTER EXTENSION cloudsync UPDATE`.
+    pub has_all_private_tables: bool,
     /// The private table on which every change to the catalog is announced.
     pub announced_on: Oid,
 }
@@ -103,7 +114,7 @@ impl Catalog {
     fn refuse_namesake_of(&self, table: &TableDefinition) -> Result<()> {
         let is_reserved =
             |it: &TableDefinition| it.is_in_schema() && it.name.eq_ignore_ascii_case(REFUSED_TABLE);
-        let is_notices = |it: &TableDefinition| matches!(it.kind, Kind::Notices(_));
+        let is_notices = |it: &TableDefinition| it.kind == Kind::Notices;
         if self.in_schema().any(|other| {
             is_reserved(table) && is_notices(other) || is_notices(table) && is_reserved(other)
         }) {
@@ -178,7 +189,7 @@ impl Catalog {
     /// Its id, if they are on and the schema of that generation has them.
     pub fn notices_in(&self, generation: Generation) -> Option<TableId> {
         let table = self.notices_table()?;
-        matches!(table.kind, Kind::Notices(since) if since <= generation).then_some(table.id)
+        (table.is_in_schema() && table.name_in(generation).is_some()).then_some(table.id)
     }
 
     /// Whether the definition that this backend sees is one that `snapshot` does not.
@@ -192,7 +203,7 @@ impl Catalog {
     /// Whether `snapshot` sees exactly these definitions. It can be older than they are, and for a
     /// moment after another transaction's commit it can also be newer.
     pub fn is_as_seen_by(&self, snapshot: &Snapshot) -> Result<bool> {
-        Ok(load::places_of_definitions(snapshot)? == self.stored_at)
+        Ok(stored::places_of_definitions(snapshot)? == self.stored_at)
     }
 
     /// It may be one that is no longer synced.
@@ -224,6 +235,6 @@ impl Catalog {
 
     /// `None` for a hash that this database never had.
     pub fn generation_of(&self, hash: u64) -> Option<Generation> {
-        self.known_hashes.get(&hash).copied()
+        self.known_hashes.get(&hash).map(|known| known.generation)
     }
 }

@@ -17,6 +17,7 @@ pub const SCHEMA: &str = "schema";
 pub const CEILING: &str = "window_rows_ceiling";
 pub const MAX_STAGED_BYTES: &str = "max_staged_bytes";
 pub const NOTICES: &str = "notices";
+const SERVE_OLD_SCHEMAS: &str = "serve_old_schemas";
 pub const MAX_REFUSALS: &str = "max_refusals_per_device";
 const MAX_REFUSED_BYTES: &str = "max_refused_bytes_per_device";
 const MAX_DEVICES: &str = "max_devices_per_user";
@@ -62,6 +63,10 @@ fn number(value: &str) -> Option<i64> {
     value.trim().parse().ok()
 }
 
+pub fn is_on(value: Option<&str>) -> bool {
+    value.is_some_and(|value| value.eq_ignore_ascii_case("on"))
+}
+
 /// A mistyped limit must not quietly mean no limit.
 pub fn check(key: &str, value: Option<&str>) -> Result<()> {
     if key.len() > MAX_KEY_LEN {
@@ -70,15 +75,16 @@ pub fn check(key: &str, value: Option<&str>) -> Result<()> {
             format!("Keep it within {MAX_KEY_LEN} bytes."),
         ));
     }
-    match value {
-        Some(value) if NUMERIC.contains(&key) && number(value).is_none() => {
-            Err(Error::bad_argument(
-                format!("\"{value}\" is not a value for the setting {key}"),
-                "Give a whole number, or NULL to remove the setting.",
-            ))
-        }
-        _ => Ok(()),
-    }
+    let Some(value) = value else { return Ok(()) };
+    let is_switch = [NOTICES, SERVE_OLD_SCHEMAS].contains(&key);
+    let hint = if NUMERIC.contains(&key) && number(value).is_none() {
+        "Give a whole number, or NULL to remove the setting."
+    } else if is_switch && !is_on(Some(value)) && !value.eq_ignore_ascii_case("off") {
+        "Pass 'on' or 'off'."
+    } else {
+        return Ok(());
+    };
+    Err(Error::bad_argument(format!("\"{value}\" is not a value for the setting {key}"), hint))
 }
 
 impl Catalog {
@@ -113,6 +119,16 @@ impl Catalog {
             refusal_seconds: setting(REFUSAL_SECONDS, 90 * DAY) as i64,
             waiting_seconds: setting(WAITING_SECONDS, DAY) as i64,
         }
+    }
+
+    pub fn serves_old_schemas(&self) -> bool {
+        self.has_all_private_tables && is_on(self.setting(SERVE_OLD_SCHEMAS))
+    }
+
+    /// Whether devices are sent tables again when their hash, or its meaning, changes. A database that
+    /// has asked for neither feature sends what release 0.2.0 did.
+    pub fn follows_devices_schemas(&self) -> bool {
+        self.serves_old_schemas() || self.notices_in(self.generation).is_some()
     }
 
     pub fn send_db_version(&self) -> i64 {

@@ -10,8 +10,8 @@ use std::rc::Rc;
 
 use indexes::Indexes;
 pub use rows::{
-    DeviceRow, FragmentRow, IndexDescription, LogRow, Private, REFUSALS_BY_AGE, RefusalRow,
-    SchemaRow, SettingRow, SiteRow, TableRow, VersionRow, log_index,
+    DeviceRow, FragmentRow, IndexDescription, LogRow, MembershipRow, Private, REFUSALS_BY_AGE,
+    RefusalRow, SchemaRow, SettingRow, SiteRow, TableRow, VersionRow, log_index,
 };
 
 use crate::cache::{self, Cache};
@@ -166,8 +166,16 @@ impl PrivateTable {
         view: View<'s>,
         conditions: &[(&str, Compare)],
     ) -> Option<IndexScan<'s>> {
+        self.scan_at(self.place_of(index), view, conditions)
+    }
+
+    pub fn open_index(&self, index: &IndexDescription) -> Option<Relation> {
+        Some(Relation::open(self.indexes.to_read[self.place_of(index)]?, Lock::Read))
+    }
+
+    fn place_of(&self, index: &IndexDescription) -> usize {
         let place = self.which.description().indexes.iter().position(|it| it == index);
-        self.scan_at(place.expect("the table has that index"), view, conditions)
+        place.expect("the table has that index")
     }
 
     fn scan_at<'s>(

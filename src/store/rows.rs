@@ -17,6 +17,7 @@ pub enum Private {
     Fragments,
     Devices,
     Refusals,
+    Memberships,
 }
 
 records! {
@@ -37,9 +38,17 @@ records! {
         definition: &'a str,
     }
 
+    read_write pub struct MembershipRow<'a> {
+        id: i32,
+        relation: Regclass,
+        scope: &'a str,
+        watches_all_columns: bool,
+    }
+
     read_write pub struct SchemaRow {
         hash: i64,
         generation: i64,
+        is_described: Option<bool>,
     }
 
     read_write pub struct VersionRow<'a> {
@@ -80,6 +89,7 @@ records! {
         refused_deletes: Option<i64>,
         /// In seconds since 1970.
         last_upload: i64,
+        schema_hash: i64,
     }
 
     read_write pub struct RefusalRow<'a> {
@@ -176,4 +186,5 @@ private_tables! {
     Fragments: "fragments", FragmentRow<'_>, &[index(&["value_id", "uploader", "part"])];
     Devices: "devices", DeviceRow<'_>, &[index(&["id"])];
     Refusals: "refusals", RefusalRow<'_>, &[index(&["id"]), REFUSALS_BY_AGE];
+    Memberships: "memberships", MembershipRow<'_>, &[index(&["id"])];
 }

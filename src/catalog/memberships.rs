@@ -1,0 +1,90 @@
+//! The tables whose rows open a scope's values to users.
+
+use cloudsync_crdt::MembershipId;
+
+use super::write::{announce, lock_part, put};
+use super::{Catalog, CatalogChange, ScopeDefinition, TableDefinition};
+use crate::error::Result;
+use crate::pg::Oid;
+use crate::pg::runtime::memory::Arena;
+use crate::pg::values::field::Field;
+use crate::store::{MembershipRow, Private};
+use crate::typed::Regclass;
+
+/// Its columns and its condition are in a policy of its table, where PostgreSQL follows DDL for us.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Membership {
+    pub id: MembershipId,
+    pub relation: Oid,
+    pub scope: String,
+    /// Otherwise only the columns that its policy names can cause a recheck.
+    pub watches_all_columns: bool,
+}
+
+impl Membership {
+    pub(super) fn from_row(row: MembershipRow) -> Self {
+        let MembershipRow { id, relation, scope, watches_all_columns } = row;
+        Self { id, relation: relation.0, scope: scope.to_owned(), watches_all_columns }
+    }
+
+    pub fn policy_name(&self) -> String {
+        format!("cloudsync_membership_{}", self.id)
+    }
+}
+
+impl Catalog {
+    pub fn memberships(&self) -> impl Iterator<Item = &Membership> {
+        self.memberships.values()
+    }
+
+    pub fn membership(&self, id: MembershipId) -> Option<&Membership> {
+        self.memberships.get(&id)
+    }
+
+    pub fn has_same_memberships_as(&self, other: &Self) -> bool {
+        self.memberships == other.memberships
+    }
+
+    pub fn tracked(&self) -> impl Iterator<Item = &TableDefinition> {
+        self.synced().map(|table| &**table).filter(|table| table.is_tracked())
+    }
+
+    pub fn tracks_any_access(&self) -> bool {
+        !self.memberships.is_empty() || self.tracked().next().is_some()
+    }
+
+    /// Each column that has this scope, with its table and its place among that table's scopes.
+    pub fn scopes_named<'a>(
+        &'a self,
+        name: &'a str,
+    ) -> impl Iterator<Item = (&'a TableDefinition, usize, &'a ScopeDefinition)> {
+        self.synced().flat_map(move |table| {
+            let scopes = table.scopes.iter().enumerate().filter(move |(_, it)| it.name == name);
+            scopes.map(move |(place, scope)| (&**table, place, scope))
+        })
+    }
+}
+
+impl CatalogChange {
+    /// For a change that depends on notices being on, or on what memberships there are. It takes the
+    /// settings' lock, and reads the catalog as it is then.
+    pub fn of_access() -> Result<Self> {
+        Self::begin()?;
+        lock_part(Private::Settings, 0)?;
+        Self::begin()
+    }
+
+    pub fn put_membership(&mut self, membership: &Membership) -> Result<()> {
+        let &Membership { id, relation, ref scope, watches_all_columns } = membership;
+        let row = MembershipRow { id, relation: Regclass(relation), scope, watches_all_columns };
+        put(Field::from_i32(id), Some(row), &Arena::new())?;
+        self.catalog.memberships.insert(id, membership.clone());
+        announce()
+    }
+
+    pub fn remove_membership(&mut self, id: MembershipId) -> Result<()> {
+        put(Field::from_i32(id), None::<MembershipRow>, &Arena::new())?;
+        self.catalog.memberships.remove(&id);
+        announce()
+    }
+}
