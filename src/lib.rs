@@ -3,6 +3,7 @@
 #[cfg(not(panic = "unwind"))]
 compile_error!("PostgreSQL's errors cross Rust frames as panics, which must unwind");
 
+mod access;
 mod admin;
 mod adopt;
 mod api;
@@ -40,6 +41,7 @@ fn on_load() {
         out_of_memory: pg::runtime::allocator::out_of_memory,
     });
     guc::define();
+    catalog::on_new_meaning(access::catch_up::for_everybody);
     pg::catalogs::invalidation::listen();
     pg::query::executor::install_hook(pg::query::executor::StartCallback {
         is_wanted: || {

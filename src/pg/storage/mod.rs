@@ -1,5 +1,6 @@
 //! Rows on their pages: scans, writes, snapshots and transactions. No privilege or policy is checked here.
 
+pub mod btree;
 pub mod heap;
 pub mod index_list;
 mod lock;

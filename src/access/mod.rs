@@ -1,0 +1,23 @@
+//! Logs what may have changed a user's access to rows that were not written themselves.
+//! `docs/access.md` describes it from outside.
+//!
+//! - `membership` joins a declared membership to its table, and records the writes to it.
+//! - `catch_up` has tables sent again to devices whose schema has changed.
+//! - `recheck` puts a recheck in the log, with the versions that its replay needs.
+//! - `shelves` says where rechecks are filed, so that a reader meets only its own.
+
+pub mod catch_up;
+pub mod membership;
+pub mod recheck;
+pub mod shelves;
+
+use cloudsync_crdt::TableId;
+
+use crate::catalog::Catalog;
+use crate::error::Result;
+use crate::store::required;
+
+/// The id that rechecks are logged under. Notices are on while there can be any.
+fn notices_id(catalog: &Catalog) -> Result<TableId> {
+    Ok(required(catalog.notices_table())?.id)
+}
