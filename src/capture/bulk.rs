@@ -7,6 +7,7 @@ use cloudsync_crdt::{ColumnId, Filing, History, LogKey, Name, TableId, Whereabou
 
 use super::FILTER_TRIGGER;
 use super::describe::{Describer, filter_of};
+use super::images::{self, Removed};
 use super::record::{Backfill, Recorder};
 use crate::error::Result;
 use crate::log::{Expect, Log, own_versions};
@@ -64,6 +65,7 @@ fn change_each(
 
 /// Removes all of a table's clocks, unrecorded.
 pub fn forget_table(table: TableId) -> Result<()> {
+    images::forget_departures(table)?;
     change_each(table, |_, history| {
         history.retain(|_| false);
         Ok(())
@@ -124,6 +126,7 @@ pub fn refile(root: &Relation) -> Result<u64> {
         log.change(&key.log_key, row, Expect::Anything, |history| {
             if history.cl() == 0 {
                 key.name_if_new(history, key.as_device_writes(spelled));
+                history.note = old.note.clone();
                 for (name, clock) in old.clocks_from(&Name::Sentinel) {
                     history.set(name.clone(), clock.clone());
                 }
@@ -141,15 +144,19 @@ pub fn record_vanished(root: &Relation) -> Result<()> {
     let mut arena = Arena::new();
     let rows = Describer { layout: &layout, filter: None };
     let vanishing = Transition { cause: Cause::Backfill, old: None, new: None, spelling: None };
-    change_each(layout.table.id, |key, history| {
-        arena.reset();
-        if !is_alive(history.cl()) {
-            return Ok(());
-        }
-        let parts = || layout.try_decode_key(root, encoded_key(key, history)?, &arena);
-        if finder.by_log_key(key.as_bytes(), history.hint(), &arena, parts)?.is_none() {
-            rows.apply(&vanishing, history)?;
-        }
-        Ok(())
+    Log::open()?.for_each_key(layout.table.id, |log, key| {
+        log.change_row_log(key, None, Expect::Anything, |row_log| {
+            arena.reset();
+            let history = &mut row_log.history;
+            if !is_alive(history.cl()) {
+                return Ok(());
+            }
+            let parts = || layout.try_decode_key(root, encoded_key(key, history)?, &arena);
+            if finder.by_log_key(key.as_bytes(), history.hint(), &arena, parts)?.is_none() {
+                rows.apply(&vanishing, history)?;
+                images::address_tombstone(&layout, row_log, Removed::Unknown);
+            }
+            Ok(())
+        })
     })
 }

@@ -3,6 +3,7 @@
 
 use cloudsync_crdt::{Filing, Whereabouts};
 
+use super::images;
 use super::record::Recorder;
 use crate::error::Result;
 use crate::log::{Expect, Log};
@@ -18,6 +19,9 @@ pub fn file_table(root: &Relation) -> Result<()> {
         file_rows(&leaf)?;
     }
     let layout = Layout::of_synced(root)?;
+    if layout.table.is_tracked() {
+        images::revise(root, None)?;
+    }
     if !layout.scopes.is_empty() {
         return Ok(());
     }

@@ -4,6 +4,7 @@ pub mod bulk;
 pub mod describe;
 pub mod exempt;
 pub mod filing;
+pub mod images;
 mod record;
 pub mod rewrite;
 pub mod triggers;
@@ -14,6 +15,7 @@ use std::rc::Rc;
 pub use record::Backfill;
 use record::Recorder;
 
+use crate::access::membership;
 use crate::catalog::Algorithm;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::catalogs::relation::Relation;
@@ -28,21 +30,42 @@ pub const TRUNCATE_TRIGGER: &CStr = c"cloudsync_truncate";
 /// Never fires. Its `WHEN` clause is the table's filter.
 pub const FILTER_TRIGGER: &CStr = c"cloudsync_filter";
 
-/// The work of the triggers on synced tables.
+/// The same two on a table that has memberships, synced or not.
+pub const MEMBERSHIP_TRIGGER: &CStr = c"cloudsync_membership";
+pub const MEMBERSHIP_TRUNCATE_TRIGGER: &CStr = c"cloudsync_membership_truncate";
+
+/// The work of the triggers on synced tables and on those with memberships.
 #[inline]
 pub fn record_event(call: &Call) -> Result<()> {
     let trigger = call.trigger()?;
     let relation = trigger.relation();
     let event = trigger.event();
     // A user may have attached the function under another name, which must not record twice.
-    let expected =
-        if matches!(event, Event::BeforeTruncate) { TRUNCATE_TRIGGER } else { ROW_TRIGGER };
-    if !trigger.is_named(expected) || exempt::take_applied(relation.id(), &event) {
+    let (of_table, of_memberships) = match event {
+        Event::BeforeTruncate => (TRUNCATE_TRIGGER, MEMBERSHIP_TRUNCATE_TRIGGER),
+        _ => (ROW_TRIGGER, MEMBERSHIP_TRIGGER),
+    };
+    if !trigger.is_named(of_table) {
+        if trigger.is_named(of_memberships) {
+            membership::record_event(&relation, &event)?;
+        }
+        return Ok(());
+    }
+    let is_applied = exempt::take_applied(relation.id(), &event);
+    if is_applied && !matches!(event, Event::AfterUpdate { .. }) {
         return Ok(());
     }
     let Some(layout) = Layout::of(&relation)? else { return Ok(()) };
-    if exempt::is_disabled(&layout.table) {
+    if !is_applied && exempt::is_disabled(&layout.table) {
         return file_unrecorded(event, &relation, &layout);
+    }
+    if let Event::AfterUpdate { old, new } = event
+        && layout.image.differs(old, new)
+    {
+        images::record_departure(&layout, old, new)?;
+    }
+    if is_applied {
+        return Ok(());
     }
     if layout.table.algorithm == Algorithm::Gos && !matches!(event, Event::AfterInsert { .. }) {
         let message = format!(

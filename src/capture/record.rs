@@ -8,6 +8,7 @@ use cloudsync_crdt::LogKey;
 use cloudsync_crdt::transition::{Cause, Effect, Filtered, NewRow, OldRow, Readers, Transition};
 
 use super::describe::{Describer, effect_between};
+use super::images::{self, Removed};
 use super::rewrite::Rewrite;
 use crate::error::Result;
 use crate::log::{Expect, Log};
@@ -55,13 +56,13 @@ impl<'a> Recorder<'a> {
         let key = self.rows.layout.key_of(new, arena);
         self.with_current(new, &key, arena, |this, current| match current {
             Some(row) => this.record_insert(&key, row, Expect::NoHistory, arena),
-            None => this.save_removal(&key, None),
+            None => this.save_removal(&key, new, None),
         })
     }
 
     pub fn deleted(&mut self, old: Row, arena: &Arena) -> Result<()> {
         let key = self.rows.layout.key_of(old, arena);
-        self.save_removal(&key, Some(self.rows.old_row(old)))?;
+        self.save_removal(&key, old, Some(self.rows.old_row(old)))?;
         // Another row may have taken the key since, and its own event may have come first.
         self.with_current(old, &key, arena, |this, current| match current {
             Some(row) => this.record_insert(&key, row, Expect::Anything, arena),
@@ -86,7 +87,7 @@ impl<'a> Recorder<'a> {
             return Ok(());
         }
         self.with_current(new, &key, arena, |this, current| {
-            let Some(row) = current else { return this.save_removal(&key, None) };
+            let Some(row) = current else { return this.save_removal(&key, new, None) };
             let new = rows.new_row(row, readers, |index, _| effects[index], arena)?;
             let transition = transition(&key, Cause::Statement, Some(rows.old_row(old)), Some(new));
             this.save(&key, Some(row), &transition, Expect::Anything).map(drop)
@@ -98,7 +99,7 @@ impl<'a> Recorder<'a> {
         self.deleted(old, arena)?;
         let rows = self.rows;
         self.with_current(new, key, arena, |this, current| {
-            let Some(row) = current else { return this.save_removal(key, None) };
+            let Some(row) = current else { return this.save_removal(key, new, None) };
             let effect = |_, column: &Column| effect_between(old, row, column);
             let new = rows.new_row(row, Readers::MayDiffer, effect, arena)?;
             let expect = expectation(&new, Expect::NoHistory);
@@ -109,7 +110,7 @@ impl<'a> Recorder<'a> {
 
     /// For a row that is about to go with all others.
     pub fn truncated(&mut self, row: Row, arena: &Arena) -> Result<()> {
-        self.save_removal(&self.rows.layout.key_of(row, arena), Some(self.rows.old_row(row)))
+        self.save_removal(&self.rows.layout.key_of(row, arena), row, Some(self.rows.old_row(row)))
     }
 
     /// Files a row's history under its present scope values, and records nothing.
@@ -213,9 +214,17 @@ impl<'a> Recorder<'a> {
     }
 
     /// `old` is `None` for a row that was only found to be gone.
-    fn save_removal(&mut self, key: &RowKey, old: Option<OldRow>) -> Result<()> {
-        self.save(key, None, &transition(key, Cause::Statement, old, None), Expect::Anything)
-            .map(drop)
+    fn save_removal(&mut self, key: &RowKey, row: Row, old: Option<OldRow>) -> Result<()> {
+        let was_outside = old.as_ref().is_some_and(|old| old.filtered == Filtered::Outside);
+        let transition = transition(key, Cause::Statement, old, None);
+        self.log.change_row_log(&key.log_key, None, Expect::Anything, |row_log| {
+            let cl_before = row_log.history.cl();
+            self.rows.apply(&transition, &mut row_log.history)?;
+            if !was_outside || row_log.history.cl() != cl_before {
+                images::address_tombstone(self.rows.layout, row_log, Removed::Row(row));
+            }
+            Ok(())
+        })
     }
 
     /// Writes the entry that the transition would give a new row of a plain table, without building

@@ -3,7 +3,9 @@
 use std::cell::Cell;
 use std::ffi::CStr;
 
-use super::{FILTER_TRIGGER, ROW_TRIGGER, TRUNCATE_TRIGGER};
+use super::{
+    FILTER_TRIGGER, MEMBERSHIP_TRIGGER, MEMBERSHIP_TRUNCATE_TRIGGER, ROW_TRIGGER, TRUNCATE_TRIGGER,
+};
 use crate::error::{Error, Result, SqlState};
 use crate::filter;
 use crate::pg::Oid;
@@ -16,26 +18,36 @@ const CAPTURE_FUNCTION: ExtensionFunction =
 
 /// One of the triggers that record a table's writes.
 struct CaptureTrigger {
-    name: &'static CStr,
     timing: Timing,
     /// The timing, as CREATE TRIGGER spells it before and after the table's name.
     when: &'static str,
     each: &'static str,
 }
 
+/// What a pair of triggers records.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Changes,
+    Memberships,
+}
+
+impl Purpose {
+    /// That of the row trigger, and that of the one for TRUNCATE.
+    pub fn trigger_names(self) -> [&'static CStr; 2] {
+        match self {
+            Self::Changes => [ROW_TRIGGER, TRUNCATE_TRIGGER],
+            Self::Memberships => [MEMBERSHIP_TRIGGER, MEMBERSHIP_TRUNCATE_TRIGGER],
+        }
+    }
+}
+
 const CAPTURE_TRIGGERS: [CaptureTrigger; 2] = [
     CaptureTrigger {
-        name: ROW_TRIGGER,
         timing: Timing::AfterEachRow,
         when: "AFTER INSERT OR UPDATE OR DELETE",
         each: "ROW",
     },
-    CaptureTrigger {
-        name: TRUNCATE_TRIGGER,
-        timing: Timing::BeforeTruncate,
-        when: "BEFORE TRUNCATE",
-        each: "STATEMENT",
-    },
+    CaptureTrigger { timing: Timing::BeforeTruncate, when: "BEFORE TRUNCATE", each: "STATEMENT" },
 ];
 
 thread_local! {
@@ -48,7 +60,7 @@ pub fn is_own_ddl() -> bool {
 }
 
 /// Runs a command that our event triggers should ignore.
-fn run(sql: &str) {
+pub fn run(sql: &str) {
     struct Restore(bool);
     impl Drop for Restore {
         fn drop(&mut self) {
@@ -97,8 +109,9 @@ fn function() -> Result<String> {
 /// root, since only there does a parallel restore create them after loading the rows.
 ///
 /// They are set to ENABLE ALWAYS, or the writes of a logical replication worker would be lost.
-pub fn install(leaf: Oid, if_missing: IfMissing) -> Result<()> {
-    for CaptureTrigger { name: trigger, timing, when, each } in CAPTURE_TRIGGERS {
+pub fn install(leaf: Oid, purpose: Purpose, if_missing: IfMissing) -> Result<()> {
+    let triggers = purpose.trigger_names().into_iter().zip(CAPTURE_TRIGGERS);
+    for (trigger, CaptureTrigger { timing, when, each }) in triggers {
         let Some((table, state)) = inspect(leaf, trigger) else { continue };
         let name = trigger.to_string_lossy();
         if state != TriggerState::Missing
@@ -130,9 +143,10 @@ fn drop_trigger(table: Oid, trigger: &CStr) {
     }
 }
 
-pub fn uninstall(leaf: Oid) {
-    drop_trigger(leaf, ROW_TRIGGER);
-    drop_trigger(leaf, TRUNCATE_TRIGGER);
+pub fn uninstall(leaf: Oid, purpose: Purpose) {
+    for trigger in purpose.trigger_names() {
+        drop_trigger(leaf, trigger);
+    }
 }
 
 /// Whose rights parse a filter.
