@@ -63,5 +63,6 @@ pub fn describe(table: &Relation, previous: &TableDefinition) -> Result<TableDef
         definition.key.push(id);
     }
     super::scopes::follow_columns(table, &mut definition)?;
+    super::tracking::follow_columns(table, &mut definition);
     Ok(definition)
 }

@@ -1,13 +1,11 @@
 //! Starts and stops syncing a table.
 
-use std::rc::Rc;
-
 use cloudsync_wire::SiteId;
 
 use super::refusals::{self, ALL_FLAGS};
 use super::{describe, predecessor};
 use crate::capture::exempt::{self, Recording};
-use crate::capture::triggers::{self, IfMissing};
+use crate::capture::triggers::{self, IfMissing, Purpose};
 use crate::capture::{Backfill, bulk};
 use crate::catalog::{Algorithm, Catalog, CatalogChange, TableDefinition};
 use crate::error::{Error, Result};
@@ -85,20 +83,21 @@ pub fn start_capture(leaves: &[Oid], kind: Backfill) -> Result<u64> {
     let mut recorded = 0;
     for &leaf in leaves {
         refusals::check_storage(&Relation::open(leaf, Lock::ExcludeWriters))?;
-        triggers::install(leaf, IfMissing::Create)?;
+        triggers::install(leaf, Purpose::Changes, IfMissing::Create)?;
         recorded += bulk::backfill(&Relation::open(leaf, Lock::Held), kind)?;
     }
     Ok(recorded)
 }
 
 /// Forgets a table's history. Its name is kept, for devices that still send changes to it.
-pub fn retire(change: &mut CatalogChange, table: &Rc<TableDefinition>) -> Result<()> {
+pub fn retire(change: &mut CatalogChange, table: &TableDefinition) -> Result<()> {
     bulk::forget_table(table.id)?;
     let retired = TableDefinition {
         relation: None,
         partitions: Vec::new(),
         filter: None,
-        ..TableDefinition::clone(table)
+        tracking: None,
+        ..table.clone()
     };
     change.put_table(retired)?;
     Ok(())
@@ -122,7 +121,7 @@ pub fn cleanup(name: &str) -> Result<()> {
     drop(table);
     retire(&mut CatalogChange::begin()?, &definition)?;
     for leaf in definition.leaves() {
-        triggers::uninstall(leaf);
+        triggers::uninstall(leaf, Purpose::Changes);
     }
     triggers::set_filter(root, None, triggers::WrittenBy::Caller)
 }

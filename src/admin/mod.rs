@@ -7,6 +7,7 @@ mod describe;
 pub mod filter;
 mod guards;
 pub mod lifecycle;
+pub mod memberships;
 pub mod notices;
 pub mod predecessor;
 pub mod private_tables;
@@ -17,6 +18,7 @@ mod retyping;
 mod reused_names;
 pub mod scopes;
 mod served_as;
+pub mod tracking;
 
 pub use guards::Firing;
 pub use refusals::ALL_FLAGS;

@@ -1,20 +1,13 @@
 //! Turns notices on and off.
 
-use crate::catalog::{CatalogChange, Kind, settings};
-use crate::error::{Error, Result};
+use crate::catalog::{Catalog, CatalogChange, Kind, settings};
+use crate::error::{Error, Result, SqlState};
 use crate::notices::notice;
 use crate::store::Private;
 
 /// Stores the setting `notices`, and adds their table to the devices' schema or takes it out.
 pub fn set(value: Option<&str>) -> Result<()> {
-    let is_on = match value.map(str::to_ascii_lowercase).as_deref() {
-        Some("on") => true,
-        Some("off") | None => false,
-        Some(other) => {
-            let message = format!("\"{other}\" is not a value for the setting notices");
-            return Err(Error::bad_argument(message, "Pass 'on' or 'off'."));
-        }
-    };
+    let is_on = settings::is_on(value);
     // Storing the setting takes its lock, so the catalog is read after it.
     CatalogChange::begin()?.set(settings::NOTICES, value)?;
     let mut change = CatalogChange::begin()?;
@@ -24,14 +17,30 @@ pub fn set(value: Option<&str>) -> Result<()> {
     }
     if is_on {
         check_can_turn_on()?;
+    } else if change.catalog.tracks_any_access() {
+        let message =
+            "notices cannot be turned off while access is tracked or memberships are declared";
+        return Err(Error::new(SqlState::ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST, message)
+            .hint("Undo cloudsync_track_access and cloudsync_set_membership first."));
     }
     let id = match known {
         Some(table) => table.id,
         None => change.reserve_table_id()?,
     };
-    let kind = if is_on { Kind::Notices(change.catalog.generation) } else { Kind::FormerNotices };
+    let kind = if is_on { Kind::Notices } else { Kind::FormerNotices };
     change.put_table(notice::definition(id, kind))?;
     Ok(())
+}
+
+/// `what` is the subject of the error's sentence.
+pub(super) fn require(catalog: &Catalog, what: &str) -> Result<()> {
+    match catalog.notices_in(catalog.generation) {
+        Some(_) => Ok(()),
+        None => Err(Error::wrong_state(
+            format!("{what} needs notices, which are off"),
+            "Call cloudsync_set('notices', 'on') first.",
+        )),
+    }
 }
 
 fn check_can_turn_on() -> Result<()> {

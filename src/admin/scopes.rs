@@ -2,9 +2,11 @@
 
 use cloudsync_crdt::MAX_SCOPES;
 
+use super::{memberships, tracking};
 use crate::capture::filing;
-use crate::catalog::{CatalogChange, ScopeDefinition, Slot, TableDefinition};
+use crate::catalog::{Catalog, CatalogChange, ScopeDefinition, Slot, TableDefinition};
 use crate::error::{Error, Result, SqlState};
+use crate::log::watermark;
 use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::{Attribute, Lock, Relation};
 use crate::scope::ScopeHasher;
@@ -15,7 +17,7 @@ use crate::table::names;
 /// fingerprint.
 pub fn set(table_name: &str, column_name: &str, scope_name: Option<&str>) -> Result<()> {
     let (table, definition) = names::lock_synced(table_name, Lock::ExcludeWriters)?;
-    let attribute = find_attribute(&table, column_name)?;
+    let attribute = names::require_column(&table, column_name)?;
     if scope_name == Some("") {
         let hint = "Leave it out to name the scope after its column.";
         return Err(Error::bad_argument("the scope's name is empty", hint));
@@ -35,9 +37,9 @@ pub fn set(table_name: &str, column_name: &str, scope_name: Option<&str>) -> Res
         let message = format!("column \"{}\" is not synced yet", attribute.name);
         Error::wrong_state(message, "Call cloudsync_commit_alter for the table.")
     })?;
-    let slot = match definition.scope_on(column.id) {
-        Some(scope) => scope.slot,
-        None => free_slot(&definition)?,
+    let (slot, since) = match definition.scope_on(column.id) {
+        Some(scope) => (scope.slot, scope.since),
+        None => (free_slot(&definition)?, watermark::newest()?),
     };
     let scope = ScopeDefinition {
         slot,
@@ -45,35 +47,57 @@ pub fn set(table_name: &str, column_name: &str, scope_name: Option<&str>) -> Res
         name: scope_name.unwrap_or(&column.name).to_owned(),
         form: hasher.form_name().to_owned(),
         fingerprint: hasher.fingerprint().map(str::to_owned),
+        since,
     };
 
-    let mut definition = TableDefinition::clone(&definition);
-    definition.scopes.retain(|other| other.slot != slot);
-    definition.scopes.push(scope);
-    definition.scopes.sort_by_key(|scope| scope.slot);
-    CatalogChange::begin()?.put_table(definition)?;
-    filing::file_table(&table)
+    let catalog = Catalog::current()?;
+    let opening: Vec<_> = catalog.memberships().filter(|it| it.scope == scope.name).collect();
+    for membership in &opening {
+        memberships::require_say_over(membership.relation, &scope.name)?;
+    }
+    let was_so_named = definition.scope_on(column.id).is_some_and(|it| it.name == scope.name);
+    if definition.is_tracked() && !opening.is_empty() && !was_so_named {
+        memberships::advise_of_earlier_writes(&format!(
+            "the memberships of scope \"{}\"",
+            scope.name
+        ))?;
+    }
+
+    let mut changed = TableDefinition::clone(&definition);
+    changed.scopes.retain(|other| other.slot != slot);
+    changed.scopes.push(scope);
+    changed.scopes.sort_by_key(|scope| scope.slot);
+    store(&table, &definition, changed)
 }
 
 /// It does nothing for a column that is no scope.
 pub fn clear(table_name: &str, column_name: &str) -> Result<()> {
     let (table, definition) = names::lock_synced(table_name, Lock::ExcludeWriters)?;
-    let attribute = find_attribute(&table, column_name)?;
+    let attribute = names::require_column(&table, column_name)?;
     let column = definition.column_named(attribute.name.as_bytes());
     let Some(scope) = column.and_then(|column| definition.scope_on(column.id)) else {
         return Ok(());
     };
     let mut changed = TableDefinition::clone(&definition);
     changed.scopes.retain(|other| other.slot != scope.slot);
-    CatalogChange::begin()?.put_table(changed)?;
-    filing::file_table(&table)
+    store(&table, &definition, changed)
+}
+
+fn store(table: &Relation, old: &TableDefinition, mut now: TableDefinition) -> Result<()> {
+    tracking::follow_columns(table, &mut now);
+    tracking::forget_former_scopes(&mut now);
+    let mut change = CatalogChange::begin()?;
+    let now = change.put_table(now)?;
+    memberships::check_scopes_of(&change.catalog, old)?;
+    memberships::check_scopes_of(&change.catalog, &now)?;
+    filing::file_table(table)
 }
 
 /// Fits the scopes of a definition to its columns, which are those that the table has now.
 pub(super) fn follow_columns(table: &Relation, definition: &mut TableDefinition) -> Result<()> {
     for mut scope in std::mem::take(&mut definition.scopes) {
         let Some(column) = definition.column(scope.column) else { continue };
-        let attribute = required(find_attribute(table, &column.name).ok())?;
+        let attribute = required(names::find_column(table, &column.name))?;
         let hasher = hasher_of(table, &attribute)
             .map_err(|error| error.hint("Call cloudsync_clear_scope for the column first."))?;
         // A fingerprint is otherwise kept, since it tells how the history was hashed.
@@ -84,14 +108,6 @@ pub(super) fn follow_columns(table: &Relation, definition: &mut TableDefinition)
         definition.scopes.push(scope);
     }
     Ok(())
-}
-
-fn find_attribute(table: &Relation, name: &str) -> Result<Attribute> {
-    names::find_column(table, name).ok_or_else(|| {
-        let message = format!("column \"{name}\" of table \"{}\" does not exist", table.name());
-        Error::new(SqlState::ERRCODE_UNDEFINED_COLUMN, message)
-            .hint("Pass the column's name without quotes of its own.")
-    })
 }
 
 fn cannot_be_scope(table: &Relation, attribute: &Attribute, why: &str) -> Error {

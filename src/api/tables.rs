@@ -1,6 +1,6 @@
 //! Setting tables up for sync.
 
-use crate::admin::{columns, ddl, filter, lifecycle, resend, scopes};
+use crate::admin::{columns, ddl, filter, lifecycle, memberships, resend, scopes, tracking};
 use crate::capture::exempt::{self, Recording};
 use crate::catalog::{Algorithm, Catalog};
 use crate::error::Result;
@@ -27,9 +27,13 @@ sql_functions!(
     cloudsync_set_column => set_column,
     cloudsync_set_scope => set_scope,
     cloudsync_clear_scope => clear_scope,
+    cloudsync_track_access => track_access,
+    cloudsync_set_membership => set_membership,
+    cloudsync_recheck => recheck,
     cloudsync_resend => resend,
     cloudsync_device_schema => device_schema,
     cloudsync_device_setup => device_setup,
+    cloudsync_device_migration => device_migration,
     cloudsync_adopt => adopt,
     cloudsync_adopt_finish => adopt_finish,
 );
@@ -72,6 +76,28 @@ records! {
     read struct Column<'a> {
         table_name: &'a str,
         column_name: &'a str,
+    }
+
+    read struct Tracking<'a> {
+        table_name: &'a str,
+        enabled: bool,
+    }
+
+    read struct Membership<'a> {
+        table_name: &'a str,
+        column_name: &'a str,
+        scope: &'a str,
+        member: Option<&'a str>,
+        columns: Option<Vec<String>>,
+    }
+
+    read struct Recheck<'a> {
+        table_name: Option<&'a str>,
+        subject: Option<&'a str>,
+    }
+
+    read struct FromHash {
+        from_hash: i64,
     }
 
     read struct RowByKey<'a> {
@@ -163,6 +189,27 @@ fn clear_scope(_: &Call, Column { table_name, column_name }: Column) -> Result<b
     Ok(true)
 }
 
+fn track_access(_: &Call, Tracking { table_name, enabled }: Tracking) -> Result<bool> {
+    tracking::set(table_name, enabled)?;
+    Ok(true)
+}
+
+fn set_membership(_: &Call, arguments: Membership) -> Result<bool> {
+    memberships::set(&memberships::Declaration {
+        table: arguments.table_name,
+        column: arguments.column_name,
+        scope: arguments.scope,
+        member: arguments.member,
+        further_columns: arguments.columns,
+    })?;
+    Ok(true)
+}
+
+fn recheck(_: &Call, Recheck { table_name, subject }: Recheck) -> Result<bool> {
+    tracking::order_recheck(table_name, subject)?;
+    Ok(true)
+}
+
 fn resend(call: &Call, arguments: RowByKey) -> Result<bool> {
     resend::resend(arguments.table_name, &variadic::<RowByKey>(call))
 }
@@ -173,6 +220,10 @@ fn device_schema(_: &Call, (): ()) -> Result<String> {
 
 fn device_setup(_: &Call, (): ()) -> Result<String> {
     device::setup::script()
+}
+
+fn device_migration(_: &Call, FromHash { from_hash }: FromHash) -> Result<String> {
+    device::migration::script(from_hash.cast_unsigned())
 }
 
 fn adopt(call: &Call, (): ()) -> Result<Rows<'_, adopt::TableReport>> {
