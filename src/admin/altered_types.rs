@@ -1,19 +1,22 @@
 //! Follows DDL on a type, which changes how its values read in tables that the command never
 //! touches: a renamed label of an enum, or an attribute that a composite type gains or loses.
 
-use super::lifecycle;
-use crate::capture::Backfill;
+use cloudsync_crdt::ColumnId;
+
+use super::{lifecycle, memberships, tracking};
 use crate::capture::rewrite::{Affected, Rewrite};
-use crate::catalog::{Catalog, TableDefinition};
+use crate::capture::{Backfill, images};
+use crate::catalog::{Catalog, CatalogChange, TableDefinition};
 use crate::error::{Error, Result};
 use crate::pg::Oid;
 use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::runtime::ddl::Relabelling;
 use crate::pg::values::types::{Type, type_contains};
 use crate::store::required;
 
 pub(super) enum AlteredTypes<'a> {
-    Enum { type_id: Oid, new_label: &'a str },
+    Enum(&'a Relabelling),
     Composites(&'a [Oid]),
 }
 
@@ -24,13 +27,13 @@ impl AlteredTypes<'_> {
             Self::Composites(altered) => {
                 type_contains(column_type, &|it| altered.contains(&it)).then_some(Affected::NotNull)
             }
-            Self::Enum { type_id, .. } if !type_contains(column_type, &|it| it == type_id) => None,
-            Self::Enum { type_id, new_label } if Type::new(column_type, -1).base() == type_id => {
-                Some(Affected::EqualTo(new_label.to_owned()))
+            Self::Enum(labels) if !type_contains(column_type, &|it| it == labels.type_id) => None,
+            Self::Enum(labels) if Type::new(column_type, -1).base() == labels.type_id => {
+                Some(Affected::EqualTo(labels.new.clone()))
             }
-            Self::Enum { new_label, .. } => {
+            Self::Enum(labels) => {
                 // Arrays, ranges and composites escape these two characters, and no other.
-                let plain_runs = new_label.split(['"', '\\']);
+                let plain_runs = labels.new.split(['"', '\\']);
                 let longest = plain_runs.max_by_key(|run| run.len()).unwrap_or_default();
                 Some(Affected::Containing(longest.to_owned()))
             }
@@ -54,7 +57,7 @@ impl AlteredTypes<'_> {
 
     fn is_in_key_of(&self, table: &TableDefinition) -> Error {
         let (what, hint) = match self {
-            Self::Enum { .. } => {
+            Self::Enum(_) => {
                 ("this enum's labels", "Add the new label, and UPDATE the rows to it.")
             }
             Self::Composites(_) => {
@@ -68,7 +71,7 @@ impl AlteredTypes<'_> {
     /// Records the values that have changed, in every synced table. Only those tables are locked.
     pub fn follow(&self) -> Result<()> {
         for table in Catalog::current()?.synced() {
-            if self.rewrite_of(table)?.is_empty() {
+            if self.rewrite_of(table)?.is_empty() && self.in_images_of(table)?.is_empty() {
                 continue;
             }
             let relation = required(table.relation)?;
@@ -77,8 +80,47 @@ impl AlteredTypes<'_> {
             // The table may have changed before its lock was granted.
             let Some(table) = Catalog::current()?.table_of(relation).cloned() else { continue };
             let rewrite = self.rewrite_of(&table)?;
+            self.revise_images(&table)?;
             lifecycle::start_capture(&table.leaves(), Backfill::Rewritten(&rewrite))?;
         }
-        Ok(())
+        memberships::follow_types(|type_id| self.affected_in(type_id).is_some())
+    }
+
+    /// The columns of a tracked table's images whose values now read differently.
+    fn in_images_of(&self, table: &TableDefinition) -> Result<Vec<(ColumnId, Affected)>> {
+        let root = required(table.relation)?;
+        let columns = table.tracking.iter().flat_map(|tracking| &tracking.columns);
+        let affected = |(&id, name): (_, &String)| {
+            Some((id, self.affected_in(lookup::column_type(root, name)?)?))
+        };
+        Ok(columns.filter_map(affected).collect())
+    }
+
+    /// A label is renamed in the images too. Any other old value ceases to count.
+    fn revise_images(&self, table: &TableDefinition) -> Result<()> {
+        let affected = self.in_images_of(table)?;
+        if affected.is_empty() {
+            return Ok(());
+        }
+        let root = Relation::open(required(table.relation)?, Lock::Held);
+        let mut now = table.clone();
+        let mut of_enum = Vec::new();
+        for (id, affected) in affected {
+            let images = required(now.tracking.as_mut())?;
+            if matches!(affected, Affected::EqualTo(_)) {
+                of_enum.push(id);
+            } else {
+                let name = images.columns[&id].clone();
+                tracking::forget_columns(images, |it| it == name);
+            }
+        }
+        tracking::follow_columns(&root, &mut now);
+        if now != *table {
+            CatalogChange::begin()?.put_table(now)?;
+        }
+        match *self {
+            Self::Enum(labels) => images::revise(&root, Some((labels, &of_enum))),
+            Self::Composites(_) => images::revise(&root, None),
+        }
     }
 }

@@ -9,7 +9,7 @@ use super::altered_types::AlteredTypes;
 use super::describe::{self, partitions_of};
 use super::guards::{self, Firing};
 use super::reshape::{self, Retyped};
-use super::{lifecycle, private_tables, retyping};
+use super::{lifecycle, memberships, private_tables, retyping, tracking};
 use crate::capture::rewrite::Rewrite;
 use crate::capture::{filing, triggers};
 use crate::catalog::{Catalog, CatalogChange, TableDefinition};
@@ -55,6 +55,29 @@ fn altered_relations() -> Result<Vec<Oid>> {
                JOIN pg_class c ON c.oid = named.oid OR c.reloftype = nullif(named.reltype, 0)";
     let altered = query::all::<Altered>(sql, &[])?;
     Ok(altered.iter().flat_map(|it| lookup::partition_tree_unlocked(it.relation.0)).collect())
+}
+
+/// The tables whose policies the command has created, altered, dropped, or turned on or off.
+fn tables_with_changed_policies(command: &Command, firing: Firing) -> Result<Vec<Oid>> {
+    records! {
+        read struct Table {
+            relation: Option<Regclass>,
+        }
+    }
+    let sql = match firing {
+        Firing::AfterDrop => {
+            "SELECT to_regclass(format('%I.%I', address_names[1], address_names[2])) AS relation \
+             FROM pg_event_trigger_dropped_objects() WHERE classid = 'pg_policy'::regclass \
+                 AND has_schema_privilege(to_regnamespace(quote_ident(address_names[1])), 'USAGE')"
+        }
+        Firing::AfterCommand if command.changes_policies => {
+            "SELECT coalesce(polrelid, objid)::regclass AS relation \
+             FROM pg_event_trigger_ddl_commands() \
+             LEFT JOIN pg_policy p ON classid = 'pg_policy'::regclass AND p.oid = objid"
+        }
+        Firing::AfterCommand => return Ok(Vec::new()),
+    };
+    Ok(query::all::<Table>(sql, &[])?.iter().filter_map(|it| Some(it.relation?.0)).collect())
 }
 
 /// The row types that have gained or lost attributes. A column can have any relation's row type.
@@ -105,20 +128,34 @@ fn follow_all(command: &Command, firing: Firing) -> Result<()> {
         }
     }
     let catalog = Catalog::current()?;
-    if catalog.synced().next().is_none() {
+    if catalog.synced().next().is_none() && catalog.memberships().next().is_none() {
         return Ok(());
     }
-    if let Some((type_id, new_label)) = &command.relabelled_enum {
-        return AlteredTypes::Enum { type_id: *type_id, new_label }.follow();
+    if let Some(relabelling) = &command.relabelling {
+        return AlteredTypes::Enum(relabelling).follow();
     }
     let mut dropped = None;
     if firing == Firing::AfterDrop {
         dropped = Some(dropped_objects()?);
     }
+    let is_dropped =
+        |relation: &Oid| dropped.as_ref().is_some_and(|all| all.contains(&(*relation, None)));
+    for membership in catalog.memberships() {
+        if is_dropped(&membership.relation) {
+            memberships::forget(&mut CatalogChange::of_access()?, membership)?;
+        } else if is_locked_for_ddl(membership.relation) && lookup::exists(membership.relation) {
+            guards::keep_membership(membership, command, firing)?;
+        }
+    }
+    let mut with_other_policies = Vec::new();
+    if catalog.tracked().next().is_some() {
+        with_other_policies = tables_with_changed_policies(command, firing)?;
+    }
     for table in catalog.synced() {
         let root = required(table.relation)?;
-        let is_dropped =
-            |relation: &Oid| dropped.as_ref().is_some_and(|all| all.contains(&(*relation, None)));
+        if table.is_tracked() && with_other_policies.contains(&root) {
+            tracking::advise_recheck(table);
+        }
         if is_dropped(&root) {
             lifecycle::retire(&mut CatalogChange::of_table(table.id)?, table)?;
         } else if table.partitions.iter().any(is_dropped) || is_reached(root) {
@@ -144,6 +181,7 @@ fn redescribe(
     old: &TableDefinition,
     command: &Command,
     dropped: Option<&Dropped>,
+    retypes: bool,
 ) -> Result<Option<TableDefinition>> {
     let root = required(old.relation)?;
     let mut known = TableDefinition { partitions: partitions_of(root), ..old.clone() };
@@ -168,6 +206,18 @@ fn redescribe(
     {
         column.name = to.clone();
     }
+    if let Some(images) = &mut known.tracking {
+        if let Some((from, to)) = &command.renamed_column
+            && !table.attributes().iter().any(|attribute| attribute.name == *from)
+            && let Some(name) = images.columns.values_mut().find(|name| *name == from)
+        {
+            name.clone_from(to);
+        }
+        tracking::forget_columns(images, |name| {
+            dropped.is_some_and(|all| all.contains(&(root, Some(name.to_owned()))))
+                || (retypes && retyping::changes_values_of(command, &table, name))
+        });
+    }
     describe::describe(&table, &known).map(Some)
 }
 
@@ -181,7 +231,7 @@ fn follow(table: &Rc<TableDefinition>, command: &Command, dropped: Option<&Dropp
         && altered_relations()?.contains(&root);
     let retyped = if retypes { Retyped::by(command, table) } else { Retyped::Nothing };
     guards::keep_triggers(table, command, firing)?;
-    let Some(now) = redescribe(table, command, dropped)? else { return Ok(()) };
+    let Some(now) = redescribe(table, command, dropped, retypes)? else { return Ok(()) };
     let mut rewrite = Rewrite::default();
     if retypes {
         rewrite = retyping::rewrite_by(command, &now, &Relation::open(root, Lock::Read));
@@ -193,7 +243,7 @@ fn follow(table: &Rc<TableDefinition>, command: &Command, dropped: Option<&Dropp
     // The stored definition may have changed before its lock was granted, so it is read again.
     let mut change = CatalogChange::of_table(table.id)?;
     let old = required(change.catalog.table_of(root).cloned())?;
-    if let Some(now) = redescribe(&old, command, dropped)? {
+    if let Some(now) = redescribe(&old, command, dropped, retypes)? {
         reshape::adjust(&mut change, &old, now, retyped, rewrite)?;
     }
     Ok(())

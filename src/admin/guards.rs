@@ -1,14 +1,15 @@
-//! Refuses DDL that would let a synced table's rows change without a record.
+//! Refuses DDL that would let a synced table's rows, or a membership, change without a record.
 
 use std::ffi::CStr;
 
-use super::refusals;
-use crate::capture::triggers::{self, IfMissing};
+use super::{memberships, refusals};
+use crate::capture::triggers::{self, IfMissing, Purpose};
 use crate::capture::{FILTER_TRIGGER, ROW_TRIGGER, TRUNCATE_TRIGGER};
-use crate::catalog::TableDefinition;
+use crate::catalog::{Membership, TableDefinition};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::Oid;
 use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::query::policy::StoredCondition;
 use crate::pg::runtime::ddl::{Command, is_locked_for_ddl};
 
 /// Which of our event triggers is running.
@@ -40,7 +41,7 @@ pub(super) fn keep_triggers(
     // triggers are enabled again.
     for leaf in leaves {
         if is_locked_for_ddl(leaf) {
-            triggers::install(leaf, IfMissing::Skip)?;
+            triggers::install(leaf, Purpose::Changes, IfMissing::Skip)?;
         }
     }
     Ok(())
@@ -59,11 +60,7 @@ fn check_trigger(
     }
     let Some(relation) = Relation::try_open(relation, Lock::Read) else { return Ok(()) };
     refusals::check_storage(&relation)?;
-    // After any other command, a missing trigger is one that a restore has yet to create.
-    let may_have_removed = firing == Firing::AfterDrop || command.renamed_trigger.is_some();
-    let is_gone = may_have_removed && relation.trigger_always_fires(trigger).is_none();
-    let is_replaced = command.replaced_trigger.as_deref() == trigger.to_str().ok();
-    if is_gone || is_replaced {
+    if has_lost_trigger(&relation, trigger, command, firing) {
         let name = trigger.to_string_lossy();
         let message = format!("synced table \"{}\" needs its trigger {name}", table.name);
         let hint =
@@ -71,4 +68,41 @@ fn check_trigger(
         return Err(Error::new(SqlState::ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST, message).hint(hint));
     }
     Ok(())
+}
+
+fn has_lost_trigger(table: &Relation, trigger: &CStr, command: &Command, firing: Firing) -> bool {
+    // After any other command, a missing trigger is one that a restore has yet to create.
+    let may_have_removed = firing == Firing::AfterDrop || command.renamed_trigger.is_some();
+    let is_gone = may_have_removed && table.trigger_always_fires(trigger).is_none();
+    is_gone || command.replaced_trigger.as_deref() == trigger.to_str().ok()
+}
+
+/// Keeps a membership's triggers and policy in force, on a table that the command has locked.
+pub(super) fn keep_membership(
+    membership: &Membership,
+    command: &Command,
+    firing: Firing,
+) -> Result<()> {
+    let table = Relation::open(membership.relation, Lock::Read);
+    memberships::check_table(&table)?;
+    let needs = |what: String| {
+        let message = format!("the membership of table \"{}\" needs its {what}", table.name());
+        Err(Error::new(SqlState::ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST, message)
+            .hint("Change it with cloudsync_set_membership. A NULL condition removes it."))
+    };
+    for trigger in Purpose::Memberships.trigger_names() {
+        if has_lost_trigger(&table, trigger, command, firing) {
+            return needs(format!("trigger {}", trigger.to_string_lossy()));
+        }
+    }
+    let name = &membership.policy_name();
+    let may_have_removed =
+        firing == Firing::AfterDrop || command.renamed_policy.as_ref() == Some(name);
+    let is_gone = may_have_removed && StoredCondition::find(&table, name).is_none();
+    let is_altered = command.altered_policy.as_ref() == Some(name);
+    if is_gone || is_altered {
+        return needs(format!("policy {name} as it is, with all that it reads"));
+    }
+    drop(table);
+    triggers::install(membership.relation, Purpose::Memberships, IfMissing::Skip)
 }

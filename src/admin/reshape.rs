@@ -2,9 +2,11 @@
 
 use std::rc::Rc;
 
-use super::{lifecycle, reused_names};
+use super::{lifecycle, memberships, reused_names};
+use crate::access::recheck;
 use crate::capture::rewrite::Rewrite;
-use crate::capture::{Backfill, bulk, filing, triggers};
+use crate::capture::triggers::{self, Purpose};
+use crate::capture::{Backfill, bulk, filing, images};
 use crate::catalog::{CatalogChange, TableDefinition};
 use crate::error::Result;
 use crate::pg::catalogs::acl;
@@ -63,8 +65,13 @@ pub(super) fn adjust(
     let mut detached = old.partitions.clone();
     detached.retain(|leaf| !now.partitions.contains(leaf));
     let root = || required(now.relation).map(|root| Relation::open(root, Lock::Read));
+    if old.scopes != now.scopes {
+        memberships::check_scopes_of(&change.catalog, old)?;
+    }
+    // Departures name their rows by the keys that those had, and devices hold other scope values.
+    let mut needs_recheck = rewrite.columns.iter().any(|&(id, _)| now.scope_on(id).is_some());
     if retyped >= Retyped::KeyCast {
-        bulk::refile(&root()?)?;
+        needs_recheck |= bulk::refile(&root()?)? > 0 || retyped == Retyped::KeyComputed;
     }
     if retyped >= Retyped::KeyCast || !detached.is_empty() {
         bulk::record_vanished(&root()?)?;
@@ -73,15 +80,19 @@ pub(super) fn adjust(
         // Only its owner can drop a table's triggers. Those that have to stay do nothing.
         let exists = Relation::try_open(leaf, Lock::Read).is_some();
         if exists && acl::owns_relation(leaf) {
-            triggers::uninstall(leaf);
+            triggers::uninstall(leaf, Purpose::Changes);
         }
     }
 
     if old.scopes != now.scopes || (!now.scopes.is_empty() && retyped != Retyped::Nothing) {
         filing::file_table(&root()?)?;
-    } else if !now.scopes.is_empty() {
+    } else {
+        if old.tracking != now.tracking || (now.is_tracked() && retyped >= Retyped::KeyCast) {
+            images::revise(&root()?, None)?;
+        }
         // A backfill passes over the rows outside the filter, which may have a history all the same.
-        for &attached in now.partitions.iter().filter(|leaf| !old.partitions.contains(leaf)) {
+        let attached = now.partitions.iter().filter(|leaf| !old.partitions.contains(leaf));
+        for &attached in attached.filter(|_| !now.scopes.is_empty()) {
             filing::file_rows(&Relation::open(attached, Lock::ExcludeWriters))?;
         }
     }
@@ -97,6 +108,9 @@ pub(super) fn adjust(
     }
     let kind = if retyped == Retyped::KeyComputed { Backfill::Rekeyed } else { Backfill::Missing };
     lifecycle::start_capture(&leaves, kind)?;
+    if needs_recheck && now.is_tracked() {
+        recheck::order(Some(now.id), None)?;
+    }
     Ok(())
 }
 
@@ -107,7 +121,10 @@ fn start_afresh(
     old: &Rc<TableDefinition>,
     mut now: TableDefinition,
 ) -> Result<()> {
-    lifecycle::retire(change, old)?;
+    lifecycle::retire(
+        change,
+        &TableDefinition { was_rekeyed: true, ..TableDefinition::clone(old) },
+    )?;
     now.id = change.reserve_table_id()?;
     now.former_names.clear();
     now.last_versions.clear();

@@ -36,6 +36,20 @@ pub(super) fn rewrite_by(command: &Command, table: &TableDefinition, root: &Rela
     rewrite
 }
 
+/// Whether the command may have changed any value of a column, synced or not.
+pub(super) fn changes_values_of(command: &Command, root: &Relation, name: &str) -> bool {
+    let Some(attribute) = root.attributes().into_iter().find(|it| it.name == name) else {
+        return false;
+    };
+    let to = Type::new(attribute.type_id, attribute.type_modifier);
+    let mut conversions = command.retyped_columns.iter().filter(|(column, _)| column == name);
+    (command.recomputes && attribute.is_generated)
+        || conversions.any(|&(_, conversion)| {
+            let from = type_before_command(root.id(), attribute.number);
+            from.is_none_or(|from| affected_by(conversion, &from, &to).is_some())
+        })
+}
+
 /// `None` if every value is sent as it was before.
 fn affected_by(conversion: Conversion, from: &Type, to: &Type) -> Option<Affected> {
     if conversion == Conversion::Expression {

@@ -21,10 +21,23 @@ pub struct Command {
     pub may_add_attributes: bool,
     /// Whether it gives a generated column a new expression.
     pub recomputes: bool,
-    /// The enum type and the new label of an `ALTER TYPE ... RENAME VALUE`.
-    pub relabelled_enum: Option<(Oid, String)>,
+    pub relabelling: Option<Relabelling>,
+    /// Whether it creates or alters a policy, or turns row-level security on or off.
+    pub changes_policies: bool,
+    /// The name in an `ALTER POLICY`.
+    pub altered_policy: Option<String>,
+    /// The policy's old name.
+    pub renamed_policy: Option<String>,
     /// Whether it makes or changes a publication.
     pub may_publish_tables: bool,
+}
+
+/// An `ALTER TYPE ... RENAME VALUE`.
+#[derive(Debug)]
+pub struct Relabelling {
+    pub type_id: Oid,
+    pub old: String,
+    pub new: String,
 }
 
 /// The `USING` clause of an `ALTER COLUMN ... TYPE`.
@@ -55,6 +68,12 @@ impl Call {
                 NodeTag::T_AlterTableStmt => command.read_alter_table(&*tree.cast()),
                 NodeTag::T_CreateTrigStmt => command.read_create_trigger(&*tree.cast()),
                 NodeTag::T_AlterEnumStmt => command.read_alter_enum(&*tree.cast()),
+                NodeTag::T_CreatePolicyStmt => command.changes_policies = true,
+                NodeTag::T_AlterPolicyStmt => {
+                    let name = (*tree.cast::<pg_sys::AlterPolicyStmt>()).policy_name;
+                    command.altered_policy = Some(encoding::string(name));
+                    command.changes_policies = true;
+                }
                 NodeTag::T_ViewStmt => {
                     command.may_add_attributes = (*tree.cast::<pg_sys::ViewStmt>()).replace;
                 }
@@ -80,6 +99,9 @@ impl Command {
                     let new = encoding::string(statement.newname);
                     self.renamed_column = Some((old, new));
                 }
+                ObjectType::OBJECT_POLICY => {
+                    self.renamed_policy = Some(encoding::string(statement.subname));
+                }
                 ObjectType::OBJECT_TRIGGER => {
                     self.renamed_trigger = Some(encoding::string(statement.subname));
                 }
@@ -99,6 +121,13 @@ impl Command {
                 if compat::sets_expression(step.subtype) {
                     self.recomputes = true;
                 }
+                self.changes_policies |= matches!(
+                    step.subtype,
+                    pg_sys::AlterTableType::AT_EnableRowSecurity
+                        | pg_sys::AlterTableType::AT_DisableRowSecurity
+                        | pg_sys::AlterTableType::AT_ForceRowSecurity
+                        | pg_sys::AlterTableType::AT_NoForceRowSecurity
+                );
                 if step.subtype == pg_sys::AlterTableType::AT_AddColumn {
                     self.may_add_attributes = true;
                 }
@@ -126,9 +155,13 @@ impl Command {
             return;
         }
         // SAFETY: this finds the type as the statement itself has done. A rename has both labels.
-        self.relabelled_enum = Some(unsafe {
+        self.relabelling = Some(unsafe {
             let name = pg_sys::makeTypeNameFromNameList(statement.typeName);
-            (pg_sys::typenameTypeId(std::ptr::null_mut(), name), encoding::string(statement.newVal))
+            Relabelling {
+                type_id: pg_sys::typenameTypeId(std::ptr::null_mut(), name),
+                old: encoding::string(statement.oldVal),
+                new: encoding::string(statement.newVal),
+            }
         });
     }
 }
