@@ -5,26 +5,32 @@
 
 use cloudsync_wire::SENTINEL;
 
-use super::literal;
+use super::{Helper, blocks_of, clocks_of, create_blocks_of, literal};
 use crate::catalog::{REFUSED_TABLE, TableDefinition};
 use crate::notices::notice::{REFUSAL, TABLE};
 use crate::pg::catalogs::lookup::quote;
 
 /// A clock's position among the device's own changes, as the server packs it.
-const OWN_POSITION: &str = "(db_version << 30 | seq)";
+pub(super) const OWN_POSITION: &str = "(db_version << 30 | seq)";
+
+/// The last of its versions that the device knows itself to have uploaded, or NULL.
+pub(super) const SENT: &str =
+    "(SELECT CAST(value AS INTEGER) FROM cloudsync_settings WHERE key = 'send_dbversion')";
+
+/// A chunk that comes twice brings back a notice that has been dealt with and deleted.
+pub(super) const IS_NEWEST: &str =
+    "NOT EXISTS (SELECT 1 FROM cloudsync_notices WHERE position > NEW.position)";
 
 /// Whether a clock is the device's own, and the server has yet to judge it. A device that was
 /// restored from a backup can be behind its mark, so its own record of uploads counts too. But that
 /// also lags after a lost response, which shows in its having the very change that was refused.
 fn is_unjudged(clocks: &str) -> String {
-    let sent =
-        "(SELECT CAST(value AS INTEGER) FROM cloudsync_settings WHERE key = 'send_dbversion')";
     let is_refused = format!(
         "{OWN_POSITION} <= NEW.through AND EXISTS (SELECT 1 FROM {clocks}
       WHERE pk = NEW.pk AND site_id = 0 AND {OWN_POSITION} = NEW.through)"
     );
     format!(
-        "site_id = 0 AND ({OWN_POSITION} > NEW.mark OR db_version > {sent} AND NOT ({is_refused}))"
+        "site_id = 0 AND ({OWN_POSITION} > NEW.mark OR db_version > {SENT} AND NOT ({is_refused}))"
     )
 }
 
@@ -37,8 +43,8 @@ fn is_unjudged(clocks: &str) -> String {
 pub(super) fn common_part() -> String {
     let clocks = format!("{TABLE}_cloudsync");
     format!(
-        "CREATE TABLE {REFUSED_TABLE} (tbl TEXT, pk BLOB, sqlstate TEXT, message TEXT, col TEXT, value);
-CREATE TRIGGER \"{TABLE} keeps the newest\" AFTER INSERT ON {TABLE} BEGIN
+        "CREATE TABLE IF NOT EXISTS {REFUSED_TABLE} (tbl TEXT, pk BLOB, sqlstate TEXT, message TEXT, col TEXT, value);
+CREATE TRIGGER IF NOT EXISTS \"{TABLE} keeps the newest\" AFTER INSERT ON {TABLE} BEGIN
   DELETE FROM {TABLE} WHERE position < NEW.position;
   DELETE FROM {clocks} WHERE cloudsync_pk_decode(pk, 1) < NEW.position;
 END;\n"
@@ -49,7 +55,7 @@ END;\n"
 /// edit that the server has not judged. The server then sends the row as it has it.
 pub(super) fn undo_refusals(table: &TableDefinition) -> String {
     let name = quote(&table.name);
-    let clocks = quote(&format!("{}_cloudsync", table.name));
+    let clocks = clocks_of(&table.name);
     let mut comparisons = Vec::new();
     for (index, part) in table.key_columns().enumerate() {
         let column = quote(&part.name);
@@ -63,21 +69,16 @@ pub(super) fn undo_refusals(table: &TableDefinition) -> String {
         format!("EXISTS (SELECT 1 FROM {clocks} WHERE pk = NEW.pk AND {})", is_unjudged(&clocks));
 
     let mut sql = String::new();
-    let blocks = quote(&format!("{}_cloudsync_blocks", table.name));
+    let blocks = blocks_of(&table.name);
     let has_blocks = table.columns.iter().any(|column| column.is_block);
     if has_blocks {
-        // A device that predates blocks lacks this table, and the trigger would fail there.
-        sql += &format!(
-            "CREATE TABLE IF NOT EXISTS {blocks} (pk BLOB NOT NULL, col_name TEXT NOT NULL, \
-             col_value TEXT, PRIMARY KEY (pk, col_name)) WITHOUT ROWID;\n"
-        );
+        sql += &create_blocks_of(&table.name);
     }
-    // A chunk that comes twice brings back a notice that has been dealt with and deleted.
     sql += &format!(
         "CREATE TRIGGER {} AFTER INSERT ON {TABLE}
 WHEN NEW.kind = '{REFUSAL}' AND NEW.tbl = {}
-  AND NOT EXISTS (SELECT 1 FROM {TABLE} WHERE position > NEW.position) BEGIN\n",
-        quote(&format!("{} undoes refusals", table.name)),
+  AND {IS_NEWEST} BEGIN\n",
+        Helper::UndoesRefusals.of(&table.name),
         literal::text(&table.name)
     );
 

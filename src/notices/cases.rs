@@ -5,11 +5,11 @@
 
 use std::collections::BTreeMap;
 
-use cloudsync_crdt::{Clock, Filing, Hint, LogKey, Name, Position, TableId, Whereabouts};
+use cloudsync_crdt::{LogKey, Note, Position, TableId};
 
 use super::identity::{CaseId, DeviceId};
 use crate::error::{Error, Result};
-use crate::log::{Expect, Log, own_versions};
+use crate::log::{Log, own_versions};
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::heap::{Conflict, Wait};
@@ -196,6 +196,8 @@ impl Summary {
 /// One device's cases, for a transaction that holds its lock.
 pub struct Cases {
     pub device: DeviceId,
+    /// The device's mark before the upload that is being applied. Notices are logged with it.
+    pub mark: Position,
     summaries: BTreeMap<CaseId, Summary>,
     bytes: u64,
     notices: TableId,
@@ -215,7 +217,7 @@ impl Cases {
             summaries.insert(CaseId::from_stored(row.id)?, Summary::of(&row)?);
         }
         let bytes = summaries.values().map(|summary| summary.size).sum();
-        Ok(Self { device, summaries, bytes, notices, table })
+        Ok(Self { device, mark: Position(0), summaries, bytes, notices, table })
     }
 
     pub fn summaries(&self) -> &BTreeMap<CaseId, Summary> {
@@ -246,23 +248,14 @@ impl Cases {
     /// Puts a case's notice at the end of the log, where the device's next download meets it.
     pub fn announce(&self, id: CaseId, log: &mut Log) -> Result<()> {
         own_versions::spread()?;
-        let mut filing = Filing::default();
-        filing[0] = Some(self.device.shelf(self.notices));
-        let no_row = Hint { partition: 0, block: 0, offset: 0 };
-        let whereabouts = Some(Whereabouts { hint: no_row, filing });
-        log.change(&id.log_key(self.notices), whereabouts, Expect::Anything, |history| {
-            history.set(Name::Sentinel, Clock::new(1, None));
-            Ok(())
-        })
+        let note = Note::Refusal { mark: self.mark };
+        log.put_note(&id.log_key(self.notices), &note, self.device.filing(self.notices))
     }
 
     /// Removes a case with its notice.
     pub fn remove(&mut self, id: CaseId) -> Result<()> {
         self.delete_row(id)?;
-        Log::open()?.change(&id.log_key(self.notices), None, Expect::Anything, |history| {
-            history.retain(|_| false);
-            Ok(())
-        })
+        Log::open()?.forget(&id.log_key(self.notices))
     }
 
     fn delete_row(&mut self, id: CaseId) -> Result<()> {

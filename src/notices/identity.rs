@@ -3,7 +3,7 @@
 
 use std::ops::RangeInclusive;
 
-use cloudsync_crdt::{LogKey, Shelf, TableId};
+use cloudsync_crdt::{Filing, LogKey, NoteKind, Shelf, TableId};
 use cloudsync_wire::SiteId;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -33,6 +33,11 @@ impl User {
     pub fn current() -> Self {
         let claims = settings::custom(c"request.jwt.claims").filter(|claims| !claims.is_empty());
         Self { role: acl::user_name(), subject: claims.and_then(subject_in) }
+    }
+
+    /// Those by which an owner can order a recheck for this user.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(self.role.as_str()).chain(self.subject.as_deref())
     }
 
     pub fn device(&self, site: &SiteId) -> DeviceId {
@@ -66,6 +71,10 @@ impl DeviceId {
         required(bytes.try_into().ok()).map(Self)
     }
 
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
     pub fn site(&self) -> &SiteId {
         self.0.last_chunk().expect("an id ends in its site")
     }
@@ -89,6 +98,25 @@ impl DeviceId {
         Shelf::new(notices, self.hash())
     }
 
+    pub fn filing(&self, notices: TableId) -> Filing {
+        [Some(self.shelf(notices)), None, None, None]
+    }
+
+    /// The key of the note that it has uploaded to a row which it may not see.
+    pub fn key_of_unseen(&self, notices: TableId, row: &LogKey) -> LogKey {
+        LogKey::of_note(notices, NoteKind::Unseen, &self.0, row.as_bytes())
+    }
+
+    pub(super) fn bounds_of_unseen(&self, notices: TableId) -> (LogKey, LogKey) {
+        LogKey::note_bounds(notices, NoteKind::Unseen, &self.0)
+    }
+
+    /// Whether a log key is that of a refusal of this device's, or of a row that it may not see.
+    pub fn is_addressed_by(&self, log_key: &[u8]) -> Result<bool> {
+        let (_, note) = LogKey::split(log_key)?;
+        Ok(note.and_then(|note| note.get(1..)).is_some_and(|owner| owner.starts_with(&self.0)))
+    }
+
     pub fn case(&self, row: &LogKey) -> CaseId {
         CaseId(joined(&self.0, &digest(row.as_bytes())))
     }
@@ -103,8 +131,7 @@ impl DeviceId {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CaseId(pub(super) [u8; 48]);
 
-/// Stands where a key has its count of parts.
-const KEY_OF_A_CASE: u8 = 1;
+const KEY_OF_A_CASE: u8 = NoteKind::Refusal as u8;
 
 impl CaseId {
     pub(super) fn from_stored(bytes: &[u8]) -> Result<Self> {

@@ -5,6 +5,7 @@
 
 use cloudsync_crdt::{Position, TableId};
 use cloudsync_wire::{Value, key};
+use sha2::{Digest, Sha256};
 
 use super::cases::Why;
 use crate::catalog::{ColumnDefinition, Kind, TableDefinition};
@@ -12,8 +13,10 @@ use crate::error::Result;
 
 pub const TABLE: &str = "cloudsync_notices";
 
-/// The `kind` of a notice that a row's changes were refused.
+// The `kind` of each [`Content`].
 pub const REFUSAL: &str = "refusal";
+pub const WITHDRAWAL: &str = "withdrawal";
+pub const WITHDRAWALS: &str = "withdrawals";
 
 /// Each with its class, in the order of [`Notice::key`].
 const COLUMNS: [(&str, &str); 8] = [
@@ -40,27 +43,97 @@ pub fn definition(id: TableId, kind: Kind) -> TableDefinition {
 pub struct Notice<'a> {
     /// In the server's log.
     pub position: Position,
-    pub table: &'a str,
-    /// As the device spells it.
-    pub key: &'a [u8],
     /// The server has judged the device's changes up to this position of the device's.
     pub mark: Position,
-    /// Those to this row up to here have been refused.
-    pub through: Position,
-    pub why: &'a Why,
+    pub content: Content<'a>,
+}
+
+/// Each `key` is a row's, as the device spells it.
+pub enum Content<'a> {
+    /// The device's changes to the row have been refused, up to `through`.
+    Refusal {
+        table: &'a str,
+        key: &'a [u8],
+        through: Position,
+        why: &'a Why,
+    },
+    Withdrawal {
+        table: &'a str,
+        key: &'a [u8],
+    },
+    /// All rows that any of the selectors picks. `value` is for those that compare a column.
+    Withdrawals {
+        selectors: &'a [Selector<'a>],
+        value: Value<'a>,
+    },
+}
+
+/// Picks some of a table's rows. A device has a statement for each that its schema allows, so its
+/// script need not change with the scopes, the memberships or what is tracked.
+#[derive(Clone, Copy)]
+pub enum Selector<'a> {
+    All {
+        table: &'a str,
+    },
+    WithValue {
+        table: &'a str,
+        column: &'a str,
+    },
+    /// Those of which that column has yet to arrive.
+    Lacking {
+        table: &'a str,
+        column: &'a str,
+    },
+}
+
+impl Selector<'_> {
+    /// What stands for it in a notice. A name could be part of another, and this cannot.
+    pub fn token(self) -> String {
+        let (kind, table, column) = match self {
+            Self::All { table } => ('*', table, ""),
+            Self::WithValue { table, column } => ('=', table, column),
+            Self::Lacking { table, column } => ('?', table, column),
+        };
+        format!("{}{kind}{}", token_of(table), token_of(column))
+    }
+}
+
+/// That of a table starts the tokens of all its selectors.
+pub fn token_of(name: &str) -> String {
+    let digest = Sha256::digest(name.to_ascii_lowercase());
+    format!("{:016x}", u64::from_be_bytes(*digest.first_chunk().expect("SHA-256 has 32 bytes")))
 }
 
 impl Notice<'_> {
     pub fn key(&self) -> Result<Vec<u8>> {
+        let tokens: Vec<_>;
+        let list;
+        let value_as_key;
+        let (kind, table, key) = match self.content {
+            Content::Refusal { table, key, .. } => (REFUSAL, table, key),
+            Content::Withdrawal { table, key } => (WITHDRAWAL, table, key),
+            Content::Withdrawals { selectors, value } => {
+                tokens = selectors.iter().map(|selector| selector.token()).collect();
+                list = tokens.join(" ");
+                value_as_key = key::encode(&[value])?;
+                (WITHDRAWALS, &list[..], &value_as_key[..])
+            }
+        };
+        let (through, sqlstate, message) = match self.content {
+            Content::Refusal { through, why, .. } => {
+                (through.0, &why.sqlstate[..], &why.message[..])
+            }
+            _ => (0, "", ""),
+        };
         Ok(key::encode(&[
             Value::Integer(self.position.0),
-            Value::Text(REFUSAL.as_bytes()),
-            Value::Text(self.table.as_bytes()),
-            Value::Blob(self.key),
+            Value::Text(kind.as_bytes()),
+            Value::Text(table.as_bytes()),
+            Value::Blob(key),
             Value::Integer(self.mark.0),
-            Value::Integer(self.through.0),
-            Value::Text(self.why.sqlstate.as_bytes()),
-            Value::Text(self.why.message.as_bytes()),
+            Value::Integer(through),
+            Value::Text(sqlstate.as_bytes()),
+            Value::Text(message.as_bytes()),
         ])?)
     }
 }
