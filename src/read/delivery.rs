@@ -1,83 +1,226 @@
-//! What a notice's entry brings its device: the notice, and then a replay of the row.
+//! What a note about one row brings its reader: a notice, a replay of some of the row, or both.
 //!
-//! These are a delivery's *items*. All go out at the entry's position, each is charged as one
+//! These are a delivery's *items*. All go out at the note's position, each is charged as one
 //! change, and a call can pause between any two.
 
-use cloudsync_crdt::{LogKey, Position};
+use std::ops::Range;
+
+use cloudsync_crdt::{LogKey, Note, Position, Target, is_alive};
+use cloudsync_host as host;
 use cloudsync_wire::{Change, SENTINEL, Value};
 
 use super::entries::Unread;
-use super::reader::Reader;
+use super::members::Member;
+use super::reader::{ChangesAhead, Reader, Tombstones};
 use super::{Halt, Sites};
+use crate::catalog::TableDefinition;
 use crate::error::Result;
 use crate::log::{CopiedEntry, LogScan, Scanned};
 use crate::notices::cases::{Case, State};
-use crate::notices::notice::{self, Notice};
+use crate::notices::notice::{self, Content, Notice};
 use crate::notices::{CaseId, devices};
 use crate::pg::runtime::memory::Arena;
 use crate::store::required;
 
-/// A notice holds its row's key. One that did not fit the smallest chunk would stop every download.
-const MAX_KEY_LEN: usize = 128 << 10;
+/// A notice holds a key or a value. One that did not fit the smallest chunk would stop every download.
+pub(super) const MAX_KEY_LEN: usize = 128 << 10;
+
+enum Item {
+    Nothing,
+    /// The notice's key.
+    Notice(Vec<u8>),
+    /// An index into the row's entries, and the clock's position.
+    Clock(usize, Position),
+}
 
 pub(super) struct Delivery {
     pub position: Position,
-    /// The notice's key. `None` if a later upload has made up for the refusal.
-    notice: Option<Vec<u8>>,
     row: LogKey,
     entries: Vec<CopiedEntry>,
-    /// Each of the row's clocks, as an index into `entries` and its position. They are in the order
-    /// of their names, so a write between two calls can repeat an item but never skip one.
-    clocks: Vec<(usize, Position)>,
+    items: Vec<Item>,
+    tombstones: Tombstones,
 }
 
 impl Delivery {
-    /// `None` unless the entry is a notice for the device that is downloading.
+    /// Whether [`of`](Self::of) need be asked.
     #[inline]
-    pub fn of(unread: &Unread, reader: &Reader) -> Result<Option<Self>> {
-        let Sites::Device { device, notices } = reader.sites else { return Ok(None) };
-        match CaseId::announced_by(unread.stored.log_key, notices)? {
-            Some(id) if id.device() == device => Self::of_case(id, unread, reader),
+    pub fn may_come_of(unread: &Unread) -> bool {
+        unread.stored.entry.note.is_some() && is_alive(unread.stored.entry.cl)
+    }
+
+    /// `None` if the note brings this reader nothing. It evaluates the policies, or a membership's
+    /// condition, twice at most.
+    #[cold]
+    pub fn of(
+        unread: &Unread,
+        reader: &mut Reader,
+        ahead: ChangesAhead,
+    ) -> Result<Option<Self>, Halt> {
+        let position = unread.stored.entry.position;
+        let log_key = unread.stored.log_key;
+        let device = match reader.sites {
+            Sites::Device { device, notices } => Some((device, notices)),
+            _ => None,
+        };
+        match (required(unread.stored.note()?)?, device) {
+            (Note::Refusal { .. }, Some((device, notices)))
+                if device.is_addressed_by(log_key)? =>
+            {
+                Self::of_case(required(CaseId::announced_by(log_key, notices)?)?, position, reader)
+            }
+            (Note::Unseen { row, sent_key, .. }, Some((device, _)))
+                if device.is_addressed_by(log_key)? =>
+            {
+                Self::of_row(LogKey::from_bytes(row), position, reader)?
+                    .of_stray_row(sent_key, reader)
+            }
+            (Note::Departure { row, image, was_deleted }, _) => {
+                let shows = reader.shows_image(LogKey::split(row)?.0, image, ahead)?;
+                // As for a tombstone, a delete that cannot be judged must not be lost.
+                if !shows.unwrap_or(was_deleted) {
+                    return Ok(None);
+                }
+                Self::of_departure(row, position, reader)
+            }
+            (Note::Resignation { membership, image, row }, _) => {
+                if !matches!(reader.is_member(membership, image)?, Member::Yes(_)) {
+                    return Ok(None);
+                }
+                let delivery = Self::of_row(LogKey::from_bytes(row), position, reader)?;
+                if delivery.is_deleted()? { delivery.of_tombstone(reader) } else { Ok(None) }
+            }
             _ => Ok(None),
         }
     }
 
-    #[cold]
-    fn of_case(id: CaseId, unread: &Unread, reader: &Reader) -> Result<Option<Self>> {
-        let snapshot = reader.log_snapshot;
-        let case = required(Case::look_up(id, snapshot)?)?;
-        let (table, _) = LogKey::split(case.row.as_bytes())?;
-        let Some(table) = reader.catalog.table(table).filter(|table| table.is_in_schema()) else {
-            return Ok(None);
-        };
-        let position = unread.stored.entry.position;
-        let mut notice = None;
-        if let State::Refused { why, .. } = &case.state
-            && case.sent_key.len() <= MAX_KEY_LEN
-        {
-            let mark = required(devices::look_up(id.device(), snapshot)?)?.mark;
-            let key = &case.sent_key;
-            let through = case.through;
-            notice = Some(Notice { position, table: &table.name, key, mark, through, why }.key()?);
-        }
-
+    /// With no items yet.
+    fn of_row(row: LogKey, position: Position, reader: &Reader) -> Result<Self> {
         let mut entries = Vec::new();
-        let mut scan = LogScan::of_key(snapshot, &case.row)?;
+        let mut scan = LogScan::of_key(reader.log_snapshot, &row)?;
         loop {
             match scan.step()? {
-                Scanned::Entry(stored) => {
-                    cloudsync_host::push(&mut entries, CopiedEntry::of(&stored))
-                }
+                Scanned::Entry(stored) => host::push(&mut entries, CopiedEntry::of(&stored)),
                 Scanned::Dead(_) => {}
                 Scanned::End => break,
             }
         }
-        let clocks = clocks_by_name(&entries, &case.row)?;
-        Ok(Some(Self { position, notice, row: case.row, entries, clocks }))
+        Ok(Self { position, row, entries, items: Vec::new(), tombstones: Tombstones::ByImage })
     }
 
-    pub fn items(&self) -> usize {
-        1 + self.clocks.len()
+    fn of_case(id: CaseId, position: Position, reader: &Reader) -> Result<Option<Self>, Halt> {
+        let case = required(Case::look_up(id, reader.log_snapshot)?)?;
+        let mut delivery = Self::of_row(case.row, position, reader)?;
+        let Some((_, table)) = delivery.table(reader)? else { return Ok(None) };
+        // There is no notice if a later upload has made up for the refusal.
+        let mut notice = Item::Nothing;
+        if let State::Refused { why, .. } = &case.state {
+            let key = &case.sent_key;
+            let content = Content::Refusal { table, key, through: case.through, why };
+            notice = delivery.notice(content, key, reader)?;
+        }
+        delivery.items.push(notice);
+        delivery.add_clocks(|_| true)?;
+        // Without the tombstone that an insert has lost to, a second try would lose again.
+        Ok(Some(Self { tombstones: Tombstones::Regardless, ..delivery }))
+    }
+
+    /// For a reader who may have the row with its old values.
+    fn of_departure(
+        row: &[u8],
+        position: Position,
+        reader: &mut Reader,
+    ) -> Result<Option<Self>, Halt> {
+        let delivery = Self::of_row(LogKey::from_bytes(row), position, reader)?;
+        if delivery.is_deleted()? {
+            return delivery.of_tombstone(reader);
+        }
+        let (Some(entry), Sites::Device { .. }) = (delivery.entries.first(), reader.sites) else {
+            return Ok(None);
+        };
+        let arena = Arena::new();
+        let spelling = entry.borrow(&delivery.row, &arena)?.entry.spelling;
+        let key = host::copy(required(spelling.or(LogKey::split(row)?.1))?);
+        delivery.of_stray_row(&key, reader)
+    }
+
+    /// For a device that may hold the row under other scope values than it has.
+    fn of_stray_row(mut self, key: &[u8], reader: &mut Reader) -> Result<Option<Self>, Halt> {
+        let Some((definition, table)) = self.table(reader)? else { return Ok(None) };
+        if !self.entries.is_empty() && !self.is_deleted()? && self.is_shown(reader)? {
+            // A later withdrawal finds the row by these values, and may come before the row does.
+            let is_scope = |id: &_| definition.scope_on(*id).is_some();
+            self.add_clocks(|target| matches!(target, Target::Column(id) if is_scope(id)))?;
+        } else if !reader.has_refusal_from(self.row.as_bytes(), self.position)? {
+            let notice = self.notice(Content::Withdrawal { table, key }, key, reader)?;
+            self.items.push(notice);
+        }
+        Ok(Some(self).filter(|delivery| !delivery.items.is_empty()))
+    }
+
+    /// For a reader who may have had the row, whatever its last image.
+    fn of_tombstone(mut self, reader: &mut Reader) -> Result<Option<Self>, Halt> {
+        let is_needless = match reader.sites {
+            Sites::Device { .. } => reader.has_refusal_from(self.row.as_bytes(), self.position)?,
+            // It comes in its own place. A device must not count on that: it may lose its access first.
+            _ => self.is_shown(reader)?,
+        };
+        if is_needless {
+            return Ok(None);
+        }
+        self.add_clocks(|_| true)?;
+        Ok(Some(Self { tombstones: Tombstones::Regardless, ..self }))
+    }
+
+    /// It comes with its name in the download's schema.
+    fn table<'s>(&self, reader: &Reader<'s>) -> Result<Option<(&'s TableDefinition, &'s str)>> {
+        let id = LogKey::split(self.row.as_bytes())?.0;
+        Ok(reader.catalog.table(id).map(|table| &**table).zip(reader.name_of(id)))
+    }
+
+    fn is_deleted(&self) -> Result<bool> {
+        let Some(entry) = self.entries.first() else { return Ok(false) };
+        Ok(!is_alive(entry.borrow(&self.row, &Arena::new())?.entry.cl))
+    }
+
+    fn is_shown(&self, reader: &mut Reader) -> Result<bool, Halt> {
+        let arena = Arena::new();
+        let unread = Unread::whole(self.entries[0].borrow(&self.row, &arena)?);
+        Ok(!reader.open_to_replay(&unread, Tombstones::ByImage)?.are_all_hidden())
+    }
+
+    fn notice(&self, content: Content, key: &[u8], reader: &Reader) -> Result<Item> {
+        let Sites::Device { device, .. } = reader.sites else { return Ok(Item::Nothing) };
+        if key.len() > MAX_KEY_LEN {
+            return Ok(Item::Nothing);
+        }
+        let mark = devices::mark_of(device, reader.log_snapshot)?;
+        Ok(Item::Notice(Notice { position: self.position, mark, content }.key()?))
+    }
+
+    /// They go in the order of their names, so a write between two calls can repeat an item but
+    /// never skip one.
+    fn add_clocks(&mut self, is_wanted: impl Fn(&Target) -> bool) -> Result<()> {
+        let arena = Arena::new();
+        let mut clocks = Vec::new();
+        for (index, entry) in self.entries.iter().enumerate() {
+            for clock in entry.borrow(&self.row, &arena)?.entry.clocks() {
+                let clock = clock?;
+                if is_wanted(&clock.target) {
+                    host::push(&mut clocks, (clock.target, index, clock.position));
+                }
+            }
+        }
+        clocks.sort_unstable();
+        for (_, entry, position) in clocks {
+            host::push(&mut self.items, Item::Clock(entry, position));
+        }
+        Ok(())
+    }
+
+    /// The numbers of the items that are due, if earlier calls have come as far as `first`. Should the
+    /// row have been hidden or deleted since, the one item that tells of that is due all the same.
+    pub fn items_from(&self, first: usize) -> Range<usize> {
+        if self.items.len() == 1 { first..first + 1 } else { first..self.items.len() }
     }
 
     /// Passes an item's change to `serve`. `None` if it is hidden.
@@ -87,42 +230,39 @@ impl Delivery {
         reader: &mut Reader,
         serve: impl FnOnce(&Change) -> Result<R>,
     ) -> Result<Option<R>, Halt> {
-        let db_version = self.position.version();
-        let seq = self.position.seq();
-        let Some(clock) = item.checked_sub(1) else {
-            let Some(key) = &self.notice else { return Ok(None) };
-            reader.note_served();
-            return Ok(Some(serve(&Change {
-                table: notice::TABLE.as_bytes(),
-                key,
-                column: SENTINEL.as_bytes(),
-                value: Value::Null,
-                col_version: 1,
-                db_version,
-                site: reader.catalog.site(),
-                cl: 1,
-                seq,
-            })?));
+        let (entry, from) = match self.items[item.min(self.items.len() - 1)] {
+            Item::Nothing => return Ok(None),
+            Item::Notice(ref key) => {
+                return Ok(Some(serve_notice(key, self.position, reader, serve)?));
+            }
+            Item::Clock(entry, from) => (entry, from),
         };
-        let (entry, from) = self.clocks[clock];
         let arena = Arena::new();
         let unread =
             Unread { stored: self.entries[entry].borrow(&self.row, &arena)?, from, changes: 1 };
-        let mut changes = reader.open_to_replay(&unread)?;
+        let mut changes = reader.open_to_replay(&unread, self.tombstones)?;
         let pending = required(changes.pull()?)?;
+        let (db_version, seq) = (self.position.version(), self.position.seq());
         changes.serve(&pending, |change| serve(&Change { db_version, seq, ..*change }))
     }
 }
 
-fn clocks_by_name(entries: &[CopiedEntry], row: &LogKey) -> Result<Vec<(usize, Position)>> {
-    let arena = Arena::new();
-    let mut clocks = Vec::new();
-    for (index, entry) in entries.iter().enumerate() {
-        for clock in entry.borrow(row, &arena)?.entry.clocks() {
-            let clock = clock?;
-            cloudsync_host::push(&mut clocks, (clock.target, index, clock.position));
-        }
-    }
-    clocks.sort_unstable();
-    Ok(cloudsync_host::collect(clocks.into_iter().map(|(_, index, position)| (index, position))))
+pub(super) fn serve_notice<R>(
+    key: &[u8],
+    position: Position,
+    reader: &mut Reader,
+    serve: impl FnOnce(&Change) -> Result<R>,
+) -> Result<R> {
+    reader.note_served();
+    serve(&Change {
+        table: notice::TABLE.as_bytes(),
+        key,
+        column: SENTINEL.as_bytes(),
+        value: Value::Null,
+        col_version: 1,
+        db_version: position.version(),
+        site: reader.catalog.site(),
+        cl: 1,
+        seq: position.seq(),
+    })
 }

@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use cloudsync_crdt::Position;
 
-use super::shelf_merge::{Role, ShelfCursor, ShelfMerge};
+use super::shelf_merge::{Role, ScopedShelf, ShelfCursor, ShelfMerge};
 use crate::error::Result;
 use crate::log::{LogScan, Scanned, Stepping, StoredEntry};
 use crate::pg::storage::snapshot::Snapshot;
@@ -22,11 +22,35 @@ pub(super) struct Route<'s> {
     pub shelves: Option<Rc<RefCell<ShelfMerge<'s>>>>,
     /// How many scope values have been looked up. Each is charged as one change.
     pub probes: u64,
+    /// Whether it meets the entries that are for everybody.
+    takes_unfiled: bool,
 }
 
 impl<'s> Route<'s> {
     pub fn plain(snapshot: &'s Snapshot) -> Self {
-        Self { snapshot, shelves: None, probes: 0 }
+        Self { snapshot, shelves: None, probes: 0, takes_unfiled: true }
+    }
+
+    /// The entries on these shelves, and those that are for everybody. `budget` is the call's.
+    pub fn by_shelves(
+        snapshot: &'s Snapshot,
+        shelves: &[ScopedShelf],
+        span: Span,
+        budget: u64,
+    ) -> Result<Self> {
+        let merge = ShelfMerge::new(snapshot, shelves, span.from, span.end(), budget)?;
+        let probes = shelves.len() as u64;
+        Ok(Self { shelves: Some(Rc::new(RefCell::new(merge))), probes, ..Self::plain(snapshot) })
+    }
+
+    /// The entries on these shelves, and no others.
+    pub fn only(
+        snapshot: &'s Snapshot,
+        shelves: &[ScopedShelf],
+        span: Span,
+        budget: u64,
+    ) -> Result<Self> {
+        Ok(Self { takes_unfiled: false, ..Self::by_shelves(snapshot, shelves, span, budget)? })
     }
 }
 
@@ -71,6 +95,17 @@ impl<'a> Unread<'a> {
             changes += u64::from(clock?.position >= from);
         }
         Ok(Self { stored, from, changes })
+    }
+
+    /// The position of the first of its unread changes. It must have one.
+    pub fn first_change(&self) -> Result<Position> {
+        for clock in self.stored.entry.clocks() {
+            let position = clock?.position;
+            if position >= self.from {
+                return Ok(position);
+            }
+        }
+        Ok(self.stored.entry.position)
     }
 
     pub fn version(&self) -> i64 {
@@ -175,7 +210,9 @@ impl<'s> Entries<'s> {
             merge = Some(Merge { filed, filed_head, unfiled_head: None, used: Part::Unfiled });
             stepping = with_positions;
         }
-        let unfiled = LogScan::of_unfiled(snapshot, span.from, span.until, stepping)?;
+        // No entry has version 0.
+        let until = if route.takes_unfiled { span.until } else { 0 };
+        let unfiled = LogScan::of_unfiled(snapshot, span.from, until, stepping)?;
         Ok(Self { unfiled, merge, start: Some(span.from) })
     }
 

@@ -3,22 +3,25 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use cloudsync_crdt::{LogKey, TableId, is_alive};
+use cloudsync_crdt::{Image, LogKey, MembershipId, Note, Position, TableId, is_alive};
 
 use super::changes::{Changes, Visible};
 use super::entries::Unread;
 use super::freshness::Freshness;
+use super::names::Names;
 use super::{Halt, Sites};
-use crate::catalog::{Catalog, Kind};
+use crate::access::membership::BoundMembership;
+use crate::catalog::{Catalog, Kind, Schema};
 use crate::error::{Error, Result};
 use crate::log::{LogScan, Scanned};
 use crate::notices::cases::Case;
 use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::query::policy::PolicyCheck;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::runtime::report;
 use crate::pg::storage::snapshot::{Snapshot, View};
 use crate::store::required;
-use crate::table::{Layout, MAX_PINNING_TABLES, RowFinder, Visibility};
+use crate::table::{ImageCheck, Layout, MAX_PINNING_TABLES, RowFinder, Visibility};
 
 /// What a call must remember when it goes on under a new snapshot.
 #[derive(Default)]
@@ -30,14 +33,48 @@ pub(super) struct Served {
 /// Guesses how many more changes the call will read. `None` stands for very many.
 pub(super) type ChangesAhead<'a> = &'a dyn Fn() -> Option<u64>;
 
+/// Whether a replayed tombstone's image must pass the policies.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Tombstones {
+    ByImage,
+    /// The reader has another claim to hear of the delete.
+    Regardless,
+}
+
 struct OpenTable<'s> {
     visibility: Visibility,
     finder: RowFinder<'s>,
     layout: Rc<Layout>,
+    names: Names,
+}
+
+impl OpenTable<'_> {
+    fn shows_image(&mut self, image: Image, snapshot: &Snapshot) -> Result<Option<bool>, Halt> {
+        // Images go when tracking ends, so a snapshot that has one is older than the catalog.
+        if !self.layout.table.is_tracked() {
+            return Err(Halt::Overtaken);
+        }
+        Ok(self.visibility.shows_image(&self.layout, image, snapshot)?)
+    }
+
+    fn shows_tombstone(&mut self, note: &[u8], snapshot: &Snapshot) -> Result<bool, Halt> {
+        match Note::parse(note)? {
+            // A delete that cannot be judged must not be lost.
+            Note::Deleted(image) => Ok(self.shows_image(image, snapshot)?.unwrap_or(true)),
+            _ => Ok(false),
+        }
+    }
+}
+
+pub(super) struct OpenMembership {
+    pub bound: Rc<BoundMembership>,
+    pub condition: PolicyCheck,
+    pub images: ImageCheck,
 }
 
 pub(super) struct Reader<'s> {
     pub catalog: &'s Catalog,
+    pub schema: Schema,
     /// For the log and for the rows that its entries are about.
     pub log_snapshot: &'s Snapshot,
     /// For what the policies read. It may also see the transaction's own writes.
@@ -49,6 +86,8 @@ pub(super) struct Reader<'s> {
     served: &'s mut Served,
     /// Those whose entries have been met. `None` for one that the user may not read.
     tables: BTreeMap<TableId, Option<OpenTable<'s>>>,
+    /// The same for memberships.
+    pub memberships: BTreeMap<MembershipId, Option<OpenMembership>>,
     last_table: TableId,
     key_arena: Arena,
     value_arena: Arena,
@@ -57,6 +96,7 @@ pub(super) struct Reader<'s> {
 impl<'s> Reader<'s> {
     pub fn new(
         catalog: &'s Catalog,
+        schema: Schema,
         log_snapshot: &'s Snapshot,
         policy_snapshot: &'s Snapshot,
         sites: Sites,
@@ -64,6 +104,7 @@ impl<'s> Reader<'s> {
     ) -> Self {
         Self {
             catalog,
+            schema,
             log_snapshot,
             policy_snapshot,
             freshness: Freshness::new(policy_snapshot),
@@ -71,6 +112,7 @@ impl<'s> Reader<'s> {
             has_cases: None,
             served,
             tables: BTreeMap::new(),
+            memberships: BTreeMap::new(),
             last_table: 0,
             key_arena: Arena::new(),
             value_arena: Arena::new(),
@@ -84,22 +126,60 @@ impl<'s> Reader<'s> {
         unread: &'a Unread,
         ahead: ChangesAhead,
     ) -> Result<Changes<'a>, Halt> {
-        if !is_alive(unread.stored.entry.cl) && self.comes_with_a_later_notice(unread)? {
+        if !self.sites.include(unread.stored.entry.author) {
             return Ok(Changes::new(unread, None));
         }
-        Ok(Changes::new(unread, self.judge(unread, ahead)?))
+        self.open_of_any_author(unread, ahead)
     }
 
-    pub fn open_to_replay<'a>(&'a mut self, unread: &'a Unread) -> Result<Changes<'a>, Halt> {
-        Ok(Changes::new(unread, self.judge(unread, &|| Some(1))?))
+    /// The same for a recheck's replay, since a device may have lost its own changes too.
+    #[inline]
+    pub fn open_of_any_author<'a>(
+        &'a mut self,
+        unread: &'a Unread,
+        ahead: ChangesAhead,
+    ) -> Result<Changes<'a>, Halt> {
+        let stored = &unread.stored;
+        if !is_alive(stored.entry.cl) && self.has_refusal_from(stored.log_key, unread.end())? {
+            return Ok(Changes::new(unread, None));
+        }
+        Ok(Changes::new(unread, self.judge(unread, Tombstones::ByImage, ahead)?))
+    }
+
+    pub fn open_to_replay<'a>(
+        &'a mut self,
+        unread: &'a Unread,
+        tombstones: Tombstones,
+    ) -> Result<Changes<'a>, Halt> {
+        if !self.sites.include(unread.stored.entry.author) {
+            return Ok(Changes::new(unread, None));
+        }
+        Ok(Changes::new(unread, self.judge(unread, tombstones, &|| Some(1))?))
+    }
+
+    /// Whether the user could see a row with these old values. `None` if they are incomplete.
+    pub fn shows_image(
+        &mut self,
+        table: TableId,
+        image: Image,
+        ahead: ChangesAhead,
+    ) -> Result<Option<bool>, Halt> {
+        if table != self.last_table {
+            self.turn_to_table(table, ahead)?;
+        }
+        match self.tables.get_mut(&table) {
+            Some(Some(open)) => open.shows_image(image, self.policy_snapshot),
+            _ => Ok(Some(false)),
+        }
     }
 
     pub fn note_served(&mut self) {
         self.served.any_change = true;
     }
 
-    /// A tombstone must not delete a refused insert before its notice has had the row copied.
-    fn comes_with_a_later_notice(&mut self, tombstone: &Unread) -> Result<bool> {
+    /// Whether the device has yet to hear that its changes to the row were refused. Nothing may
+    /// remove the row before that notice has had it copied.
+    pub fn has_refusal_from(&mut self, row: &[u8], from: Position) -> Result<bool> {
         let Sites::Device { device, notices } = self.sites else { return Ok(false) };
         if self.has_cases.is_none() {
             self.has_cases = Some(Case::any_of(device, self.log_snapshot)?);
@@ -107,11 +187,11 @@ impl<'s> Reader<'s> {
         if self.has_cases == Some(false) {
             return Ok(false);
         }
-        let case = device.case(&LogKey::from_bytes(tombstone.stored.log_key));
+        let case = device.case(&LogKey::from_bytes(row));
         let mut scan = LogScan::of_key(self.log_snapshot, &case.log_key(notices))?;
         loop {
             match scan.step()? {
-                Scanned::Entry(notice) => return Ok(notice.entry.position >= tombstone.end()),
+                Scanned::Entry(notice) => return Ok(notice.entry.position >= from),
                 Scanned::Dead(_) => {}
                 Scanned::End => return Ok(false),
             }
@@ -123,20 +203,27 @@ impl<'s> Reader<'s> {
     fn judge<'a>(
         &'a mut self,
         unread: &'a Unread,
+        tombstones: Tombstones,
         ahead: ChangesAhead,
     ) -> Result<Option<Visible<'a>>, Halt> {
         let entry = &unread.stored.entry;
         let log_key = unread.stored.log_key;
-        if !self.sites.include(entry.author) {
+        let is_only_a_note = entry.note.is_some() && is_alive(entry.cl);
+        if is_only_a_note {
             return Ok(None);
         }
         let (id, canonical) = LogKey::split(log_key)?;
         if id != self.last_table {
             self.turn_to_table(id, ahead)?;
         }
-        let Some(Some(OpenTable { visibility, finder, layout })) = self.tables.get_mut(&id) else {
+        let Some(Some(table)) = self.tables.get_mut(&id) else { return Ok(None) };
+        if let Some(note) = entry.note
+            && tombstones == Tombstones::ByImage
+            && !table.shows_tombstone(note, self.policy_snapshot)?
+        {
             return Ok(None);
-        };
+        }
+        let OpenTable { visibility, finder, layout, names } = table;
         let key = required(entry.spelling.or(canonical))?;
         let mut row = None;
         if is_alive(entry.cl) {
@@ -148,11 +235,10 @@ impl<'s> Reader<'s> {
             }
         }
         Ok(Some(Visible {
-            table: layout.table.name.as_bytes(),
+            names,
             key,
             site: self.sites.shown_as(entry.author).unwrap_or(self.catalog.site()),
             row,
-            may_read: &visibility.columns,
             arena: &mut self.value_arena,
             any_served: &mut self.served.any_change,
         }))
@@ -185,6 +271,7 @@ impl<'s> Reader<'s> {
         ahead: ChangesAhead,
     ) -> Result<Option<OpenTable<'s>>, Halt> {
         let Some(root) = self.lock_root(id)? else { return Ok(None) };
+        let Some(name) = self.name_of(id) else { return Ok(None) };
         let leaves = root.leaves(Lock::Read);
         // A detached partition's rows would seem hidden, and the detach may yet be rolled back.
         let has_other_partitions = || {
@@ -210,7 +297,13 @@ impl<'s> Reader<'s> {
         self.warn_of_missing_privileges(&layout, visibility.as_ref());
         let Some(visibility) = visibility else { return Ok(None) };
         let finder = RowFinder::new(&root, Lock::Read, View::Of(self.log_snapshot))?;
-        Ok(Some(OpenTable { visibility, finder, layout }))
+        let names = Names::new(name, &layout, &visibility.columns, self.schema.generation);
+        Ok(Some(OpenTable { visibility, finder, layout, names }))
+    }
+
+    /// `None` if the table is no longer synced, or the download's schema lacks it.
+    pub fn name_of(&self, id: TableId) -> Option<&'s str> {
+        self.catalog.table(id).filter(|it| it.is_in_schema())?.name_in(self.schema.generation)
     }
 
     /// `None` for the table of notices, and for one that was dropped behind the catalog's back.
@@ -234,7 +327,8 @@ impl<'s> Reader<'s> {
     }
 
     pub fn is_catalog_stale(&self) -> Result<bool> {
-        Ok(Catalog::cached()?.generation != self.catalog.generation)
+        let now = Catalog::cached()?;
+        Ok(now.generation != self.catalog.generation || !now.has_same_memberships_as(self.catalog))
     }
 
     /// For a caller that reports missing privileges itself.

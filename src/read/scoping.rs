@@ -1,19 +1,21 @@
 //! Chooses a call's route through the log: by the reader's scope values if that is sure to meet all
 //! that they may see and is worth it, and otherwise the plain walk.
 
-use std::cell::RefCell;
-use std::rc::Rc;
-
 use cloudsync_crdt::{Shelf, TableId};
 
 use super::entries::{Route, Span};
 use super::reader::Reader;
-use super::shelf_merge::{ScopedShelf, ShelfMerge};
+use super::shelf_merge::ScopedShelf;
 use super::{Halt, Sites};
+use crate::access::shelves;
+use crate::catalog::Membership;
 use crate::error::Result;
 use crate::log::{LogScan, ShelfList, Stepping};
+use crate::notices::User;
+use crate::pg::query::policy::Rule;
 use crate::scope::{self, Confinement};
-use crate::table::{Layout, Visibility};
+use crate::store::required;
+use crate::table::Visibility;
 
 /// The plain walk passes about this many entries in the time of one probe.
 const ENTRIES_PER_PROBE: u64 = 8;
@@ -67,8 +69,9 @@ pub(super) fn route<'s>(
     let Some((shelves, probes)) = shelves_to_read(reader, span, budget)? else {
         return Ok(Route::plain(snapshot));
     };
-    let merge = ShelfMerge::new(snapshot, &shelves, span.from, span.end(), budget)?;
-    Ok(Route { snapshot, shelves: Some(Rc::new(RefCell::new(merge))), probes })
+    let mut route = Route::by_shelves(snapshot, &shelves, span, budget)?;
+    route.probes = probes;
+    Ok(route)
 }
 
 /// Also returns how many probes they take. `None` stands for the plain walk.
@@ -95,16 +98,19 @@ fn shelves_to_read(
         return Ok(None);
     }
 
-    let mut shelves = Vec::new();
-    if let Sites::Device { device, notices } = reader.sites {
-        shelves.push((0, device.shelf(notices)));
-        if !allowance.spend(1) {
-            return Ok(None);
-        }
+    let mut shelves = shelves_of_device(reader);
+    if !allowance.spend(shelves.len() as u64) {
+        return Ok(None);
+    }
+    // These two are not charged, so that a database without catch-ups has the same windows.
+    if let Some(&device) = reader.sites.device() {
+        let audiences = [Some(device), None];
+        shelves.extend(audiences.map(|it| (shelves::OF_AUDIENCE, shelves::of_catch_ups(it))));
     }
     let mut read_whole = Vec::new();
     for table in &tables {
-        match reach_in(reader, table.id, most - allowance.spent)? {
+        let max_values = most - allowance.spent;
+        match unless_too_old(reader, |reader| confine_table(reader, table.id, max_values))? {
             Some(Reach::Shelves(own)) if allowance.spend(own.len() as u64) => shelves.extend(own),
             Some(Reach::Anything) => read_whole.push(table.id),
             _ => return Ok(None),
@@ -112,6 +118,13 @@ fn shelves_to_read(
     }
     if read_whole.len() == tables.len() {
         return Ok(None);
+    }
+    for membership in catalog.memberships() {
+        let max_values = most - allowance.spent;
+        match unless_too_old(reader, |reader| confine_membership(reader, membership, max_values))? {
+            Some(own) if allowance.spend(own.len() as u64) => shelves.extend(own),
+            _ => return Ok(None),
+        }
     }
     for table in read_whole {
         for shelf in ShelfList::new(snapshot, table)? {
@@ -125,10 +138,29 @@ fn shelves_to_read(
     Ok(Some((shelves, allowance.spent)))
 }
 
+/// Those of its own notes, and of the rechecks that an owner may have ordered for it.
+fn shelves_of_device(reader: &Reader) -> Vec<ScopedShelf> {
+    let mut own = Vec::new();
+    if let Sites::Device { device, notices } = reader.sites {
+        own.push((0, device.shelf(notices)));
+    }
+    if let Some(notices) = reader.sites.device().and(reader.catalog.notices_table()).map(|it| it.id)
+        && reader.catalog.tracked().next().is_some()
+    {
+        let user = User::current();
+        let subjects = user.names().map(Some).chain([None]);
+        own.extend(subjects.map(|it| (shelves::OF_AUDIENCE, shelves::of_orders(notices, it))));
+    }
+    own
+}
+
 /// `None` if the snapshot is too old to tell. That need not stop the plain walk, which may never
 /// come to this table.
-fn reach_in(reader: &mut Reader, id: TableId, max_values: u64) -> Result<Option<Reach>, Halt> {
-    let reach = confine_table(reader, id, max_values);
+fn unless_too_old<T>(
+    reader: &mut Reader,
+    confine: impl FnOnce(&mut Reader) -> Result<T, Halt>,
+) -> Result<Option<T>, Halt> {
+    let reach = confine(reader);
     if reader.freshness.has_waited() {
         return Err(Halt::Overtaken);
     }
@@ -139,11 +171,10 @@ fn reach_in(reader: &mut Reader, id: TableId, max_values: u64) -> Result<Option<
 }
 
 fn confine_table(reader: &mut Reader, id: TableId, max_values: u64) -> Result<Reach, Halt> {
-    let Some(root) = reader.lock_root(id)? else { return Ok(Reach::Shelves(Vec::new())) };
-    if reader.is_catalog_stale()? {
-        return Err(Halt::Overtaken);
-    }
-    let layout = Layout::of_synced(&root)?;
+    let Some((root, layout)) = reader.lock_layout(id)?.filter(|_| reader.name_of(id).is_some())
+    else {
+        return Ok(Reach::Shelves(Vec::new()));
+    };
     if !Visibility::may_read_key(&root, &layout) {
         if reader.freshness.has_changed(&root, None) {
             return Err(Halt::Overtaken);
@@ -151,8 +182,13 @@ fn confine_table(reader: &mut Reader, id: TableId, max_values: u64) -> Result<Re
         reader.warn_of_missing_privileges(&layout, None);
         return Ok(Reach::Shelves(Vec::new()));
     }
-    let confinement =
-        scope::confine(&root, &layout.scopes, reader.policy_snapshot, max_values as usize)?;
+    let confinement = scope::confine(
+        &root,
+        Rule::Policies,
+        &layout.scopes,
+        reader.policy_snapshot,
+        max_values as usize,
+    )?;
     let Confinement::Values(values, dependencies) = confinement else {
         return Ok(Reach::Anything);
     };
@@ -165,4 +201,25 @@ fn confine_table(reader: &mut Reader, id: TableId, max_values: u64) -> Result<Re
         shelves.push((scope.expect("the values are of these scopes"), Shelf::new(id, hash)));
     }
     Ok(Reach::Shelves(shelves))
+}
+
+/// The shelves that have every entry of a membership whose condition holds for the user.
+fn confine_membership(
+    reader: &mut Reader,
+    declared: &Membership,
+    max_values: u64,
+) -> Result<Vec<ScopedShelf>, Halt> {
+    let Some((table, bound)) = reader.lock_membership(declared)? else { return Ok(Vec::new()) };
+    let notices = required(reader.catalog.notices_table())?.id;
+    let rule = Rule::Condition(&bound.condition);
+    let confinement =
+        scope::confine(&table, rule, &bound.filed_by, reader.policy_snapshot, max_values as usize)?;
+    let Confinement::Values(values, dependencies) = confinement else {
+        return Ok(vec![(shelves::OF_AUDIENCE, shelves::of_membership(notices, declared.id))]);
+    };
+    if reader.freshness.has_changed(&table, Some(&dependencies)) {
+        return Err(Halt::Overtaken);
+    }
+    let shelf = |(place, hash)| (usize::from(place), shelves::of_value(notices, declared.id, hash));
+    Ok(values.into_iter().map(shelf).collect())
 }

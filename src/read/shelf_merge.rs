@@ -92,6 +92,11 @@ impl<'s> ShelfMerge<'s> {
         Ok(Self { prober, streams, heads, merged, forgotten: 0, last_merged: None })
     }
 
+    /// Those that have any entry between its bounds.
+    pub fn shelves(&self) -> Vec<ScopedShelf> {
+        self.streams.iter().map(|stream| stream.shelf).collect()
+    }
+
     /// Returns false if no entry is left.
     fn merge_one(&mut self) -> bool {
         while let Some(mut head) = self.heads.peek_mut() {
