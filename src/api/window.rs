@@ -6,7 +6,7 @@ use cloudsync_crdt::Position;
 use cloudsync_window::{Limits, StopReason, limit};
 use cloudsync_wire::payload::Compression;
 
-use super::download::{since, sites, until};
+use super::download::{address, since, until};
 use crate::catalog::Catalog;
 use crate::diagnose::slow_call::log_if_slow;
 use crate::error::{Error, Result};
@@ -20,6 +20,7 @@ use crate::typed::records;
 sql_functions!(
     cloudsync_payload_chunks => payload_chunks,
     cloudsync_window_end => window_end,
+    cloudsync_wait => wait,
 );
 
 records! {
@@ -38,6 +39,7 @@ records! {
         max_window_ms: Option<i64>,
         max_chunks: Option<i64>,
         compression: Option<&'a str>,
+        schema_hash: Option<i64>,
     }
 
     write struct ChunkRow<'a> {
@@ -61,6 +63,11 @@ records! {
     read struct WindowEndArguments {
         since_db_version: Option<i64>,
         max_rows: Option<i64>,
+    }
+
+    read struct WaitArguments {
+        since_db_version: Option<i64>,
+        timeout_ms: i64,
     }
 }
 
@@ -151,11 +158,16 @@ fn payload_chunks<'a>(
 ) -> Result<Rows<'a, ChunkRow<'a>>> {
     let mut rows = Rows::<ChunkRow>::start(call);
     let mut source = Source::of_committed()?;
-    let catalog = &source.catalog;
+    let catalog = &source.catalog.clone();
     let request = Request {
         start: arguments.start(catalog)?,
         until: until(arguments.until_db_version),
-        sites: sites(catalog, arguments.filter_site_id, arguments.exclude_filter_site_id)?,
+        sites: address(
+            &mut source,
+            arguments.filter_site_id,
+            arguments.exclude_filter_site_id,
+            arguments.schema_hash,
+        )?,
         limits: arguments.limits(catalog)?,
         compression: arguments.compression()?,
     };
@@ -166,4 +178,11 @@ fn payload_chunks<'a>(
 
 fn window_end(_: &Call, arguments: WindowEndArguments) -> Result<i64> {
     read::window_end(since(arguments.since_db_version), limit(arguments.max_rows))
+}
+
+fn wait(_: &Call, arguments: WaitArguments) -> Result<i64> {
+    let timeout = u64::try_from(arguments.timeout_ms).map_err(|_| {
+        Error::bad_argument("timeout_ms is negative", "Pass how long to wait, or 0 not to wait.")
+    })?;
+    read::wait(since(arguments.since_db_version), Duration::from_millis(timeout))
 }

@@ -25,7 +25,7 @@ pub fn free_spare_buffers() {
 }
 
 /// Where the next call of a window goes on.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Cursor {
     pub position: Position,
     /// Into the value of a change that goes as fragments. Within a delivery, whose changes share a

@@ -6,12 +6,12 @@ use cloudsync_window::{Limits, Meter, StopReason};
 use cloudsync_wire::Change;
 use cloudsync_wire::payload::Compression;
 
-use super::changes::Changes;
 use super::chunker::{Chunk, Chunker, Cursor, Ending, Flow, free_spare_buffers};
 use super::delivery::Delivery;
 use super::entries::{Entries, Next, Route, Span, Unread};
 use super::lookahead::{Ahead, Lookahead, SeqBounds, guess_changes};
 use super::reader::Reader;
+use super::rechecks::Stretches;
 use super::scoping;
 use super::shelf_merge::Role;
 use super::source::Source;
@@ -35,13 +35,17 @@ pub struct Request {
     pub compression: Compression,
 }
 
-struct Window<'o> {
-    chunker: Chunker<'o>,
+pub(super) struct Window<'o> {
+    pub chunker: Chunker<'o>,
     /// From the first change not yet scanned, to the end of the range.
-    rest: Span,
-    resumed_at: Option<Cursor>,
+    pub rest: Span,
+    pub resumed_at: Option<Cursor>,
     /// The version that must be finished before the window can end.
-    begun: Option<i64>,
+    pub begun: Option<i64>,
+    /// From here on, the device has been sent all that this snapshot shows, and has withdrawn nothing.
+    pub served_from: Position,
+    /// Whether the caller has chosen the range's end, which can then be inside a replay.
+    ends_early: bool,
 }
 
 pub fn serve(
@@ -81,6 +85,8 @@ pub fn serve(
         rest: Span { from, until },
         resumed_at,
         begun: resumed_at.map(|cursor| cursor.position.version()),
+        served_from: from,
+        ends_early: until < source.settled,
     };
     let ending = source.read(request.sites, |reader| window.scan(reader))?;
 
@@ -103,24 +109,40 @@ pub fn serve(
 
 impl Window<'_> {
     fn scan(&mut self, reader: &mut Reader) -> Result<Ending, Halt> {
-        self.chunker.schema_hash = reader.catalog.schema_hash;
+        self.chunker.schema_hash = reader.schema.hash;
         let route = &scoping::route(reader, self.rest, self.chunker.meter.budget_for_probes())?;
         self.chunker.meter.charge_probes(route.probes);
+        self.served_from = self.rest.from;
+        // A replay that has begun goes on, even if its entry is no longer on the reader's route.
+        if let Some(stretches) = Stretches::around(self.rest.from.version(), reader)?
+            && self.cursor() != Cursor::at(stretches.start())
+            && let Some(ending) = self.replay(&stretches, reader)?
+        {
+            return Ok(ending);
+        }
         let mut entries = Entries::new(route, self.rest, self.stepping(), Role::Reading)?;
         // Opened when it is first needed.
         let mut bounds = None;
         loop {
             let ending = match entries.pull()? {
                 Next::Entry(unread) => {
+                    if Delivery::may_come_of(&unread)
+                        && let Some(stretches) = Stretches::of(&unread.stored, reader)?
+                        && let Some(ending) = self.replay(&stretches, reader)?
+                    {
+                        return Ok(ending);
+                    }
                     match self.enter_version(unread.version(), route, &mut bounds)? {
                         Some(capped) => Some(capped),
                         None => self.scan_entry(&unread, route, reader)?,
                     }
                 }
-                Next::Dead(position) => position.and_then(|position| self.check_time(position)),
-                Next::End => {
-                    Some(Ending::Final { watermark: self.rest.until, reason: StopReason::Drained })
-                }
+                Next::Dead(Some(position)) => match self.check_time(position) {
+                    Some(ending) => self.unless_it_skips_a_replay(ending, reader)?,
+                    None => None,
+                },
+                Next::Dead(None) => None,
+                Next::End => Some(self.drain(reader)?),
             };
             if let Some(ending) = ending {
                 return Ok(ending);
@@ -128,7 +150,38 @@ impl Window<'_> {
         }
     }
 
-    fn stepping(&self) -> Stepping {
+    /// The entry of a recheck comes after its stretches, and so can be past the end of the range.
+    fn drain(&mut self, reader: &mut Reader) -> Result<Ending, Halt> {
+        if self.ends_early
+            && let Some(stretches) = Stretches::around(self.rest.until, reader)?
+            && let Some(ending) = self.replay(&stretches, reader)?
+        {
+            return Ok(ending);
+        }
+        Ok(self.drained())
+    }
+
+    pub fn drained(&self) -> Ending {
+        Ending::Final { watermark: self.rest.until, reason: StopReason::Drained }
+    }
+
+    /// Dead entries can lie among the stretches of a recheck that the scan has yet to meet.
+    fn unless_it_skips_a_replay(&self, ending: Ending, reader: &Reader) -> Result<Option<Ending>> {
+        let version = match ending {
+            Ending::Final { watermark, .. } => watermark,
+            Ending::Paused { next, .. } => next.position.version(),
+            Ending::OutOfChunks => return Ok(Some(ending)),
+        };
+        let ahead = Stretches::around(version, reader)?.filter(|it| self.rest.from < it.end());
+        Ok(ahead.is_none().then_some(ending))
+    }
+
+    /// Where the call has come to.
+    pub fn cursor(&self) -> Cursor {
+        Cursor { position: self.rest.from, offset: self.offset_in_value_at(self.rest.from) }
+    }
+
+    pub fn stepping(&self) -> Stepping {
         if self.chunker.meter.is_timed() { Stepping::Short } else { Stepping::Plain }
     }
 
@@ -209,19 +262,21 @@ impl Window<'_> {
         if unread.changes == 0 {
             return Ok(None);
         }
-        if let Some(delivery) = Delivery::of(unread, reader)? {
-            return self.deliver(&delivery, reader);
-        }
         // A call that must pause here may not evaluate the policies once more.
         if let Some(reason) = self.chunker.meter.pause() {
-            let first = Changes::new(unread, None).pull()?;
-            return Ok(
-                first.map(|first| Ending::Paused { next: Cursor::at(first.position()), reason })
-            );
+            let position = unread.first_change()?;
+            let next = Cursor { position, offset: self.offset_in_value_at(position) };
+            return Ok(Some(Ending::Paused { next, reason }));
         }
         let rest = self.rest;
         let room = self.chunker.meter.call_room();
-        let mut changes = reader.open(unread, &|| guess_changes(route, rest, room))?;
+        let ahead = || guess_changes(route, rest, room);
+        if Delivery::may_come_of(unread)
+            && let Some(delivery) = Delivery::of(unread, reader, &ahead)?
+        {
+            return self.deliver(&delivery, reader);
+        }
+        let mut changes = reader.open(unread, &ahead)?;
         if changes.are_all_hidden() && unread.changes <= room {
             self.chunker.meter.charge(unread.changes);
             self.rest.from = unread.end();
@@ -254,7 +309,7 @@ impl Window<'_> {
         let position = delivery.position;
         let resumed = Cursor { position, offset: self.offset_in_value_at(position) };
         let (first, mut offset) = resumed.item_and_offset();
-        for item in first..delivery.items() {
+        for item in delivery.items_from(first) {
             let start = Cursor::at_item(position, item);
             if let Some(reason) = self.chunker.meter.pause() {
                 return Ok(Some(Ending::Paused { next: start, reason }));

@@ -1,0 +1,200 @@
+//! The rows that a recheck is about for one device: where the log has them, and how the device finds
+//! those that it must withdraw.
+
+use cloudsync_crdt::{Image, Position, Reason, Shelf, TableId};
+use cloudsync_wire::Value;
+
+use super::delivery::MAX_KEY_LEN;
+use super::members::Member;
+use super::reader::Reader;
+use super::rechecks::Stretches;
+use super::shelf_merge::ScopedShelf;
+use super::{Halt, Sites};
+use crate::access::membership::BoundMembership;
+use crate::catalog::TableDefinition;
+use crate::codec::Codec;
+use crate::error::Result;
+use crate::notices::notice::{Content, Notice, Selector};
+use crate::notices::{DeviceId, User, devices};
+use crate::pg::runtime::memory::Arena;
+use crate::scope::ScopeHasher;
+use crate::store::required;
+use crate::table::Visibility;
+
+pub(super) struct Rows<'a> {
+    /// Those that the device has.
+    pub tables: Vec<TableId>,
+    /// `None` if all rows of those tables are sent again.
+    pub shelves: Option<Vec<ScopedShelf>>,
+    pub withdraws: bool,
+    selectors: Vec<Selector<'a>>,
+    /// For the selectors that compare a column.
+    value: Value<'a>,
+}
+
+impl<'a> Rows<'a> {
+    /// `None` if the recheck is not for this reader.
+    pub fn of<'s: 'a>(
+        stretches: &'a Stretches,
+        has_begun: bool,
+        reader: &mut Reader<'s>,
+    ) -> Result<Option<Self>, Halt> {
+        let catalog = reader.catalog;
+        match stretches.reason()? {
+            Reason::Order { table, subject } => {
+                let user = User::current();
+                if subject.is_some_and(|it| user.names().all(|name| name.as_bytes() != it)) {
+                    return Ok(None);
+                }
+                let tables = catalog.tracked().filter(|it| table.is_none_or(|id| id == it.id));
+                Ok(Some(Self::all_of(tables, true, |_| true, reader)))
+            }
+            Reason::CatchUp { device, tables, withdraws } => {
+                if device.is_some() && device != reader.sites.device().map(DeviceId::as_bytes) {
+                    return Ok(None);
+                }
+                // No lock on these tables has brought the news of what the hash means now.
+                if !catalog.is_as_seen_by(reader.log_snapshot)? {
+                    return Err(Halt::Overtaken);
+                }
+                let tables = catalog.all_tables().filter(|it| tables.contains(it.id));
+                Ok(Some(Self::all_of(tables, withdraws, |_| true, reader)))
+            }
+            Reason::Membership { id, image, withdraws } => {
+                let member = reader.is_member(id, image)?;
+                if matches!(member, Member::No) && !has_begun {
+                    return Ok(None);
+                }
+                let scope = &required(catalog.membership(id))?.scope;
+                let tables = catalog.scopes_named(scope).map(|it| it.0);
+                let mut rows = Self::all_of(tables, withdraws, TableDefinition::is_tracked, reader);
+                // Anybody can make up a cursor, and the choice of rows would tell the membership's value.
+                if let Member::Yes(bound) = member {
+                    rows.narrow_to_value(&bound, image, stretches.start().version(), reader)?;
+                }
+                Ok(Some(rows))
+            }
+        }
+    }
+
+    fn all_of<'s: 'a>(
+        tables: impl Iterator<Item = &'a TableDefinition>,
+        withdraws: bool,
+        may_withdraw_from: fn(&TableDefinition) -> bool,
+        reader: &Reader<'s>,
+    ) -> Self {
+        let mut rows = Self {
+            tables: Vec::new(),
+            shelves: None,
+            withdraws,
+            selectors: Vec::new(),
+            value: Value::Integer(0),
+        };
+        for definition in tables {
+            if let Some(table) = reader.name_of(definition.id)
+                && rows.tables.last() != Some(&definition.id)
+            {
+                rows.tables.push(definition.id);
+                rows.selectors
+                    .extend(may_withdraw_from(definition).then_some(Selector::All { table }));
+            }
+        }
+        rows
+    }
+
+    /// It does nothing if the rows under the image's value cannot be told from others.
+    fn narrow_to_value<'s: 'a>(
+        &mut self,
+        membership: &BoundMembership,
+        image: Image<'a>,
+        version: i64,
+        reader: &mut Reader<'s>,
+    ) -> Result<(), Halt> {
+        let column = &membership.column;
+        let place = membership.image.numbers().position(|number| number == column.number);
+        let value = required(image.values()?.get(required(place)?).copied())?.1;
+        let arena = Arena::new();
+        let field =
+            Codec::new(column.type_id, column.type_modifier).decode_former(value, &arena)?;
+        // This hasher is new, since an enum can gain labels at any time.
+        let hasher = ScopeHasher::new(column.type_id, column.collation);
+        let Some((field, hasher)) =
+            field.zip(hasher).filter(|_| value.encoded_len() <= MAX_KEY_LEN)
+        else {
+            return Ok(());
+        };
+        let hash = hasher.hash(field, &arena);
+
+        let mut shelves = Vec::new();
+        let mut selectors = Vec::new();
+        let declared = required(reader.catalog.membership(membership.declared.id))?;
+        for (table, place, scope) in reader.catalog.scopes_named(&declared.scope) {
+            let Some(name) = reader.name_of(table.id) else { continue };
+            let Some((root, layout)) = reader.lock_layout(table.id)? else { continue };
+            let own_hasher = &layout.scopes[place].hasher;
+            if own_hasher.is_outdated()
+                || !own_hasher.suits_devices()
+                || scope.form != hasher.form_name()
+            {
+                return Ok(());
+            }
+            if Visibility::may_read_key(&root, &layout) {
+                shelves.push((place, Shelf::new(table.id, hash)));
+                if own_hasher.fingerprint().is_some() {
+                    shelves.push((place, Shelf::new(table.id, ScopeHasher::UNKNOWN)));
+                }
+            }
+            if table.is_tracked() {
+                selectors.extend(selectors_in(table, name, place, version, reader));
+            }
+        }
+        // All that is withdrawn must come back.
+        let withdraws_a_whole_table = self.withdraws
+            && matches!(reader.sites, Sites::Device { .. })
+            && selectors.iter().any(|it| matches!(it, Selector::All { .. }));
+        self.shelves = (!withdraws_a_whole_table).then_some(shelves);
+        self.selectors = selectors;
+        self.value = value;
+        Ok(())
+    }
+
+    /// The key of the notice that withdraws them. `None` if there is nothing to withdraw, or no way to.
+    pub fn notice(&self, position: Position, reader: &Reader) -> Result<Option<Vec<u8>>> {
+        let Sites::Device { device, notices } = reader.sites else { return Ok(None) };
+        if self.selectors.is_empty() {
+            return Ok(None);
+        }
+        let content = Content::Withdrawals { selectors: &self.selectors, value: self.value };
+        let mark = devices::mark_as_of(device, notices, position, reader.log_snapshot)?;
+        Notice { position, mark, content }.key().map(Some)
+    }
+}
+
+/// Those that find a table's rows under the value of its scope at `place`.
+///
+/// A row that lacks a scope column may be under the value. If it is not, the rest of it is yet to
+/// come, and so is all that it loses here.
+fn selectors_in<'a>(
+    definition: &'a TableDefinition,
+    table: &'a str,
+    place: usize,
+    version: i64,
+    reader: &Reader,
+) -> Vec<Selector<'a>> {
+    let mut selectors = Vec::new();
+    for (index, scope) in definition.scopes.iter().enumerate() {
+        let column = definition.column_in(scope.column, reader.schema.generation).map(|it| it.name);
+        let Some(column) = column else {
+            // A device on an old schema cannot tell which of its rows have the value.
+            selectors.extend((index == place).then_some(Selector::All { table }));
+            continue;
+        };
+        if index == place {
+            selectors.push(Selector::WithValue { table, column });
+        }
+        if scope.since < version && !definition.key.contains(&scope.column) {
+            selectors.push(Selector::Lacking { table, column });
+        }
+    }
+    selectors
+}
