@@ -49,6 +49,7 @@ struct Clerk<'a, 'p> {
     log: Log,
 }
 
+/// Returns the cases that the upload has made or repeated.
 pub(super) fn record(
     outcome: Outcome,
     sender: Sender,
@@ -56,12 +57,12 @@ pub(super) fn record(
     uploader: &mut Uploader,
     cases: &mut Cases,
     focus: &mut Focus,
-) -> Result<()> {
+) -> Result<BTreeSet<CaseId>> {
     let Outcome { upload, refused: refused_rows, recalled: Recalled { replaced, outdated, .. } } =
         outcome;
     let mut held = required(upload.hold_back.as_ref())?.rows.take();
     if refused_rows.is_empty() && held.is_empty() && cases.summaries().is_empty() {
-        return Ok(());
+        return Ok(BTreeSet::new());
     }
     let parents = upload.tables.iter().map(|_| None).collect();
     let log = Log::open()?;
@@ -102,7 +103,8 @@ pub(super) fn record(
         }
     }
     clerk.give_up_waiting()?;
-    clerk.keep_within_limit()
+    clerk.keep_within_limit()?;
+    Ok(clerk.written)
 }
 
 impl Clerk<'_, '_> {
