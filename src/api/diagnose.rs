@@ -5,16 +5,19 @@ use std::time::Duration;
 
 use cloudsync_crdt::Position;
 
+use crate::access::membership;
 use crate::capture::exempt;
 use crate::catalog::{Catalog, ColumnDefinition};
 use crate::diagnose::index_advice;
 use crate::diagnose::policy_report::Report;
 use crate::diagnose::refusals::{self, Refusal};
-use crate::diagnose::status::Status;
+use crate::diagnose::status::{self, Status};
 use crate::error::{Error, Result};
 use crate::execution_budget::{self, Budget};
+use crate::notices::devices;
 use crate::pg::Oid;
 use crate::pg::runtime::call::Call;
+use crate::pg::storage::snapshot::Snapshot;
 use crate::pg::storage::xact::TransactionId;
 use crate::table::names;
 use crate::typed::function::{Rows, sql_functions};
@@ -23,7 +26,9 @@ use crate::typed::{Regclass, records};
 sql_functions!(
     cloudsync_status => status,
     cloudsync_list_tables => list_tables,
+    cloudsync_list_memberships => list_memberships,
     cloudsync_list_scopes => list_scopes,
+    cloudsync_list_schemas => list_schemas,
     cloudsync_list_refusals => list_refusals,
     cloudsync_policy_report => policy_report,
 );
@@ -82,6 +87,24 @@ records! {
     write struct ScopesRow<'a> {
         table_name: &'a str,
         scopes_as_json: String,
+        tracked: bool,
+    }
+
+    write struct MembershipRow<'a> {
+        relation: Regclass,
+        column_name: Option<String>,
+        scope: &'a str,
+        columns: Option<Vec<String>>,
+        policy: String,
+    }
+
+    write struct SchemaRow {
+        hash: i64,
+        is_current: bool,
+        can_be_served: bool,
+        reason: Option<String>,
+        devices: u64,
+        last_upload: Option<i64>,
     }
 
     read struct ReportArguments<'a> {
@@ -105,6 +128,7 @@ records! {
         confined: Option<bool>,
         scope_values: Option<u64>,
         scope_advice: Option<String>,
+        undeclared_tables: Option<Vec<String>>,
     }
 }
 
@@ -191,7 +215,47 @@ fn list_scopes(call: &Call, (): ()) -> Result<Rows<'_, ScopesRow<'_>>> {
             }
         }
         let scopes_as_json = serde_json::to_string(&by_column).expect("the keys are strings");
-        rows.push(ScopesRow { table_name: &table.name, scopes_as_json });
+        rows.push(ScopesRow {
+            table_name: &table.name,
+            scopes_as_json,
+            tracked: table.is_tracked(),
+        });
+    }
+    Ok(rows)
+}
+
+fn list_memberships(call: &Call, (): ()) -> Result<Rows<'_, MembershipRow<'_>>> {
+    let mut rows = Rows::<MembershipRow>::start(call);
+    for membership in Catalog::current()?.memberships() {
+        let mut listed = membership::listed_columns(membership).into_iter();
+        rows.push(MembershipRow {
+            relation: Regclass(membership.relation),
+            column_name: listed.next(),
+            scope: &membership.scope,
+            columns: (!membership.watches_all_columns).then(|| listed.collect()),
+            policy: membership.policy_name(),
+        });
+    }
+    Ok(rows)
+}
+
+fn list_schemas(call: &Call, (): ()) -> Result<Rows<'_, SchemaRow>> {
+    status::require_monitor()?;
+    let catalog = Catalog::current()?;
+    let counts = devices::count_by_hash(&Snapshot::of_statement())?;
+    let mut rows = Rows::<SchemaRow>::start(call);
+    for hash in catalog.hashes().into_iter().filter(|_| catalog.is_initialised()) {
+        crate::pg::check_for_interrupts();
+        let reason = catalog.servable(hash).err();
+        let count = counts.get(&hash).copied().unwrap_or_default();
+        rows.push(SchemaRow {
+            hash: hash.cast_signed(),
+            is_current: hash == catalog.schema_hash,
+            can_be_served: reason.is_none(),
+            reason,
+            devices: count.devices,
+            last_upload: count.last_upload,
+        });
     }
     Ok(rows)
 }
@@ -246,6 +310,7 @@ fn policy_report<'a>(
             confined: report.confined,
             scope_values: report.scope_values,
             scope_advice: report.scope_advice,
+            undeclared_tables: report.undeclared_tables,
         });
     }
     Ok(rows)

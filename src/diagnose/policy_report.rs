@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use super::index_advice::{Advice, observe};
+use super::index_advice::{Advice, Observed, observe};
 use super::sample;
-use crate::catalog::{Algorithm, TableDefinition};
+use crate::catalog::{Algorithm, Catalog, TableDefinition};
 use crate::error::Result;
 use crate::pg::catalogs::relation::{Lock, Relation};
+use crate::pg::query::policy::Rule;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::runtime::{report, settings};
 use crate::pg::storage::snapshot::Snapshot;
@@ -48,6 +49,8 @@ pub struct Report {
     pub confined: Option<bool>,
     pub scope_values: Option<u64>,
     pub scope_advice: Option<String>,
+    /// What its policies read that is no declared membership. `None` unless the table is tracked.
+    pub undeclared_tables: Option<Vec<String>>,
 }
 
 impl Report {
@@ -67,7 +70,25 @@ impl Report {
         };
         let layout = Layout::of_synced(&root)?;
         self.find_missing_privileges(&root, &layout)?;
-        self.measure(&root, &layout)
+        let mut observed = Observed::default();
+        self.measure(&root, &layout, &mut observed)?;
+        if table.is_tracked() {
+            let arena = Arena::new();
+            // A membership does nothing for a table that lacks its scope.
+            let declared: Vec<_> = Catalog::current()?
+                .memberships()
+                .filter(|membership| table.has_scope_named(&membership.scope))
+                .map(|membership| membership.relation)
+                .collect();
+            let arguments = [
+                Field::from_regclass(root.id()),
+                Field::from_regclasses(&observed.relations, &arena),
+                Field::from_regclasses(&declared, &arena),
+            ];
+            self.undeclared_tables =
+                Some(query::texts(include_str!("undeclared.sql"), &arguments)?);
+        }
+        Ok(())
     }
 
     fn check_scopes(
@@ -75,9 +96,11 @@ impl Report {
         root: &Relation,
         layout: &Layout,
         snapshot: &Snapshot,
+        observed: &mut Observed,
     ) -> Result<()> {
         let scopes = &layout.scopes;
-        let confinement = scope::confine(root, scopes, snapshot, MAX_SCOPE_VALUES)?;
+        let confine = || scope::confine(root, Rule::Policies, scopes, snapshot, MAX_SCOPE_VALUES);
+        let confinement = observe(observed, confine)?;
         self.confined = Some(matches!(confinement, Confinement::Values(..)));
         match confinement {
             Confinement::Values(values, _) => self.scope_values = Some(values.len() as u64),
@@ -115,33 +138,32 @@ impl Report {
     }
 
     /// Runs the table's policies on a sample of its rows, to see their scans and to time them.
-    fn measure(&mut self, root: &Relation, layout: &Layout) -> Result<()> {
+    fn measure(&mut self, root: &Relation, layout: &Layout, observed: &mut Observed) -> Result<()> {
         let snapshot = Snapshot::of_statement();
-        let mut scans = Vec::new();
         // This plans the policies for that many rows, and says whether any binds the current role.
         let plan_for = |rows| Visibility::of(root, layout, &snapshot, || rows).is_some();
 
         let many_rows = Visibility::rows_in_large_window(&root.leaves(Lock::Read));
-        let has_policies = observe(&mut scans, || plan_for(many_rows));
+        let has_policies = observe(observed, || plan_for(many_rows));
         if !has_policies {
             return Ok(());
         }
         // A poll checks few rows, and would look each one up if it had an index. The plan of a
         // hashed subquery does not show which, so this plan is made with too little memory to hash
         // one.
-        observe(&mut scans, || settings::with_least_memory(|| plan_for(1.0)));
+        observe(observed, || settings::with_least_memory(|| plan_for(1.0)));
 
         let keys = sample::keys(root, &snapshot)?;
         let mut source = Source::of_statement()?;
         // The queries inside a policy's functions start only when it runs. This pass shows them,
         // and leaves their plans cached for the passes that are timed.
-        observe(&mut scans, || source.exercise(layout.table.id, &keys, TIME_PER_PASS))?;
-        let advice = Advice::for_scans(scans);
+        observe(observed, || source.exercise(layout.table.id, &keys, TIME_PER_PASS))?;
+        let advice = Advice::for_scans(std::mem::take(&mut observed.scans));
         self.scanned_tables = advice.scanned_tables;
         self.index_advice = advice.statements;
 
         self.probe = source.probe(layout.table.id, &keys, TIME_PER_PASS)?;
-        self.check_scopes(root, layout, &snapshot)
+        self.check_scopes(root, layout, &snapshot, observed)
     }
 
     /// The share of the sample that the role may see. Like the figures below, it is `None` if no

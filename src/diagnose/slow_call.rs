@@ -1,6 +1,6 @@
 //! The log line of a download that took long.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::error::Result;
 use crate::guc;
@@ -14,10 +14,15 @@ use crate::read::Tally;
 #[inline]
 pub fn log_if_slow(function: &str, call: impl FnOnce() -> Result<Tally>) -> Result<()> {
     let started = Instant::now();
-    let Tally { scanned, emitted, bytes, stop_reason } = call()?;
-    let Some(threshold) = guc::log_min_window_duration() else { return Ok(()) };
-    let elapsed = started.elapsed();
-    if elapsed >= threshold {
+    let tally = call()?;
+    log_if_took_long(function, tally, started.elapsed());
+    Ok(())
+}
+
+/// The same for a call that has ended.
+pub fn log_if_took_long(function: &str, tally: Tally, elapsed: Duration) {
+    let Tally { scanned, emitted, bytes, stop_reason } = tally;
+    if guc::log_min_window_duration().is_some_and(|threshold| elapsed >= threshold) {
         report::log(&format!(
             "cloudsync_{function}: role={} scanned={scanned} emitted={emitted} bytes={bytes} \
              ms={:.3} stop_reason={}",
@@ -26,5 +31,4 @@ pub fn log_if_slow(function: &str, call: impl FnOnce() -> Result<Tally>) -> Resu
             stop_reason.name(),
         ));
     }
-    Ok(())
 }

@@ -71,14 +71,19 @@ impl Holder {
     }
 }
 
+pub fn require_monitor() -> Result<()> {
+    if acl::owns_database() || acl::may_read_all_statistics() {
+        return Ok(());
+    }
+    Err(Error::denied(
+        "only the database's owner and monitoring roles may read its sync status",
+        "Call this as the owner, or grant pg_read_all_stats.",
+    ))
+}
+
 impl Status {
     pub fn read() -> Result<Self> {
-        if !(acl::owns_database() || acl::may_read_all_statistics()) {
-            return Err(Error::denied(
-                "only the database's owner and monitoring roles may read its sync status",
-                "Call this as the owner, or grant pg_read_all_stats.",
-            ));
-        }
+        require_monitor()?;
         let settled = watermark::settled(&Snapshot::of_statement())?;
         // As with cloudsync_db_version, the settled version is safe as a checkpoint.
         xact::flush_wal();

@@ -8,5 +8,5 @@ mod keys;
 mod scans;
 mod statements;
 
-pub use scans::{is_observing, note_scans, observe};
+pub use scans::{Observed, is_observing, note_scans, observe};
 pub use statements::Advice;

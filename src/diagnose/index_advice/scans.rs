@@ -22,23 +22,31 @@ pub struct SeqScan {
     pub index: Vec<String>,
 }
 
-thread_local! {
-    /// The scans that have been noted so far, while [`observe`] runs.
-    static OBSERVED: RefCell<Option<Vec<SeqScan>>> = const { RefCell::new(None) };
+/// What some queries have done, each thing once.
+#[derive(Default)]
+pub struct Observed {
+    pub scans: Vec<SeqScan>,
+    /// All that they read, in whichever way.
+    pub relations: Vec<Oid>,
 }
 
-/// Runs `work`, and adds to `scans` each of its scans that is not there yet.
-pub fn observe<R>(scans: &mut Vec<SeqScan>, work: impl FnOnce() -> R) -> R {
+thread_local! {
+    /// What has been noted so far, while [`observe`] runs.
+    static OBSERVED: RefCell<Option<Observed>> = const { RefCell::new(None) };
+}
+
+/// Runs `work`, and adds what its queries do to `observed`.
+pub fn observe<R>(observed: &mut Observed, work: impl FnOnce() -> R) -> R {
     /// Puts back what was there before, so that an error ends the observation too.
-    struct Restore(Option<Vec<SeqScan>>);
+    struct Restore(Option<Observed>);
     impl Drop for Restore {
         fn drop(&mut self) {
             OBSERVED.set(self.0.take());
         }
     }
-    let _restore = Restore(OBSERVED.replace(Some(std::mem::take(scans))));
+    let _restore = Restore(OBSERVED.replace(Some(std::mem::take(observed))));
     let result = work();
-    *scans = OBSERVED.take().unwrap_or_default();
+    *observed = OBSERVED.take().unwrap_or_default();
     result
 }
 
@@ -57,8 +65,13 @@ pub fn note_scans(query: &StartedQuery) {
     OBSERVED.with_borrow_mut(|observed| {
         let Some(observed) = observed else { return };
         for scan in found {
-            if !observed.contains(&scan) {
-                observed.push(scan);
+            if !observed.scans.contains(&scan) {
+                observed.scans.push(scan);
+            }
+        }
+        for relation in query.relations() {
+            if !observed.relations.contains(&relation) {
+                observed.relations.push(relation);
             }
         }
     });
