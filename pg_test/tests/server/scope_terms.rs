@@ -369,3 +369,24 @@ fn the_policies_of_a_field_service_app_are_confined() {
     }
     assert_eq!(assert_serves_visible_rows(&mut alice, "tasks"), 6);
 }
+
+#[test]
+fn the_advice_gives_both_ends_of_a_foreign_key_one_scope_name() {
+    let (db, mut owner) = Db::with(
+        "CREATE TABLE lists (id text PRIMARY KEY); CREATE TABLE items (id text PRIMARY KEY, list_id text REFERENCES lists);
+         CREATE POLICY p ON lists USING (id = current_user); CREATE POLICY p ON items USING (list_id = current_user);
+         ALTER TABLE lists ENABLE ROW LEVEL SECURITY; ALTER TABLE items ENABLE ROW LEVEL SECURITY;
+         GRANT SELECT ON lists, items TO alice; SELECT cloudsync_init('lists'), cloudsync_init('items')",
+    );
+    let mut alice = db.connect("alice");
+    let mut advice =
+        || alice.rows("SELECT scope_advice FROM cloudsync_policy_report() ORDER BY table_name");
+    let set = |arguments| format!("SELECT cloudsync_set_scope({arguments});");
+    assert_eq!(advice(), [set("'items', 'list_id'"), set("'lists', 'id', 'list_id'")]);
+    owner.run(&set("'items', 'list_id', 'shelf'"));
+    assert_eq!(advice()[1], set("'lists', 'id', 'shelf'"));
+    owner
+        .run("SELECT cloudsync_clear_scope('items', 'list_id')")
+        .run(&set("'lists', 'id', 'list'"));
+    assert_eq!(advice()[0], set("'items', 'list_id', 'list'"));
+}
