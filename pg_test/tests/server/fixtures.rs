@@ -73,8 +73,25 @@ pub fn vector_change(row: &serde_json::Value) -> Owned {
 
 /// The `sql` blocks of a page.
 pub fn sql_examples(page: &str) -> Vec<String> {
+    code_blocks(page, "sql")
+}
+
+pub fn code_blocks(page: &str, language: &str) -> Vec<String> {
     let text = std::fs::read_to_string(cloudsync_pg_test::project_file(page)).unwrap();
-    text.split("```").filter_map(|block| block.strip_prefix("sql")).map(str::to_owned).collect()
+    let start = format!("{language}\n");
+    text.split("```").filter_map(|block| block.strip_prefix(&start)).map(str::to_owned).collect()
+}
+
+/// Runs a JavaScript module in the root of the checkout, as `owner` of `db`, and returns what it has printed.
+#[track_caller]
+pub fn run_javascript(db: &Db, module: &str) -> String {
+    let mut node = std::process::Command::new("node");
+    node.args(["--input-type=module", "--eval", module])
+        .current_dir(cloudsync_pg_test::project_file(""));
+    node.env("PGHOST", &db.socket).env("PGUSER", "owner").env("PGDATABASE", &db.name);
+    let output = node.env_remove("PGPORT").env_remove("PGSSLMODE").output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
 }
 
 /// Waits until a standby, to which `standby` is a superuser's connection, has all that `db` has.
@@ -82,4 +99,15 @@ pub fn await_replay(db: &Db, standby: &mut Conn) {
     let position: String =
         db.superuser().one("SELECT pg_logical_emit_message(true, 'mark', '')::text");
     standby.await_true(&format!("SELECT pg_last_wal_replay_lsn() >= '{position}'"));
+}
+
+/// Lets a seeded test run longer, or with other seeds.
+pub fn number_in(variable: &str, default: u64) -> u64 {
+    std::env::var(variable).map_or(default, |number| number.parse().unwrap())
+}
+
+#[track_caller]
+pub fn assert_fails(conn: &mut Conn, sql: &str, sqlstate: &str, words: &str) {
+    let error = conn.fails(sql, sqlstate);
+    assert!(error.message().contains(words), "{sql}: {}", error.message());
 }
