@@ -28,7 +28,13 @@ fn no_object_of_the_extension_is_open_to_a_role_even_under_default_privileges() 
                 WHERE has_table_privilege('alice', c.oid, 'SELECT, INSERT, UPDATE, DELETE, TRUNCATE') OR has_table_privilege('owner', c.oid, 'SELECT') ORDER BY relname";
     assert_eq!(
         superuser.rows(open),
-        ["cloudsync_changes", "cloudsync_refusals", "cloudsync_tables"]
+        [
+            "cloudsync_changes",
+            "cloudsync_memberships",
+            "cloudsync_refusals",
+            "cloudsync_schemas",
+            "cloudsync_tables"
+        ]
     );
     assert_eq!(
         superuser
