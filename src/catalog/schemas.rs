@@ -5,12 +5,15 @@
 //! lock, and plays them again on the catalog as it is by then. That lock is held only through the
 //! commit, by a transaction that waits for nothing else, so it cannot be part of a deadlock.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use cloudsync_crdt::TableId;
+
+use super::stored::stored_hashes;
 use super::write::{announce, lock_part, put, store_table};
-use super::{Catalog, Generation, TableDefinition};
+use super::{Catalog, Generation, KnownHash, TableDefinition};
 use crate::error::Result;
 use crate::pg::Oid;
 use crate::pg::catalogs::lookup;
@@ -43,8 +46,17 @@ struct Pending {
     destination: Oid,
 }
 
+type OnNewMeaning = fn(BTreeSet<TableId>) -> Result<()>;
+
 thread_local! {
     static PENDING: RefCell<Vec<Pending>> = const { RefCell::new(Vec::new()) };
+    static ON_NEW_MEANING: Cell<OnNewMeaning> = const { Cell::new(|_| Ok(())) };
+}
+
+/// Has `work` done at a commit by which an earlier hash comes back, with the tables in which its names
+/// now stand for something else. That work needs the log, which is a layer above.
+pub fn on_new_meaning(work: OnNewMeaning) {
+    ON_NEW_MEANING.set(work);
 }
 
 /// This transaction's steps that still stand, in order.
@@ -61,8 +73,10 @@ fn pending() -> Vec<Pending> {
     steps
 }
 
-pub(super) fn pending_hashes() -> impl Iterator<Item = (u64, Generation)> {
-    pending().into_iter().map(|pending| (pending.hash, pending.generation))
+pub(super) fn pending_hashes() -> impl Iterator<Item = (u64, KnownHash)> {
+    pending().into_iter().map(|Pending { step, hash, generation, .. }| {
+        (hash, KnownHash { generation, is_described: matches!(step, Step::Table { .. }) })
+    })
 }
 
 pub(super) fn record_at_commit(step: Step, hash: u64, generation: Generation) -> Result<()> {
@@ -84,11 +98,15 @@ fn record_pending() -> Result<()> {
     }
     lock_part(Private::Schemas, 0)?;
     // Storing a large definition needs a snapshot, and the transaction's statements have ended.
-    Snapshot::latest().activate(|| replay(&steps))?;
-    announce()
+    Snapshot::latest().activate(|| {
+        let with_new_meaning = replay(&steps)?;
+        announce()?;
+        ON_NEW_MEANING.get()(with_new_meaning)
+    })
 }
 
-fn replay(steps: &[Pending]) -> Result<()> {
+/// Returns the tables in which the names of a hash that has come back stand for something else.
+fn replay(steps: &[Pending]) -> Result<BTreeSet<TableId>> {
     let stored = Catalog::load()?;
     let mut catalog = Catalog::clone(&stored);
     let mut changed = BTreeSet::new();
@@ -103,11 +121,14 @@ fn replay(steps: &[Pending]) -> Result<()> {
     }
 
     let mut hashes = BTreeMap::new();
-    // Loading the catalog adds the present hash in device order. It is stored as it is left behind.
-    let in_device_order = catalog.hash_in_device_order();
-    if in_device_order != catalog.compute_hash() {
-        hashes.insert(in_device_order, catalog.generation);
+    // Loading the catalog completes the present hashes. They are stored so as they are left behind.
+    if catalog.in_schema().next().is_some() {
+        let left = KnownHash { generation: catalog.generation, is_described: true };
+        hashes.extend([(catalog.compute_hash(), left), (catalog.hash_in_device_order(), left)]);
     }
+    // The catalog would also list the hash that these steps have led to.
+    let earlier_hashes = stored_hashes(&Snapshot::latest())?;
+    let mut with_new_meaning = BTreeSet::new();
     for pending in steps {
         let hash = match &pending.step {
             Step::OtherHash => pending.hash,
@@ -120,12 +141,22 @@ fn replay(steps: &[Pending]) -> Result<()> {
                 catalog.schema_hash
             }
         };
-        hashes.insert(hash, catalog.generation);
+        let generation = catalog.generation;
+        let is_described = hash == catalog.schema_hash;
+        let earlier = hashes.insert(hash, KnownHash { generation, is_described });
+        if let Some(earlier) = earlier.or(earlier_hashes.get(&hash).copied())
+            && earlier.is_described
+            && is_described
+        {
+            with_new_meaning.extend(catalog.gained_between(earlier.generation, generation));
+        }
     }
 
-    for (hash, generation) in hashes {
+    for (hash, KnownHash { generation, is_described }) in hashes {
         let hash = hash.cast_signed();
-        put(Field::from_i64(hash), Some(SchemaRow { hash, generation }), &Arena::new())?;
+        let is_described = stored.has_all_private_tables.then_some(is_described);
+        let row = SchemaRow { hash, generation, is_described };
+        put(Field::from_i64(hash), Some(row), &Arena::new())?;
     }
     for table in changed.into_iter().filter_map(|id| catalog.table(id)) {
         catalog.refuse_namesake_of(table)?;
@@ -133,5 +164,5 @@ fn replay(steps: &[Pending]) -> Result<()> {
             store_table(table)?;
         }
     }
-    Ok(())
+    Ok(with_new_meaning)
 }
