@@ -1,48 +1,38 @@
-//! The downloads that carry no watermark: rows, and single payloads.
+//! Single payloads, which carry no watermark, and what all downloads make of their arguments.
 
 use cloudsync_crdt::Position;
 use cloudsync_window::limit;
 use cloudsync_wire::Change;
 use cloudsync_wire::payload::{CHANGES_VERSION, Compression, PayloadWriter};
 
-use super::change_row::{ChangeRow, push_change};
+use super::change_row::ChangeRow;
 use super::site_id;
 use crate::catalog::Catalog;
 use crate::diagnose::slow_call::log_if_slow;
 use crate::error::{Error, Result};
 use crate::execution_budget;
 use crate::notices::User;
-use crate::pg::query::planner_support;
 use crate::pg::runtime::call::Call;
 use crate::pg::values::field::Field;
-use crate::read::pushdown::{self, Places};
 use crate::read::range::Range;
 use crate::read::{Sites, Source};
-use crate::typed::function::{AfterInternal, Rows, sql_functions};
-use crate::typed::{Internal, Record, records};
+use crate::typed::function::{AfterInternal, sql_functions};
+use crate::typed::{Internal, PlacedBytes, records};
 
 sql_functions!(
-    cloudsync_changes_select => changes_select,
-    cloudsync_changes_support => changes_support,
     cloudsync_payload_blob_checked => payload_blob_checked,
     cloudsync_payload_encode_transfn => encode_add,
     cloudsync_payload_encode_finalfn => encode_finish,
 );
 
 records! {
-    read struct SelectArguments<'a> {
-        min_db_version: Option<i64>,
-        filter_site_id: Option<&'a [u8]>,
-        until_db_version: Option<i64>,
-        max_scan_rows: Option<i64>,
-    }
-
     read struct BlobArguments<'a> {
         since_db_version: Option<i64>,
         since_seq: Option<i64>,
         filter_site_id: Option<&'a [u8]>,
         exclude_filter_site_id: Option<bool>,
         max_estimated_payload_size: Option<i64>,
+        schema_hash: Option<i64>,
     }
 }
 
@@ -56,66 +46,32 @@ pub(super) fn until(version: Option<i64>) -> Option<i64> {
     version.filter(|&version| version > 0)
 }
 
-/// One site's changes, by default this database's own, or all but one site's.
-pub(super) fn sites(
-    catalog: &Catalog,
+/// Chooses the source's schema, and returns whose changes it is to serve: one site's, by default this
+/// database's own, or all but one site's.
+pub(super) fn address(
+    source: &mut Source,
     filter_site_id: Option<&[u8]>,
     exclude: Option<bool>,
+    schema_hash: Option<i64>,
 ) -> Result<Sites> {
     let is_excluded = exclude == Some(true);
-    let Some(site) = filter_site_id else {
-        if is_excluded {
-            return Err(Error::bad_argument(
-                "exclude_filter_site_id needs a filter_site_id",
-                "Pass the site id of the device that is downloading.",
-            ));
-        }
-        return Ok(Sites::Only(None));
-    };
-    let author = catalog.author(site_id(site, "filter_site_id")?);
-    if !is_excluded {
-        return Ok(Sites::Only(author));
+    if is_excluded && filter_site_id.is_none() {
+        return Err(Error::bad_argument(
+            "exclude_filter_site_id needs a filter_site_id",
+            "Pass the site id of the device that is downloading.",
+        ));
     }
-    Ok(match author.zip(catalog.notices_in(catalog.generation)) {
-        Some((site, notices)) => Sites::Device { device: User::current().device(&site), notices },
-        None => Sites::Except(author),
+    let site = filter_site_id.map(|site| site_id(site, "filter_site_id")).transpose()?;
+    let author = site.and_then(|site| source.catalog.author(site));
+    let is_a_device = is_excluded && source.catalog.has_all_private_tables;
+    let device = author.filter(|_| is_a_device).map(|site| User::current().device(&site));
+    source.choose_schema(schema_hash.map(i64::cast_unsigned), device)?;
+    Ok(match (device, source.catalog.notices_in(source.schema.generation)) {
+        (Some(device), Some(notices)) => Sites::Device { device, notices },
+        (Some(device), None) => Sites::PlainDevice(device),
+        (None, _) if is_excluded => Sites::Except(author),
+        (None, _) => Sites::Only(author),
     })
-}
-
-fn changes_select<'a>(
-    call: &'a Call,
-    arguments: SelectArguments,
-) -> Result<Rows<'a, ChangeRow<'a>>> {
-    let mut rows = Rows::start(call);
-    let mut source = Source::of_statement()?;
-    let range = Range {
-        operator: "changes_select",
-        from: Position::end_of(since(arguments.min_db_version)).plus(1),
-        until: until(arguments.until_db_version).unwrap_or(i64::MAX),
-        sites: match arguments.filter_site_id {
-            Some(site) => Sites::Only(source.catalog.author(site_id(site, "filter_site_id")?)),
-            None => Sites::All,
-        },
-        max_scan_rows: limit(arguments.max_scan_rows),
-    };
-    let serve = |change: &Change| {
-        push_change(&mut rows, change);
-        Ok(())
-    };
-    log_if_slow(range.operator, || source.serve_range(&range, serve))?;
-    Ok(rows)
-}
-
-fn changes_support<'a>(call: &'a Call, _: AfterInternal<()>) -> Result<Internal<'a>> {
-    if let Some(planned) = call.row_count_request() {
-        let places = Places {
-            db_version_column: ChangeRow::index_of("db_version"),
-            min_argument: SelectArguments::index_of("min_db_version"),
-            until_argument: SelectArguments::index_of("until_db_version"),
-        };
-        pushdown::narrow_range(&planned, places);
-    }
-    Ok(Internal(planner_support::no_answer()))
 }
 
 fn push_within_budget(
@@ -123,21 +79,30 @@ fn push_within_budget(
     writer: &mut PayloadWriter,
     change: &Change,
 ) -> Result<()> {
-    let rows = u64::from(writer.rows()) + 1;
-    execution_budget::check(operator, rows, writer.size() + change.encoded_len())?;
+    if execution_budget::Budget::current().is_set() {
+        let rows = u64::from(writer.rows()) + 1;
+        execution_budget::check(operator, rows, writer.size() + change.encoded_len())?;
+    }
     Ok(writer.push(change)?)
 }
 
 /// NULL if it holds no change.
-fn finished_payload(writer: &mut PayloadWriter, catalog: &Catalog) -> Result<Option<Vec<u8>>> {
+fn finished_payload<'a>(
+    call: &'a Call,
+    writer: &mut PayloadWriter,
+    schema_hash: u64,
+) -> Result<Option<PlacedBytes<'a>>> {
     if writer.rows() == 0 {
         return Ok(None);
     }
-    let payload = writer.finish(CHANGES_VERSION, catalog.schema_hash, Compression::Lz4)?;
-    Ok(Some(cloudsync_host::copy(payload)))
+    let payload = writer.finish(CHANGES_VERSION, schema_hash, Compression::Lz4)?;
+    Ok(Some(PlacedBytes::new(payload, call.arena())))
 }
 
-fn payload_blob_checked(_: &Call, arguments: BlobArguments) -> Result<Option<Vec<u8>>> {
+fn payload_blob_checked<'a>(
+    call: &'a Call,
+    arguments: BlobArguments,
+) -> Result<Option<PlacedBytes<'a>>> {
     let mut source = Source::of_committed()?;
     let since = since(arguments.since_db_version);
     source.check_start(since)?;
@@ -148,7 +113,12 @@ fn payload_blob_checked(_: &Call, arguments: BlobArguments) -> Result<Option<Vec
             _ => Position::start_of(since),
         },
         until: i64::MAX,
-        sites: sites(&source.catalog, arguments.filter_site_id, arguments.exclude_filter_site_id)?,
+        sites: address(
+            &mut source,
+            arguments.filter_site_id,
+            arguments.exclude_filter_site_id,
+            arguments.schema_hash,
+        )?,
         max_scan_rows: None,
     };
     let max_size = limit(arguments.max_estimated_payload_size).unwrap_or(u64::MAX);
@@ -165,7 +135,7 @@ fn payload_blob_checked(_: &Call, arguments: BlobArguments) -> Result<Option<Vec
         push_within_budget(range.operator, &mut writer, change)
     };
     log_if_slow(range.operator, || source.serve_range(&range, serve))?;
-    finished_payload(&mut writer, &source.catalog)
+    finished_payload(call, &mut writer, source.schema.hash)
 }
 
 fn encode_add<'a>(
@@ -179,8 +149,10 @@ fn encode_add<'a>(
     Ok(Internal(added.map_or(Field::null(), |(state, ())| state)))
 }
 
-fn encode_finish(call: &Call, _: AfterInternal<()>) -> Result<Option<Vec<u8>>> {
-    let finish = |writer: &mut PayloadWriter| finished_payload(writer, &*Catalog::current()?);
+fn encode_finish(call: &Call, _: AfterInternal<()>) -> Result<Option<PlacedBytes<'_>>> {
+    let finish = |writer: &mut PayloadWriter| {
+        finished_payload(call, writer, Catalog::current()?.schema_hash)
+    };
     let finished = call.with_aggregate_state(None::<fn() -> _>, finish)?;
     Ok(finished.and_then(|(_, payload)| payload))
 }

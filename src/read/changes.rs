@@ -5,19 +5,18 @@ use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, SiteId, Value};
 
 use super::Halt;
 use super::entries::Unread;
+use super::names::{Names, SentAs};
 use crate::error::Result;
 use crate::pg::runtime::memory::Arena;
 use crate::table::Located;
 
 /// What the changes of an entry have in common, if the user may see its row.
 pub(super) struct Visible<'a> {
-    pub table: &'a [u8],
+    pub names: &'a Names,
     pub key: &'a [u8],
     pub site: &'a SiteId,
     /// `None` for a delete.
     pub row: Option<Located<'a>>,
-    /// By index into the layout's columns.
-    pub may_read: &'a [bool],
     /// For one value at a time.
     pub arena: &'a mut Arena,
     /// Set once any change has been served.
@@ -82,7 +81,7 @@ impl<'a> Changes<'a> {
         let clock = &pending.clock;
         visible.arena.reset();
         let mut change = Change {
-            table: visible.table,
+            table: &visible.names.table,
             key: visible.key,
             column: SENTINEL.as_bytes(),
             value: Value::Null,
@@ -97,19 +96,24 @@ impl<'a> Changes<'a> {
             let Some(Located { row, layout, .. }) = visible.row else { return Ok(None) };
             // A dropped column's clocks go with it, so a snapshot that has them is too old.
             let index = layout.index_of(id).ok_or(Halt::Overtaken)?;
-            if clock.withheld || !visible.may_read[index] {
+            if clock.withheld {
                 return Ok(None);
             }
-            let column = &layout.columns[index];
-            if let Target::Block(_, position) = clock.target {
-                block_name = [&column.wire_name, &[BLOCK_SEPARATOR][..], position].concat();
-                change.column = &block_name;
-                if is_alive(clock.version) {
-                    change.value = Value::Text(pending.block_text);
+            match (&visible.names.columns[index], &clock.target) {
+                (SentAs::Nothing, _) => return Ok(None),
+                (SentAs::Sentinel, _) => change.col_version = self.cl,
+                (SentAs::Column(name), Target::Block(_, position)) => {
+                    block_name = [name, &[BLOCK_SEPARATOR][..], position].concat();
+                    change.column = &block_name;
+                    if is_alive(clock.version) {
+                        change.value = Value::Text(pending.block_text);
+                    }
                 }
-            } else {
-                change.column = &column.wire_name;
-                change.value = column.codec.encode(row.get(column.number), visible.arena);
+                (SentAs::Column(name), _) => {
+                    let column = &layout.columns[index];
+                    change.column = name;
+                    change.value = column.codec.encode(row.get(column.number), visible.arena);
+                }
             }
         }
         *visible.any_served = true;

@@ -5,9 +5,10 @@ use std::rc::Rc;
 use super::reader::{Reader, Served};
 use super::{Halt, Sites};
 use crate::cache;
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Schema};
 use crate::error::{Error, Result};
 use crate::log::{self, watermark};
+use crate::notices::{DeviceId, devices};
 use crate::pg::storage::snapshot::Snapshot;
 use crate::pg::storage::xact;
 
@@ -24,8 +25,13 @@ pub struct Source {
     pub catalog: Rc<Catalog>,
     /// The settled version as of the first snapshot. A renewal leaves it, so the call's range stays.
     pub settled: i64,
+    /// The one that its changes are served in.
+    pub schema: Schema,
+    /// `None` if that is whichever is the present one.
+    wanted_hash: Option<u64>,
     pub(super) own_writes: OwnWrites,
-    snapshot: Snapshot,
+    pub(super) snapshot: Snapshot,
+    renewals: usize,
 }
 
 impl Source {
@@ -48,7 +54,26 @@ impl Source {
             }
             snapshot = Snapshot::next();
         }
-        Ok(Self { settled: watermark::settled(&snapshot)?, snapshot, catalog, own_writes })
+        let settled = watermark::settled(&snapshot)?;
+        let schema = catalog.present_schema();
+        Ok(Self { catalog, settled, schema, wanted_hash: None, own_writes, snapshot, renewals: 0 })
+    }
+
+    /// With no hash, it takes that of the device's latest upload if the database is set to. A snapshot
+    /// that sees a new hash also sees the catch-up that came with it.
+    pub fn choose_schema(&mut self, hash: Option<u64>, device: Option<DeviceId>) -> Result<()> {
+        self.wanted_hash = hash;
+        if let (None, Some(device), true) = (hash, device, self.catalog.serves_old_schemas()) {
+            let seen = self.with_log_snapshot(|snapshot| devices::look_up(device, snapshot))?;
+            self.wanted_hash = seen.map(|seen| seen.schema_hash);
+        }
+        self.resolve_schema()
+    }
+
+    fn resolve_schema(&mut self) -> Result<()> {
+        let hash = self.wanted_hash.unwrap_or(self.catalog.schema_hash);
+        self.schema = self.catalog.schema_to_serve(hash)?;
+        Ok(())
     }
 
     /// Refuses to start after `version` if this server has not come that far.
@@ -88,10 +113,16 @@ impl Source {
         mut read: impl FnMut(&mut Reader) -> Result<R, Halt>,
     ) -> Result<R> {
         let mut served = Served::default();
-        for _ in 0..MAX_RENEWALS {
+        loop {
             let outcome = self.with_log_snapshot(|log_snapshot| {
-                let mut reader =
-                    Reader::new(&self.catalog, log_snapshot, &self.snapshot, sites, &mut served);
+                let mut reader = Reader::new(
+                    &self.catalog,
+                    self.schema,
+                    log_snapshot,
+                    &self.snapshot,
+                    sites,
+                    &mut served,
+                );
                 let outcome = self.snapshot.activate(|| read(&mut reader));
                 reader.freshness.check_at_end()?;
                 outcome
@@ -103,18 +134,38 @@ impl Source {
                     return Ok(result);
                 }
                 Err(Halt::Failed(error)) => return Err(error),
-                Err(Halt::Overtaken) if xact::keeps_one_snapshot() => break,
-                Err(Halt::Overtaken) => {}
-            }
-            let hash_before = self.catalog.schema_hash;
-            cache::clear_all();
-            self.snapshot = Snapshot::next();
-            self.catalog = Catalog::current()?;
-            // One call cannot serve changes under two schemas.
-            if served.any_change && self.catalog.schema_hash != hash_before {
-                break;
+                Err(Halt::Overtaken) => self.renew(&served)?,
             }
         }
-        Err(Error::retry("a table was altered or rewritten after this read's snapshot was taken"))
+    }
+
+    /// Takes a new snapshot after a migration has overtaken the read, if the call can go on under one.
+    pub(super) fn renew(&mut self, served: &Served) -> Result<()> {
+        self.renewals += 1;
+        if xact::keeps_one_snapshot() || self.renewals >= MAX_RENEWALS {
+            return Err(Self::overtaken());
+        }
+        let hash_before = self.catalog.schema_hash;
+        cache::clear_all();
+        // A query that has had rows must not go on to read what it has written since.
+        self.snapshot = match served.any_change {
+            true => self.snapshot.next_for_same_command(),
+            false => Snapshot::next(),
+        };
+        self.catalog = Catalog::current()?;
+        // One call cannot serve changes under two schemas.
+        if served.any_change && self.catalog.schema_hash != hash_before {
+            return Err(Self::overtaken());
+        }
+        self.resolve_schema()
+    }
+
+    /// Has a read fail where it would go on under a new snapshot.
+    pub fn keep_snapshot(&mut self) {
+        self.renewals = MAX_RENEWALS;
+    }
+
+    pub fn overtaken() -> Error {
+        Error::retry("a table was altered or rewritten after this read's snapshot was taken")
     }
 }

@@ -38,6 +38,14 @@ pub fn find_column(table: &Relation, name: &str) -> Option<Attribute> {
     exact.or_else(|| attributes.iter().find(|it| it.name.eq_ignore_ascii_case(name))).cloned()
 }
 
+pub fn require_column(table: &Relation, name: &str) -> Result<Attribute> {
+    find_column(table, name).ok_or_else(|| {
+        let message = format!("column \"{name}\" of table \"{}\" does not exist", table.name());
+        Error::new(SqlState::ERRCODE_UNDEFINED_COLUMN, message)
+            .hint("Pass the column's name without quotes of its own.")
+    })
+}
+
 pub fn no_such_table(name: &str) -> Error {
     Error::new(SqlState::ERRCODE_UNDEFINED_TABLE, format!("table \"{name}\" does not exist"))
         .hint("Name it as schema.table, or select its schema with cloudsync_set_schema.")
