@@ -32,9 +32,12 @@ impl Device {
         device
     }
 
-    /// A device that has run the script of `cloudsync_device_setup()`.
+    /// A device that has run the script of `cloudsync_device_setup()`. Its greeting is passed over, so
+    /// that its uploads hold only what a test writes.
     pub fn set_up(server: &mut Conn) -> Self {
-        Self::new(&server.one::<String>("SELECT cloudsync_device_setup()"))
+        let mut device = Self::new(&server.one::<String>("SELECT cloudsync_device_setup()"));
+        device.take_upload();
+        device
     }
 
     /// A device with the server's tables, from `cloudsync_device_schema()`.

@@ -78,7 +78,7 @@ pub(super) fn with_applier(
 ) -> Result<()> {
     let spi = Spi::connect();
     let snapshot = Snapshot::next();
-    let applied = AppliedWrites::begin(upload.author);
+    let applied = AppliedWrites::begin(upload.origin.author);
     let mut log = Log::open()?;
     let mut applier = Applier::new(upload, batching, &spi, &snapshot)?;
     work(&mut |steps| {
@@ -260,6 +260,7 @@ impl<'c, 'p> Applier<'c, 'p> {
     ) -> Result<()> {
         let layout = self.layout(row.table);
         let history = &mut row_log.history;
+        let cl_before = history.cl();
         row.key.name_if_new(history, &row.spelled);
         history.claim();
         // If an earlier row with this key was removed unrecorded, its blocks are still in the
@@ -274,7 +275,7 @@ impl<'c, 'p> Applier<'c, 'p> {
         }
         let mut merged = Merged { key: row.key.clone(), writes: decision.writes, row_log };
         if !is_alive(merged.row_log.history.cl()) {
-            return self.tables[row.table].target.delete(&mut merged, None, shared);
+            return self.tables[row.table].target.delete(&mut merged, None, cl_before, shared);
         }
         let rules = &self.tables[row.table].target.rules;
         rules.take_defaults(&mut merged.writes, &merged.row_log, Writing::Insert);
@@ -338,7 +339,7 @@ impl<'c, 'p> Applier<'c, 'p> {
             Changed::Row if is_alive(merged.row_log.history.cl()) => {
                 target.update(&mut merged, existing, cl_before, shared)?;
             }
-            Changed::Row => target.delete(&mut merged, Some(existing), shared)?,
+            Changed::Row => target.delete(&mut merged, Some(existing), cl_before, shared)?,
         }
         Ok(Outcome::Done)
     }

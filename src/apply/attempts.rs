@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use super::applier::{self, Batching};
 use super::focus::{Focus, Phase, may_be_about_a_row};
+use super::origin::Origin;
 use super::races::Races;
 use super::stepwise::Failures;
 use super::upload::{KeyCasts, Received, Step, Upload};
@@ -23,17 +24,16 @@ enum Strategy {
     EditAfterEdit { refusal: Error },
 }
 
-/// Returns the sender's `db_version` and `seq` of the last change.
-pub(super) fn merge(received: Received, sender: Sender) -> Result<Option<(i64, i64)>> {
+pub(super) fn merge(received: Received, sender: Sender) -> Result<Origin> {
     let mut strategy = Strategy::AtOnce(Batching::Batched);
     let mut races = Races::default();
     loop {
         let mut focus = Focus::default();
         let mut skipped = BTreeSet::new();
         let error = match attempt(received, sender, &strategy, &mut focus, &mut skipped) {
-            Ok(last_position) => {
+            Ok(origin) => {
                 gather::warn_of_skipped(&skipped);
-                return Ok(last_position);
+                return Ok(origin);
             }
             Err(error) => error,
         };
@@ -71,7 +71,7 @@ fn attempt(
     strategy: &Strategy,
     focus: &mut Focus,
     skipped: &mut BTreeSet<String>,
-) -> Result<Option<(i64, i64)>> {
+) -> Result<Origin> {
     report::subtransaction(|| {
         let mut upload = gather::gather(received, sender, KeyCasts::Trusted, focus, skipped)?;
         let rows = order::parents_first(&upload, focus)?;
@@ -89,7 +89,7 @@ fn attempt(
                 all_steps(&upload, edits, refusal, focus)?;
             }
         }
-        Ok(upload.last_position)
+        Ok(upload.origin)
     })
 }
 

@@ -69,10 +69,13 @@ impl<'c> ColumnRules<'c> {
                 continue;
             }
             let name = Name::Column(self.layout.columns[write.index].id);
-            let is_from_insert = row_log.history.clock(&name).is_some_and(|it| it.version == 1);
+            let version = row_log.history.clock(&name).map(|clock| clock.version);
+            let is_from_insert = version == Some(1);
+            // A migration script gives this version to a column that the row was inserted without.
+            let was_never_written = version == Some(0) && writing == Writing::Insert;
             let rules = self.of(write.index);
             let is_left_out = writing == Writing::Insert && !rules.may_insert;
-            if is_from_insert && (rules.needs_its_default || is_left_out) {
+            if was_never_written || is_from_insert && (rules.needs_its_default || is_left_out) {
                 write.winner = Winner::Default;
             }
         }

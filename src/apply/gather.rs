@@ -72,7 +72,10 @@ fn resolve_name(change: &Change, layout: &Layout, sender: Sender) -> Result<Opti
         return Ok(column.or(Some(Name::Sentinel)));
     }
     if names_sentinel {
-        if is_grow_only && !(layout.columns.is_empty() && is_alive(change.cl)) {
+        // An insert is a sentinel on a device whose table has only a key, or had when it was made.
+        let may_be_an_insert =
+            || is_alive(change.cl) && layout.table.other_columns().all(|column| column.since > 0);
+        if is_grow_only && !may_be_an_insert() {
             return Err(Error::unsupported(
                 "rows of a grow-only table cannot be deleted or re-inserted",
                 "Sync the table as gos on the device too.",
@@ -164,14 +167,16 @@ pub(super) fn warn_of_skipped(skipped: &BTreeSet<String>) {
     for what in skipped {
         report::warn(&Error::wrong_state(
             format!("changes to {what} were skipped, since it is no longer synced"),
-            "Migrate the device to cloudsync_device_schema().",
+            "Migrate the device with cloudsync_device_migration.",
         ));
     }
 }
 
 impl<'p> Gatherer<'_, 'p> {
     fn add(&mut self, place: Place, change: &Change<'p>) -> Result<()> {
-        self.upload.last_position = Some((change.db_version, change.seq));
+        if self.upload.origin.note(change, &self.upload.catalog, self.sender) {
+            return Ok(());
+        }
         let is_same_row = |it: &Previous| it.table_name == change.table && it.key == change.key;
         let known_row = self.previous.filter(is_same_row).map(|previous| previous.row);
         let table = match known_row {
@@ -190,12 +195,16 @@ impl<'p> Gatherer<'_, 'p> {
         let layout = &self.upload.tables[table].1;
         self.focus.on_row(layout, change.key);
         change.check_clocks()?;
-        let Some(name) = resolve_name(change, layout, self.sender)? else {
+        let mut name = resolve_name(change, layout, self.sender)?;
+        if name.is_none() {
             let column = change.column.split(|&byte| byte == BLOCK_SEPARATOR).next();
             let column = shown(column.unwrap_or_default()).to_ascii_lowercase();
             self.skipped.insert(format!("column \"{column}\" of table \"{}\"", layout.table.name));
-            return Ok(());
-        };
+            // If all of the sender's columns have gone, nothing else would tell of a new row.
+            let is_only_sign = |generation| layout.table.shares_only_its_key_with(generation);
+            name = self.sender.generation.is_some_and(is_only_sign).then_some(Name::Sentinel);
+        }
+        let Some(name) = name else { return Ok(()) };
         let row = match known_row {
             Some(row) => row,
             None => {

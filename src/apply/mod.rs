@@ -18,6 +18,7 @@ mod incoming;
 mod lenient;
 mod materialize;
 mod order;
+mod origin;
 mod parents;
 mod races;
 mod statements;
@@ -30,6 +31,7 @@ use cloudsync_wire::payload::{CHANGES_VERSION, Envelope, FRAGMENTS_VERSION};
 pub use fragments::{Piece, Usage, import_piece, staged_in_all};
 pub use materialize::materialize;
 
+use self::origin::Origin;
 use self::upload::Received;
 use crate::catalog::{Catalog, Generation, settings};
 use crate::device;
@@ -65,6 +67,7 @@ pub fn apply_payload(bytes: &[u8]) -> Result<u32> {
         let message = format!("the payload holds more than {MAX_CHANGES} changes");
         return Err(Error::over_limit(message, "Send the changes as several smaller payloads."));
     }
+    let is_first_write = xact::top_id() == 0;
     let catalog = Catalog::initialised()?;
     let payload = envelope.expand()?;
     let sender = Sender {
@@ -84,21 +87,29 @@ pub fn apply_payload(bytes: &[u8]) -> Result<u32> {
         for (fragment, whole) in &completed {
             changes.push(fragment.reassemble(whole)?);
         }
-        merge(&catalog, Received::Changes(&changes), sender)?;
+        merge(&catalog, Received::Changes(&changes), sender, is_first_write)?;
         return Ok(changes.len() as u32);
     }
-    if let Some((db_version, seq)) = merge(&catalog, Received::Payload(&payload), sender)? {
+    let origin = merge(&catalog, Received::Payload(&payload), sender, is_first_write)?;
+    if let Some((db_version, seq)) = origin.last_position {
         settings::note_applied(db_version, seq)?;
     }
     Ok(payload.rows())
 }
 
-/// Returns the sender's `db_version` and `seq` of the last change.
-fn merge(catalog: &Catalog, received: Received, sender: Sender) -> Result<Option<(i64, i64)>> {
-    match lenient::Device::behind(catalog, received, sender)? {
-        Some(device) => lenient::merge(received, sender, &device),
-        None => attempts::merge(received, sender),
+fn merge(
+    catalog: &Catalog,
+    received: Received,
+    sender: Sender,
+    is_first_write: bool,
+) -> Result<Origin> {
+    if let Some(device) = lenient::Device::behind(catalog, received, sender)? {
+        lenient::merge(received, sender, &device)?;
+        return Ok(device.origin);
     }
+    let origin = attempts::merge(received, sender)?;
+    origin.record_if_needed(sender, is_first_write)?;
+    Ok(origin)
 }
 
 /// Applies a single change, which names its table and column as they are named now.

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use cloudsync_crdt::Hint;
+use cloudsync_crdt::{Hint, is_alive};
 
 use super::column_rules::{ColumnRules, Writing};
 use super::decide::Write;
@@ -10,6 +10,7 @@ use super::effects::{Written, record_effects};
 use super::focus::{Focus, Phase};
 use super::statements::{Statements, Verb, touchable_column};
 use crate::capture::exempt::{AppliedWrites, Tuple};
+use crate::capture::images::{Removed, address_tombstone};
 use crate::error::{Error, Result};
 use crate::log::{Log, RowLog};
 use crate::pg::catalogs::acl::Privilege;
@@ -206,11 +207,13 @@ impl<'c> Target<'c> {
         if is_allowed { Ok(()) } else { Err(not_written("re-insert")) }
     }
 
-    /// Deletes the row, if the table holds it, and saves its history.
+    /// Deletes the row, if the table holds it, and saves its history. `cl_before` is its causal
+    /// length before the merge.
     pub fn delete(
         &mut self,
         merged: &mut Merged,
         row: Option<Located>,
+        cl_before: i64,
         shared: &mut Shared,
     ) -> Result<()> {
         match row {
@@ -230,6 +233,16 @@ impl<'c> Target<'c> {
                     "Grant DELETE to this role.",
                 ));
             }
+        }
+        let row_log = &mut merged.row_log;
+        match row {
+            Some(row) => address_tombstone(row.layout, row_log, Removed::Row(row.row)),
+            None if cl_before == 0 => address_tombstone(self.layout, row_log, Removed::Nothing),
+            None if is_alive(cl_before) => {
+                address_tombstone(self.layout, row_log, Removed::Unknown)
+            }
+            // It is for those whom the earlier tombstone was for.
+            None => {}
         }
         shared.save(merged, None)
     }

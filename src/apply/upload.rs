@@ -9,14 +9,15 @@ use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroU32;
 use std::rc::Rc;
 
-use cloudsync_crdt::{Author, BlockPosition, ColumnId, LogKey, Name};
+use cloudsync_crdt::{BlockPosition, ColumnId, LogKey, Name, is_alive};
 use cloudsync_host as host;
 use cloudsync_wire::payload::Payload;
-use cloudsync_wire::{BLOCK_SEPARATOR, Change, Value, WireError, key};
+use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, Value, WireError, key};
 use hashbrown::HashTable;
 
 use super::hold_back::HoldBack;
 use super::incoming::{Incoming, IncomingRow};
+use super::origin::Origin;
 use crate::catalog::{Algorithm, Catalog};
 use crate::error::Result;
 use crate::notices::cases::Why;
@@ -67,6 +68,13 @@ impl<'p> Received<'p> {
         match self {
             Self::Payload(payload) => Ok(payload.change_at(place as usize)?),
             Self::Changes(changes) => Ok(changes[place as usize]),
+        }
+    }
+
+    fn key_at(self, place: Place) -> Result<&'p [u8]> {
+        match self {
+            Self::Payload(payload) => Ok(payload.key_at(place as usize)?),
+            Self::Changes(changes) => Ok(changes[place as usize].key),
         }
     }
 
@@ -151,16 +159,13 @@ pub(super) struct Upload<'p> {
     pub tables: Vec<(Relation, Rc<Layout>)>,
     /// In the order of their first changes.
     pub rows: Vec<PackedRow>,
-    /// The sender's `db_version` and `seq` of the last change.
-    pub last_position: Option<(i64, i64)>,
-    /// Of the first change that is not this database's. A device uploads only its own.
-    pub author: Author,
+    pub origin: Origin,
     pub key_casts: KeyCasts,
     /// The rows whose keys do not fit their table's, if the casts are doubted.
     pub unfit_keys: BTreeMap<usize, Why>,
     /// For a device with notices.
     pub hold_back: Option<HoldBack>,
-    catalog: Rc<Catalog>,
+    pub catalog: Rc<Catalog>,
     changes: Changes<'p>,
     /// Indexes into `rows`, by table and canonical key.
     by_key: HashTable<u32>,
@@ -187,7 +192,10 @@ impl<'p> Changes<'p> {
                 let number = number.get() as usize;
                 &self.respelled_keys[self.respelled_ends[number - 1]..self.respelled_ends[number]]
             }
-            None => self.at(&self.links[row.first as usize]).key,
+            None => {
+                let place = self.links[row.first as usize].place;
+                self.received.key_at(place).expect("the change has been decoded before")
+            }
         };
         (row.table(), key)
     }
@@ -208,8 +216,7 @@ impl<'p> Upload<'p> {
         Ok(Self {
             tables: Vec::new(),
             rows: Vec::new(),
-            last_position: None,
-            author: None,
+            origin: Origin::default(),
             key_casts,
             unfit_keys: BTreeMap::new(),
             hold_back: None,
@@ -273,9 +280,6 @@ impl<'p> Upload<'p> {
         change: &Change,
         column: Option<ColumnId>,
     ) {
-        if self.author.is_none() {
-            self.author = self.catalog.author(change.site);
-        }
         let row = &mut self.rows[row];
         let layout = &self.tables[row.table()].1;
         let index = self.changes.links.len() as u32;
@@ -359,10 +363,13 @@ impl<'p> Upload<'p> {
             let change = self.changes.received.at(link.place)?;
             first_key.get_or_insert(change.key);
             if causal_length(layout, &change) == row.cl {
+                let stands_for_its_row = link.column == 0
+                    && is_alive(change.cl)
+                    && !change.column.eq_ignore_ascii_case(SENTINEL.as_bytes());
                 let incoming = Incoming {
                     name: name_of(link.column, &change)?,
                     value: change.value,
-                    version: change.col_version,
+                    version: if stands_for_its_row { row.cl } else { change.col_version },
                     author: self.catalog.author(change.site),
                 };
                 host::push(&mut changes, incoming);

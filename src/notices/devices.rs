@@ -1,16 +1,19 @@
-//! How far each device has uploaded.
+//! How far each device has uploaded, and in which schema.
 
-use cloudsync_crdt::{Position, TableId};
-use cloudsync_wire::SiteId;
+use std::collections::HashMap;
+
+use cloudsync_crdt::{Note, Position, TableId};
 
 use super::cases::Cases;
 use super::identity::{DeviceId, User};
+use crate::catalog::Catalog;
 use crate::catalog::settings::DeviceLimits;
 use crate::error::{Error, Result};
+use crate::log::{self, Log};
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::heap::{Conflict, Found, Wait};
-use crate::pg::storage::scan::Compare;
+use crate::pg::storage::scan::{Compare, TableScan};
 use crate::pg::storage::snapshot::{Snapshot, View};
 use crate::pg::storage::xact::{self, NumberLock};
 use crate::pg::values::field::Field;
@@ -26,19 +29,28 @@ pub struct Uploader {
     pub mark: Position,
     /// The last of its versions in which a delete was refused.
     pub refused_deletes: Option<i64>,
+    /// That of its latest upload. It is `None` until the first has been recorded.
+    pub schema_hash: Option<u64>,
     user: User,
     stored: Option<Found>,
     table: PrivateTable,
 }
 
 impl Uploader {
-    pub fn lock(site: &SiteId) -> Result<Self> {
+    /// `id` is one of the current user's.
+    pub fn lock(id: DeviceId) -> Result<Self> {
         let user = User::current();
-        let id = user.device(site);
         let table = Private::Devices.open(Lock::Write)?;
         NumberLock::take(&table.table, id.lock_number()).keep_until_transaction_ends();
-        let mut uploader =
-            Self { id, mark: Position(0), refused_deletes: None, user, stored: None, table };
+        let mut uploader = Self {
+            id,
+            mark: Position(0),
+            refused_deletes: None,
+            schema_hash: None,
+            user,
+            stored: None,
+            table,
+        };
 
         let arena = Arena::new();
         let mut scan = uploader.table.scan(View::Latest, &[("id", Compare::Equal)]);
@@ -46,12 +58,13 @@ impl Uploader {
             let stored = DeviceRow::of(row, &arena)?;
             uploader.mark = Position(stored.mark);
             uploader.refused_deletes = stored.refused_deletes;
+            uploader.schema_hash = Some(stored.schema_hash.cast_unsigned());
             uploader.stored = Some(row.found());
         }
         Ok(uploader)
     }
 
-    pub fn save(self, notices: TableId, limits: DeviceLimits) -> Result<()> {
+    pub fn save(self, schema_hash: u64, catalog: &Catalog) -> Result<()> {
         let subject = self.user.subject.as_deref().map(|subject| {
             subject[..subject.floor_char_boundary(MAX_SUBJECT_LEN)].escape_default().to_string()
         });
@@ -62,9 +75,10 @@ impl Uploader {
             mark: self.mark.0,
             refused_deletes: self.refused_deletes,
             last_upload: xact::now(),
+            schema_hash: schema_hash.cast_signed(),
         };
         let Some(stored) = self.stored else {
-            self.make_room(notices, limits.devices)?;
+            self.make_room(catalog)?;
             self.table.writer().insert(row, &Arena::new());
             return Ok(());
         };
@@ -74,7 +88,7 @@ impl Uploader {
     }
 
     /// Forgets the user's devices that have been silent the longest, to leave room for one more.
-    fn make_room(&self, notices: TableId, most: usize) -> Result<()> {
+    fn make_room(&self, catalog: &Catalog) -> Result<()> {
         let arena = Arena::new();
         let ids = self.id.of_same_user();
         let range = [("id", Compare::AtLeast), ("id", Compare::AtMost)];
@@ -89,10 +103,14 @@ impl Uploader {
 
         others.sort_by_key(|&(last_upload, id, _)| (last_upload, id));
         // Each takes a lock, so after the limit has been lowered they go a few at a time.
-        let too_many = (others.len() + 1).saturating_sub(most).min(4);
+        let too_many = (others.len() + 1).saturating_sub(catalog.device_limits().devices).min(4);
         for &(_, id, found) in &others[..too_many] {
-            if try_lock(id)? && self.table.writer().delete(found, Wait::No).is_ok() {
+            if try_lock(id)?
+                && self.table.writer().delete(found, Wait::No).is_ok()
+                && let Some(notices) = catalog.notices_table().map(|table| table.id)
+            {
                 Cases::of(id, notices)?.remove_all()?;
+                Log::open()?.forget_between(id.bounds_of_unseen(notices))?;
             }
         }
         Ok(())
@@ -100,7 +118,7 @@ impl Uploader {
 }
 
 /// Keeps a device's uploads waiting until this transaction ends, unless one is being applied.
-fn try_lock(device: DeviceId) -> Result<bool> {
+pub fn try_lock(device: DeviceId) -> Result<bool> {
     let table = Private::Devices.open(Lock::Write)?;
     let lock = NumberLock::try_take(&table.table, device.lock_number());
     Ok(lock.map(NumberLock::keep_until_transaction_ends).is_some())
@@ -118,10 +136,41 @@ pub fn expire_some(notices: TableId, limits: DeviceLimits) -> Result<()> {
     Ok(())
 }
 
+/// Whether any device has been recorded.
+pub fn any_is_known() -> Result<bool> {
+    let table = Private::Devices.open(Lock::Read)?;
+    Ok(TableScan::new(&table.table, View::Latest).next_row().is_some())
+}
+
 /// What a snapshot sees of a device.
 pub struct Seen {
     pub mark: Position,
     pub user: User,
+    pub schema_hash: u64,
+    /// In seconds since 1970.
+    pub last_upload: i64,
+}
+
+/// The devices that have one schema hash.
+#[derive(Clone, Copy, Default)]
+pub struct OnSchema {
+    pub devices: u64,
+    pub last_upload: Option<i64>,
+}
+
+pub fn count_by_hash(snapshot: &Snapshot) -> Result<HashMap<u64, OnSchema>> {
+    let table = Private::Devices.open_for(snapshot)?;
+    let mut counts = HashMap::<_, OnSchema>::new();
+    let mut arena = Arena::new();
+    let mut scan = TableScan::new(&table.table, View::Of(snapshot));
+    while let Some(row) = scan.next_row() {
+        arena.reset();
+        let stored = DeviceRow::of(row, &arena)?;
+        let count = counts.entry(stored.schema_hash.cast_unsigned()).or_default();
+        count.devices += 1;
+        count.last_upload = count.last_upload.max(Some(stored.last_upload));
+    }
+    Ok(counts)
 }
 
 pub fn look_up(device: DeviceId, snapshot: &Snapshot) -> Result<Option<Seen>> {
@@ -134,5 +183,35 @@ pub fn look_up(device: DeviceId, snapshot: &Snapshot) -> Result<Option<Seen>> {
     let stored = DeviceRow::of(row, &arena)?;
     let user =
         User { role: stored.role_name.to_owned(), subject: stored.subject.map(str::to_owned) };
-    Ok(Some(Seen { mark: Position(stored.mark), user }))
+    Ok(Some(Seen {
+        mark: Position(stored.mark),
+        user,
+        schema_hash: stored.schema_hash.cast_unsigned(),
+        last_upload: stored.last_upload,
+    }))
+}
+
+/// A device that has never uploaded has had none of its changes judged.
+pub fn mark_of(device: DeviceId, snapshot: &Snapshot) -> Result<Position> {
+    Ok(look_up(device, snapshot)?.map_or(Position(0), |seen| seen.mark))
+}
+
+/// The mark for a notice that withdraws many rows, and stands at `position`. It leaves out the first
+/// later upload that has a note of its own, so that a refused row stays until it has been copied.
+pub fn mark_as_of(
+    device: DeviceId,
+    notices: TableId,
+    position: Position,
+    snapshot: &Snapshot,
+) -> Result<Position> {
+    let later = position..=Position(i64::MAX);
+    let mark = log::find_on_shelf(snapshot, 0, device.shelf(notices), later, |stored| {
+        Ok(match stored.note()? {
+            Some(Note::Refusal { mark } | Note::Unseen { mark, .. }) => {
+                device.is_addressed_by(stored.log_key)?.then_some(mark)
+            }
+            _ => None,
+        })
+    })?;
+    mark.map_or_else(|| mark_of(device, snapshot), Ok)
 }

@@ -2,12 +2,14 @@
 //! `docs/refusals.md` describes them from outside.
 //!
 //! - `identity` says who a device is.
-//! - `devices` keeps how far each has uploaded.
+//! - `devices` keeps how far each has uploaded, and in which schema.
+//! - `greeting` is what a device uploads after a script has given it a schema.
 //! - `cases` keeps the rows of its uploads that were refused, or that wait.
 //! - `notice` is the form in which the device hears of one.
 
 pub mod cases;
 pub mod devices;
+pub mod greeting;
 mod identity;
 pub mod notice;
 

@@ -1,0 +1,112 @@
+//! What an upload tells of its sender, and what the server keeps of that.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cloudsync_crdt::{Author, Position, TableId};
+use cloudsync_wire::Change;
+
+use super::Sender;
+use crate::access::catch_up;
+use crate::catalog::Catalog;
+use crate::error::Result;
+use crate::notices::devices::{self, Uploader};
+use crate::notices::greeting::Greeting;
+use crate::notices::{DeviceId, User, notice};
+use crate::pg::storage::snapshot::Snapshot;
+use crate::pg::storage::xact;
+
+/// A device without notices is recorded no more often, unless it has something new to tell.
+const SECONDS_BETWEEN_RECORDS: i64 = 60 * 60;
+
+#[derive(Clone, Default)]
+pub(super) struct Origin {
+    /// The sender's `db_version` and `seq` of the last change.
+    pub last_position: Option<(i64, i64)>,
+    /// Of the first change that is not this database's.
+    pub author: Author,
+    has_several_authors: bool,
+    /// The highest of the author's own positions.
+    highest: Position,
+    /// The tables that greetings ask for, each with its greeting's position.
+    asked_for: BTreeMap<TableId, Position>,
+}
+
+/// Among its sender's own changes.
+pub(super) fn position_of(change: &Change) -> Position {
+    Position::new(change.db_version, change.seq)
+}
+
+impl Origin {
+    /// Returns whether the change is only a greeting.
+    #[inline]
+    pub fn note(&mut self, change: &Change, catalog: &Catalog, sender: Sender) -> bool {
+        self.last_position = Some((change.db_version, change.seq));
+        if let Some(site) = catalog.author(change.site) {
+            self.has_several_authors |= *self.author.get_or_insert(site) != site;
+            self.highest = self.highest.max(position_of(change));
+        }
+        let Some(greeting) = Greeting::in_change(change) else { return false };
+        let is_notices = change.table.eq_ignore_ascii_case(notice::TABLE.as_bytes());
+        let notices = catalog.notices_table().filter(|_| is_notices);
+        if greeting == Greeting::CatchUp
+            && let Some(table) = notices.or(catalog.table_meant(change.table, sender.generation))
+        {
+            self.asked_for.insert(table.id, position_of(change));
+        }
+        true
+    }
+
+    /// A payload does not name its sender, but a device uploads only its own changes. So this is
+    /// `None` for one with several authors.
+    pub fn device(&self) -> Option<DeviceId> {
+        let site = self.author.filter(|_| !self.has_several_authors)?;
+        Some(User::current().device(&site))
+    }
+
+    /// Stores the device's mark and hash, after its changes have been judged. If it has moved to
+    /// another schema, it is sent what the old one had no place for.
+    pub fn record(&self, mut uploader: Uploader, sender: Sender) -> Result<()> {
+        let catalog = Catalog::current()?;
+        let mut hash = sender.schema_hash;
+        let mut gained = BTreeSet::new();
+        if let Some(former_hash) = uploader.schema_hash.filter(|&former| former != hash)
+            && let Some((former, now)) = catalog.generation_of(former_hash).zip(sender.generation)
+        {
+            if self.highest < uploader.mark && now < former {
+                // This upload was under way while the device migrated.
+                hash = former_hash;
+            } else if catalog.follows_devices_schemas() {
+                gained.extend(catalog.gained_between(former, now));
+            }
+        }
+        // A greeting that comes again must not cause a second replay.
+        let is_new = |position| position > uploader.mark || uploader.schema_hash != Some(hash);
+        gained.extend(self.asked_for.iter().filter(|it| is_new(*it.1)).map(|it| it.0));
+        if !gained.is_empty() {
+            catch_up::for_device(uploader.id, &gained)?;
+        }
+        uploader.mark = uploader.mark.max(self.highest);
+        uploader.save(hash, &catalog)
+    }
+
+    /// The same for a device without notices, whose uploads do not otherwise wait for each other.
+    pub fn record_if_needed(&self, sender: Sender, is_first_write: bool) -> Result<()> {
+        let catalog = Catalog::current()?;
+        let can_record = catalog.has_all_private_tables && sender.generation.is_some();
+        let Some(device) = self.device().filter(|_| can_record) else { return Ok(()) };
+        let is_on_record = devices::look_up(device, &Snapshot::latest())?.is_some_and(|seen| {
+            seen.schema_hash == sender.schema_hash
+                && seen.last_upload > xact::now() - SECONDS_BETWEEN_RECORDS
+        });
+        // A database that has no use for the record yet gets it only where it can do no harm: with no
+        // wait, and with one lock for a transaction that applies many devices' uploads.
+        if !self.asked_for.is_empty()
+            || !is_on_record
+                && (catalog.follows_devices_schemas()
+                    || is_first_write && devices::try_lock(device)?)
+        {
+            self.record(Uploader::lock(device)?, sender)?;
+        }
+        Ok(())
+    }
+}
