@@ -1,16 +1,18 @@
 //! The one script that sets up a new device.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
-use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
+use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL, Value};
 
 use super::defaults::{self, Place};
 use super::schema::sorted_tables;
-use super::{literal, notices};
+use super::{CLOCK_COLUMNS, Helper, clocks_of, literal, notices, withdrawals};
 use crate::catalog::{Algorithm, Catalog, ColumnDefinition, Kind, TableDefinition};
 use crate::codec::Codec;
 use crate::error::Result;
-use crate::pg::catalogs::lookup::quote;
+use crate::notices::greeting::Greeting;
+use crate::pg::catalogs::lookup::{self, quote};
 use crate::pg::catalogs::relation::{Attribute, Lock, Relation};
 use crate::pg::values::types;
 use crate::table::codec_of;
@@ -21,15 +23,34 @@ const IF_DEVICE_HAS_BLOCKS: &str =
 
 /// Tables, indexes and the calls that start syncing them.
 pub fn script() -> Result<String> {
-    // Waiting for a lock can let a migration commit, so the catalog is read again with all of them.
+    let catalog = lock_tables()?;
+    let mut script = create_tables(&catalog, |_| true)? + &helpers(&catalog);
+    if catalog.hash_in_device_order() != catalog.schema_hash {
+        script += &accept_hash(catalog.schema_hash);
+    }
+    if let Some(table) = catalog.synced().next() {
+        script += &greet(table, Greeting::Hello, "0");
+    }
+    Ok(script)
+}
+
+/// Waiting for a lock can let a migration commit, so the catalog is read again with all of them.
+pub(super) fn lock_tables() -> Result<Rc<Catalog>> {
     for table in Catalog::current()?.synced() {
         open(table);
     }
-    let catalog = Catalog::current()?;
-    let tables = sorted_tables(&catalog);
+    Catalog::current()
+}
 
-    let mut script = String::new();
+/// Makes the wanted tables with their indexes, and starts syncing them.
+pub(super) fn create_tables(
+    catalog: &Catalog,
+    is_wanted: impl Fn(&TableDefinition) -> bool,
+) -> Result<String> {
+    let mut tables = sorted_tables(catalog);
     let mut names: BTreeSet<_> = tables.iter().map(|it| it.name.to_ascii_lowercase()).collect();
+    tables.retain(|table| is_wanted(table));
+    let mut script = String::new();
     for table in &tables {
         crate::pg::check_for_interrupts();
         let relation = open(table);
@@ -38,28 +59,46 @@ pub fn script() -> Result<String> {
             script += &create_index(table, &columns, &mut names);
         }
     }
-    for table in &tables {
-        script += &start_syncing(table, &catalog);
-    }
+    script.extend(tables.iter().map(|table| start_syncing(table, catalog)));
+    Ok(script)
+}
+
+/// Our own triggers and views, for all tables.
+pub(super) fn helpers(catalog: &Catalog) -> String {
     let has_notices = catalog.notices_in(catalog.generation).is_some();
-    if has_notices {
-        script += &notices::common_part();
-    }
-    for table in tables.iter().filter(|table| table.kind == Kind::Table) {
+    let mut script = if has_notices { notices::common_part() } else { String::new() };
+    for table in sorted_tables(catalog).into_iter().filter(|table| table.kind == Kind::Table) {
         script += &step_to_odd_versions(table);
         if has_notices {
             script += &notices::undo_refusals(table);
+            script += &withdrawals::triggers(table, &uuid_columns(table));
         }
     }
-    if catalog.hash_in_device_order() != catalog.schema_hash {
-        script += &accept_hash(catalog.schema_hash);
-    }
-    Ok(script)
+    script
+}
+
+/// Leaves a greeting to be uploaded. `lowest_version` is SQL for the least that its version may be.
+pub(super) fn greet(table: &TableDefinition, greeting: Greeting, lowest_version: &str) -> String {
+    let first_part = literal::value(Value::Blob(greeting.blob())).expect("a blob has a literal");
+    format!(
+        "REPLACE INTO {} ({CLOCK_COLUMNS})\n  VALUES (cloudsync_pk_encode({first_part}{}), '{SENTINEL}', 2, \
+         cloudsync_db_version_next({lowest_version}), 0, cloudsync_seq());\n",
+        clocks_of(&table.name),
+        ", 0".repeat(table.key.len() - 1),
+    )
 }
 
 /// `None` if the table was dropped while event triggers were off.
 fn open(table: &TableDefinition) -> Option<Relation> {
     Relation::try_open(table.relation?, Lock::Read)
+}
+
+fn uuid_columns(table: &TableDefinition) -> Vec<&str> {
+    let is_uuid = |name: &&str| {
+        let declared = table.relation.and_then(|relation| lookup::column_type(relation, name));
+        declared.is_some_and(|declared| Codec::new(declared, -1).base_type() == types::UUIDOID)
+    };
+    table.columns.iter().map(|column| column.name.as_str()).filter(is_uuid).collect()
 }
 
 fn create_table(table: &TableDefinition, relation: Option<&Relation>) -> Result<String> {
@@ -186,15 +225,19 @@ fn start_syncing(table: &TableDefinition, catalog: &Catalog) -> String {
 
 /// Has a device count a column's writes 1, 3, 5, as releases from 1.2 on do by themselves. A
 /// correction comes one above the write, and would otherwise tie with an edit that is not sent yet.
+///
+/// The first edit to a column that a migration has added goes to 3. The value that the server gave to
+/// every row has version 1, and may be yet to arrive.
 fn step_to_odd_versions(table: &TableDefinition) -> String {
-    let clocks = quote(&format!("{}_cloudsync", table.name));
+    let clocks = clocks_of(&table.name);
     format!(
         "CREATE TRIGGER {} AFTER UPDATE OF col_version ON {clocks}\n  \
-         WHEN NEW.site_id = 0 AND NEW.col_version = OLD.col_version + 1 AND NEW.col_version % 2 = 0\n    \
+         WHEN NEW.site_id = 0 AND NEW.col_version = OLD.col_version + 1\n    \
+         AND (NEW.col_version % 2 = 0 OR OLD.db_version = 0)\n    \
          AND NEW.col_name <> '{SENTINEL}' AND instr(NEW.col_name, char({BLOCK_SEPARATOR})) = 0\n  \
-         BEGIN UPDATE {clocks} SET col_version = col_version + 1\n    \
+         BEGIN UPDATE {clocks} SET col_version = col_version + 1 + col_version % 2\n    \
          WHERE pk = NEW.pk AND col_name = NEW.col_name; END;\n",
-        quote(&format!("{} steps to odd versions", table.name))
+        Helper::StepsVersions.of(&table.name)
     )
 }
 
@@ -215,7 +258,7 @@ fn forbid_changes(table: &TableDefinition) -> String {
 
 /// Adds the server's hash to those that a device has had, as its latest. It computes another one if
 /// it has any key's columns in another order.
-fn accept_hash(hash: u64) -> String {
+pub(super) fn accept_hash(hash: u64) -> String {
     format!(
         "REPLACE INTO cloudsync_schema_versions (hash, seq)\n  \
          SELECT {}, max(seq) + 1 FROM cloudsync_schema_versions;\n",

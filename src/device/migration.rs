@@ -1,0 +1,247 @@
+//! The script that takes a device from an earlier schema to the present one.
+//!
+//! A table that has changed is made anew, as the set-up script would make it, and gets its rows and
+//! clocks back from copies. SQLite's ALTER TABLE cannot put a column in the middle or give it our
+//! defaults. And the device's own `cloudsync_commit_alter` would forget a renamed column's clocks, and
+//! upload whatever a new column holds as the device's writes.
+
+use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
+
+use super::notices::OWN_POSITION;
+use super::setup::{self, greet};
+use super::{CLOCK_COLUMNS, Helper, blocks_of, clocks_of, create_blocks_of, literal};
+use crate::catalog::{Algorithm, Catalog, ColumnDefinition, Generation, Schema, TableDefinition};
+use crate::error::{Error, Result};
+use crate::notices::greeting::Greeting;
+use crate::pg::catalogs::lookup::quote;
+
+/// Holds the device's next version, which removing clocks could otherwise lower. It is synced for as long
+/// as the script runs, since a device that cleans up its last table forgets its site id.
+const SCRATCH: &str = "cloudsync_migration";
+
+pub fn script(from_hash: u64) -> Result<String> {
+    let catalog = &*setup::lock_tables()?;
+    let cannot = |reason: String, hint| {
+        let hash = from_hash.cast_signed();
+        Error::wrong_state(format!("there is no migration from schema hash {hash}: {reason}"), hint)
+    };
+    let from = catalog.describe(from_hash).map_err(|reason| {
+        cannot(reason, "Pass a hash of the view cloudsync_schemas, or set the device up anew.")
+    })?;
+    let Some(first_table) = catalog.synced().next() else {
+        return Err(cannot("no table is synced".into(), "Call cloudsync_init first."));
+    };
+
+    let generation = from.generation;
+    let had_notices = catalog.notices_table().is_some_and(|it| it.name_in(generation).is_some());
+    let notices_differ = had_notices != catalog.notices_in(Schema::PRESENT).is_some();
+    let held = catalog
+        .all_tables()
+        .filter_map(|table| Some(Held { table, old_name: table.name_in(generation)?, generation }));
+    let (kept, changed): (Vec<_>, Vec<_>) = held.partition(|it| it.can_stay(notices_differ));
+    let remade: Vec<_> = changed.iter().filter(|it| it.table.is_in_schema()).collect();
+    if let Some(Held { old_name, .. }) = remade.iter().find(|it| it.has_other_key_class()) {
+        let reason = format!("the key of table \"{old_name}\" has changed its class");
+        return Err(cannot(reason, "Let the device upload its changes, and then set it up anew."));
+    }
+
+    let mut sql = check_device(catalog, from, &changed);
+    sql += &format!(
+        "SAVEPOINT {SCRATCH};
+CREATE TABLE {SCRATCH} (id TEXT NOT NULL PRIMARY KEY);
+CREATE TABLE {SCRATCH}_version AS SELECT cloudsync_db_version_next() AS version;
+SELECT cloudsync_init('{SCRATCH}');\n"
+    );
+    sql.extend(kept.iter().chain(&changed).map(|it| Helper::drop_all_of(it.old_name)));
+    sql.extend(remade.iter().map(|it| it.copy_out()));
+    sql.extend(changed.iter().map(Held::remove));
+    sql += &setup::create_tables(catalog, |table| kept.iter().all(|it| it.table.id != table.id))?;
+    sql.extend(remade.iter().map(|it| it.copy_back()));
+    sql += &setup::helpers(catalog);
+    sql += &format!("SELECT cloudsync_cleanup('{SCRATCH}');\nDROP TABLE {SCRATCH};\n");
+    sql += &accept_only_the_present_schema(catalog);
+
+    let version = format!("(SELECT version FROM {SCRATCH}_version)");
+    sql += &greet(first_table, Greeting::Hello, &version);
+    for table in catalog.in_schema().filter(|it| it.has_gained_between(generation, Schema::PRESENT))
+    {
+        sql += &greet(table, Greeting::CatchUp, &version);
+    }
+    Ok(sql + &format!("DROP TABLE {SCRATCH}_version;\nRELEASE {SCRATCH};\n"))
+}
+
+/// Fails before anything is changed if the script is not for this device, or if dropping a table would
+/// cascade. Outside a trigger, only a constraint's name can carry a message.
+fn check_device(catalog: &Catalog, from: Schema, changed: &[Held]) -> String {
+    // A device whose key is out of column order can have either of two hashes.
+    let is_the_same = |&hash: &u64| {
+        catalog.describe(hash).is_ok()
+            && catalog.generation_of(hash) == catalog.generation_of(from.hash)
+    };
+    let hashes = catalog.hashes().into_iter().filter(is_the_same);
+    let hashes = list(hashes.map(|hash| hash.cast_signed().to_string()));
+    let dropped = list(changed.iter().map(|it| literal::text(it.old_name)));
+    let hash = from.hash.cast_signed();
+    format!(
+        "DROP TABLE IF EXISTS temp.{SCRATCH}_checks;
+CREATE TEMP TABLE {SCRATCH}_checks (
+  is_meant CONSTRAINT \"this script is for a device with schema hash {hash}\" CHECK (is_meant),
+  cascades CONSTRAINT \"run this script with PRAGMA foreign_keys = off\" CHECK (NOT cascades));
+INSERT INTO {SCRATCH}_checks SELECT
+  (SELECT hash FROM cloudsync_schema_versions ORDER BY seq DESC LIMIT 1) IN ({hashes}),
+  EXISTS (SELECT 1 FROM pragma_foreign_keys, sqlite_master AS child, pragma_foreign_key_list(child.name) AS reference
+    WHERE foreign_keys AND child.type = 'table' AND reference.\"table\" COLLATE NOCASE IN ({dropped}));
+DROP TABLE {SCRATCH}_checks;\n"
+    )
+}
+
+/// Until the server has heard of the new hash it may still send the old one, whose names the device
+/// would skip or misread. It must refuse that, so that its checkpoint stays.
+fn accept_only_the_present_schema(catalog: &Catalog) -> String {
+    let own_hash = catalog.hash_in_device_order().cast_signed();
+    format!("DELETE FROM cloudsync_schema_versions WHERE hash <> {own_hash};\n")
+        + &match catalog.hash_in_device_order() == catalog.schema_hash {
+            true => String::new(),
+            false => setup::accept_hash(catalog.schema_hash),
+        }
+}
+
+fn list(items: impl Iterator<Item = String>) -> String {
+    items.collect::<Vec<_>>().join(", ")
+}
+
+/// A device keeps its clocks under names with A to Z in lower case.
+fn clock_name(column: &str) -> String {
+    literal::text(&column.to_ascii_lowercase())
+}
+
+/// A table that the device has before the script runs.
+struct Held<'a> {
+    table: &'a TableDefinition,
+    old_name: &'a str,
+    generation: Generation,
+}
+
+impl Held<'_> {
+    fn can_stay(&self, notices_differ: bool) -> bool {
+        let Self { table, generation, .. } = *self;
+        let is_same = |id| table.column_in(id, generation) == table.column_in(id, Schema::PRESENT);
+        // With notices, a grow-only table is synced in another way.
+        table.name_in(Schema::PRESENT) == Some(self.old_name)
+            && (1..=table.last_column_id).all(is_same)
+            && !(notices_differ && table.algorithm == Algorithm::Gos)
+    }
+
+    /// Its clocks are then filed under keys in another encoding.
+    fn has_other_key_class(&self) -> bool {
+        self.table.key_columns().any(|part| {
+            self.table.column_in(part.id, self.generation).is_some_and(|it| it.class != part.class)
+        })
+    }
+
+    fn old_name_of(&self, column: &ColumnDefinition) -> Option<&str> {
+        self.table.column_in(column.id, self.generation).map(|past| past.name)
+    }
+
+    fn has_blocks(&self) -> bool {
+        self.table.columns.iter().any(|column| column.is_block)
+    }
+
+    fn copy_of(&self, part: &str) -> String {
+        format!("{SCRATCH}_{part}_{}", self.table.id)
+    }
+
+    /// The copy of the rows has the present columns, with NULL in the new ones.
+    fn copy_out(&self) -> String {
+        let value = |column| self.old_name_of(column).map_or("NULL".to_owned(), quote);
+        let values = list(self.table.columns.iter().map(value));
+        let copy = |part, columns: &str, from: String| {
+            format!("CREATE TABLE {} AS SELECT {columns} FROM {from};\n", self.copy_of(part))
+        };
+        let mut sql = copy("rows", &values, quote(self.old_name));
+        sql += &copy("clocks", CLOCK_COLUMNS, clocks_of(self.old_name));
+        if self.has_blocks() {
+            sql += &create_blocks_of(self.old_name);
+            sql += &copy("blocks", "*", blocks_of(self.old_name));
+        }
+        sql
+    }
+
+    fn remove(&self) -> String {
+        format!(
+            "SELECT cloudsync_cleanup({});\nDROP TABLE {};\nDROP TABLE IF EXISTS {};\n",
+            literal::text(self.old_name),
+            quote(self.old_name),
+            blocks_of(self.old_name)
+        )
+    }
+
+    fn copy_back(&self) -> String {
+        let name = &self.table.name;
+        let columns = list(self.table.columns.iter().map(|column| quote(&column.name)));
+        let [rows, clocks, blocks] = ["rows", "clocks", "blocks"].map(|part| self.copy_of(part));
+        let new_name = self.new_clock_name();
+        let mut sql = format!(
+            "SELECT cloudsync_disable({literal});
+INSERT INTO {} ({columns}) SELECT * FROM {rows};
+SELECT cloudsync_enable({literal});
+INSERT INTO {} ({CLOCK_COLUMNS})
+  SELECT pk, {new_name} AS new_name, col_version, db_version, site_id, seq
+  FROM {clocks} WHERE new_name NOT NULL;\n",
+            quote(name),
+            clocks_of(name),
+            literal = literal::text(name),
+        );
+        for column in self.table.other_columns() {
+            if self.old_name_of(column).is_none() && !column.is_block {
+                sql += &self.add_clock_to_each_row(&clock_name(&column.name), 0);
+            }
+        }
+        if self.table.other_columns().next().is_none() {
+            sql += &self.add_clock_to_each_row(&literal::text(SENTINEL), 1);
+        }
+        if self.has_blocks() {
+            sql += &create_blocks_of(name);
+            sql += &format!(
+                "INSERT INTO {} (pk, col_name, col_value)
+  SELECT pk, {new_name} AS new_name, col_value FROM {blocks} WHERE new_name NOT NULL;
+DROP TABLE {blocks};\n",
+                blocks_of(name)
+            );
+        }
+        sql + &format!("DROP TABLE {rows};\nDROP TABLE {clocks};\n")
+    }
+
+    /// SQL for what a clock's `col_name` becomes, which is NULL if its column has gone. A block's name is
+    /// its column's, a separator and its position.
+    fn new_clock_name(&self) -> String {
+        let separator =
+            format!("instr(col_name || char({BLOCK_SEPARATOR}), char({BLOCK_SEPARATOR}))");
+        let mut cases = format!("WHEN '{SENTINEL}' THEN '{SENTINEL}'");
+        for column in self.table.other_columns() {
+            if let Some(old_name) = self.old_name_of(column) {
+                cases +=
+                    &format!(" WHEN {} THEN {}", clock_name(old_name), clock_name(&column.name));
+            }
+        }
+        format!(
+            "CASE substr(col_name, 1, {separator} - 1) COLLATE NOCASE {cases} END\n    || substr(col_name, {separator})"
+        )
+    }
+
+    /// Without a clock, the device's next `cloudsync_init` would record a column's NULL as a write. At
+    /// version 0 it loses to any value.
+    ///
+    /// For a row that only this device has written, the clock stands beside the row's first, so that it is
+    /// uploaded if the insert has yet to be. The server would otherwise wait for the rest of that row.
+    fn add_clock_to_each_row(&self, name: &str, version: i64) -> String {
+        format!(
+            "INSERT OR IGNORE INTO {} ({CLOCK_COLUMNS})
+  SELECT pk, {name}, {version}, first >> 30, 0, first & ((1 << 30) - 1) FROM (
+    SELECT pk, CASE max(site_id) WHEN 0 THEN min({OWN_POSITION}) ELSE 0 END AS first FROM {}
+    GROUP BY pk HAVING NOT max(col_name = '{SENTINEL}' AND col_version % 2 = 0));\n",
+            clocks_of(&self.table.name),
+            self.copy_of("clocks"),
+        )
+    }
+}
