@@ -205,3 +205,61 @@ pub(super) fn sets_expression(step: pg_sys::AlterTableType::Type) -> bool {
         _ => step == pg_sys::AlterTableType::AT_SetExpression,
     }
 }
+
+/// The start of `PartitionKeyData`, which pgrx's bindings leave opaque.
+#[repr(C)]
+pub(super) struct PartitionKey {
+    #[cfg(feature = "pg15")]
+    strategy: u8,
+    #[cfg(not(feature = "pg15"))]
+    strategy: u32,
+    pub partnatts: i16,
+    pub partattrs: *mut i16,
+    partexprs: *mut pg_sys::List,
+    partopfamily: *mut Oid,
+    pub partopcintype: *mut Oid,
+    pub partsupfunc: *mut pg_sys::FmgrInfo,
+    pub partcollation: *mut Oid,
+}
+
+impl PartitionKey {
+    /// The first letter of `list`, `range` or `hash`.
+    pub fn strategy(&self) -> u8 {
+        cfg_select! {
+            feature = "pg15" => self.strategy,
+            _ => self.strategy as u8,
+        }
+    }
+}
+
+/// The key for sorting by `column` with `operator`, as a list of one. It is empty if the query has no use
+/// for it.
+///
+/// # Safety
+/// `column` is one of the scan's, which `root` is planning.
+pub(super) unsafe fn sort_key(
+    root: *mut pg_sys::PlannerInfo,
+    scan: &pg_sys::RelOptInfo,
+    column: *mut pg_sys::Expr,
+    operator: Oid,
+) -> *mut pg_sys::List {
+    let creates = false;
+    // SAFETY: the caller's promise.
+    unsafe {
+        cfg_select! {
+            feature = "pg15" => pg_sys::build_expression_pathkey(root, column, null_mut(), operator, scan.relids, creates),
+            _ => pg_sys::build_expression_pathkey(root, column, operator, scan.relids, creates),
+        }
+    }
+}
+
+/// Where the server counts the transactions and subtransactions that have ended.
+pub(super) fn completion_count() -> *const u64 {
+    // SAFETY: the pointer is set once shared memory exists, before any backend starts.
+    unsafe {
+        cfg_select! {
+            any(feature = "pg15", feature = "pg16") => &raw const (*pg_sys::ShmemVariableCache).xactCompletionCount,
+            _ => &raw const (*pg_sys::TransamVariables).xactCompletionCount,
+        }
+    }
+}

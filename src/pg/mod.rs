@@ -53,6 +53,19 @@ pub fn check_stack_depth() {
     unsafe { pg_sys::check_stack_depth() };
 }
 
+/// A zeroed node in the current memory context.
+///
+/// # Safety
+/// `T` is the struct for `tag`, or starts with it.
+unsafe fn new_node<T>(tag: pg_sys::NodeTag) -> *mut T {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let node = pg_sys::palloc0(size_of::<T>()).cast::<pg_sys::Node>();
+        (*node).type_ = tag;
+        node.cast()
+    }
+}
+
 /// The cells of a list.
 ///
 /// # Safety

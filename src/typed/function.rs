@@ -29,8 +29,12 @@ pub fn invoke<'a, A: Arguments<'a>, R: Returned<'a>>(
     call: &'a Call,
     body: impl FnOnce(&'a Call, A) -> Result<R>,
 ) -> Result<Field<'a>> {
-    let arguments = A::read_from(call, 0).map_err(|NullIn(name)| Error::null_argument(name))?;
-    Ok(body(call, arguments)?.into_result(call.arena()))
+    Ok(body(call, arguments_of(call)?)?.into_result(call.arena()))
+}
+
+#[inline]
+pub fn arguments_of<'a, A: Arguments<'a>>(call: &'a Call) -> Result<A> {
+    A::read_from(call, 0).map_err(|NullIn(name)| Error::null_argument(name))
 }
 
 pub trait Arguments<'a>: Sized {
@@ -44,7 +48,11 @@ pub trait Arguments<'a>: Sized {
 impl<'a, R: ReadRecord<'a>> Arguments<'a> for R {
     #[inline]
     fn read_from(call: &'a Call, first: usize) -> Result<Self, NullIn> {
-        R::read(|index| call.arg(first + index), call.arena())
+        R::read(
+            #[inline(always)]
+            |index| call.arg(first + index),
+            call.arena(),
+        )
     }
 
     #[cfg(any(test, feature = "pg_test"))]

@@ -9,7 +9,8 @@ pub mod query;
 mod value;
 
 pub use value::{
-    AnyValue, FromField, Internal, IntoField, LazyBytes, Regclass, SqlType, Uuid, Variadic,
+    AnyValue, FromField, Internal, IntoField, LazyBytes, PlacedBytes, Regclass, SqlType, Uuid,
+    Variadic,
 };
 
 use crate::pg::runtime::memory::Arena;

@@ -55,6 +55,15 @@ pub struct Internal<'a>(pub Field<'a>);
 /// Marks a function's last parameter as `VARIADIC "any"`. `function::variadic` reads its values.
 pub struct Variadic;
 
+/// A `bytea` that is already where its receiver needs it, which spares a large one a copy.
+pub struct PlacedBytes<'a>(Field<'a>);
+
+impl<'a> PlacedBytes<'a> {
+    pub fn new(bytes: &[u8], arena: &'a Arena) -> Self {
+        Self(Field::from_bytes(bytes, arena))
+    }
+}
+
 /// A `bytea` that is not detoasted until it is asked for.
 #[derive(Clone, Copy)]
 pub enum LazyBytes<'a> {
@@ -113,9 +122,12 @@ conversions! {
     String = "text",
         read |field, arena| field.text(arena).map(str::to_owned),
         write |text, arena| Field::from_text(&text, arena);
-    Vec<String> = "text[]", write Field::from_texts;
+    Vec<String> = "text[]",
+        read |field, arena| (!field.is_null()).then(|| field.texts(arena)),
+        write Field::from_texts;
     &'a [u8] = "bytea", read Field::bytes, write Field::from_bytes;
     Vec<u8> = "bytea", write |bytes, arena| Field::from_bytes(&bytes, arena);
+    PlacedBytes<'a> = "bytea", write |bytes, _| bytes.0;
     LazyBytes<'a> = "bytea",
         read |field, _| (!field.is_null()).then_some(LazyBytes::Stored(field)),
         write |bytes, arena| Field::from_bytes(bytes.get(arena), arena);

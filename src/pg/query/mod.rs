@@ -6,4 +6,5 @@ pub mod expression;
 pub mod planner_support;
 pub mod policy;
 pub mod spi;
+pub mod stream;
 pub mod when_clause;

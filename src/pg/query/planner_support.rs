@@ -16,9 +16,9 @@ use crate::pg::values::field::Field;
 
 /// A call of the supported function, which the planner is about to cost.
 pub struct PlannedCall<'a> {
-    root: &'a pg_sys::PlannerInfo,
+    pub(super) root: *mut pg_sys::PlannerInfo,
     /// This is the plan's own copy, and its default arguments have been filled in.
-    call: *mut pg_sys::FuncExpr,
+    pub(super) call: *mut pg_sys::FuncExpr,
     memory: &'a Arena,
 }
 
@@ -42,10 +42,10 @@ impl Call {
                 return None;
             }
             let pg_sys::SupportRequestRows { root, node, .. } = *request.cast();
-            if !pgrx::is_a(node, NodeTag::T_FuncExpr) {
+            if root.is_null() || !pgrx::is_a(node, NodeTag::T_FuncExpr) {
                 return None;
             }
-            Some(PlannedCall { root: root.as_ref()?, call: node.cast(), memory: self.arena() })
+            Some(PlannedCall { root, call: node.cast(), memory: self.arena() })
         }
     }
 }
@@ -64,25 +64,27 @@ impl<'a> PlannedCall<'a> {
         let mut conditions = Vec::new();
         // SAFETY: the list holds restrictions, each with an expression in the planner's memory.
         unsafe {
-            for restriction in pointers::<pg_sys::RestrictInfo>(scan.baserestrictinfo) {
+            for restriction in pointers::<pg_sys::RestrictInfo>((*scan).baserestrictinfo) {
                 conditions.push(Expression::new((*restriction).clause.cast()));
             }
         }
         conditions
     }
 
-    fn own_scan(&self) -> Option<&'a pg_sys::RelOptInfo> {
-        for index in 1..self.root.simple_rel_array_size as usize {
+    pub(super) fn own_scan(&self) -> Option<*mut pg_sys::RelOptInfo> {
+        // SAFETY: the planner waits for the support function.
+        let root = unsafe { &*self.root };
+        for index in 1..root.simple_rel_array_size as usize {
             // SAFETY: both arrays have that size, and a null for each entry that is not scanned.
             unsafe {
-                let Some(entry) = (*self.root.simple_rte_array.add(index)).as_ref() else {
+                let Some(entry) = (*root.simple_rte_array.add(index)).as_ref() else {
                     continue;
                 };
                 let functions = pointers::<pg_sys::RangeTblFunction>(entry.functions);
                 let [only] = functions[..] else { continue };
                 // Leaving rows out would change the numbers of WITH ORDINALITY.
                 if (*only).funcexpr == self.call.cast() && !entry.funcordinality {
-                    return (*self.root.simple_rel_array.add(index)).as_ref();
+                    return Some(*root.simple_rel_array.add(index)).filter(|scan| !scan.is_null());
                 }
             }
         }

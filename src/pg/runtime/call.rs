@@ -42,7 +42,7 @@ pub unsafe fn run(
     unsafe {
         entry_point(|| {
             crate::pg::runtime::allocator::check_reserve();
-            let call = Call { info, arena: Arena::of_caller() };
+            let call = Call::new(info);
             let result = body(&call)?;
             call.check_result(result);
             // A trigger's result is a pointer to no row, which is not SQL's NULL.
@@ -55,9 +55,25 @@ pub unsafe fn run(
 pub struct Call {
     pub(in crate::pg) info: pg_sys::FunctionCallInfo,
     arena: std::mem::ManuallyDrop<Arena>,
+    /// The expressions of its arguments, if it has an expression. They last as long as `info`.
+    argument_nodes: *const [pg_sys::ListCell],
 }
 
 impl Call {
+    /// # Safety
+    /// `info` has its arguments. They and the current memory context outlast the result.
+    #[inline]
+    pub(in crate::pg) unsafe fn new(info: pg_sys::FunctionCallInfo) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let mut call = Self { info, arena: Arena::of_caller(), argument_nodes: &[] };
+            if let Some(expression) = call.expression() {
+                call.argument_nodes = crate::pg::cells(expression.args);
+            }
+            call
+        }
+    }
+
     /// The caller's memory, where a result belongs.
     pub fn arena(&self) -> &Arena {
         &self.arena
@@ -79,10 +95,41 @@ impl Call {
         } else {
             // SAFETY: it reads the call's expression. For a call that has none, such as the
             // planner's of a support function, it returns the invalid oid.
-            unsafe { pg_sys::get_fn_expr_rettype((*self.info).flinfo) }
+            let ask = || unsafe { pg_sys::get_fn_expr_rettype((*self.info).flinfo) };
+            self.expression().map_or_else(ask, |call| call.funcresulttype)
         };
         let fits = declared == result.type_id() || declared == pg_sys::InvalidOid;
         assert!(fits, "the result is not of the function's type");
+    }
+
+    #[inline]
+    fn expression(&self) -> Option<&pg_sys::FuncExpr> {
+        // SAFETY: the expression is null or a node, which is cast by its tag.
+        unsafe {
+            let node = (*self.info).flinfo.as_ref()?.fn_expr;
+            pgrx::is_a(node, pg_sys::NodeTag::T_FuncExpr).then(|| &*node.cast())
+        }
+    }
+
+    /// An aggregate's arguments stand in its expression as parameters. Reading their types from there
+    /// spares each of its rows a call into PostgreSQL for each argument.
+    #[inline(always)]
+    fn type_of_argument(&self, index: usize) -> pg_sys::Oid {
+        // SAFETY: the list holds expressions, and one is cast by its tag.
+        unsafe {
+            match (&*self.argument_nodes).get(index).map(|cell| cell.ptr_value) {
+                Some(node) if pgrx::is_a(node.cast(), pg_sys::NodeTag::T_Param) => {
+                    (*node.cast::<pg_sys::Param>()).paramtype
+                }
+                _ => self.ask_for_type_of_argument(index),
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn ask_for_type_of_argument(&self, index: usize) -> pg_sys::Oid {
+        // SAFETY: it reads the call's expression, and returns the invalid oid if there is none.
+        unsafe { pg_sys::get_fn_expr_argtype((*self.info).flinfo, index as i32) }
     }
 
     fn is_trigger(&self) -> bool {
@@ -90,14 +137,12 @@ impl Call {
     }
 
     /// An argument that this signature of the function lacks reads as NULL.
+    #[inline(always)]
     pub fn arg(&self, index: usize) -> Field<'_> {
         // SAFETY: there are `nargs` arguments, of the types in the call's expression.
         unsafe {
             match (*self.info).args.as_slice((*self.info).nargs as usize).get(index) {
-                Some(arg) => {
-                    let type_id = pg_sys::get_fn_expr_argtype((*self.info).flinfo, index as i32);
-                    Field::new(arg.value, arg.isnull, type_id)
-                }
+                Some(arg) => Field::new(arg.value, arg.isnull, self.type_of_argument(index)),
                 None => Field::null(),
             }
         }

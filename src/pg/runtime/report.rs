@@ -253,6 +253,11 @@ pub fn warn(warning: &Error) {
     report(pg_sys::WARNING, warning);
 }
 
+pub fn advise(message: String, hint: &str) {
+    let notice = Error::new(SqlState::ERRCODE_SUCCESSFUL_COMPLETION, message);
+    report(pg_sys::NOTICE, &notice.hint(hint));
+}
+
 pub fn notice(message: String) {
     report(pg_sys::NOTICE, &Error::new(SqlState::ERRCODE_SUCCESSFUL_COMPLETION, message));
 }

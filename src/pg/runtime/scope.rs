@@ -7,7 +7,7 @@
 
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicPtr, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 
 use pgrx::pg_sys;
 
@@ -20,6 +20,9 @@ static OPENED_SO_FAR: AtomicU64 = AtomicU64::new(0);
 static INNERMOST: AtomicU64 = AtomicU64::new(0);
 /// The frame of that scope, or null.
 static INNERMOST_FRAME: AtomicPtr<Frame> = AtomicPtr::new(null_mut());
+
+/// Set while [`abandon`] runs.
+static IS_ABANDONING: AtomicBool = AtomicBool::new(false);
 
 /// An open scope. It lies on the stack of [`run`].
 struct Frame {
@@ -41,8 +44,18 @@ impl Drop for Frame {
 /// Runs `work` in a new scope. The wrappers that it makes cannot be used once it has returned.
 #[inline]
 pub fn run<R>(work: impl FnOnce() -> R) -> R {
+    run_as(next_number(), work)
+}
+
+#[inline]
+fn next_number() -> u64 {
     let number = OPENED_SO_FAR.load(Relaxed) + 1;
     OPENED_SO_FAR.store(number, Relaxed);
+    number
+}
+
+#[inline]
+fn run_as<R>(number: u64, work: impl FnOnce() -> R) -> R {
     let frame = Frame {
         number,
         // SAFETY: reads a variable.
@@ -53,6 +66,33 @@ pub fn run<R>(work: impl FnOnce() -> R) -> R {
     INNERMOST.store(number, Relaxed);
     INNERMOST_FRAME.store((&raw const frame).cast_mut(), Relaxed);
     work()
+}
+
+/// A scope that is entered again and again. A node of a running plan keeps its resources from one
+/// call to the next, since the executor makes all those calls under one resource owner.
+pub(in crate::pg) struct Resumable {
+    number: u64,
+    memory: pg_sys::MemoryContext,
+}
+
+impl Resumable {
+    pub fn new(memory: pg_sys::MemoryContext) -> Self {
+        Self { number: next_number(), memory }
+    }
+
+    /// # Safety
+    /// Its memory context has not been reset, and the current resource owner is the same each time.
+    pub unsafe fn enter<R>(&self, work: impl FnOnce() -> R) -> R {
+        // SAFETY: the caller's promise.
+        unsafe { super::memory::in_context(self.memory, || run_as(self.number, work)) }
+    }
+}
+
+/// Drops wrappers whose resources an abort has taken back, or is about to.
+pub(in crate::pg) fn abandon<T>(wrappers: T) {
+    IS_ABANDONING.store(true, Relaxed);
+    drop(wrappers);
+    IS_ABANDONING.store(false, Relaxed);
 }
 
 /// The scope in which something was made.
@@ -113,7 +153,7 @@ impl Scope {
     /// up. A resource must be given back in the scope that took it.
     #[inline]
     pub fn release(self, cleanup: impl FnOnce()) {
-        if !std::thread::panicking() {
+        if !std::thread::panicking() && !IS_ABANDONING.load(Relaxed) {
             self.assert_innermost();
             cleanup();
         }
