@@ -1,9 +1,11 @@
 //! A change as a row of `cloudsync_changes`.
 
+use cloudsync_host as host;
 use cloudsync_wire::{Change, SENTINEL, Value};
 
 use super::site_id;
 use crate::error::Result;
+use crate::pg::query::stream::Batch;
 use crate::typed::function::Rows;
 use crate::typed::records;
 
@@ -52,4 +54,19 @@ pub(super) fn push_change(rows: &mut Rows<ChangeRow>, change: &Change) {
         cl: change.cl,
         seq: change.seq,
     });
+}
+
+/// The same for a stream.
+#[inline]
+pub(super) fn add_to_batch(batch: &mut Batch, change: &Change) {
+    batch.text(change.table);
+    batch.bytea(|out| host::append(out, change.key));
+    batch.text(change.column);
+    batch.bytea(|out| change.value.encode(out));
+    batch.bigint(change.col_version);
+    batch.bigint(change.db_version);
+    batch.bytea(|out| host::append(out, change.site));
+    batch.bigint(change.cl);
+    batch.bigint(change.seq);
+    batch.end_row();
 }

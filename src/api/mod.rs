@@ -4,6 +4,7 @@
 //! One whose result is `bool` and that has nothing to report returns true, or raises an error.
 
 mod change_row;
+mod changes;
 mod diagnose;
 mod download;
 mod identity;
@@ -20,6 +21,7 @@ use crate::error::{Error, Result};
 #[cfg(any(test, feature = "pg_test"))]
 pub fn signatures() -> Vec<crate::typed::function::Signature> {
     let files = [
+        changes::signatures,
         diagnose::signatures,
         download::signatures,
         identity::signatures,

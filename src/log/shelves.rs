@@ -13,11 +13,12 @@ use super::{Scanned, StoredEntry};
 use crate::error::Result;
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::memory::Arena;
+use crate::pg::storage::btree;
 use crate::pg::storage::row::Tid;
 use crate::pg::storage::scan::{Compare, IndexScan, TidFetch};
 use crate::pg::storage::snapshot::{Snapshot, View};
 use crate::pg::values::field::Field;
-use crate::store::{Private, log_index, required};
+use crate::store::{IndexDescription, Private, log_index, required};
 
 /// An entry, live or dead, that has not been read. They sort in the order of the log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,6 +65,38 @@ impl<'s> ShelfScan<'s> {
             }
             places.push_back(EntryPlace { position, tid: entry.tid });
         }
+    }
+}
+
+/// Reads a part of the log from its end.
+pub struct BackwardScan<'s> {
+    scan: IndexScan<'s>,
+}
+
+impl<'s> BackwardScan<'s> {
+    /// `None` if the log cannot have any such entries.
+    pub fn of_part(snapshot: &'s Snapshot, is_filed: bool) -> Result<Option<Self>> {
+        let index = if is_filed { &log_index::FILED } else { &log_index::UNFILED };
+        let range = [("last_position", Compare::AtLeast), ("last_position", Compare::AtMost)];
+        let scan = Private::Log.open(Lock::Read)?.scan_index(index, View::Of(snapshot), &range);
+        Ok(scan.map(|scan| Self { scan: scan.report_keys().backward() }))
+    }
+
+    pub fn of_scope(snapshot: &'s Snapshot, scope: usize) -> Result<Self> {
+        Ok(Self { scan: ShelfScan::new(snapshot, scope)?.scan.backward() })
+    }
+
+    /// The last first. A scan of a scope needs a shelf, and no other takes one.
+    pub fn places(
+        &mut self,
+        shelf: Option<Shelf>,
+        positions: RangeInclusive<Position>,
+    ) -> impl Iterator<Item = EntryPlace> {
+        let sought =
+            shelf.map(|it| it.0).into_iter().chain([positions.start().0, positions.end().0]);
+        self.scan.seek(&sought.map(Field::from_i64).collect::<Vec<_>>());
+        std::iter::from_fn(|| self.scan.next_entry())
+            .map(|entry| EntryPlace { position: Position(entry.last_column), tid: entry.tid })
     }
 }
 
@@ -114,4 +147,49 @@ impl<'s> EntryFetch<'s> {
             None => Scanned::Dead(Some(place.position)),
         })
     }
+}
+
+/// The first thing that `pick` makes of a shelf's live entries, in their order.
+pub fn find_on_shelf<T>(
+    snapshot: &Snapshot,
+    scope: usize,
+    shelf: Shelf,
+    positions: RangeInclusive<Position>,
+    mut pick: impl FnMut(&StoredEntry) -> Result<Option<T>>,
+) -> Result<Option<T>> {
+    const BATCH: usize = 8;
+    let mut scan = ShelfScan::new(snapshot, scope)?;
+    let mut places = VecDeque::new();
+    let mut rest = Some(*positions.start());
+    while let Some(from) = rest {
+        rest = scan.read(shelf, from..=*positions.end(), BATCH, &mut places);
+        if places.is_empty() {
+            break;
+        }
+        let mut entries = EntryFetch::new(snapshot)?;
+        for place in places.drain(..) {
+            if let Scanned::Entry(stored) = entries.fetch(place)?
+                && let Some(found) = pick(&stored)?
+            {
+                return Ok(Some(found));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// Positions that cut a shelf's entries into runs of a few hundred, in no order. Finding them reads
+/// one page of the index for about 100,000 entries, and no entry.
+pub fn dividers_of_shelf(scope: usize, shelf: Shelf) -> Result<Vec<Position>> {
+    dividers_in(&log_index::BY_SCOPE[scope], Some(shelf.0))
+}
+
+/// The same for all of the log.
+pub fn dividers_of_log() -> Result<Vec<Position>> {
+    Ok([dividers_in(&log_index::UNFILED, None)?, dividers_in(&log_index::FILED, None)?].concat())
+}
+
+fn dividers_in(index: &IndexDescription, first_column: Option<i64>) -> Result<Vec<Position>> {
+    let index = required(Private::Log.open(Lock::Read)?.open_index(index))?;
+    Ok(btree::page_boundaries(&index, first_column).into_iter().map(Position).collect())
 }

@@ -38,6 +38,11 @@ impl<'s> Freshness<'s> {
         Ok(())
     }
 
+    /// For a read that goes on after other work of the same backend, whose waits say nothing about it.
+    pub fn resume(&mut self) {
+        self.waits = LockWaits::from_now();
+    }
+
     /// Whether there has been a wait for a table's locks, or for those of its policies.
     pub fn has_waited(&mut self) -> bool {
         self.waits.any_new()

@@ -4,10 +4,12 @@ use cloudsync_crdt::Position;
 use cloudsync_window::{Accountant, Limit};
 use cloudsync_wire::Change;
 
-use super::delivery::Delivery;
-use super::entries::{Entries, Next, Route, Span};
+use super::delivery::{Delivery, serve_notice};
+use super::entries::{Entries, Next, Route, Span, Unread};
 use super::lookahead::{count_changes, guess_changes};
 use super::reader::Reader;
+use super::rechecks::Stretches;
+use super::replay::{Arrival, Replay};
 use super::scoping;
 use super::shelf_merge::Role;
 use super::source::{OwnWrites, Source};
@@ -38,11 +40,9 @@ impl Source {
         if spans.is_empty() {
             return Ok(tally);
         }
-        let limits =
-            [(range.max_scan_rows, "max_scan_rows"), (self.catalog.window_rows_ceiling(), CEILING)];
-        let limit = Limit::lowest(limits);
+        let whole = self.budget_of(range);
         self.read(range.sites, |reader| {
-            let budget = Budget { operator: range.operator, limit, spent: tally.scanned };
+            let budget = Budget { spent: tally.scanned, ..whole };
             let mut route = budget.route_within(reader, &spans)?;
             tally.scanned += route.probes;
             for span in &mut spans {
@@ -53,8 +53,14 @@ impl Source {
         })
     }
 
+    pub(super) fn budget_of(&self, range: &Range) -> Budget {
+        let limits =
+            [(range.max_scan_rows, "max_scan_rows"), (self.catalog.window_rows_ceiling(), CEILING)];
+        Budget { operator: range.operator, limit: Limit::lowest(limits), spent: 0 }
+    }
+
     /// Between the settled version and the transaction's own lie others that may yet commit.
-    fn spans_of(&self, range: &Range) -> Vec<Span> {
+    pub(super) fn spans_of(&self, range: &Range) -> Vec<Span> {
         let mut spans = vec![Span { from: range.from, until: self.settled }];
         if self.own_writes == OwnWrites::Shown {
             for versions in own_versions::all() {
@@ -71,7 +77,8 @@ impl Source {
 }
 
 /// What a range may scan.
-struct Budget {
+#[derive(Clone, Copy)]
+pub(super) struct Budget {
     operator: &'static str,
     limit: Option<Limit>,
     /// By earlier runs, which a migration has overtaken.
@@ -79,10 +86,26 @@ struct Budget {
 }
 
 impl Budget {
+    /// For a range that has been counted ahead, and which a cursor may go through more than once.
+    pub const UNLIMITED: Self = Self { operator: "", limit: None, spent: 0 };
+
+    fn room_after(&self, scanned: u64) -> u64 {
+        self.limit.map_or(u64::MAX, |limit| limit.value.saturating_sub(scanned))
+    }
+
+    /// For what a note brings, which cannot be counted ahead. Only a single payload has much of it.
+    fn charge(&self, scanned: &mut u64, changes: u64) -> Result<()> {
+        *scanned += changes;
+        Ok(Accountant::new(self.operator, self.limit, None).charge(*scanned, 0)?)
+    }
+
     /// The route for the first span, if all of them fit. The others are the transaction's own.
-    fn route_within<'s>(&self, reader: &mut Reader<'s>, spans: &[Span]) -> Result<Route<'s>, Halt> {
-        let room = self.limit.map_or(u64::MAX, |limit| limit.value.saturating_sub(self.spent));
-        let mut route = scoping::route(reader, spans[0], room)?;
+    pub fn route_within<'s>(
+        &self,
+        reader: &mut Reader<'s>,
+        spans: &[Span],
+    ) -> Result<Route<'s>, Halt> {
+        let mut route = scoping::route(reader, spans[0], self.room_after(self.spent))?;
         if route.shelves.is_some() {
             match self.check(&route, spans) {
                 // Its probes may be all that it lacks, and a scope must never cause a refusal.
@@ -122,38 +145,133 @@ fn serve_span(
     serve: &mut impl FnMut(&Change) -> Result<()>,
 ) -> Result<(), Halt> {
     let mut entries = Entries::new(route, *span, Stepping::Plain, Role::Reading)?;
+    let mut serve = |change: &Change| {
+        tally.emitted += 1;
+        tally.bytes += change.encoded_len() as u64;
+        serve(change)
+    };
+    let mut served_from = span.from;
+    // A replay that has begun goes on, even if its entry is no longer on the reader's route.
+    if let Some(stretches) = Stretches::around(span.from.version(), reader)?
+        && span.from > stretches.start()
+    {
+        replay(
+            &stretches,
+            *span,
+            &mut served_from,
+            reader,
+            budget,
+            &mut tally.scanned,
+            &mut serve,
+        )?;
+        span.from = stretches.end();
+    }
     loop {
         let unread = match entries.pull()? {
             Next::Entry(unread) => unread,
             Next::Dead(_) => continue,
-            Next::End => return Ok(()),
+            Next::End => break,
         };
-        let mut serve = |change: &Change| {
-            tally.emitted += 1;
-            tally.bytes += change.encoded_len() as u64;
-            serve(change)
-        };
-        if let Some(delivery) = Delivery::of(&unread, reader)? {
-            // A replay cannot be counted ahead, and only a single payload has any.
-            tally.scanned += delivery.items() as u64;
-            Accountant::new(budget.operator, budget.limit, None).charge(tally.scanned, 0)?;
-            for item in 0..delivery.items() {
-                delivery.serve(item, reader, &mut serve)?;
-            }
-            span.from = unread.end();
-            continue;
+        if Delivery::may_come_of(&unread)
+            && let Some(stretches) = Stretches::of(&unread.stored, reader)?
+        {
+            let scanned = &mut tally.scanned;
+            replay(&stretches, *span, &mut served_from, reader, budget, scanned, &mut serve)?;
         }
-        let rest = *span;
-        let mut changes = reader.open(&unread, &|| guess_changes(route, rest, u64::MAX))?;
+        serve_entry(&unread, reader, route, span, budget, &mut tally.scanned, &mut serve)?;
+    }
+    // The entry of a recheck comes after its stretches, and so can be past the end of the span.
+    if let Some(stretches) = Stretches::around(span.until, reader)? {
+        replay(
+            &stretches,
+            *span,
+            &mut served_from,
+            reader,
+            budget,
+            &mut tally.scanned,
+            &mut serve,
+        )?;
+    }
+    Ok(())
+}
+
+/// `rest` is what is left of the span, which starts with this entry.
+#[inline]
+pub(super) fn serve_entry(
+    unread: &Unread,
+    reader: &mut Reader,
+    route: &Route,
+    rest: &mut Span,
+    budget: &Budget,
+    scanned: &mut u64,
+    serve: &mut impl FnMut(&Change) -> Result<()>,
+) -> Result<(), Halt> {
+    let span = *rest;
+    let ahead = || guess_changes(route, span, u64::MAX);
+    if Delivery::may_come_of(unread)
+        && let Some(delivery) = Delivery::of(unread, reader, &ahead)?
+    {
+        budget.charge(scanned, delivery.items_from(0).len() as u64)?;
+        for item in delivery.items_from(0) {
+            delivery.serve(item, reader, &mut *serve)?;
+        }
+    } else {
+        let mut changes = reader.open(unread, &ahead)?;
         if changes.are_all_hidden() {
-            tally.scanned += unread.changes;
+            *scanned += unread.changes;
         } else {
             while let Some(pending) = changes.pull()? {
-                changes.serve(&pending, &mut serve)?;
-                tally.scanned += 1;
-                span.from = pending.position().plus(1);
+                changes.serve(&pending, &mut *serve)?;
+                *scanned += 1;
+                rest.from = pending.position().plus(1);
             }
         }
-        span.from = unread.end();
+    }
+    rest.from = unread.end();
+    Ok(())
+}
+
+/// Serves those of a recheck's stretches that are in the span. A read that is renewed meanwhile
+/// serves them again, which does a device no harm.
+fn replay(
+    stretches: &Stretches,
+    span: Span,
+    served_from: &mut Position,
+    reader: &mut Reader,
+    budget: &Budget,
+    scanned: &mut u64,
+    serve: &mut impl FnMut(&Change) -> Result<()>,
+) -> Result<(), Halt> {
+    if span.from >= stretches.end() {
+        return Ok(());
+    }
+    let inner = stretches.start_of(span.from.version());
+    let arrival = Arrival { inner, served_from: *served_from, budget: budget.room_after(*scanned) };
+    let Some(replay) = Replay::of(stretches, arrival, reader)? else { return Ok(()) };
+    budget.charge(scanned, replay.route.probes + u64::from(replay.notice.is_some()))?;
+    if let Some(key) = &replay.notice {
+        serve_notice(key, stretches.start(), reader, &mut *serve)?;
+    }
+    if replay.withdraws {
+        *served_from = stretches.end();
+    }
+    if replay.is_empty() {
+        return Ok(());
+    }
+    let end = replay.end.min(stretches.start_of(span.until + 1));
+    let ahead = || guess_changes(&replay.route, replay.span(), u64::MAX);
+    let mut entries = Entries::new(&replay.route, replay.span(), Stepping::Plain, Role::Reading)?;
+    loop {
+        let unread = match entries.pull()? {
+            Next::Entry(unread) if unread.first_change()? < end => unread,
+            Next::Dead(_) => continue,
+            _ => return Ok(()),
+        };
+        budget.charge(scanned, unread.changes)?;
+        let mut changes = replay.open(&unread, reader, &ahead)?;
+        while let Some(pending) = changes.pull()? {
+            let db_version = stretches.version_of(pending.position()).min(span.until);
+            changes.serve(&pending, |change| serve(&Change { db_version, seq: 0, ..*change }))?;
+        }
     }
 }

@@ -83,6 +83,12 @@ impl Snapshot {
         unsafe { Self::register(pg_sys::GetTransactionSnapshot()) }
     }
 
+    /// The same, but of this transaction's own writes it sees those that `self` sees.
+    pub fn next_for_same_command(&self) -> Self {
+        // SAFETY: reads the snapshot.
+        Self::next().as_of_command(unsafe { (*self.raw()).curcid })
+    }
+
     /// What is committed now, under any isolation level.
     pub fn latest() -> Self {
         // SAFETY: registering copies the static snapshot. Unlike GetLatestSnapshot, this one may be
@@ -101,12 +107,16 @@ impl Snapshot {
 
     /// This snapshot, as if this transaction had written nothing.
     pub fn without_own_writes(&self) -> Self {
+        self.as_of_command(pg_sys::FirstCommandId)
+    }
+
+    fn as_of_command(&self, command: pg_sys::CommandId) -> Self {
         // SAFETY: the pushed copy is private, so its command id can be changed.
         unsafe {
             pg_sys::PushCopiedSnapshot(self.raw());
             let copy = Self::register(pg_sys::GetActiveSnapshot());
             pg_sys::PopActiveSnapshot();
-            (*copy.raw).curcid = pg_sys::FirstCommandId;
+            (*copy.raw).curcid = command;
             copy
         }
     }

@@ -1,0 +1,122 @@
+//! Changes as rows. Most queries stream them, and the rest call the function itself.
+
+use std::ffi::CStr;
+use std::time::{Duration, Instant};
+
+use cloudsync_crdt::Position;
+use cloudsync_window::limit;
+use cloudsync_wire::Change;
+
+use super::change_row::{ChangeRow, add_to_batch, push_change};
+use super::download::{since, until};
+use super::site_id;
+use crate::diagnose::slow_call::{log_if_slow, log_if_took_long};
+use crate::error::Result;
+use crate::pg::query::planner_support;
+use crate::pg::query::stream::{Batch, Direction, Pass, RowStream};
+use crate::pg::runtime::call::Call;
+use crate::read::pushdown::{self, Places};
+use crate::read::range::Range;
+use crate::read::stream::Stream;
+use crate::read::{Sites, Source};
+use crate::typed::function::{AfterInternal, Rows, arguments_of, sql_functions};
+use crate::typed::{Internal, Record, records};
+
+sql_functions!(
+    cloudsync_changes_select => changes_select,
+    cloudsync_changes_support => changes_support,
+);
+
+const OPERATOR: &str = "changes_select";
+
+records! {
+    read struct SelectArguments<'a> {
+        min_db_version: Option<i64>,
+        filter_site_id: Option<&'a [u8]>,
+        until_db_version: Option<i64>,
+        max_scan_rows: Option<i64>,
+    }
+}
+
+impl SelectArguments<'_> {
+    fn open(&self) -> Result<(Source, Range)> {
+        let source = Source::of_statement()?;
+        let range = Range {
+            operator: OPERATOR,
+            from: Position::end_of(since(self.min_db_version)).plus(1),
+            until: until(self.until_db_version).unwrap_or(i64::MAX),
+            sites: match self.filter_site_id {
+                Some(site) => Sites::Only(source.catalog.author(site_id(site, "filter_site_id")?)),
+                None => Sites::All,
+            },
+            max_scan_rows: limit(self.max_scan_rows),
+        };
+        Ok((source, range))
+    }
+}
+
+fn changes_select<'a>(
+    call: &'a Call,
+    arguments: SelectArguments,
+) -> Result<Rows<'a, ChangeRow<'a>>> {
+    let mut rows = Rows::start(call);
+    let (mut source, range) = arguments.open()?;
+    let serve = |change: &Change| {
+        push_change(&mut rows, change);
+        Ok(())
+    };
+    log_if_slow(OPERATOR, || source.serve_range(&range, serve))?;
+    Ok(rows)
+}
+
+struct Streamed {
+    stream: Stream,
+    /// Without the time between its batches, which is the query's or the client's.
+    elapsed: Duration,
+}
+
+impl RowStream for Streamed {
+    const NAME: &'static CStr = c"cloudsync_changes_select";
+
+    fn order() -> Vec<usize> {
+        ["db_version", "seq"].map(ChangeRow::index_of).to_vec()
+    }
+
+    fn start(call: &Call, direction: Direction, pass: Pass) -> Result<Self> {
+        let (mut source, range) = arguments_of::<SelectArguments>(call)?.open()?;
+        match pass {
+            Pass::First => {}
+            Pass::Repeat => source.keep_snapshot(),
+            Pass::Unrepeatable => return Err(Source::overtaken()),
+        }
+        Ok(Self {
+            stream: Stream::new(source, range, direction, add_to_batch),
+            elapsed: Duration::ZERO,
+        })
+    }
+
+    fn read(&mut self, direction: Direction, batch: &mut Batch) -> Result<()> {
+        let started = Instant::now();
+        self.stream.read(direction, batch)?;
+        self.elapsed += started.elapsed();
+        Ok(())
+    }
+
+    fn finish(self) -> Pass {
+        log_if_took_long(OPERATOR, self.stream.tally(), self.elapsed);
+        if self.stream.has_changed_snapshot() { Pass::Unrepeatable } else { Pass::Repeat }
+    }
+}
+
+fn changes_support<'a>(call: &'a Call, _: AfterInternal<()>) -> Result<Internal<'a>> {
+    if let Some(planned) = call.row_count_request() {
+        let places = Places {
+            db_version_column: ChangeRow::index_of("db_version"),
+            min_argument: SelectArguments::index_of("min_db_version"),
+            until_argument: SelectArguments::index_of("until_db_version"),
+        };
+        pushdown::narrow_range(&planned, places);
+        planned.offer_stream::<Streamed>();
+    }
+    Ok(Internal(planner_support::no_answer()))
+}
