@@ -24,6 +24,8 @@ use crate::store::{Private, PrivateTable, PrivateWriter, Stored, VersionRow};
 const PRUNE_EVERY: i64 = 64;
 /// Bounds what one writer pays after a long transaction has held pruning back.
 const MAX_PRUNED: usize = 2048;
+/// A writer asks after no more versions in flight than this while all other writers wait for it.
+const FEW_IN_FLIGHT: usize = 4;
 
 /// A version, and the transaction that took it, which may be a subtransaction.
 #[derive(Debug, Clone, Copy)]
@@ -77,23 +79,25 @@ fn highest_below(table: &PrivateTable, view: View, version: i64) -> Result<i64> 
     }
 }
 
-/// Takes the next version, or `floor` if that is higher, for the current subtransaction.
-pub(super) fn take_version(floor: i64) -> Result<i64> {
+/// Takes the next `count` versions for the current subtransaction, and returns the last, or `floor`
+/// if that is higher. Only that one gets a row, so the settled version never falls among them.
+pub(super) fn take_versions(count: i64, floor: i64) -> Result<i64> {
     let table = Private::Versions.open(Lock::Write)?;
     let writer = table.writer();
-    let _one_at_a_time = NumberLock::take(&table.table, 0);
+    let (_one_at_a_time, newest, earlier) = lock_newest(&table)?;
     // A number above every row that has not aborted was never served, so it can be used again.
-    let newest = newest_in(&table, View::Dirty)?;
-    let version = newest.as_ref().map_or(1, |newest| newest.taken.version + 1).max(floor);
+    let previous = newest.as_ref().map_or(0, |newest| newest.taken.version);
+    let version = (previous + count).max(floor);
     if version > Position::MAX_VERSION {
         return Err(Error::over_limit(
             "db_version has reached what devices accept",
             "Move the data to a new tenant.",
         ));
     }
-    let in_flight = newest.map_or(Vec::new(), |newest| still_in_flight(&table, newest));
+    let in_flight =
+        newest.map_or(Vec::new(), |newest| Survey::of(&table, newest, &earlier).running);
     let mut pruned_below = 0;
-    if version % PRUNE_EVERY == 0 {
+    if version % PRUNE_EVERY < count {
         let lowest_in_flight = in_flight.first().map_or(version, |lowest| lowest.version);
         pruned_below = prune(&table, &writer, lowest_in_flight)?;
     }
@@ -102,28 +106,63 @@ pub(super) fn take_version(floor: i64) -> Result<i64> {
     Ok(version)
 }
 
-/// Those of the newest version and its list whose writers are still running, lowest first. A writer's
-/// lowest version stands for its others.
-fn still_in_flight(table: &PrivateTable, newest: Newest) -> Vec<Taken> {
-    let mut candidates = Vec::new();
-    if !newest.in_flight.is_empty() {
-        let mut scan = table.scan(View::Dirty, &[("version", Compare::Equal)]);
+/// Keeps other writers from taking versions, and returns the newest row. If that lists many, it lets
+/// them go on while it finds out what has become of those, and also returns what it has found.
+fn lock_newest(table: &PrivateTable) -> Result<(NumberLock, Option<Newest>, Survey)> {
+    let lock = NumberLock::take_briefly(&table.table, 0);
+    match newest_in(table, View::Dirty)? {
+        Some(newest) if newest.in_flight.len() > FEW_IN_FLIGHT => {
+            drop(lock);
+            let survey = Survey::of(table, newest, &Survey::default());
+            let lock = NumberLock::take_briefly(&table.table, 0);
+            Ok((lock, newest_in(table, View::Dirty)?, survey))
+        }
+        newest => Ok((lock, newest, Survey::default())),
+    }
+}
+
+/// What has become of the newest version and of those that it lists, each lowest first.
+///
+/// A later survey may rely on it. To list a version that has ended since does no harm, and a committed one
+/// stays so. It does not remember the aborted ones, since their numbers can be taken again.
+#[derive(Default)]
+struct Survey {
+    /// A writer's lowest version stands for its others.
+    running: Vec<Taken>,
+    committed: Vec<i64>,
+}
+
+impl Survey {
+    fn of(table: &PrivateTable, newest: Newest, earlier: &Survey) -> Self {
+        let mut survey = Self::default();
+        let mut scan = None;
         for version in newest.in_flight {
-            if let Some(row) = scan.seek(&[Field::from_i64(version)]).next_row() {
-                candidates.push(Taken { version, writer: row.inserter() });
+            if let Ok(index) = earlier.running.binary_search_by_key(&version, |it| it.version) {
+                survey.running.push(earlier.running[index]);
+            } else if earlier.committed.binary_search(&version).is_err() {
+                let open_scan = || table.scan(View::Dirty, &[("version", Compare::Equal)]);
+                let scan = scan.get_or_insert_with(open_scan);
+                if let Some(row) = scan.seek(&[Field::from_i64(version)]).next_row() {
+                    let writer = row.inserter();
+                    if xact::is_running(writer) {
+                        survey.add_running(Taken { version, writer });
+                    } else if row.has_committed() {
+                        survey.committed.push(version);
+                    }
+                }
             }
         }
+        if xact::is_running(newest.taken.writer) {
+            survey.add_running(newest.taken);
+        }
+        survey
     }
-    candidates.push(newest.taken);
-    let mut running: Vec<Taken> = Vec::new();
-    for taken in candidates {
-        if xact::is_running(taken.writer)
-            && running.iter().all(|listed| listed.writer != taken.writer)
-        {
-            running.push(taken);
+
+    fn add_running(&mut self, taken: Taken) {
+        if self.running.iter().all(|listed| listed.writer != taken.writer) {
+            self.running.push(taken);
         }
     }
-    running
 }
 
 /// Deletes the rows below `lowest_in_flight`, but for the newest, which is the settled version.
@@ -185,7 +224,7 @@ pub fn settled(snapshot: &Snapshot) -> Result<i64> {
 pub fn lowest_in_flight() -> Result<Option<Taken>> {
     let table = Private::Versions.open(Lock::Read)?;
     let Some(newest) = newest_in(&table, View::Dirty)? else { return Ok(None) };
-    Ok(still_in_flight(&table, newest).first().copied())
+    Ok(Survey::of(&table, newest, &Survey::default()).running.first().copied())
 }
 
 /// The highest version that has committed by now, or that this transaction holds.

@@ -3,15 +3,18 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use cloudsync_pg_test::{Conn, Download};
+use cloudsync_pg_test::{Conn, Download, Owned, changes_in};
 use cloudsync_wire::key;
 
 use crate::fixtures::{NOTHING, add_notes, notes};
 
 /// The keys of what is new, in order.
 fn poll(download: &mut Download, conn: &mut Conn) -> Vec<String> {
-    let mut keys: Vec<_> = download
-        .changes(conn)
+    keys_of(&download.changes(conn))
+}
+
+fn keys_of(changes: &[Owned]) -> Vec<String> {
+    let mut keys: Vec<_> = changes
         .iter()
         .map(|change| key::describe(&change.key).replace(['(', '\'', ')'], ""))
         .collect();
@@ -133,18 +136,57 @@ fn version_rows_are_pruned_also_after_a_long_transaction() {
 }
 
 #[test]
-fn four_writers_against_a_poller_lose_nothing() {
+fn the_lowest_of_many_open_writers_holds_the_watermark() {
+    const WRITERS: usize = 12;
     let (db, mut reader) = notes();
-    let (mut download, mut received, writing) =
-        (Download::new("max_window_rows => 50"), BTreeSet::new(), AtomicUsize::new(4));
-    let mut polls_with_news = 0;
+    let mut writers: Vec<_> = (0..WRITERS).map(|_| (db.owner(), None)).collect();
+    let (mut rng, mut committed) = (fastrand::Rng::with_seed(1), BTreeSet::from([0]));
+    let mut superuser = db.superuser();
+    for _ in 0..600 {
+        let (conn, held) = &mut writers[rng.usize(..WRITERS)];
+        match *held {
+            None => *held = Some(conn.run("BEGIN").int("cloudsync_db_version_next()")),
+            Some(_) if rng.bool() => continue,
+            Some(version) => {
+                let commits = rng.u32(..3) > 0;
+                conn.run(if commits { "COMMIT" } else { "ROLLBACK" });
+                committed.extend(commits.then_some(version));
+                *held = None;
+            }
+        }
+        let lowest_open = writers.iter().filter_map(|(_, held)| *held).min().unwrap_or(i64::MAX);
+        assert_eq!(Some(&reader.db_version()), committed.range(..lowest_open).last());
+    }
+    let longest_list = "SELECT max(length(in_flight) / 8) FROM cloudsync_private.versions";
+    assert!((6..WRITERS as i64).contains(&superuser.int(longest_list)));
+}
+
+#[test]
+fn four_writers_against_a_poller_lose_nothing() {
+    assert_writers_against_a_poller_lose_nothing(4, 250);
+}
+
+#[test]
+fn twenty_writers_against_a_poller_lose_nothing() {
+    assert_writers_against_a_poller_lose_nothing(20, 100);
+}
+
+/// The poller's budget is large enough for it to keep up, so that its windows end at the watermark.
+fn assert_writers_against_a_poller_lose_nothing(writers: usize, transactions: usize) {
+    let (db, mut reader) = notes();
+    let (mut download, mut received, writing) = (
+        Download::new(&format!("max_window_rows => {}", 12 * writers)),
+        BTreeSet::new(),
+        AtomicUsize::new(writers),
+    );
+    let mut chunks_among_writers = 0;
     std::thread::scope(|scope| {
-        for seed in 0..4 {
+        for seed in 0..writers as u64 {
             let (db, writing) = (&db, &writing);
             scope.spawn(move || {
                 let (mut conn, mut rng) = (db.owner(), fastrand::Rng::with_seed(seed));
                 let insert = "INSERT INTO notes VALUES (cloudsync_uuid())";
-                for _ in 0..250 {
+                for _ in 0..transactions {
                     let level = ["READ COMMITTED", "REPEATABLE READ"][rng.usize(..2)];
                     let undone = if rng.bool() { format!("SAVEPOINT s; {insert}; ROLLBACK TO s;") } else { String::new() };
                     let end = if rng.u32(..10) == 0 { "ROLLBACK" } else { "COMMIT" };
@@ -154,20 +196,18 @@ fn four_writers_against_a_poller_lose_nothing() {
                 writing.fetch_sub(1, Ordering::SeqCst);
             });
         }
-        loop {
-            let is_last = writing.load(Ordering::SeqCst) == 0;
-            let news = poll(&mut download, &mut reader);
-            polls_with_news += usize::from(!news.is_empty());
-            received.extend(news);
-            if is_last {
-                break;
+        while writing.load(Ordering::SeqCst) > 0 {
+            for chunk in download.call(&mut reader) {
+                chunks_among_writers += 1;
+                received.extend(keys_of(&changes_in(&chunk.payload)));
             }
         }
     });
+    received.extend(poll(&mut download, &mut reader));
     assert_eq!(received, reader.rows("SELECT id FROM notes").into_iter().collect());
     assert!(
-        received.len() > 1700 && polls_with_news > 10,
-        "{} rows in {polls_with_news} polls",
+        received.len() > writers * transactions * 17 / 10 && chunks_among_writers > 10,
+        "{} rows in {chunks_among_writers} chunks",
         received.len()
     );
 }

@@ -1,5 +1,7 @@
 //! Heavyweight locks: those that this backend holds or has waited for, and locks on numbers.
 
+use std::time::Duration;
+
 use pgrx::pg_sys::{self, Oid};
 
 use crate::pg::catalogs::relation::Relation;
@@ -54,6 +56,9 @@ pub struct NumberLock {
 }
 
 const EXCLUSIVE: pg_sys::LOCKMODE = pg_sys::ExclusiveLock as pg_sys::LOCKMODE;
+// These two conflict with each other, and neither with itself.
+const AT_WORK: pg_sys::LOCKMODE = pg_sys::RowExclusiveLock as pg_sys::LOCKMODE;
+const ASKING: pg_sys::LOCKMODE = pg_sys::ShareLock as pg_sys::LOCKMODE;
 /// The lock belongs to the transaction, so an abort releases it.
 const IS_FOR_SESSION: bool = false;
 
@@ -80,6 +85,29 @@ impl NumberLock {
         Self { tag, scope: Scope::current() }
     }
 
+    /// The same, for a lock that many want and that each holds only for a moment.
+    ///
+    /// PostgreSQL hands a lock to the first in its queue, who is asleep. Once one holder has lost its
+    /// processor, all who come later would queue too, and the queue would never empty. So this tries
+    /// again after ever longer naps. It queues only behind a holder who takes a tenth of a second, so
+    /// that a deadlock is still found.
+    pub fn take_briefly(table: &Relation, number: u32) -> Self {
+        /// About as long as a holder needs who is running on another processor.
+        const TRIES_BEFORE_NAP: usize = 20;
+        const NAPS: u32 = 20;
+        const FIRST_NAP: Duration = Duration::from_micros(100);
+        const LONGEST_NAP: Duration = Duration::from_millis(8);
+        for naps_taken in 0..NAPS {
+            if let Some(lock) = (0..TRIES_BEFORE_NAP).find_map(|_| Self::try_take(table, number)) {
+                return lock;
+            }
+            // A wait on the latch cannot be shorter than a millisecond.
+            std::thread::sleep((FIRST_NAP * 2u32.pow(naps_taken)).min(LONGEST_NAP));
+            crate::pg::check_for_interrupts();
+        }
+        Self::take(table, number)
+    }
+
     /// Returns `None` if another transaction holds the lock.
     pub fn try_take(table: &Relation, number: u32) -> Option<Self> {
         let tag = Self::tag(table, number);
@@ -90,6 +118,27 @@ impl NumberLock {
             return None;
         }
         Some(Self { tag, scope: Scope::current() })
+    }
+
+    /// Shows until the transaction ends that it is at some work, which any number can be at.
+    pub fn show_work(table: &Relation, number: u32) {
+        let dont_wait = false;
+        // SAFETY: the tag is whole.
+        unsafe {
+            pg_sys::LockAcquire(&Self::tag(table, number), AT_WORK, IS_FOR_SESSION, dont_wait)
+        };
+    }
+
+    /// Whether another transaction [shows](Self::show_work) that work.
+    pub fn is_another_at_work(table: &Relation, number: u32) -> bool {
+        let tag = Self::tag(table, number);
+        let dont_wait = true;
+        // SAFETY: the tag is whole, and only a lock that was granted is released.
+        unsafe {
+            pg_sys::LockAcquire(&tag, ASKING, IS_FOR_SESSION, dont_wait)
+                == pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
+                || !pg_sys::LockRelease(&tag, ASKING, IS_FOR_SESSION)
+        }
     }
 
     /// A rollback of the subtransaction that took the lock still releases it.

@@ -202,6 +202,12 @@ impl<'a> Row<'a> {
         self.raw_inserter()
     }
 
+    /// Whether its inserter has. Ask only once that is not running, or new snapshots may not see the row.
+    pub fn has_committed(self) -> bool {
+        // SAFETY: the scan's pin keeps VACUUM from freezing the row, and so from truncating its id's status.
+        unsafe { pg_sys::TransactionIdDidCommit(self.inserter()) }
+    }
+
     /// Like [`inserter`](Self::inserter), but it gives the original id even once the row is frozen.
     pub(in crate::pg) fn raw_inserter(self) -> TransactionId {
         let header = self.header().expect("a scan leaves its row on the page");
