@@ -4,8 +4,9 @@
 use std::ffi::{c_char, c_int, c_long};
 
 use pgrx::pg_sys::{
-    Datum, ErrorData, IndexScanDesc, ItemPointer, LOCKMODE, List, LogicalTapeSet, MemoryContext,
-    MemoryContextCallback, Oid, QueryDesc, ScanDirection, TupleTableSlot, Tuplestorestate,
+    Datum, ErrorData, ExecScanAccessMtd, ExecScanRecheckMtd, IndexScanDesc, ItemPointer, LOCKMODE,
+    List, LogicalTapeSet, MemoryContext, MemoryContextCallback, Oid, QueryDesc, Relation,
+    ScanDirection, ScanState, TupleTableSlot, Tuplestorestate,
 };
 
 unsafe extern "C-unwind" {
@@ -20,6 +21,11 @@ unsafe extern "C-unwind" {
         context: MemoryContext,
         callback: *mut MemoryContextCallback,
     );
+    pub fn ExecScan(
+        node: *mut ScanState,
+        next_row: ExecScanAccessMtd,
+        recheck: ExecScanRecheckMtd,
+    ) -> *mut TupleTableSlot;
     pub fn slot_getsomeattrs_int(slot: *mut TupleTableSlot, columns: c_int);
     pub fn index_getnext_tid(scan: IndexScanDesc, direction: ScanDirection::Type) -> ItemPointer;
     pub fn index_fetch_heap(scan: IndexScanDesc, slot: *mut TupleTableSlot) -> bool;
@@ -37,6 +43,7 @@ unsafe extern "C-unwind" {
     pub fn datum_image_eq(a: Datum, b: Datum, by_value: bool, length: c_int) -> bool;
     pub fn find_all_inheritors(parent: Oid, lock: LOCKMODE, parents: *mut *mut List) -> *mut List;
     pub fn get_partition_ancestors(relation: Oid) -> *mut List;
+    pub fn RelationGetPartitionKey(table: Relation) -> *mut super::compat::PartitionKey;
     pub fn get_timeout_start_time(timeout: c_int) -> i64;
 }
 

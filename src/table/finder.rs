@@ -9,6 +9,7 @@ use cloudsync_crdt::Hint;
 
 use super::Layout;
 use crate::error::Result;
+use crate::pg::catalogs::partitions::Router;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::heap::{self, Conflict};
@@ -43,8 +44,8 @@ pub struct RowFinder<'s> {
     /// In the order of their oids.
     leaves: Vec<Leaf<'s>>,
     view: View<'s>,
-    /// Where the last row was found by key, and so where the next most likely is.
-    likely_leaf: usize,
+    /// `None` unless the table is partitioned.
+    router: Option<Router>,
     open_scans: usize,
     scratch: Vec<u8>,
 }
@@ -57,7 +58,10 @@ impl<'s> RowFinder<'s> {
             leaves.push(Leaf { by_tid: None, by_key: None, layout, relation });
         }
         leaves.sort_by_key(|leaf| leaf.layout.partition());
-        Ok(Self { leaves, view, likely_leaf: 0, open_scans: 0, scratch: Vec::new() })
+        let key = leaves.first().filter(|_| root.is_partitioned()).map(|leaf| &leaf.layout.key);
+        let router =
+            key.map(|key| Router::new(root, key.iter().map(|it| it.name.clone()).collect()));
+        Ok(Self { leaves, view, router, open_scans: 0, scratch: Vec::new() })
     }
 
     /// Closes every scan, which lets go of the pages that they have pinned.
@@ -70,6 +74,11 @@ impl<'s> RowFinder<'s> {
             leaf.by_tid = None;
             leaf.by_key = None;
         }
+    }
+
+    #[inline]
+    fn index_of(&self, partition: u32) -> Option<usize> {
+        self.leaves.binary_search_by_key(&partition, |leaf| leaf.layout.partition()).ok()
     }
 
     /// Looks the key up in one leaf, whose index scan then holds the row if there is one.
@@ -90,10 +99,17 @@ impl<'s> RowFinder<'s> {
 
     /// The row with these key values, under the key's own idea of equality.
     pub fn by_key(&mut self, parts: &[Field]) -> Option<Located<'_>> {
-        // Trying each partition's index spares evaluating partition bounds, which can raise errors.
-        let mut candidates = (self.likely_leaf..self.leaves.len()).chain(0..self.likely_leaf);
-        self.likely_leaf = candidates.find(|&index| self.seek_in_leaf(index, parts))?;
-        let Leaf { by_tid, by_key, layout, relation } = &mut self.leaves[self.likely_leaf];
+        let index = match &mut self.router {
+            Some(router) => {
+                let partition = router.leaf_for(parts)?;
+                self.index_of(partition.to_u32())?
+            }
+            None => 0,
+        };
+        if index >= self.leaves.len() || !self.seek_in_leaf(index, parts) {
+            return None;
+        }
+        let Leaf { by_tid, by_key, layout, relation } = &mut self.leaves[index];
         let row = by_key.as_ref()?.current_row()?;
         if let Some(fetch) = by_tid {
             fetch.extend_to(row);
@@ -113,11 +129,7 @@ impl<'s> RowFinder<'s> {
     /// leaf whose `by_tid` now holds it.
     #[inline]
     fn try_hint(&mut self, hint: Hint, log_key: &[u8], arena: &Arena) -> Result<Option<usize>> {
-        let Ok(index) =
-            self.leaves.binary_search_by_key(&hint.partition, |leaf| leaf.layout.partition())
-        else {
-            return Ok(None);
-        };
+        let Some(index) = self.index_of(hint.partition) else { return Ok(None) };
         if self.open_scans > MAX_OPEN_SCANS {
             self.release_pins();
         }

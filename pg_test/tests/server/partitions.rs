@@ -1,6 +1,7 @@
 //! Partitioned tables sync as their root.
 
-use cloudsync_pg_test::{Conn, Db, Download};
+use cloudsync_pg_test::{Conn, Db, Download, Owned};
+use cloudsync_wire::{Value, key};
 
 use crate::fixtures::NOTHING;
 
@@ -104,4 +105,39 @@ fn a_partitions_rows_follow_the_roots_policies_and_grants() {
 fn a_transaction_that_has_detached_a_partition_cannot_serve_a_window() {
     let (_, mut owner) = Db::with(PARTITIONED);
     owner.run("BEGIN; ALTER TABLE t DETACH PARTITION low").fails(&Download::new("").sql(), "40001");
+}
+
+#[test]
+fn a_row_is_found_by_its_key_in_the_one_partition_that_can_hold_it() {
+    let (db, mut owner) = Db::with(
+        "CREATE DOMAIN region AS varchar(9);
+         CREATE TABLE t (n int, region region, id uuid, v int, PRIMARY KEY (n, region, id)) PARTITION BY LIST (region);
+         CREATE TABLE north PARTITION OF t FOR VALUES IN ('n', 'ne') PARTITION BY RANGE (n, id);
+         CREATE TABLE low PARTITION OF north FOR VALUES FROM (MINVALUE, MINVALUE) TO (20, MINVALUE);
+         CREATE TABLE high PARTITION OF north FOR VALUES FROM (40, MINVALUE) TO (MAXVALUE, MAXVALUE);
+         CREATE TABLE between_them PARTITION OF north DEFAULT;
+         CREATE TABLE empty PARTITION OF t FOR VALUES IN ('none') PARTITION BY HASH (id);
+         CREATE TABLE rest (v int, id uuid NOT NULL, region region NOT NULL, n int NOT NULL) PARTITION BY HASH (id, n);
+         ALTER TABLE t ATTACH PARTITION rest DEFAULT;
+         DO $$ BEGIN FOR n IN 0..59 LOOP
+             EXECUTE format('CREATE TABLE rest_%s PARTITION OF rest FOR VALUES WITH (MODULUS 60, REMAINDER %1$s)', n);
+         END LOOP; END $$;
+         SELECT cloudsync_init('t');
+         INSERT INTO t SELECT n, region, gen_random_uuid(), 1 FROM generate_series(1, 50) n, unnest('{n, ne, a, s}'::text[]) region",
+    );
+    // A restore leaves no row where its entry expects it.
+    let mut copy = crate::scope_fixtures::restored(&db).owner();
+    let probes = "SELECT sum(pg_stat_get_xact_numscans(indexrelid)) FROM pg_index JOIN pg_partition_tree('t') ON relid = indrelid";
+    let mut changes = copy.run("BEGIN").changes();
+    assert_eq!((changes.len(), copy.int(probes)), (200, 200));
+
+    changes.iter_mut().for_each(|change| {
+        *change =
+            Owned { key: change.key.clone(), ..Owned::write("t", "", "v", Value::Integer(2), 3) };
+    });
+    owner.merge(&changes);
+    assert_eq!(owner.rows("SELECT v, count(*) FROM t GROUP BY v"), ["2|200"]);
+    let uuid = Value::Text(b"0190a1b2-c3d4-7e5f-8a9b-0c1d2e3f4a5b");
+    changes[0].key = key::encode(&[Value::Integer(1), Value::Text(b"none"), uuid]).unwrap();
+    owner.merge_fails(&changes[..1], "23514");
 }

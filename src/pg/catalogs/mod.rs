@@ -9,4 +9,5 @@ pub mod index_definition;
 pub mod invalidation;
 pub mod lookup;
 pub mod operator;
+pub mod partitions;
 pub mod relation;

@@ -147,6 +147,10 @@ impl Relation {
         self.class().relispartition
     }
 
+    pub fn has_row_security(&self) -> bool {
+        self.class().relrowsecurity
+    }
+
     /// Whether it is neither temporary nor unlogged.
     pub fn is_permanent(&self) -> bool {
         self.class().relpersistence as u8 == pg_sys::RELPERSISTENCE_PERMANENT
