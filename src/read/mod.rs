@@ -7,26 +7,41 @@
 //! - `entries` yields the log's entries in position order, with `shelf_merge` for those values.
 //! - `reader` finds each entry's row and asks the policies about it.
 //! - `changes` makes a change of each clock in the entry.
-//! - `delivery` makes a notice and a replay of an entry that is meant for one device.
+//! - `names` says what the download's schema calls a table and its columns.
+//! - `delivery` makes a notice and a replay of one row, of an entry that is a note about it.
+//! - `rechecks` finds rechecks and their stretches, `rechecked_rows` the rows that one is about, and
+//!   `replay` the way to those.
+//! - `members` asks a membership's condition whether the reader is meant.
 //!
-//! `range` then serves all of a range or refuses. `window` stops at its limits, which `lookahead`
-//! measures, and `chunker` packs what it serves. `probe` is no download: it reads chosen rows by
-//! key, to time the policies for the report.
+//! `range` then serves all of a range or refuses, and `stream` does so a few rows at a time, with
+//! `backward` for the other direction. `window` stops at its limits, which `lookahead`
+//! measures, and `chunker` packs what it serves. `window_replay` takes it through a recheck.
+//! `probe` is no download: it reads chosen rows by
+//! key, to time the policies for the report. Nor is `wait`, which returns once there may be one.
 
+mod backward;
 mod changes;
 mod chunker;
 mod delivery;
 mod entries;
 mod freshness;
 mod lookahead;
+mod members;
+mod names;
 mod probe;
 pub mod pushdown;
 pub mod range;
 mod reader;
+mod rechecked_rows;
+mod rechecks;
+mod replay;
 mod scoping;
 mod shelf_merge;
 mod source;
+pub mod stream;
+mod wait;
 pub mod window;
+mod window_replay;
 
 pub use chunker::{Chunk, Cursor, free_spare_buffers};
 use cloudsync_crdt::{Author, TableId};
@@ -35,6 +50,7 @@ use cloudsync_wire::SiteId;
 pub use lookahead::window_end;
 pub use probe::Probe;
 pub use source::Source;
+pub use wait::wait;
 
 use crate::error::Error;
 use crate::notices::DeviceId;
@@ -55,6 +71,8 @@ pub enum Sites {
     All,
     Only(Author),
     Except(Author),
+    /// All but its own, for a device without notices.
+    PlainDevice(DeviceId),
     /// All, for a device with notices. It may have withdrawn its own changes, so they come too.
     Device {
         device: DeviceId,
@@ -64,21 +82,27 @@ pub enum Sites {
 
 impl Sites {
     #[inline]
+    fn device(&self) -> Option<&DeviceId> {
+        match self {
+            Sites::PlainDevice(device) | Sites::Device { device, .. } => Some(device),
+            _ => None,
+        }
+    }
+
+    #[inline]
     fn include(&self, author: Option<&SiteId>) -> bool {
         match self {
             Sites::All | Sites::Device { .. } => true,
             Sites::Only(site) => site.as_ref() == author,
             Sites::Except(site) => site.as_ref() != author,
+            Sites::PlainDevice(device) => Some(device.site()) != author,
         }
     }
 
     /// A device would upload again what came under its own site id, so that goes out as the server's.
     #[inline]
     fn shown_as<'a>(&self, author: Option<&'a SiteId>) -> Option<&'a SiteId> {
-        match self {
-            Sites::Device { device, .. } if author == Some(device.site()) => None,
-            _ => author,
-        }
+        author.filter(|&author| self.device().is_none_or(|device| device.site() != author))
     }
 }
 

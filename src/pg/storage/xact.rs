@@ -63,6 +63,26 @@ pub fn wait_for(transaction: TransactionId) {
     };
 }
 
+/// It grows whenever a transaction that has written ends, and when a subtransaction is rolled back. On a
+/// standby it grows as those are replayed.
+pub fn count_of_ended() -> u64 {
+    // SAFETY: the counter is aligned and lasts for ever. A snapshot that is taken after this read takes the
+    // lock under which it is written, and so is no older.
+    unsafe { crate::pg::compat::completion_count().read_volatile() }
+}
+
+/// Sleeps for about that long, or until a signal comes, and answers a cancel.
+pub fn sleep(duration: std::time::Duration) {
+    let events = pg_sys::WL_LATCH_SET | pg_sys::WL_TIMEOUT | pg_sys::WL_EXIT_ON_PM_DEATH;
+    let milliseconds = duration.as_micros().div_ceil(1000).min(i32::MAX as u128) as i64;
+    // SAFETY: this is the loop body of pg_sleep.
+    unsafe {
+        pg_sys::WaitLatch(pg_sys::MyLatch, events as i32, milliseconds, pg_sys::PG_WAIT_EXTENSION);
+        pg_sys::ResetLatch(pg_sys::MyLatch);
+    }
+    crate::pg::check_for_interrupts();
+}
+
 /// Lets later snapshots of this transaction see what it has written so far.
 pub fn next_command() {
     // SAFETY: a plain transaction call.
