@@ -26,7 +26,7 @@ impl<'a> Change<'a> {
     /// Every field at its shortest.
     pub(crate) const MIN_ENCODED_LEN: usize = 2 + 2 + 1 + 1 + 2 + 2 + 18 + 2 + 2;
 
-    #[inline]
+    #[inline(always)]
     fn for_each_field(&self, mut visit: impl FnMut(Value)) {
         visit(Value::Text(self.table));
         visit(Value::Blob(self.key));
@@ -40,25 +40,39 @@ impl<'a> Change<'a> {
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
-        self.for_each_field(|field| field.encode(out));
+        self.for_each_field(
+            #[inline(always)]
+            |field| field.encode(out),
+        );
     }
 
+    #[inline]
     pub fn encoded_len(&self) -> usize {
         let mut len = 0;
         self.for_each_field(|field| len += field.encoded_len());
         len
     }
 
+    /// Reads only the first two fields.
+    #[inline(always)]
+    pub(crate) fn decode_table_and_key(
+        reader: &mut Reader<'a>,
+    ) -> Result<[&'a [u8]; 2], WireError> {
+        let Value::Text(table) = reader.value()? else { return Err(WireError::BadField("tbl")) };
+        let Value::Blob(key) = reader.value()? else { return Err(WireError::BadField("pk")) };
+        Ok([table, key])
+    }
+
     pub fn decode(reader: &mut Reader<'a>) -> Result<Self, WireError> {
         use WireError::BadField;
+        #[inline(always)]
         fn integer(reader: &mut Reader, name: &'static str) -> Result<i64, WireError> {
             match reader.value()? {
                 Value::Integer(n) => Ok(n),
                 _ => Err(BadField(name)),
             }
         }
-        let Value::Text(table) = reader.value()? else { return Err(BadField("tbl")) };
-        let Value::Blob(key) = reader.value()? else { return Err(BadField("pk")) };
+        let [table, key] = Self::decode_table_and_key(reader)?;
         let column = match reader.value()? {
             Value::Text(column) => column,
             Value::Null => SENTINEL.as_bytes(),

@@ -27,7 +27,7 @@ pub(crate) fn width(number: u64) -> usize {
     (number | 1).ilog2() as usize / 8 + 1
 }
 
-#[inline]
+#[inline(always)]
 fn put_number(out: &mut Vec<u8>, kind: u8, number: u64) {
     if let Ok(small) = u8::try_from(number) {
         out.extend_from_slice(&[8 + kind, small]);
@@ -42,7 +42,8 @@ fn put_number(out: &mut Vec<u8>, kind: u8, number: u64) {
 }
 
 impl<'a> Value<'a> {
-    #[inline]
+    // Most callers know the class, and only once it is inlined does the match fold away.
+    #[inline(always)]
     pub fn encode(&self, out: &mut Vec<u8>) {
         // A tag and a number, which is briefly written at its full width.
         cloudsync_host::reserve(out, 9);
@@ -67,7 +68,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn encoded_len(&self) -> usize {
         match *self {
             Value::Null | Value::Integer(i64::MIN) => 1,
@@ -136,7 +137,8 @@ impl<'a> Reader<'a> {
         self.rest
     }
 
-    #[inline]
+    // Most callers expect one class, and only once it is inlined do the others fold away.
+    #[inline(always)]
     pub fn value(&mut self) -> Result<Value<'a>, WireError> {
         let tag = self.take(1)?[0];
         Ok(match (tag & 7, tag >> 3) {
@@ -152,18 +154,22 @@ impl<'a> Reader<'a> {
         })
     }
 
+    #[inline(always)]
     fn take(&mut self, len: usize) -> Result<&'a [u8], WireError> {
         self.rest.split_off(..len).ok_or(WireError::Truncated)
     }
 
+    #[inline(always)]
     fn unsigned(&mut self, width: u8) -> Result<u64, WireError> {
         Ok(self.take(width.into())?.iter().fold(0, |n, &byte| n << 8 | u64::from(byte)))
     }
 
+    #[inline(always)]
     fn magnitude(&mut self, width: u8) -> Result<i64, WireError> {
         self.unsigned(width)?.try_into().map_err(|_| WireError::IntegerOverflow)
     }
 
+    #[inline(always)]
     fn sized(&mut self, width: u8) -> Result<&'a [u8], WireError> {
         let len = self.unsigned(width)?.try_into().map_err(|_| WireError::Truncated)?;
         self.take(len)

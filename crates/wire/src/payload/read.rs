@@ -134,8 +134,17 @@ impl<'a> Payload<'a> {
 
     /// The change that starts at this offset in the body.
     pub fn change_at(&self, offset: usize) -> Result<Change<'_>, WireError> {
+        Change::decode(&mut self.reader_at(offset)?)
+    }
+
+    /// Only its key.
+    pub fn key_at(&self, offset: usize) -> Result<&[u8], WireError> {
+        Change::decode_table_and_key(&mut self.reader_at(offset)?).map(|[_, key]| key)
+    }
+
+    fn reader_at(&self, offset: usize) -> Result<Reader<'_>, WireError> {
         let rest = self.body().get(offset..).ok_or(WireError::Truncated)?;
-        Change::decode(&mut Reader::for_payload_version(rest, self.header.version))
+        Ok(Reader::for_payload_version(rest, self.header.version))
     }
 
     pub fn changes(&self) -> Changes<'_> {

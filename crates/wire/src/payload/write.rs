@@ -48,12 +48,13 @@ impl PayloadWriter {
 
     #[inline]
     pub fn push(&mut self, change: &Change) -> Result<(), WireError> {
-        let len = change.encoded_len();
-        let size = self.plain.len() - HEADER_LEN + len;
+        let before = self.plain.len();
+        change.encode(&mut self.plain);
+        let size = self.plain.len() - HEADER_LEN;
         if size > MAX_BODY_LEN {
+            self.plain.truncate(before);
             return Err(WireError::TooLarge { size: size as u64, limit: MAX_BODY_LEN as u64 });
         }
-        change.encode(&mut self.plain);
         self.rows += 1;
         Ok(())
     }
@@ -96,10 +97,15 @@ impl PayloadWriter {
     }
 }
 
+/// A compressor asks for room for its worst case. Memory that is zeroed by the system costs nothing
+/// until it is written, and most of this never is.
 fn at_least(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {
-    if let Some(more) = len.checked_sub(buffer.len()) {
-        cloudsync_host::reserve(buffer, more);
-        buffer.resize(len, 0);
+    if buffer.len() < len {
+        // The next payload may be a little larger.
+        let len = len + len / 16;
+        *buffer = Vec::new();
+        cloudsync_host::ensure_room(len);
+        *buffer = vec![0; len];
     }
     buffer
 }
