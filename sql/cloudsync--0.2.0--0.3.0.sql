@@ -18,6 +18,8 @@ CREATE UNIQUE INDEX log_scope_2 ON cloudsync_private.log (scope_2, last_position
 CREATE UNIQUE INDEX log_scope_3 ON cloudsync_private.log (scope_3, last_position) WHERE scope_3 IS NOT NULL;
 CREATE UNIQUE INDEX log_scope_4 ON cloudsync_private.log (scope_4, last_position) WHERE scope_4 IS NOT NULL;
 
+ALTER TABLE cloudsync_private.schemas ADD is_described boolean;
+
 SET LOCAL default_table_access_method = heap;
 
 -- A device is a site id together with a role and the subject of its JWT.
@@ -27,7 +29,8 @@ CREATE TABLE cloudsync_private.devices (
     subject text,
     mark bigint NOT NULL,
     refused_deletes bigint,
-    last_upload bigint NOT NULL
+    last_upload bigint NOT NULL,
+    schema_hash bigint NOT NULL
 );
 
 -- One row for each device and key whose changes were refused, or wait for the rest of their row.
@@ -45,10 +48,23 @@ CREATE TABLE cloudsync_private.refusals (
     UNIQUE (made, id)
 );
 
+-- A table whose rows open a scope's values to users. Its policy cloudsync_membership_<id> has the rest.
+CREATE TABLE cloudsync_private.memberships (
+    id integer PRIMARY KEY,
+    relation regclass NOT NULL,
+    scope text NOT NULL,
+    watches_all_columns boolean NOT NULL
+);
+
+CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON cloudsync_private.memberships
+    EXECUTE FUNCTION cloudsync_private.announce();
+
 SELECT pg_catalog.pg_extension_config_dump('cloudsync_private.devices', '');
 SELECT pg_catalog.pg_extension_config_dump('cloudsync_private.refusals', '');
+SELECT pg_catalog.pg_extension_config_dump('cloudsync_private.memberships', '');
 ALTER TABLE cloudsync_private.devices ENABLE ROW LEVEL SECURITY;
 ALTER TABLE cloudsync_private.refusals ENABLE ROW LEVEL SECURITY;
+ALTER TABLE cloudsync_private.memberships ENABLE ROW LEVEL SECURITY;
 
 DO $$
 DECLARE
@@ -61,7 +77,9 @@ BEGIN
         LEFT JOIN pg_catalog.pg_roles r ON r.oid OPERATOR(pg_catalog.=) a.grantee
         WHERE r.rolname IS NULL OR r.rolname OPERATOR(pg_catalog.<>) CURRENT_USER
     LOOP
-        EXECUTE pg_catalog.format('REVOKE ALL ON cloudsync_private.devices, cloudsync_private.refusals FROM %s', grantee);
+        EXECUTE pg_catalog.format(
+            'REVOKE ALL ON cloudsync_private.devices, cloudsync_private.refusals, cloudsync_private.memberships FROM %s',
+            grantee);
     END LOOP;
 END
 $$;
@@ -107,22 +125,60 @@ BEGIN
 END
 $$;
 
--- A function's result cannot gain columns. If a user's view depends on the old one, it stays under
--- another name, as an object of the database's own so that dumps have it.
-DO $$
-DECLARE
-    name pg_catalog.text;
-BEGIN
-    FOREACH name IN ARRAY ARRAY['cloudsync_status', 'cloudsync_policy_report'] LOOP
-        BEGIN
-            EXECUTE pg_catalog.format('DROP FUNCTION %I', name);
-        EXCEPTION WHEN dependent_objects_still_exist THEN
-            EXECUTE pg_catalog.format('ALTER EXTENSION cloudsync DROP FUNCTION %I', name);
-            EXECUTE pg_catalog.format('ALTER FUNCTION %1$I RENAME TO %1$s_0_2_0', name);
-        END;
-    END LOOP;
-END
-$$;
+-- A function cannot gain arguments or columns, so these are made anew. The old ones are first renamed.
+ALTER FUNCTION cloudsync_status RENAME TO cloudsync_status_0_2_0;
+ALTER FUNCTION cloudsync_policy_report RENAME TO cloudsync_policy_report_0_2_0;
+ALTER FUNCTION cloudsync_payload_chunks RENAME TO cloudsync_payload_chunks_0_2_0;
+ALTER FUNCTION cloudsync_payload_blob_checked RENAME TO cloudsync_payload_blob_checked_0_2_0;
+
+CREATE FUNCTION cloudsync_payload_chunks(
+    since_db_version bigint DEFAULT NULL,
+    filter_site_id bytea DEFAULT NULL,
+    until_db_version bigint DEFAULT NULL,
+    exclude_filter_site_id boolean DEFAULT false,
+    resume_db_version bigint DEFAULT NULL,
+    resume_seq bigint DEFAULT NULL,
+    resume_frag_offset bigint DEFAULT NULL,
+    max_window_bytes bigint DEFAULT NULL,
+    resume_window_bytes bigint DEFAULT NULL,
+    max_window_rows bigint DEFAULT NULL,
+    resume_window_rows bigint DEFAULT NULL,
+    max_window_ms bigint DEFAULT NULL,
+    max_chunks bigint DEFAULT NULL,
+    compression text DEFAULT 'lz4',
+    schema_hash bigint DEFAULT NULL
+) RETURNS TABLE (
+    payload bytea,
+    chunk_index bigint,
+    payload_size bigint,
+    rows bigint,
+    db_version_min bigint,
+    db_version_max bigint,
+    watermark_db_version bigint,
+    next_db_version bigint,
+    next_seq bigint,
+    next_frag_offset bigint,
+    is_final boolean,
+    window_capped boolean,
+    window_bytes bigint,
+    window_rows bigint,
+    stop_reason text
+)
+    LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_payload_chunks IS
+    'A window of visible changes as payload chunks, scanning at most max_window_rows changes.';
+
+CREATE FUNCTION cloudsync_payload_blob_checked(
+    since_db_version bigint,
+    since_seq bigint,
+    filter_site_id bytea,
+    exclude_filter_site_id boolean,
+    max_estimated_payload_size bigint,
+    schema_hash bigint DEFAULT NULL
+) RETURNS bytea
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_payload_blob_checked IS
+    'One payload of the visible changes after a position, or NULL. Refuses one that would be too large.';
 
 CREATE FUNCTION cloudsync_status() RETURNS TABLE (
     settled_version bigint,
@@ -170,11 +226,49 @@ CREATE FUNCTION cloudsync_policy_report(
     error text,
     confined boolean,
     scope_values bigint,
-    scope_advice text
+    scope_advice text,
+    undeclared_tables text[]
 )
     LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION cloudsync_policy_report IS
     'What downloading each table costs the current role, the indexes and privileges that it lacks, and a window that fits the job.';
+
+-- Each takes over the privileges of the old one. If a user's view depends on that, it stays, as an
+-- object of the database's own so that dumps have it.
+DO $$
+DECLARE
+    name pg_catalog.text;
+    old pg_catalog.text;
+    command pg_catalog.text;
+BEGIN
+    FOREACH name IN ARRAY ARRAY[
+        'cloudsync_status', 'cloudsync_policy_report', 'cloudsync_payload_chunks', 'cloudsync_payload_blob_checked'
+    ] LOOP
+        old := name OPERATOR(pg_catalog.||) '_0_2_0';
+        FOR command IN
+            SELECT pg_catalog.format('REVOKE ALL ON FUNCTION %I FROM PUBLIC', name) FROM pg_catalog.pg_proc p
+            WHERE p.oid OPERATOR(pg_catalog.=) old::pg_catalog.regproc::pg_catalog.oid AND p.proacl IS NOT NULL
+            UNION ALL
+            SELECT pg_catalog.format('GRANT EXECUTE ON FUNCTION %I TO %s %s', name,
+                COALESCE(pg_catalog.quote_ident(r.rolname), 'PUBLIC'), CASE WHEN a.is_grantable THEN 'WITH GRANT OPTION' END)
+            FROM pg_catalog.pg_proc p, pg_catalog.aclexplode(p.proacl) a
+            LEFT JOIN pg_catalog.pg_roles r ON r.oid OPERATOR(pg_catalog.=) a.grantee
+            WHERE p.oid OPERATOR(pg_catalog.=) old::pg_catalog.regproc::pg_catalog.oid
+        LOOP
+            EXECUTE command;
+        END LOOP;
+        -- Those would count as the extension's own privileges, which dumps leave out.
+        DELETE FROM pg_catalog.pg_init_privs
+        WHERE classoid OPERATOR(pg_catalog.=) 'pg_catalog.pg_proc'::pg_catalog.regclass::pg_catalog.oid
+            AND objoid OPERATOR(pg_catalog.=) name::pg_catalog.regproc::pg_catalog.oid;
+        BEGIN
+            EXECUTE pg_catalog.format('DROP FUNCTION %I', old);
+        EXCEPTION WHEN dependent_objects_still_exist THEN
+            EXECUTE pg_catalog.format('ALTER EXTENSION cloudsync DROP FUNCTION %I', old);
+        END;
+    END LOOP;
+END
+$$;
 
 CREATE FUNCTION cloudsync_set_scope(table_name text, column_name text, scope text DEFAULT NULL) RETURNS boolean
     LANGUAGE c AS 'MODULE_PATHNAME';
@@ -186,11 +280,45 @@ CREATE FUNCTION cloudsync_clear_scope(table_name text, column_name text) RETURNS
 COMMENT ON FUNCTION cloudsync_clear_scope IS
     'Undoes cloudsync_set_scope.';
 
-CREATE FUNCTION cloudsync_private.list_scopes() RETURNS TABLE (table_name text, scopes_as_json text)
+CREATE FUNCTION cloudsync_track_access(table_name text, enabled boolean DEFAULT true) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_track_access IS
+    'Has devices hold exactly the rows of a table that their users may SELECT, and keeps its deletes private.';
+
+CREATE FUNCTION cloudsync_set_membership(
+    table_name text,
+    column_name text,
+    scope text,
+    member text,
+    columns text[] DEFAULT NULL
+) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_set_membership IS
+    'Declares that a row opens the scope value in that column to whoever satisfies the condition. A NULL condition undoes it.';
+
+CREATE FUNCTION cloudsync_recheck(table_name text DEFAULT NULL, subject text DEFAULT NULL) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_recheck IS
+    'Withdraws and replays a tracked table, or all, for everybody or for one subject or role.';
+
+CREATE FUNCTION cloudsync_private.list_memberships() RETURNS TABLE (
+    relation regclass,
+    column_name text,
+    scope text,
+    columns text[],
+    policy text
+)
+    LANGUAGE c STABLE ROWS 10 AS 'MODULE_PATHNAME', 'cloudsync_list_memberships';
+
+CREATE VIEW cloudsync_memberships AS SELECT * FROM cloudsync_private.list_memberships();
+COMMENT ON VIEW cloudsync_memberships IS 'The declared memberships, each with the policy that holds its condition.';
+GRANT SELECT ON cloudsync_memberships TO PUBLIC;
+
+CREATE FUNCTION cloudsync_private.list_scopes() RETURNS TABLE (table_name text, scopes_as_json text, tracked boolean)
     LANGUAGE c STABLE ROWS 10 AS 'MODULE_PATHNAME', 'cloudsync_list_scopes';
 
 CREATE OR REPLACE VIEW cloudsync_tables AS
-    SELECT t.*, c.relrowsecurity AS row_security, s.scopes_as_json::pg_catalog.jsonb AS scopes
+    SELECT t.*, c.relrowsecurity AS row_security, s.scopes_as_json::pg_catalog.jsonb AS scopes, s.tracked
     FROM cloudsync_private.list_tables() t
     LEFT JOIN cloudsync_private.list_scopes() s ON s.table_name OPERATOR(pg_catalog.=) t.table_name
     LEFT JOIN pg_catalog.pg_class c ON c.oid OPERATOR(pg_catalog.=) t.relation::pg_catalog.oid;
@@ -209,6 +337,33 @@ CREATE FUNCTION cloudsync_device_setup() RETURNS text
     LANGUAGE c STABLE AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION cloudsync_device_setup IS
     'One SQLite script that sets up a new device: tables, defaults, indexes and the calls that sync them.';
+
+CREATE FUNCTION cloudsync_device_migration(from_hash bigint) RETURNS text
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_device_migration IS
+    'One SQLite script that takes a device from an earlier schema to the present one, with its rows and unsent edits.';
+
+CREATE FUNCTION cloudsync_private.list_schemas() RETURNS TABLE (
+    hash bigint,
+    is_current boolean,
+    can_be_served boolean,
+    reason text,
+    devices bigint,
+    last_upload bigint
+)
+    LANGUAGE c STABLE ROWS 10 AS 'MODULE_PATHNAME', 'cloudsync_list_schemas';
+
+CREATE VIEW cloudsync_schemas AS
+    SELECT hash, is_current, can_be_served, reason, devices, pg_catalog.to_timestamp(last_upload) AS last_upload
+    FROM cloudsync_private.list_schemas();
+COMMENT ON VIEW cloudsync_schemas IS
+    'Each schema hash, whether it can be served, and how many devices are on it. For the database''s owner and pg_monitor.';
+GRANT SELECT ON cloudsync_schemas TO PUBLIC;
+
+CREATE FUNCTION cloudsync_wait(since_db_version bigint, timeout_ms bigint) RETURNS bigint
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_wait IS
+    'The settled version, as soon as it is above the given one, or else at the time-out.';
 
 COMMENT ON FUNCTION cloudsync_set_column IS
     'Stores a setting of a column: algo = block with its delimiter, class = text, or sync = off.';

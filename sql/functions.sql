@@ -166,6 +166,27 @@ CREATE FUNCTION cloudsync_clear_scope(table_name text, column_name text) RETURNS
 COMMENT ON FUNCTION cloudsync_clear_scope IS
     'Undoes cloudsync_set_scope.';
 
+CREATE FUNCTION cloudsync_track_access(table_name text, enabled boolean DEFAULT true) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_track_access IS
+    'Has devices hold exactly the rows of a table that their users may SELECT, and keeps its deletes private.';
+
+CREATE FUNCTION cloudsync_set_membership(
+    table_name text,
+    column_name text,
+    scope text,
+    member text,
+    columns text[] DEFAULT NULL
+) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_set_membership IS
+    'Declares that a row opens the scope value in that column to whoever satisfies the condition. A NULL condition undoes it.';
+
+CREATE FUNCTION cloudsync_recheck(table_name text DEFAULT NULL, subject text DEFAULT NULL) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_recheck IS
+    'Withdraws and replays a tracked table, or all, for everybody or for one subject or role.';
+
 CREATE FUNCTION cloudsync_text_materialize(
     table_name text,
     col_name text,
@@ -189,6 +210,28 @@ CREATE FUNCTION cloudsync_device_setup() RETURNS text
     LANGUAGE c STABLE AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION cloudsync_device_setup IS
     'One SQLite script that sets up a new device: tables, defaults, indexes and the calls that sync them.';
+
+CREATE FUNCTION cloudsync_device_migration(from_hash bigint) RETURNS text
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_device_migration IS
+    'One SQLite script that takes a device from an earlier schema to the present one, with its rows and unsent edits.';
+
+CREATE FUNCTION cloudsync_private.list_schemas() RETURNS TABLE (
+    hash bigint,
+    is_current boolean,
+    can_be_served boolean,
+    reason text,
+    devices bigint,
+    last_upload bigint
+)
+    LANGUAGE c STABLE ROWS 10 AS 'MODULE_PATHNAME', 'cloudsync_list_schemas';
+
+CREATE VIEW cloudsync_schemas AS
+    SELECT hash, is_current, can_be_served, reason, devices, pg_catalog.to_timestamp(last_upload) AS last_upload
+    FROM cloudsync_private.list_schemas();
+COMMENT ON VIEW cloudsync_schemas IS
+    'Each schema hash, whether it can be served, and how many devices are on it. For the database''s owner and pg_monitor.';
+GRANT SELECT ON cloudsync_schemas TO PUBLIC;
 
 -- Download
 
@@ -229,7 +272,8 @@ CREATE FUNCTION cloudsync_payload_chunks(
     resume_window_rows bigint DEFAULT NULL,
     max_window_ms bigint DEFAULT NULL,
     max_chunks bigint DEFAULT NULL,
-    compression text DEFAULT 'lz4'
+    compression text DEFAULT 'lz4',
+    schema_hash bigint DEFAULT NULL
 ) RETURNS TABLE (
     payload bytea,
     chunk_index bigint,
@@ -256,12 +300,18 @@ CREATE FUNCTION cloudsync_window_end(since_db_version bigint, max_rows bigint) R
 COMMENT ON FUNCTION cloudsync_window_end IS
     'The version at which a window with that scan budget would end. Reads no user table.';
 
+CREATE FUNCTION cloudsync_wait(since_db_version bigint, timeout_ms bigint) RETURNS bigint
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_wait IS
+    'The settled version, as soon as it is above the given one, or else at the time-out.';
+
 CREATE FUNCTION cloudsync_payload_blob_checked(
     since_db_version bigint,
     since_seq bigint,
     filter_site_id bytea,
     exclude_filter_site_id boolean,
-    max_estimated_payload_size bigint
+    max_estimated_payload_size bigint,
+    schema_hash bigint DEFAULT NULL
 ) RETURNS bytea
     LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION cloudsync_payload_blob_checked IS
@@ -383,7 +433,8 @@ CREATE FUNCTION cloudsync_policy_report(
     error text,
     confined boolean,
     scope_values bigint,
-    scope_advice text
+    scope_advice text,
+    undeclared_tables text[]
 )
     LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION cloudsync_policy_report IS
@@ -403,11 +454,24 @@ CREATE FUNCTION cloudsync_private.list_tables() RETURNS TABLE (
 )
     LANGUAGE c STABLE ROWS 10 AS 'MODULE_PATHNAME', 'cloudsync_list_tables';
 
-CREATE FUNCTION cloudsync_private.list_scopes() RETURNS TABLE (table_name text, scopes_as_json text)
+CREATE FUNCTION cloudsync_private.list_memberships() RETURNS TABLE (
+    relation regclass,
+    column_name text,
+    scope text,
+    columns text[],
+    policy text
+)
+    LANGUAGE c STABLE ROWS 10 AS 'MODULE_PATHNAME', 'cloudsync_list_memberships';
+
+CREATE VIEW cloudsync_memberships AS SELECT * FROM cloudsync_private.list_memberships();
+COMMENT ON VIEW cloudsync_memberships IS 'The declared memberships, each with the policy that holds its condition.';
+GRANT SELECT ON cloudsync_memberships TO PUBLIC;
+
+CREATE FUNCTION cloudsync_private.list_scopes() RETURNS TABLE (table_name text, scopes_as_json text, tracked boolean)
     LANGUAGE c STABLE ROWS 10 AS 'MODULE_PATHNAME', 'cloudsync_list_scopes';
 
 CREATE VIEW cloudsync_tables AS
-    SELECT t.*, c.relrowsecurity AS row_security, s.scopes_as_json::pg_catalog.jsonb AS scopes
+    SELECT t.*, c.relrowsecurity AS row_security, s.scopes_as_json::pg_catalog.jsonb AS scopes, s.tracked
     FROM cloudsync_private.list_tables() t
     LEFT JOIN cloudsync_private.list_scopes() s ON s.table_name OPERATOR(pg_catalog.=) t.table_name
     LEFT JOIN pg_catalog.pg_class c ON c.oid OPERATOR(pg_catalog.=) t.relation::pg_catalog.oid;

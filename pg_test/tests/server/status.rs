@@ -100,8 +100,8 @@ fn the_view_shows_what_is_synced_and_how() {
     assert_eq!(
         owner.rows("SELECT * FROM cloudsync_tables ORDER BY algorithm"),
         [
-            "notes|notes|cls|0|{id}|{owner,body}|{body}|owner IS NULL|{}|t|t|{}",
-            r#"Log|app."Log"|gos|1|{day,n}|{}|{}|NULL|{rest}|f|f|{}"#
+            "notes|notes|cls|0|{id}|{owner,body}|{body}|owner IS NULL|{}|t|t|{}|f",
+            r#"Log|app."Log"|gos|1|{day,n}|{}|{}|NULL|{rest}|f|f|{}|f"#
         ]
     );
     assert_eq!(db.connect("alice").int("SELECT count(*) FROM cloudsync_tables WHERE enabled"), 2);

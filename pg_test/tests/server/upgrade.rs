@@ -6,6 +6,7 @@ use std::path::Path;
 
 use cloudsync_pg_test::{Cluster, Conn, Db, Download, OTHER_SITE, Owned, project_file};
 
+use crate::access_fixtures::{notice_in, summary};
 use crate::recovery::{assert_carries_on, fill_with_everything, fingerprint};
 use crate::scope_fixtures::assert_serves_visible_rows;
 
@@ -103,6 +104,37 @@ fn views_on_the_report_and_the_list_of_tables_survive_the_update() {
     assert_eq!(crate::scope_fixtures::restored(&db).owner().rows(both), ["notes|NULL|f"]);
 }
 
+#[test]
+fn a_function_that_is_made_anew_keeps_its_privileges_also_in_a_dump() {
+    install_script(&project_file("pg_test/releases/cloudsync--0.2.0.sql"));
+    let db = Cluster::shared().bare_database("");
+    db.superuser().run(
+        "CREATE EXTENSION cloudsync VERSION '0.2.0';
+         REVOKE ALL ON FUNCTION cloudsync_payload_chunks FROM PUBLIC;
+         GRANT EXECUTE ON FUNCTION cloudsync_payload_chunks TO alice;
+         ALTER EXTENSION cloudsync UPDATE",
+    );
+    let may_call =
+        "SELECT has_function_privilege(role, 'cloudsync_payload_chunks'::regproc, 'EXECUTE')
+                    FROM unnest('{alice, bob}'::name[]) role";
+    for db in [&db, &crate::scope_fixtures::restored(&db)] {
+        assert_eq!(db.owner().rows(may_call), ["t", "f"]);
+    }
+}
+
+#[test]
+fn the_last_hash_of_0_2_0_is_served_after_a_migration_and_its_earlier_ones_say_why_not() {
+    let db = restore(&project_file("pg_test/dumps/0.2.0.sql"));
+    let mut owner = db.owner();
+    let hash = owner.schema_hash().cast_signed();
+    let before = Download::new("").drain(&mut owner);
+    owner.run("SELECT cloudsync_set('notices', 'on'); ALTER TABLE notes RENAME TO memos; ALTER TABLE memos RENAME owner TO author");
+    assert!(Download::new(&format!("schema_hash => {hash}")).drain(&mut owner) == before);
+    let earlier = owner.int("SELECT hash FROM cloudsync_schemas WHERE NOT can_be_served LIMIT 1");
+    let call = Download::new(&format!("schema_hash => {earlier}")).sql();
+    crate::fixtures::assert_fails(&mut owner, &call, "55000", "before release 0.3.0");
+}
+
 /// Dumps what this version stores, beside the changes that it reads from that.
 fn write_dump(file: &Path) {
     let (db, mut owner) = Db::with("");
@@ -127,6 +159,16 @@ fn write_dump(file: &Path) {
         "CREATE TABLE strict (id text PRIMARY KEY, a text CHECK (a <> 'no'), b text);
          SELECT cloudsync_init('strict'), cloudsync_set('notices', 'on')",
     );
+    owner.run(
+        "CREATE TABLE crew (team text, who text); CREATE TABLE tracked (id text PRIMARY KEY, team text);
+         ALTER TABLE tracked ENABLE ROW LEVEL SECURITY; GRANT SELECT ON crew, tracked TO alice;
+         CREATE POLICY own ON tracked USING (team IN (SELECT team FROM crew WHERE who = current_user));
+         SELECT cloudsync_init('tracked'), cloudsync_set_scope('tracked', 'team', 'crew'), cloudsync_track_access('tracked'),
+             cloudsync_set_membership('crew', 'team', 'crew', 'who = current_user');
+         INSERT INTO tracked VALUES ('gone', 'a'), ('moved', 'a'), ('secret', 'b');
+         DELETE FROM tracked WHERE id <> 'moved'; UPDATE tracked SET team = 'b';
+         INSERT INTO crew VALUES ('a', 'alice'), ('c', 'alice'); DELETE FROM crew WHERE team = 'c'",
+    );
     let column = |key, column, value| Owned::text("strict", key, column, value, 1);
     owner.merge(&[
         column("refused", "a", "no"),
@@ -145,21 +187,39 @@ fn write_dump(file: &Path) {
         .unwrap();
 }
 
+fn restore(dump: &Path) -> Db {
+    let db = Cluster::shared().bare_database("");
+    let mut psql = Cluster::shared().tool("psql");
+    psql.args(["-Xq", "-v", "ON_ERROR_STOP=1", &db.name]).stdin(fs::File::open(dump).unwrap());
+    let output = psql.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    db
+}
+
+#[test]
+fn the_tombstones_of_0_2_0_reach_everybody_once_access_is_tracked() {
+    let db = restore(&project_file("pg_test/dumps/0.2.0.sql"));
+    db.owner().run(
+        "ALTER TABLE parts ENABLE ROW LEVEL SECURITY; GRANT SELECT ON parts TO alice;
+         CREATE POLICY own ON parts USING (v = current_user);
+         SELECT cloudsync_set('notices', 'on'), cloudsync_set_scope('parts', 'v'), cloudsync_track_access('parts');
+         INSERT INTO parts SELECT generate_series(100, 500), 'bob'; DELETE FROM parts",
+    );
+    let mut changes = Download::new("").changes(&mut db.connect("alice"));
+    changes.retain(|change| change.table == "parts");
+    assert_eq!(summary(&changes), ["-Integer(10)", "-Integer(20)"]);
+}
+
 #[test]
 fn what_each_version_has_stored_opens_whole() {
-    let (cluster, folder) = (Cluster::shared(), project_file("pg_test/dumps"));
+    let folder = project_file("pg_test/dumps");
     let own = folder.join(concat!(env!("CARGO_PKG_VERSION"), ".sql"));
     if !own.exists() {
         write_dump(&own);
         panic!("this version had no dump. Commit {own:?}, if it was made on the oldest PostgreSQL");
     }
     for dump in fs::read_dir(folder).unwrap().map(|file| file.unwrap().path()) {
-        let db = cluster.bare_database("");
-        let mut psql = cluster.tool("psql");
-        psql.args(["-Xq", "-v", "ON_ERROR_STOP=1", &db.name]).stdin(fs::File::open(&dump).unwrap());
-        let output = psql.output().unwrap();
-        assert!(output.status.success(), "{output:?}");
-
+        let db = restore(&dump);
         let mut owner = db.owner();
         let expected = owner.rows("TABLE expected ORDER BY db_version, seq");
         assert!(
@@ -173,9 +233,16 @@ fn what_each_version_has_stored_opens_whole() {
         }
         if owner.one("SELECT to_regclass('strict') IS NOT NULL") {
             let changes = Download::of(OTHER_SITE, "").changes(&mut owner);
-            assert_eq!(changes.iter().filter(|it| it.table == "cloudsync_notices").count(), 1);
+            // The device had uploaded before there were notices, and so has a catch-up too.
+            let kinds: Vec<_> = changes.iter().filter_map(notice_in).map(|it| it.0).collect();
+            assert_eq!(kinds, ["refusal", "withdrawals"]);
             owner.merge(&[Owned { seq: 9, ..Owned::text("strict", "waits", "b", "rest", 1) }]);
             assert_eq!(owner.rows("TABLE strict"), ["waits|yes|rest"]);
+        }
+        if owner.one("SELECT to_regclass('tracked') IS NOT NULL") {
+            let mut changes = Download::new("").changes(&mut db.connect("alice"));
+            changes.retain(|it| ["tracked", "cloudsync_notices"].contains(&it.table.as_str()));
+            assert_eq!(summary(&changes), ["-gone", "withdrawal moved", "withdrawals c"]);
         }
         let old_upload: Vec<u8> = owner.one("SELECT old_upload FROM kept");
         assert_carries_on(&mut owner, &old_upload);
