@@ -19,11 +19,15 @@ pub const GRANTS: &str = "
 pub const IN_GRANTS: &str =
     "EXISTS (SELECT FROM grants g WHERE g.shape = docs.shape AND g.member = current_user)";
 
+/// The floors of whole downloads, and of small ones.
+pub const COPY: &str = "COPY docs TO '/dev/null' (FORMAT binary)";
+pub const SELECT_BY_KEY: &str = "SELECT * FROM docs WHERE id = 'doc-00001234'";
+
 const ROUNDS: usize = 7;
 
 pub fn cluster() -> Cluster {
     Cluster::new(
-        "shared_buffers = 1GB\nmax_wal_size = 16GB\ncheckpoint_timeout = 1h\nautovacuum = off\njit = off",
+        "shared_buffers = 1GB\nmax_wal_size = 16GB\ncheckpoint_timeout = 1h\nautovacuum = off\njit = off\nmax_connections = 120",
     )
 }
 
@@ -100,6 +104,16 @@ pub fn report(job: &str, unit: &str, [ours, floor]: [f64; 2], target: Option<f64
     println!("| {job} | {ours:.1} {unit} | {floor:.1} {unit} | {ratio:.2} | {verdict} |");
 }
 
+/// The pages of users' and the extension's tables and indexes that `work` fetches, in a transaction.
+pub fn pages_fetched(conn: &mut Conn, work: impl FnOnce(&mut Conn)) -> f64 {
+    let pages = "SELECT sum(pg_stat_get_xact_blocks_fetched(oid)) FROM pg_class WHERE oid >= 16384";
+    let before = conn.run("BEGIN").int(pages);
+    work(conn);
+    let fetched = conn.int(pages) - before;
+    conn.run("COMMIT");
+    fetched as f64
+}
+
 /// The most private memory that a connection's backend holds while it works, in MB, sampled.
 pub fn peak_private_mb(conn: &mut Conn, work: impl FnOnce(&mut Conn) + Send) -> f64 {
     let status = format!("/proc/{}/status", conn.int("pg_backend_pid()"));
@@ -123,13 +137,22 @@ pub fn peak_private_mb(conn: &mut Conn, work: impl FnOnce(&mut Conn) + Send) -> 
     })
 }
 
-/// Runs a script for a second, in pgbench's default protocol, and returns microseconds per transaction.
+/// Runs a script for a second, or three with many clients, in pgbench's default protocol, and returns microseconds per transaction.
 pub fn pgbench(cluster: &Cluster, db: &Db, role: &str, script: &str, clients: usize) -> f64 {
     let file = cluster.dir.join("script.sql");
     std::fs::write(&file, script).unwrap();
     let mut command = cluster.tool("pgbench");
     command
-        .args(["-n", "-T", "1", "-U", role, "-c", &clients.to_string(), "-f"])
+        .args([
+            "-n",
+            "-T",
+            if clients > 16 { "3" } else { "1" },
+            "-U",
+            role,
+            "-c",
+            &clients.to_string(),
+            "-f",
+        ])
         .arg(file)
         .arg(&db.name);
     let output = command.env("PGOPTIONS", "-c synchronous_commit=off").output().unwrap();

@@ -1,31 +1,43 @@
 //! Measures each job beside its floor, in one run. `docs/performance.md` explains the rows.
 //! Arguments name the groups to run; none means all.
 
+mod access;
 mod adopt;
 mod advice;
 mod budget;
+mod old_schema;
+mod partitions;
 mod poll;
 mod read;
 mod refusals;
+mod rows;
 mod scale;
 mod scopes;
 mod soft;
+mod wait;
 mod write;
 
 use cloudsync_pg_test::Cluster;
 
 type Group = (&'static str, fn(&Cluster));
 
-const GROUPS: [Group; 14] = [
+const GROUPS: [Group; 21] = [
     ("read", read::export),
     ("soft", soft::export),
     ("poll", poll::nothing_new),
+    ("rows", rows::queries),
+    ("wait", wait::waiting),
+    ("old-schema", old_schema::downloads),
     ("scale", scale::history),
     ("scopes", scopes::downloads),
     ("scoped-write", scopes::writes),
+    ("memberships", access::memberships),
+    ("deletes", access::deletes_of_others),
+    ("tracked-write", access::writes),
     ("write", write::insert),
     ("pgbench", write::one_row),
     ("apply", write::apply),
+    ("partitions", partitions::by_key),
     ("memory", write::apply_memory),
     ("refusals", refusals::uploads),
     ("adopt", adopt::adopt),

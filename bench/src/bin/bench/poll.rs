@@ -1,6 +1,6 @@
 //! Polls that find nothing new, beside a SELECT by primary key.
 
-use cloudsync_bench::{ROWS, create_docs, medians, pgbench, report, tenant};
+use cloudsync_bench::{ROWS, SELECT_BY_KEY, create_docs, medians, pgbench, report, tenant};
 use cloudsync_pg_test::{Cluster, Download};
 
 pub fn nothing_new(cluster: &Cluster) {
@@ -25,9 +25,7 @@ pub fn nothing_new(cluster: &Cluster) {
             ),
         ];
         for ((job, sql), target) in polls.into_iter().zip(targets) {
-            let by_key = |_| {
-                pgbench(cluster, &db, "owner", "SELECT * FROM docs WHERE id = 'doc-00001234'", 1)
-            };
+            let by_key = |_| pgbench(cluster, &db, "owner", SELECT_BY_KEY, 1);
             report(
                 &job,
                 "µs",

@@ -1,7 +1,8 @@
 //! Downloads, beside a binary COPY of the table by the same role.
 
 use cloudsync_bench::{
-    GRANTS, IN_GRANTS, ROWS, TAIL_ROWS, medians, millis, pinned, report, restrict_docs, tenant,
+    COPY, GRANTS, IN_GRANTS, ROWS, TAIL_ROWS, medians, millis, pinned, report, restrict_docs,
+    tenant,
 };
 use cloudsync_pg_test::{Cluster, Conn, Db, Download};
 
@@ -19,14 +20,14 @@ pub fn export_all(conn: &mut Conn, limits: &str) -> (usize, usize) {
 pub fn beside_copy(job: &str, db: &Db, role: &str, changes: usize, target: Option<f64>) {
     let (mut conn, mut other) = (pinned(db.connect(role)), pinned(db.connect(role)));
     let export = |_| millis(|| assert_eq!(export_all(&mut conn, "").0, changes));
-    let copy = |_| millis(|| _ = other.run("COPY docs TO '/dev/null' (FORMAT binary)"));
+    let copy = |_| millis(|| _ = other.run(COPY));
     report(job, "ms", medians(export, copy), target);
 }
 
 pub fn export(cluster: &Cluster) {
     let db = tenant(cluster, ROWS);
     let (mut owner, mut other) = (pinned(db.owner()), pinned(db.owner()));
-    beside_copy("Full export", &db, "owner", 4 * ROWS, Some(6.0));
+    beside_copy("Full export", &db, "owner", 4 * ROWS, Some(3.5));
     for (job, limits, target) in [
         ("…in windows of 50,000 changes, beside one call", "max_window_rows => 50000", Some(1.2)),
         ("…paged with `max_chunks => 1`, beside one call", "max_chunks => 1", Some(1.2)),

@@ -1,8 +1,8 @@
 //! Downloads and writes of a table with a scope, for a user with 250 rows spread over its history.
 
 use cloudsync_bench::{
-    ROWS, create_docs, docs_rows, medians, millis, pgbench, pinned, report, restrict_docs,
-    tenant_with,
+    ROWS, create_docs, docs_rows, medians, millis, pages_fetched, pgbench, pinned, report,
+    restrict_docs, tenant_with,
 };
 use cloudsync_pg_test::{Cluster, Conn, Db, Download};
 
@@ -12,7 +12,7 @@ use crate::write::{Synced, inserting, with_source};
 const OWN_ROWS: usize = 250;
 const OWNERS: usize = 10_000;
 
-const SET_SCOPE: &str = "SELECT cloudsync_set_scope('docs', 'owner')";
+pub const SET_SCOPE: &str = "SELECT cloudsync_set_scope('docs', 'owner')";
 const OWN_RULE: &str = "owner = current_user";
 
 /// `alice` has one name, and `bob` has 5,000.
@@ -27,7 +27,7 @@ const RULES_NEED: &str = "
 const IN_SET: &str = "owner IN (SELECT my_names())";
 const OR_ADMIN: &str = "owner = current_user OR (SELECT is_admin())";
 
-fn history(cluster: &Cluster, rows: usize, set_up: &str) -> Db {
+pub fn history(cluster: &Cluster, rows: usize, set_up: &str) -> Db {
     let every = rows / OWN_ROWS;
     let batch = format!(
         "SELECT id, CASE n % {every} WHEN 0 THEN 'alice' ELSE 'user' || n % {OWNERS} END, shape, body, n
@@ -41,18 +41,16 @@ fn history(cluster: &Cluster, rows: usize, set_up: &str) -> Db {
 }
 
 /// These take a millisecond or so, so each round is the mean of many.
-fn timing(db: &Db, sql: &str) -> impl FnMut(usize) -> f64 {
+pub fn timing(db: &Db, sql: &str) -> impl FnMut(usize) -> f64 {
     const REPEATS: usize = 50;
     let mut alice = pinned(db.connect("alice"));
     move |_| millis(|| (0..REPEATS).for_each(|_| _ = alice.run(sql))) * 1000.0 / REPEATS as f64
 }
 
 fn pages_of_first_sync(db: &Db) -> f64 {
-    let pages = "SELECT sum(pg_stat_get_xact_blocks_fetched(oid)) FROM pg_class WHERE oid >= 16384";
     let mut alice = db.connect("alice");
-    assert_eq!(export_all(alice.run("BEGIN"), "").0, 4 * OWN_ROWS);
-    let before = alice.int(pages);
-    (alice.run(&Download::new("").sql()).int(pages) - before) as f64
+    assert_eq!(export_all(&mut alice, "").0, 4 * OWN_ROWS);
+    pages_fetched(&mut alice, |conn| _ = conn.run(&Download::new("").sql()))
 }
 
 pub fn downloads(cluster: &Cluster) {

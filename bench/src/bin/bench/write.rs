@@ -20,6 +20,8 @@ pub enum Synced {
     No,
     Yes,
     WithScope,
+    /// With a scope too.
+    Tracked,
 }
 
 /// Makes the table anew, and times `fill`.
@@ -34,8 +36,11 @@ pub fn time_filling(
     if synced != Synced::No {
         owner.run(&format!("SELECT cloudsync_init('{table}')"));
     }
-    if synced == Synced::WithScope {
+    if matches!(synced, Synced::WithScope | Synced::Tracked) {
         owner.run(&format!("SELECT cloudsync_set_scope('{table}', 'owner')"));
+    }
+    if synced == Synced::Tracked {
+        owner.run(crate::access::TRACK);
     }
     db.superuser().run("VACUUM FULL cloudsync_private.log").run("CHECKPOINT");
     millis(|| fill(owner))
@@ -54,7 +59,7 @@ pub fn inserting(db: &Db, table: &str, synced: Synced) -> impl FnMut(usize) -> f
 pub fn insert(cluster: &Cluster) {
     let db = with_source(cluster, 100_000);
     let times = medians(inserting(&db, "docs", Synced::Yes), inserting(&db, "plain", Synced::No));
-    report("INSERT of 100,000 rows", "ms", times, Some(2.2));
+    report("INSERT of 100,000 rows", "ms", times, Some(2.5));
 
     let db = with_source(cluster, ROWS);
     let copy = |conn: &mut Conn, table| {
@@ -87,26 +92,27 @@ pub fn insert(cluster: &Cluster) {
 }
 
 pub fn one_row(cluster: &Cluster) {
+    const ROWS: usize = 50_000;
     let db = tenant(cluster, ROWS);
     db.owner()
         .run(&create_docs("plain"))
         .run("INSERT INTO plain TABLE docs")
         .run("VACUUM ANALYZE plain");
     let insert = "INSERT INTO {table} VALUES (gen_random_uuid(), 'user', 'bulk', repeat('0123456789', 10), 1);";
-    let update = format!(
+    let update = &format!(
         "\\set n random(1, {ROWS})\nUPDATE {{table}} SET n = n + 1 WHERE id = 'doc-' || lpad(:n::text, 8, '0');"
-    );
-    for (verb, script) in [("INSERT", insert), ("UPDATE", &update)] {
-        for clients in [1, 4] {
-            let run =
-                |table| pgbench(cluster, &db, "owner", &script.replace("{table}", table), clients);
-            report(
-                &format!("pgbench one-row {verb}, {clients} at a time"),
-                "µs",
-                medians(|_| run("docs"), |_| run("plain")),
-                Some(1.7),
-            );
-        }
+    )[..];
+    for (verb, script, clients, target) in [
+        ("UPDATE", update, 1, 1.8),
+        ("UPDATE", update, 4, 1.7),
+        ("UPDATE", update, 64, 2.0),
+        ("INSERT", insert, 1, 1.7),
+        ("INSERT", insert, 4, 1.7),
+    ] {
+        let run =
+            |table| pgbench(cluster, &db, "owner", &script.replace("{table}", table), clients);
+        let times = medians(|_| run("docs"), |_| run("plain"));
+        report(&format!("pgbench one-row {verb}, {clients} at a time"), "µs", times, Some(target));
     }
 }
 
@@ -125,7 +131,7 @@ pub fn apply(cluster: &Cluster) {
         };
         medians(apply, inserting(&db, "plain", Synced::No))
     });
-    report("Apply of 100,000 changes", "ms", small, Some(4.0));
+    report("Apply of 100,000 changes", "ms", small, Some(3.5));
     report("Apply of 1,000,000 changes", "ms", large, None);
     report("The same, beside 10 applies of 100,000", "ms", [large[0], 10.0 * small[0]], None);
 }
