@@ -8,6 +8,9 @@ export PATH := $(PATH):$(HOME)/.cargo/bin
 DEBUG_BIN := $(CLOUDSYNC_WORK)/pg$(PG)-test/bin
 ASSERTS_BIN := $(CLOUDSYNC_WORK)/pg$(PG)-asserts/bin
 RELEASE_BIN := $(CLOUDSYNC_WORK)/pg$(PG)-release/bin
+UPGRADE_DIR := $(CLOUDSYNC_WORK)/pg$(PG)-upgrade
+# Release 0.2.0.
+LAST_RELEASE := d0aeaa1f5f4932a4cfe71ae526310b18961e99ba
 # The same for every cargo command, or each would generate the bindings again.
 export PGRX_PG_CONFIG_PATH := $(DEBUG_BIN)/pg_config
 FEATURES := --no-default-features --features pg$(PG)
@@ -20,27 +23,46 @@ else
 PGRX_TEST := cargo pgrx test pg$(PG)
 endif
 
-.PHONY: demo test test-asserts bench package test-packages lint setup install-debug install-release
+.PHONY: demo playground bench test test-server soak test-asserts test-upgrade package test-packages lint
+.PHONY: setup setup-tests install-debug install-release
 .NOTPARALLEL:
 
-demo: install-release
-	CLOUDSYNC_BINDIR=$(RELEASE_BIN) cargo run -q -p cloudsync-bench --bin demo
+demo: install-debug
+	CLOUDSYNC_BINDIR=$(DEBUG_BIN) cargo run -q -p cloudsync-bench --bin demo
+
+# An empty server with the extension's files, for the tutorial.
+playground: install-debug
+	@scripts/playground.sh $(DEBUG_BIN)
 
 bench: install-release
 	CLOUDSYNC_BINDIR=$(RELEASE_BIN) cargo run -q -p cloudsync-bench --bin bench -- $(ONLY)
 
-test: setup
+test: setup-tests
 	cargo test -p cloudsync-wire -p cloudsync-crdt -p cloudsync-window
 	$(PGRX_TEST)
-	$(MAKE) install-debug
+	$(MAKE) test-server
+
+test-server: setup-tests install-debug
 	CLOUDSYNC_BINDIR=$(DEBUG_BIN) cargo test -p cloudsync-pg-test -- $(ONLY)
+
+# The oracle test of access for MINUTES, 30 by default, with server kills and a reader on a standby.
+soak: install-release
+	CLOUDSYNC_BINDIR=$(RELEASE_BIN) cargo test -p cloudsync-pg-test --test server -- --ignored --nocapture access_oracle
 
 # pgrx's bindings depend on how the server was configured, so this build has a folder of its own.
 test-asserts: export CARGO_TARGET_DIR := target/asserts
-test-asserts: setup
+test-asserts: setup-tests
 	scripts/assert-postgres.sh $(PG) $(patsubst %/bin,%,$(ASSERTS_BIN))
-	PGRX_PG_CONFIG_PATH=$(ASSERTS_BIN)/pg_config cargo pgrx install $(FEATURES) --pg-config $(ASSERTS_BIN)/pg_config
+	PGRX_PG_CONFIG_PATH=$(ASSERTS_BIN)/pg_config scripts/build.sh debug $(ASSERTS_BIN)/pg_config
 	CLOUDSYNC_BINDIR=$(ASSERTS_BIN) cargo test -p cloudsync-pg-test --target-dir target -- $(ONLY)
+
+# The test replaces the last release's files with the present ones, so each run starts from a new copy.
+test-upgrade: install-debug
+	rm -rf $(UPGRADE_DIR)
+	scripts/private-postgres.sh $(PG) $(UPGRADE_DIR)
+	scripts/build-commit.sh $(LAST_RELEASE) $(UPGRADE_DIR)/bin/pg_config
+	CLOUDSYNC_BINDIR=$(UPGRADE_DIR)/bin CLOUDSYNC_NEW_BINDIR=$(DEBUG_BIN) \
+	    cargo test -p cloudsync-pg-test --test server -- --ignored live_upgrade
 
 package: install-release
 	scripts/package.sh $(RELEASE_BIN)/pg_config dist
@@ -48,7 +70,7 @@ package: install-release
 test-packages: install-release
 	scripts/test-packages.sh $(PG) $(RELEASE_BIN)/pg_config cargo run -q -p cloudsync-bench --bin demo
 
-lint: setup
+lint: setup-tests
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets $(FEATURES) -- -D warnings
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
@@ -59,11 +81,14 @@ lint: setup
 setup:
 	scripts/setup.sh $(PG)
 	scripts/private-postgres.sh $(PG) $(dir $(DEBUG_BIN))
+
+setup-tests: setup
+	scripts/setup-tests.sh $(PG)
 	grep -qs '$(DEBUG_BIN)' $(PGRX_HOME)/config.toml || cargo pgrx init --pg$(PG) $(DEBUG_BIN)/pg_config
 
 install-debug: setup
-	cargo pgrx install $(FEATURES) --pg-config $(DEBUG_BIN)/pg_config
+	scripts/build.sh debug $(DEBUG_BIN)/pg_config
 
 install-release: setup
 	scripts/private-postgres.sh $(PG) $(dir $(RELEASE_BIN))
-	cargo pgrx install --release $(FEATURES) --pg-config $(RELEASE_BIN)/pg_config
+	scripts/build.sh release $(RELEASE_BIN)/pg_config

@@ -19,7 +19,7 @@ trap 'rm -rf "$stage"' EXIT
 fill() {
   install -D -m 644 -s -t "$1" "$("$pg_config" --pkglibdir)/cloudsync.so"
   install -D -m 644 -t "$2" "$extension"/cloudsync{.control,"--$version.sql"} sql/cloudsync--*--*.sql
-  install -D -m 644 -t "$3" README.md LICENSE
+  install -D -m 644 -t "$3" README.md CHANGELOG.md CONTRIBUTING.md LICENSE
   install -D -m 644 -t "$3/docs" docs/*
   install -D -m 644 -t "$3/examples" examples/*
 }
