@@ -41,6 +41,10 @@ fn succeed(command: &mut Command) -> String {
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
+fn folder_of(bindir: &Path, pg_config_option: &str) -> PathBuf {
+    succeed(Command::new(bindir.join("pg_config")).arg(pg_config_option)).trim().into()
+}
+
 pub struct Cluster {
     pub dir: PathBuf,
     /// Stops the server and removes the folder when its input closes.
@@ -79,7 +83,8 @@ impl Cluster {
         Self { dir, janitor, server: None }
     }
 
-    /// It has the superuser `postgres`, and the ordinary roles `owner`, `alice` and `bob`.
+    /// It has the superuser `postgres`, and the ordinary roles `owner`, `alice`, `bob` and
+    /// `authenticated`.
     pub fn new(settings: &str) -> Self {
         let mut cluster = Self::empty();
         let options = [
@@ -94,7 +99,8 @@ impl Cluster {
         );
         cluster.configure(&format!("listen_addresses = ''\ntimezone = UTC\n{settings}"));
         cluster.start();
-        let roles = "CREATE ROLE owner LOGIN; CREATE ROLE alice LOGIN; CREATE ROLE bob LOGIN; GRANT alice, bob TO owner";
+        let roles = "CREATE ROLE owner LOGIN; CREATE ROLE alice LOGIN; CREATE ROLE bob LOGIN; \
+                     CREATE ROLE authenticated LOGIN; GRANT alice, bob TO owner";
         cluster.connect("postgres", "postgres").run(roles);
         cluster
     }
@@ -197,8 +203,22 @@ impl Cluster {
 
     /// The folder from which the server reads extension scripts.
     pub fn extension_dir() -> PathBuf {
-        Path::new(succeed(Command::new(bindir().join("pg_config")).arg("--sharedir")).trim())
-            .join("extension")
+        folder_of(&bindir(), "--sharedir").join("extension")
+    }
+
+    /// Puts the extension's files of another installation in the place of those that the servers have.
+    pub fn install_extension_from(other_bindir: &Path) {
+        for (option, folder) in [("--pkglibdir", ""), ("--sharedir", "extension")] {
+            let mut install = Command::new("sh");
+            install.args(["-c", r#"install -m 644 "$0"/cloudsync* "$1""#]);
+            install.args([other_bindir, &bindir()].map(|it| folder_of(it, option).join(folder)));
+            succeed(&mut install);
+        }
+    }
+
+    /// The path of one of PostgreSQL's programs.
+    pub fn program(name: &str) -> PathBuf {
+        bindir().join(name)
     }
 }
 

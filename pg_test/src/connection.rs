@@ -11,6 +11,7 @@ use postgres::{Client, Config, NoTls, SimpleQueryMessage};
 pub struct Conn {
     pub client: Client,
     warnings: Arc<Mutex<Vec<String>>>,
+    notices: Arc<Mutex<Vec<String>>>,
 }
 
 #[track_caller]
@@ -37,19 +38,20 @@ impl Conn {
         options: &str,
     ) -> Result<Self, postgres::Error> {
         let warnings = Arc::<Mutex<Vec<String>>>::default();
-        let heard = warnings.clone();
+        let notices = Arc::<Mutex<Vec<String>>>::default();
+        let heard = [("WARNING", warnings.clone()), ("NOTICE", notices.clone())];
         let mut config = Config::new();
         config.host_path(socket).dbname(database).user(role).options(options).notice_callback(
             move |notice| {
                 // These are how PostgreSQL reports a wrapper that forgot to release something.
                 let signs = ["leak", "not closed", "held at commit"];
                 assert!(!signs.iter().any(|sign| notice.message().contains(sign)), "{notice}");
-                if notice.severity() == "WARNING" {
-                    heard.lock().unwrap().push(notice.message().to_owned());
+                if let Some((_, list)) = heard.iter().find(|it| it.0 == notice.severity()) {
+                    list.lock().unwrap().push(notice.message().to_owned());
                 }
             },
         );
-        Ok(Self { client: config.connect(NoTls)?, warnings })
+        Ok(Self { client: config.connect(NoTls)?, warnings, notices })
     }
 
     #[track_caller]
@@ -97,6 +99,11 @@ impl Conn {
     /// Those since the last call.
     pub fn warnings(&mut self) -> Vec<String> {
         std::mem::take(&mut self.warnings.lock().unwrap())
+    }
+
+    /// The same for messages of the level NOTICE.
+    pub fn notices(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.notices.lock().unwrap())
     }
 
     pub fn try_apply(&mut self, payload: &[u8]) -> Result<i32, postgres::Error> {

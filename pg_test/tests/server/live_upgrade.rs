@@ -1,0 +1,161 @@
+//! A tenant with real devices goes from the library of release 0.2.0 to this one, without stopping.
+
+use cloudsync_pg_test::{Cluster, Conn, Db, Device};
+
+const NOTES: &str = "SELECT id, team, body FROM notes ORDER BY id";
+
+const TENANT: &str = "
+    CREATE TABLE members (team text, who text, PRIMARY KEY (team, who));
+    CREATE TABLE notes (id text PRIMARY KEY, team text, body text CHECK (body <> 'forbidden'));
+    ALTER TABLE notes ENABLE ROW LEVEL SECURITY;
+    CREATE POLICY own_teams ON notes USING (team IN (SELECT team FROM members WHERE who = current_user));
+    GRANT ALL ON notes, members TO alice, bob;
+    SELECT cloudsync_init('notes');
+    INSERT INTO members VALUES ('red', 'alice'), ('red', 'bob'), ('blue', 'bob');
+    INSERT INTO notes SELECT team || n, team, 'first' FROM unnest('{red, blue}'::text[]) team, generate_series(1, 50) n";
+
+/// One call of each kind that 0.2.0 has, and of each setting that is new.
+const CALLS: [&str; 20] = [
+    "SELECT cloudsync_siteid(), cloudsync_db_version(), cloudsync_db_version_next(), cloudsync_uuid()",
+    "SELECT cloudsync_set('send_dbversion', '0'), cloudsync_get('send_dbversion')",
+    "SELECT cloudsync_set('notices', 'on')",
+    "SELECT cloudsync_set('serve_old_schemas', 'on'), count(*) FROM cloudsync_payload_chunks(0, cloudsync_uuid_blob(cloudsync_uuid()::text), NULL, true)",
+    "SELECT cloudsync_set_column('notes', 'body', 'sync', 'off')",
+    "SELECT cloudsync_set_column('notes', 'body', 'algo', 'block')",
+    "SELECT cloudsync_set_filter('notes', 'team IS NOT NULL'), cloudsync_clear_filter('notes')",
+    "SELECT cloudsync_init('members'), cloudsync_cleanup('notes')",
+    "SELECT cloudsync_begin_alter('notes'); ALTER TABLE notes ADD more text; SELECT cloudsync_commit_alter('notes')",
+    "ALTER TABLE notes RENAME body TO words; ALTER TABLE notes RENAME words TO body; TRUNCATE notes; DROP TABLE notes",
+    "SELECT cloudsync_resend('notes', 'red1'), cloudsync_device_schema()",
+    "SELECT * FROM cloudsync_payload_chunks(0)",
+    "SELECT cloudsync_payload_blob_checked(0, 0, NULL, false, 0), cloudsync_window_end(0, 10)",
+    "SELECT max(db_version) FROM cloudsync_changes",
+    "SELECT * FROM cloudsync_changes_select(0, NULL)",
+    "SELECT cloudsync_payload_apply(cloudsync_payload_encode(tbl, pk, col_name, col_value, col_version, db_version, site_id, cl, seq)) FROM cloudsync_changes",
+    "INSERT INTO cloudsync_changes TABLE cloudsync_changes LIMIT 1",
+    "SELECT * FROM cloudsync_status()",
+    "SELECT * FROM cloudsync_policy_report()",
+    "TABLE cloudsync_tables",
+];
+
+struct User {
+    role: &'static str,
+    device: Device,
+    server: Conn,
+}
+
+impl User {
+    fn new(db: &Db, role: &'static str) -> Self {
+        let mut server = db.connect(role);
+        let mut device = Device::like(&mut server, &["notes"]);
+        device.download.limits = "max_window_rows => 30".into();
+        Self { role, device, server }
+    }
+
+    fn sync(&mut self) {
+        self.device.push(&mut self.server);
+        self.device.pull(&mut self.server);
+    }
+
+    #[track_caller]
+    fn assert_has_what_it_may_see(&mut self, step: &str) {
+        assert_eq!(self.device.rows(NOTES), self.server.rows(NOTES), "{}: {step}", self.role);
+    }
+}
+
+/// Each device and the server insert, update and delete, and then all agree.
+fn work(users: &mut [User; 2], writer: &mut Conn, step: &str) {
+    let writes = |who: &str| {
+        format!(
+            "INSERT INTO notes (id, team, body) VALUES ('{who} {step}', 'red', 'new'), ('{who} temporary {step}', 'red', 'new');
+             UPDATE notes SET body = '{step}' WHERE id LIKE '{who} %';
+             DELETE FROM notes WHERE id LIKE '{who} temporary %' AND id <> '{who} temporary {step}'"
+        )
+    };
+    writer.run(&writes("server"));
+    for user in users.iter_mut() {
+        user.device.rows(&writes(user.role));
+        user.sync();
+    }
+    for user in users {
+        user.sync();
+        user.assert_has_what_it_may_see(step);
+        assert_eq!(
+            user.server.int(&format!("SELECT count(*) FROM notes WHERE id LIKE '% {step}'")),
+            6
+        );
+    }
+}
+
+fn assert_calls_work_or_say_what_to_run(owner: &mut Conn) {
+    for call in CALLS {
+        if let Err(error) = owner.run("BEGIN").client.batch_execute(call) {
+            let hint = error.as_db_error().and_then(|it| it.hint()).unwrap_or_default();
+            assert!(hint.contains("ALTER EXTENSION cloudsync UPDATE"), "{call}: {error:?}");
+        }
+        owner.run("ROLLBACK");
+    }
+}
+
+#[test]
+#[ignore = "make test-upgrade builds the old release for it"]
+fn the_same_devices_go_on_through_the_upgrade_and_through_turning_on_access() {
+    let cluster = Cluster::new("fsync = off");
+    let db = cluster.database();
+    let version = "SELECT cloudsync_version()";
+    let mut old_library = db.owner();
+    assert_eq!(old_library.run(TENANT).rows(version), ["0.2.0"]);
+    let mut users = ["alice", "bob"].map(|role| User::new(&db, role));
+    work(&mut users, &mut old_library, "before");
+
+    let new_bindir = std::env::var_os("CLOUDSYNC_NEW_BINDIR").expect("make sets it");
+    Cluster::install_extension_from(new_bindir.as_ref());
+    let mut owner = db.owner();
+    assert_eq!(owner.rows(version), [env!("CARGO_PKG_VERSION")]);
+    assert_calls_work_or_say_what_to_run(&mut owner);
+    // Bob's requests still go to a connection with the old library.
+    users[0].server = db.connect("alice");
+    work(&mut users, &mut old_library, "installed");
+    work(&mut users, &mut owner, "waiting");
+
+    users[1].device.rows("UPDATE notes SET body = 'offline through the update' WHERE id = 'blue1'");
+    users[1].server = db.connect("bob");
+    db.superuser().run("ALTER EXTENSION cloudsync UPDATE");
+    // It may be refused. If it is not, the devices must get it.
+    _ = old_library
+        .client
+        .batch_execute("UPDATE notes SET body = 'by the old library' WHERE id = 'red1'");
+    work(&mut users, &mut owner, "updated");
+    assert_eq!(
+        owner.rows("SELECT body FROM notes WHERE id = 'blue1'"),
+        ["offline through the update"]
+    );
+
+    owner.run(
+        "SELECT cloudsync_set('serve_old_schemas', 'on'), cloudsync_set_scope('notes', 'team')",
+    );
+    work(&mut users, &mut owner, "scoped");
+    let old_hash = owner.int("SELECT hash FROM cloudsync_schemas WHERE is_current");
+    owner.run(
+        "SELECT cloudsync_set('notices', 'on'), cloudsync_track_access('notes'),
+             cloudsync_set_membership('members', 'team', 'team', 'who = current_user')",
+    );
+    work(&mut users, &mut owner, "tracked");
+
+    // Both apps are still the old one, so Alice gains the blue notes and Bob keeps them.
+    owner.run("UPDATE members SET who = 'alice' WHERE team = 'blue'");
+    users.iter_mut().for_each(User::sync);
+    users[0].assert_has_what_it_may_see("joined");
+    let script: String = owner.one(&format!("SELECT cloudsync_device_migration({old_hash})"));
+    for user in &mut users {
+        user.device.rows(&script);
+    }
+    users[0].device.rows("UPDATE notes SET body = 'forbidden' WHERE id = 'red2'");
+    work(&mut users, &mut owner, "migrated");
+    let blue = "SELECT count(*) FROM notes WHERE team = 'blue'";
+    assert_eq!(users.each_mut().map(|user| user.device.rows(blue).concat()), ["50", "0"]);
+    assert_eq!(
+        users[0].device.rows("SELECT sqlstate, value FROM cloudsync_refused WHERE col = 'body'"),
+        ["23514|forbidden"]
+    );
+}
