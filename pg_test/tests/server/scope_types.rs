@@ -6,11 +6,19 @@ use crate::scope_fixtures::{assert_serves_visible_rows, confinement, set_policy}
 
 const TYPES: &str = "
     CREATE EXTENSION citext;
-    CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
-    CREATE COLLATION baseless (provider = icu, locale = 'und-u-ks-level1', deterministic = false);
+    DO $$ BEGIN
+        CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+        CREATE COLLATION baseless (provider = icu, locale = 'und-u-ks-level1', deterministic = false);
+    EXCEPTION WHEN feature_not_supported THEN NULL; END $$;
     CREATE DOMAIN amount AS numeric CHECK (VALUE > 0);
     CREATE DOMAIN flag AS boolean;
     CREATE TYPE colour AS ENUM ('red', 'green');";
+
+/// Some builds of PostgreSQL have no ICU, such as conda-forge's 16.
+fn lacks_icu_for(owner: &mut Conn, case: [&str; 2]) -> bool {
+    ["caseless", "baseless"].iter().any(|collation| case.concat().contains(collation))
+        && owner.int("SELECT count(*) FROM pg_collation WHERE collname = 'caseless'") == 0
+}
 
 /// Makes `t` anew, with a scope `v` that has these values and a NULL.
 fn fill(owner: &mut Conn, column_type: &str, values: &str) {
@@ -129,6 +137,9 @@ fn equal_values_are_one_value() {
         ),
         ("interval", "'1 mon', '720 hours', '1 day'", "v IN ('30 days', '29 days 24 hours')", 1, 2),
     ] {
+        if lacks_icu_for(&mut owner, [column_type, rule]) {
+            continue;
+        }
         fill(&mut owner, column_type, stored);
         set_policy(&mut owner, "t", rule);
         assert_eq!(confinement(&mut alice, "t"), Ok(values), "{column_type}: {rule}");
@@ -157,6 +168,9 @@ fn an_equality_that_disagrees_with_the_hash_does_not_confine() {
         ("timestamp", "'2020-01-02 12:00'", "v = timestamp '2020-01-02 12:00'::timestamptz"),
         ("timestamp", "'2020-01-02 12:00'", "v::date = '2020-01-02'"),
     ] {
+        if lacks_icu_for(&mut owner, [column_type, rule]) {
+            continue;
+        }
         fill(&mut owner, column_type, stored);
         set_policy(&mut owner, "t", rule);
         alice.run("SET timezone = 'Asia/Tokyo'");
