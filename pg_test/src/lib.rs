@@ -5,12 +5,14 @@ mod cluster;
 mod connection;
 mod device;
 mod download;
+mod pooler;
 
 pub use changes::{Owned, changes_in, payload_of};
 pub use cluster::{Cluster, Db};
 pub use connection::Conn;
 pub use device::Device;
 pub use download::{Chunk, Download, OTHER_SITE};
+pub use pooler::Pooler;
 
 /// A path in the checkout.
 pub fn project_file(path: &str) -> std::path::PathBuf {

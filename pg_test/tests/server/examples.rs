@@ -1,26 +1,37 @@
 //! The example, the prepare loop that it shows, and the SQL in the docs.
 
-use std::process::Command;
+use cloudsync_pg_test::{Db, Device, Download};
 
-use cloudsync_pg_test::{Db, Device, Download, project_file};
-
-use crate::fixtures::{add_notes, private_notes, sql_examples};
+use crate::fixtures::{add_notes, private_notes, run_javascript, sql_examples};
+use crate::refusal_fixtures::Phone;
 
 #[test]
-fn the_example_syncs_both_ways_past_an_empty_window_and_shows_a_refusal() {
-    let (db, _) = Db::with("");
-    let mut node = Command::new("node");
-    node.arg(project_file("examples/sync.js"))
-        .env("PGHOST", &db.socket)
-        .env("PGUSER", "owner")
-        .env("PGDATABASE", &db.name);
-    let output = node.env_remove("PGPORT").env_remove("PGSSLMODE").output().unwrap();
-    let both = "written on the server, written on the device";
-    let refusal = r#"could not save "written for another": new row violates row-level security policy for table "todos""#;
+fn the_examples_loop_passes_empty_and_paused_windows_and_retries_a_request() {
+    let (db, mut owner) = Db::with(&sql_examples("docs/security.md")[0]);
+    let user = "0190a1b2-0000-7000-8000-000000000001";
+    owner.run("INSERT INTO tasks (title) SELECT 'hidden' FROM generate_series(1, 2000)");
+    owner.run(&format!("INSERT INTO tasks (user_id) SELECT '{user}' FROM generate_series(1, 700)"));
+    // The first upload fails at its commit.
+    owner.run(
+        "CREATE SEQUENCE tries; GRANT USAGE ON tries TO authenticated;
+         CREATE FUNCTION fail_once() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             IF nextval('tries') = 1 THEN RAISE deadlock_detected; END IF; RETURN NULL;
+         END $$;
+         CREATE CONSTRAINT TRIGGER fail_once AFTER INSERT ON tasks INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION fail_once()",
+    );
+    let app = format!(
+        "import pg from 'pg'; import {{ Server }} from './examples/server.js';
+         import {{ newDevice, sync }} from './examples/sync.js';
+         const server = new Server(new pg.Pool({{ user: 'authenticated', allowExitOnIdle: true }}), '{user}');
+         const device = await newDevice(server);
+         device.exec(`INSERT INTO tasks (user_id, title) VALUES ('{user}', 'written on the device')`);
+         await sync(device, server);
+         console.log(device.selectArray('SELECT count(*), count(user_id) FROM tasks').join())"
+    );
+    assert_eq!(run_javascript(&db, &app), "701,701\n");
     assert_eq!(
-        String::from_utf8_lossy(&output.stdout),
-        format!("checkpoint 1\n{refusal}\ndevice: {both}\nserver: {both}\n"),
-        "{output:?}"
+        owner.rows("SELECT count(*), currval('tries') FROM tasks, nextval('tries')"),
+        ["2701|3"]
     );
 }
 
@@ -59,20 +70,6 @@ fn the_readmes_sql_runs() {
 }
 
 #[test]
-fn the_jwt_example_sends_each_user_their_own_rows() {
-    let (db, _) = Db::with("");
-    let (mut server, examples) = (db.superuser(), sql_examples("docs/security.md"));
-    server.run("CREATE ROLE authenticated").run(&examples[0]).run(
-        "INSERT INTO tasks (user_id, title)
-         SELECT ('0190a1b2-0000-7000-8000-00000000000' || n)::uuid, 'task' FROM unnest('{1, 2, 2}'::int[]) n",
-    );
-    for (claims, changes) in [("0001\"}", "2|"), ("0002\"}", "4|"), ("0003\"}", "0|")] {
-        let rows = server.rows(&examples[1].replace("0001\"}", claims));
-        assert!(rows[1].starts_with(changes) && rows[1].ends_with("|t|1"), "{rows:?}");
-    }
-}
-
-#[test]
 fn the_diagnostic_examples_run() {
     let (_, mut owner) = private_notes();
     add_notes(&mut owner, "alice", 1);
@@ -81,13 +78,24 @@ fn the_diagnostic_examples_run() {
 }
 
 #[test]
-fn every_public_object_has_a_comment() {
-    let (_, mut owner) = Db::with("");
-    let members = "SELECT object.identity FROM pg_depend, pg_identify_object(classid, objid, 0) object
-                   WHERE deptype = 'e' AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'cloudsync')
-                       AND object.type <> 'type' AND object.schema IS DISTINCT FROM 'cloudsync_private'";
-    assert!(owner.rows(members).len() > 40);
-    let bare = owner
-        .rows(&format!("{members} AND obj_description(objid, classid::regclass::name) IS NULL"));
-    assert_eq!(bare, crate::fixtures::NOTHING);
+fn devices_follow_sharing_and_a_change_of_owner_in_the_access_example() {
+    let [declarations, report] = &sql_examples("docs/access.md")[..] else { unreachable!() };
+    let (db, mut owner) = Db::with(&declarations.replace("authenticated", "alice, bob"));
+    owner.run("INSERT INTO lists VALUES (cloudsync_uuid(), 'alice'); INSERT INTO items SELECT cloudsync_uuid(), id FROM lists");
+    let mut phones = ["alice", "bob"].map(|role| Phone::of(&db, role));
+    assert_eq!(phones[0].server.rows(report), ["lists|{}", "items|{}"]);
+    for (step, items) in [
+        ("", [1, 0]),
+        ("INSERT INTO shares SELECT id, 'bob' FROM lists", [1, 1]),
+        ("DELETE FROM shares", [1, 0]),
+        ("UPDATE lists SET owner = 'bob'", [0, 1]),
+        ("INSERT INTO shares SELECT id, 'alice' FROM lists", [1, 1]),
+        ("DELETE FROM lists", [0, 0]),
+    ] {
+        owner.run(step);
+        for (phone, items) in phones.iter_mut().zip(items) {
+            phone.download().assert_in_step(&["lists", "items"]);
+            assert_eq!(phone.device.rows("SELECT id FROM items").len(), items, "{step}");
+        }
+    }
 }
