@@ -145,25 +145,18 @@ fn serve_span(
     serve: &mut impl FnMut(&Change) -> Result<()>,
 ) -> Result<(), Halt> {
     let mut entries = Entries::new(route, *span, Stepping::Plain, Role::Reading)?;
-    let mut serve = |change: &Change| {
+    let serve = &mut |change: &Change| {
         tally.emitted += 1;
         tally.bytes += change.encoded_len() as u64;
         serve(change)
     };
+    let scanned = &mut tally.scanned;
     let mut served_from = span.from;
     // A replay that has begun goes on, even if its entry is no longer on the reader's route.
     if let Some(stretches) = Stretches::around(span.from.version(), reader)?
         && span.from > stretches.start()
     {
-        replay(
-            &stretches,
-            *span,
-            &mut served_from,
-            reader,
-            budget,
-            &mut tally.scanned,
-            &mut serve,
-        )?;
+        replay(&stretches, *span, &mut served_from, reader, budget, scanned, serve)?;
         span.from = stretches.end();
     }
     loop {
@@ -175,22 +168,13 @@ fn serve_span(
         if Delivery::may_come_of(&unread)
             && let Some(stretches) = Stretches::of(&unread.stored, reader)?
         {
-            let scanned = &mut tally.scanned;
-            replay(&stretches, *span, &mut served_from, reader, budget, scanned, &mut serve)?;
+            replay(&stretches, *span, &mut served_from, reader, budget, scanned, serve)?;
         }
-        serve_entry(&unread, reader, route, span, budget, &mut tally.scanned, &mut serve)?;
+        serve_entry(&unread, reader, route, span, budget, scanned, serve)?;
     }
     // The entry of a recheck comes after its stretches, and so can be past the end of the span.
     if let Some(stretches) = Stretches::around(span.until, reader)? {
-        replay(
-            &stretches,
-            *span,
-            &mut served_from,
-            reader,
-            budget,
-            &mut tally.scanned,
-            &mut serve,
-        )?;
+        replay(&stretches, *span, &mut served_from, reader, budget, scanned, serve)?;
     }
     Ok(())
 }
