@@ -42,14 +42,8 @@ pub(super) struct Delivery {
 }
 
 impl Delivery {
-    /// Whether [`of`](Self::of) need be asked.
-    #[inline]
-    pub fn may_come_of(unread: &Unread) -> bool {
-        unread.stored.entry.note.is_some() && is_alive(unread.stored.entry.cl)
-    }
-
-    /// `None` if the note brings this reader nothing. It evaluates the policies, or a membership's
-    /// condition, twice at most.
+    /// For an entry that is only a note. `None` if it brings this reader nothing. It evaluates the
+    /// policies, or a membership's condition, twice at most.
     #[cold]
     pub fn of(
         unread: &Unread,

@@ -7,7 +7,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use cloudsync_crdt::Position;
+use cloudsync_crdt::{Position, is_alive};
 
 use super::shelf_merge::{Role, ScopedShelf, ShelfCursor, ShelfMerge};
 use crate::error::Result;
@@ -95,6 +95,12 @@ impl<'a> Unread<'a> {
             changes += u64::from(clock?.position >= from);
         }
         Ok(Self { stored, from, changes })
+    }
+
+    /// Whether it is a note of its own, and so no row's clocks or tombstone.
+    #[inline]
+    pub fn is_only_a_note(&self) -> bool {
+        self.stored.entry.note.is_some() && is_alive(self.stored.entry.cl)
     }
 
     /// The position of the first of its unread changes. It must have one.

@@ -165,7 +165,7 @@ fn serve_span(
             Next::Dead(_) => continue,
             Next::End => break,
         };
-        if Delivery::may_come_of(&unread)
+        if unread.is_only_a_note()
             && let Some(stretches) = Stretches::of(&unread.stored, reader)?
         {
             replay(&stretches, *span, &mut served_from, reader, budget, scanned, serve)?;
@@ -192,7 +192,7 @@ pub(super) fn serve_entry(
 ) -> Result<(), Halt> {
     let span = *rest;
     let ahead = || guess_changes(route, span, u64::MAX);
-    if Delivery::may_come_of(unread)
+    if unread.is_only_a_note()
         && let Some(delivery) = Delivery::of(unread, reader, &ahead)?
     {
         budget.charge(scanned, delivery.items_from(0).len() as u64)?;

@@ -208,8 +208,7 @@ impl<'s> Reader<'s> {
     ) -> Result<Option<Visible<'a>>, Halt> {
         let entry = &unread.stored.entry;
         let log_key = unread.stored.log_key;
-        let is_only_a_note = entry.note.is_some() && is_alive(entry.cl);
-        if is_only_a_note {
+        if unread.is_only_a_note() {
             return Ok(None);
         }
         let (id, canonical) = LogKey::split(log_key)?;

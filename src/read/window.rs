@@ -126,7 +126,7 @@ impl Window<'_> {
         loop {
             let ending = match entries.pull()? {
                 Next::Entry(unread) => {
-                    if Delivery::may_come_of(&unread)
+                    if unread.is_only_a_note()
                         && let Some(stretches) = Stretches::of(&unread.stored, reader)?
                         && let Some(ending) = self.replay(&stretches, reader)?
                     {
@@ -271,7 +271,7 @@ impl Window<'_> {
         let rest = self.rest;
         let room = self.chunker.meter.call_room();
         let ahead = || guess_changes(route, rest, room);
-        if Delivery::may_come_of(unread)
+        if unread.is_only_a_note()
             && let Some(delivery) = Delivery::of(unread, reader, &ahead)?
         {
             return self.deliver(&delivery, reader);
