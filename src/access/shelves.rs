@@ -5,9 +5,8 @@
 //! 3. and 4. those of the values that the membership's condition reads.
 
 use cloudsync_crdt::{MembershipId, NO_TABLE, Shelf, TableId};
-use sha2::{Digest, Sha256};
 
-use crate::notices::DeviceId;
+use crate::notices::{DeviceId, short_hash};
 
 /// Places in a [`Filing`](cloudsync_crdt::Filing).
 pub const OF_KIND: usize = 0;
@@ -15,8 +14,7 @@ pub const OF_AUDIENCE: usize = 1;
 pub const OF_VALUES: [usize; 2] = [2, 3];
 
 fn shelf(notices: TableId, parts: &[&[u8]]) -> Shelf {
-    let digest = Sha256::digest(parts.concat());
-    Shelf::new(notices, u64::from_be_bytes(*digest.first_chunk().expect("SHA-256 has 32 bytes")))
+    Shelf::new(notices, short_hash(&parts.concat()))
 }
 
 pub fn of_rechecks() -> Shelf {

@@ -19,6 +19,11 @@ fn digest(bytes: &[u8]) -> [u8; DIGEST_LEN] {
     *Sha256::digest(bytes).first_chunk().expect("SHA-256 has 32 bytes")
 }
 
+/// The first eight bytes of the SHA-256. The log and devices' scripts hold these, so it cannot change.
+pub fn short_hash(bytes: &[u8]) -> u64 {
+    u64::from_be_bytes(*digest(bytes).first_chunk().expect("a digest has 16 bytes"))
+}
+
 fn joined<const LEN: usize>(start: &[u8], end: &[u8]) -> [u8; LEN] {
     [start, end].concat().try_into().expect("the parts add up")
 }
@@ -86,7 +91,7 @@ impl DeviceId {
     }
 
     fn hash(&self) -> u64 {
-        u64::from_be_bytes(*digest(&self.0).first_chunk().expect("a digest has 16 bytes"))
+        short_hash(&self.0)
     }
 
     pub(super) fn lock_number(&self) -> u32 {

@@ -13,4 +13,4 @@ pub mod greeting;
 mod identity;
 pub mod notice;
 
-pub use identity::{CaseId, DeviceId, User};
+pub use identity::{CaseId, DeviceId, User, short_hash};

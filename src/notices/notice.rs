@@ -5,9 +5,9 @@
 
 use cloudsync_crdt::{Position, TableId};
 use cloudsync_wire::{Value, key};
-use sha2::{Digest, Sha256};
 
 use super::cases::Why;
+use super::short_hash;
 use crate::catalog::{ColumnDefinition, Kind, TableDefinition};
 use crate::error::Result;
 
@@ -100,8 +100,7 @@ impl Selector<'_> {
 
 /// That of a table starts the tokens of all its selectors.
 pub fn token_of(name: &str) -> String {
-    let digest = Sha256::digest(name.to_ascii_lowercase());
-    format!("{:016x}", u64::from_be_bytes(*digest.first_chunk().expect("SHA-256 has 32 bytes")))
+    format!("{:016x}", short_hash(name.to_ascii_lowercase().as_bytes()))
 }
 
 impl Notice<'_> {
