@@ -8,11 +8,11 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, MinMaxOp, Node, NodeTag, Oid};
 
-use crate::pg::pointers;
 use crate::pg::query::expression::Expression;
 use crate::pg::runtime::call::Call;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::values::field::Field;
+use crate::pg::{new_node, pointers};
 
 /// A call of the supported function, which the planner is about to cost.
 pub struct PlannedCall<'a> {
@@ -207,9 +207,7 @@ impl<'a> Bigint<'a> {
         // SAFETY: this fills a zeroed node as the parser would.
         unsafe {
             Self::build(self.memory, || {
-                let node = pg_sys::palloc0(size_of::<pg_sys::MinMaxExpr>());
-                let node = node.cast::<pg_sys::MinMaxExpr>();
-                (*node).xpr.type_ = NodeTag::T_MinMaxExpr;
+                let node = new_node::<pg_sys::MinMaxExpr>(NodeTag::T_MinMaxExpr);
                 (*node).minmaxtype = pg_sys::INT8OID;
                 (*node).op = which;
                 (*node).args = self.list_with(other);

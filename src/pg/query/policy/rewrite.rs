@@ -9,7 +9,7 @@ use pgrx::pg_sys::{self, NodeTag, Oid};
 
 use super::Rule;
 use crate::pg::catalogs::relation::{AttNum, Lock, Relation};
-use crate::pg::{compat, pointers};
+use crate::pg::{compat, new_node, pointers};
 
 pub(super) const STORE_NAME: &CStr = c"cloudsync_rows";
 const COLUMN_NAME: &CStr = c"input";
@@ -75,8 +75,7 @@ fn plain_query(table: &Relation) -> *mut pg_sys::Query {
             is_table_name_visible,
             are_columns_visible,
         );
-        let query = pg_sys::palloc0(size_of::<pg_sys::Query>()).cast::<pg_sys::Query>();
-        (*query).type_ = NodeTag::T_Query;
+        let query = new_node::<pg_sys::Query>(NodeTag::T_Query);
         (*query).commandType = pg_sys::CmdType::CMD_SELECT;
         (*query).canSetTag = true;
         compat::take_tables(&mut *query, parser);

@@ -17,7 +17,7 @@ use super::Dependencies;
 use crate::pg::runtime::memory::{Arena, in_context};
 use crate::pg::storage::snapshot::Snapshot;
 use crate::pg::values::field::Field;
-use crate::pg::{cells, check_for_interrupts, pointers};
+use crate::pg::{cells, check_for_interrupts, new_node, pointers};
 
 const QUERY_TEXT: &CStr = c"<values of a row-level security policy, by cloudsync>";
 
@@ -233,8 +233,7 @@ pub(super) unsafe fn only_output(expression: *mut Node) -> *mut pg_sys::List {
 unsafe fn select(expression: *mut Node) -> *mut Query {
     // SAFETY: this builds the tree that the parser would, from a zeroed node.
     unsafe {
-        let query = pg_sys::palloc0(size_of::<Query>()).cast::<Query>();
-        (*query).type_ = NodeTag::T_Query;
+        let query = new_node::<Query>(NodeTag::T_Query);
         (*query).commandType = pg_sys::CmdType::CMD_SELECT;
         (*query).canSetTag = true;
         (*query).hasSubLinks = true;
