@@ -236,6 +236,10 @@ impl TableDefinition {
         self.scopes.iter().find(|scope| scope.column == column)
     }
 
+    pub fn has_blocks(&self) -> bool {
+        self.columns.iter().any(|column| column.is_block)
+    }
+
     pub fn is_tracked(&self) -> bool {
         self.tracking.is_some()
     }

@@ -143,10 +143,6 @@ impl Held<'_> {
         self.table.column_in(column.id, self.generation).map(|past| past.name)
     }
 
-    fn has_blocks(&self) -> bool {
-        self.table.columns.iter().any(|column| column.is_block)
-    }
-
     fn copy_of(&self, part: &str) -> String {
         format!("{SCRATCH}_{part}_{}", self.table.id)
     }
@@ -160,7 +156,7 @@ impl Held<'_> {
         };
         let mut sql = copy("rows", &values, quote(self.old_name));
         sql += &copy("clocks", CLOCK_COLUMNS, clocks_of(self.old_name));
-        if self.has_blocks() {
+        if self.table.has_blocks() {
             sql += &create_blocks_of(self.old_name);
             sql += &copy("blocks", "*", blocks_of(self.old_name));
         }
@@ -200,7 +196,7 @@ INSERT INTO {} ({CLOCK_COLUMNS})
         if self.table.other_columns().next().is_none() {
             sql += &self.add_clock_to_each_row(&literal::text(SENTINEL), 1);
         }
-        if self.has_blocks() {
+        if self.table.has_blocks() {
             sql += &create_blocks_of(name);
             sql += &format!(
                 "INSERT INTO {} (pk, col_name, col_value)

@@ -70,7 +70,7 @@ pub(super) fn undo_refusals(table: &TableDefinition) -> String {
 
     let mut sql = String::new();
     let blocks = blocks_of(&table.name);
-    let has_blocks = table.columns.iter().any(|column| column.is_block);
+    let has_blocks = table.has_blocks();
     if has_blocks {
         sql += &create_blocks_of(&table.name);
     }

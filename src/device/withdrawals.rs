@@ -41,7 +41,7 @@ WHEN NOT EXISTS (SELECT 1 FROM {clocks} WHERE pk IN (NEW.pk, NEW.twin) AND site_
             quote(&table.name),
             self.has_the_key(),
         );
-        if table.columns.iter().any(|column| column.is_block) {
+        if table.has_blocks() {
             sql += &format!(
                 "  DELETE FROM {} WHERE pk IN (NEW.pk, NEW.twin);\n",
                 blocks_of(&table.name)
