@@ -100,10 +100,7 @@ DROP TABLE {SCRATCH}_checks;\n"
 fn accept_only_the_present_schema(catalog: &Catalog) -> String {
     let own_hash = catalog.hash_in_device_order().cast_signed();
     format!("DELETE FROM cloudsync_schema_versions WHERE hash <> {own_hash};\n")
-        + &match catalog.hash_in_device_order() == catalog.schema_hash {
-            true => String::new(),
-            false => setup::accept_hash(catalog.schema_hash),
-        }
+        + &setup::accept_servers_hash(catalog)
 }
 
 fn list(items: impl Iterator<Item = String>) -> String {

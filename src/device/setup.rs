@@ -25,9 +25,7 @@ const IF_DEVICE_HAS_BLOCKS: &str =
 pub fn script() -> Result<String> {
     let catalog = lock_tables()?;
     let mut script = create_tables(&catalog, |_| true)? + &helpers(&catalog);
-    if catalog.hash_in_device_order() != catalog.schema_hash {
-        script += &accept_hash(catalog.schema_hash);
-    }
+    script += &accept_servers_hash(&catalog);
     if let Some(table) = catalog.synced().next() {
         script += &greet(table, Greeting::Hello, "0");
     }
@@ -256,12 +254,15 @@ fn forbid_changes(table: &TableDefinition) -> String {
     sql
 }
 
-/// Adds the server's hash to those that a device has had, as its latest. It computes another one if
-/// it has any key's columns in another order.
-pub(super) fn accept_hash(hash: u64) -> String {
+/// Adds the server's hash to those that a device has had, as its latest, if it computes another one.
+/// It does if it has any key's columns in another order.
+pub(super) fn accept_servers_hash(catalog: &Catalog) -> String {
+    if catalog.hash_in_device_order() == catalog.schema_hash {
+        return String::new();
+    }
     format!(
         "REPLACE INTO cloudsync_schema_versions (hash, seq)\n  \
          SELECT {}, max(seq) + 1 FROM cloudsync_schema_versions;\n",
-        hash.cast_signed()
+        catalog.schema_hash.cast_signed()
     )
 }
