@@ -66,10 +66,7 @@ fn change_each(
 /// Removes all of a table's clocks, unrecorded.
 pub fn forget_table(table: TableId) -> Result<()> {
     images::forget_departures(table)?;
-    change_each(table, |_, history| {
-        history.retain(|_| false);
-        Ok(())
-    })
+    Log::open()?.forget_between(LogKey::table_bounds(table)).map(drop)
 }
 
 /// Removes the clocks of the columns that are `gone`, unrecorded. Returns the highest version that
