@@ -18,6 +18,6 @@ use crate::error::Result;
 use crate::store::required;
 
 /// The id that rechecks are logged under. Notices are on while there can be any.
-fn notices_id(catalog: &Catalog) -> Result<TableId> {
+pub fn notices_id(catalog: &Catalog) -> Result<TableId> {
     Ok(required(catalog.notices_table())?.id)
 }

@@ -7,14 +7,13 @@ use super::entries::{Route, Span};
 use super::reader::Reader;
 use super::shelf_merge::ScopedShelf;
 use super::{Halt, Sites};
-use crate::access::shelves;
+use crate::access::{notices_id, shelves};
 use crate::catalog::Membership;
 use crate::error::Result;
 use crate::log::{LogScan, ShelfList, Stepping};
 use crate::notices::User;
 use crate::pg::query::policy::Rule;
 use crate::scope::{self, Confinement};
-use crate::store::required;
 use crate::table::Visibility;
 
 /// The plain walk passes about this many entries in the time of one probe.
@@ -210,7 +209,7 @@ fn confine_membership(
     max_values: u64,
 ) -> Result<Vec<ScopedShelf>, Halt> {
     let Some((table, bound)) = reader.lock_membership(declared)? else { return Ok(Vec::new()) };
-    let notices = required(reader.catalog.notices_table())?.id;
+    let notices = notices_id(reader.catalog)?;
     let rule = Rule::Condition(&bound.condition);
     let confinement =
         scope::confine(&table, rule, &bound.filed_by, reader.policy_snapshot, max_values as usize)?;
