@@ -5,7 +5,7 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::{Conn, Download, project_file};
+use crate::{Conn, Download, Owned, changes_in, project_file};
 
 pub struct Device {
     node: Child,
@@ -82,16 +82,25 @@ impl Device {
         self.try_apply(payload).unwrap()
     }
 
-    /// Its own changes since the last call, if there are any.
-    pub fn take_upload(&mut self) -> Option<Vec<u8>> {
+    /// A payload of its own changes above `version`, and the highest version among them.
+    fn own_payload_after(&mut self, version: i64) -> Option<(Vec<u8>, i64)> {
         let answer = self.rows(&format!(
             "SELECT cloudsync_payload_encode(tbl, pk, col_name, col_value, col_version, db_version, site_id, cl, seq), \
-             max(db_version) FROM cloudsync_changes WHERE site_id = cloudsync_siteid() AND db_version > {}",
-            self.uploaded
+             max(db_version) FROM cloudsync_changes WHERE site_id = cloudsync_siteid() AND db_version > {version}"
         ));
-        let (payload, version) = answer[0].split_once('|')?;
-        self.uploaded = version.parse().ok()?;
-        hex::decode(payload).ok()
+        let (payload, highest) = answer[0].split_once('|')?;
+        Some((hex::decode(payload).ok()?, highest.parse().ok()?))
+    }
+
+    pub fn own_changes_after(&mut self, version: i64) -> Vec<Owned> {
+        self.own_payload_after(version).map_or(Vec::new(), |(payload, _)| changes_in(&payload))
+    }
+
+    /// Its own changes since the last call, if there are any.
+    pub fn take_upload(&mut self) -> Option<Vec<u8>> {
+        let (payload, highest) = self.own_payload_after(self.uploaded)?;
+        self.uploaded = highest;
+        Some(payload)
     }
 
     #[track_caller]

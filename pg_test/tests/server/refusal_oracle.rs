@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use cloudsync_pg_test::{Conn, Db, Owned, changes_in};
+use cloudsync_pg_test::{Conn, Db, Owned};
 use cloudsync_wire::{Value, key};
 use fastrand::Rng;
 
@@ -81,12 +81,7 @@ impl User {
     }
 
     fn unsent(&mut self) -> Vec<Owned> {
-        let payload = self.phone.device.rows(&format!(
-            "SELECT cloudsync_payload_encode(tbl, pk, col_name, col_value, col_version, db_version, site_id, cl, seq)
-             FROM cloudsync_changes WHERE site_id = cloudsync_siteid() AND db_version > {}",
-            self.uploaded_through
-        ));
-        hex::decode(&payload[0]).map_or(Vec::new(), |payload| changes_in(&payload))
+        self.phone.device.own_changes_after(self.uploaded_through)
     }
 
     fn upload(&mut self, chunk_size: usize, is_response_lost: bool) {

@@ -115,12 +115,7 @@ impl User {
     }
 
     fn unsent(&mut self) -> Vec<Owned> {
-        let payload = self.phone.device.rows(&format!(
-            "SELECT cloudsync_payload_encode(tbl, pk, col_name, col_value, col_version, db_version, site_id, cl, seq)
-             FROM cloudsync_changes WHERE site_id = cloudsync_siteid() AND db_version > {}",
-            self.uploaded_through
-        ));
-        hex::decode(&payload[0]).map_or(Vec::new(), |payload| changes_in(&payload))
+        self.phone.device.own_changes_after(self.uploaded_through)
     }
 
     /// Returns whether all of it has been applied.
