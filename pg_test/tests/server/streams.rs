@@ -30,8 +30,8 @@ fn history(set_up: &str) -> (Db, Conn) {
 #[test]
 fn a_cursor_moves_anywhere_among_the_rows_that_the_function_returns() {
     let scopes = "SELECT cloudsync_set_scope('notes', 'owner'), cloudsync_set_scope('notes', 'id');
-                  CREATE POLICY some ON notes USING (id IN ('10', '11', '5790'))";
-    for (seed, set_up) in (0..).zip(["", &scopes.replace("some", "chosen")]) {
+                  CREATE POLICY chosen ON notes USING (id IN ('10', '11', '5790'))";
+    for (seed, set_up) in (0..).zip(["", scopes]) {
         let (db, _) = history(set_up);
         let mut alice = db.connect("alice");
         alice.run("BEGIN; INSERT INTO notes VALUES ('own', 'alice', 'not committed')");
@@ -49,7 +49,7 @@ fn a_cursor_moves_anywhere_among_the_rows_that_the_function_returns() {
             for _ in 0..60 {
                 let count = [1, 2, 3, 50, 2000][rng.usize(..5)];
                 let (fetch, rows): (_, Vec<_>) = if rng.bool() {
-                    let from = std::mem::replace(&mut at, 0);
+                    let from = at;
                     at = (from + count).min(expected.len() + 1);
                     ("FORWARD", expected.iter().skip(from).take(count).cloned().collect())
                 } else {
