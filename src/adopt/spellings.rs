@@ -61,10 +61,7 @@ pub(super) fn join(
     let row_is = if hint.is_some() { RowIs::Present } else { RowIs::Absent };
     let joined = devices.row.join(server.row, row_is);
 
-    log.change(&key.log_key, None, Expect::Anything, |history| {
-        history.retain(|_| false);
-        Ok(())
-    })?;
+    log.forget(&key.log_key)?;
     store(log, key, devices.key, joined.row, hint);
     if joined.must_resend || missed_writes {
         own_versions::spread()?;

@@ -114,10 +114,7 @@ pub fn refile(root: &Relation) -> Result<u64> {
         }
         refiled += 1;
         own_versions::spread()?;
-        log.change(old_key, None, Expect::Anything, |history| {
-            history.retain(|_| false);
-            Ok(())
-        })?;
+        log.forget(old_key)?;
         // If two keys have become one, the history that is there first stays.
         let row = old.hint().map(|hint| Whereabouts { hint, filing: Filing::default() });
         log.change(&key.log_key, row, Expect::Anything, |history| {
