@@ -9,8 +9,8 @@ DEBUG_BIN := $(CLOUDSYNC_WORK)/pg$(PG)-test/bin
 ASSERTS_BIN := $(CLOUDSYNC_WORK)/pg$(PG)-asserts/bin
 RELEASE_BIN := $(CLOUDSYNC_WORK)/pg$(PG)-release/bin
 UPGRADE_DIR := $(CLOUDSYNC_WORK)/pg$(PG)-upgrade
-# Release 0.2.0.
-LAST_RELEASE := d0aeaa1f5f4932a4cfe71ae526310b18961e99ba
+# Release 0.3.0.
+LAST_RELEASE := 08076ac4d057bb9b8610aeb03c8232ed49f289b7
 # The same for every cargo command, or each would generate the bindings again.
 export PGRX_PG_CONFIG_PATH := $(DEBUG_BIN)/pg_config
 FEATURES := --no-default-features --features pg$(PG)

@@ -1,0 +1,700 @@
+-- The extension's own tables. No role needs access to them: the library reads and writes them
+-- through the heap access method. docs/architecture.md describes each.
+
+CREATE SCHEMA cloudsync_private;
+COMMENT ON SCHEMA cloudsync_private IS 'Sync metadata. Only the cloudsync extension may change it.';
+
+SET LOCAL default_table_access_method = heap;
+
+CREATE TABLE cloudsync_private.site (
+    id bytea PRIMARY KEY
+);
+
+CREATE TABLE cloudsync_private.settings (
+    key text COLLATE "C" PRIMARY KEY,
+    value text NOT NULL
+);
+
+-- One row holds all that is known of a table, so a parallel restore never shows half of it.
+CREATE TABLE cloudsync_private.tables (
+    id integer PRIMARY KEY,
+    relation regclass, -- NULL once the table is no longer synced
+    partitions regclass[] NOT NULL,
+    definition text NOT NULL
+);
+
+CREATE TABLE cloudsync_private.schemas (
+    hash bigint PRIMARY KEY,
+    generation bigint NOT NULL,
+    is_described boolean -- whether the definitions can tell its tables and columns
+);
+
+CREATE TABLE cloudsync_private.versions (
+    version bigint PRIMARY KEY,
+    pruned_below bigint NOT NULL,
+    in_flight bytea NOT NULL
+);
+
+CREATE TABLE cloudsync_private.log (
+    last_position bigint NOT NULL,
+    slot integer NOT NULL,
+    key bytea NOT NULL,
+    clocks bytea NOT NULL,
+    texts bytea,
+    -- The hashes of the row's scope values. All are NULL in an entry that is for everybody.
+    scope_1 bigint,
+    scope_2 bigint,
+    scope_3 bigint,
+    scope_4 bigint,
+    UNIQUE (key, slot)
+);
+ALTER TABLE cloudsync_private.log REPLICA IDENTITY USING INDEX log_key_slot_key;
+
+-- An entry is in one of these two, so that a table without scopes pays for no more than one.
+CREATE UNIQUE INDEX log_unfiled ON cloudsync_private.log (last_position) WHERE scope_1 IS NULL;
+CREATE UNIQUE INDEX log_filed ON cloudsync_private.log (last_position) WHERE scope_1 IS NOT NULL;
+
+CREATE UNIQUE INDEX log_scope_1 ON cloudsync_private.log (scope_1, last_position) WHERE scope_1 IS NOT NULL;
+CREATE UNIQUE INDEX log_scope_2 ON cloudsync_private.log (scope_2, last_position) WHERE scope_2 IS NOT NULL;
+CREATE UNIQUE INDEX log_scope_3 ON cloudsync_private.log (scope_3, last_position) WHERE scope_3 IS NOT NULL;
+CREATE UNIQUE INDEX log_scope_4 ON cloudsync_private.log (scope_4, last_position) WHERE scope_4 IS NOT NULL;
+
+CREATE TABLE cloudsync_private.fragments (
+    value_id bytea NOT NULL,
+    uploader text COLLATE "C" NOT NULL,
+    part integer NOT NULL,
+    parts integer NOT NULL,
+    size bigint NOT NULL,
+    received bigint NOT NULL,
+    piece bytea NOT NULL,
+    PRIMARY KEY (value_id, uploader, part)
+);
+
+-- A device is a site id together with a role and the subject of its JWT.
+CREATE TABLE cloudsync_private.devices (
+    id bytea PRIMARY KEY,
+    role_name text NOT NULL,
+    subject text,
+    mark bigint NOT NULL,
+    refused_deletes bigint,
+    last_upload bigint NOT NULL,
+    schema_hash bigint NOT NULL
+);
+
+-- One row for each device and key whose changes were refused, or wait for the rest of their row.
+CREATE TABLE cloudsync_private.refusals (
+    id bytea PRIMARY KEY,
+    made bigint NOT NULL,
+    size bigint NOT NULL,
+    awaits bytea,
+    sqlstate text,
+    message text,
+    through bigint NOT NULL,
+    log_key bytea NOT NULL,
+    sent_key bytea NOT NULL,
+    changes bytea,
+    UNIQUE (made, id)
+);
+
+-- A table whose rows open a scope's values to users. Its policy cloudsync_membership_<id> has the rest.
+CREATE TABLE cloudsync_private.memberships (
+    id integer PRIMARY KEY,
+    relation regclass NOT NULL,
+    scope text NOT NULL,
+    watches_all_columns boolean NOT NULL
+);
+
+CREATE FUNCTION cloudsync_private.announce() RETURNS trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cloudsync_announce';
+
+DO $$
+DECLARE
+    private pg_catalog.regclass;
+    grantee pg_catalog.text;
+BEGIN
+    FOR private IN
+        SELECT c.oid FROM pg_catalog.pg_class c
+        WHERE c.relnamespace OPERATOR(pg_catalog.=) 'cloudsync_private'::pg_catalog.regnamespace::pg_catalog.oid
+            AND c.relkind OPERATOR(pg_catalog.=) 'r'
+    LOOP
+        PERFORM pg_catalog.pg_extension_config_dump(private, '');
+        -- With no policy, this keeps out pg_read_all_data and pg_write_all_data.
+        EXECUTE pg_catalog.format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', private);
+    END LOOP;
+
+    -- Take back whatever ALTER DEFAULT PRIVILEGES has just granted.
+    FOR grantee IN
+        SELECT DISTINCT COALESCE(pg_catalog.quote_ident(r.rolname), 'PUBLIC')
+        FROM pg_catalog.pg_default_acl d, pg_catalog.aclexplode(d.defaclacl) a
+        LEFT JOIN pg_catalog.pg_roles r ON r.oid OPERATOR(pg_catalog.=) a.grantee
+        WHERE r.rolname IS NULL OR r.rolname OPERATOR(pg_catalog.<>) CURRENT_USER
+    LOOP
+        EXECUTE pg_catalog.format('REVOKE ALL ON ALL TABLES IN SCHEMA cloudsync_private FROM %s', grantee);
+        EXECUTE pg_catalog.format('REVOKE ALL ON SCHEMA cloudsync_private FROM %s', grantee);
+    END LOOP;
+END
+$$;
+
+-- A restore fills these tables with COPY, which open connections must hear of.
+CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON cloudsync_private.site
+    EXECUTE FUNCTION cloudsync_private.announce();
+CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON cloudsync_private.settings
+    EXECUTE FUNCTION cloudsync_private.announce();
+CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON cloudsync_private.tables
+    EXECUTE FUNCTION cloudsync_private.announce();
+CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON cloudsync_private.schemas
+    EXECUTE FUNCTION cloudsync_private.announce();
+CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON cloudsync_private.memberships
+    EXECUTE FUNCTION cloudsync_private.announce();
+
+-- A subscription to another database's private tables must not mix that history into this one's.
+CREATE FUNCTION cloudsync_private.discard_replicated() RETURNS trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cloudsync_discard_replicated';
+
+DO $$
+DECLARE
+    private pg_catalog.regclass;
+BEGIN
+    FOR private IN
+        SELECT pg_catalog.unnest(extconfig) FROM pg_catalog.pg_extension
+        WHERE extname OPERATOR(pg_catalog.=) 'cloudsync'
+    LOOP
+        EXECUTE pg_catalog.format(
+            'CREATE OR REPLACE TRIGGER discard_replicated BEFORE INSERT OR UPDATE OR DELETE ON %s '
+            'FOR EACH ROW EXECUTE FUNCTION cloudsync_private.discard_replicated()', private);
+        EXECUTE pg_catalog.format('ALTER TABLE %s ENABLE REPLICA TRIGGER discard_replicated', private);
+    END LOOP;
+END
+$$;
+
+-- The event trigger warns of publications that come later.
+DO $$
+BEGIN
+    IF EXISTS (SELECT FROM pg_catalog.pg_publication WHERE puballtables) THEN
+        RAISE WARNING 'a publication FOR ALL TABLES takes in the tables of schema cloudsync_private'
+            USING HINT = 'Publish your own tables or schemas by name.';
+    END IF;
+END
+$$;
+-- The public objects. src/api implements them.
+
+-- Identity, versions and settings
+
+CREATE FUNCTION cloudsync_version() RETURNS text
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_version IS
+    'The library''s version.';
+
+CREATE FUNCTION cloudsync_siteid() RETURNS bytea
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_siteid IS
+    'This database''s 16-byte site id; zeros before the first cloudsync_init.';
+
+CREATE FUNCTION cloudsync_db_version() RETURNS bigint
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_db_version IS
+    'The settled version, at or below which nothing can still commit. Always safe as a checkpoint.';
+
+CREATE FUNCTION cloudsync_db_version_next() RETURNS bigint
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_db_version_next() IS
+    'The version that this transaction writes under. Readers stay below it until the transaction ends.';
+
+CREATE FUNCTION cloudsync_db_version_next(merging_version bigint) RETURNS bigint
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_db_version_next(bigint) IS
+    'Raises the counter to at least the argument, after a restore or failover. For the database''s owner.';
+
+CREATE FUNCTION cloudsync_set(key text, value text) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_set IS
+    'Stores a setting of the database, or removes it if the value is NULL. For the database''s owner.';
+
+CREATE FUNCTION cloudsync_get(key text) RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_get IS
+    'Reads a setting of the database. For the database''s owner.';
+
+CREATE FUNCTION cloudsync_set_schema(schema text) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_set_schema IS
+    'Selects the schema in which cloudsync_init looks for bare names. NULL goes back to the search path.';
+
+CREATE FUNCTION cloudsync_schema() RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_schema IS
+    'The schema selected by cloudsync_set_schema, or NULL.';
+
+CREATE FUNCTION cloudsync_terminate() RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_terminate IS
+    'Forgets this connection''s caches and its cloudsync_disable calls. Returns false.';
+
+-- Uuids, keys and values
+
+CREATE FUNCTION cloudsync_uuid() RETURNS uuid
+    LANGUAGE c PARALLEL SAFE AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_uuid IS
+    'A new version 7 uuid.';
+
+CREATE FUNCTION cloudsync_uuid_text(uuid bytea, dash_format boolean DEFAULT true) RETURNS text
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_uuid_text IS
+    'A 16-byte uuid, such as a site id, as text.';
+
+CREATE FUNCTION cloudsync_uuid_blob(uuid text) RETURNS bytea
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_uuid_blob IS
+    'The 16 bytes of a uuid given with or without dashes.';
+
+CREATE FUNCTION cloudsync_pk_encode(VARIADIC pk_values "any") RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_pk_encode IS
+    'A primary key as a device encodes it.';
+
+CREATE FUNCTION cloudsync_pk_decode(encoded_pk bytea, index integer) RETURNS text
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_pk_decode IS
+    'One part of an encoded key, counted from 1.';
+
+CREATE FUNCTION cloudsync_encode_value(anyelement) RETURNS bytea
+    LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_encode_value IS
+    'A value in the form that col_value takes.';
+
+-- Tables
+
+CREATE FUNCTION cloudsync_init(table_name text) RETURNS bytea
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_init(text) IS
+    'Starts syncing a table and records its rows. Returns the site id. For the table''s owner.';
+
+CREATE FUNCTION cloudsync_init(table_name text, algo text) RETURNS bytea
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_init(text, text) IS
+    'The same, with the algorithm cls or gos.';
+
+CREATE FUNCTION cloudsync_init(table_name text, algo text, init_flags integer) RETURNS bytea
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_init(text, text, integer) IS
+    'The same, accepting an integer key (1), NOT NULL without a default (2) or a reordered key (8).';
+
+CREATE FUNCTION cloudsync_cleanup(table_name text) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_cleanup IS
+    'Stops syncing a table and discards its history. Its rows stay.';
+
+CREATE FUNCTION cloudsync_disable(table_name text) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_disable IS
+    'Stops recording this connection''s writes to a table. They are not made up later.';
+
+CREATE FUNCTION cloudsync_enable(table_name text) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_enable IS
+    'Undoes cloudsync_disable.';
+
+CREATE FUNCTION cloudsync_is_enabled(table_name text) RETURNS boolean
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_is_enabled IS
+    'Whether this connection records its writes to the table.';
+
+CREATE FUNCTION cloudsync_table_schema(table_name text) RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_table_schema IS
+    'The schema of a synced table, or NULL.';
+
+CREATE FUNCTION cloudsync_begin_alter(table_name text) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_begin_alter IS
+    'Checks that the table is synced. Plain DDL needs no such call.';
+
+CREATE FUNCTION cloudsync_commit_alter(table_name text) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_commit_alter IS
+    'Brings the table''s sync state in line with its columns. Plain DDL needs no such call.';
+
+CREATE FUNCTION cloudsync_set_filter(table_name text, filter_expr text) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_set_filter IS
+    'Records local writes only to rows that meet a condition.';
+
+CREATE FUNCTION cloudsync_clear_filter(table_name text) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_clear_filter IS
+    'Removes the filter, and sends the rows that it kept out.';
+
+CREATE FUNCTION cloudsync_set_table(table_name text, key text, value text) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_set_table IS
+    'Stores a setting of a synced table.';
+
+CREATE FUNCTION cloudsync_set_column(table_name text, column_name text, key text, value text) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_set_column IS
+    'Stores a setting of a column: algo = block with its delimiter, class = text, or sync = off.';
+
+CREATE FUNCTION cloudsync_set_scope(table_name text, column_name text, scope text DEFAULT NULL) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_set_scope IS
+    'Files a table''s changes under the values of a column. The scope is named after the column by default.';
+
+CREATE FUNCTION cloudsync_clear_scope(table_name text, column_name text) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_clear_scope IS
+    'Undoes cloudsync_set_scope.';
+
+CREATE FUNCTION cloudsync_track_access(table_name text, enabled boolean DEFAULT true) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_track_access IS
+    'Has devices hold exactly the rows of a table that their users may SELECT, and keeps its deletes private.';
+
+CREATE FUNCTION cloudsync_set_membership(
+    table_name text,
+    column_name text,
+    scope text,
+    member text,
+    columns text[] DEFAULT NULL
+) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_set_membership IS
+    'Declares that a row opens the scope value in that column to whoever satisfies the condition. A NULL condition undoes it.';
+
+CREATE FUNCTION cloudsync_recheck(table_name text DEFAULT NULL, subject text DEFAULT NULL) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_recheck IS
+    'Withdraws and replays a tracked table, or all, for everybody or for one subject or role.';
+
+CREATE FUNCTION cloudsync_text_materialize(
+    table_name text,
+    col_name text,
+    VARIADIC pk_values "any"
+) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_text_materialize IS
+    'Rebuilds one row''s block column from its blocks. An apply does this itself.';
+
+CREATE FUNCTION cloudsync_resend(table_name text, VARIADIC key "any") RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_resend IS
+    'Sends a whole row again, for users who have come to see it. Returns whether it exists.';
+
+CREATE FUNCTION cloudsync_device_schema() RETURNS text
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_device_schema IS
+    'SQLite DDL for the synced tables, which gives a device this database''s schema hash.';
+
+CREATE FUNCTION cloudsync_device_setup() RETURNS text
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_device_setup IS
+    'One SQLite script that sets up a new device: tables, defaults, indexes and the calls that sync them.';
+
+CREATE FUNCTION cloudsync_device_migration(from_hash bigint) RETURNS text
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_device_migration IS
+    'One SQLite script that takes a device from an earlier schema to the present one, with its rows and unsent edits.';
+
+CREATE FUNCTION cloudsync_private.list_schemas() RETURNS TABLE (
+    hash bigint,
+    is_current boolean,
+    can_be_served boolean,
+    reason text,
+    devices bigint,
+    last_upload bigint
+)
+    LANGUAGE c STABLE ROWS 10 AS 'MODULE_PATHNAME', 'cloudsync_list_schemas';
+
+CREATE VIEW cloudsync_schemas AS
+    SELECT hash, is_current, can_be_served, reason, devices, pg_catalog.to_timestamp(last_upload) AS last_upload
+    FROM cloudsync_private.list_schemas();
+COMMENT ON VIEW cloudsync_schemas IS
+    'Each schema hash, whether it can be served, and how many devices are on it. For the database''s owner and pg_monitor.';
+GRANT SELECT ON cloudsync_schemas TO PUBLIC;
+
+-- Download
+
+CREATE FUNCTION cloudsync_private.changes_support(internal) RETURNS internal
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'cloudsync_changes_support';
+
+CREATE FUNCTION cloudsync_changes_select(
+    min_db_version bigint DEFAULT 0,
+    filter_site_id bytea DEFAULT NULL,
+    until_db_version bigint DEFAULT NULL,
+    max_scan_rows bigint DEFAULT NULL
+) RETURNS TABLE (
+    tbl text,
+    pk bytea,
+    col_name text,
+    col_value bytea,
+    col_version bigint,
+    db_version bigint,
+    site_id bytea,
+    cl bigint,
+    seq bigint
+)
+    LANGUAGE c STABLE SUPPORT cloudsync_private.changes_support AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_changes_select IS
+    'The visible changes above a version, in order. Refuses a range of more than max_scan_rows changes.';
+
+CREATE FUNCTION cloudsync_payload_chunks(
+    since_db_version bigint DEFAULT NULL,
+    filter_site_id bytea DEFAULT NULL,
+    until_db_version bigint DEFAULT NULL,
+    exclude_filter_site_id boolean DEFAULT false,
+    resume_db_version bigint DEFAULT NULL,
+    resume_seq bigint DEFAULT NULL,
+    resume_frag_offset bigint DEFAULT NULL,
+    max_window_bytes bigint DEFAULT NULL,
+    resume_window_bytes bigint DEFAULT NULL,
+    max_window_rows bigint DEFAULT NULL,
+    resume_window_rows bigint DEFAULT NULL,
+    max_window_ms bigint DEFAULT NULL,
+    max_chunks bigint DEFAULT NULL,
+    compression text DEFAULT 'lz4',
+    schema_hash bigint DEFAULT NULL
+) RETURNS TABLE (
+    payload bytea,
+    chunk_index bigint,
+    payload_size bigint,
+    rows bigint,
+    db_version_min bigint,
+    db_version_max bigint,
+    watermark_db_version bigint,
+    next_db_version bigint,
+    next_seq bigint,
+    next_frag_offset bigint,
+    is_final boolean,
+    window_capped boolean,
+    window_bytes bigint,
+    window_rows bigint,
+    stop_reason text
+)
+    LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_payload_chunks IS
+    'A window of visible changes as payload chunks, scanning at most max_window_rows changes.';
+
+CREATE FUNCTION cloudsync_window_end(since_db_version bigint, max_rows bigint) RETURNS bigint
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_window_end IS
+    'The version at which a window with that scan budget would end. Reads no user table.';
+
+CREATE FUNCTION cloudsync_wait(since_db_version bigint, timeout_ms bigint) RETURNS bigint
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_wait IS
+    'The settled version, as soon as it is above the given one, or else at the time-out.';
+
+CREATE FUNCTION cloudsync_payload_blob_checked(
+    since_db_version bigint,
+    since_seq bigint,
+    filter_site_id bytea,
+    exclude_filter_site_id boolean,
+    max_estimated_payload_size bigint,
+    schema_hash bigint DEFAULT NULL
+) RETURNS bytea
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_payload_blob_checked IS
+    'One payload of the visible changes after a position, or NULL. Refuses one that would be too large.';
+
+CREATE FUNCTION cloudsync_payload_encode_transfn(
+    internal, text, bytea, text, bytea, bigint, bigint, bytea, bigint, bigint
+) RETURNS internal
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_payload_encode_transfn IS 'Serves cloudsync_payload_encode.';
+
+CREATE FUNCTION cloudsync_payload_encode_finalfn(internal) RETURNS bytea
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_payload_encode_finalfn IS
+    'Serves cloudsync_payload_encode.';
+
+CREATE AGGREGATE cloudsync_payload_encode(
+    text, bytea, text, bytea, bigint, bigint, bytea, bigint, bigint
+) (
+    SFUNC = cloudsync_payload_encode_transfn,
+    STYPE = internal,
+    FINALFUNC = cloudsync_payload_encode_finalfn
+);
+COMMENT ON AGGREGATE cloudsync_payload_encode(
+    text, bytea, text, bytea, bigint, bigint, bytea, bigint, bigint
+) IS 'Packs rows of cloudsync_changes into one payload; NULL for none.';
+
+CREATE VIEW cloudsync_changes AS SELECT * FROM cloudsync_changes_select();
+COMMENT ON VIEW cloudsync_changes IS
+    'Every change that the current role may see. INSERT merges one change.';
+GRANT SELECT, INSERT ON cloudsync_changes TO PUBLIC;
+
+-- Upload
+
+CREATE FUNCTION cloudsync_payload_apply(payload bytea) RETURNS integer
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_payload_apply IS
+    'Merges a payload with the caller''s rights, all or nothing. Returns its number of changes.';
+
+CREATE FUNCTION cloudsync_payload_decode(payload bytea) RETURNS integer
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cloudsync_payload_apply';
+COMMENT ON FUNCTION cloudsync_payload_decode IS
+    'Another name for cloudsync_payload_apply.';
+
+CREATE FUNCTION cloudsync_changes_insert() RETURNS trigger
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_changes_insert IS
+    'Serves INSERT on cloudsync_changes.';
+
+CREATE TRIGGER cloudsync_changes_insert INSTEAD OF INSERT ON cloudsync_changes
+    FOR EACH ROW EXECUTE FUNCTION cloudsync_changes_insert();
+
+CREATE FUNCTION cloudsync_private.list_refusals() RETURNS TABLE (
+    made bigint,
+    site_id bytea,
+    role_name text,
+    subject text,
+    tbl text,
+    pk bytea,
+    sqlstate text,
+    message text,
+    payload bytea
+)
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cloudsync_list_refusals';
+
+CREATE VIEW cloudsync_refusals AS
+    SELECT pg_catalog.to_timestamp(made) AS refused_at,
+        site_id, role_name, subject, tbl, pk, sqlstate, message, payload
+    FROM cloudsync_private.list_refusals();
+COMMENT ON VIEW cloudsync_refusals IS
+    'The changes that were refused, by device and key. For the database''s owner.';
+GRANT SELECT ON cloudsync_refusals TO PUBLIC;
+
+-- Diagnostics
+
+CREATE FUNCTION cloudsync_status() RETURNS TABLE (
+    settled_version bigint,
+    newest_version bigint,
+    holder_version bigint,
+    holder_xid xid,
+    holder_pid integer,
+    holder_gid text,
+    holder_age interval,
+    versions_left bigint,
+    versions_left_on_old_devices bigint,
+    budget_enforced boolean,
+    preloaded boolean,
+    budget_rows bigint,
+    budget_bytes bigint,
+    staged_fragments bigint,
+    staged_bytes bigint,
+    log_entries bigint,
+    log_bytes bigint,
+    replicated_by text[],
+    devices bigint,
+    refusals bigint,
+    waiting_rows bigint,
+    refused_bytes bigint
+)
+    LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_status IS
+    'Versions, the transaction that holds downloads back, the budget and sizes. For the database''s owner and pg_monitor.';
+
+CREATE FUNCTION cloudsync_policy_report(
+    table_name text DEFAULT NULL,
+    job_seconds double precision DEFAULT 1800
+) RETURNS TABLE (
+    table_name text,
+    sampled_rows bigint,
+    visible_share double precision,
+    setup_ms double precision,
+    us_per_check double precision,
+    us_per_change double precision,
+    max_window_rows bigint,
+    sequential_scans text[],
+    index_advice text[],
+    missing_to_download text[],
+    missing_to_upload text[],
+    error text,
+    confined boolean,
+    scope_values bigint,
+    scope_advice text,
+    undeclared_tables text[]
+)
+    LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_policy_report IS
+    'What downloading each table costs the current role, the indexes and privileges that it lacks, and a window that fits the job.';
+
+CREATE FUNCTION cloudsync_private.list_tables() RETURNS TABLE (
+    table_name text,
+    relation regclass,
+    algorithm text,
+    init_flags integer,
+    key_columns text[],
+    other_columns text[],
+    block_columns text[],
+    filter text,
+    partitions regclass[],
+    enabled boolean
+)
+    LANGUAGE c STABLE ROWS 10 AS 'MODULE_PATHNAME', 'cloudsync_list_tables';
+
+CREATE FUNCTION cloudsync_private.list_memberships() RETURNS TABLE (
+    relation regclass,
+    column_name text,
+    scope text,
+    columns text[],
+    policy text
+)
+    LANGUAGE c STABLE ROWS 10 AS 'MODULE_PATHNAME', 'cloudsync_list_memberships';
+
+CREATE VIEW cloudsync_memberships AS SELECT * FROM cloudsync_private.list_memberships();
+COMMENT ON VIEW cloudsync_memberships IS 'The declared memberships, each with the policy that holds its condition.';
+GRANT SELECT ON cloudsync_memberships TO PUBLIC;
+
+CREATE FUNCTION cloudsync_private.list_scopes() RETURNS TABLE (table_name text, scopes_as_json text, tracked boolean)
+    LANGUAGE c STABLE ROWS 10 AS 'MODULE_PATHNAME', 'cloudsync_list_scopes';
+
+CREATE VIEW cloudsync_tables AS
+    SELECT t.*, c.relrowsecurity AS row_security, s.scopes_as_json::pg_catalog.jsonb AS scopes, s.tracked
+    FROM cloudsync_private.list_tables() t
+    LEFT JOIN cloudsync_private.list_scopes() s ON s.table_name OPERATOR(pg_catalog.=) t.table_name
+    LEFT JOIN pg_catalog.pg_class c ON c.oid OPERATOR(pg_catalog.=) t.relation::pg_catalog.oid;
+COMMENT ON VIEW cloudsync_tables IS 'The synced tables, and how each is synced.';
+GRANT SELECT ON cloudsync_tables TO PUBLIC;
+
+-- Taking over from sqlite-sync's extension
+
+CREATE FUNCTION cloudsync_adopt() RETURNS TABLE (
+    table_name text,
+    adopted boolean,
+    changes bigint,
+    renumbered bigint,
+    skipped bigint,
+    keys_merged bigint,
+    rows_missing bigint,
+    rows_recorded bigint
+)
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_adopt IS
+    'Imports the history that sqlite-sync''s extension left, and reports on each table.';
+
+CREATE FUNCTION cloudsync_adopt_finish() RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_adopt_finish IS
+    'Drops the tables, functions and event trigger that sqlite-sync''s extension left.';
+
+-- Capture
+
+CREATE FUNCTION cloudsync_capture() RETURNS trigger
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_capture IS
+    'Records writes to a synced table. cloudsync_init attaches it.';
+
+CREATE FUNCTION cloudsync_private.after_drop() RETURNS event_trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cloudsync_after_drop';
+CREATE FUNCTION cloudsync_private.after_ddl() RETURNS event_trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cloudsync_after_ddl';
+
+CREATE EVENT TRIGGER cloudsync_after_drop ON sql_drop
+    EXECUTE FUNCTION cloudsync_private.after_drop();
+COMMENT ON EVENT TRIGGER cloudsync_after_drop IS 'Follows drops of synced tables and columns.';
+ALTER EVENT TRIGGER cloudsync_after_drop ENABLE ALWAYS;
+
+CREATE EVENT TRIGGER cloudsync_after_ddl ON ddl_command_end
+    EXECUTE FUNCTION cloudsync_private.after_ddl();
+COMMENT ON EVENT TRIGGER cloudsync_after_ddl IS 'Follows changes to synced tables.';
+ALTER EVENT TRIGGER cloudsync_after_ddl ENABLE ALWAYS;

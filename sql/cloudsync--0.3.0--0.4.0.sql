@@ -1,0 +1,1 @@
+\echo Use "ALTER EXTENSION cloudsync UPDATE" to load this file. \quit
