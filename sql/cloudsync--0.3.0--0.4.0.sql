@@ -1,1 +1,36 @@
 \echo Use "ALTER EXTENSION cloudsync UPDATE" to load this file. \quit
+
+SET LOCAL default_table_access_method = heap;
+
+-- The number of the format that these tables have. It describes the installed tables, so dumps leave it out.
+CREATE TABLE cloudsync_private.format (
+    number integer PRIMARY KEY
+);
+CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON cloudsync_private.format
+    EXECUTE FUNCTION cloudsync_private.announce();
+
+DO $$
+DECLARE
+    private pg_catalog.text;
+    grantee pg_catalog.text;
+BEGIN
+    FOREACH private IN ARRAY ARRAY['cloudsync_private.format'] LOOP
+        EXECUTE pg_catalog.format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', private);
+        EXECUTE pg_catalog.format(
+            'CREATE TRIGGER discard_replicated BEFORE INSERT OR UPDATE OR DELETE ON %s '
+            'FOR EACH ROW EXECUTE FUNCTION cloudsync_private.discard_replicated()', private);
+        EXECUTE pg_catalog.format('ALTER TABLE %s ENABLE REPLICA TRIGGER discard_replicated', private);
+        -- Take back whatever ALTER DEFAULT PRIVILEGES has just granted.
+        FOR grantee IN
+            SELECT DISTINCT COALESCE(pg_catalog.quote_ident(r.rolname), 'PUBLIC')
+            FROM pg_catalog.pg_default_acl d, pg_catalog.aclexplode(d.defaclacl) a
+            LEFT JOIN pg_catalog.pg_roles r ON r.oid OPERATOR(pg_catalog.=) a.grantee
+            WHERE r.rolname IS NULL OR r.rolname OPERATOR(pg_catalog.<>) CURRENT_USER
+        LOOP
+            EXECUTE pg_catalog.format('REVOKE ALL ON %s FROM %s', private, grantee);
+        END LOOP;
+    END LOOP;
+END
+$$;
+
+INSERT INTO cloudsync_private.format VALUES (4);

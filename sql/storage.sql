@@ -6,6 +6,12 @@ COMMENT ON SCHEMA cloudsync_private IS 'Sync metadata. Only the cloudsync extens
 
 SET LOCAL default_table_access_method = heap;
 
+-- The number of the format that these tables have. It describes the installed tables, so dumps leave it out.
+CREATE TABLE cloudsync_private.format (
+    number integer PRIMARY KEY
+);
+INSERT INTO cloudsync_private.format VALUES (4);
+
 CREATE TABLE cloudsync_private.site (
     id bytea PRIMARY KEY
 );
@@ -117,7 +123,9 @@ BEGIN
         WHERE c.relnamespace OPERATOR(pg_catalog.=) 'cloudsync_private'::pg_catalog.regnamespace::pg_catalog.oid
             AND c.relkind OPERATOR(pg_catalog.=) 'r'
     LOOP
-        PERFORM pg_catalog.pg_extension_config_dump(private, '');
+        IF private::pg_catalog.oid OPERATOR(pg_catalog.<>) 'cloudsync_private.format'::pg_catalog.regclass::pg_catalog.oid THEN
+            PERFORM pg_catalog.pg_extension_config_dump(private, '');
+        END IF;
         -- With no policy, this keeps out pg_read_all_data and pg_write_all_data.
         EXECUTE pg_catalog.format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', private);
     END LOOP;
@@ -135,7 +143,9 @@ BEGIN
 END
 $$;
 
--- A restore fills these tables with COPY, which open connections must hear of.
+-- A restore or an update fills these tables with SQL, which open connections must hear of.
+CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON cloudsync_private.format
+    EXECUTE FUNCTION cloudsync_private.announce();
 CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON cloudsync_private.site
     EXECUTE FUNCTION cloudsync_private.announce();
 CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON cloudsync_private.settings
@@ -156,8 +166,9 @@ DECLARE
     private pg_catalog.regclass;
 BEGIN
     FOR private IN
-        SELECT pg_catalog.unnest(extconfig) FROM pg_catalog.pg_extension
-        WHERE extname OPERATOR(pg_catalog.=) 'cloudsync'
+        SELECT c.oid FROM pg_catalog.pg_class c
+        WHERE c.relnamespace OPERATOR(pg_catalog.=) 'cloudsync_private'::pg_catalog.regnamespace::pg_catalog.oid
+            AND c.relkind OPERATOR(pg_catalog.=) 'r'
     LOOP
         EXECUTE pg_catalog.format(
             'CREATE OR REPLACE TRIGGER discard_replicated BEFORE INSERT OR UPDATE OR DELETE ON %s '

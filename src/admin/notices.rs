@@ -3,7 +3,6 @@
 use crate::catalog::{Catalog, CatalogChange, Kind, settings};
 use crate::error::{Error, Result, SqlState};
 use crate::notices::notice;
-use crate::store::Private;
 
 /// Stores the setting `notices`, and adds their table to the devices' schema or takes it out.
 pub fn set(value: Option<&str>) -> Result<()> {
@@ -15,9 +14,7 @@ pub fn set(value: Option<&str>) -> Result<()> {
     if known.as_ref().is_some_and(|table| table.is_in_schema()) == is_on {
         return Ok(());
     }
-    if is_on {
-        check_can_turn_on()?;
-    } else if change.catalog.tracks_any_access() {
+    if !is_on && change.catalog.tracks_any_access() {
         let message =
             "notices cannot be turned off while access is tracked or memberships are declared";
         return Err(Error::new(SqlState::ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST, message)
@@ -41,14 +38,4 @@ pub(super) fn require(catalog: &Catalog, what: &str) -> Result<()> {
             "Call cloudsync_set('notices', 'on') first.",
         )),
     }
-}
-
-fn check_can_turn_on() -> Result<()> {
-    if !Private::Refusals.exists() {
-        return Err(Error::wrong_state(
-            "notices need version 0.3.0 of the extension's tables",
-            "Run ALTER EXTENSION cloudsync UPDATE.",
-        ));
-    }
-    Ok(())
 }

@@ -9,6 +9,7 @@ use cloudsync_wire::Change;
 
 use super::change_row::{ChangeRow, add_to_batch, push_change};
 use super::download::{since, until};
+use super::export::{require_library_format, sql_functions};
 use super::site_id;
 use crate::diagnose::slow_call::{log_if_slow, log_if_took_long};
 use crate::error::Result;
@@ -19,12 +20,12 @@ use crate::read::pushdown::{self, Places};
 use crate::read::range::Range;
 use crate::read::stream::Stream;
 use crate::read::{Sites, Source};
-use crate::typed::function::{AfterInternal, Rows, arguments_of, sql_functions};
+use crate::typed::function::{AfterInternal, Rows, arguments_of};
 use crate::typed::{Internal, Record, records};
 
 sql_functions!(
     cloudsync_changes_select => changes_select,
-    cloudsync_changes_support => changes_support,
+    cloudsync_changes_support => changes_support [in_any_format],
 );
 
 const OPERATOR: &str = "changes_select";
@@ -83,6 +84,7 @@ impl RowStream for Streamed {
     }
 
     fn start(call: &Call, direction: Direction, pass: Pass) -> Result<Self> {
+        require_library_format()?;
         let (mut source, range) = arguments_of::<SelectArguments>(call)?.open()?;
         match pass {
             Pass::First => {}

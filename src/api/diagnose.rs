@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use cloudsync_crdt::Position;
 
+use super::export::sql_functions;
 use crate::access::membership;
 use crate::capture::exempt;
 use crate::catalog::{Catalog, ColumnDefinition};
@@ -20,7 +21,7 @@ use crate::pg::runtime::call::Call;
 use crate::pg::storage::snapshot::Snapshot;
 use crate::pg::storage::xact::TransactionId;
 use crate::table::names;
-use crate::typed::function::{Rows, sql_functions};
+use crate::typed::function::Rows;
 use crate::typed::{Regclass, records};
 
 sql_functions!(

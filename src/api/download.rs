@@ -6,6 +6,7 @@ use cloudsync_wire::Change;
 use cloudsync_wire::payload::{CHANGES_VERSION, Compression, PayloadWriter};
 
 use super::change_row::ChangeRow;
+use super::export::sql_functions;
 use super::site_id;
 use crate::catalog::Catalog;
 use crate::diagnose::slow_call::log_if_slow;
@@ -16,12 +17,12 @@ use crate::pg::runtime::call::Call;
 use crate::pg::values::field::Field;
 use crate::read::range::Range;
 use crate::read::{Sites, Source};
-use crate::typed::function::{AfterInternal, sql_functions};
+use crate::typed::function::AfterInternal;
 use crate::typed::{Internal, PlacedBytes, records};
 
 sql_functions!(
     cloudsync_payload_blob_checked => payload_blob_checked,
-    cloudsync_payload_encode_transfn => encode_add,
+    cloudsync_payload_encode_transfn => encode_add [in_any_format],
     cloudsync_payload_encode_finalfn => encode_finish,
 );
 
@@ -63,8 +64,7 @@ pub(super) fn address(
     }
     let site = filter_site_id.map(|site| site_id(site, "filter_site_id")).transpose()?;
     let author = site.and_then(|site| source.catalog.author(site));
-    let is_a_device = is_excluded && source.catalog.has_all_private_tables;
-    let device = author.filter(|_| is_a_device).map(|site| User::current().device(&site));
+    let device = author.filter(|_| is_excluded).map(|site| User::current().device(&site));
     source.choose_schema(schema_hash.map(i64::cast_unsigned), device)?;
     Ok(match (device, source.catalog.notices_in(source.schema.generation)) {
         (Some(device), Some(notices)) => Sites::Device { device, notices },

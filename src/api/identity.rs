@@ -2,6 +2,7 @@
 
 use cloudsync_crdt::Position;
 
+use super::export::sql_functions;
 use crate::admin::require_database_owner;
 use crate::capture::exempt;
 use crate::catalog::{Catalog, CatalogChange, settings};
@@ -12,20 +13,19 @@ use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::runtime::call::Call;
 use crate::pg::storage::snapshot::Snapshot;
 use crate::pg::storage::xact;
-use crate::typed::function::sql_functions;
 use crate::typed::records;
 use crate::{cache, read};
 
 sql_functions!(
-    cloudsync_version => version,
-    cloudsync_siteid => siteid,
-    cloudsync_db_version => db_version,
-    cloudsync_db_version_next => db_version_next,
+    cloudsync_version => version [in_any_format],
+    cloudsync_siteid => siteid [in_any_format],
+    cloudsync_db_version => db_version [in_any_format],
+    cloudsync_db_version_next => db_version_next [in_any_format],
     cloudsync_set => set,
     cloudsync_get => get,
     cloudsync_set_schema => set_schema,
     cloudsync_schema => schema,
-    cloudsync_terminate => terminate,
+    cloudsync_terminate => terminate [in_any_format],
 );
 
 records! {

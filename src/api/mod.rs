@@ -7,6 +7,7 @@ mod change_row;
 mod changes;
 mod diagnose;
 mod download;
+mod export;
 mod identity;
 mod tables;
 mod triggers;

@@ -1,5 +1,6 @@
 //! Setting tables up for sync.
 
+use super::export::sql_functions;
 use crate::admin::{columns, ddl, filter, lifecycle, memberships, resend, scopes, tracking};
 use crate::capture::exempt::{self, Recording};
 use crate::catalog::{Algorithm, Catalog};
@@ -8,16 +9,16 @@ use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::call::Call;
 use crate::table::names;
-use crate::typed::function::{Rows, sql_functions, variadic};
+use crate::typed::function::{Rows, variadic};
 use crate::typed::{Variadic, records};
 use crate::{adopt, device};
 
 sql_functions!(
     cloudsync_init => init,
     cloudsync_cleanup => cleanup,
-    cloudsync_enable => enable,
-    cloudsync_disable => disable,
-    cloudsync_is_enabled => is_enabled,
+    cloudsync_enable => enable [in_any_format],
+    cloudsync_disable => disable [in_any_format],
+    cloudsync_is_enabled => is_enabled [in_any_format],
     cloudsync_table_schema => table_schema,
     cloudsync_begin_alter => begin_alter,
     cloudsync_commit_alter => commit_alter,
@@ -30,7 +31,7 @@ sql_functions!(
     cloudsync_track_access => track_access,
     cloudsync_set_membership => set_membership,
     cloudsync_recheck => recheck,
-    cloudsync_resend => resend,
+    cloudsync_resend => resend [in_any_format],
     cloudsync_device_schema => device_schema,
     cloudsync_device_setup => device_setup,
     cloudsync_device_migration => device_migration,

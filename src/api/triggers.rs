@@ -1,19 +1,20 @@
 //! The functions that PostgreSQL calls on writes and on DDL.
 
+use super::export::sql_functions;
 use crate::admin::{Firing, ddl};
 use crate::error::Result;
 use crate::pg::runtime::call::Call;
 use crate::pg::storage::xact;
 use crate::pg::values::field::Field;
-use crate::typed::function::{EventTriggerResult, TriggerResult, sql_functions};
+use crate::typed::function::{EventTriggerResult, TriggerResult};
 use crate::{capture, catalog};
 
 sql_functions!(
-    cloudsync_capture => capture,
-    cloudsync_announce => announce,
-    cloudsync_discard_replicated => discard_replicated,
-    cloudsync_after_ddl => after_ddl,
-    cloudsync_after_drop => after_drop,
+    cloudsync_capture => capture [in_any_format],
+    cloudsync_announce => announce [in_any_format],
+    cloudsync_discard_replicated => discard_replicated [in_any_format],
+    cloudsync_after_ddl => after_ddl [in_any_format],
+    cloudsync_after_drop => after_drop [in_any_format],
 );
 
 #[inline]

@@ -1,12 +1,13 @@
 //! Merging changes.
 
 use super::change_row::ChangeRow;
+use super::export::sql_functions;
 use crate::apply;
 use crate::error::{Error, Result};
 use crate::pg::catalogs::relation::AttNum;
 use crate::pg::runtime::call::Call;
 use crate::pg::runtime::trigger::Event;
-use crate::typed::function::{TriggerResult, sql_functions, variadic};
+use crate::typed::function::{TriggerResult, variadic};
 use crate::typed::{NullIn, ReadRecord, Variadic, records};
 
 sql_functions!(

@@ -2,21 +2,22 @@
 
 use cloudsync_wire::key;
 
+use super::export::sql_functions;
 use super::site_id;
 use crate::codec::Codec;
 use crate::error::{Error, Result};
 use crate::pg::runtime::call::Call;
 use crate::table::key_values;
-use crate::typed::function::{sql_functions, variadic};
+use crate::typed::function::variadic;
 use crate::typed::{AnyValue, Uuid, Variadic, records};
 
 sql_functions!(
-    cloudsync_uuid => new_uuid,
-    cloudsync_uuid_text => uuid_text,
-    cloudsync_uuid_blob => uuid_blob,
-    cloudsync_pk_encode => pk_encode,
-    cloudsync_pk_decode => pk_decode,
-    cloudsync_encode_value => encode_value,
+    cloudsync_uuid => new_uuid [in_any_format],
+    cloudsync_uuid_text => uuid_text [in_any_format],
+    cloudsync_uuid_blob => uuid_blob [in_any_format],
+    cloudsync_pk_encode => pk_encode [in_any_format],
+    cloudsync_pk_decode => pk_decode [in_any_format],
+    cloudsync_encode_value => encode_value [in_any_format],
 );
 
 records! {

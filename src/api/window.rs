@@ -7,6 +7,7 @@ use cloudsync_window::{Limits, StopReason, limit};
 use cloudsync_wire::payload::Compression;
 
 use super::download::{address, since, until};
+use super::export::sql_functions;
 use crate::catalog::Catalog;
 use crate::diagnose::slow_call::log_if_slow;
 use crate::error::{Error, Result};
@@ -14,7 +15,7 @@ use crate::guc;
 use crate::pg::runtime::call::Call;
 use crate::read::window::{self, Request, Start};
 use crate::read::{self, Chunk, Cursor, Source};
-use crate::typed::function::{Rows, sql_functions};
+use crate::typed::function::Rows;
 use crate::typed::records;
 
 sql_functions!(

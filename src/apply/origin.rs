@@ -92,7 +92,7 @@ impl Origin {
     /// The same for a device without notices, whose uploads do not otherwise wait for each other.
     pub fn record_if_needed(&self, sender: Sender, is_first_write: bool) -> Result<()> {
         let catalog = Catalog::current()?;
-        let can_record = catalog.has_all_private_tables && sender.generation.is_some();
+        let can_record = sender.generation.is_some();
         let Some(device) = self.device().filter(|_| can_record) else { return Ok(()) };
         let is_on_record = devices::look_up(device, &Snapshot::latest())?.is_some_and(|seen| {
             seen.schema_hash == sender.schema_hash

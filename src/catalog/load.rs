@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::stored::{for_each_row, places_of_definitions, stored_hashes};
-use super::{Catalog, KnownHash, Membership, TableDefinition, schemas};
+use super::{Catalog, Format, KnownHash, Membership, TableDefinition, schemas};
 use crate::error::{Error, Result};
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::storage::snapshot::Snapshot;
@@ -27,12 +27,12 @@ impl Catalog {
         for table in [Private::Site, Private::Settings, Private::Schemas] {
             table.open(Lock::Read)?;
         }
-        let has_all_private_tables = Private::Memberships.exists();
-        if has_all_private_tables {
+        let format = Format::read()?;
+        if format >= Format::OF_0_3_0 {
             Private::Memberships.open(Lock::Read)?;
         }
         let snapshot = Snapshot::latest();
-        let mut catalog = Self { announced_on, has_all_private_tables, ..Self::default() };
+        let mut catalog = Self { announced_on, format, ..Self::default() };
         for_each_row::<SiteRow>(&snapshot, |row| {
             catalog.site = Some(required(row.id.try_into().ok())?);
             Ok(())
@@ -45,7 +45,7 @@ impl Catalog {
             catalog.tables.insert(row.id, Rc::new(definition_in(row)?));
             Ok(())
         })?;
-        if has_all_private_tables {
+        if format >= Format::OF_0_3_0 {
             for_each_row::<MembershipRow>(&snapshot, |row| {
                 catalog.memberships.insert(row.id, Membership::from_row(row));
                 Ok(())

@@ -3,6 +3,7 @@
 
 mod change;
 mod definition;
+mod format;
 mod history;
 mod load;
 mod memberships;
@@ -20,6 +21,7 @@ use cloudsync_wire::{SiteId, schema_hash};
 pub use definition::{
     Algorithm, ColumnDefinition, Generation, Kind, ScopeDefinition, Slot, TableDefinition, Tracking,
 };
+use format::Format;
 use history::KnownHash;
 pub use history::Schema;
 pub use memberships::Membership;
@@ -53,8 +55,7 @@ pub struct Catalog {
     known_hashes: HashMap<u64, KnownHash>,
     pub generation: Generation,
     pub schema_hash: u64,
-    /// False between installing this library and `ALTER EXTENSION cloudsync UPDATE`.
-    pub has_all_private_tables: bool,
+    format: Format,
     /// The private table on which every change to the catalog is announced.
     pub announced_on: Oid,
 }

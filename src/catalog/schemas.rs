@@ -13,7 +13,7 @@ use cloudsync_crdt::TableId;
 
 use super::stored::stored_hashes;
 use super::write::{announce, lock_part, put, store_table};
-use super::{Catalog, Generation, KnownHash, TableDefinition};
+use super::{Catalog, Format, Generation, KnownHash, TableDefinition};
 use crate::error::Result;
 use crate::pg::Oid;
 use crate::pg::catalogs::lookup;
@@ -154,7 +154,7 @@ fn replay(steps: &[Pending]) -> Result<BTreeSet<TableId>> {
 
     for (hash, KnownHash { generation, is_described }) in hashes {
         let hash = hash.cast_signed();
-        let is_described = stored.has_all_private_tables.then_some(is_described);
+        let is_described = (stored.format >= Format::OF_0_3_0).then_some(is_described);
         let row = SchemaRow { hash, generation, is_described };
         put(Field::from_i64(hash), Some(row), &Arena::new())?;
     }

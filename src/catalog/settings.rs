@@ -2,8 +2,8 @@
 
 use cloudsync_wire::payload::MAX_CHUNK_LEN;
 
-use super::Catalog;
 use super::write::try_put;
+use super::{Catalog, Format};
 use crate::error::{Error, Result};
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::memory::Arena;
@@ -122,7 +122,7 @@ impl Catalog {
     }
 
     pub fn serves_old_schemas(&self) -> bool {
-        self.has_all_private_tables && is_on(self.setting(SERVE_OLD_SCHEMAS))
+        self.format >= Format::OF_0_3_0 && is_on(self.setting(SERVE_OLD_SCHEMAS))
     }
 
     /// Whether devices are sent tables again when their hash, or its meaning, changes. A database that

@@ -24,9 +24,6 @@ pub struct KeptForDevices {
 impl KeptForDevices {
     pub(super) fn count() -> Result<Self> {
         let mut kept = Self::default();
-        if !Private::Devices.exists() {
-            return Ok(kept);
-        }
         let snapshot = Snapshot::of_statement();
         let devices = Private::Devices.open_for(&snapshot)?;
         let mut scan = TableScan::new(&devices.table, View::Of(&snapshot));

@@ -10,8 +10,8 @@ use std::rc::Rc;
 
 use indexes::Indexes;
 pub use rows::{
-    DeviceRow, FragmentRow, IndexDescription, LogRow, MembershipRow, Private, REFUSALS_BY_AGE,
-    RefusalRow, SchemaRow, SettingRow, SiteRow, TableRow, VersionRow, log_index,
+    DeviceRow, FormatRow, FragmentRow, IndexDescription, LogRow, MembershipRow, Private,
+    REFUSALS_BY_AGE, RefusalRow, SchemaRow, SettingRow, SiteRow, TableRow, VersionRow, log_index,
 };
 
 use crate::cache::{self, Cache};

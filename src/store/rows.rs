@@ -8,6 +8,7 @@ use crate::typed::{Column, LazyBytes, Record, Regclass, records};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Private {
+    Format,
     Site,
     Settings,
     Tables,
@@ -21,6 +22,10 @@ pub enum Private {
 }
 
 records! {
+    read pub struct FormatRow {
+        number: i32,
+    }
+
     read_write pub struct SiteRow<'a> {
         id: &'a [u8],
     }
@@ -169,6 +174,7 @@ macro_rules! private_tables {
 }
 
 private_tables! {
+    Format: "format", FormatRow, &[index(&["number"])];
     Site: "site", SiteRow<'_>, &[index(&["id"])];
     Settings: "settings", SettingRow<'_>, &[index(&["key"])];
     Tables: "tables", TableRow<'_>, &[index(&["id"])];

@@ -8,22 +8,6 @@ use crate::pg::runtime::call::{Call, ResultRows};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::values::field::Field;
 
-/// Exports each `fn(&Call, Arguments) -> Result<Returned>` under the symbol that its SQL declaration
-/// names, and lists their signatures for the test.
-macro_rules! sql_functions {
-    ($($symbol:ident => $body:path),+ $(,)?) => {
-        $crate::pg::runtime::call::export_function!(
-            $($symbol => |call| $crate::typed::function::invoke(call, $body)),+
-        );
-
-        #[cfg(any(test, feature = "pg_test"))]
-        pub(super) fn signatures() -> Vec<$crate::typed::function::Signature> {
-            vec![$($crate::typed::function::Signature::of(stringify!($symbol), $body)),+]
-        }
-    };
-}
-pub(crate) use sql_functions;
-
 #[inline]
 pub fn invoke<'a, A: Arguments<'a>, R: Returned<'a>>(
     call: &'a Call,

@@ -7,7 +7,7 @@ use std::path::Path;
 use cloudsync_pg_test::{Cluster, Conn, Db, Download, OTHER_SITE, Owned, project_file};
 
 use crate::access_fixtures::{notice_in, summary};
-use crate::recovery::{assert_carries_on, fill_with_everything, fingerprint};
+use crate::recovery::{assert_carries_on, fill_with_everything};
 use crate::scope_fixtures::assert_serves_visible_rows;
 
 fn definitions(conn: &mut Conn) -> Vec<String> {
@@ -44,22 +44,29 @@ fn every_earlier_version_updates_with_its_changes_intact() {
         install_script(&script);
         let db = Cluster::shared().bare_database("");
         let (mut superuser, mut owner) = (db.superuser(), db.owner());
-        assert_ne!(
-            definitions(superuser.run(&format!("CREATE EXTENSION cloudsync VERSION '{version}'"))),
-            fresh
-        );
-        let old_upload = fill_with_everything(&mut owner, 2000);
-        let before = fingerprint(&mut owner);
+        superuser.run(&format!("CREATE EXTENSION cloudsync VERSION '{version}'"));
+        assert_ne!(definitions(&mut superuser), fresh);
+        load(&project_file(&format!("pg_test/dumps/{version}.sql")), &db);
+
+        // Until the update, writes are recorded and the other calls say what to run.
+        owner.run("INSERT INTO notes (id, owner) VALUES ('meanwhile', cloudsync_uuid())");
+        for call in
+            ["TABLE cloudsync_changes", &Download::new("").sql(), "SELECT cloudsync_status()"]
+        {
+            let error = owner.fails(call, "55000");
+            assert!(error.hint().unwrap().contains("ALTER EXTENSION cloudsync UPDATE"), "{call}");
+        }
+
         let file_of_log = "pg_relation_filenode('cloudsync_private.log')";
         let file_before = superuser.int(file_of_log);
-
-        assert_eq!(
-            definitions(superuser.run("ALTER EXTENSION cloudsync UPDATE")),
-            fresh,
-            "from {version}"
-        );
-        assert!(fingerprint(&mut owner) == before, "from {version}");
+        superuser.run("ALTER EXTENSION cloudsync UPDATE");
+        assert_eq!(definitions(&mut superuser), fresh, "from {version}");
         assert_eq!(superuser.int(file_of_log), file_before, "the log is not rewritten");
+        let expected = owner.rows("TABLE expected ORDER BY db_version, seq");
+        let changes = owner.rows("TABLE cloudsync_changes");
+        assert!(changes.starts_with(&expected), "from {version}");
+        assert_eq!(changes.len(), expected.len() + 3, "the new row's columns");
+        let old_upload: Vec<u8> = owner.one("SELECT old_upload FROM kept");
         assert_carries_on(&mut owner, &old_upload);
     }
 }
@@ -90,14 +97,13 @@ fn views_on_the_report_and_the_list_of_tables_survive_the_update() {
     let mut superuser = db.superuser();
     superuser.run("CREATE EXTENSION cloudsync VERSION '0.2.0'");
     let mut owner = db.owner();
-    owner.run(crate::fixtures::NOTES).run(
+    owner.run(
         "CREATE VIEW costs AS SELECT table_name, error FROM cloudsync_policy_report();
          CREATE VIEW synced AS SELECT table_name, row_security FROM cloudsync_tables",
     );
     let both = "SELECT * FROM costs JOIN synced USING (table_name)";
-    assert_eq!(owner.rows(both), ["notes|NULL|f"]);
-
     superuser.run("ALTER EXTENSION cloudsync UPDATE");
+    owner.run(crate::fixtures::NOTES);
     assert_eq!(owner.rows(both), ["notes|NULL|f"]);
     assert_eq!(owner.rows("SELECT confined FROM cloudsync_policy_report()"), ["f"]);
     assert_eq!(owner.rows("SELECT scopes FROM cloudsync_tables"), ["{}"]);
@@ -189,11 +195,15 @@ fn write_dump(file: &Path) {
 
 fn restore(dump: &Path) -> Db {
     let db = Cluster::shared().bare_database("");
+    load(dump, &db);
+    db
+}
+
+fn load(dump: &Path, db: &Db) {
     let mut psql = Cluster::shared().tool("psql");
     psql.args(["-Xq", "-v", "ON_ERROR_STOP=1", &db.name]).stdin(fs::File::open(dump).unwrap());
     let output = psql.output().unwrap();
     assert!(output.status.success(), "{output:?}");
-    db
 }
 
 #[test]
