@@ -9,6 +9,8 @@ CREATE TABLE cloudsync_private.format (
 CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON cloudsync_private.format
     EXECUTE FUNCTION cloudsync_private.announce();
 
+ALTER TABLE cloudsync_private.devices ADD profile text;
+
 DO $$
 DECLARE
     private pg_catalog.text;

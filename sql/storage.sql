@@ -84,7 +84,8 @@ CREATE TABLE cloudsync_private.devices (
     mark bigint NOT NULL,
     refused_deletes bigint,
     last_upload bigint NOT NULL,
-    schema_hash bigint NOT NULL
+    schema_hash bigint NOT NULL,
+    profile text -- JSON
 );
 
 -- One row for each device and key whose changes were refused, or wait for the rest of their row.

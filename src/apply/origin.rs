@@ -10,8 +10,8 @@ use crate::access::catch_up;
 use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::notices::devices::{self, Uploader};
-use crate::notices::greeting::Greeting;
-use crate::notices::{DeviceId, User, notice};
+use crate::notices::greeting::{Greeting, Hello};
+use crate::notices::{DeviceId, User, notice, short_hash};
 use crate::pg::storage::snapshot::Snapshot;
 use crate::pg::storage::xact;
 
@@ -27,8 +27,10 @@ pub(super) struct Origin {
     has_several_authors: bool,
     /// The highest of the author's own positions.
     highest: Position,
-    /// The tables that greetings ask for, each with its greeting's position.
-    asked_for: BTreeMap<TableId, Position>,
+    /// The last that it holds.
+    hello: Option<Hello>,
+    /// The tables that greetings ask for, each with a digest of its greeting.
+    asked_for: BTreeMap<TableId, u64>,
 }
 
 /// Among its sender's own changes.
@@ -46,14 +48,29 @@ impl Origin {
             self.highest = self.highest.max(position_of(change));
         }
         let Some(greeting) = Greeting::in_change(change) else { return false };
+        self.note_greeting(greeting, change, catalog, sender);
+        true
+    }
+
+    #[cold]
+    fn note_greeting(
+        &mut self,
+        greeting: Greeting,
+        change: &Change,
+        catalog: &Catalog,
+        sender: Sender,
+    ) {
+        if greeting == Greeting::Hello {
+            self.hello = Hello::in_key(change.key).or(self.hello.take());
+            return;
+        }
         let is_notices = change.table.eq_ignore_ascii_case(notice::TABLE.as_bytes());
         let notices = catalog.notices_table().filter(|_| is_notices);
-        if greeting == Greeting::CatchUp
-            && let Some(table) = notices.or(catalog.table_meant(change.table, sender.generation))
-        {
-            self.asked_for.insert(table.id, position_of(change));
+        if let Some(table) = notices.or(catalog.table_meant(change.table, sender.generation)) {
+            // Those of 0.3.0's scripts differ only in their positions.
+            let identity = [change.key, &position_of(change).0.to_be_bytes()].concat();
+            self.asked_for.insert(table.id, short_hash(&identity));
         }
-        true
     }
 
     /// A payload does not name its sender, but a device uploads only its own changes. So this is
@@ -79,9 +96,15 @@ impl Origin {
                 gained.extend(catalog.gained_between(former, now));
             }
         }
-        // A greeting that comes again must not cause a second replay.
-        let is_new = |position| position > uploader.mark || uploader.schema_hash != Some(hash);
-        gained.extend(self.asked_for.iter().filter(|it| is_new(*it.1)).map(|it| it.0));
+        for (&table, &digest) in &self.asked_for {
+            // A greeting that comes again must not cause a second replay.
+            if uploader.profile.catch_ups.insert(table, digest) != Some(digest) {
+                gained.insert(table);
+            }
+        }
+        if let Some(hello) = &self.hello {
+            uploader.profile.learn_from(hello);
+        }
         if !gained.is_empty() {
             catch_up::for_device(uploader.id, &gained)?;
         }
@@ -100,7 +123,8 @@ impl Origin {
         });
         // A database that has no use for the record yet gets it only where it can do no harm: with no
         // wait, and with one lock for a transaction that applies many devices' uploads.
-        if !self.asked_for.is_empty()
+        if self.hello.is_some()
+            || !self.asked_for.is_empty()
             || !is_on_record
                 && (catalog.follows_devices_schemas()
                     || is_first_write && devices::try_lock(device)?)

@@ -8,11 +8,11 @@
 use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
 use super::notices::OWN_POSITION;
-use super::setup::{self, greet};
-use super::{CLOCK_COLUMNS, Helper, blocks_of, clocks_of, create_blocks_of, literal};
+use super::{
+    CLOCK_COLUMNS, Helper, blocks_of, clocks_of, create_blocks_of, greeting, literal, setup,
+};
 use crate::catalog::{Algorithm, Catalog, ColumnDefinition, Generation, Schema, TableDefinition};
 use crate::error::{Error, Result};
-use crate::notices::greeting::Greeting;
 use crate::pg::catalogs::lookup::quote;
 
 /// Holds the device's next version, which removing clocks could otherwise lower. It is synced for as long
@@ -62,10 +62,10 @@ SELECT cloudsync_init('{SCRATCH}');\n"
     sql += &accept_only_the_present_schema(catalog);
 
     let version = format!("(SELECT version FROM {SCRATCH}_version)");
-    sql += &greet(first_table, Greeting::Hello, &version);
+    sql += &greeting::hello(first_table, &version);
     for table in catalog.in_schema().filter(|it| it.has_gained_between(generation, Schema::PRESENT))
     {
-        sql += &greet(table, Greeting::CatchUp, &version);
+        sql += &greeting::catch_up(table, &version);
     }
     Ok(sql + &format!("DROP TABLE {SCRATCH}_version;\nRELEASE {SCRATCH};\n"))
 }

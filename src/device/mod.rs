@@ -3,12 +3,14 @@
 //! - `schema` declares the bare tables.
 //! - `setup` writes the whole script for a new device, with the `defaults` that SQLite can compute.
 //! - `migration` writes the script that takes a device from an earlier schema to the present one.
+//! - `greeting` ends both with what tells the server of the device.
 //! - `notices` adds the triggers that undo what the server has refused.
 //! - `withdrawals` adds those that remove the rows which a user may no longer see.
 
 mod clock;
 mod defaults;
 mod functions;
+mod greeting;
 mod literal;
 pub mod migration;
 mod notices;
@@ -20,6 +22,10 @@ use crate::pg::catalogs::lookup::quote;
 
 /// Those of a table of clocks.
 const CLOCK_COLUMNS: &str = "pk, col_name, col_version, db_version, site_id, seq";
+
+/// Whether the device's release has block columns, as SQL.
+const HAS_BLOCKS: &str =
+    "EXISTS (SELECT 1 FROM pragma_function_list WHERE name = 'cloudsync_text_materialize')";
 
 /// Our own objects beside each of a device's tables, which a migration makes anew.
 #[derive(Clone, Copy)]

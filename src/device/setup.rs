@@ -3,23 +3,18 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL, Value};
+use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
 use super::defaults::{self, Place};
 use super::schema::sorted_tables;
-use super::{CLOCK_COLUMNS, Helper, clocks_of, literal, notices, withdrawals};
+use super::{HAS_BLOCKS, Helper, clocks_of, greeting, literal, notices, withdrawals};
 use crate::catalog::{Algorithm, Catalog, ColumnDefinition, Kind, TableDefinition};
 use crate::codec::Codec;
 use crate::error::Result;
-use crate::notices::greeting::Greeting;
 use crate::pg::catalogs::lookup::{self, quote};
 use crate::pg::catalogs::relation::{Attribute, Lock, Relation};
 use crate::pg::values::types;
 use crate::table::codec_of;
-
-/// A device that predates blocks would take a column's `algo` for that of its table.
-const IF_DEVICE_HAS_BLOCKS: &str =
-    "WHERE EXISTS (SELECT 1 FROM pragma_function_list WHERE name = 'cloudsync_text_materialize')";
 
 /// Tables, indexes and the calls that start syncing them.
 pub fn script() -> Result<String> {
@@ -27,7 +22,7 @@ pub fn script() -> Result<String> {
     let mut script = create_tables(&catalog, |_| true)? + &helpers(&catalog);
     script += &accept_servers_hash(&catalog);
     if let Some(table) = catalog.synced().next() {
-        script += &greet(table, Greeting::Hello, "0");
+        script += &greeting::hello(table, "0");
     }
     Ok(script)
 }
@@ -73,17 +68,6 @@ pub(super) fn helpers(catalog: &Catalog) -> String {
         }
     }
     script
-}
-
-/// Leaves a greeting to be uploaded. `lowest_version` is SQL for the least that its version may be.
-pub(super) fn greet(table: &TableDefinition, greeting: Greeting, lowest_version: &str) -> String {
-    let first_part = literal::value(Value::Blob(greeting.blob())).expect("a blob has a literal");
-    format!(
-        "REPLACE INTO {} ({CLOCK_COLUMNS})\n  VALUES (cloudsync_pk_encode({first_part}{}), '{SENTINEL}', 2, \
-         cloudsync_db_version_next({lowest_version}), 0, cloudsync_seq());\n",
-        clocks_of(&table.name),
-        ", 0".repeat(table.key.len() - 1),
-    )
 }
 
 /// `None` if the table was dropped while event triggers were off.
@@ -214,7 +198,7 @@ fn start_syncing(table: &TableDefinition, catalog: &Catalog) -> String {
             let value = literal::text(value);
             sql += &format!(
                 "SELECT cloudsync_set_column({name}, {column}, '{key}', {value})\n  \
-                 {IF_DEVICE_HAS_BLOCKS};\n"
+                 WHERE {HAS_BLOCKS};\n"
             );
         }
     }

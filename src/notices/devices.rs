@@ -1,4 +1,4 @@
-//! How far each device has uploaded, and in which schema.
+//! How far each device has uploaded, in which schema, and what it can do.
 
 use std::collections::HashMap;
 
@@ -6,6 +6,7 @@ use cloudsync_crdt::{Note, Position, TableId};
 
 use super::cases::Cases;
 use super::identity::{DeviceId, User};
+use super::profile::Profile;
 use crate::catalog::Catalog;
 use crate::catalog::settings::DeviceLimits;
 use crate::error::{Error, Result};
@@ -31,6 +32,7 @@ pub struct Uploader {
     pub refused_deletes: Option<i64>,
     /// That of its latest upload. It is `None` until the first has been recorded.
     pub schema_hash: Option<u64>,
+    pub profile: Profile,
     user: User,
     stored: Option<Found>,
     table: PrivateTable,
@@ -47,6 +49,7 @@ impl Uploader {
             mark: Position(0),
             refused_deletes: None,
             schema_hash: None,
+            profile: Profile::default(),
             user,
             stored: None,
             table,
@@ -59,6 +62,7 @@ impl Uploader {
             uploader.mark = Position(stored.mark);
             uploader.refused_deletes = stored.refused_deletes;
             uploader.schema_hash = Some(stored.schema_hash.cast_unsigned());
+            uploader.profile = Profile::from_stored(stored.profile)?;
             uploader.stored = Some(row.found());
         }
         Ok(uploader)
@@ -68,6 +72,7 @@ impl Uploader {
         let subject = self.user.subject.as_deref().map(|subject| {
             subject[..subject.floor_char_boundary(MAX_SUBJECT_LEN)].escape_default().to_string()
         });
+        let profile = self.profile.to_stored();
         let row = DeviceRow {
             id: &self.id.0,
             role_name: &self.user.role,
@@ -76,6 +81,7 @@ impl Uploader {
             refused_deletes: self.refused_deletes,
             last_upload: xact::now(),
             schema_hash: schema_hash.cast_signed(),
+            profile: Some(&profile),
         };
         let Some(stored) = self.stored else {
             self.make_room(catalog)?;
@@ -149,6 +155,7 @@ pub struct Seen {
     pub schema_hash: u64,
     /// In seconds since 1970.
     pub last_upload: i64,
+    pub profile: Profile,
 }
 
 /// The devices that have one schema hash.
@@ -188,6 +195,7 @@ pub fn look_up(device: DeviceId, snapshot: &Snapshot) -> Result<Option<Seen>> {
         user,
         schema_hash: stored.schema_hash.cast_unsigned(),
         last_upload: stored.last_upload,
+        profile: Profile::from_stored(stored.profile)?,
     }))
 }
 

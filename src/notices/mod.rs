@@ -4,6 +4,7 @@
 //! - `identity` says who a device is.
 //! - `devices` keeps how far each has uploaded, and in which schema.
 //! - `greeting` is what a device uploads after a script has given it a schema.
+//! - `profile` is what the server has learnt from that.
 //! - `cases` keeps the rows of its uploads that were refused, or that wait.
 //! - `notice` is the form in which the device hears of one.
 
@@ -12,5 +13,6 @@ pub mod devices;
 pub mod greeting;
 mod identity;
 pub mod notice;
+pub mod profile;
 
 pub use identity::{CaseId, DeviceId, User, short_hash};

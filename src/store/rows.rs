@@ -95,6 +95,8 @@ records! {
         /// In seconds since 1970.
         last_upload: i64,
         schema_hash: i64,
+        /// A `Profile` as JSON.
+        profile: Option<&'a str>,
     }
 
     read_write pub struct RefusalRow<'a> {

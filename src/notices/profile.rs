@@ -1,0 +1,48 @@
+//! What the server knows that a device can do. Its greeting tells most of that.
+
+use std::collections::BTreeMap;
+
+use cloudsync_crdt::TableId;
+use serde::{Deserialize, Serialize};
+
+use super::greeting::Hello;
+use crate::error::{Error, Result};
+
+const MAX_RELEASE_LEN: usize = 32;
+
+/// It is stored as JSON, so a later release can add fields.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Profile {
+    /// `None` until a greeting has told.
+    pub software: Option<Software>,
+    /// For each table, a digest of the last greeting that has asked for it to be sent again.
+    pub catch_ups: BTreeMap<TableId, u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Software {
+    pub script: u32,
+    pub release: String,
+    pub blocks: bool,
+    pub fragments: bool,
+}
+
+impl Profile {
+    /// A device that release 0.3.0 has recorded has none stored.
+    pub(super) fn from_stored(json: Option<&str>) -> Result<Self> {
+        let Some(json) = json else { return Ok(Self::default()) };
+        serde_json::from_str(json)
+            .map_err(|error| Error::corrupt(format!("a device's profile is unreadable: {error}")))
+    }
+
+    pub(super) fn to_stored(&self) -> String {
+        serde_json::to_string(self).expect("a profile has no key that JSON cannot hold")
+    }
+
+    pub fn learn_from(&mut self, hello: &Hello) {
+        let &Hello { script, blocks, fragments, .. } = hello;
+        let release = hello.release.chars().filter(char::is_ascii_graphic).take(MAX_RELEASE_LEN);
+        self.software = Some(Software { script, release: release.collect(), blocks, fragments });
+    }
+}
