@@ -40,6 +40,11 @@ impl Profile {
         serde_json::to_string(self).expect("a profile has no key that JSON cannot hold")
     }
 
+    /// One that has not said is served as sqlite-sync's server would serve it.
+    pub fn reads_fragments(&self) -> bool {
+        self.software.as_ref().is_none_or(|software| software.fragments)
+    }
+
     pub fn learn_from(&mut self, hello: &Hello) {
         let &Hello { script, blocks, fragments, .. } = hello;
         let release = hello.release.chars().filter(char::is_ascii_graphic).take(MAX_RELEASE_LEN);

@@ -95,11 +95,14 @@ pub struct Chunk<'a> {
 pub(super) struct Chunker<'o> {
     pub meter: Meter,
     pub schema_hash: u64,
+    /// If not, a change that is too large for a chunk gets a larger chunk to itself.
+    pub makes_fragments: bool,
     pub emitted: u64,
     writer: PayloadWriter,
     holds_fragment: bool,
     versions: Versions,
     chunk_size: usize,
+    largest_chunk: usize,
     compression: Compression,
     range_end: i64,
     output: &'o mut dyn FnMut(&Chunk),
@@ -125,11 +128,13 @@ impl<'o> Chunker<'o> {
         Self {
             meter,
             schema_hash: 0,
+            makes_fragments: true,
             emitted: 0,
             writer,
             holds_fragment: false,
             versions: Versions::default(),
             chunk_size,
+            largest_chunk: 0,
             compression,
             range_end,
             output,
@@ -144,7 +149,8 @@ impl<'o> Chunker<'o> {
     /// Adds a replayed change. Its value is read anew in each call and may have changed, so an
     /// offset that no longer fits starts it over.
     pub fn add_replayed(&mut self, change: &Change, start: Cursor, offset: usize) -> Result<Flow> {
-        let still_fits = fragment::is_oversized(change.encoded_len(), self.chunk_size)
+        let still_fits = self.makes_fragments
+            && fragment::is_oversized(change.encoded_len(), self.chunk_size)
             && Splitter::new(*change, self.chunk_size)?.index_at(offset).is_some();
         self.add(change, start, if still_fits { offset } else { 0 })
     }
@@ -153,9 +159,10 @@ impl<'o> Chunker<'o> {
     #[inline]
     pub fn add(&mut self, change: &Change, start: Cursor, offset: usize) -> Result<Flow> {
         let len = change.encoded_len();
-        if fragment::is_oversized(len, self.chunk_size) {
+        let is_oversized = fragment::is_oversized(len, self.chunk_size);
+        if is_oversized && self.makes_fragments {
             return self.add_fragments(change, start, offset);
-        } else if offset != 0 {
+        } else if offset != 0 && !is_oversized {
             return Err(bad_offset(offset));
         }
         let is_full = self.holds_fragment || self.writer.size() + len > self.chunk_size;
@@ -206,7 +213,8 @@ impl<'o> Chunker<'o> {
     /// Sends the call's last chunk, which may be empty.
     pub fn finish(&mut self, ending: Ending) -> Result<()> {
         self.send_last(ending)?;
-        if ending.reason() != StopReason::Drained && self.chunk_size <= MAX_SPARE_CHUNK_SIZE {
+        let buffer_size = self.chunk_size.max(self.largest_chunk);
+        if ending.reason() != StopReason::Drained && buffer_size <= MAX_SPARE_CHUNK_SIZE {
             SPARE_WRITER.set(Some(std::mem::take(&mut self.writer)));
         }
         Ok(())
@@ -231,6 +239,7 @@ impl<'o> Chunker<'o> {
         let index = self.meter.chunks();
         let rows = self.writer.rows();
         self.meter.count_chunk(self.writer.size());
+        self.largest_chunk = self.largest_chunk.max(self.writer.size());
         let version = if std::mem::take(&mut self.holds_fragment) {
             FRAGMENTS_VERSION
         } else {

@@ -15,6 +15,8 @@ use crate::catalog::{Catalog, Kind, Schema};
 use crate::error::{Error, Result};
 use crate::log::{LogScan, Scanned};
 use crate::notices::cases::Case;
+use crate::notices::devices;
+use crate::notices::profile::Profile;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::query::policy::PolicyCheck;
 use crate::pg::runtime::memory::Arena;
@@ -171,6 +173,12 @@ impl<'s> Reader<'s> {
             Some(Some(open)) => open.shows_image(image, self.policy_snapshot),
             _ => Ok(Some(false)),
         }
+    }
+
+    /// `None` unless the reader is a device that has uploaded.
+    pub fn profile(&self) -> Result<Option<Profile>> {
+        let Some(&device) = self.sites.device() else { return Ok(None) };
+        Ok(devices::look_up(device, self.log_snapshot)?.map(|seen| seen.profile))
     }
 
     pub fn note_served(&mut self) {

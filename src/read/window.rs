@@ -110,6 +110,7 @@ pub fn serve(
 impl Window<'_> {
     fn scan(&mut self, reader: &mut Reader) -> Result<Ending, Halt> {
         self.chunker.schema_hash = reader.schema.hash;
+        self.chunker.makes_fragments = reader.profile()?.is_none_or(|it| it.reads_fragments());
         let route = &scoping::route(reader, self.rest, self.chunker.meter.budget_for_probes())?;
         self.chunker.meter.charge_probes(route.probes);
         self.served_from = self.rest.from;

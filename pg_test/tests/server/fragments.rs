@@ -99,3 +99,24 @@ fn staged_bytes_are_capped_and_idle_values_expire() {
     assert_eq!([owner.apply(&b[0]), owner.apply(&a[2])], [0, 0]);
     assert_eq!(db.superuser().int(STAGED), 2);
 }
+
+#[test]
+fn a_device_that_cannot_read_fragments_gets_a_large_value_whole() {
+    let (db, mut owner) = Db::with(crate::fixtures::NOTES);
+    let mut phone = crate::refusal_fixtures::Phone::known_to(&db, "alice");
+    owner.run("INSERT INTO notes VALUES ('a', 'x', 'before'), ('b', 'x', repeat('0123456789', 530000)), ('c', 'x', 'after')");
+    phone.device.download.limits = "max_chunks => 1".into();
+    let sizes: Vec<_> =
+        phone.device.download.clone().drain(&mut phone.server).iter().map(|it| it.rows).collect();
+    assert_eq!(sizes, [3, 1, 2], "the large value has a chunk to itself");
+    let lengths = "SELECT id, length(body) FROM notes ORDER BY 1";
+    assert_eq!(phone.download().device.rows(lengths), ["a|6", "b|5300000", "c|5"]);
+
+    // The same device, if its greeting had come from a later release.
+    let script: String = owner.one("SELECT cloudsync_device_setup()");
+    let mut newer =
+        cloudsync_pg_test::Device::new(&script.replace("cloudsync_version()", "'1.1.4'"));
+    newer.push(&mut phone.server);
+    let chunks = newer.download.drain(&mut phone.server);
+    assert!(chunks.len() == 4 && chunks.iter().all(|chunk| chunk.size <= 5 << 20));
+}
