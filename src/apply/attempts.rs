@@ -13,6 +13,7 @@ use super::stepwise::Failures;
 use super::upload::{KeyCasts, Received, Step, Upload};
 use super::{Sender, gather, order, stepwise};
 use crate::error::{Error, Result};
+use crate::log::own_versions;
 use crate::pg::runtime::report;
 
 enum Strategy {
@@ -76,6 +77,7 @@ fn attempt(
         let mut upload = gather::gather(received, sender, KeyCasts::Trusted, focus, skipped)?;
         let rows = order::parents_first(&upload, focus)?;
         upload.forget_keys();
+        let logged_before = own_versions::next_position();
         match strategy {
             &Strategy::AtOnce(batching) => {
                 applier::with_applier(&upload, batching, focus, |statement| statement(&rows))?;
@@ -89,6 +91,7 @@ fn attempt(
                 all_steps(&upload, edits, refusal, focus)?;
             }
         }
+        upload.origin.has_had_effect = own_versions::next_position() != logged_before;
         Ok(upload.origin)
     })
 }

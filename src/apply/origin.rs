@@ -25,6 +25,8 @@ pub(super) struct Origin {
     /// Of the first change that is not this database's.
     pub author: Author,
     has_several_authors: bool,
+    /// Whether any of its changes has won. It is set once they have been merged.
+    pub has_had_effect: bool,
     /// The highest of the author's own positions.
     highest: Position,
     /// The last that it holds.
@@ -89,8 +91,9 @@ impl Origin {
         if let Some(former_hash) = uploader.schema_hash.filter(|&former| former != hash)
             && let Some((former, now)) = catalog.generation_of(former_hash).zip(sender.generation)
         {
-            if self.highest < uploader.mark && now < former {
-                // This upload was under way while the device migrated.
+            if self.highest < uploader.mark && now < former && !self.has_had_effect {
+                // This upload was under way while the device migrated, and has been sent again since.
+                // One with news is from a device that is back from a backup.
                 hash = former_hash;
             } else if catalog.follows_devices_schemas() {
                 gained.extend(catalog.gained_between(former, now));

@@ -53,6 +53,11 @@ pub fn current() -> Option<i64> {
     with_held(|held| held.last().map(|held| held.version))
 }
 
+/// The position that its next change will have. It moves whenever the transaction logs anything.
+pub fn next_position() -> Option<Position> {
+    with_held(|held| held.last().map(|held| Position::new(held.version, held.next_seq)))
+}
+
 /// Takes a new version of at least `floor`, under which the transaction's further writes go.
 pub fn take_another(floor: i64) -> Result<i64> {
     take(1, floor)

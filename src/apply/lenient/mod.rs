@@ -23,6 +23,7 @@ use super::{Sender, gather, order};
 use crate::catalog::settings::DeviceLimits;
 use crate::catalog::{Catalog, Generation};
 use crate::error::Result;
+use crate::log::own_versions;
 use crate::notices::DeviceId;
 use crate::notices::cases::Cases;
 use crate::notices::devices::{self, Uploader};
@@ -96,14 +97,17 @@ fn attempt(
     upload.hold_back = Some(HoldBack::new(device.generation));
     let rows = order::parents_first(&upload, focus)?;
     upload.forget_keys();
+    let logged_before = own_versions::next_position();
     let refused = sift::apply_what_passes(&upload, &rows, uploader.refused_deletes, focus)?;
+    let mut origin = device.origin.clone();
+    origin.has_had_effect = own_versions::next_position() != logged_before;
     focus.on_nothing();
     let outcome = settle::Outcome { upload: &upload, refused, recalled: &recalled };
     let kept = settle::record(outcome, sender, device.limits, &mut uploader, &mut cases, focus)?;
     unseen::record(&upload, &kept, &uploader, device)?;
 
     // A catch-up must follow this upload's refusals, which copy their rows before any is withdrawn.
-    device.origin.record(uploader, sender)?;
+    origin.record(uploader, sender)?;
     gather::warn_of_skipped(&skipped);
     Ok(())
 }
