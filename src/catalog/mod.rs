@@ -41,6 +41,11 @@ use crate::store::Private;
 
 /// The table that a device with notices copies its refused rows into.
 pub const REFUSED_TABLE: &str = "cloudsync_refused";
+/// The rows that a device has yet to remove: as its app sees them, and as they are stored.
+pub const PENDING_VIEW: &str = "cloudsync_pending";
+pub const PENDING_LIST: &str = "cloudsync_pending_list";
+/// The view through which a notice reaches the triggers of each table.
+pub const NOTICE_VIEW: &str = "cloudsync_arriving_notice";
 
 #[derive(Debug, Clone, Default)]
 pub struct Catalog {
@@ -120,6 +125,14 @@ impl Catalog {
             is_reserved(table) && is_notices(other) || is_notices(table) && is_reserved(other)
         }) {
             let message = format!("devices need the name {REFUSED_TABLE} for notices");
+            return Err(Error::new(SqlState::ERRCODE_DUPLICATE_OBJECT, message)
+                .hint("Rename the table that has it."));
+        }
+        let mut helpers = [PENDING_VIEW, PENDING_LIST, NOTICE_VIEW].into_iter();
+        if let Some(name) =
+            helpers.find(|it| table.is_in_schema() && table.name.eq_ignore_ascii_case(it))
+        {
+            let message = format!("devices need the name {name} for themselves");
             return Err(Error::new(SqlState::ERRCODE_DUPLICATE_OBJECT, message)
                 .hint("Rename the table that has it."));
         }

@@ -11,7 +11,9 @@ use super::notices::OWN_POSITION;
 use super::{
     CLOCK_COLUMNS, Helper, blocks_of, clocks_of, create_blocks_of, greeting, literal, setup,
 };
-use crate::catalog::{Algorithm, Catalog, ColumnDefinition, Generation, Schema, TableDefinition};
+use crate::catalog::{
+    Algorithm, Catalog, ColumnDefinition, Generation, PENDING_LIST, Schema, TableDefinition,
+};
 use crate::error::{Error, Result};
 use crate::pg::catalogs::lookup::quote;
 
@@ -58,6 +60,7 @@ SELECT cloudsync_init('{SCRATCH}');\n"
     sql += &setup::create_tables(catalog, |table| kept.iter().all(|it| it.table.id != table.id))?;
     sql.extend(remade.iter().map(|it| it.copy_back()));
     sql += &setup::helpers(catalog);
+    sql += &rename_pending(kept.iter().chain(remade.iter().copied()));
     sql += &format!("SELECT cloudsync_cleanup('{SCRATCH}');\nDROP TABLE {SCRATCH};\n");
     sql += &accept_only_the_present_schema(catalog);
 
@@ -101,6 +104,21 @@ fn accept_only_the_present_schema(catalog: &Catalog) -> String {
     let own_hash = catalog.hash_in_device_order().cast_signed();
     format!("DELETE FROM cloudsync_schema_versions WHERE hash <> {own_hash};\n")
         + &setup::accept_servers_hash(catalog)
+}
+
+/// Takes the pending rows along to their tables' new names, and forgets those of the other tables.
+fn rename_pending<'a>(tables: impl Iterator<Item = &'a Held<'a>>) -> String {
+    let case = |held: &Held| {
+        format!(" WHEN {} THEN {}", literal::text(held.old_name), literal::text(&held.table.name))
+    };
+    let cases: String = tables.map(case).collect();
+    format!(
+        "CREATE TABLE {SCRATCH}_pending AS
+  SELECT CASE tbl WHEN NULL THEN NULL{cases} END AS tbl, pk, col FROM {PENDING_LIST};
+DELETE FROM {PENDING_LIST};
+INSERT INTO {PENDING_LIST} (tbl, pk, col) SELECT * FROM {SCRATCH}_pending WHERE tbl NOT NULL;
+DROP TABLE {SCRATCH}_pending;\n"
+    )
 }
 
 fn list(items: impl Iterator<Item = String>) -> String {

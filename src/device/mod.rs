@@ -6,6 +6,7 @@
 //! - `greeting` ends both with what tells the server of the device.
 //! - `notices` adds the triggers that undo what the server has refused.
 //! - `withdrawals` adds those that remove the rows which a user may no longer see.
+//! - `pending` adds those that delete the rows for both, and keep listed what cannot go yet.
 
 mod clock;
 mod defaults;
@@ -14,10 +15,12 @@ mod greeting;
 mod literal;
 pub mod migration;
 mod notices;
+mod pending;
 pub mod schema;
 pub mod setup;
 mod withdrawals;
 
+use crate::catalog::{ColumnDefinition, TableDefinition};
 use crate::pg::catalogs::lookup::quote;
 
 /// Those of a table of clocks.
@@ -28,34 +31,67 @@ const HAS_BLOCKS: &str =
     "EXISTS (SELECT 1 FROM pragma_function_list WHERE name = 'cloudsync_text_materialize')";
 
 /// Our own objects beside each of a device's tables, which a migration makes anew.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Helper {
     StepsVersions,
+    ForbidsUpdates,
+    ForbidsDeletes,
     UndoesRefusals,
     WithdrawsOneRow,
     WithdrawsRows,
     WithdrawingView,
+    RemovesPendingRows,
+    DefersDeletes,
+    GuardsPendingUpdates,
+    GuardsPendingDeletes,
+    TakesBackPendingRows,
 }
 
 impl Helper {
+    /// Each with what follows the table's name in its own.
+    const ALL: [(Self, &str); 12] = [
+        (Self::StepsVersions, "steps to odd versions"),
+        (Self::ForbidsUpdates, "forbids UPDATE"),
+        (Self::ForbidsDeletes, "forbids DELETE"),
+        (Self::UndoesRefusals, "undoes refusals"),
+        (Self::WithdrawsOneRow, "withdraws a row"),
+        (Self::WithdrawsRows, "withdraws rows"),
+        (Self::WithdrawingView, "to withdraw"),
+        (Self::RemovesPendingRows, "removes pending rows"),
+        (Self::DefersDeletes, "defers deletes"),
+        (Self::GuardsPendingUpdates, "guards pending rows from UPDATE"),
+        (Self::GuardsPendingDeletes, "guards pending rows from DELETE"),
+        (Self::TakesBackPendingRows, "takes back pending rows"),
+    ];
+
     /// Its name, as SQL.
     fn of(self, table: &str) -> String {
-        let job = match self {
-            Self::StepsVersions => "steps to odd versions",
-            Self::UndoesRefusals => "undoes refusals",
-            Self::WithdrawsOneRow => "withdraws a row",
-            Self::WithdrawsRows => "withdraws rows",
-            Self::WithdrawingView => "to withdraw",
-        };
+        let (_, job) = Self::ALL.iter().find(|(it, _)| *it == self).expect("all are listed");
         quote(&format!("{table} {job}"))
     }
 
     fn drop_all_of(table: &str) -> String {
-        let triggers =
-            [Self::StepsVersions, Self::UndoesRefusals, Self::WithdrawsOneRow, Self::WithdrawsRows];
-        let triggers = triggers.map(|it| format!("DROP TRIGGER IF EXISTS {};\n", it.of(table)));
-        triggers.concat() + &format!("DROP VIEW IF EXISTS {};\n", Self::WithdrawingView.of(table))
+        let drop = |(helper, _): (Self, _)| {
+            let kind = if helper == Self::WithdrawingView { "VIEW" } else { "TRIGGER" };
+            format!("DROP {kind} IF EXISTS {};\n", helper.of(table))
+        };
+        Self::ALL.map(drop).concat()
     }
+}
+
+/// SQL for the encoded key of the row with that alias.
+fn key_of(table: &TableDefinition, row: &str) -> String {
+    // In a subquery, NEW and OLD are the trigger's even if the table is called that too.
+    let part = |part: &ColumnDefinition| format!("(SELECT {row}.{})", quote(&part.name));
+    format!("cloudsync_pk_encode({})", table.key_columns().map(part).collect::<Vec<_>>().join(", "))
+}
+
+/// Whether the table's row has that encoded key, as its columns' collations compare it.
+fn has_key(table: &TableDefinition, key: &str) -> String {
+    let equals = |(part, number): (&ColumnDefinition, usize)| {
+        format!("{} = cloudsync_pk_decode({key}, {number})", quote(&part.name))
+    };
+    table.key_columns().zip(1..).map(equals).collect::<Vec<_>>().join(" AND ")
 }
 
 /// The table in which a device keeps another's clocks, as SQL.

@@ -1,13 +1,15 @@
 //! The triggers by which a device acts on notices.
 //!
-//! A trigger that fails drops its notice without a word. So these use only what cannot fail, and
-//! what SQLite allows in a trigger with `trusted_schema` off.
+//! A device takes a notice in two statements, and passes over one that fails without a word. The
+//! first stores the notice's clock, whose key holds all of the notice. Its triggers use only what
+//! cannot fail, and what SQLite allows in a trigger with `trusted_schema` off. The second inserts the
+//! notice's row, and its trigger tries to delete the rows that the first has left `pending`.
 
 use cloudsync_wire::SENTINEL;
 
-use super::{Helper, blocks_of, clocks_of, create_blocks_of, literal};
-use crate::catalog::{REFUSED_TABLE, TableDefinition};
-use crate::notices::notice::{REFUSAL, TABLE};
+use super::{Helper, blocks_of, clocks_of, literal, pending};
+use crate::catalog::{NOTICE_VIEW, PENDING_LIST, PENDING_VIEW, REFUSED_TABLE, TableDefinition};
+use crate::notices::notice::{COLUMNS, REFUSAL, TABLE};
 use crate::pg::catalogs::lookup::quote;
 
 /// A clock's position among the device's own changes, as the server packs it.
@@ -16,10 +18,6 @@ pub(super) const OWN_POSITION: &str = "(db_version << 30 | seq)";
 /// The last of its versions that the device knows itself to have uploaded, or NULL.
 pub(super) const SENT: &str =
     "(SELECT CAST(value AS INTEGER) FROM cloudsync_settings WHERE key = 'send_dbversion')";
-
-/// A chunk that comes twice brings back a notice that has been dealt with and deleted.
-pub(super) const IS_NEWEST: &str =
-    "NOT EXISTS (SELECT 1 FROM cloudsync_notices WHERE position > NEW.position)";
 
 /// Whether a clock is the device's own, and the server has yet to judge it. A device that was
 /// restored from a backup can be behind its mark, so its own record of uploads counts too. But that
@@ -34,7 +32,11 @@ fn is_unjudged(clocks: &str) -> String {
     )
 }
 
-/// The table for refused rows, and the trigger that keeps only the newest notice.
+/// The table for refused rows, the triggers that take a notice in, and the one that keeps only the
+/// newest. A chunk that comes twice brings back a notice that has been dealt with, which is passed over.
+///
+/// A notice deletes the rows that it has listed, or else tries the older ones. So one row that cannot
+/// go holds up only those of its own notice.
 ///
 /// A device's next version is one above the highest in its clocks. If deleting clocks lowered that,
 /// later edits would look as if they had been uploaded. The clock of the notice that came last is
@@ -42,11 +44,26 @@ fn is_unjudged(clocks: &str) -> String {
 /// compares it as text, and from then on falls back to it whenever it reads its version anew.
 pub(super) fn common_part() -> String {
     let clocks = format!("{TABLE}_cloudsync");
+    let names = COLUMNS.map(|(name, _)| name).join(", ");
+    let nulls = COLUMNS.map(|_| "NULL").join(", ");
+    let parts = (1..=COLUMNS.len()).map(|number| format!("cloudsync_pk_decode(NEW.pk, {number})"));
+    let parts = parts.collect::<Vec<_>>().join(", ");
+    let is_deferred = pending::IS_DEFERRED;
     format!(
         "CREATE TABLE IF NOT EXISTS {REFUSED_TABLE} (tbl TEXT, pk BLOB, sqlstate TEXT, message TEXT, col TEXT, value);
 CREATE TRIGGER IF NOT EXISTS \"{TABLE} keeps the newest\" AFTER INSERT ON {TABLE} BEGIN
   DELETE FROM {TABLE} WHERE position < NEW.position;
   DELETE FROM {clocks} WHERE cloudsync_pk_decode(pk, 1) < NEW.position;
+END;
+CREATE VIEW IF NOT EXISTS {NOTICE_VIEW} ({names}) AS SELECT {nulls} WHERE 0;
+CREATE TRIGGER IF NOT EXISTS \"{TABLE} takes effect\" AFTER INSERT ON {clocks}
+WHEN NEW.site_id <> 0 AND NOT EXISTS (SELECT 1 FROM {clocks}
+  WHERE site_id <> 0 AND cloudsync_pk_decode(pk, 1) > cloudsync_pk_decode(NEW.pk, 1)) BEGIN
+  INSERT INTO {NOTICE_VIEW} VALUES ({parts});
+END;
+CREATE TRIGGER IF NOT EXISTS \"{TABLE} removes rows\" AFTER INSERT ON {TABLE} BEGIN
+  DELETE FROM {PENDING_VIEW} WHERE CASE WHEN {is_deferred} THEN col <> '' ELSE notice = NEW.position
+    OR NOT EXISTS (SELECT 1 FROM {PENDING_LIST} WHERE notice = NEW.position) END;
 END;\n"
     )
 }
@@ -71,13 +88,9 @@ pub(super) fn undo_refusals(table: &TableDefinition) -> String {
     let mut sql = String::new();
     let blocks = blocks_of(&table.name);
     let has_blocks = table.has_blocks();
-    if has_blocks {
-        sql += &create_blocks_of(&table.name);
-    }
     sql += &format!(
-        "CREATE TRIGGER {} AFTER INSERT ON {TABLE}
-WHEN NEW.kind = '{REFUSAL}' AND NEW.tbl = {}
-  AND {IS_NEWEST} BEGIN\n",
+        "CREATE TRIGGER {} INSTEAD OF INSERT ON {NOTICE_VIEW}
+WHEN NEW.kind = '{REFUSAL}' AND NEW.tbl = {} BEGIN\n",
         Helper::UndoesRefusals.of(&table.name),
         literal::text(&table.name)
     );
@@ -93,14 +106,30 @@ WHEN NEW.kind = '{REFUSAL}' AND NEW.tbl = {}
         "  {report}, NULL, NULL WHERE NOT EXISTS (SELECT 1 FROM {name} WHERE {is_the_row});\n"
     );
 
-    // The row goes before its clocks, so that no tombstone is left. A row that stays keeps its life.
-    sql += &format!(
-        "  DELETE FROM {name} WHERE {is_the_row} AND NOT {is_spared};
-  DELETE FROM {clocks} WHERE pk = NEW.pk AND CASE
-    WHEN col_name = '{SENTINEL}' AND col_version % 2 = 1 THEN NOT {is_spared}
-    WHEN site_id = 0 AND {OWN_POSITION} <= NEW.through AND ({}) IS NOT TRUE THEN 1
-    ELSE col_name <> '{SENTINEL}' AND NOT {is_spared} END;\n",
+    let is_taken_back = format!(
+        "site_id = 0 AND {OWN_POSITION} <= NEW.through AND ({}) IS NOT TRUE",
         is_unjudged(&clocks)
+    );
+    let list = pending::list(table);
+    sql += &format!(
+        "  {list} NEW.pk, '', NEW.position
+    WHERE EXISTS (SELECT 1 FROM {name} WHERE {is_the_row}) AND NOT {is_spared};\n"
+    );
+    // The server's blocks tie with those that stay, so nothing else would take a line out of the text.
+    for column in table.other_columns().filter(|column| column.is_block) {
+        sql += &format!(
+            "  {list} NEW.pk, {}, NEW.position WHERE {is_spared}
+    AND EXISTS (SELECT 1 FROM {clocks} WHERE pk = NEW.pk AND {} AND {is_taken_back});\n",
+            literal::text(&column.name),
+            pending::is_block_of(column),
+        );
+    }
+    // A row that stays keeps its life.
+    sql += &format!(
+        "  DELETE FROM {clocks} WHERE pk = NEW.pk AND CASE
+    WHEN col_name = '{SENTINEL}' AND col_version % 2 = 1 THEN NOT {is_spared}
+    WHEN {is_taken_back} THEN 1
+    ELSE col_name <> '{SENTINEL}' AND NOT {is_spared} END;\n"
     );
     if has_blocks {
         sql += &format!(

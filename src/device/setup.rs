@@ -7,7 +7,10 @@ use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
 use super::defaults::{self, Place};
 use super::schema::sorted_tables;
-use super::{HAS_BLOCKS, Helper, clocks_of, greeting, literal, notices, withdrawals};
+use super::{
+    HAS_BLOCKS, Helper, clocks_of, create_blocks_of, greeting, key_of, literal, notices, pending,
+    withdrawals,
+};
 use crate::catalog::{Algorithm, Catalog, ColumnDefinition, Kind, TableDefinition};
 use crate::codec::Codec;
 use crate::error::Result;
@@ -59,9 +62,19 @@ pub(super) fn create_tables(
 /// Our own triggers and views, for all tables.
 pub(super) fn helpers(catalog: &Catalog) -> String {
     let has_notices = catalog.notices_in(catalog.generation).is_some();
-    let mut script = if has_notices { notices::common_part() } else { String::new() };
+    let mut script = pending::common_part();
+    if has_notices {
+        script += &notices::common_part();
+    }
     for table in sorted_tables(catalog).into_iter().filter(|table| table.kind == Kind::Table) {
+        if table.has_blocks() {
+            script += &create_blocks_of(&table.name);
+        }
         script += &step_to_odd_versions(table);
+        script += &pending::triggers(table);
+        if needs_our_guards(table, catalog) {
+            script += &forbid_changes(table);
+        }
         if has_notices {
             script += &notices::undo_refusals(table);
             script += &withdrawals::triggers(table, &uuid_columns(table));
@@ -182,15 +195,8 @@ fn start_syncing(table: &TableDefinition, catalog: &Catalog) -> String {
     let has_integer_key =
         table.key.len() == 1 && table.key_columns().all(|part| part.class == "integer");
     let flags = i32::from(has_integer_key);
-    // A device pastes a grow-only table's name into its triggers without escaping it, and those
-    // triggers would not let a notice withdraw a row.
-    let needs_our_guards = table.algorithm == Algorithm::Gos
-        && (table.name.contains('\'') || catalog.notices_in(catalog.generation).is_some());
-    let algorithm = if needs_our_guards { Algorithm::Cls } else { table.algorithm };
+    let algorithm = if needs_our_guards(table, catalog) { Algorithm::Cls } else { table.algorithm };
     let mut sql = format!("SELECT cloudsync_init({name}, '{}', {flags});\n", algorithm.name());
-    if needs_our_guards {
-        sql += &forbid_changes(table);
-    }
     for column in &table.columns {
         let Some(delimiter) = column.delimiter() else { continue };
         let column = literal::text(&column.name);
@@ -223,19 +229,26 @@ fn step_to_odd_versions(table: &TableDefinition) -> String {
     )
 }
 
+/// A device pastes a grow-only table's name into its triggers without escaping it, and those
+/// triggers would not let a notice withdraw a row.
+fn needs_our_guards(table: &TableDefinition, catalog: &Catalog) -> bool {
+    table.algorithm == Algorithm::Gos
+        && (table.name.contains('\'') || catalog.notices_in(catalog.generation).is_some())
+}
+
 /// The triggers that keep a table grow-only, for one that the device does not know to be so.
 fn forbid_changes(table: &TableDefinition) -> String {
-    let mut sql = String::new();
-    for event in ["UPDATE", "DELETE"] {
-        sql += &format!(
-            "CREATE TRIGGER {} BEFORE {event} ON {} WHEN NOT cloudsync_is_sync({})\n  \
+    let trigger = |(helper, event): (Helper, _)| {
+        format!(
+            "CREATE TRIGGER {} BEFORE {event} ON {} WHEN NOT cloudsync_is_sync({}) AND NOT {}\n  \
              BEGIN SELECT RAISE(ABORT, 'the table is grow-only'); END;\n",
-            quote(&format!("{} forbids {event}", table.name)),
+            helper.of(&table.name),
             quote(&table.name),
-            literal::text(&table.name)
-        );
-    }
-    sql
+            literal::text(&table.name),
+            pending::is_leaving(table, &key_of(table, "OLD")),
+        )
+    };
+    [(Helper::ForbidsUpdates, "UPDATE"), (Helper::ForbidsDeletes, "DELETE")].map(trigger).concat()
 }
 
 /// Adds the server's hash to those that a device has had, as its latest, if it computes another one.

@@ -1,21 +1,16 @@
-//! The triggers by which a device withdraws rows: it removes each with its clocks, so that no delete
-//! is uploaded and the row can come back as it was. `notices` says what such triggers may use.
+//! The triggers by which a device withdraws rows: it removes their clocks and leaves them `pending`, so that
+//! no delete is uploaded and a row can come back as it was. `notices` says what such triggers may use.
 
-use super::notices::{IS_NEWEST, OWN_POSITION, SENT};
-use super::{Helper, blocks_of, clocks_of, literal};
-use crate::catalog::{ColumnDefinition, TableDefinition};
-use crate::notices::notice::{Selector, TABLE, WITHDRAWAL, WITHDRAWALS, token_of};
+use super::notices::{OWN_POSITION, SENT};
+use super::{Helper, blocks_of, clocks_of, has_key, literal, pending};
+use crate::catalog::{ColumnDefinition, NOTICE_VIEW, TableDefinition};
+use crate::notices::notice::{Selector, WITHDRAWAL, WITHDRAWALS, token_of};
 use crate::pg::catalogs::lookup::quote;
 
 /// `uuids` names the columns whose values a device may spell in its own way.
 pub(super) fn triggers(table: &TableDefinition, uuids: &[&str]) -> String {
     let script = Script { table, uuids, view: Helper::WithdrawingView.of(&table.name) };
     script.withdrawing_view() + &script.on_one_row() + &script.on_many_rows()
-}
-
-/// In a subquery, NEW is the notice even if the table is called that too.
-fn in_notice(column: &str) -> String {
-    format!("(SELECT NEW.{column})")
 }
 
 struct Script<'a> {
@@ -31,15 +26,14 @@ impl Script<'_> {
         let Self { table, view, .. } = self;
         let clocks = clocks_of(&table.name);
         let mut sql = format!(
-            "CREATE VIEW {view} (mark, pk, twin) AS SELECT NULL, NULL, NULL WHERE 0;
+            "CREATE VIEW {view} (notice, mark, pk, twin) AS SELECT NULL, NULL, NULL, NULL WHERE 0;
 CREATE TRIGGER {} INSTEAD OF INSERT ON {view}
 WHEN NOT EXISTS (SELECT 1 FROM {clocks} WHERE pk IN (NEW.pk, NEW.twin) AND site_id = 0
   AND ({OWN_POSITION} > NEW.mark OR db_version > {SENT})) BEGIN
-  DELETE FROM {} WHERE {};
+  {} NEW.pk, '', NEW.notice;
   DELETE FROM {clocks} WHERE pk IN (NEW.pk, NEW.twin);\n",
             quote(&format!("{} withdraws", table.name)),
-            quote(&table.name),
-            self.has_the_key(),
+            pending::list(table),
         );
         if table.has_blocks() {
             sql += &format!(
@@ -48,13 +42,6 @@ WHEN NOT EXISTS (SELECT 1 FROM {clocks} WHERE pk IN (NEW.pk, NEW.twin) AND site_
             );
         }
         sql + "END;\n"
-    }
-
-    fn has_the_key(&self) -> String {
-        let equals = |(part, number): (&ColumnDefinition, usize)| {
-            format!("{} = cloudsync_pk_decode({}, {number})", quote(&part.name), in_notice("pk"))
-        };
-        self.table.key_columns().zip(1..).map(equals).collect::<Vec<_>>().join(" AND ")
     }
 
     /// The key of the row `it`, as the device encodes it and with any uuid in lower case.
@@ -75,7 +62,7 @@ WHEN NOT EXISTS (SELECT 1 FROM {clocks} WHERE pk IN (NEW.pk, NEW.twin) AND site_
     fn withdraw_where(&self, keys: &str, condition: &str) -> String {
         let name = quote(&self.table.name);
         format!(
-            "  INSERT INTO {} SELECT NEW.mark, {keys} FROM {name} AS it\n    WHERE {condition};\n",
+            "  INSERT INTO {} SELECT NEW.position, NEW.mark, {keys} FROM {name} AS it\n    WHERE {condition};\n",
             self.view
         )
     }
@@ -84,19 +71,20 @@ WHEN NOT EXISTS (SELECT 1 FROM {clocks} WHERE pk IN (NEW.pk, NEW.twin) AND site_
         let parts: Vec<_> = self.table.key_columns().map(|part| quote(&part.name)).collect();
         let keys = format!("cloudsync_pk_encode({}), NEW.pk", parts.join(", "));
         format!(
-            "CREATE TRIGGER {} AFTER INSERT ON {TABLE}
-WHEN NEW.kind = '{WITHDRAWAL}' AND NEW.tbl = {} AND {IS_NEWEST} BEGIN\n{}END;\n",
+            "CREATE TRIGGER {} INSTEAD OF INSERT ON {NOTICE_VIEW}
+WHEN NEW.kind = '{WITHDRAWAL}' AND NEW.tbl = {} BEGIN\n{}END;\n",
             Helper::WithdrawsOneRow.of(&self.table.name),
             literal::text(&self.table.name),
-            self.withdraw_where(&keys, &self.has_the_key()),
+            // In a subquery, NEW is the notice even if the table is called that too.
+            self.withdraw_where(&keys, &has_key(self.table, "(SELECT NEW.pk)")),
         )
     }
 
     fn on_many_rows(&self) -> String {
         let table = self.table.name.as_str();
         let mut sql = format!(
-            "CREATE TRIGGER {} AFTER INSERT ON {TABLE}
-WHEN NEW.kind = '{WITHDRAWALS}' AND instr(NEW.tbl, '{}') AND {IS_NEWEST} BEGIN\n",
+            "CREATE TRIGGER {} INSTEAD OF INSERT ON {NOTICE_VIEW}
+WHEN NEW.kind = '{WITHDRAWALS}' AND instr(NEW.tbl, '{}') BEGIN\n",
             Helper::WithdrawsRows.of(table),
             token_of(table),
         );

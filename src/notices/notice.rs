@@ -19,7 +19,7 @@ pub const WITHDRAWAL: &str = "withdrawal";
 pub const WITHDRAWALS: &str = "withdrawals";
 
 /// Each with its class, in the order of [`Notice::key`].
-const COLUMNS: [(&str, &str); 8] = [
+pub const COLUMNS: [(&str, &str); 8] = [
     ("position", "integer"),
     ("kind", "text"),
     ("tbl", "text"),
