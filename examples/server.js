@@ -90,13 +90,14 @@ export class Server {
    * @param {Uint8Array} siteId of the device
    * @param {string} checkpoint of the device
    * @param {Chunk} [pausedAt] the last chunk of the call before, if that did not finish its window
+   * @param {string} [schemaHash] that the device has
    * @returns {Promise<Chunk[]>} none if nothing is new
    */
-  download(siteId, checkpoint, pausedAt) {
+  download(siteId, checkpoint, pausedAt, schemaHash) {
     return this.#asUser(
       `SELECT * FROM cloudsync_payload_chunks($1, $2, exclude_filter_site_id => true,
          max_window_rows => $3, until_db_version => $4, resume_db_version => $5, resume_seq => $6,
-         resume_frag_offset => $7, resume_window_rows => $8, resume_window_bytes => $9)`,
+         resume_frag_offset => $7, resume_window_rows => $8, resume_window_bytes => $9, schema_hash => $10)`,
       [
         checkpoint,
         siteId,
@@ -107,6 +108,7 @@ export class Server {
         pausedAt?.next_frag_offset,
         pausedAt?.window_rows,
         pausedAt?.window_bytes,
+        schemaHash,
       ],
     );
   }

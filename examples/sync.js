@@ -1,38 +1,30 @@
-// What an app does on its device to sync. docs/tutorial.md uses it.
+// What an app does on its device to sync. docs/sync-loop.md says why each step is as it is.
 import init from "@sqliteai/sqlite-wasm";
 
 /** @typedef {import("@sqliteai/sqlite-wasm").Database} Device */
 /** @typedef {import("./server.js").Server} Server */
+/** @typedef {import("./server.js").Chunk} Chunk */
 
 /**
- * A SQLite database in memory, with the synced tables and no rows.
+ * A new SQLite database, with the synced tables and no rows.
  * @param {Server} server
  * @returns {Promise<Device>}
  */
 export async function newDevice(server) {
   const device = new (await init({ print() {}, printErr() {} })).oo1.DB(":memory:");
-  device.exec(await server.setupScript());
-  // The checkpoints live on the device, so that they are lost only with the rows that they describe.
-  device.exec("CREATE TABLE checkpoints (name PRIMARY KEY, version)");
+  await setUp(device, server);
   return device;
 }
 
 /**
- * @param {Device} device
- * @param {"uploaded" | "downloaded"} name
- * @returns {string}
+ * @param {Device} device that is empty
+ * @param {Server} server
+ * @returns {Promise<void>}
  */
-function checkpoint(device, name) {
-  return String(device.selectValue("SELECT version FROM checkpoints WHERE name = ?", [name]) ?? 0);
-}
-
-/**
- * @param {Device} device
- * @param {"uploaded" | "downloaded"} name
- * @param {string} version
- */
-function storeCheckpoint(device, name, version) {
-  device.exec({ sql: "REPLACE INTO checkpoints VALUES (?, ?)", bind: [name, version] });
+export async function setUp(device, server) {
+  device.exec(await server.setupScript());
+  // The checkpoints live on the device, so that they are lost and restored with the rows that they describe.
+  device.exec("CREATE TABLE checkpoints (name PRIMARY KEY, version)");
 }
 
 /**
@@ -42,15 +34,44 @@ function storeCheckpoint(device, name, version) {
  * @returns {Promise<void>}
  */
 async function upload(device, server) {
-  const [payload, version] = device.selectArrays(
-    `SELECT cloudsync_payload_encode(tbl, pk, col_name, col_value, col_version, db_version, site_id, cl, seq),
-            max(db_version)
-     FROM cloudsync_changes WHERE site_id = cloudsync_siteid() AND db_version > ?`,
-    [Number(checkpoint(device, "uploaded"))],
-  )[0];
-  if (payload === null) return;
-  await server.upload(/** @type {Uint8Array} */ (payload));
-  storeCheckpoint(device, "uploaded", String(version));
+  const since = Number(device.selectValue("SELECT value FROM cloudsync_settings WHERE key = 'send_dbversion'") ?? 0);
+  // The checkpoint also passes what the device has downloaded, or every sync would search that again.
+  const [payload, version] = device.transaction(() => [
+    device.selectValue(
+      `SELECT cloudsync_payload_encode(tbl, pk, col_name, col_value, col_version, db_version, site_id, cl, seq)
+       FROM cloudsync_changes WHERE site_id = cloudsync_siteid() AND db_version > ?`,
+      [since],
+    ),
+    device.selectValue("SELECT max(db_version) FROM cloudsync_changes WHERE db_version > ?", [since]),
+  ]);
+  if (payload) await server.upload(/** @type {Uint8Array} */ (payload));
+  // The script's triggers read this setting, and never remove a row with a later edit.
+  if (version) device.exec({ sql: "SELECT cloudsync_set('send_dbversion', ?)", bind: [String(version)] });
+}
+
+/**
+ * @param {Device} device
+ * @returns {string}
+ */
+function schemaHash(device) {
+  return String(device.selectValue("SELECT hash FROM cloudsync_schema_versions ORDER BY seq DESC LIMIT 1"));
+}
+
+/**
+ * A device passes over a change that meets a lock, so it takes the write lock first.
+ * @param {Device} device
+ * @param {Chunk[]} chunks
+ */
+function applyChunks(device, chunks) {
+  device.transaction("IMMEDIATE", () => {
+    device.exec("SELECT cloudsync_set('defer_removals', '1')");
+    for (const chunk of chunks) {
+      device.exec({ sql: "SELECT cloudsync_payload_decode(?)", bind: [new Uint8Array(chunk.payload)] });
+      // Also when the window was empty: that is how the device gets past what it may not see.
+      if (chunk.is_final) device.exec({ sql: "REPLACE INTO checkpoints VALUES ('downloaded', ?)", bind: [chunk.watermark_db_version] });
+    }
+    device.exec("SELECT cloudsync_set('defer_removals', '0')");
+  });
 }
 
 /**
@@ -61,18 +82,45 @@ async function upload(device, server) {
  */
 async function downloadWindow(device, server) {
   const siteId = /** @type {Uint8Array} */ (device.selectValue("SELECT cloudsync_siteid()"));
+  const checkpoint = String(device.selectValue("SELECT version FROM checkpoints WHERE name = 'downloaded'") ?? 0);
   let last;
   do {
-    const chunks = await server.download(siteId, checkpoint(device, "downloaded"), last);
+    const chunks = await server.download(siteId, checkpoint, last, schemaHash(device));
     last = chunks.at(-1);
     if (last === undefined) return false;
-    for (const chunk of chunks) {
-      device.exec({ sql: "SELECT cloudsync_payload_decode(?)", bind: [new Uint8Array(chunk.payload)] });
-    }
+    applyChunks(device, chunks);
   } while (!last.is_final);
-  // Also when the window was empty: that is how the device gets past what it may not see.
-  storeCheckpoint(device, "downloaded", last.watermark_db_version);
   return last.window_capped;
+}
+
+/**
+ * Whether the statement has succeeded. A constraint or a trigger of the app's may forbid it.
+ * @param {Device} device
+ * @param {string} sql
+ * @param {import("@sqliteai/sqlite-wasm").SqlValue[]} bind
+ * @returns {boolean}
+ */
+function isAllowed(device, sql, bind) {
+  const SQLITE_CONSTRAINT = 19;
+  try {
+    device.exec({ sql, bind });
+    return true;
+  } catch (error) {
+    if ((/** @type {{resultCode: number}} */ (error).resultCode & 0xff) !== SQLITE_CONSTRAINT) throw error;
+    return false;
+  }
+}
+
+/**
+ * Deletes the rows that the server has taken away. One that the app's own tables still need stays
+ * listed in cloudsync_pending, and the next sync tries it again.
+ * @param {Device} device
+ */
+function removePendingRows(device) {
+  if (isAllowed(device, "DELETE FROM cloudsync_pending", [])) return;
+  for (const row of device.selectArrays("SELECT tbl, pk FROM cloudsync_pending")) {
+    isAllowed(device, "DELETE FROM cloudsync_pending WHERE tbl = ? AND pk = ?", row);
+  }
 }
 
 /**
@@ -84,6 +132,7 @@ async function downloadWindow(device, server) {
 export async function sync(device, server) {
   await upload(device, server);
   while (await downloadWindow(device, server));
+  removePendingRows(device);
 }
 
 /**
@@ -99,12 +148,12 @@ export function takeRefusals(device) {
 }
 
 /**
- * Takes the device to the server's present schema. A real app ships the script, and runs it when it is updated.
+ * Takes the device to the server's present schema. A real app ships the script, and runs it when it is updated,
+ * with no other connection open.
  * @param {Device} device
  * @param {Server} server
  * @returns {Promise<void>}
  */
 export async function migrate(device, server) {
-  const hash = device.selectValue("SELECT hash FROM cloudsync_schema_versions ORDER BY seq DESC LIMIT 1");
-  device.exec(await server.migrationScript(String(hash)));
+    device.exec(await server.migrationScript(schemaHash(device)));
 }
