@@ -99,7 +99,7 @@ pub(super) fn take_versions(count: i64, floor: i64) -> Result<i64> {
     let mut pruned_below = 0;
     if version % PRUNE_EVERY < count {
         let lowest_in_flight = in_flight.first().map_or(version, |lowest| lowest.version);
-        pruned_below = prune(&table, &writer, lowest_in_flight)?;
+        pruned_below = prune(&table, &writer, version, lowest_in_flight)?;
     }
     let listed: Vec<_> = in_flight.iter().flat_map(|taken| taken.version.to_be_bytes()).collect();
     writer.insert(VersionRow { version, pruned_below, in_flight: &listed }, &Arena::new());
@@ -159,37 +159,58 @@ impl Survey {
     }
 
     fn add_running(&mut self, taken: Taken) {
-        if self.running.iter().all(|listed| listed.writer != taken.writer) {
+        // Whatever rolls back a subtransaction of this one also rolls back those that wrote after it.
+        let is_own = xact::is_own(taken.writer);
+        let stands_for_it =
+            |lower: &Taken| lower.writer == taken.writer || (is_own && xact::is_own(lower.writer));
+        if !self.running.iter().any(stands_for_it) {
             self.running.push(taken);
         }
     }
 }
 
 /// Deletes the rows below `lowest_in_flight`, but for the newest, which is the settled version.
-/// Returns a version below which no row is left, or zero. It never waits.
-fn prune(table: &PrivateTable, writer: &PrivateWriter, lowest_in_flight: i64) -> Result<i64> {
+/// Returns a version below which no row is left. It never waits.
+///
+/// It goes on upwards from where the last pruning ended. Deleted rows stay in the index for as long as
+/// any transaction may see them, so a walk that passed them would get longer each time.
+fn prune(
+    table: &PrivateTable,
+    writer: &PrivateWriter,
+    version: i64,
+    lowest_in_flight: i64,
+) -> Result<i64> {
+    let arena = Arena::new();
+    let start = last_pruned_below(table, version)?;
+    let kept = highest_below(table, View::Latest, lowest_in_flight)?;
+    let bounds = [("version", Compare::AtLeast), ("version", Compare::Below)];
+    let mut scan = table.scan(View::Latest, &bounds);
+    scan.seek(&[Field::from_i64(start), Field::from_i64(kept)]);
+    let mut deleted = 0;
+    while let Some(row) = scan.next_row() {
+        let stored = VersionRow::of(row, &arena)?;
+        // Another writer's pruning may yet be rolled back, so this one cannot vouch for the row.
+        if deleted == MAX_PRUNED || writer.delete(row.found(), Wait::No).is_err() {
+            return Ok(stored.version);
+        }
+        deleted += 1;
+    }
+    Ok(start.max(kept))
+}
+
+/// Where the last pruning before `version` ended, of those that have committed or are this
+/// transaction's. It is never zero, which marks a row whose writer did not prune.
+fn last_pruned_below(table: &PrivateTable, version: i64) -> Result<i64> {
     let arena = Arena::new();
     let mut scan = table.scan(View::Latest, &[("version", Compare::Below)]).backward();
-    let Some(kept) = scan.seek(&[Field::from_i64(lowest_in_flight)]).next_row() else {
-        return Ok(0);
-    };
-    let kept = VersionRow::of(kept, &arena)?;
-    let mut complete_below = kept.version;
-    let mut pruned_earlier = kept.pruned_below;
-    for _ in 0..MAX_PRUNED {
-        let Some(row) = scan.next_row() else { return Ok(complete_below) };
-        let stored = VersionRow::of(row, &arena)?;
-        pruned_earlier = pruned_earlier.max(stored.pruned_below);
-        // Another writer's pruning may yet be rolled back, so this one cannot vouch for the row.
-        if writer.delete(row.found(), Wait::No).is_err() {
-            complete_below = 0;
-        }
-        // Stopping here spares a walk through all the dead rows that await VACUUM.
-        if stored.version <= pruned_earlier {
-            return Ok(complete_below);
+    scan.seek(&[Field::from_i64(version)]);
+    while let Some(row) = scan.next_row() {
+        let pruned_below = VersionRow::of(row, &arena)?.pruned_below;
+        if pruned_below > 0 {
+            return Ok(pruned_below);
         }
     }
-    Ok(0)
+    Ok(1)
 }
 
 /// The settled version for a reader with this snapshot. The reader's own versions are not settled.
