@@ -16,6 +16,7 @@ use crate::error::Result;
 use crate::pg::query::planner_support;
 use crate::pg::query::stream::{Batch, Direction, Pass, RowStream};
 use crate::pg::runtime::call::Call;
+use crate::pg::storage::deadlock::giving_way;
 use crate::read::pushdown::{self, Places};
 use crate::read::range::Range;
 use crate::read::stream::Stream;
@@ -61,12 +62,12 @@ fn changes_select<'a>(
     arguments: SelectArguments,
 ) -> Result<Rows<'a, ChangeRow<'a>>> {
     let mut rows = Rows::start(call);
-    let (mut source, range) = arguments.open()?;
+    let (mut source, range) = giving_way(|| arguments.open())?;
     let serve = |change: &Change| {
         push_change(&mut rows, change);
         Ok(())
     };
-    log_if_slow(OPERATOR, || source.serve_range(&range, serve))?;
+    giving_way(|| log_if_slow(OPERATOR, || source.serve_range(&range, serve)))?;
     Ok(rows)
 }
 
@@ -85,7 +86,7 @@ impl RowStream for Streamed {
 
     fn start(call: &Call, direction: Direction, pass: Pass) -> Result<Self> {
         require_library_format()?;
-        let (mut source, range) = arguments_of::<SelectArguments>(call)?.open()?;
+        let (mut source, range) = giving_way(|| arguments_of::<SelectArguments>(call)?.open())?;
         match pass {
             Pass::First => {}
             Pass::Repeat => source.keep_snapshot(),
@@ -99,7 +100,7 @@ impl RowStream for Streamed {
 
     fn read(&mut self, direction: Direction, batch: &mut Batch) -> Result<()> {
         let started = Instant::now();
-        self.stream.read(direction, batch)?;
+        giving_way(|| self.stream.read(direction, batch))?;
         self.elapsed += started.elapsed();
         Ok(())
     }

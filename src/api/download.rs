@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 use crate::execution_budget;
 use crate::notices::User;
 use crate::pg::runtime::call::Call;
+use crate::pg::storage::deadlock::giving_way;
 use crate::pg::values::field::Field;
 use crate::read::range::Range;
 use crate::read::{Sites, Source};
@@ -103,6 +104,10 @@ fn payload_blob_checked<'a>(
     call: &'a Call,
     arguments: BlobArguments,
 ) -> Result<Option<PlacedBytes<'a>>> {
+    giving_way(|| one_payload(call, arguments))
+}
+
+fn one_payload<'a>(call: &'a Call, arguments: BlobArguments) -> Result<Option<PlacedBytes<'a>>> {
     let mut source = Source::of_committed()?;
     let since = since(arguments.since_db_version);
     source.check_start(since)?;

@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::call::Call;
+use crate::pg::storage::deadlock::giving_way;
 use crate::table::names;
 use crate::typed::function::{Rows, variadic};
 use crate::typed::{Variadic, records};
@@ -220,11 +221,11 @@ fn device_schema(_: &Call, (): ()) -> Result<String> {
 }
 
 fn device_setup(_: &Call, (): ()) -> Result<String> {
-    device::setup::script()
+    giving_way(device::setup::script)
 }
 
 fn device_migration(_: &Call, FromHash { from_hash }: FromHash) -> Result<String> {
-    device::migration::script(from_hash.cast_unsigned())
+    giving_way(|| device::migration::script(from_hash.cast_unsigned()))
 }
 
 fn adopt(call: &Call, (): ()) -> Result<Rows<'_, adopt::TableReport>> {

@@ -13,6 +13,7 @@ use crate::diagnose::slow_call::log_if_slow;
 use crate::error::{Error, Result};
 use crate::guc;
 use crate::pg::runtime::call::Call;
+use crate::pg::storage::deadlock::giving_way;
 use crate::read::window::{self, Request, Start};
 use crate::read::{self, Chunk, Cursor, Source};
 use crate::typed::function::Rows;
@@ -158,27 +159,29 @@ fn payload_chunks<'a>(
     arguments: ChunksArguments,
 ) -> Result<Rows<'a, ChunkRow<'a>>> {
     let mut rows = Rows::<ChunkRow>::start(call);
-    let mut source = Source::of_committed()?;
-    let catalog = &source.catalog.clone();
-    let request = Request {
-        start: arguments.start(catalog)?,
-        until: until(arguments.until_db_version),
-        sites: address(
-            &mut source,
-            arguments.filter_site_id,
-            arguments.exclude_filter_site_id,
-            arguments.schema_hash,
-        )?,
-        limits: arguments.limits(catalog)?,
-        compression: arguments.compression()?,
-    };
-    let mut output = |chunk: &Chunk| rows.push(chunk_row(chunk));
-    log_if_slow("payload_chunks", || window::serve(&mut source, &request, &mut output))?;
+    giving_way(|| {
+        let mut source = Source::of_committed()?;
+        let catalog = &source.catalog.clone();
+        let request = Request {
+            start: arguments.start(catalog)?,
+            until: until(arguments.until_db_version),
+            sites: address(
+                &mut source,
+                arguments.filter_site_id,
+                arguments.exclude_filter_site_id,
+                arguments.schema_hash,
+            )?,
+            limits: arguments.limits(catalog)?,
+            compression: arguments.compression()?,
+        };
+        let mut output = |chunk: &Chunk| rows.push(chunk_row(chunk));
+        log_if_slow("payload_chunks", || window::serve(&mut source, &request, &mut output))
+    })?;
     Ok(rows)
 }
 
 fn window_end(_: &Call, arguments: WindowEndArguments) -> Result<i64> {
-    read::window_end(since(arguments.since_db_version), limit(arguments.max_rows))
+    giving_way(|| read::window_end(since(arguments.since_db_version), limit(arguments.max_rows)))
 }
 
 fn wait(_: &Call, arguments: WaitArguments) -> Result<i64> {

@@ -15,6 +15,8 @@ unsafe extern "C-unwind" {
     pub static mut locale_monetary: *mut c_char;
 
     // pgrx has these, guarded.
+    pub fn CheckDeadLockAlert();
+    pub fn geterrcode() -> c_int;
     pub fn ThrowErrorData(error: *mut ErrorData);
     pub fn standard_ExecutorStart(query: *mut QueryDesc, flags: c_int);
     pub fn MemoryContextRegisterResetCallback(
@@ -34,6 +36,7 @@ unsafe extern "C-unwind" {
     pub fn MemoryContextMemAllocated(context: MemoryContext, with_children: bool) -> usize;
 
     pub fn errstart(level: c_int, domain: *const c_char) -> bool;
+    pub fn errcode(sqlstate: c_int) -> c_int;
     pub fn errmsg_internal(format: *const c_char, ...) -> c_int;
     pub fn errdetail_internal(format: *const c_char, ...) -> c_int;
     pub fn errhint(format: *const c_char, ...) -> c_int;
@@ -44,9 +47,15 @@ unsafe extern "C-unwind" {
     pub fn find_all_inheritors(parent: Oid, lock: LOCKMODE, parents: *mut *mut List) -> *mut List;
     pub fn get_partition_ancestors(relation: Oid) -> *mut List;
     pub fn RelationGetPartitionKey(table: Relation) -> *mut super::compat::PartitionKey;
+    pub fn RegisterTimeout(timeout: c_int, handler: unsafe extern "C-unwind" fn()) -> c_int;
+    pub fn enable_timeout_every(timeout: c_int, first: i64, interval_ms: c_int);
+    pub fn disable_timeout(timeout: c_int, keeps_indicator: bool);
+    pub fn get_timeout_active(timeout: c_int) -> bool;
     pub fn get_timeout_start_time(timeout: c_int) -> i64;
 }
 
 pub const BYTEA_OUTPUT_HEX: c_int = 1;
 pub const XMLOPTION_CONTENT: c_int = 1;
 pub const DEADLOCK_TIMEOUT: c_int = 1;
+/// `USER_TIMEOUT` differs between versions, and any number from it on asks for a free timer.
+pub const ANY_USER_TIMEOUT: c_int = c_int::MAX;

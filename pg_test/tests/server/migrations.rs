@@ -273,7 +273,7 @@ fn readers_against_random_migrations_see_one_state_or_another() {
         let readers =
             ["read committed", "repeatable read"].map(|level| scope.spawn(move || read(level)));
         for (_, migration) in &states[1..] {
-            // The synced table comes first, as it does for the readers, or they would deadlock.
+            // A reader that does not have to wait may run a function's old body for a moment.
             let lock = if migration.contains("DO $$") { "" } else { "LOCK notes;" };
             owner.run(&format!("BEGIN; {lock} {migration}; COMMIT"));
             committed.fetch_add(1, Ordering::SeqCst);
@@ -284,4 +284,117 @@ fn readers_against_random_migrations_see_one_state_or_another() {
             assert!(reader.join().unwrap() > 10);
         }
     });
+}
+
+/// Each is a set-up, and two statements of a migration. A download locks their relations the other
+/// way round.
+const CROSSED_LOCKS: [(&str, &str, &str); 5] = [
+    (
+        "CREATE TABLE child (id text PRIMARY KEY, note text REFERENCES notes); GRANT SELECT ON child TO alice;
+         SELECT cloudsync_init('child'); INSERT INTO child VALUES ('a', 'a')",
+        "ALTER TABLE child ADD n int",
+        "ALTER TABLE notes ADD n int",
+    ),
+    (
+        "CREATE TABLE whole (id text PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE part PARTITION OF whole DEFAULT;
+         GRANT SELECT ON whole TO alice; SELECT cloudsync_init('whole'); INSERT INTO whole VALUES ('a')",
+        "ALTER TABLE part ADD CHECK (id <> '')",
+        "ALTER TABLE whole ADD n int",
+    ),
+    (
+        "ALTER POLICY own ON notes USING (id = 'a' OR id IN (TABLE listed))",
+        "ALTER TABLE listed ADD CHECK (id <> '')",
+        "ALTER TABLE notes ADD n int",
+    ),
+    ("ALTER POLICY own ON notes USING (rule(id))", "LOCK mine", "ALTER TABLE notes ADD n int"),
+    ("UPDATE notes SET body = 'moved'; CLUSTER notes USING notes_pkey", "REINDEX INDEX notes_pkey", "LOCK notes"),
+];
+
+fn readers() -> [String; 5] {
+    [
+        Download::new("").sql(),
+        "SELECT cloudsync_payload_blob_checked(0, 0, NULL, false, 0)".into(),
+        "TABLE cloudsync_changes".into(),
+        "SELECT c FROM cloudsync_changes_select() c".into(),
+        "SELECT cloudsync_device_setup()".into(),
+    ]
+}
+
+/// Its one check for a deadlock comes soon, so that the tests need not wait long for it to pass.
+fn impatient(db: &Db, role: &str) -> Conn {
+    let mut conn = db.superuser();
+    conn.run(&format!("SET deadlock_timeout = '300ms'; SET ROLE {role}"));
+    conn
+}
+
+fn await_waiting_for(db: &Db, interval: &str) {
+    db.superuser().await_true(&format!(
+        "SELECT bool_or(clock_timestamp() - waitstart > '{interval}') FROM pg_locks
+         JOIN pg_stat_activity USING (pid) WHERE datname = current_database()"
+    ));
+}
+
+#[test]
+fn a_download_that_has_long_waited_for_a_migration_gives_way_to_it() {
+    for (index, (set_up, first, second)) in CROSSED_LOCKS.into_iter().enumerate() {
+        let (db, mut owner) = tenant("owner = current_user");
+        owner.run(set_up);
+        let (mut migration, mut alice) = (impatient(&db, "owner"), impatient(&db, "alice"));
+        for reader in &readers()[..if index == 0 { 5 } else { 1 }] {
+            migration.run("BEGIN").run(first);
+            std::thread::scope(|scope| {
+                scope.spawn(|| alice.fails(reader, "40001"));
+                await_waiting_for(&db, "400ms");
+                migration.run(second).run("ROLLBACK");
+            });
+        }
+        assert!(download(&mut alice).unwrap().iter().eq(["a"]), "{first}");
+        assert_eq!(alice.rows("SHOW deadlock_timeout"), ["300ms"]);
+    }
+}
+
+#[test]
+fn a_download_gives_way_to_a_migration_that_has_waited_for_it() {
+    for (set_up, first, second) in &CROSSED_LOCKS[..4] {
+        let (db, mut owner) = tenant("owner = current_user");
+        owner.run(set_up);
+        let (mut migration, mut alice) = (db.owner(), db.connect("alice"));
+        // As an earlier window of the same transaction would have.
+        let held = if second.contains("whole") { "ONLY whole" } else { "notes" };
+        alice.run(&format!("BEGIN; LOCK {held} IN ACCESS SHARE MODE"));
+        migration.run("BEGIN").run(first);
+        std::thread::scope(|scope| {
+            scope.spawn(|| _ = migration.run(second).run("COMMIT"));
+            db.await_blocked(1);
+            assert_eq!(download(&mut alice), None, "{first}");
+        });
+    }
+}
+
+#[test]
+fn a_migration_never_loses_to_downloads_that_run_all_the_time() {
+    let (db, mut owner) = tenant("owner = current_user");
+    let (set_up, first, second) = CROSSED_LOCKS[0];
+    // This keeps a download in the first table for a while, so that either side can close the cycle.
+    owner
+        .run("INSERT INTO notes SELECT n::text, 'bob' FROM generate_series(1, 5000) n")
+        .run(set_up);
+    let is_over = AtomicBool::new(false);
+    let outcome = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let mut alice = db.connect("alice");
+            while !is_over.load(Ordering::SeqCst) {
+                assert_only_a_or_retry(download(&mut alice), first);
+            }
+        });
+        let outcome = (0..87).try_for_each(|run| {
+            let pause = format!("SELECT pg_sleep({} / 1000.0)", run % 5);
+            owner
+                .client
+                .batch_execute(&format!("{pause}; BEGIN; {first}; {pause}; {second}; ROLLBACK"))
+        });
+        is_over.store(true, Ordering::SeqCst);
+        outcome
+    });
+    outcome.unwrap();
 }

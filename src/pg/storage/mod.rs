@@ -1,6 +1,7 @@
 //! Rows on their pages: scans, writes, snapshots and transactions. No privilege or policy is checked here.
 
 pub mod btree;
+pub mod deadlock;
 pub mod heap;
 pub mod index_list;
 mod lock;
