@@ -9,7 +9,7 @@ use super::altered_types::AlteredTypes;
 use super::describe::{self, partitions_of};
 use super::guards::{self, Firing};
 use super::reshape::{self, Retyped};
-use super::{lifecycle, memberships, private_tables, retyping, tracking};
+use super::{lifecycle, memberships, private_tables, refusals, retyping, tracking};
 use crate::capture::rewrite::Rewrite;
 use crate::capture::{filing, triggers};
 use crate::catalog::{Catalog, CatalogChange, TableDefinition};
@@ -195,6 +195,8 @@ fn redescribe(
     // A dropped column is forgotten by name first, or one that the same command has added under
     // that name would inherit its id.
     if let Some(dropped) = dropped {
+        // Only a command that drops something can have replaced the key.
+        refusals::check_key_is_valid(&table)?;
         for columns in [&mut known.columns, &mut known.server_only] {
             columns.retain(|column| !dropped.contains(&(root, Some(column.name.clone()))));
         }

@@ -66,6 +66,7 @@ pub fn new_definition(
     algorithm: Algorithm,
     flags: i32,
 ) -> Result<TableDefinition> {
+    refusals::check_key_is_valid(table)?;
     let blank = TableDefinition {
         id: change.reserve_table_id()?,
         relation: Some(table.id()),

@@ -47,10 +47,17 @@ pub fn check_shape(table: &Relation, known: &TableDefinition) -> Result<()> {
     refuse(table, &obstacles)
 }
 
-/// The same for a table that is not synced yet, with the checks that only `cloudsync_init` makes.
+/// Refuses a key that PostgreSQL does not enforce. [`check_shape`] lets that pass, since a restore
+/// adds a partitioned table's key first and attaches the partitions' indexes later.
+pub fn check_key_is_valid(table: &Relation) -> Result<()> {
+    refuse(table, in_validity_of_key(table).as_slice())
+}
+
+/// [`check_shape`] for a table that is not synced yet, with the checks that only `cloudsync_init` makes.
 /// `name` is as the caller gave it, and `wanted` has the caller's algorithm and flags.
 pub fn check_new(table: &Relation, name: &str, wanted: &TableDefinition) -> Result<()> {
     let mut obstacles = in_shape(table, wanted)?;
+    obstacles.extend(in_validity_of_key(table));
     obstacles.extend(in_new_table(table));
     obstacles.retain(|obstacle| obstacle.flag.is_none_or(|flag| wanted.flags & flag == 0));
     let Err(error) = refuse(table, &obstacles) else { return Ok(()) };
@@ -147,6 +154,13 @@ fn in_shape(table: &Relation, known: &TableDefinition) -> Result<Vec<Obstacle>> 
     }
     obstacles.extend(in_columns(table, known));
     Ok(obstacles)
+}
+
+fn in_validity_of_key(table: &Relation) -> Option<Obstacle> {
+    let advice = "Add the primary key without ONLY, or attach an index of each partition to it with \
+                  ALTER INDEX ... ATTACH PARTITION.";
+    let is_invalid = !table.primary_key()?.is_valid;
+    is_invalid.then(|| Obstacle::new("its primary key's index is invalid", advice))
 }
 
 fn key_of(table: &Relation) -> Vec<AttNum> {

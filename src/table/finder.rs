@@ -44,7 +44,8 @@ pub struct RowFinder<'s> {
     /// In the order of their oids.
     leaves: Vec<Leaf<'s>>,
     view: View<'s>,
-    /// `None` unless the table is partitioned.
+    /// `None` unless the table is partitioned and its key is valid. An invalid one may lack a column
+    /// by which a lower level is partitioned.
     router: Option<Router>,
     open_scans: usize,
     scratch: Vec<u8>,
@@ -58,7 +59,8 @@ impl<'s> RowFinder<'s> {
             leaves.push(Leaf { by_tid: None, by_key: None, layout, relation });
         }
         leaves.sort_by_key(|leaf| leaf.layout.partition());
-        let key = leaves.first().filter(|_| root.is_partitioned()).map(|leaf| &leaf.layout.key);
+        let can_route = root.is_partitioned() && root.primary_key().is_some_and(|key| key.is_valid);
+        let key = leaves.first().filter(|_| can_route).map(|leaf| &leaf.layout.key);
         let router =
             key.map(|key| Router::new(root, key.iter().map(|it| it.name.clone()).collect()));
         Ok(Self { leaves, view, router, open_scans: 0, scratch: Vec::new() })
@@ -99,16 +101,13 @@ impl<'s> RowFinder<'s> {
 
     /// The row with these key values, under the key's own idea of equality.
     pub fn by_key(&mut self, parts: &[Field]) -> Option<Located<'_>> {
-        let index = match &mut self.router {
-            Some(router) => {
-                let partition = router.leaf_for(parts)?;
-                self.index_of(partition.to_u32())?
-            }
-            None => 0,
-        };
-        if index >= self.leaves.len() || !self.seek_in_leaf(index, parts) {
-            return None;
+        let mut candidates = 0..self.leaves.len();
+        if let Some(router) = &mut self.router {
+            let partition = router.leaf_for(parts)?;
+            let index = self.index_of(partition.to_u32())?;
+            candidates = index..index + 1;
         }
+        let index = candidates.find(|&index| self.seek_in_leaf(index, parts))?;
         let Leaf { by_tid, by_key, layout, relation } = &mut self.leaves[index];
         let row = by_key.as_ref()?.current_row()?;
         if let Some(fetch) = by_tid {

@@ -3,7 +3,8 @@
 use cloudsync_pg_test::{Conn, Db, Download, Owned};
 use cloudsync_wire::{Value, key};
 
-use crate::fixtures::NOTHING;
+use crate::adopt::legacy_tenant;
+use crate::fixtures::{NOTHING, assert_fails};
 
 const PLAIN: &str =
     "CREATE TABLE t (id int PRIMARY KEY, v text); SELECT cloudsync_init('t', 'cls', 1);";
@@ -140,4 +141,55 @@ fn a_row_is_found_by_its_key_in_the_one_partition_that_can_hold_it() {
     let uuid = Value::Text(b"0190a1b2-c3d4-7e5f-8a9b-0c1d2e3f4a5b");
     changes[0].key = key::encode(&[Value::Integer(1), Value::Text(b"none"), uuid]).unwrap();
     owner.merge_fails(&changes[..1], "23514");
+}
+
+/// The lower level is partitioned by a column that the key will lack.
+const TWO_LEVELS: &str = "
+    CREATE TABLE t (id text NOT NULL, v text) PARTITION BY LIST (id);
+    CREATE TABLE middle PARTITION OF t DEFAULT PARTITION BY LIST (v);
+    CREATE TABLE leaf PARTITION OF middle (PRIMARY KEY (id)) DEFAULT;
+    INSERT INTO t VALUES ('a', 'x');";
+
+const INVALID_KEY: &str = "ALTER TABLE ONLY t ADD PRIMARY KEY (id);";
+
+#[test]
+fn an_invalid_primary_key_is_refused() {
+    let (_, mut owner) = Db::with(&format!("{TWO_LEVELS} {INVALID_KEY}"));
+    assert_fails(&mut owner, "SELECT cloudsync_init('t', 'cls', 15)", "42P16", "is invalid");
+
+    let (_, mut owner) = legacy_tenant(&format!(
+        "{TWO_LEVELS} {INVALID_KEY} CREATE TABLE t_cloudsync (LIKE tasks_cloudsync INCLUDING ALL);
+         INSERT INTO cloudsync_table_settings VALUES ('t', '*', 'algo', 'CausalLengthSet')"
+    ));
+    assert_fails(&mut owner, "SELECT cloudsync_adopt()", "42P16", "is invalid");
+
+    let (_, mut owner) = Db::with(PARTITIONED);
+    let replace = "ALTER TABLE ONLY t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id)";
+    assert_fails(&mut owner, replace, "42P16", "is invalid");
+}
+
+#[test]
+fn a_key_is_accepted_once_its_partitions_indexes_are_attached() {
+    let (_, mut owner) = Db::with(&format!(
+        "CREATE TABLE t (id text NOT NULL, v text) PARTITION BY LIST (id);
+         CREATE TABLE leaf PARTITION OF t (PRIMARY KEY (id)) DEFAULT; {INVALID_KEY}"
+    ));
+    owner.fails("SELECT cloudsync_init('t')", "42P16");
+    owner.run("ALTER INDEX t_pkey ATTACH PARTITION leaf_pkey; SELECT cloudsync_init('t')");
+}
+
+#[test]
+fn a_table_that_is_synced_under_an_invalid_key_already_can_be_read() {
+    let (db, mut owner) = Db::with(&format!("{TWO_LEVELS} {INVALID_KEY}"));
+    let mark = |is_valid| {
+        format!("UPDATE pg_index SET indisvalid = {is_valid} WHERE indexrelid = 't_pkey'::regclass")
+    };
+    // Earlier releases did not look.
+    db.superuser().run(&mark(true));
+    owner.run("SELECT cloudsync_init('t')");
+    db.superuser().run(&mark(false));
+    owner.run("ALTER TABLE t ADD w text; UPDATE t SET w = 'y'");
+    // Rows are then found by their keys.
+    owner.run("VACUUM FULL t");
+    assert_eq!(db.owner().clocks(0), ["a.v:1/1", "a.w:3/1"]);
 }
