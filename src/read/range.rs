@@ -229,7 +229,8 @@ fn replay(
     if span.from >= stretches.end() {
         return Ok(());
     }
-    let inner = stretches.start_of(span.from.version());
+    // All of a stretch goes out at its version's first position, so a start after that is past it.
+    let inner = stretches.start_of(span.from.version() + i64::from(span.from.seq() > 0));
     let arrival = Arrival { inner, served_from: *served_from, budget: budget.room_after(*scanned) };
     let Some(replay) = Replay::of(stretches, arrival, reader)? else { return Ok(()) };
     budget.charge(scanned, replay.route.probes + u64::from(replay.notice.is_some()))?;

@@ -3,6 +3,7 @@
 use cloudsync_pg_test::{Download, changes_in};
 use serde_json::json;
 
+use crate::access_fixtures::teams;
 use crate::fixtures::{add_notes, new_note, notes, private_notes};
 
 #[test]
@@ -127,5 +128,36 @@ fn the_view_scans_only_the_versions_that_a_query_asks_for() {
         ["db_version > 6", "db_version > 7 OR seq = 0", "db_version > seq + 7", "seq > 7"]
     {
         owner.fails(&query(unbounded), "53400");
+    }
+}
+
+#[test]
+fn a_device_that_checkpoints_on_a_blobs_last_row_gets_a_replay_once() {
+    let (_db, mut owner, mut alice) = teams();
+    let site = hex::encode(alice.device.download.site);
+    let mut checkpoint = (alice.device.download.checkpoint, 999);
+    let many = "INSERT INTO notes SELECT 'b' || n, 'b' FROM generate_series(3, 3000) n";
+    for write in [
+        "INSERT INTO members VALUES ('b', 'alice')",
+        // Here the notice is the last row.
+        "DELETE FROM members WHERE (team, who) = ('a', 'alice')",
+        many,
+        // These have several stretches.
+        "SELECT cloudsync_recheck()",
+        "DELETE FROM members WHERE who = 'alice'",
+        "INSERT INTO members VALUES ('b', 'alice'); INSERT INTO members VALUES ('a', 'alice')",
+    ] {
+        owner.run(write);
+        let mut check = |(version, seq)| {
+            alice.server.one::<Option<Vec<u8>>>(&format!(
+                "SELECT cloudsync_payload_blob_checked({version}, {seq}, '\\x{site}', true, 0)"
+            ))
+        };
+        let payload = check(checkpoint).expect(write);
+        checkpoint = changes_in(&payload).last().map(|last| (last.db_version, last.seq)).unwrap();
+        assert_eq!(check(checkpoint).map(|again| changes_in(&again).len()), None, "{write}");
+        alice.device.apply(&payload);
+        let visible = alice.server.rows("SELECT id FROM notes ORDER BY id COLLATE \"C\"");
+        assert!(alice.ids() == visible, "{write}");
     }
 }
