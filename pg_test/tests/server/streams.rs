@@ -3,7 +3,9 @@
 use cloudsync_pg_test::{Conn, Db};
 use fastrand::Rng;
 
-use crate::fixtures::{NOTES, OWN_ROWS_ONLY, add_notes, assert_fails, notes, private_notes};
+use crate::fixtures::{
+    NOTES, OWN_ROWS_ONLY, add_notes, assert_fails, notes, private_notes, sql_examples,
+};
 
 /// A whole-row reference keeps a query from streaming.
 const STORED: &str = "SELECT (c).* FROM (SELECT c FROM cloudsync_changes_select() c OFFSET 0) c";
@@ -301,4 +303,22 @@ fn a_scan_has_its_rows_in_the_recheck_of_a_row_that_was_updated_meanwhile() {
         owner.run("COMMIT");
     });
     assert_eq!(owner.rows("TABLE jobs"), ["1|t"]);
+}
+
+#[test]
+fn the_documented_join_reads_no_further_than_it_needs() {
+    let (db, mut owner) = notes();
+    add_notes(&mut owner, "alice", 3000);
+    owner.run(
+        "CREATE SEQUENCE checks; GRANT USAGE ON checks TO alice; ALTER TABLE notes ENABLE ROW LEVEL SECURITY;
+         CREATE POLICY p ON notes USING (nextval('checks') > 0);
+         CREATE TABLE watched AS SELECT 'notes' AS name; GRANT SELECT ON watched TO alice; ANALYZE watched",
+    );
+    let [query] = &sql_examples("docs/windows.md")[..] else { panic!("the page has one example") };
+    let mut alice = db.connect("alice");
+    let before = owner.int("nextval('checks')");
+    assert_eq!(alice.rows(query).len(), 10);
+    let checks = owner.int("nextval('checks')") - before - 1;
+    println!("{checks} rows checked");
+    assert!(checks < 50, "{checks} rows checked: {}", plan(&mut alice, query));
 }
