@@ -17,8 +17,8 @@ use crate::catalog::{
 use crate::error::{Error, Result};
 use crate::pg::catalogs::lookup::quote;
 
-/// Holds the device's next version, which removing clocks could otherwise lower. It is synced for as long
-/// as the script runs, since a device that cleans up its last table forgets its site id.
+/// Holds the device's next version, which removing clocks could otherwise lower. If no table stays, it is
+/// synced while the script runs, since a device that cleans up its last table forgets its site id.
 const SCRATCH: &str = "cloudsync_migration";
 
 pub fn script(from_hash: u64) -> Result<String> {
@@ -51,9 +51,12 @@ pub fn script(from_hash: u64) -> Result<String> {
     sql += &format!(
         "SAVEPOINT {SCRATCH};
 CREATE TABLE {SCRATCH} (id TEXT NOT NULL PRIMARY KEY);
-CREATE TABLE {SCRATCH}_version AS SELECT cloudsync_db_version_next() AS version;
-SELECT cloudsync_init('{SCRATCH}');\n"
+CREATE TABLE {SCRATCH}_version AS SELECT cloudsync_db_version_next() AS version;\n"
     );
+    // A device that syncs all the tables it can has no room for one more.
+    if kept.is_empty() {
+        sql += &format!("SELECT cloudsync_init('{SCRATCH}');\n");
+    }
     sql.extend(kept.iter().chain(&changed).map(|it| Helper::drop_all_of(it.old_name)));
     sql.extend(remade.iter().map(|it| it.copy_out()));
     sql.extend(changed.iter().map(Held::remove));
@@ -61,7 +64,10 @@ SELECT cloudsync_init('{SCRATCH}');\n"
     sql.extend(remade.iter().map(|it| it.copy_back()));
     sql += &setup::helpers(catalog);
     sql += &rename_pending(kept.iter().chain(remade.iter().copied()));
-    sql += &format!("SELECT cloudsync_cleanup('{SCRATCH}');\nDROP TABLE {SCRATCH};\n");
+    if kept.is_empty() {
+        sql += &format!("SELECT cloudsync_cleanup('{SCRATCH}');\n");
+    }
+    sql += &format!("DROP TABLE {SCRATCH};\n");
     sql += &accept_only_the_present_schema(catalog);
 
     let version = format!("(SELECT version FROM {SCRATCH}_version)");
