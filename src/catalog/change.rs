@@ -83,6 +83,9 @@ impl CatalogChange {
         self.catalog.refuse_namesake_of(&table)?;
         let before = self.catalog.table(table.id).cloned();
         let after = self.catalog.advance(table);
+        if after.joins_schema(before.as_deref()) {
+            self.catalog.refuse_too_many_tables()?;
+        }
         store_table(&after)?;
         let step = Step::Table { before, after: after.clone() };
         schemas::record_at_commit(step, self.catalog.schema_hash, self.catalog.generation)?;

@@ -299,6 +299,11 @@ impl TableDefinition {
         self.relation.is_some() || self.kind == Kind::Notices
     }
 
+    /// Whether devices gain a table when this definition replaces `earlier`.
+    pub(super) fn joins_schema(&self, earlier: Option<&Self>) -> bool {
+        self.is_in_schema() && !earlier.is_some_and(Self::is_in_schema)
+    }
+
     /// Dates what this definition has and `old` had not.
     pub fn note_additions_to(&mut self, old: Option<&Self>, generation: Generation) {
         self.since = old.filter(|old| old.is_in_schema()).map_or(generation, |old| old.since);

@@ -47,6 +47,10 @@ pub const PENDING_LIST: &str = "cloudsync_pending_list";
 /// The view through which a notice reaches the triggers of each table.
 pub const NOTICE_VIEW: &str = "cloudsync_arriving_notice";
 
+/// A device finds its version with one compound SELECT, of which SQLite allows 500 terms. One is for a
+/// setting, and one is kept for the table of notices, so that they can always be turned on.
+const MAX_TABLES: usize = 498;
+
 #[derive(Debug, Clone, Default)]
 pub struct Catalog {
     /// `None` until the first table is initialised.
@@ -150,6 +154,18 @@ impl Catalog {
             }
             _ => Ok(()),
         }
+    }
+
+    /// For a change that has added a table. An earlier release may have synced more than the limit,
+    /// and those must still follow DDL.
+    fn refuse_too_many_tables(&self) -> Result<()> {
+        if self.synced().count() <= MAX_TABLES {
+            return Ok(());
+        }
+        Err(Error::over_limit(
+            format!("a device cannot sync more than {MAX_TABLES} tables"),
+            "Stop syncing another table with cloudsync_cleanup. A partitioned table counts as one.",
+        ))
     }
 
     fn compute_hash(&self) -> u64 {

@@ -129,12 +129,14 @@ fn replay(steps: &[Pending]) -> Result<BTreeSet<TableId>> {
     // The catalog would also list the hash that these steps have led to.
     let earlier_hashes = stored_hashes(&Snapshot::latest())?;
     let mut with_new_meaning = BTreeSet::new();
+    let mut has_added = false;
     for pending in steps {
         let hash = match &pending.step {
             Step::OtherHash => pending.hash,
             Step::Table { after, .. } => {
                 // The names that the step gave up are noted again, with their true generation.
                 let earlier = catalog.table(after.id);
+                has_added |= after.joins_schema(earlier.map(|earlier| &**earlier));
                 let former_names =
                     earlier.map_or(Vec::new(), |earlier| earlier.former_names.clone());
                 catalog.advance(TableDefinition { former_names, ..TableDefinition::clone(after) });
@@ -150,6 +152,10 @@ fn replay(steps: &[Pending]) -> Result<BTreeSet<TableId>> {
         {
             with_new_meaning.extend(catalog.gained_between(earlier.generation, generation));
         }
+    }
+    // Other transactions may have added tables meanwhile.
+    if has_added {
+        catalog.refuse_too_many_tables()?;
     }
 
     for (hash, KnownHash { generation, is_described }) in hashes {

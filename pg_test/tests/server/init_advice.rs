@@ -2,8 +2,9 @@
 
 use cloudsync_pg_test::{Db, Device};
 
+use crate::adopt::legacy_tenant;
 use crate::device_setup::sync_and_compare;
-use crate::fixtures::NOTHING;
+use crate::fixtures::{NOTHING, assert_fails};
 
 fn call_in(hint: &str) -> &str {
     &hint[hint.find("SELECT ").expect("the hint has a call")..]
@@ -87,4 +88,59 @@ fn a_unique_column_that_a_sequence_feeds_is_warned_of() {
     device.rows("INSERT INTO t VALUES (1, 9, 'x', 9, 'x')");
     device.push(&mut owner);
     owner.fails("INSERT INTO t DEFAULT VALUES", "23505");
+}
+
+/// With the table of notices, a device can sync no more.
+const MAX_TABLES: usize = 498;
+
+fn sync_table(name: &str) -> String {
+    format!("CREATE TABLE {name} (id text PRIMARY KEY); SELECT cloudsync_init('{name}');")
+}
+
+#[test]
+fn no_more_tables_are_synced_than_a_device_can_take() {
+    let (db, mut owner) = Db::with("");
+    let tables: Vec<_> = (1..MAX_TABLES).map(|n| format!("t{n}")).collect();
+    let each = |sql: fn(&String) -> String| tables.iter().map(sql).collect::<String>();
+    owner.run(&each(|name| format!("CREATE TABLE {name} (id text PRIMARY KEY);")));
+    for some in tables.chunks(100) {
+        owner.run(&format!("SELECT cloudsync_init(unnest('{{{}}}'::text[]))", some.join(",")));
+    }
+    // Neither sees the other's table until it commits.
+    let mut other = db.owner();
+    other.run("BEGIN").run(&sync_table("late"));
+    owner.run(&sync_table("last"));
+    assert_fails(&mut other, "COMMIT", "54000", "498");
+    assert_fails(owner.run("BEGIN"), &sync_table("late"), "54000", "498");
+    owner.run("ROLLBACK; SELECT cloudsync_init('last'), cloudsync_set('notices', 'on')");
+
+    let mut device = Device::set_up(&mut owner);
+    let one_more =
+        "CREATE TABLE more (id TEXT NOT NULL PRIMARY KEY); SELECT cloudsync_init('more')";
+    assert!(Device::set_up(&mut owner).try_rows(one_more).is_err());
+
+    let hash = owner.schema_hash().cast_signed();
+    owner
+        .run("SELECT cloudsync_cleanup('last'); ALTER TABLE t1 ADD v text")
+        .run(&sync_table("late"));
+    device.rows(&owner.one::<String>(&format!("SELECT cloudsync_device_migration({hash})")));
+    device.rows("INSERT INTO late VALUES ('from the device')");
+    owner.run("INSERT INTO late VALUES ('from the server')");
+    assert_eq!(
+        sync_and_compare(&mut device, &mut owner, "SELECT id FROM late ORDER BY 1").len(),
+        2
+    );
+}
+
+#[test]
+fn no_more_tables_are_adopted_than_a_device_can_take() {
+    let (_, mut owner) = legacy_tenant("");
+    // The tenant has two already.
+    for n in 2..=MAX_TABLES {
+        owner.run(&format!(
+            "CREATE TABLE t{n} (id text PRIMARY KEY); CREATE TABLE t{n}_cloudsync (LIKE tasks_cloudsync);
+             INSERT INTO cloudsync_table_settings VALUES ('t{n}', '*', 'algo', 'CausalLengthSet')"
+        ));
+    }
+    assert_fails(&mut owner, "SELECT cloudsync_adopt()", "54000", "498");
 }

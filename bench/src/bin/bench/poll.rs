@@ -6,7 +6,7 @@ use cloudsync_pg_test::{Cluster, Download};
 pub fn nothing_new(cluster: &Cluster) {
     let db = tenant(cluster, ROWS);
     let (mut owner, mut synced) = (db.owner(), 1);
-    for (tables, targets) in [(100, [Some(3.0), Some(5.0)]), (1000, [None, None])] {
+    for (tables, targets) in [(100, [Some(3.0), Some(5.0)]), (498, [None, None])] {
         for n in std::mem::replace(&mut synced, tables)..tables {
             owner.run(&format!(
                 "{} SELECT cloudsync_init('t{n}'); INSERT INTO t{n} VALUES ('row')",
