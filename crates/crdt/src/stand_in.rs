@@ -56,17 +56,46 @@ impl History {
     /// Whether the row's causal length is one that its devices may not have counted to.
     pub fn life_stands_in(&self) -> bool {
         self.clock(&Name::Sentinel).is_some_and(|clock| clock.gives_way.is_some())
+            || self.has_adopted_write()
+    }
+
+    /// Whether a column still has the clock that adoption gave to a write of sqlite-sync's server. That
+    /// write went out under another spelling, and so brought the row back to a device that had deleted
+    /// it, whether or not the server had heard of the delete.
+    fn has_adopted_write(&self) -> bool {
+        let is_adopted = |clock: &Clock| {
+            clock.gives_way.as_ref().is_some_and(|it| **it == GivesWay::to_any_device(it.above))
+        };
+        // A life that follows another has clocks of zero for what it has left behind.
+        let is_first_life = self.cl == 1 || self.clock(&Name::Sentinel).is_some_and(is_adopted);
+        self.clocks_from(&Name::Column(0)).any(|(_, clock)| {
+            is_adopted(clock) || (is_first_life && clock.version == 0 && clock.author.is_none())
+        })
     }
 
     /// The causal length that a device means by `cl`. It differs only for a row that sqlite-sync's
     /// server deleted or inserted under another spelling of its key, which the device did not count.
     pub fn life_meant(&self, cl: i64, sent: Sent, author: Author) -> i64 {
+        // An insert would have columns, and a delete would have none. So the device has held the row
+        // under an even length, from which it has counted on.
+        let is_out_of_step = is_alive(cl) == (sent == Sent::SentinelAlone);
+        if cl > self.cl && is_out_of_step && self.has_adopted_write() {
+            return cl + 1;
+        }
         let sentinel = self.clock(&Name::Sentinel);
         let Some(gives_way) = sentinel.and_then(|clock| clock.gives_way.as_deref()) else {
             return cl;
         };
         if gives_way.yields == Yields::ToWriter {
-            let is_behind = gives_way.is_of(author) && (gives_way.above..self.cl).contains(&cl);
+            if !gives_way.is_of(author) {
+                return cl;
+            }
+            // It has updated the row under an even length, to which its delete adds one.
+            let follows_update = is_alive(cl) && cl == self.cl && cl == gives_way.above + 1;
+            if follows_update && sent == Sent::SentinelAlone {
+                return cl + 1;
+            }
+            let is_behind = (gives_way.above..self.cl).contains(&cl);
             return if is_behind { self.life_meant_again(cl, sent, gives_way.above) } else { cl };
         }
         let is_one_behind = cl == self.cl - 1;

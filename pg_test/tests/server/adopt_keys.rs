@@ -67,6 +67,7 @@ impl Before {
                 self.device.apply(&payload_of(&news, self.hash));
                 self.device.download.checkpoint = self.version;
             }
+            sql if sql.ends_with(UNSENT) => _ = self.device.rows(sql),
             sql => {
                 self.device.rows(sql);
                 changes_in(&self.device.take_upload().unwrap())
@@ -103,6 +104,8 @@ impl Before {
     }
 }
 
+/// Ends a write that the device does not upload yet.
+const UNSENT: &str = "-- unsent";
 const INSERT: &str = "INSERT INTO t VALUES (7, 'device', 'device')";
 const UPDATE: &str = "UPDATE t SET a = 'an edit' WHERE id = 7";
 const DELETE: &str = "DELETE FROM t WHERE id = 7";
@@ -205,4 +208,47 @@ fn a_device_deletes_a_key_only_row_that_the_server_had_inserted_again() {
     let key = key::encode(&[Value::Integer(7)]).unwrap();
     server.merge(&[Owned { key, ..Owned::sentinel("t", "", 3) }]);
     assert_eq!(server.int("SELECT count(*) FROM t"), 0);
+}
+
+#[test]
+fn a_device_that_had_deleted_a_key_writes_the_row_that_the_server_has_put_there() {
+    let both = format!("{INSERT}; {DELETE}");
+    let (both, both_unsent, delete_unsent) =
+        (&*both, &*format!("{both} {UNSENT}"), &*format!("{DELETE} {UNSENT}"));
+    let query = "SELECT id, a FROM t WHERE id = 7";
+    for steps in [
+        &[both, "server inserts"][..],
+        &[both_unsent, "server inserts"],
+        &[INSERT, delete_unsent, "server updates"],
+        &[both, both_unsent, "server inserts"],
+    ] {
+        for writes in [&[DELETE][..], &[UPDATE, DELETE], &["download", DELETE]] {
+            let mut before = Before::new();
+            for step in steps.iter().chain(&["device downloads"]) {
+                before.step(step);
+            }
+            let (mut server, mut device) = before.adopt();
+            for &write in writes {
+                if write == "download" {
+                    device.pull(&mut server);
+                    continue;
+                }
+                device.rows(write);
+                device.push(&mut server);
+                assert_eq!(
+                    server.rows(query),
+                    device.rows(query),
+                    "{steps:?}, {writes:?}: {write}"
+                );
+            }
+            for write in ["SELECT", "INSERT INTO t VALUES (7, 'A', 'B') ON CONFLICT DO NOTHING"] {
+                device.pull(server.run(write));
+                assert_eq!(
+                    server.rows(query),
+                    device.rows(query),
+                    "{steps:?}, {writes:?}: {write}"
+                );
+            }
+        }
+    }
 }
