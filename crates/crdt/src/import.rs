@@ -119,7 +119,10 @@ impl ImportedRow {
             let clock = match (&name, own_version) {
                 (Name::Sentinel, _) if is_only_history => Clock::new(1, theirs.author),
                 (Name::Sentinel, _) => continue,
-                (Name::Column(_), None) => Clock::new(0, theirs.author),
+                (Name::Column(_), None) => {
+                    let gives_way = Some(Box::new(GivesWay::to_any_device(0)));
+                    Clock { gives_way, ..Clock::new(0, theirs.author) }
+                }
                 (Name::Column(_), Some(above)) => {
                     Clock::standing_in(above, GivesWay::to_any_device(above))
                 }

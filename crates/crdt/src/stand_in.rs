@@ -66,11 +66,7 @@ impl History {
         let is_adopted = |clock: &Clock| {
             clock.gives_way.as_ref().is_some_and(|it| **it == GivesWay::to_any_device(it.above))
         };
-        // A life that follows another has clocks of zero for what it has left behind.
-        let is_first_life = self.cl == 1 || self.clock(&Name::Sentinel).is_some_and(is_adopted);
-        self.clocks_from(&Name::Column(0)).any(|(_, clock)| {
-            is_adopted(clock) || (is_first_life && clock.version == 0 && clock.author.is_none())
-        })
+        self.clocks_from(&Name::Column(0)).any(|(_, clock)| is_adopted(clock))
     }
 
     /// The causal length that a device means by `cl`. It differs only for a row that sqlite-sync's
