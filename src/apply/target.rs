@@ -17,7 +17,6 @@ use crate::pg::catalogs::acl::Privilege;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::query::spi::{self, Spi, TriggerQueue};
 use crate::pg::runtime::memory::Arena;
-use crate::pg::runtime::report;
 use crate::pg::storage::row::Row;
 use crate::pg::storage::snapshot::View;
 use crate::pg::values::field::Field;
@@ -168,21 +167,11 @@ impl<'c> Target<'c> {
 
     /// Whether the statement would reach the row. Whatever it does is undone.
     fn would_succeed(&self, verb: Verb, row: Located) -> Result<bool> {
-        let mut reached = None;
-        let undone = report::subtransaction::<()>(|| {
-            spi::with_after_triggers_last(|discarded| {
-                let spi = Spi::connect();
-                let mut statements = Statements::new(&spi, self.root, self.layout);
-                reached = Some(statements.on_row(verb, row, &[], &[], discarded));
-                // Failing on purpose rolls the subtransaction back.
-                Err(not_written("trial"))
-            })
-        });
-        match reached {
-            Some(reached) => Ok(reached),
-            // The statement itself has raised an error.
-            None => undone.map(|()| false),
-        }
+        spi::trial_without_after_triggers(|discarded| {
+            let spi = Spi::connect();
+            let mut statements = Statements::new(&spi, self.root, self.layout);
+            Ok(statements.on_row(verb, row, &[], &[], discarded))
+        })
     }
 
     /// Whether the caller could update some column of the row.

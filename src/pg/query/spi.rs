@@ -10,6 +10,7 @@ use pgrx::pg_sys::{self, Datum, Oid};
 use crate::error::Result;
 use crate::pg::compat::attributes;
 use crate::pg::runtime::memory::{Arena, in_context};
+use crate::pg::runtime::report;
 use crate::pg::runtime::scope::Scope;
 use crate::pg::runtime::settings;
 use crate::pg::values::encoding;
@@ -112,6 +113,15 @@ pub fn with_after_triggers_last<T, E>(
         pg_sys::FreeExecutorState(executor);
         Ok(result)
     }
+}
+
+/// A [`report::trial`] whose statements' AFTER triggers never run. Those of a subtransaction within it do.
+pub fn trial_without_after_triggers<T>(work: impl FnOnce(&TriggerQueue) -> Result<T>) -> Result<T> {
+    report::trial(|| {
+        // SAFETY: the rollback closes the query level, and discards its events.
+        unsafe { pg_sys::AfterTriggerBeginQuery() };
+        work(&TriggerQueue(Scope::current()))
+    })
 }
 
 impl Drop for Plan<'_> {

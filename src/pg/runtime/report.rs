@@ -290,6 +290,19 @@ pub fn can_start_subtransaction() -> bool {
 /// `work` is a [`scope`] of its own. So what it opens cannot be used afterwards, and it cannot step
 /// a scan that it borrows, whose pins a rollback would release.
 pub fn subtransaction<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    subtransaction_kept_if(work, |_| true)
+}
+
+/// Learns what comes of `work`, and undoes it either way.
+pub fn trial<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    subtransaction_kept_if(work, |_| false)
+}
+
+/// A [`subtransaction`] that is also undone if its result is not wanted.
+pub fn subtransaction_kept_if<T>(
+    work: impl FnOnce() -> Result<T>,
+    is_wanted: fn(&T) -> bool,
+) -> Result<T> {
     // SAFETY: this is the sequence of PL/pgSQL's exception blocks, which restores the caller's
     // memory context and resource owner on both paths. What `work` allocates ends with its scope.
     unsafe {
@@ -309,7 +322,7 @@ pub fn subtransaction<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
                 _ => Outcome::Interrupted(panic),
             },
         };
-        if matches!(outcome, Outcome::Returned(Ok(_))) {
+        if matches!(&outcome, Outcome::Returned(Ok(result)) if is_wanted(result)) {
             pg_sys::ReleaseCurrentSubTransaction();
         } else {
             pg_sys::RollbackAndReleaseCurrentSubTransaction();
