@@ -110,13 +110,6 @@ impl Error {
         Self::new(SqlState::ERRCODE_INSUFFICIENT_PRIVILEGE, message).hint(hint)
     }
 
-    /// A privilege on a whole table is missing (`42501`).
-    pub fn not_granted(message: impl Into<String>, hint: impl Into<String>) -> Self {
-        let mut error = Self::denied(message, hint);
-        error.0.lacks_grant = true;
-        error
-    }
-
     /// The input is larger than the extension allows (`54000`).
     pub fn over_limit(message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self::new(SqlState::ERRCODE_PROGRAM_LIMIT_EXCEEDED, message).hint(hint)

@@ -13,7 +13,6 @@ use super::upload::{Step, Upload};
 use crate::capture::exempt::AppliedWrites;
 use crate::error::{Error, Result};
 use crate::log::{Log, RowLog};
-use crate::pg::catalogs::relation::Lock;
 use crate::pg::query::spi::{self, Spi};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::snapshot::{Snapshot, View};
@@ -103,9 +102,10 @@ impl<'c, 'p> Applier<'c, 'p> {
         snapshot: &'c Snapshot,
     ) -> Result<Self> {
         let mut tables = Vec::new();
-        for (root, layout) in &upload.tables {
-            let target = Target::new(spi, root, layout)?;
-            let finder = RowFinder::new(root, Lock::Write, View::Latest)?;
+        for (index, (root, layout)) in upload.tables.iter().enumerate() {
+            let lock = upload.lock_on(index);
+            let target = Target::new(spi, root, layout, lock)?;
+            let finder = RowFinder::new(root, lock, View::Latest)?;
             tables.push(Table { target, finder, visibility: None });
         }
         Ok(Self {

@@ -9,7 +9,7 @@ use crate::pg::catalogs::acl::Privilege;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::snapshot::View;
-use crate::table::{Column, Layout, RowFinder};
+use crate::table::{Layout, RowFinder};
 
 /// How far an attempt had come when it failed, which decides what is tried next.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -18,8 +18,9 @@ pub(super) enum Phase {
     Merging,
     /// An INSERT is under way, and an error may be about any of its rows.
     Inserting,
-    /// An UPDATE or DELETE of one row is under way.
-    Changing,
+    /// An UPDATE of one row is under way.
+    Updating,
+    Deleting,
     /// The queued AFTER triggers are running, and an error may be about any row written so far.
     AfterTriggers,
     /// Another transaction has changed a history since it was read.
@@ -65,16 +66,18 @@ impl Focus {
     pub fn may_pass_later(&self, error: &Error) -> bool {
         match self.phase {
             Phase::Merging => error.is(SqlState::ERRCODE_INSUFFICIENT_PRIVILEGE),
-            Phase::Inserting | Phase::Changing | Phase::AfterTriggers => may_be_about_a_row(error),
+            Phase::Inserting | Phase::Updating | Phase::Deleting | Phase::AfterTriggers => {
+                may_be_about_a_row(error)
+            }
             Phase::LostRace => false,
         }
     }
 
     /// Whether the row is to blame for the error, so that it can be refused by itself. A missing
-    /// grant on a whole table, or on anything that a trigger or policy uses, is a slip of the server's.
+    /// grant on anything that a trigger or policy uses is a slip of the server's.
     pub fn is_rows_own_fault(&self, error: &Error) -> bool {
         if error.0.lacks_grant {
-            return self.lacks_only_a_column();
+            return self.lacks_privilege_for_statement();
         }
         let also_own = [
             SqlState::ERRCODE_INSUFFICIENT_PRIVILEGE,
@@ -87,17 +90,19 @@ impl Focus {
             || also_own.into_iter().any(|sqlstate| error.is(sqlstate))
     }
 
-    fn lacks_only_a_column(&self) -> bool {
-        let privilege = match self.phase {
-            Phase::Inserting => Privilege::Insert,
-            Phase::Changing => Privilege::Update,
-            _ => return false,
-        };
+    fn lacks_privilege_for_statement(&self) -> bool {
         let Some(layout) = &self.table else { return false };
         let root = Relation::open(layout.relation, Lock::Read);
-        let may_write = |column: &Column| root.grants_on(column.number, privilege);
-        layout.key.iter().chain(&layout.columns).any(may_write)
-            && !self.columns.iter().all(|&index| may_write(&layout.columns[index]))
+        let on_key = |privilege| layout.key.iter().all(|it| root.grants_on(it.number, privilege));
+        let on_written = |privilege| {
+            self.columns.iter().all(|&it| root.grants_on(layout.columns[it].number, privilege))
+        };
+        !match self.phase {
+            Phase::Inserting => on_key(Privilege::Insert) && on_written(Privilege::Insert),
+            Phase::Updating => on_key(Privilege::Select) && on_written(Privilege::Update),
+            Phase::Deleting => on_key(Privilege::Select) && root.grants(Privilege::Delete),
+            _ => true,
+        }
     }
 
     /// The key of the row that stands where this one could not be inserted, which someone else may

@@ -258,12 +258,22 @@ impl Staging {
     }
 }
 
-/// Stages a payload's fragments, and returns the values that they complete.
+/// Only a role that may write a table may take up room.
+pub(super) fn may_be_staged(fragment: &Fragment, sender: Sender) -> Result<bool> {
+    let table = gather::find_table(fragment.change.table, sender)?;
+    Ok(table.is_none_or(|root| gather::require_some_write(&root).is_ok()))
+}
+
+/// The last piece of a value, and all of the value unless it has been dropped.
+type Completed<'p> = (Fragment<'p>, Option<Vec<u8>>);
+
+/// Stages a payload's fragments, and returns the values that they complete. One that may not be
+/// staged is complete at once, as a NULL that will be refused.
 pub(super) fn stage<'p>(
     catalog: &Catalog,
     rows: Changes<'p>,
     sender: Sender,
-) -> Result<Vec<(Fragment<'p>, Vec<u8>)>> {
+) -> Result<Vec<Completed<'p>>> {
     let mut staging = Staging::open(catalog)?;
     let mut completed = Vec::new();
     let mut held = 0;
@@ -276,11 +286,11 @@ pub(super) fn stage<'p>(
             completed.len() as u64 + 1,
             held + fragment.total,
         )?;
-        // Only a role that may write the table may take up room.
-        gather::open_table(fragment.change.table, sender)?;
-        if let Some(whole) = staging.add(&fragment)? {
+        if !may_be_staged(&fragment, sender)? {
+            cloudsync_host::push(&mut completed, (fragment, None));
+        } else if let Some(whole) = staging.add(&fragment)? {
             held += whole.len();
-            cloudsync_host::push(&mut completed, (fragment, whole));
+            cloudsync_host::push(&mut completed, (fragment, Some(whole)));
         }
     }
     Ok(completed)

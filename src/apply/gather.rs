@@ -25,8 +25,25 @@ fn shown(name: &[u8]) -> String {
     String::from_utf8_lossy(&name[..name.len().min(128)]).into_owned()
 }
 
-/// Locks the table that a sender means. `None` if it is no longer synced.
+/// Locks the table that a sender means, for writing. `None` if it is no longer synced.
 pub(super) fn open_table(name: &[u8], sender: Sender) -> Result<Option<(Relation, Rc<Layout>)>> {
+    let Some(root) = find_table(name, sender)? else { return Ok(None) };
+    require_some_write(&root)?;
+    let root = Relation::open(root.id(), Lock::Write);
+    Layout::of_synced(&root).map(|layout| Some((root, layout)))
+}
+
+/// A role that may not write a table must not hold a writer's lock on it either.
+pub(super) fn require_some_write(root: &Relation) -> Result<()> {
+    if root.may_use_schema() && root.grants_some_write() {
+        return Ok(());
+    }
+    let message = format!("permission denied for table \"{}\"", root.name());
+    Err(Error::denied(message, "Grant INSERT, UPDATE or DELETE to this role."))
+}
+
+/// The same as [`open_table`], with only a reader's lock.
+pub(super) fn find_table(name: &[u8], sender: Sender) -> Result<Option<Relation>> {
     let catalog = Catalog::cached()?;
     if catalog.notices_table().is_some()
         && name.eq_ignore_ascii_case(notice::TABLE.as_bytes())
@@ -52,14 +69,8 @@ pub(super) fn open_table(name: &[u8], sender: Sender) -> Result<Option<(Relation
     let successor =
         || catalog.table_named(name).filter(|now| key_names(now) == key_names(meant))?.relation;
     let Some(relation) = meant.relation.or_else(successor) else { return Ok(None) };
-    let root = Relation::try_open(relation, Lock::Read)
-        .ok_or_else(|| Error::retry("the table has just been dropped"))?;
-    if !(root.may_use_schema() && root.grants_some_write()) {
-        let message = format!("permission denied for table \"{}\"", root.name());
-        return Err(Error::denied(message, "Grant INSERT, UPDATE or DELETE to this role."));
-    }
-    let root = Relation::open(relation, Lock::Write);
-    Layout::of_synced(&root).map(|layout| Some((root, layout)))
+    let root = Relation::try_open(relation, Lock::Read);
+    root.map(Some).ok_or_else(|| Error::retry("the table has just been dropped"))
 }
 
 /// `None` for a column that is no longer synced.
@@ -220,6 +231,9 @@ impl<'p> Gatherer<'_, 'p> {
                 }
             }
         };
+        if let Some(denial) = self.upload.read_only_tables.get(&table) {
+            self.upload.unfit_keys.entry(row).or_insert_with(|| Why::from(denial));
+        }
         self.previous = Some(Previous { table_name: change.table, key: change.key, row });
         self.upload.add_change(row, place, change, name.column());
         Ok(())
@@ -232,10 +246,16 @@ impl<'p> Gatherer<'_, 'p> {
         self.focus.on_nothing();
         let tables = &mut self.upload.tables;
         let mut table = None;
-        if let Some((root, layout)) = open_table(name, self.sender)? {
+        if let Some(mut root) = find_table(name, self.sender)? {
             table = tables.iter().position(|(known, _)| known.id() == root.id());
             if table.is_none() {
+                match require_some_write(&root) {
+                    Ok(()) => root = Relation::open(root.id(), Lock::Write),
+                    Err(error) if self.upload.key_casts == KeyCasts::Trusted => return Err(error),
+                    Err(error) => _ = self.upload.read_only_tables.insert(tables.len(), error),
+                }
                 table = Some(tables.len());
+                let layout = Layout::of_synced(&root)?;
                 tables.push((root, layout));
             }
         }

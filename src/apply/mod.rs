@@ -85,9 +85,17 @@ pub fn apply_payload(bytes: &[u8]) -> Result<u32> {
         let completed = fragments::stage(&catalog, payload.changes(), sender)?;
         let mut changes = cloudsync_host::with_capacity(completed.len());
         for (fragment, whole) in &completed {
-            changes.push(fragment.reassemble(whole)?);
+            changes.push(match whole {
+                Some(whole) => fragment.reassemble(whole)?,
+                None => fragment.change,
+            });
         }
         merge(&catalog, Received::Changes(&changes), sender, is_first_write)?;
+        for (fragment, _) in completed.iter().filter(|(_, whole)| whole.is_none()) {
+            if fragments::may_be_staged(fragment, sender)? {
+                return Err(Error::retry("the role's privileges have changed during its upload"));
+            }
+        }
         return Ok(changes.len() as u32);
     }
     let origin = merge(&catalog, Received::Payload(&payload), sender, is_first_write)?;

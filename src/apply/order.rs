@@ -10,7 +10,6 @@ use super::focus::Focus;
 use super::parents::Reference;
 use super::upload::{Step, Upload};
 use crate::error::Result;
-use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::snapshot::View;
 use crate::table::RowFinder;
@@ -42,9 +41,10 @@ fn references(upload: &Upload) -> Vec<Vec<(usize, Reference)>> {
 
 /// A parent that the table holds already stays in its turn, since the child may need it as it was.
 fn is_in_table(upload: &Upload, row: usize, arena: &Arena) -> Result<bool> {
-    let (root, layout) = &upload.tables[upload.rows[row].table()];
+    let table = upload.rows[row].table();
+    let (root, layout) = &upload.tables[table];
     let parts = layout.decode_key(upload.canonical_key(row), arena)?;
-    Ok(RowFinder::new(root, Lock::Write, View::Latest)?.by_key(&parts).is_some())
+    Ok(RowFinder::new(root, upload.lock_on(table), View::Latest)?.by_key(&parts).is_some())
 }
 
 /// Returns the upload's rows, in the order in which to write them.

@@ -81,13 +81,18 @@ pub(super) struct Target<'c> {
 }
 
 impl<'c> Target<'c> {
-    pub fn new(spi: &'c Spi, root: &'c Relation, layout: &'c Rc<Layout>) -> Result<Self> {
+    pub fn new(
+        spi: &'c Spi,
+        root: &'c Relation,
+        layout: &'c Rc<Layout>,
+        lock: Lock,
+    ) -> Result<Self> {
         Ok(Self {
             root,
             layout,
             statements: Statements::new(spi, root, layout),
             rules: ColumnRules::new(root, layout),
-            finder: RowFinder::new(root, Lock::Write, View::Latest)?,
+            finder: RowFinder::new(root, lock, View::Latest)?,
             next_place: None,
         })
     }
@@ -156,7 +161,8 @@ impl<'c> Target<'c> {
         self.cast(merged, &arena, shared.focus, &mut values)?;
         let columns: Vec<_> = merged.columns().collect();
         let verb = Verb::Update { defaulted: merged.defaulted_columns().collect() };
-        shared.focus.phase = Phase::Changing;
+        shared.focus.on_columns(merged.writes.iter().map(|write| write.index));
+        shared.focus.phase = Phase::Updating;
         if !self.statements.on_row(verb, old, &columns, &values, shared.queue) {
             return Err(not_written("update"));
         }
@@ -167,6 +173,11 @@ impl<'c> Target<'c> {
 
     /// Whether the statement would reach the row. Whatever it does is undone.
     fn would_succeed(&self, verb: Verb, row: Located) -> Result<bool> {
+        let may_select = |part: &Column| self.root.grants_on(part.number, Privilege::Select);
+        let may_run = verb != Verb::Delete || self.root.grants(Privilege::Delete);
+        if !(may_run && self.layout.key.iter().all(may_select)) {
+            return Ok(false);
+        }
         spi::trial_without_after_triggers(|discarded| {
             let spi = Spi::connect();
             let mut statements = Statements::new(&spi, self.root, self.layout);
@@ -207,7 +218,7 @@ impl<'c> Target<'c> {
     ) -> Result<()> {
         match row {
             Some(row) => {
-                shared.focus.phase = Phase::Changing;
+                shared.focus.phase = Phase::Deleting;
                 if !self.statements.on_row(Verb::Delete, row, &[], &[], shared.queue) {
                     return Err(not_written("delete"));
                 }
@@ -217,7 +228,7 @@ impl<'c> Target<'c> {
             // With no row there is nothing for a policy to judge, so the privilege alone decides.
             None if self.root.grants(Privilege::Delete) => {}
             None => {
-                return Err(Error::not_granted(
+                return Err(Error::denied(
                     "permission denied to delete",
                     "Grant DELETE to this role.",
                 ));

@@ -19,9 +19,9 @@ use super::hold_back::HoldBack;
 use super::incoming::{Incoming, IncomingRow};
 use super::origin::Origin;
 use crate::catalog::{Algorithm, Catalog};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::notices::cases::Why;
-use crate::pg::catalogs::relation::Relation;
+use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::runtime::report;
 use crate::store::required;
@@ -89,7 +89,7 @@ impl<'p> Received<'p> {
     }
 }
 
-/// What becomes of a key that does not fit its table's.
+/// What becomes of a row that cannot be tried, such as one whose key does not fit its table's.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum KeyCasts {
     /// Its error ends the apply.
@@ -161,8 +161,10 @@ pub(super) struct Upload<'p> {
     pub rows: Vec<PackedRow>,
     pub origin: Origin,
     pub key_casts: KeyCasts,
-    /// The rows whose keys do not fit their table's, if the casts are doubted.
+    /// The rows that are refused before anything is written, as when a key does not fit its table's.
     pub unfit_keys: BTreeMap<usize, Why>,
+    /// Those that the role may not write at all, by index into `tables`.
+    pub read_only_tables: BTreeMap<usize, Error>,
     /// For a device with notices.
     pub hold_back: Option<HoldBack>,
     pub catalog: Rc<Catalog>,
@@ -219,6 +221,7 @@ impl<'p> Upload<'p> {
             origin: Origin::default(),
             key_casts,
             unfit_keys: BTreeMap::new(),
+            read_only_tables: BTreeMap::new(),
             hold_back: None,
             catalog: Catalog::cached()?,
             changes: Changes {
@@ -230,6 +233,11 @@ impl<'p> Upload<'p> {
             by_key: HashTable::new(),
             hasher: RandomState::new(),
         })
+    }
+
+    /// The lock that the apply takes on a table's partitions.
+    pub fn lock_on(&self, table: usize) -> Lock {
+        if self.read_only_tables.contains_key(&table) { Lock::Read } else { Lock::Write }
     }
 
     pub fn find_row(&self, table: usize, canonical_key: &[u8]) -> Option<usize> {

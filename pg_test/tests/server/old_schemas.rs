@@ -157,7 +157,9 @@ fn a_device_that_was_migrated_by_hand_is_caught_up_when_its_hash_moves_on() {
 #[test]
 fn an_upload_that_was_under_way_does_not_take_the_hash_back() {
     let (_, mut owner, mut phone) = app("");
-    let late = phone.write("UPDATE notes SET body = 'late'").device.take_upload().unwrap();
+    // It has not been acknowledged, so the device sends its changes again.
+    let late = phone.write("UPDATE notes SET body = 'late'").device.own_changes_after(0);
+    let late = phone.server.payload(&late);
     owner.run("ALTER TABLE notes ADD n int DEFAULT 1");
     phone.migrate().upload().server.apply(&late);
     phone.download().assert_is_up_to_date("");

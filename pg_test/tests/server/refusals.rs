@@ -87,15 +87,46 @@ fn a_key_that_does_not_fit_and_a_column_without_a_grant_are_refused_by_themselve
 }
 
 #[test]
+fn a_write_that_the_role_has_no_privilege_for_is_refused_by_itself() {
+    for (revoked, refused) in [
+        ("INSERT, UPDATE, DELETE", &["gone", "home", "new"][..]),
+        ("INSERT", &["new"]),
+        ("UPDATE", &["home"]),
+        ("DELETE", &["gone"]),
+    ] {
+        let (_, mut owner, mut alice) = app();
+        owner.run(&format!(
+            "INSERT INTO lists VALUES ('gone'); REVOKE {revoked} ON lists FROM alice"
+        ));
+        alice.download().write(
+            "INSERT INTO lists (id) VALUES ('new'); UPDATE lists SET name = 'Mine' WHERE id = 'home';
+             DELETE FROM lists WHERE id = 'gone'",
+        );
+        alice.write(GOOD).sync().assert_in_step(TABLES);
+        let refused: Vec<_> = refused.iter().map(|key| format!("{key}|42501")).collect();
+        assert_eq!(alice.refused(), refused, "without {revoked}");
+        assert_eq!(owner.int("SELECT count(*) FROM notes WHERE id = 'good'"), 1);
+    }
+}
+
+#[test]
+fn a_write_to_a_table_without_any_privilege_is_refused_and_takes_no_writers_lock() {
+    let (_, mut owner, mut alice) = app();
+    owner.run("REVOKE ALL ON lists FROM alice");
+    alice.server.run("BEGIN");
+    alice.write("INSERT INTO lists (id) VALUES ('new')").write(GOOD).upload();
+    owner.run("BEGIN; LOCK lists IN SHARE MODE NOWAIT; COMMIT");
+    alice.server.run("COMMIT");
+    assert_eq!(alice.download().assert_in_step(&["notes"]).refused(), ["new|42501"]);
+}
+
+#[test]
 fn a_slip_of_the_servers_undoes_nobodys_work() {
     let audit = "
         CREATE TABLE audit (n int); CREATE SEQUENCE counter;
         CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN # RETURN NULL; END $$;
         CREATE TRIGGER audit AFTER DELETE ON notes FOR EACH ROW EXECUTE FUNCTION audit()";
     for (slip, sqlstate) in [
-        ("REVOKE INSERT ON notes FROM alice".to_owned(), "42501"),
-        ("REVOKE UPDATE ON lists FROM alice".to_owned(), "42501"),
-        ("REVOKE DELETE ON notes FROM alice".to_owned(), "42501"),
         (audit.replace('#', "INSERT INTO audit VALUES (1);"), "42501"),
         (audit.replace('#', "PERFORM nextval('counter');"), "42501"),
         (audit.replace('#', "PERFORM FROM misspelled;"), "42P01"),

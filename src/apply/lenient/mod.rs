@@ -61,7 +61,7 @@ pub(super) fn merge(received: Received, sender: Sender, device: &Device) -> Resu
         let attempt = || attempt(received, sender, device, key_casts, &mut focus);
         match report::subtransaction(attempt) {
             Ok(()) => return Ok(()),
-            Err(error) if key_casts == KeyCasts::Trusted && error.is_about_a_value() => {
+            Err(error) if key_casts == KeyCasts::Trusted && focus.is_rows_own_fault(&error) => {
                 key_casts = KeyCasts::Doubted;
             }
             Err(error) if may_be_about_a_row(&error) => return Err(focus.explain(error)),

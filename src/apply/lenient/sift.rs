@@ -78,9 +78,13 @@ pub(super) fn apply_what_passes(
     if let Some(version) = refused_deletes {
         sieve.leave_out_deletes(|its_version| (its_version == version).then(with_another_delete));
     }
-    let mut unfit_new_keys = upload.unfit_keys.clone();
-    unfit_new_keys.retain(|&row, _| is_alive(upload.rows[row].cl));
-    sieve.leave_out_with_companions(unfit_new_keys);
+    // A row whose key does not fit has never been here, so its delete has no companions.
+    let mut binding = upload.unfit_keys.clone();
+    binding.retain(|&row, _| {
+        is_alive(upload.rows[row].cl)
+            || upload.read_only_tables.contains_key(&upload.rows[row].table())
+    });
+    sieve.leave_out_with_companions(binding);
     let mut round = 1;
     loop {
         match sieve.best_run(rows)? {
