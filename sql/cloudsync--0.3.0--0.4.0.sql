@@ -9,14 +9,26 @@ CREATE TABLE cloudsync_private.format (
 CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON cloudsync_private.format
     EXECUTE FUNCTION cloudsync_private.announce();
 
-ALTER TABLE cloudsync_private.devices ADD profile text;
+ALTER TABLE cloudsync_private.devices ADD profile text, ADD oldest_waiting bigint DEFAULT 0;
+
+CREATE UNIQUE INDEX refusals_awaiting ON cloudsync_private.refusals (awaits, id) WHERE awaits IS NOT NULL;
+
+-- What all devices of one role and subject have made the server store.
+CREATE TABLE cloudsync_private.users (
+    id bytea PRIMARY KEY,
+    refusals bigint NOT NULL,
+    refused_bytes bigint NOT NULL,
+    unknown_delete_bytes bigint NOT NULL,
+    unknown_deletes_day bigint NOT NULL
+);
+SELECT pg_catalog.pg_extension_config_dump('cloudsync_private.users', '');
 
 DO $$
 DECLARE
     private pg_catalog.text;
     grantee pg_catalog.text;
 BEGIN
-    FOREACH private IN ARRAY ARRAY['cloudsync_private.format'] LOOP
+    FOREACH private IN ARRAY ARRAY['cloudsync_private.format', 'cloudsync_private.users'] LOOP
         EXECUTE pg_catalog.format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', private);
         EXECUTE pg_catalog.format(
             'CREATE TRIGGER discard_replicated BEFORE INSERT OR UPDATE OR DELETE ON %s '

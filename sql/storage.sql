@@ -85,7 +85,8 @@ CREATE TABLE cloudsync_private.devices (
     refused_deletes bigint,
     last_upload bigint NOT NULL,
     schema_hash bigint NOT NULL,
-    profile text -- JSON
+    profile text, -- JSON
+    oldest_waiting bigint DEFAULT 0 -- none of its rows has waited for longer
 );
 
 -- One row for each device and key whose changes were refused, or wait for the rest of their row.
@@ -101,6 +102,16 @@ CREATE TABLE cloudsync_private.refusals (
     sent_key bytea NOT NULL,
     changes bytea,
     UNIQUE (made, id)
+);
+CREATE UNIQUE INDEX refusals_awaiting ON cloudsync_private.refusals (awaits, id) WHERE awaits IS NOT NULL;
+
+-- What all devices of one role and subject have made the server store.
+CREATE TABLE cloudsync_private.users (
+    id bytea PRIMARY KEY,
+    refusals bigint NOT NULL,
+    refused_bytes bigint NOT NULL,
+    unknown_delete_bytes bigint NOT NULL,
+    unknown_deletes_day bigint NOT NULL
 );
 
 -- A table whose rows open a scope's values to users. Its policy cloudsync_membership_<id> has the rest.

@@ -47,13 +47,12 @@ const NUMERIC: [&str; 12] = [
 /// Keeps a key well within what an index entry can hold.
 const MAX_KEY_LEN: usize = 512;
 
-/// What a device can make the server store.
+/// What the devices of one role and subject can make the server store.
 #[derive(Clone, Copy)]
 pub struct DeviceLimits {
     /// Rows that wait count too.
-    pub refusals: usize,
+    pub refusals: u64,
     pub refused_bytes: u64,
-    /// Of one role and subject.
     pub devices: usize,
     pub refusal_seconds: i64,
     pub waiting_seconds: i64,
@@ -113,7 +112,7 @@ impl Catalog {
         const DAY: u64 = 24 * 60 * 60;
         let setting = |key, default| self.positive(key).unwrap_or(default);
         DeviceLimits {
-            refusals: setting(MAX_REFUSALS, 250_000) as usize,
+            refusals: setting(MAX_REFUSALS, 250_000),
             refused_bytes: setting(MAX_REFUSED_BYTES, 256 << 20),
             devices: setting(MAX_DEVICES, 1000) as usize,
             refusal_seconds: setting(REFUSAL_SECONDS, 90 * DAY) as i64,

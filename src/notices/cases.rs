@@ -1,13 +1,16 @@
 //! The rows of a device's uploads that have not taken effect: one *case* for each device and key.
 //!
 //! A refusal is announced by an entry in the log, which gives its notice a place among the changes.
-//! Whoever changes a device's cases holds that device's lock.
+//! Whoever changes a device's cases holds that device's lock, and then its user's.
+//!
+//! A device can have very many, so an upload finds those that concern it by an index.
 
-use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use cloudsync_crdt::{LogKey, Note, Position, TableId};
 
 use super::identity::{CaseId, DeviceId};
+use super::usage::{LockedUsage, Usage};
 use crate::error::{Error, Result};
 use crate::log::{Log, own_versions};
 use crate::pg::catalogs::relation::Lock;
@@ -16,7 +19,9 @@ use crate::pg::storage::heap::{Conflict, Wait};
 use crate::pg::storage::scan::{Compare, IndexScan, TableScan};
 use crate::pg::storage::snapshot::{Snapshot, View};
 use crate::pg::values::field::Field;
-use crate::store::{Private, PrivateTable, REFUSALS_BY_AGE, RefusalRow, Stored, required};
+use crate::store::{
+    Private, PrivateTable, REFUSALS_BY_AGE, REFUSALS_BY_AWAITED, RefusalRow, Stored, required,
+};
 use crate::typed::LazyBytes;
 
 /// A notice must fit in a chunk, and a trigger can raise a message of any length.
@@ -94,6 +99,11 @@ impl Case {
         })
     }
 
+    /// The bytes that it is charged.
+    pub fn size(&self) -> u64 {
+        (self.sent_key.len() + self.changes.as_ref().map_or(0, Vec::len)) as u64
+    }
+
     fn to_row(&self) -> RefusalRow<'_> {
         let (why, awaits) = match &self.state {
             State::Waiting => (None, Some(&self.id)),
@@ -103,7 +113,7 @@ impl Case {
         RefusalRow {
             id: &self.id.0,
             made: self.made,
-            size: (self.sent_key.len() + self.changes.as_ref().map_or(0, Vec::len)) as u64,
+            size: self.size(),
             awaits: awaits.map(|id| &id.0[..]),
             sqlstate: why.map(|why| why.sqlstate.as_str()),
             message: why.map(|why| why.message.as_str()),
@@ -168,38 +178,64 @@ fn scan_between<'s>(
     scan
 }
 
-/// What an upload needs to know of every case of its device.
+/// A case without its key and its changes.
 #[derive(Clone, Copy)]
 pub struct Summary {
     pub made: i64,
     pub size: u64,
-    /// Its missing parent, or itself if it waits for its columns.
-    pub awaits: Option<CaseId>,
     pub is_refused: bool,
+    pub is_waiting: bool,
 }
 
 impl Summary {
-    fn of(row: &RefusalRow) -> Result<Self> {
-        Ok(Self {
-            made: row.made,
-            size: row.size,
-            awaits: row.awaits.map(CaseId::from_stored).transpose()?,
-            is_refused: row.sqlstate.is_some(),
-        })
-    }
-
-    pub fn is_waiting(&self) -> bool {
-        !self.is_refused && self.awaits.is_some()
+    fn of(row: &RefusalRow) -> Self {
+        let is_refused = row.sqlstate.is_some();
+        let is_waiting = !is_refused && row.awaits.is_some();
+        Self { made: row.made, size: row.size, is_refused, is_waiting }
     }
 }
 
-/// One device's cases, for a transaction that holds its lock.
+fn visit_all(mut scan: IndexScan, mut visit: impl FnMut(CaseId, Summary)) -> Result<()> {
+    let mut arena = Arena::new();
+    while let Some(row) = scan.next_row() {
+        arena.reset();
+        let row = RefusalRow::of(row, &arena)?;
+        visit(CaseId::from_stored(row.id)?, Summary::of(&row));
+    }
+    Ok(())
+}
+
+pub(super) fn for_each_summary(
+    ids: RangeInclusive<CaseId>,
+    visit: impl FnMut(CaseId, Summary),
+) -> Result<()> {
+    let table = Private::Refusals.open(Lock::Read)?;
+    visit_all(scan_between(&table, View::Latest, *ids.start(), *ids.end()), visit)
+}
+
+/// Up to `limit` of the cases that were made before `time`, the oldest first.
+pub(super) fn oldest_before(time: i64, limit: usize) -> Result<Vec<CaseId>> {
+    let table = Private::Refusals.open(Lock::Read)?;
+    let scan = table.scan_index(&REFUSALS_BY_AGE, View::Latest, &[("made", Compare::Below)]);
+    let mut scan = required(scan)?;
+    scan.seek(&[Field::from_i64(time)]);
+    let mut ids = Vec::new();
+    while let Some(row) = scan.next_row().filter(|_| ids.len() < limit) {
+        ids.push(CaseId::from_stored(RefusalRow::of(row, &Arena::new())?.id)?);
+    }
+    Ok(ids)
+}
+
+/// One device's cases, for a transaction that holds its lock. What it changes counts once it is
+/// [saved](Self::save).
 pub struct Cases {
     pub device: DeviceId,
     /// The device's mark before the upload that is being applied. Notices are logged with it.
     pub mark: Position,
-    summaries: BTreeMap<CaseId, Summary>,
-    bytes: u64,
+    /// Whether it had any to begin with. Most devices have none, and need no lookups.
+    pub had_any: bool,
+    /// Locked at the first change.
+    usage: Option<LockedUsage>,
     notices: TableId,
     table: PrivateTable,
 }
@@ -207,41 +243,83 @@ pub struct Cases {
 impl Cases {
     pub fn of(device: DeviceId, notices: TableId) -> Result<Self> {
         let table = Private::Refusals.open(Lock::Write)?;
-        let ids = device.all_cases();
-        let mut summaries = BTreeMap::new();
-        let mut arena = Arena::new();
-        let mut scan = scan_between(&table, View::Latest, *ids.start(), *ids.end());
-        while let Some(row) = scan.next_row() {
-            arena.reset();
-            let row = RefusalRow::of(row, &arena)?;
-            summaries.insert(CaseId::from_stored(row.id)?, Summary::of(&row)?);
-        }
-        let bytes = summaries.values().map(|summary| summary.size).sum();
-        Ok(Self { device, mark: Position(0), summaries, bytes, notices, table })
+        let (first, last) = device.all_cases().into_inner();
+        let had_any = scan_between(&table, View::Latest, first, last).next_row().is_some();
+        Ok(Self { device, mark: Position(0), had_any, usage: None, notices, table })
     }
 
-    pub fn summaries(&self) -> &BTreeMap<CaseId, Summary> {
-        &self.summaries
+    /// `None` if another transaction is changing the cases of any device of its user.
+    pub(super) fn unless_busy(device: DeviceId, notices: TableId) -> Result<Option<Self>> {
+        let Some(usage) = LockedUsage::try_lock(device.user())? else { return Ok(None) };
+        Ok(Some(Self { usage: Some(usage), ..Self::of(device, notices)? }))
     }
 
-    pub fn bytes(&self) -> u64 {
-        self.bytes
+    /// That of the device's user.
+    pub fn usage(&mut self) -> Result<&mut Usage> {
+        let locked = match self.usage.take() {
+            Some(locked) => locked,
+            None => LockedUsage::lock(self.device.user())?,
+        };
+        Ok(&mut self.usage.insert(locked).usage)
+    }
+
+    pub fn save(self) -> Result<()> {
+        self.usage.map_or(Ok(()), LockedUsage::save)
     }
 
     pub fn get(&self, id: CaseId) -> Result<Option<Case>> {
-        if !self.summaries.contains_key(&id) {
-            return Ok(None);
-        }
         Case::find(&self.table, View::Latest, id, Changes::Read)
+    }
+
+    fn for_each_awaiting(
+        &self,
+        awaited: RangeInclusive<CaseId>,
+        visit: impl FnMut(CaseId, Summary),
+    ) -> Result<()> {
+        let range = [("awaits", Compare::AtLeast), ("awaits", Compare::AtMost)];
+        let mut scan = required(self.table.scan_index(&REFUSALS_BY_AWAITED, View::Latest, &range))?;
+        let arena = Arena::new();
+        scan.seek(&[awaited.start(), awaited.end()].map(|id| Field::from_bytes(&id.0, &arena)));
+        visit_all(scan, visit)
+    }
+
+    /// Those that were refused while the row with that id was missing.
+    pub fn children_of(&self, parent: CaseId) -> Result<Vec<CaseId>> {
+        let mut children = Vec::new();
+        self.for_each_awaiting(parent..=parent, |id, summary| {
+            if summary.is_refused {
+                cloudsync_host::push(&mut children, id);
+            }
+        })?;
+        Ok(children)
+    }
+
+    /// Those that wait for their columns, each with the time since when.
+    pub fn waiting(&self) -> Result<Vec<(CaseId, i64)>> {
+        let mut waiting = Vec::new();
+        self.for_each_awaiting(self.device.all_cases(), |id, summary| {
+            if summary.is_waiting {
+                cloudsync_host::push(&mut waiting, (id, summary.made));
+            }
+        })?;
+        Ok(waiting)
+    }
+
+    /// Those of all of its user's devices.
+    pub fn of_same_user(&self) -> Result<Vec<(CaseId, Summary)>> {
+        let mut all = Vec::new();
+        let add = |id, summary| cloudsync_host::push(&mut all, (id, summary));
+        for_each_summary(self.device.user().all_cases(), add)?;
+        Ok(all)
     }
 
     /// Adds or replaces a case. Any notice of it stays where it is.
     pub fn put(&mut self, case: &Case) -> Result<()> {
         self.delete_row(case.id)?;
-        let row = case.to_row();
-        self.bytes += row.size;
-        self.summaries.insert(case.id, Summary::of(&row)?);
-        self.table.writer().insert(row, &Arena::new());
+        let usage = self.usage()?;
+        usage.refusals += 1;
+        usage.refused_bytes += case.size();
+        self.table.writer().insert(case.to_row(), &Arena::new());
         Ok(())
     }
 
@@ -252,40 +330,31 @@ impl Cases {
         log.put_note(&id.log_key(self.notices), &note, self.device.filing(self.notices))
     }
 
-    /// Removes a case with its notice.
+    /// Removes a case with its notice. It may be of another of the user's devices, if that is locked.
     pub fn remove(&mut self, id: CaseId) -> Result<()> {
         self.delete_row(id)?;
         Log::open()?.forget(&id.log_key(self.notices))
     }
 
     fn delete_row(&mut self, id: CaseId) -> Result<()> {
-        let Some(summary) = self.summaries.remove(&id) else { return Ok(()) };
-        self.bytes -= summary.size;
-        let found =
-            scan_between(&self.table, View::Latest, id, id).next_row().map(|row| row.found());
-        let deleted =
-            found.ok_or(Conflict).and_then(|it| self.table.writer().delete(it, Wait::Yes));
+        // A user's cases may have to be counted first.
+        self.usage()?;
+        let mut scan = scan_between(&self.table, View::Latest, id, id);
+        let Some(row) = scan.next_row() else { return Ok(()) };
+        let (found, size) = (row.found(), RefusalRow::of(row, &Arena::new())?.size);
+        drop(scan);
+        let usage = self.usage()?;
+        usage.refusals = usage.refusals.saturating_sub(1);
+        usage.refused_bytes = usage.refused_bytes.saturating_sub(size);
+        let deleted = self.table.writer().delete(found, Wait::Yes);
         deleted
             .map_err(|Conflict| Error::retry("this device's state has changed during its upload"))
     }
 
-    pub(super) fn remove_all(&mut self) -> Result<()> {
-        self.remove_before(i64::MAX)
-    }
-
-    pub(super) fn remove_before(&mut self, time: i64) -> Result<()> {
-        let old = self.summaries.iter().filter(|(_, summary)| summary.made < time);
-        cloudsync_host::collect(old.map(|(&id, _)| id))
-            .into_iter()
-            .try_for_each(|id| self.remove(id))
-    }
-
-    /// The device with the oldest case, if that was made before `time`.
-    pub(super) fn device_with_one_before(time: i64) -> Result<Option<DeviceId>> {
-        let table = Private::Refusals.open(Lock::Write)?;
-        let scan = table.scan_index(&REFUSALS_BY_AGE, View::Latest, &[("made", Compare::Below)]);
-        let mut scan = required(scan)?;
-        let Some(row) = scan.seek(&[Field::from_i64(time)]).next_row() else { return Ok(None) };
-        Ok(Some(CaseId::from_stored(RefusalRow::of(row, &Arena::new())?.id)?.device()))
+    pub(super) fn remove_all(mut self) -> Result<()> {
+        let mut ids = Vec::new();
+        for_each_summary(self.device.all_cases(), |id, _| cloudsync_host::push(&mut ids, id))?;
+        ids.into_iter().try_for_each(|id| self.remove(id))?;
+        self.save()
     }
 }

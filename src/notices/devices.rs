@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use cloudsync_crdt::{Note, Position, TableId};
 
-use super::cases::Cases;
-use super::identity::{DeviceId, User};
+use super::cases::{self, Cases};
+use super::identity::{CaseId, DeviceId, User};
 use super::profile::Profile;
 use crate::catalog::Catalog;
 use crate::catalog::settings::DeviceLimits;
@@ -33,6 +33,8 @@ pub struct Uploader {
     /// That of its latest upload. It is `None` until the first has been recorded.
     pub schema_hash: Option<u64>,
     pub profile: Profile,
+    /// None of its rows has waited for its columns since before this time. `None` if none waits.
+    pub oldest_waiting: Option<i64>,
     user: User,
     stored: Option<Found>,
     table: PrivateTable,
@@ -50,6 +52,7 @@ impl Uploader {
             refused_deletes: None,
             schema_hash: None,
             profile: Profile::default(),
+            oldest_waiting: None,
             user,
             stored: None,
             table,
@@ -63,6 +66,7 @@ impl Uploader {
             uploader.refused_deletes = stored.refused_deletes;
             uploader.schema_hash = Some(stored.schema_hash.cast_unsigned());
             uploader.profile = Profile::from_stored(stored.profile)?;
+            uploader.oldest_waiting = stored.oldest_waiting;
             uploader.stored = Some(row.found());
         }
         Ok(uploader)
@@ -82,6 +86,7 @@ impl Uploader {
             last_upload: xact::now(),
             schema_hash: schema_hash.cast_signed(),
             profile: Some(&profile),
+            oldest_waiting: self.oldest_waiting,
         };
         let Some(stored) = self.stored else {
             self.make_room(catalog)?;
@@ -96,7 +101,7 @@ impl Uploader {
     /// Forgets the user's devices that have been silent the longest, to leave room for one more.
     fn make_room(&self, catalog: &Catalog) -> Result<()> {
         let arena = Arena::new();
-        let ids = self.id.of_same_user();
+        let ids = self.id.user().all_devices();
         let range = [("id", Compare::AtLeast), ("id", Compare::AtMost)];
         let mut scan = self.table.scan(View::Latest, &range);
         scan.seek(&[ids.start(), ids.end()].map(|id| Field::from_bytes(&id.0, &arena)));
@@ -130,14 +135,23 @@ pub fn try_lock(device: DeviceId) -> Result<bool> {
     Ok(lock.map(NumberLock::keep_until_transaction_ends).is_some())
 }
 
-/// Drops the expired cases of the device that has the oldest. Every upload does this, so that
+/// Drops some expired cases of the device that has the oldest. Every upload does this, so that
 /// devices which never come back are cleaned up after too.
 pub fn expire_some(notices: TableId, limits: DeviceLimits) -> Result<()> {
+    const MOST_AT_ONCE: usize = 1000;
     let before = xact::now().saturating_sub(limits.refusal_seconds);
-    if let Some(device) = Cases::device_with_one_before(before)?
-        && try_lock(device)?
+    let Some(device) = cases::oldest_before(before, 1)?.first().map(CaseId::device) else {
+        return Ok(());
+    };
+    if try_lock(device)?
+        && let Some(mut cases) = Cases::unless_busy(device, notices)?
     {
-        Cases::of(device, notices)?.remove_before(before)?;
+        for id in cases::oldest_before(before, MOST_AT_ONCE)? {
+            if id.device() == device {
+                cases.remove(id)?;
+            }
+        }
+        cases.save()?;
     }
     Ok(())
 }

@@ -45,13 +45,37 @@ impl User {
         std::iter::once(self.role.as_str()).chain(self.subject.as_deref())
     }
 
-    pub fn device(&self, site: &SiteId) -> DeviceId {
+    pub fn id(&self) -> UserId {
         // A role's name cannot hold a NUL.
         let name = match &self.subject {
             Some(subject) => format!("{}\0{subject}", self.role),
             None => self.role.clone(),
         };
-        DeviceId(joined(&digest(name.as_bytes()), site))
+        UserId(digest(name.as_bytes()))
+    }
+
+    pub fn device(&self, site: &SiteId) -> DeviceId {
+        DeviceId(joined(&self.id().0, site))
+    }
+}
+
+/// A digest of a role and a subject.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct UserId(pub(super) [u8; DIGEST_LEN]);
+
+impl UserId {
+    pub(super) fn lock_number(&self) -> u32 {
+        short_hash(&self.0) as u32
+    }
+
+    pub(super) fn all_devices(&self) -> RangeInclusive<DeviceId> {
+        let with = |byte: u8| DeviceId(joined(&self.0, &[byte; 16]));
+        with(0)..=with(u8::MAX)
+    }
+
+    pub(super) fn all_cases(&self) -> RangeInclusive<CaseId> {
+        let (first, last) = self.all_devices().into_inner();
+        *first.all_cases().start()..=*last.all_cases().end()
     }
 }
 
@@ -84,10 +108,8 @@ impl DeviceId {
         self.0.last_chunk().expect("an id ends in its site")
     }
 
-    /// The ids of all of its user's devices.
-    pub(super) fn of_same_user(&self) -> RangeInclusive<Self> {
-        let with = |byte: u8| Self(joined(&self.0[..DIGEST_LEN], &[byte; 16]));
-        with(0)..=with(u8::MAX)
+    pub fn user(&self) -> UserId {
+        UserId(*self.0.first_chunk().expect("an id starts with its user's"))
     }
 
     fn hash(&self) -> u64 {

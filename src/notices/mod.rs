@@ -6,6 +6,7 @@
 //! - `greeting` is what a device uploads after a script has given it a schema.
 //! - `profile` is what the server has learnt from that.
 //! - `cases` keeps the rows of its uploads that were refused, or that wait.
+//! - `usage` counts what all of one user's devices have made the server store.
 //! - `notice` is the form in which the device hears of one.
 
 pub mod cases;
@@ -14,5 +15,6 @@ pub mod greeting;
 mod identity;
 pub mod notice;
 pub mod profile;
+pub mod usage;
 
 pub use identity::{CaseId, DeviceId, User, short_hash};

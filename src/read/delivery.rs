@@ -184,7 +184,8 @@ impl Delivery {
 
     fn notice(&self, content: Content, key: &[u8], reader: &Reader) -> Result<Item> {
         let Sites::Device { device, .. } = reader.sites else { return Ok(Item::Nothing) };
-        if key.len() > MAX_KEY_LEN {
+        // It is empty if there was no room to keep it.
+        if key.is_empty() || key.len() > MAX_KEY_LEN {
             return Ok(Item::Nothing);
         }
         let mark = devices::mark_of(device, reader.log_snapshot)?;

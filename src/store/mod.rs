@@ -11,7 +11,8 @@ use std::rc::Rc;
 use indexes::Indexes;
 pub use rows::{
     DeviceRow, FormatRow, FragmentRow, IndexDescription, LogRow, MembershipRow, Private,
-    REFUSALS_BY_AGE, RefusalRow, SchemaRow, SettingRow, SiteRow, TableRow, VersionRow, log_index,
+    REFUSALS_BY_AGE, REFUSALS_BY_AWAITED, RefusalRow, SchemaRow, SettingRow, SiteRow, TableRow,
+    UserRow, VersionRow, log_index,
 };
 
 use crate::cache::{self, Cache};

@@ -18,6 +18,7 @@ pub enum Private {
     Fragments,
     Devices,
     Refusals,
+    Users,
     Memberships,
 }
 
@@ -97,6 +98,17 @@ records! {
         schema_hash: i64,
         /// A `Profile` as JSON.
         profile: Option<&'a str>,
+        /// In seconds since 1970.
+        oldest_waiting: Option<i64>,
+    }
+
+    read_write pub struct UserRow<'a> {
+        id: &'a [u8],
+        refusals: u64,
+        refused_bytes: u64,
+        unknown_delete_bytes: u64,
+        /// In days since 1970.
+        unknown_deletes_day: i64,
     }
 
     read_write pub struct RefusalRow<'a> {
@@ -133,25 +145,28 @@ const fn index(columns: &'static [&'static str]) -> IndexDescription {
     IndexDescription { columns, covers: Covers::All }
 }
 
-const fn scope_index(columns: &'static [&'static str]) -> IndexDescription {
+/// It leaves out the rows whose first column is NULL.
+const fn index_of_values(columns: &'static [&'static str]) -> IndexDescription {
     IndexDescription { columns, covers: Covers::WhereNotNull(columns[0]) }
 }
 
 pub const REFUSALS_BY_AGE: IndexDescription = index(&["made", "id"]);
 
+pub const REFUSALS_BY_AWAITED: IndexDescription = index_of_values(&["awaits", "id"]);
+
 /// The log's indexes besides that on its key.
 pub mod log_index {
-    use super::{Covers, IndexDescription, scope_index};
+    use super::{Covers, IndexDescription, index_of_values};
 
     pub const UNFILED: IndexDescription =
         IndexDescription { columns: &["last_position"], covers: Covers::WhereNull("scope_1") };
     pub const FILED: IndexDescription =
         IndexDescription { columns: &["last_position"], covers: Covers::WhereNotNull("scope_1") };
     pub const BY_SCOPE: [IndexDescription; 4] = [
-        scope_index(&["scope_1", "last_position"]),
-        scope_index(&["scope_2", "last_position"]),
-        scope_index(&["scope_3", "last_position"]),
-        scope_index(&["scope_4", "last_position"]),
+        index_of_values(&["scope_1", "last_position"]),
+        index_of_values(&["scope_2", "last_position"]),
+        index_of_values(&["scope_3", "last_position"]),
+        index_of_values(&["scope_4", "last_position"]),
     ];
 }
 
@@ -193,6 +208,7 @@ private_tables! {
     ];
     Fragments: "fragments", FragmentRow<'_>, &[index(&["value_id", "uploader", "part"])];
     Devices: "devices", DeviceRow<'_>, &[index(&["id"])];
-    Refusals: "refusals", RefusalRow<'_>, &[index(&["id"]), REFUSALS_BY_AGE];
+    Refusals: "refusals", RefusalRow<'_>, &[index(&["id"]), REFUSALS_BY_AGE, REFUSALS_BY_AWAITED];
+    Users: "users", UserRow<'_>, &[index(&["id"])];
     Memberships: "memberships", MembershipRow<'_>, &[index(&["id"])];
 }

@@ -87,7 +87,7 @@ fn pages_touched(conn: &mut Conn, sql: &str) -> u64 {
 }
 
 /// The first reader of dead entries does more than later ones, which find them marked.
-fn pages_touched_at_first(conn: &mut Conn, sql: &str) -> u64 {
+pub fn pages_touched_at_first(conn: &mut Conn, sql: &str) -> u64 {
     let plan = conn.rows(&format!("EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {sql}")).remove(0);
     let plan = &serde_json::from_str::<serde_json::Value>(&plan).unwrap()[0]["Plan"];
     ["Shared Hit Blocks", "Shared Read Blocks"]

@@ -149,6 +149,59 @@ fn a_client_that_invents_site_ids_pushes_out_only_its_own_users_devices() {
 }
 
 #[test]
+fn the_limits_on_refusals_hold_for_a_user_whatever_site_ids_it_invents() {
+    let (db, mut owner) = Db::with(APP);
+    owner.run("SELECT cloudsync_set('max_refused_bytes_per_device', '20000'), cloudsync_set('max_refusals_per_device', '30')");
+    let mut victim = as_subject(&db, "alice", "victim");
+    let mut inventor = as_subject(&db, "alice", "inventor");
+    for site in 1..=50 {
+        let [name, mut owner] = duplicate("x", [site; 16], 1);
+        owner.value = cloudsync_wire::Value::Text(&[b'x'; 5000]).to_bytes();
+        inventor.merge(&[name, owner]);
+        inventor.merge(&duplicate(&"long".repeat(500), [site; 16], 2));
+    }
+    assert_eq!(owner.int("SELECT refusals FROM cloudsync_status()"), 30);
+    assert!(owner.int("SELECT refused_bytes FROM cloudsync_status()") < 21_000);
+    victim.merge(&duplicate("x", OTHER_SITE, 1));
+    let kept = "SELECT payload IS NOT NULL FROM cloudsync_refusals WHERE subject = 'victim'";
+    assert_eq!(owner.rows(kept), ["t"]);
+}
+
+#[test]
+fn an_upload_reads_no_more_pages_for_the_refusals_that_its_device_has() {
+    let (db, _) = Db::with(APP);
+    let mut alice = db.connect("alice");
+    let mut version = 1;
+    let mut pages_of_uploads = |alice: &mut Conn| {
+        let mut pages = |changes: &[Owned]| {
+            let call = format!(
+                "SELECT cloudsync_payload_apply('\\x{}')",
+                hex::encode(alice.payload(changes))
+            );
+            crate::bounds::pages_touched_at_first(alice, &call)
+        };
+        // The first of each warms the caches.
+        [(); 2].map(|()| {
+            version += 2;
+            let accepted =
+                Owned { db_version: version, ..Owned::text("notes", "hers", "body", "x", version) };
+            [
+                pages(&[accepted]),
+                pages(&duplicate(&format!("refused {version}"), OTHER_SITE, version + 1)),
+            ]
+        })[1]
+    };
+    let before = pages_of_uploads(&mut alice);
+    let mut many: Vec<_> =
+        (0..1500).flat_map(|n| duplicate(&n.to_string(), OTHER_SITE, 1)).collect();
+    many.extend((0..1500).map(|n| Owned::text("lists", &format!("waits {n}"), "name", "", 1)));
+    alice.merge(&many);
+    let after = pages_of_uploads(&mut alice);
+    println!("pages of an accepted and a refused upload: {before:?}, and then {after:?}");
+    assert!(after[0] < before[0] + 30 && after[1] < before[1] + 40, "{before:?}, {after:?}");
+}
+
+#[test]
 fn what_is_kept_for_a_device_survives_a_dump() {
     let (db, _, mut alice) = app();
     alice.write("UPDATE notes SET body = 'typed' WHERE id = 'his'; INSERT INTO lists VALUES ('x', 'Work', 'alice')");
@@ -196,7 +249,7 @@ fn many_refused_rows_take_few_locks_little_memory_and_policy_calls_in_proportion
         |n| Owned::write("links", &format!("{n}"), "n", cloudsync_wire::Value::Integer(n), 1);
     let mut alice = db.connect("alice");
     alice.run("BEGIN").merge(&(0..ROWS).map(link).collect::<Vec<_>>());
-    assert!(alice.int("SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid()") < 52);
+    assert!(alice.int("SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid()") < 60);
     alice.run("COMMIT");
     assert_eq!(
         owner.rows("SELECT count(*), (SELECT count(*) FROM cloudsync_refusals) FROM links"),

@@ -78,7 +78,6 @@ fn attempt(
     focus: &mut Focus,
 ) -> Result<()> {
     let mut uploader = Uploader::lock(device.id)?;
-    devices::expire_some(device.notices, device.limits)?;
     let mut cases = Cases::of(uploader.id, device.notices)?;
     cases.mark = uploader.mark;
 
@@ -104,10 +103,12 @@ fn attempt(
     focus.on_nothing();
     let outcome = settle::Outcome { upload: &upload, refused, recalled: &recalled };
     let kept = settle::record(outcome, sender, device.limits, &mut uploader, &mut cases, focus)?;
+    cases.save()?;
     unseen::record(&upload, &kept, &uploader, device)?;
 
     // A catch-up must follow this upload's refusals, which copy their rows before any is withdrawn.
     origin.record(uploader, sender)?;
+    devices::expire_some(device.notices, device.limits)?;
     gather::warn_of_skipped(&skipped);
     Ok(())
 }

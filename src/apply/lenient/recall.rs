@@ -89,16 +89,9 @@ fn bearing(
 
 pub(super) fn earlier_changes(upload: &Upload, cases: &Cases, sender: Sender) -> Result<Recalled> {
     let mut recalled = Recalled::default();
-    if cases.summaries().is_empty() {
+    if !cases.had_any {
         return Ok(recalled);
     }
-    let mut children = BTreeMap::<CaseId, Vec<CaseId>>::new();
-    for (&id, summary) in cases.summaries() {
-        if let Some(parent) = summary.awaits.filter(|_| summary.is_refused) {
-            children.entry(parent).or_default().push(id);
-        }
-    }
-
     let mut log = Log::open()?;
     let mut orphans = Vec::new();
     let mut in_upload = BTreeMap::new();
@@ -106,7 +99,7 @@ pub(super) fn earlier_changes(upload: &Upload, cases: &Cases, sender: Sender) ->
         crate::pg::check_for_interrupts();
         let id = cases.device.case(&upload.log_key(row));
         if is_alive(upload.rows[row].cl) {
-            orphans.extend(children.remove(&id).unwrap_or_default());
+            orphans.extend(cases.children_of(id)?);
         }
         let Some(case) = cases.get(id)? else { continue };
         let Some(kept) = changes_in(&case, sender)? else { continue };
@@ -128,7 +121,7 @@ pub(super) fn earlier_changes(upload: &Upload, cases: &Cases, sender: Sender) ->
             && changes_in(&case, sender)?.is_some()
         {
             recalled.add(case, in_upload.get(&id).copied());
-            orphans.extend(children.remove(&id).unwrap_or_default());
+            orphans.extend(cases.children_of(id)?);
         }
     }
     Ok(recalled)

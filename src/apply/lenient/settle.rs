@@ -1,6 +1,6 @@
 //! Brings a device's cases up to date with what has become of its upload, within their limits.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cloudsync_crdt::{Position, is_alive};
 use cloudsync_host as host;
@@ -19,13 +19,18 @@ use crate::error::{Error, Result, SqlState};
 use crate::log::Log;
 use crate::notices::CaseId;
 use crate::notices::cases::{Case, Cases, State, Why};
-use crate::notices::devices::Uploader;
+use crate::notices::devices::{self, Uploader};
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::snapshot::View;
 use crate::pg::storage::xact;
 use crate::store::required;
 use crate::table::{Layout, RowFinder};
+
+/// A refusal is reported by its key, so a key of ordinary length is kept even beyond the limit on bytes.
+const ALWAYS_KEPT_KEY_LEN: usize = 256;
+/// Each takes a lock.
+const MAX_DEVICES_TO_DROP_FROM: usize = 8;
 
 pub(super) struct Outcome<'a, 'p> {
     pub upload: &'a Upload<'p>,
@@ -61,7 +66,7 @@ pub(super) fn record(
     let Outcome { upload, refused: refused_rows, recalled: Recalled { replaced, outdated, .. } } =
         outcome;
     let mut held = required(upload.hold_back.as_ref())?.rows.take();
-    if refused_rows.is_empty() && held.is_empty() && cases.summaries().is_empty() {
+    if refused_rows.is_empty() && held.is_empty() && !cases.had_any {
         return Ok(BTreeSet::new());
     }
     let parents = upload.tables.iter().map(|_| None).collect();
@@ -80,6 +85,9 @@ pub(super) fn record(
         clerk.keep(row, State::Refused { why, missing_parent })?;
     }
     for (row, held) in held {
+        if held == Held::Incomplete {
+            uploader.oldest_waiting.get_or_insert_with(xact::now);
+        }
         // An insert that took effect can come again after somebody has deleted its row.
         let is_news = position_of(&upload.last_change_of(row)) > uploader.mark
             || replaced.contains(&clerk.case_of(row));
@@ -102,8 +110,10 @@ pub(super) fn record(
             clerk.stop_awaiting_parent(id)?;
         }
     }
-    clerk.give_up_waiting()?;
-    clerk.keep_within_limit()?;
+    clerk.give_up_waiting(uploader)?;
+    if !clerk.written.is_empty() {
+        clerk.keep_within_limit()?;
+    }
     Ok(clerk.written)
 }
 
@@ -116,8 +126,12 @@ impl Clerk<'_, '_> {
     fn keep(&mut self, row: usize, mut state: State) -> Result<()> {
         crate::pg::check_for_interrupts();
         let id = self.case_of(row);
-        let freed = self.cases.summaries().get(&id).map_or(0, |summary| summary.size);
-        let room = self.limits.refused_bytes.saturating_sub(self.cases.bytes() - freed);
+        let known = self.cases.get(id)?;
+        let used =
+            self.cases.usage()?.refused_bytes.saturating_sub(known.as_ref().map_or(0, Case::size));
+        let room = self.limits.refused_bytes.saturating_sub(used);
+        let sent_key = self.upload.last_change_of(row).key;
+        let keeps_key = sent_key.len() <= ALWAYS_KEPT_KEY_LEN || sent_key.len() as u64 <= room;
         let changes = self.payload_of(row, room)?;
         if changes.is_none() && state == State::Waiting {
             let sqlstate = SqlState::ERRCODE_PROGRAM_LIMIT_EXCEEDED;
@@ -131,12 +145,11 @@ impl Clerk<'_, '_> {
             state,
             through: positions.max().unwrap_or(Position(0)),
             row: self.upload.log_key(row),
-            sent_key: host::copy(self.upload.last_change_of(row).key),
+            sent_key: if keeps_key { host::copy(sent_key) } else { Vec::new() },
             changes,
         };
 
         let is_refused = |case: &Case| matches!(case.state, State::Refused { .. });
-        let known = self.cases.get(id)?;
         self.written.insert(id);
         // An earlier upload has come again, or the device is back from a backup. The notice of the
         // later refusal takes back these changes too.
@@ -215,11 +228,14 @@ impl Clerk<'_, '_> {
     }
 
     /// Refuses the rows whose other columns are overdue, so that their users hear of them.
-    fn give_up_waiting(&mut self) -> Result<()> {
+    fn give_up_waiting(&mut self, uploader: &mut Uploader) -> Result<()> {
         let since = xact::now().saturating_sub(self.limits.waiting_seconds);
-        let overdue =
-            self.cases.summaries().iter().filter(|(_, it)| it.is_waiting() && it.made < since);
-        for id in host::collect(overdue.map(|(&id, _)| id)) {
+        if uploader.oldest_waiting.is_none_or(|oldest| oldest >= since) {
+            return Ok(());
+        }
+        let waiting = self.cases.waiting()?;
+        uploader.oldest_waiting = waiting.iter().map(|it| it.1).filter(|&made| made >= since).min();
+        for (id, _) in waiting.into_iter().filter(|&(_, made)| made < since) {
             let sqlstate = SqlState::ERRCODE_NOT_NULL_VIOLATION;
             let state = refused(sqlstate, "some of this new row's columns have never arrived");
             let case = required(self.cases.get(id)?)?;
@@ -229,16 +245,18 @@ impl Clerk<'_, '_> {
         Ok(())
     }
 
-    /// Drops the oldest of the refusals from earlier uploads, those that were made up for first.
+    /// Drops the oldest of the user's refusals from earlier uploads, those that were made up for first.
     fn keep_within_limit(&mut self) -> Result<()> {
-        let excess = self.cases.summaries().len().saturating_sub(self.limits.refusals);
+        let mut excess = self.cases.usage()?.refusals.saturating_sub(self.limits.refusals);
         if excess == 0 {
             return Ok(());
         }
-        let summaries = self.cases.summaries().iter();
-        let earlier = summaries.filter(|(id, it)| !it.is_waiting() && !self.written.contains(id));
-        let mut earlier = host::collect(earlier.map(|(&id, it)| (it.is_refused, it.made, id)));
-        if earlier.len() < excess {
+        let mut earlier = self.cases.of_same_user()?;
+        // Another device's rows may have waited for ever, since only its own upload ends that.
+        let device = self.cases.device;
+        let must_stay = |id: &CaseId, is_waiting| id.device() == device && is_waiting;
+        earlier.retain(|(id, it)| !must_stay(id, it.is_waiting) && !self.written.contains(id));
+        if (earlier.len() as u64) < excess {
             return Err(Error::over_limit(
                 format!(
                     "more than {} of this device's rows are refused or wait",
@@ -247,8 +265,22 @@ impl Clerk<'_, '_> {
                 format!("Send smaller payloads, or raise the setting {MAX_REFUSALS}."),
             ));
         }
-        earlier.sort_unstable();
-        earlier[..excess].iter().try_for_each(|&(.., id)| self.cases.remove(id))
+        earlier.sort_unstable_by_key(|&(id, it)| (it.is_refused || it.is_waiting, it.made, id));
+        let mut is_locked = BTreeMap::from([(device, true)]);
+        for (id, _) in earlier {
+            if !is_locked.contains_key(&id.device()) && is_locked.len() <= MAX_DEVICES_TO_DROP_FROM
+            {
+                is_locked.insert(id.device(), devices::try_lock(id.device())?);
+            }
+            if is_locked.get(&id.device()) == Some(&true) {
+                self.cases.remove(id)?;
+                excess -= 1;
+            }
+            if excess == 0 {
+                break;
+            }
+        }
+        Ok(())
     }
 }
 
