@@ -13,9 +13,13 @@ use crate::notices::DeviceId;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::table::{Layout, Visibility};
 
-/// For the current user's device, which has gained names in these tables. If that of notices is among
-/// them, it has also kept every row that its user has ever seen.
-pub fn for_device(device: DeviceId, gained: &BTreeSet<TableId>) -> Result<()> {
+/// For the current user's device, which has `gained` names in some tables, and holds `stale` clocks in
+/// others. If it has gained that of notices, it has also kept every row that its user has ever seen.
+pub fn for_device(
+    device: DeviceId,
+    gained: &BTreeSet<TableId>,
+    stale: &BTreeSet<TableId>,
+) -> Result<()> {
     let catalog = Catalog::current()?;
     let has_gained_notices = catalog.notices_table().is_some_and(|it| gained.contains(&it.id));
     let mut to_withdraw = Vec::new();
@@ -23,6 +27,7 @@ pub fn for_device(device: DeviceId, gained: &BTreeSet<TableId>) -> Result<()> {
     for table in catalog.synced() {
         let list = match table.id {
             _ if has_gained_notices && table.is_tracked() => &mut to_withdraw,
+            id if stale.contains(&id) => &mut to_withdraw,
             id if gained.contains(&id) => &mut to_replay,
             _ => continue,
         };

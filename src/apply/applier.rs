@@ -84,7 +84,7 @@ pub(super) fn with_applier(
         focus.phase = Phase::Merging;
         spi::with_after_triggers_last(|queue| {
             let mut shared = Shared { log: &mut log, focus, applied: &applied, queue };
-            for &step in steps {
+            for &step in steps.iter().filter(|it| !upload.dropped_deletes.contains(&it.row())) {
                 applier.apply_row(&upload.unpack(step)?, &mut shared)?;
             }
             applier.flush(&mut shared)?;
@@ -260,7 +260,7 @@ impl<'c, 'p> Applier<'c, 'p> {
     ) -> Result<()> {
         let layout = self.layout(row.table);
         let history = &mut row_log.history;
-        let cl_before = history.cl();
+        let (cl_before, proven_cl) = (history.cl(), history.proven_cl());
         row.key.name_if_new(history, &row.spelled);
         history.claim();
         // If an earlier row with this key was removed unrecorded, its blocks are still in the
@@ -275,6 +275,9 @@ impl<'c, 'p> Applier<'c, 'p> {
         }
         let mut merged = Merged { key: row.key.clone(), writes: decision.writes, row_log };
         if !is_alive(merged.row_log.history.cl()) {
+            if !is_alive(cl_before) && self.upload.tables[row.table].0.applies_policies() {
+                merged.row_log.history.mark_delete_unproven(row.author(), proven_cl);
+            }
             return self.tables[row.table].target.delete(&mut merged, None, cl_before, shared);
         }
         let rules = &self.tables[row.table].target.rules;

@@ -11,7 +11,7 @@ use super::origin::Origin;
 use super::races::Races;
 use super::stepwise::Failures;
 use super::upload::{KeyCasts, Received, Step, Upload};
-use super::{Sender, gather, order, stepwise};
+use super::{Sender, admission, gather, order, stepwise};
 use crate::error::{Error, Result};
 use crate::log::own_versions;
 use crate::pg::runtime::report;
@@ -75,6 +75,7 @@ fn attempt(
 ) -> Result<Origin> {
     report::subtransaction(|| {
         let mut upload = gather::gather(received, sender, KeyCasts::Trusted, focus, skipped)?;
+        let unknown_deletes = admission::admit(&mut upload, focus)?;
         let rows = order::parents_first(&upload, focus)?;
         upload.forget_keys();
         let logged_before = own_versions::next_position();
@@ -92,6 +93,7 @@ fn attempt(
             }
         }
         upload.origin.has_had_effect = own_versions::next_position() != logged_before;
+        unknown_deletes.charge()?;
         Ok(upload.origin)
     })
 }

@@ -38,12 +38,13 @@ impl HoldBack {
         sent: impl Iterator<Item = ColumnId>,
     ) -> bool {
         let mut rows = self.rows.borrow_mut();
+        let row = &row.as_meant(layout, history);
         if is_alive(row.cl) && row.cl > history.cl() && self.lacks_columns(layout, sent) {
             rows.insert(row.index, Held::Incomplete);
             return true;
         }
         let is_behind = is_alive(row.cl) && !is_alive(history.cl()) && row.cl < history.cl();
-        if !is_behind || history.life_stands_in() {
+        if !is_behind || history.life_stands_in() && !history.has_unproven_delete() {
             rows.remove(&row.index);
             return false;
         }

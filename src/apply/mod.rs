@@ -4,6 +4,7 @@
 //! An apply is optimistic. It decides on the histories that it reads, and finds out when it writes
 //! them whether another transaction got in between. It then rolls back and tries again.
 
+mod admission;
 mod applier;
 mod attempts;
 mod column_rules;

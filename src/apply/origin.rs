@@ -27,6 +27,8 @@ pub(super) struct Origin {
     has_several_authors: bool,
     /// Whether any of its changes has won. It is set once they have been merged.
     pub has_had_effect: bool,
+    /// The tables in which the device has clocks that it must give up.
+    pub to_withdraw: BTreeSet<TableId>,
     /// The highest of the author's own positions.
     highest: Position,
     /// The last that it holds.
@@ -108,8 +110,8 @@ impl Origin {
         if let Some(hello) = &self.hello {
             uploader.profile.learn_from(hello);
         }
-        if !gained.is_empty() {
-            catch_up::for_device(uploader.id, &gained)?;
+        if !(gained.is_empty() && self.to_withdraw.is_empty()) {
+            catch_up::for_device(uploader.id, &gained, &self.to_withdraw)?;
         }
         uploader.mark = uploader.mark.max(self.highest);
         uploader.save(hash, &catalog)

@@ -4,12 +4,12 @@
 //! arrived, linked by their places, and are decoded again when the row's turn comes.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroU32;
 use std::rc::Rc;
 
-use cloudsync_crdt::{BlockPosition, ColumnId, LogKey, Name, is_alive};
+use cloudsync_crdt::{BlockPosition, ColumnId, LogKey, Name, clock_limit, is_alive};
 use cloudsync_host as host;
 use cloudsync_wire::payload::Payload;
 use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, Value, WireError, key};
@@ -165,6 +165,10 @@ pub(super) struct Upload<'p> {
     pub unfit_keys: BTreeMap<usize, Why>,
     /// Those that the role may not write at all, by index into `tables`.
     pub read_only_tables: BTreeMap<usize, Error>,
+    /// Those with a clock that is no ordinary one.
+    pub rows_with_high_clocks: BTreeSet<usize>,
+    /// Deletes of unknown rows that are beyond their user's limit, and are passed over.
+    pub dropped_deletes: BTreeSet<usize>,
     /// For a device with notices.
     pub hold_back: Option<HoldBack>,
     pub catalog: Rc<Catalog>,
@@ -222,6 +226,8 @@ impl<'p> Upload<'p> {
             key_casts,
             unfit_keys: BTreeMap::new(),
             read_only_tables: BTreeMap::new(),
+            rows_with_high_clocks: BTreeSet::new(),
+            dropped_deletes: BTreeSet::new(),
             hold_back: None,
             catalog: Catalog::cached()?,
             changes: Changes {
@@ -288,6 +294,9 @@ impl<'p> Upload<'p> {
         change: &Change,
         column: Option<ColumnId>,
     ) {
+        if !clock_limit::is_ordinary(change.cl.max(change.col_version)) {
+            self.rows_with_high_clocks.insert(row);
+        }
         let row = &mut self.rows[row];
         let layout = &self.tables[row.table()].1;
         let index = self.changes.links.len() as u32;

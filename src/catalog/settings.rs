@@ -20,6 +20,7 @@ pub const NOTICES: &str = "notices";
 const SERVE_OLD_SCHEMAS: &str = "serve_old_schemas";
 pub const MAX_REFUSALS: &str = "max_refusals_per_device";
 const MAX_REFUSED_BYTES: &str = "max_refused_bytes_per_device";
+const MAX_UNKNOWN_DELETE_BYTES: &str = "max_unknown_delete_bytes_per_day";
 const MAX_DEVICES: &str = "max_devices_per_user";
 const REFUSAL_SECONDS: &str = "keep_refusals_seconds";
 const WAITING_SECONDS: &str = "wait_for_rows_seconds";
@@ -29,7 +30,8 @@ const SKIP_HASH_CHECK: &str = "skip_schema_hash_check";
 const CHECK_VERSION: &str = "check_dbversion";
 const CHECK_SEQ: &str = "check_seq";
 
-const NUMERIC: [&str; 12] = [
+const NUMERIC: [&str; 13] = [
+    MAX_UNKNOWN_DELETE_BYTES,
     MAX_REFUSALS,
     MAX_REFUSED_BYTES,
     MAX_DEVICES,
@@ -53,6 +55,8 @@ pub struct DeviceLimits {
     /// Rows that wait count too.
     pub refusals: u64,
     pub refused_bytes: u64,
+    /// In a day, for tombstones of rows that never existed.
+    pub unknown_delete_bytes: u64,
     pub devices: usize,
     pub refusal_seconds: i64,
     pub waiting_seconds: i64,
@@ -114,6 +118,7 @@ impl Catalog {
         DeviceLimits {
             refusals: setting(MAX_REFUSALS, 250_000),
             refused_bytes: setting(MAX_REFUSED_BYTES, 256 << 20),
+            unknown_delete_bytes: setting(MAX_UNKNOWN_DELETE_BYTES, 1 << 20),
             devices: setting(MAX_DEVICES, 1000) as usize,
             refusal_seconds: setting(REFUSAL_SECONDS, 90 * DAY) as i64,
             waiting_seconds: setting(WAITING_SECONDS, DAY) as i64,

@@ -1,6 +1,8 @@
 //! The triggers by which a device withdraws rows: it removes their clocks and leaves them `pending`, so that
 //! no delete is uploaded and a row can come back as it was. `notices` says what such triggers may use.
 
+use cloudsync_wire::SENTINEL;
+
 use super::notices::{OWN_POSITION, SENT};
 use super::{Helper, blocks_of, clocks_of, has_key, literal, pending};
 use crate::catalog::{ColumnDefinition, NOTICE_VIEW, TableDefinition};
@@ -103,7 +105,14 @@ WHEN NEW.kind = '{WITHDRAWALS}' AND instr(NEW.tbl, '{}') BEGIN\n",
                 add(Selector::Lacking { table, column }, &self.has_yet_to_arrive(column));
             }
         }
-        sql + "END;\n"
+        // The server may have dropped the device's own deletes, and sends again those that it has kept.
+        sql + &format!(
+            "  DELETE FROM {} WHERE instr(NEW.tbl, '{}') AND site_id = 0 AND col_name = '{SENTINEL}'
+    AND col_version % 2 = 0 AND ({OWN_POSITION} > NEW.mark OR db_version > {SENT}) IS NOT TRUE;
+END;\n",
+            clocks_of(table),
+            Selector::All { table }.token(),
+        )
     }
 
     fn has_the_value(&self, column: &str) -> String {

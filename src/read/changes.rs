@@ -17,6 +17,8 @@ pub(super) struct Visible<'a> {
     pub site: &'a SiteId,
     /// `None` for a delete.
     pub row: Option<Located<'a>>,
+    /// Whether the reader needs the row's true causal length, to insert its key again.
+    pub shows_unproven_delete: bool,
     /// For one value at a time.
     pub arena: &'a mut Arena,
     /// Set once any change has been served.
@@ -91,6 +93,13 @@ impl<'a> Changes<'a> {
             cl: self.cl,
             seq: clock.position.seq(),
         };
+        if !is_alive(self.cl) && !visible.shows_unproven_delete {
+            change.cl = clock.proven_cl();
+            change.col_version = change.cl;
+            if change.cl == 0 {
+                return Ok(None);
+            }
+        }
         let block_name;
         if let Target::Column(id) | Target::Block(id, _) = clock.target {
             let Some(Located { row, layout, .. }) = visible.row else { return Ok(None) };

@@ -246,6 +246,7 @@ impl<'s> Reader<'s> {
             key,
             site: self.sites.shown_as(entry.author).unwrap_or(self.catalog.site()),
             row,
+            shows_unproven_delete: tombstones == Tombstones::Regardless,
             arena: &mut self.value_arena,
             any_served: &mut self.served.any_change,
         }))

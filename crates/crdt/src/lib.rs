@@ -3,6 +3,7 @@
 
 mod block_position;
 mod blocks;
+pub mod clock_limit;
 mod correction;
 mod entry;
 mod filing;
@@ -15,6 +16,7 @@ mod note;
 mod position;
 mod stand_in;
 pub mod transition;
+mod unproven_delete;
 
 pub use block_position::BlockPosition;
 pub use blocks::{MAX_BLOCKS, TooManyBlocks};

@@ -69,9 +69,14 @@ impl History {
         self.clocks_from(&Name::Column(0)).any(|(_, clock)| is_adopted(clock))
     }
 
-    /// The causal length that a device means by `cl`. It differs only for a row that sqlite-sync's
-    /// server deleted or inserted under another spelling of its key, which the device did not count.
+    /// The causal length that a device means by `cl`. It differs only if the device has not counted a
+    /// delete or an insert: an unproven delete, or a write of sqlite-sync's server under another
+    /// spelling of the key.
     pub fn life_meant(&self, cl: i64, sent: Sent, author: Author) -> i64 {
+        if let Some(delete) = self.unproven_delete() {
+            let would_have_won = is_alive(cl) && (delete.above..self.cl).contains(&cl);
+            return if would_have_won && !delete.is_of(author) { self.cl + 1 } else { cl };
+        }
         // An insert would have columns, and a delete would have none. So the device has held the row
         // under an even length, from which it has counted on.
         let is_out_of_step = is_alive(cl) == (sent == Sent::SentinelAlone);

@@ -38,6 +38,7 @@ mod old_schema_oracle;
 mod old_schema_scripts;
 mod old_schemas;
 mod partitions;
+mod planted_clocks;
 mod policy_report;
 mod private_tables;
 mod privileges;

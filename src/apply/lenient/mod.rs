@@ -19,7 +19,7 @@ use super::focus::{Focus, may_be_about_a_row};
 use super::hold_back::HoldBack;
 use super::origin::{Origin, position_of};
 use super::upload::{KeyCasts, Received};
-use super::{Sender, gather, order};
+use super::{Sender, admission, gather, order};
 use crate::catalog::settings::DeviceLimits;
 use crate::catalog::{Catalog, Generation};
 use crate::error::Result;
@@ -94,6 +94,7 @@ fn attempt(
     }
 
     upload.hold_back = Some(HoldBack::new(device.generation));
+    let unknown_deletes = admission::admit(&mut upload, focus)?;
     let rows = order::parents_first(&upload, focus)?;
     upload.forget_keys();
     let logged_before = own_versions::next_position();
@@ -104,6 +105,8 @@ fn attempt(
     let outcome = settle::Outcome { upload: &upload, refused, recalled: &recalled };
     let kept = settle::record(outcome, sender, device.limits, &mut uploader, &mut cases, focus)?;
     cases.save()?;
+    unknown_deletes.charge()?;
+    origin.to_withdraw = unknown_deletes.dropped_in;
     unseen::record(&upload, &kept, &uploader, device)?;
 
     // A catch-up must follow this upload's refusals, which copy their rows before any is withdrawn.
