@@ -13,7 +13,7 @@ use super::upload::{Step, Upload};
 use crate::capture::exempt::AppliedWrites;
 use crate::error::{Error, Result};
 use crate::log::{Log, RowLog};
-use crate::pg::query::spi::{self, Spi};
+use crate::pg::query::spi::{self, Spi, TriggerQueue};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::snapshot::{Snapshot, View};
 use crate::pg::storage::xact;
@@ -75,22 +75,41 @@ pub(super) fn with_applier(
     focus: &mut Focus,
     work: impl FnOnce(Statement) -> Result<()>,
 ) -> Result<()> {
+    lend(upload, batching, |write| {
+        work(&mut |steps| spi::with_after_triggers_last(|queue| write(steps, queue, focus)))
+    })
+}
+
+/// Runs `then` with the steps applied and their AFTER triggers still to come, and undoes both.
+pub(super) fn with_unchecked(
+    upload: &Upload,
+    steps: &[Step],
+    focus: &mut Focus,
+    then: impl FnOnce(&mut Focus) -> Result<()>,
+) -> Result<()> {
+    spi::trial_without_after_triggers(|queue| {
+        lend(upload, Batching::RowByRow, |write| write(steps, queue, focus))?;
+        then(focus)
+    })
+}
+
+type Write<'a> = &'a mut dyn FnMut(&[Step], &TriggerQueue, &mut Focus) -> Result<()>;
+
+fn lend(upload: &Upload, batching: Batching, work: impl FnOnce(Write) -> Result<()>) -> Result<()> {
     let spi = Spi::connect();
     let snapshot = Snapshot::next();
     let applied = AppliedWrites::begin(upload.origin.author);
     let mut log = Log::open()?;
     let mut applier = Applier::new(upload, batching, &spi, &snapshot)?;
-    work(&mut |steps| {
+    work(&mut |steps, queue, focus| {
         focus.phase = Phase::Merging;
-        spi::with_after_triggers_last(|queue| {
-            let mut shared = Shared { log: &mut log, focus, applied: &applied, queue };
-            for &step in steps.iter().filter(|it| !upload.dropped_deletes.contains(&it.row())) {
-                applier.apply_row(&upload.unpack(step)?, &mut shared)?;
-            }
-            applier.flush(&mut shared)?;
-            shared.focus.phase = Phase::AfterTriggers;
-            Ok(())
-        })
+        let mut shared = Shared { log: &mut log, focus, applied: &applied, queue };
+        for &step in steps.iter().filter(|it| !upload.dropped_deletes.contains(&it.row())) {
+            applier.apply_row(&upload.unpack(step)?, &mut shared)?;
+        }
+        applier.flush(&mut shared)?;
+        shared.focus.phase = Phase::AfterTriggers;
+        Ok(())
     })
 }
 

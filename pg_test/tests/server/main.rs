@@ -46,6 +46,7 @@ mod ranges;
 mod recovery;
 mod reference;
 mod refusal_cuts;
+mod refusal_deferred;
 mod refusal_fixtures;
 mod refusal_limits;
 mod refusal_oracle;

@@ -3,9 +3,12 @@
 //!
 //! - `recall` adds the device's earlier changes that this upload completes.
 //! - `sift` applies the rows, and finds those that must be refused.
+//! - `deferred` checks the deferred constraints, and `blame` finds the rows that break one.
 //! - `settle` brings the device's cases up to date with the outcome.
 //! - `unseen` has it withdraw the rows that its user may not see afterwards.
 
+mod blame;
+mod deferred;
 mod recall;
 mod settle;
 mod sift;

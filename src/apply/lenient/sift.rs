@@ -9,6 +9,8 @@ use cloudsync_crdt::is_alive;
 use cloudsync_host as host;
 use cloudsync_wire::SENTINEL;
 
+use super::blame;
+use super::deferred::{DeferredChecks, Violation};
 use crate::apply::applier::{self, Batching};
 use crate::apply::focus::{Focus, Phase, may_be_about_a_row};
 use crate::apply::races::Races;
@@ -17,10 +19,10 @@ use crate::apply::upload::{Step, Upload};
 use crate::error::{Error, Result, SqlState};
 use crate::notices::cases::Why;
 use crate::pg::runtime::report;
-use crate::pg::storage::xact;
 
 /// Leaving rows out can make others fail. These keep the cost of following that linear.
 const ROUNDS_UNTIL_ALL_DELETES_GO: usize = 3;
+const ROUNDS_UNTIL_ALL_SUSPECTS_GO: usize = 5;
 const MAX_ROUNDS: usize = 8;
 
 /// By index into the upload's rows.
@@ -44,8 +46,6 @@ impl Failures for Refused {
 enum Way {
     AtOnce(Batching),
     Stepwise,
-    /// Stepwise with no constraint deferred, to learn which rows break one. It is always undone.
-    Blaming,
 }
 
 /// How a run has ended.
@@ -54,7 +54,7 @@ enum Run {
     /// It was not wanted with these refusals.
     Undone(Refused),
     /// It passed with these refusals, but for a deferred constraint.
-    BrokeDeferred(Refused, Error),
+    BrokeDeferred(Refused, Violation),
 }
 
 struct Sieve<'a, 'p> {
@@ -62,6 +62,7 @@ struct Sieve<'a, 'p> {
     /// The rows that no run tries.
     left_out: Refused,
     races: Races,
+    deferred: DeferredChecks,
     focus: &'a mut Focus,
 }
 
@@ -74,7 +75,13 @@ pub(super) fn apply_what_passes(
     focus: &mut Focus,
 ) -> Result<Refused> {
     let left_out = upload.unfit_keys.clone();
-    let mut sieve = Sieve { upload, left_out, races: Races::default(), focus };
+    let mut sieve = Sieve {
+        upload,
+        left_out,
+        races: Races::default(),
+        deferred: DeferredChecks::before_upload(),
+        focus,
+    };
     if let Some(version) = refused_deletes {
         sieve.leave_out_deletes(|its_version| (its_version == version).then(with_another_delete));
     }
@@ -93,10 +100,17 @@ pub(super) fn apply_what_passes(
                 return Ok(refused);
             }
             Run::Undone(refused) => sieve.leave_out_refused_deletes(refused, round),
-            Run::BrokeDeferred(refused, error) => {
-                if round >= MAX_ROUNDS || !sieve.leave_out_culprits(rows, &refused)? {
+            Run::BrokeDeferred(_, violation)
+                if sieve.deferred.excuse_callers_own(&violation, sieve.focus)? =>
+            {
+                continue;
+            }
+            Run::BrokeDeferred(refused, violation) => {
+                if round >= MAX_ROUNDS
+                    || !sieve.leave_out_culprits(rows, &refused, &violation, round)?
+                {
                     sieve.focus.on_nothing();
-                    return Err(error);
+                    return Err(violation.error);
                 }
             }
         }
@@ -142,24 +156,24 @@ impl Sieve<'_, '_> {
         is_wanted: impl Fn(&Refused) -> bool,
     ) -> Result<Run> {
         loop {
-            let mut undone = None;
-            let outcome = report::subtransaction(|| {
+            let attempt = || {
                 let refused = self.write(way, steps)?;
                 self.focus.on_nothing();
-                if way == Way::Blaming || !is_wanted(&refused) || self.splits_deletes(&refused) {
-                    undone = Some(Run::Undone(refused));
-                } else if let Some(error) = broken_deferred_constraint(self.focus)? {
-                    undone = Some(Run::BrokeDeferred(refused, error));
-                } else {
-                    return Ok(Run::Kept(refused));
+                if !is_wanted(&refused) || self.splits_deletes(&refused) {
+                    return Ok(Run::Undone(refused));
                 }
-                Err(Error::retry("the run is undone"))
-            });
+                Ok(match self.deferred.run(self.upload, self.focus)? {
+                    Some(violation) => Run::BrokeDeferred(refused, violation),
+                    None => Run::Kept(refused),
+                })
+            };
+            let outcome =
+                report::subtransaction_kept_if(attempt, |run| matches!(run, Run::Kept(_)));
             let batching =
                 if let Way::AtOnce(batching) = way { batching } else { Batching::RowByRow };
-            match (undone, outcome) {
-                (Some(run), _) | (None, Ok(run)) => return Ok(run),
-                (None, Err(error)) if !self.races.should_retry(&error, self.focus, batching)? => {
+            match outcome {
+                Ok(run) => return Ok(run),
+                Err(error) if !self.races.should_retry(&error, self.focus, batching)? => {
                     return Err(error);
                 }
                 _ if batching == Batching::Batched => way = Way::AtOnce(Batching::RowByRow),
@@ -174,9 +188,6 @@ impl Sieve<'_, '_> {
         if let Way::AtOnce(batching) = way {
             applier::with_applier(self.upload, batching, self.focus, |statement| statement(steps))?;
             return Ok(refused);
-        }
-        if way == Way::Blaming {
-            xact::stop_deferring_constraints();
         }
         stepwise::apply(
             self.upload,
@@ -210,14 +221,34 @@ impl Sieve<'_, '_> {
     }
 
     /// Leaves out the rows that break a deferred constraint, and returns whether there were any.
-    fn leave_out_culprits(&mut self, rows: &[Step], refused_anyway: &Refused) -> Result<bool> {
+    fn leave_out_culprits(
+        &mut self,
+        rows: &[Step],
+        refused_anyway: &Refused,
+        violation: &Violation,
+        round: usize,
+    ) -> Result<bool> {
         let before = self.left_out.len();
         for steps in [&self.upload.edits(), rows] {
             let steps = self.without_left_out(steps);
-            if let Run::Undone(mut culprits) = self.run(Way::Blaming, &steps, |_| false)? {
-                culprits.retain(|row, _| !refused_anyway.contains_key(row));
-                self.leave_out_with_companions(culprits);
-            }
+            let culprits = loop {
+                let outcome = report::trial(|| {
+                    violation.stop_deferring();
+                    let mut suspects = self.write(Way::Stepwise, &steps)?;
+                    suspects.retain(|row, _| !refused_anyway.contains_key(row));
+                    let mut culprits = suspects.clone();
+                    if round < ROUNDS_UNTIL_ALL_SUSPECTS_GO {
+                        blame::clear_the_innocent(self.upload, &mut culprits, self.focus)?;
+                    }
+                    Ok(if culprits.is_empty() { suspects } else { culprits })
+                });
+                match outcome {
+                    Err(error)
+                        if self.races.should_retry(&error, self.focus, Batching::RowByRow)? => {}
+                    outcome => break outcome?,
+                }
+            };
+            self.leave_out_with_companions(culprits);
             if self.left_out.len() > before {
                 return Ok(true);
             }
@@ -285,19 +316,4 @@ impl Sieve<'_, '_> {
 fn with_another_delete() -> Why {
     let message = "another change of the same transaction was refused";
     Why::from(&Error::new(SqlState::ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION, message))
-}
-
-/// Runs the deferred checks and takes that back, so that the caller's constraints stay deferred.
-fn broken_deferred_constraint(focus: &Focus) -> Result<Option<Error>> {
-    let mut has_passed = false;
-    let undone = report::subtransaction::<()>(|| {
-        xact::stop_deferring_constraints();
-        has_passed = true;
-        Err(Error::retry("the checks are undone"))
-    });
-    match undone {
-        Err(error) if !has_passed && focus.is_rows_own_fault(&error) => Ok(Some(error)),
-        Err(error) if !has_passed => Err(error),
-        _ => Ok(None),
-    }
 }

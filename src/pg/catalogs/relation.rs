@@ -253,6 +253,12 @@ impl Relation {
         }
     }
 
+    /// Every deferrable constraint is checked by one.
+    pub fn has_deferrable_trigger(&self) -> bool {
+        // SAFETY: the triggers are read at once.
+        unsafe { self.triggers() }.iter().any(|trigger| trigger.tgdeferrable)
+    }
+
     pub fn has_before_row_triggers(&self) -> bool {
         // SAFETY: the descriptor is null or valid.
         unsafe { self.data().trigdesc.as_ref() }

@@ -3,10 +3,12 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 
-use pgrx::pg_sys;
 pub use pgrx::pg_sys::TransactionId;
+use pgrx::pg_sys::{self, Oid};
 
 use crate::error::Result;
+use crate::pg::catalogs::lookup;
+use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::runtime::report::entry_point;
 pub use crate::pg::storage::lock::{LockWaits, NumberLock, locked_relations};
 
@@ -89,15 +91,21 @@ pub fn next_command() {
     unsafe { pg_sys::CommandCounterIncrement() };
 }
 
-/// Does what `SET CONSTRAINTS ALL IMMEDIATE` does: it runs the checks that have been deferred, and
-/// defers no more. Rolling back the subtransaction undoes both.
-pub fn stop_deferring_constraints() {
-    let mut statement = pg_sys::ConstraintsSetStmt {
-        type_: pg_sys::NodeTag::T_ConstraintsSetStmt,
-        ..Default::default()
-    };
-    // SAFETY: a statement with no list of constraints means all of them.
-    unsafe { pg_sys::AfterTriggerSetState(&mut statement) };
+/// The tables for which a deferred constraint has a check that has yet to run.
+pub fn tables_with_deferred_checks() -> Vec<Oid> {
+    if top_id() == 0 {
+        return Vec::new();
+    }
+    let mut tables = locked_relations();
+    tables.sort_unstable_by_key(|id| id.to_u32());
+    tables.dedup();
+    tables.retain(|&id| {
+        lookup::is_users_relation(id)
+            && Relation::try_open(id, Lock::Held).is_some_and(|it| it.has_deferrable_trigger())
+            // SAFETY: only walks this transaction's queue of trigger events.
+            && unsafe { pg_sys::AfterTriggerPendingOnRel(id) }
+    });
+    tables
 }
 
 type CommitWork = fn() -> Result<()>;
