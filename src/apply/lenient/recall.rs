@@ -167,18 +167,18 @@ impl Recalled {
                 }
             }
             // This may be a second insert that has been cut. The first one's values then only fill
-            // in, and must lose to the rest of it.
+            // in, and must lose to the rest of it. Its blocks would not lose, but join the new ones.
             if is_written_anew {
-                for change in all[first..].iter_mut().filter(|change| is_plain_column(change)) {
-                    change.col_version = 0;
+                let earlier = all.split_off(first).into_iter();
+                for mut change in earlier.filter(|it| !it.column.contains(&BLOCK_SEPARATOR)) {
+                    if change.column != SENTINEL.as_bytes() {
+                        change.col_version = 0;
+                    }
+                    all.push(change);
                 }
             }
         }
         all.sort_unstable_by_key(|change| (change.db_version, change.seq, change.column));
         Ok(all)
     }
-}
-
-fn is_plain_column(change: &Change) -> bool {
-    change.column != SENTINEL.as_bytes() && !change.column.contains(&BLOCK_SEPARATOR)
 }
