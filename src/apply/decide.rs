@@ -1,6 +1,8 @@
 //! Merges one row's incoming changes into its history, and finds what must be written to the table.
 
-use cloudsync_crdt::{Clock, History, Name, Verdict, is_alive};
+use std::collections::BTreeMap;
+
+use cloudsync_crdt::{Clock, History, Name, Verdict, is_alive, whole_text};
 use cloudsync_wire::Value;
 
 use super::focus::Focus;
@@ -90,6 +92,8 @@ impl Winner<'_> {
 /// Compares a change with the history. In a grow-only table, a change to a column always wins.
 pub(super) fn judge(layout: &Layout, history: &History, change: &Incoming, cl: i64) -> Verdict {
     match layout.table.algorithm {
+        // It loses, but a device that holds another text under that version must be told so.
+        _ if history.outranks_whole_text(&change.name, change.version, cl) => Verdict::Ties,
         Algorithm::Gos if change.name != Name::Sentinel => Verdict::Wins,
         _ => history.judge(&change.name, change.version, change.author, cl),
     }
@@ -127,6 +131,8 @@ impl<'p> Decision<'_, 'p> {
     ) -> Result<Changed> {
         let mut changed = Changed::Nothing;
         let cl_before = self.history.cl();
+        // For each column in which a block wins.
+        let mut had_text = BTreeMap::new();
         let row = sent.as_meant(self.layout, self.history);
         for change in &row.changes {
             crate::pg::check_for_interrupts();
@@ -136,10 +142,16 @@ impl<'p> Decision<'_, 'p> {
             focus.on_columns(index);
             let verdict = judge(self.layout, self.history, change, row.cl);
             let decided = match verdict {
+                _ if self.history.outranks_whole_text(&change.name, change.version, row.cl) => {
+                    self.keep_blocks(change, required(index)?, &mut may_read)
+                }
                 Verdict::Ties => self.break_tie(change, required(index)?, &mut may_read)?,
                 _ => Decided::plainly(verdict == Verdict::Wins),
             };
             if decided.wins {
+                if let Name::Block(id, _) = change.name {
+                    had_text.entry(id).or_insert_with(|| self.history.has_text(id));
+                }
                 let winner = self.accept(change, row.cl, index, &mut may_read)?;
                 if let Some(index) = index {
                     self.set_write(Write { index, winner, has_tied: verdict == Verdict::Ties });
@@ -153,6 +165,10 @@ impl<'p> Decision<'_, 'p> {
                     changed = changed.max(Changed::HistoryAlone);
                 }
             }
+        }
+        for write in self.writes.iter().filter(|write| matches!(write.winner, Winner::Blocks)) {
+            let id = self.layout.columns[write.index].id;
+            self.history.follow_blocks(id, had_text[&id]);
         }
         if row.cl != sent.cl && row.cl > cl_before {
             self.history.note_life_meant(sent.author(), sent.cl);
@@ -185,6 +201,26 @@ impl<'p> Decision<'_, 'p> {
         }
         self.history.accept(change.name.clone(), clock, cl);
         Ok(winner)
+    }
+
+    /// Decides against a whole text that is no edit of the column's blocks.
+    fn keep_blocks(
+        &mut self,
+        change: &Incoming,
+        index: usize,
+        may_read: &mut impl FnMut(usize) -> bool,
+    ) -> Decided {
+        let column = &self.layout.columns[index];
+        let differs = |row: Located| {
+            let stored = row.row.get(row.layout.columns[index].number);
+            !held::is_same(&column.codec.encode(stored, self.arena), &change.value)
+        };
+        let is_disputed = change.version == whole_text::FIRST_VERSION
+            && self.existing.is_some_and(|row| may_read(index) && differs(row));
+        if is_disputed {
+            self.history.spell_out_whole_text(column.id);
+        }
+        Decided { wins: false, is_disputed }
     }
 
     /// Adds a write, in place of any earlier one to the same column.

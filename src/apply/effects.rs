@@ -56,7 +56,15 @@ pub(super) fn record_effects(
                 let given = write.takes_a_value().then(|| values.next()).flatten();
                 // Without triggers the table holds what it was given, which spares detoasting it.
                 let stored = if has_triggers || given.is_none() { Some(stored) } else { None };
-                effect_of_write(write, column, given, stored, written.rules, arena)
+                let is_whole_text =
+                    column.delimiter.is_some() && !matches!(write.winner, Winner::Blocks);
+                match effect_of_write(write, column, given, stored, written.rules, arena) {
+                    Effect::Corrected(correction) if is_whole_text => {
+                        Effect::Replaced(Some(correction))
+                    }
+                    _ if is_whole_text => Effect::Replaced(None),
+                    effect => effect,
+                }
             }
             (None, None) if !stored.is_null() => Effect::Defaulted,
             (None, Some(old)) if has_triggers => effect_between(old, row, column),

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cloudsync_crdt::{Author, Position, TableId};
-use cloudsync_wire::Change;
+use cloudsync_crdt::{Author, ColumnId, Position, TableId};
+use cloudsync_wire::{BLOCK_SEPARATOR, Change};
 
 use super::Sender;
 use crate::access::catch_up;
@@ -11,6 +11,7 @@ use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::notices::devices::{self, Uploader};
 use crate::notices::greeting::{Greeting, Hello};
+use crate::notices::profile::{Columns, Profile, block_columns_where};
 use crate::notices::{DeviceId, User, notice, short_hash};
 use crate::pg::storage::snapshot::Snapshot;
 use crate::pg::storage::xact;
@@ -31,6 +32,8 @@ pub(super) struct Origin {
     pub to_withdraw: BTreeSet<TableId>,
     /// The highest of the author's own positions.
     highest: Position,
+    /// The columns of which it holds blocks.
+    blocks_sent: Columns,
     /// The last that it holds.
     hello: Option<Hello>,
     /// The tables that greetings ask for, each with a digest of its greeting.
@@ -42,6 +45,16 @@ pub(super) fn position_of(change: &Change) -> Position {
     Position::new(change.db_version, change.seq)
 }
 
+fn column_meant(
+    table: &[u8],
+    column: &[u8],
+    catalog: &Catalog,
+    sender: Sender,
+) -> Option<(TableId, ColumnId)> {
+    let table = catalog.table_meant(table, sender.generation)?;
+    Some((table.id, table.column_meant(column, sender.generation)?))
+}
+
 impl Origin {
     /// Returns whether the change is only a greeting.
     #[inline]
@@ -50,6 +63,14 @@ impl Origin {
         if let Some(site) = catalog.author(change.site) {
             self.has_several_authors |= *self.author.get_or_insert(site) != site;
             self.highest = self.highest.max(position_of(change));
+        }
+        if let Some(end) = change.column.iter().position(|&byte| byte == BLOCK_SEPARATOR) {
+            self.blocks_sent.extend(column_meant(
+                change.table,
+                &change.column[..end],
+                catalog,
+                sender,
+            ));
         }
         let Some(greeting) = Greeting::in_change(change) else { return false };
         self.note_greeting(greeting, change, catalog, sender);
@@ -110,25 +131,70 @@ impl Origin {
         if let Some(hello) = &self.hello {
             uploader.profile.learn_from(hello);
         }
-        if !(gained.is_empty() && self.to_withdraw.is_empty()) {
-            catch_up::for_device(uploader.id, &gained, &self.to_withdraw)?;
+
+        // A device that the server had not heard of has been sent blocks.
+        let is_new = uploader.schema_hash.is_none();
+        let served = block_columns_where(&catalog, |table, it| {
+            is_new || uploader.profile.has_blocks_for(table, it)
+        });
+        let has_migrated = uploader.schema_hash != Some(hash);
+        let held = self.block_columns(&served, &uploader.profile, has_migrated, &catalog, sender);
+        let mut to_withdraw = self.to_withdraw.clone();
+        gained.extend(served.symmetric_difference(&held).map(|&(table, _)| table));
+        // The whole text can have changed under a clock that the device holds already.
+        to_withdraw.extend(served.difference(&held).filter(|_| !is_new).map(|&(table, _)| table));
+        uploader.profile.block_columns = Some(held);
+
+        if !(gained.is_empty() && to_withdraw.is_empty()) {
+            catch_up::for_device(uploader.id, &gained, &to_withdraw)?;
         }
         uploader.mark = uploader.mark.max(self.highest);
         uploader.save(hash, &catalog)
     }
 
-    /// The same for a device without notices, whose uploads do not otherwise wait for each other.
+    /// The columns whose text the device cuts into blocks. An app that runs none of our scripts is
+    /// taken to have made the server's calls whenever it has got a schema.
+    fn block_columns(
+        &self,
+        served: &Columns,
+        profile: &Profile,
+        has_migrated: bool,
+        catalog: &Catalog,
+        sender: Sender,
+    ) -> Columns {
+        let mut columns = match &self.hello {
+            Some(hello) => {
+                let meant = |(table, column): &(String, String)| {
+                    column_meant(table.as_bytes(), column.as_bytes(), catalog, sender)
+                };
+                hello.block_columns.iter().filter_map(meant).collect()
+            }
+            None if has_migrated && profile.software.is_none() => {
+                block_columns_where(catalog, |_, _| true)
+            }
+            None => served.clone(),
+        };
+        columns.extend(&self.blocks_sent);
+        block_columns_where(catalog, |table, column| columns.contains(&(table, column.id)))
+    }
+
+    /// Records a device without notices, whose uploads do not otherwise wait for each other.
     pub fn record_if_needed(&self, sender: Sender, is_first_write: bool) -> Result<()> {
         let catalog = Catalog::current()?;
         let can_record = sender.generation.is_some();
         let Some(device) = self.device().filter(|_| can_record) else { return Ok(()) };
+        let mut has_new_blocks = false;
         let is_on_record = devices::look_up(device, &Snapshot::latest())?.is_some_and(|seen| {
+            let has_blocks =
+                block_columns_where(&catalog, |table, it| seen.profile.has_blocks_for(table, it));
+            has_new_blocks = !self.blocks_sent.is_subset(&has_blocks);
             seen.schema_hash == sender.schema_hash
                 && seen.last_upload > xact::now() - SECONDS_BETWEEN_RECORDS
         });
         // A database that has no use for the record yet gets it only where it can do no harm: with no
         // wait, and with one lock for a transaction that applies many devices' uploads.
-        if self.hello.is_some()
+        if has_new_blocks
+            || self.hello.is_some()
             || !self.asked_for.is_empty()
             || !is_on_record
                 && (catalog.follows_devices_schemas()

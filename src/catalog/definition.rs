@@ -75,6 +75,9 @@ pub struct ColumnDefinition {
     pub class: String,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_block: bool,
+    /// Whether it was synced whole before. Devices from that time have no blocks for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_whole: bool,
     /// The first generation that had it, or zero if its table has always had it.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub since: Generation,
@@ -309,7 +312,9 @@ impl TableDefinition {
         self.since = old.filter(|old| old.is_in_schema()).map_or(generation, |old| old.since);
         let Some(old) = old else { return };
         for column in &mut self.columns {
-            column.since = old.column(column.id).map_or(generation, |known| known.since);
+            let known = old.column(column.id);
+            column.since = known.map_or(generation, |known| known.since);
+            column.was_whole |= column.is_block && known.is_some_and(|known| !known.is_block);
         }
     }
 

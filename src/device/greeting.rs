@@ -2,21 +2,32 @@
 
 use cloudsync_wire::{SENTINEL, Value};
 
-use super::{CLOCK_COLUMNS, HAS_BLOCKS, clocks_of, literal};
-use crate::catalog::TableDefinition;
+use super::{CLOCK_COLUMNS, HAS_BLOCKS, blocks, clocks_of, literal};
+use crate::catalog::{Catalog, TableDefinition};
 use crate::notices::greeting::{Greeting, SCRIPT_VERSION};
 
 /// Fragments came with sqlite-sync 1.1.
 const HAS_FRAGMENTS: &str = "CAST(cloudsync_version() AS REAL) >= 1.1";
 
 /// Tells what the device can do. `lowest_version` is SQL for the least that its version may be.
-pub(super) fn hello(table: &TableDefinition, lowest_version: &str) -> String {
+pub(super) fn hello(catalog: &Catalog, table: &TableDefinition, lowest_version: &str) -> String {
+    let mut block_columns = "''".to_owned();
+    for table in catalog.synced() {
+        for column in table.columns.iter().filter(|column| column.is_block) {
+            let item = literal::text(&format!(",{}", serde_json::json!([table.name, column.name])));
+            block_columns += &format!(
+                "\n    || CASE WHEN {} THEN {item} ELSE '' END",
+                blocks::are_usable(table, column)
+            );
+        }
+    }
     let boolean = |condition| format!("CASE WHEN {condition} THEN 'true' ELSE 'false' END");
     // Not every device has SQLite's JSON functions.
     let json = format!(
         r#"'{{"script":{SCRIPT_VERSION},"release":"' || cloudsync_version()
     || '","blocks":' || {}
-    || ',"fragments":' || {} || '}}'"#,
+    || ',"fragments":' || {}
+    || ',"block_columns":[' || substr({block_columns}, 2) || ']}}'"#,
         boolean(HAS_BLOCKS),
         boolean(HAS_FRAGMENTS),
     );

@@ -9,7 +9,8 @@ use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
 use super::notices::OWN_POSITION;
 use super::{
-    CLOCK_COLUMNS, Helper, blocks_of, clocks_of, create_blocks_of, greeting, literal, setup,
+    CLOCK_COLUMNS, HAS_BLOCKS, Helper, blocks_of, clocks_of, create_blocks_of, greeting, literal,
+    setup,
 };
 use crate::catalog::{
     Algorithm, Catalog, ColumnDefinition, Generation, PENDING_LIST, Schema, TableDefinition,
@@ -71,7 +72,7 @@ CREATE TABLE {SCRATCH}_version AS SELECT cloudsync_db_version_next() AS version;
     sql += &accept_only_the_present_schema(catalog);
 
     let version = format!("(SELECT version FROM {SCRATCH}_version)");
-    sql += &greeting::hello(first_table, &version);
+    sql += &greeting::hello(catalog, first_table, &version);
     for table in catalog.in_schema().filter(|it| it.has_gained_between(generation, Schema::PRESENT))
     {
         sql += &greeting::catch_up(table, &version);
@@ -210,12 +211,14 @@ INSERT INTO {} ({CLOCK_COLUMNS})
             literal = literal::text(name),
         );
         for column in self.table.other_columns() {
-            if self.old_name_of(column).is_none() && !column.is_block {
-                sql += &self.add_clock_to_each_row(&clock_name(&column.name), 0);
+            if self.old_name_of(column).is_none() {
+                let is_whole =
+                    if column.is_block { format!("NOT {HAS_BLOCKS}") } else { "1".into() };
+                sql += &self.add_clock_to_each_row(&clock_name(&column.name), 0, &is_whole);
             }
         }
         if self.table.other_columns().next().is_none() {
-            sql += &self.add_clock_to_each_row(&literal::text(SENTINEL), 1);
+            sql += &self.add_clock_to_each_row(&literal::text(SENTINEL), 1, "1");
         }
         if self.table.has_blocks() {
             sql += &create_blocks_of(name);
@@ -251,12 +254,13 @@ DROP TABLE {blocks};\n",
     ///
     /// For a row that only this device has written, the clock stands beside the row's first, so that it is
     /// uploaded if the insert has yet to be. The server would otherwise wait for the rest of that row.
-    fn add_clock_to_each_row(&self, name: &str, version: i64) -> String {
+    fn add_clock_to_each_row(&self, name: &str, version: i64, condition: &str) -> String {
         format!(
             "INSERT OR IGNORE INTO {} ({CLOCK_COLUMNS})
   SELECT pk, {name}, {version}, first >> 30, 0, first & ((1 << 30) - 1) FROM (
     SELECT pk, CASE max(site_id) WHEN 0 THEN min({OWN_POSITION}) ELSE 0 END AS first FROM {}
-    GROUP BY pk HAVING NOT max(col_name = '{SENTINEL}' AND col_version % 2 = 0));\n",
+    GROUP BY pk HAVING NOT max(col_name = '{SENTINEL}' AND col_version % 2 = 0))
+  WHERE {condition};\n",
             clocks_of(&self.table.name),
             self.copy_of("clocks"),
         )

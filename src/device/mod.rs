@@ -3,11 +3,13 @@
 //! - `schema` declares the bare tables.
 //! - `setup` writes the whole script for a new device, with the `defaults` that SQLite can compute.
 //! - `migration` writes the script that takes a device from an earlier schema to the present one.
+//! - `blocks` has both turn block columns on.
 //! - `greeting` ends both with what tells the server of the device.
 //! - `notices` adds the triggers that undo what the server has refused.
 //! - `withdrawals` adds those that remove the rows which a user may no longer see.
 //! - `pending` adds those that delete the rows for both, and keep listed what cannot go yet.
 
+mod blocks;
 mod clock;
 mod defaults;
 mod functions;

@@ -7,6 +7,7 @@
 
 use cloudsync_wire::SENTINEL;
 
+use super::blocks::is_block_of;
 use super::{Helper, blocks_of, clocks_of, literal, pending};
 use crate::catalog::{NOTICE_VIEW, PENDING_LIST, PENDING_VIEW, REFUSED_TABLE, TableDefinition};
 use crate::notices::notice::{COLUMNS, REFUSAL, TABLE};
@@ -121,7 +122,7 @@ WHEN NEW.kind = '{REFUSAL}' AND NEW.tbl = {} BEGIN\n",
             "  {list} NEW.pk, {}, NEW.position WHERE {is_spared}
     AND EXISTS (SELECT 1 FROM {clocks} WHERE pk = NEW.pk AND {} AND {is_taken_back});\n",
             literal::text(&column.name),
-            pending::is_block_of(column),
+            is_block_of(column),
         );
     }
     // A row that stays keeps its life.

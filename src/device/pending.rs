@@ -7,8 +7,9 @@
 //!
 //! The app sees the list as the view `cloudsync_pending`, and deleting from that view is the retry.
 
-use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
+use cloudsync_wire::SENTINEL;
 
+use super::blocks::is_block_of;
 use super::{CLOCK_COLUMNS, Helper, blocks_of, clocks_of, has_key, key_of, literal};
 use crate::catalog::{ColumnDefinition, PENDING_LIST, PENDING_VIEW, TableDefinition};
 use crate::pg::catalogs::lookup::quote;
@@ -83,12 +84,6 @@ END;\n",
         rejoin.collect::<String>(),
         table_name = literal::text(&table.name),
     )
-}
-
-/// Whether a clock's `col_name` is that of one of the column's blocks.
-pub(super) fn is_block_of(column: &ColumnDefinition) -> String {
-    let prefix = literal::text(&column.name.to_ascii_lowercase());
-    format!("instr(lower(col_name), {prefix} || char({BLOCK_SEPARATOR})) = 1")
 }
 
 /// Sets a block column to its live blocks, joined. No block gives NULL.

@@ -8,7 +8,7 @@ use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 use super::defaults::{self, Place};
 use super::schema::sorted_tables;
 use super::{
-    HAS_BLOCKS, Helper, clocks_of, create_blocks_of, greeting, key_of, literal, notices, pending,
+    Helper, blocks, clocks_of, create_blocks_of, greeting, key_of, literal, notices, pending,
     withdrawals,
 };
 use crate::catalog::{Algorithm, Catalog, ColumnDefinition, Kind, TableDefinition};
@@ -25,7 +25,7 @@ pub fn script() -> Result<String> {
     let mut script = create_tables(&catalog, |_| true)? + &helpers(&catalog);
     script += &accept_servers_hash(&catalog);
     if let Some(table) = catalog.synced().next() {
-        script += &greeting::hello(table, "0");
+        script += &greeting::hello(&catalog, table, "0");
     }
     Ok(script)
 }
@@ -59,7 +59,7 @@ pub(super) fn create_tables(
     Ok(script)
 }
 
-/// Our own triggers and views, for all tables.
+/// Block columns, and our own triggers and views, for all tables.
 pub(super) fn helpers(catalog: &Catalog) -> String {
     let has_notices = catalog.notices_in(catalog.generation).is_some();
     let mut script = pending::common_part();
@@ -68,6 +68,7 @@ pub(super) fn helpers(catalog: &Catalog) -> String {
     }
     for table in sorted_tables(catalog).into_iter().filter(|table| table.kind == Kind::Table) {
         if table.has_blocks() {
+            script += &blocks::turn_on(table);
             script += &create_blocks_of(&table.name);
         }
         script += &step_to_odd_versions(table);
@@ -196,19 +197,7 @@ fn start_syncing(table: &TableDefinition, catalog: &Catalog) -> String {
         table.key.len() == 1 && table.key_columns().all(|part| part.class == "integer");
     let flags = i32::from(has_integer_key);
     let algorithm = if needs_our_guards(table, catalog) { Algorithm::Cls } else { table.algorithm };
-    let mut sql = format!("SELECT cloudsync_init({name}, '{}', {flags});\n", algorithm.name());
-    for column in &table.columns {
-        let Some(delimiter) = column.delimiter() else { continue };
-        let column = literal::text(&column.name);
-        for (key, value) in [("algo", "block"), ("delimiter", delimiter)] {
-            let value = literal::text(value);
-            sql += &format!(
-                "SELECT cloudsync_set_column({name}, {column}, '{key}', {value})\n  \
-                 WHERE {HAS_BLOCKS};\n"
-            );
-        }
-    }
-    sql
+    format!("SELECT cloudsync_init({name}, '{}', {flags});\n", algorithm.name())
 }
 
 /// Has a device count a column's writes 1, 3, 5, as releases from 1.2 on do by themselves. A

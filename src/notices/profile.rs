@@ -1,14 +1,17 @@
 //! What the server knows that a device can do. Its greeting tells most of that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use cloudsync_crdt::TableId;
+use cloudsync_crdt::{ColumnId, TableId};
 use serde::{Deserialize, Serialize};
 
 use super::greeting::Hello;
+use crate::catalog::{Catalog, ColumnDefinition};
 use crate::error::{Error, Result};
 
 const MAX_RELEASE_LEN: usize = 32;
+
+pub type Columns = BTreeSet<(TableId, ColumnId)>;
 
 /// It is stored as JSON, so a later release can add fields.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +19,8 @@ const MAX_RELEASE_LEN: usize = 32;
 pub struct Profile {
     /// `None` until a greeting has told.
     pub software: Option<Software>,
+    /// Those whose text it cuts into blocks. `None` for a device that release 0.3.0 has recorded.
+    pub block_columns: Option<Columns>,
     /// For each table, a digest of the last greeting that has asked for it to be sent again.
     pub catch_ups: BTreeMap<TableId, u64>,
 }
@@ -45,9 +50,30 @@ impl Profile {
         self.software.as_ref().is_none_or(|software| software.fragments)
     }
 
+    /// If not, it is sent the column's whole text.
+    pub fn has_blocks_for(&self, table: TableId, column: &ColumnDefinition) -> bool {
+        match &self.block_columns {
+            Some(columns) => columns.contains(&(table, column.id)),
+            None => !column.was_whole,
+        }
+    }
+
     pub fn learn_from(&mut self, hello: &Hello) {
         let &Hello { script, blocks, fragments, .. } = hello;
         let release = hello.release.chars().filter(char::is_ascii_graphic).take(MAX_RELEASE_LEN);
         self.software = Some(Software { script, release: release.collect(), blocks, fragments });
     }
+}
+
+/// Those of the catalog's block columns that pass the test.
+pub fn block_columns_where(
+    catalog: &Catalog,
+    test: impl Fn(TableId, &ColumnDefinition) -> bool,
+) -> Columns {
+    let mut columns = Columns::new();
+    for table in catalog.synced() {
+        let passing = table.columns.iter().filter(|it| it.is_block && test(table.id, it));
+        columns.extend(passing.map(|column| (table.id, column.id)));
+    }
+    columns
 }

@@ -1,6 +1,6 @@
 //! Steps through the clocks of one entry, and makes a change of each that the user may see.
 
-use cloudsync_crdt::{Clocks, Entry, PackedClock, Position, Target, is_alive};
+use cloudsync_crdt::{Clocks, Entry, PackedClock, Position, Target, is_alive, whole_text};
 use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, SiteId, Value};
 
 use super::Halt;
@@ -101,7 +101,7 @@ impl<'a> Changes<'a> {
             }
         }
         let block_name;
-        if let Target::Column(id) | Target::Block(id, _) = clock.target {
+        if let Target::Column(id) | Target::WholeText(id) | Target::Block(id, _) = clock.target {
             let Some(Located { row, layout, .. }) = visible.row else { return Ok(None) };
             // A dropped column's clocks go with it, so a snapshot that has them is too old.
             let index = layout.index_of(id).ok_or(Halt::Overtaken)?;
@@ -109,7 +109,9 @@ impl<'a> Changes<'a> {
                 return Ok(None);
             }
             match (&visible.names.columns[index], &clock.target) {
-                (SentAs::Nothing, _) => return Ok(None),
+                (SentAs::Nothing, _) | (SentAs::Column(_), Target::WholeText(_)) => {
+                    return Ok(None);
+                }
                 (SentAs::Sentinel, _) => change.col_version = self.cl,
                 (SentAs::Column(name), Target::Block(_, position)) => {
                     block_name = [name, &[BLOCK_SEPARATOR][..], position].concat();
@@ -118,7 +120,13 @@ impl<'a> Changes<'a> {
                         change.value = Value::Text(pending.block_text);
                     }
                 }
-                (SentAs::Column(name), _) => {
+                (SentAs::WholeText(_), Target::Block(_, at)) if !whole_text::is_first_block(at) => {
+                    return Ok(None);
+                }
+                (SentAs::Column(name) | SentAs::WholeText(name), target) => {
+                    if let Target::Block(..) = target {
+                        change.col_version = whole_text::FIRST_VERSION;
+                    }
                     let column = &layout.columns[index];
                     change.column = name;
                     change.value = column.codec.encode(row.get(column.number), visible.arena);

@@ -305,7 +305,9 @@ impl<'s> Reader<'s> {
         self.warn_of_missing_privileges(&layout, visibility.as_ref());
         let Some(visibility) = visibility else { return Ok(None) };
         let finder = RowFinder::new(&root, Lock::Read, View::Of(self.log_snapshot))?;
-        let names = Names::new(name, &layout, &visibility.columns, self.schema.generation);
+        let profile = if layout.table.has_blocks() { self.profile()? } else { None };
+        let generation = self.schema.generation;
+        let names = Names::new(name, &layout, &visibility.columns, generation, profile.as_ref());
         Ok(Some(OpenTable { visibility, finder, layout, names }))
     }
 

@@ -77,6 +77,9 @@ fn with_fraction(integer: &[u8], lower: &[u8], mut upper: Option<&[u8]>) -> Vec<
 }
 
 impl BlockPosition {
+    /// That of a new text's first block.
+    pub(crate) const FIRST: &[u8] = b"a0";
+
     /// Sorts below every position, as the start of a range.
     pub(crate) fn before_all() -> Self {
         Self(Box::default())
@@ -106,7 +109,7 @@ impl BlockPosition {
     pub fn between(lower: Option<&Self>, upper: Option<&Self>) -> Self {
         let parts = (lower.map(Self::integer_and_fraction), upper.map(Self::integer_and_fraction));
         let key = match parts {
-            (None, None) => b"a0".to_vec(),
+            (None, None) => Self::FIRST.to_vec(),
             (None, Some((SMALLEST_INTEGER, fraction))) => {
                 with_fraction(SMALLEST_INTEGER, &[], Some(fraction))
             }

@@ -95,6 +95,8 @@ pub struct Entry<'a> {
 pub enum Target<'a> {
     Sentinel,
     Column(ColumnId),
+    /// The column's clock, where it has blocks too. It is stored as a block without a position.
+    WholeText(ColumnId),
     Block(ColumnId, &'a [u8]),
 }
 
@@ -160,7 +162,10 @@ impl<'a> Clocks<'a> {
         let target = if column == 0 {
             Target::Sentinel
         } else if name & IS_BLOCK != 0 {
-            Target::Block(column, take_sized(bytes)?)
+            match take_sized(bytes)? {
+                [] => Target::WholeText(column),
+                position => Target::Block(column, position),
+            }
         } else {
             Target::Column(column)
         };
@@ -254,6 +259,7 @@ impl<'a> Entry<'a> {
     pub(crate) fn pack<'c>(
         &self,
         clocks: impl ExactSizeIterator<Item = (Position, impl Borrow<Name>, &'c Clock)> + Clone,
+        has_blocks: impl Fn(ColumnId) -> bool,
     ) -> Packed {
         let flag = |present: bool, flag: u8| if present { flag } else { 0 };
         let partition = self.hint.map_or(0, |hint| hint.partition);
@@ -289,7 +295,8 @@ impl<'a> Entry<'a> {
         for (position, name, clock) in clocks {
             let name = name.borrow();
             let column = u64::from(name.column().unwrap_or(0));
-            let block = if matches!(name, Name::Block(..)) { IS_BLOCK } else { 0 };
+            let is_whole_text = matches!(*name, Name::Column(column) if has_blocks(column));
+            let block = if is_whole_text || matches!(name, Name::Block(..)) { IS_BLOCK } else { 0 };
             let withheld = if clock.withheld { IS_WITHHELD } else { 0 };
             put_number(&mut out, column << 2 | block | withheld);
             put_number(&mut out, clock.version.cast_unsigned());
@@ -297,6 +304,8 @@ impl<'a> Entry<'a> {
             if let Name::Block(_, at) = name {
                 put_sized(&mut out, at.as_bytes());
                 put_sized(&mut texts, &clock.text);
+            } else if is_whole_text {
+                put_sized(&mut out, &[]);
             }
             if has_stand_ins {
                 put_gives_way(&mut out, clock.gives_way.as_deref());

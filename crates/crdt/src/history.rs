@@ -99,7 +99,7 @@ impl NewEntry {
         header.hint = Some(hint);
         let clocks =
             columns.enumerate().map(|(n, column)| (first.plus(n), Name::Column(column), &clock));
-        Self { slot: 0, position, packed: header.pack(clocks) }
+        Self { slot: 0, position, packed: header.pack(clocks, |_| false) }
     }
 
     pub fn can_hold(clocks: usize) -> bool {
@@ -151,7 +151,7 @@ impl History {
             clock.gives_way = packed.gives_way().map(Box::new);
             let name = match packed.target {
                 Target::Sentinel => Name::Sentinel,
-                Target::Column(column) => Name::Column(column),
+                Target::Column(column) | Target::WholeText(column) => Name::Column(column),
                 Target::Block(column, at) => {
                     clock.text = host::copy(Entry::take_text(&mut texts)?);
                     Name::Block(column, BlockPosition::parse(at).ok_or(CorruptEntry)?)
@@ -348,7 +348,10 @@ impl History {
                 Place::Stored(_, position) => (position, name, clock),
                 Place::Unsaved(_) => (first.plus(n), name, clock),
             });
-        NewEntry { slot, position, packed: header.pack(positioned) }
+        // Blocks sort last.
+        let has_any_blocks = matches!(self.clocks.last_key_value(), Some((Name::Block(..), _)));
+        let packed = header.pack(positioned, |column| has_any_blocks && self.has_blocks(column));
+        NewEntry { slot, position, packed }
     }
 
     fn slot_of(&self, place: Place) -> Option<i32> {

@@ -36,7 +36,7 @@ impl ImportedRow {
             let mut header = Entry::header(position, cl, spelling);
             (header.author, header.hint) = (run[0].2.author.as_ref(), hint);
             let clocks = run.iter().map(|(position, name, clock)| (*position, name, clock));
-            NewEntry { slot, position, packed: header.pack(clocks) }
+            NewEntry { slot, position, packed: header.pack(clocks, |_| false) }
         };
         (0..).zip(runs.flat_map(|run| run.chunks(MAX_CLOCKS_PER_ENTRY))).map(pack).collect()
     }

@@ -17,6 +17,7 @@ mod position;
 mod stand_in;
 pub mod transition;
 mod unproven_delete;
+pub mod whole_text;
 
 pub use block_position::BlockPosition;
 pub use blocks::{MAX_BLOCKS, TooManyBlocks};

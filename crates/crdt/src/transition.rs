@@ -53,6 +53,8 @@ pub enum Effect {
     Changed,
     /// An upload has written it, and the table holds another value than was sent.
     Corrected(Correction),
+    /// An upload has written all of a block column's text, which the table may have corrected.
+    Replaced(Option<Correction>),
     /// An upload has created the row without it, and it has taken a default other than NULL.
     Defaulted,
 }
@@ -201,6 +203,12 @@ impl Transition<'_> {
             withhold_stale_blocks(history, new);
             history.resend();
         }
+        for cell in &new.cells {
+            if let Effect::Replaced(correction) = cell.effect {
+                cut_into_blocks(history, cell)?;
+                correction.into_iter().for_each(|it| history.correct(cell.column, it));
+            }
+        }
         if self.cause == Cause::UploadWhileDisabled {
             return Ok(());
         }
@@ -218,7 +226,7 @@ impl Transition<'_> {
                 Effect::Defaulted if cell.blocks.is_none() && history.clock(&name).is_none() => {
                     history.set(name, Clock::new(0, None));
                 }
-                Effect::Defaulted | Effect::None => {}
+                Effect::Defaulted | Effect::Replaced(_) | Effect::None => {}
             }
         }
         if self.was_outside_filter() && new.filtered == Filtered::Inside {
@@ -278,7 +286,13 @@ impl Transition<'_> {
             return self.record_whole(history, new);
         }
         for cell in &new.cells {
-            if is_missing(history, cell) {
+            if is_served_whole(history, cell)
+                && !history.has_blocks(cell.column)
+                && has_stale_blocks(history, cell)
+            {
+                // The column has just got blocks. Its text is the same, and must not beat an edit.
+                cut_into_blocks(history, cell)?;
+            } else if is_missing(history, cell) {
                 record_cell(history, cell)?;
             }
         }
@@ -302,36 +316,54 @@ fn record_cells<'a>(
 /// Records a change to a row that peers have already.
 #[inline]
 fn record_change(history: &mut History, cell: &Cell, uploader: Author) -> Outcome {
-    if uploader.is_some() && cell.blocks.is_none() {
-        history.record_column_for(cell.column, uploader);
-        return Ok(());
+    if uploader.is_none() {
+        return record_cell(history, cell);
     }
-    record_cell(history, cell)
+    if record_blocks_of(history, cell)? {
+        history.record_column_for(cell.column, uploader);
+    }
+    Ok(())
 }
 
 /// Records a write by this database of the value that the column has now.
 #[inline]
 fn record_cell(history: &mut History, cell: &Cell) -> Outcome {
-    let column = cell.column;
-    let Some(BlockText { text, delimiter }) = cell.blocks else {
-        history.record_column(column);
-        return Ok(());
-    };
-    // A clock from before the column had blocks must not stay withheld once the row is recorded.
-    if history.clock(&Name::Column(column)).is_some_and(|clock| clock.withheld) {
-        history.retain(|name| *name != Name::Column(column));
+    if record_blocks_of(history, cell)? {
+        history.record_column(cell.column);
     }
+    Ok(())
+}
+
+/// Records the blocks that a write has changed. Returns whether the column's own clock must step too.
+#[inline]
+fn record_blocks_of(history: &mut History, cell: &Cell) -> Result<bool, CannotRecord> {
+    if cell.blocks.is_none() {
+        return Ok(true);
+    }
+    let had_text = history.has_text(cell.column);
+    cut_into_blocks(history, cell)?;
+    if had_text {
+        history.spell_out_whole_text(cell.column);
+    }
+    Ok(had_text)
+}
+
+fn cut_into_blocks(history: &mut History, cell: &Cell) -> Outcome {
+    let column = cell.column;
+    let Some(BlockText { text, delimiter }) = cell.blocks else { return Ok(()) };
     history.record_blocks(column, text, delimiter).map_err(|cause| CannotRecord { column, cause })
 }
 
+fn is_served_whole(history: &History, cell: &Cell) -> bool {
+    history.clock(&Name::Column(cell.column)).is_some_and(|clock| !clock.withheld)
+}
+
 fn is_missing(history: &History, cell: &Cell) -> bool {
-    let is_served_whole =
-        history.clock(&Name::Column(cell.column)).is_some_and(|clock| !clock.withheld);
-    if cell.blocks.is_none() {
-        return !is_served_whole;
+    if cell.blocks.is_none() || !history.has_blocks(cell.column) {
+        return !is_served_whole(history, cell);
     }
-    let is_unknown = !is_served_whole && !history.has_blocks(cell.column);
-    is_unknown || history.withholds_blocks(cell.column) || has_stale_blocks(history, cell)
+    let withholds_text = history.clock(&Name::Column(cell.column)).is_some_and(|it| it.withheld);
+    withholds_text || history.withholds_blocks(cell.column) || has_stale_blocks(history, cell)
 }
 
 /// Whether the column's blocks join to another text than the row has.

@@ -38,6 +38,7 @@ impl Log {
                 let name = match clock.target {
                     cloudsync_crdt::Target::Sentinel => "life",
                     cloudsync_crdt::Target::Column(id) => ["a", "b"][id as usize - 1],
+                    cloudsync_crdt::Target::WholeText(_) => "whole",
                     cloudsync_crdt::Target::Block(_, position) => str::from_utf8(position).unwrap(),
                 };
                 sent.push(format!("{name}:{}", clock.version));

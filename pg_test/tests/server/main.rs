@@ -12,6 +12,7 @@ mod apply;
 mod apply_concurrency;
 mod apply_security;
 mod bad_payloads;
+mod block_devices;
 mod blocks;
 mod bounds;
 mod budget;
