@@ -10,7 +10,7 @@ use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 use super::notices::OWN_POSITION;
 use super::{
     CLOCK_COLUMNS, HAS_BLOCKS, Helper, blocks_of, clocks_of, create_blocks_of, greeting, literal,
-    setup,
+    setup, stale_connections,
 };
 use crate::catalog::{
     Algorithm, Catalog, ColumnDefinition, Generation, PENDING_LIST, Schema, TableDefinition,
@@ -61,7 +61,16 @@ CREATE TABLE {SCRATCH}_version AS SELECT cloudsync_db_version_next() AS version;
     sql.extend(kept.iter().chain(&changed).map(|it| Helper::drop_all_of(it.old_name)));
     sql.extend(remade.iter().map(|it| it.copy_out()));
     sql.extend(changed.iter().map(Held::remove));
-    sql += &setup::create_tables(catalog, |table| kept.iter().all(|it| it.table.id != table.id))?;
+    let is_made = |table: &TableDefinition| kept.iter().all(|it| it.table.id != table.id);
+    sql += &setup::create_tables(catalog, is_made)?;
+    // A connection fails by itself on a table whose name it does not know.
+    let may_be_stale = |table: &TableDefinition| {
+        is_made(table) && changed.iter().any(|it| it.old_name.eq_ignore_ascii_case(&table.name))
+    };
+    sql.extend(
+        catalog.synced().filter(|it| may_be_stale(it)).map(|it| stale_connections::guards(it)),
+    );
+    sql += &setup::start_syncing(catalog, is_made);
     sql.extend(remade.iter().map(|it| it.copy_back()));
     sql += &setup::helpers(catalog);
     sql += &rename_pending(kept.iter().chain(remade.iter().copied()));

@@ -3,6 +3,7 @@
 //! - `schema` declares the bare tables.
 //! - `setup` writes the whole script for a new device, with the `defaults` that SQLite can compute.
 //! - `migration` writes the script that takes a device from an earlier schema to the present one.
+//! - `stale_connections` guards the tables that it has changed.
 //! - `blocks` has both turn block columns on.
 //! - `greeting` ends both with what tells the server of the device.
 //! - `notices` adds the triggers that undo what the server has refused.
@@ -20,6 +21,7 @@ mod notices;
 mod pending;
 pub mod schema;
 pub mod setup;
+mod stale_connections;
 mod withdrawals;
 
 use crate::catalog::{ColumnDefinition, TableDefinition};

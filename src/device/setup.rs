@@ -22,7 +22,9 @@ use crate::table::codec_of;
 /// Tables, indexes and the calls that start syncing them.
 pub fn script() -> Result<String> {
     let catalog = lock_tables()?;
-    let mut script = create_tables(&catalog, |_| true)? + &helpers(&catalog);
+    let mut script = create_tables(&catalog, |_| true)?
+        + &start_syncing(&catalog, |_| true)
+        + &helpers(&catalog);
     script += &accept_servers_hash(&catalog);
     if let Some(table) = catalog.synced().next() {
         script += &greeting::hello(&catalog, table, "0");
@@ -38,7 +40,7 @@ pub(super) fn lock_tables() -> Result<Rc<Catalog>> {
     Catalog::current()
 }
 
-/// Makes the wanted tables with their indexes, and starts syncing them.
+/// Makes the wanted tables with their indexes.
 pub(super) fn create_tables(
     catalog: &Catalog,
     is_wanted: impl Fn(&TableDefinition) -> bool,
@@ -55,8 +57,15 @@ pub(super) fn create_tables(
             script += &create_index(table, &columns, &mut names);
         }
     }
-    script.extend(tables.iter().map(|table| start_syncing(table, catalog)));
     Ok(script)
+}
+
+pub(super) fn start_syncing(
+    catalog: &Catalog,
+    is_wanted: impl Fn(&TableDefinition) -> bool,
+) -> String {
+    let tables = sorted_tables(catalog).into_iter().filter(|table| is_wanted(table));
+    tables.map(|table| call_init(table, catalog)).collect()
 }
 
 /// Block columns, and our own triggers and views, for all tables.
@@ -190,7 +199,7 @@ fn create_index(
     format!("CREATE INDEX {} ON {} ({});\n", quote(&name), quote(&table.name), quoted.join(", "))
 }
 
-fn start_syncing(table: &TableDefinition, catalog: &Catalog) -> String {
+fn call_init(table: &TableDefinition, catalog: &Catalog) -> String {
     let name = literal::text(&table.name);
     // The device's table can fail only this one of its checks. A boolean key is an integer there.
     let has_integer_key =
