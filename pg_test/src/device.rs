@@ -5,7 +5,7 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::{Conn, Download, Owned, changes_in, project_file};
+use crate::{Conn, Download, Owned, Request, changes_in, project_file};
 
 pub struct Device {
     node: Child,
@@ -13,10 +13,16 @@ pub struct Device {
     pub download: Download,
     /// Its own changes up to this version have been taken for upload.
     uploaded: i64,
+    /// What the example's loop is waiting for, if a sync is under way.
+    pub(crate) request: Option<Request>,
 }
 
+/// A device's whole file.
+#[derive(Clone)]
+pub struct Backup(Value);
+
 impl Device {
-    pub fn new(setup: &str) -> Self {
+    fn empty() -> Self {
         let mut node = Command::new("node");
         let mut node = node
             .arg(project_file("pg_test/device.js"))
@@ -25,10 +31,27 @@ impl Device {
             .spawn()
             .unwrap();
         let answers = BufReader::new(node.stdout.take().unwrap());
-        let mut device = Self { node, answers, download: Download::new(""), uploaded: 0 };
+        Self { node, answers, download: Download::new(""), uploaded: 0, request: None }
+    }
+
+    fn read_site(&mut self) {
+        let site = self.rows("SELECT cloudsync_siteid()").remove(0);
+        self.download.site = hex::decode(site).unwrap().try_into().unwrap();
+    }
+
+    pub fn new(setup: &str) -> Self {
+        let mut device = Self::empty();
         device.rows(setup);
-        device.download.site =
-            hex::decode(&device.rows("SELECT cloudsync_siteid()")[0]).unwrap().try_into().unwrap();
+        device.read_site();
+        device
+    }
+
+    /// A device that `examples/sync.js` has set up, for [its loop](Self::sync).
+    pub fn of_example(server: &mut Conn) -> Self {
+        let mut device = Self::empty();
+        let script: String = server.one("SELECT cloudsync_device_setup()");
+        device.command(json!({ "command": "setUp", "script": script })).unwrap();
+        device.read_site();
         device
     }
 
@@ -49,17 +72,36 @@ impl Device {
         Self::new(&(server.one::<String>("SELECT cloudsync_device_schema()") + &init))
     }
 
-    fn ask(&mut self, sql: &str, blob: Option<&[u8]>) -> Result<Vec<String>, String> {
-        writeln!(
-            self.node.stdin.as_ref().unwrap(),
-            "{}",
-            json!({ "sql": sql, "blob": blob.map(hex::encode) })
-        )
-        .unwrap();
+    /// One of those in `device.js`.
+    pub fn command(&mut self, request: Value) -> Result<Value, String> {
+        writeln!(self.node.stdin.as_ref().unwrap(), "{request}").unwrap();
         let mut line = String::new();
         self.answers.read_line(&mut line).unwrap();
         let mut answer: Value = serde_json::from_str(&line).expect("the device answers");
-        serde_json::from_value(answer["rows"].take()).map_err(|_| answer["error"].to_string())
+        answer.get_mut("result").map(Value::take).ok_or_else(|| answer["error"].to_string())
+    }
+
+    fn ask(&mut self, sql: &str, blob: Option<&[u8]>) -> Result<Vec<String>, String> {
+        let rows =
+            self.command(json!({ "command": "sql", "sql": sql, "blob": blob.map(hex::encode) }))?;
+        Ok(serde_json::from_value(rows).unwrap())
+    }
+
+    /// Runs on a second connection, which stays open. The database must have been [restored](Self::restore).
+    pub fn try_rows_on_other(&mut self, sql: &str) -> Result<Vec<String>, String> {
+        let rows = self.command(json!({ "command": "sqlOnOther", "sql": sql }))?;
+        Ok(serde_json::from_value(rows).unwrap())
+    }
+
+    pub fn back_up(&mut self) -> Backup {
+        Backup(self.command(json!({ "command": "backUp" })).unwrap())
+    }
+
+    /// Opens the backup as a file, in place of its database. It may be another device's.
+    pub fn restore(&mut self, backup: &Backup) {
+        self.command(json!({ "command": "restore", "file": backup.0 })).unwrap();
+        self.request = None;
+        self.read_site();
     }
 
     /// Each row as its cells' text, joined by `|`.

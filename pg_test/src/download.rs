@@ -42,6 +42,12 @@ impl Download {
         Self { site, checkpoint: 0, limits: limits.into(), paused_at: None, fetches_payloads: true }
     }
 
+    pub fn limited_by(mut self, limits: &str) -> Self {
+        let all = [&self.limits[..], limits].into_iter().filter(|it| !it.is_empty());
+        self.limits = all.collect::<Vec<_>>().join(", ");
+        self
+    }
+
     /// The next call.
     pub fn sql(&self) -> String {
         let mut arguments = format!(

@@ -6,13 +6,15 @@ mod connection;
 mod device;
 mod download;
 mod pooler;
+mod sync_loop;
 
 pub use changes::{Owned, changes_in, payload_of};
 pub use cluster::{Cluster, Db};
 pub use connection::Conn;
-pub use device::Device;
+pub use device::{Backup, Device};
 pub use download::{Chunk, Download, OTHER_SITE};
 pub use pooler::Pooler;
+pub use sync_loop::Request;
 
 /// A path in the checkout.
 pub fn project_file(path: &str) -> std::path::PathBuf {

@@ -1,6 +1,6 @@
 //! An app with notices on, and its users' devices.
 
-use cloudsync_pg_test::{Conn, Db, Device};
+use cloudsync_pg_test::{Backup, Conn, Db, Device};
 
 /// Everybody reads all notes, and writes only their own.
 pub const APP: &str = "
@@ -17,6 +17,9 @@ pub const APP: &str = "
     SELECT cloudsync_init('lists'), cloudsync_init('notes'), cloudsync_set('notices', 'on');
     INSERT INTO lists VALUES ('home', 'Home', 'bob');
     INSERT INTO notes VALUES ('his', 'home', 'bob', 'by bob'), ('hers', 'home', 'alice', 'by alice');";
+
+/// Apps may run so, and the triggers must work all the same.
+const APPS_SETTINGS: &str = "PRAGMA trusted_schema = off; PRAGMA foreign_keys = on";
 
 /// A role's connection, and one of its devices.
 pub struct Phone {
@@ -35,6 +38,40 @@ impl Phone {
         // Apps may run so, and the triggers must work all the same.
         phone.write("PRAGMA trusted_schema = off").download();
         phone
+    }
+
+    /// One that runs `examples/sync.js`, and has synced once.
+    pub fn of_example(mut server: Conn) -> Self {
+        let device = Device::of_example(&mut server);
+        let mut phone = Self { server, device };
+        phone.write(APPS_SETTINGS).run_loop();
+        phone
+    }
+
+    #[track_caller]
+    pub fn run_loop(&mut self) -> &mut Self {
+        self.device.sync(&mut self.server);
+        self
+    }
+
+    pub fn restore(&mut self, backup: &Backup) -> &mut Self {
+        self.device.restore(backup);
+        self.write(APPS_SETTINGS)
+    }
+
+    /// The keys of the rows that it has yet to remove.
+    pub fn pending(&mut self) -> Vec<String> {
+        self.device.rows("SELECT cloudsync_pk_decode(pk, 1) FROM cloudsync_pending ORDER BY 1")
+    }
+
+    /// Checks that the device has what its role can select.
+    #[track_caller]
+    pub fn assert_holds(&mut self, tables: &[&str]) -> &mut Self {
+        for table in tables {
+            let query = format!("SELECT * FROM {table} ORDER BY 1");
+            assert_eq!(self.device.rows(&query), self.server.rows(&query), "{table}");
+        }
+        self
     }
 
     #[track_caller]
@@ -72,10 +109,7 @@ impl Phone {
     /// Checks that the device has what its role can select, and nothing more to upload.
     #[track_caller]
     pub fn assert_in_step(&mut self, tables: &[&str]) -> &mut Self {
-        for table in tables {
-            let query = format!("SELECT * FROM {table} ORDER BY 1");
-            assert_eq!(self.device.rows(&query), self.server.rows(&query), "{table}");
-        }
+        self.assert_holds(tables);
         assert_eq!(self.device.take_upload(), None);
         self
     }
