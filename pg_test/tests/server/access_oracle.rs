@@ -14,6 +14,7 @@ use user::User;
 
 use crate::access_fixtures::FIELD_SERVICE;
 use crate::fixtures::{await_replay, number_in};
+use crate::oracle_phone::trace;
 
 /// Keeps every row that has been stored, even for a moment.
 const HISTORY: &str = "
@@ -43,14 +44,9 @@ struct Counts {
     edits_beaten: usize,
     comparisons: usize,
     rows_compared: usize,
+    restores: usize,
+    rows_left_pending: usize,
     kills: usize,
-}
-
-/// Tells each step of a history, if `TRACE` is set.
-fn trace(step: impl FnOnce() -> String) {
-    if std::env::var_os("TRACE").is_some() {
-        println!("{}", step().replace("abcdef0-0000-4000-8000-00000000000", ""));
-    }
 }
 
 /// What the long run adds.
@@ -124,6 +120,10 @@ fn history(db: &Db, seed: u64, mut hardships: Option<Hardships>, counts: &mut Co
     let mut users = [0, 0, 1, 2].map(|number| User::new(db, number));
     users[3].standby.clone_from(&standby);
     for round in 0..6 {
+        if round == 3 {
+            let [original, clone, ..] = &mut users;
+            clone.become_clone_of(original);
+        }
         let mut writers = [(); 2].map(|()| Writer::new(db).unwrap());
         let is_over = AtomicBool::new(hardships.is_none());
         std::thread::scope(|scope| {
@@ -133,11 +133,13 @@ fn history(db: &Db, seed: u64, mut hardships: Option<Hardships>, counts: &mut Co
             let _stop_it = StopOnDrop(is_over);
             for _ in 0..80 {
                 let user = &mut users[rng.usize(..4)];
-                match rng.u8(..12) {
-                    0..4 => counts.server_writes += usize::from(writers[rng.usize(..2)].step(rng)),
-                    4..7 => user.write(rng, counts),
-                    7 => _ = user.upload(rng.usize(1..40), rng.u8(..4) == 0),
-                    _ => user.download_some(rng, counts),
+                match rng.u8(..64) {
+                    0..20 => counts.server_writes += usize::from(writers[rng.usize(..2)].step(rng)),
+                    20..35 => user.write(rng, counts),
+                    35..38 => user.it.pin_or_unpin(rng),
+                    38 => user.back_up(),
+                    39 => counts.restores += usize::from(user.restore()),
+                    _ => user.sync_some(rng, counts),
                 }
                 if let Some(hardships) = hardships.as_mut().filter(|_| rng.u16(..400) == 0) {
                     let victim = if rng.u8(..4) == 0 {
@@ -156,7 +158,7 @@ fn history(db: &Db, seed: u64, mut hardships: Option<Hardships>, counts: &mut Co
             counts.server_writes += racing.join().unwrap();
         });
         writers.iter_mut().for_each(|writer| writer.end("COMMIT"));
-        users.iter_mut().for_each(|user| while !user.upload(usize::MAX, false) {});
+        users.iter_mut().for_each(User::upload_all);
         catch_up();
         let mut owner = db.owner();
         for (number, user) in users.iter_mut().enumerate() {
@@ -200,6 +202,7 @@ fn every_device_ends_equal_to_its_users_select() {
     }
     let Counts { withdrawals_of_one, withdrawals_of_many, edits_applied, edits_reported, .. } =
         counts;
+    assert!(counts.restores > 0 && counts.rows_left_pending > 0, "{counts:?}");
     let seen = [withdrawals_of_one, withdrawals_of_many, edits_applied, edits_reported];
     assert!(seen.iter().all(|&count| count >= 10), "{counts:?}");
 }

@@ -38,6 +38,7 @@ mod old_schema_fixtures;
 mod old_schema_oracle;
 mod old_schema_scripts;
 mod old_schemas;
+mod oracle_phone;
 mod partitions;
 mod pending_rows;
 mod planted_clocks;

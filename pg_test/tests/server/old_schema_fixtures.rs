@@ -53,15 +53,21 @@ impl Phone {
         self.write(&script)
     }
 
-    /// Checks that it has every synced column as its role can select it, and nothing more to upload.
+    /// Checks that it has every synced column as its role can select it.
     #[track_caller]
-    pub fn assert_is_up_to_date(&mut self, case: &str) -> &mut Self {
+    pub fn assert_has_every_column(&mut self, case: &str) -> &mut Self {
         let queries = "SELECT format('SELECT %s FROM %I ORDER BY 1', string_agg(quote_ident(name), ', '), table_name)
                        FROM cloudsync_tables, unnest(key_columns || other_columns) name GROUP BY table_name";
         for query in self.server.rows(queries) {
             assert_eq!(self.device.rows(&query), self.server.rows(&query), "{case}: {query}");
         }
-        assert_eq!(self.device.take_upload(), None, "{case}");
+        self
+    }
+
+    /// The same, and that it has nothing more to upload.
+    #[track_caller]
+    pub fn assert_is_up_to_date(&mut self, case: &str) -> &mut Self {
+        assert_eq!(self.assert_has_every_column(case).device.take_upload(), None, "{case}");
         self
     }
 }

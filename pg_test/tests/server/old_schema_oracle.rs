@@ -177,7 +177,7 @@ fn converge(seed: u64) -> (usize, usize) {
     history.schemas.insert(present_hash(&mut history.owner), history.tables.clone());
 
     // The first never updates, and each further one does so more eagerly.
-    let mut phones = [(); 3].map(|()| Phone::known_to(&db, "owner"));
+    let mut phones = [(); 3].map(|()| Phone::of_example(db.owner()));
     phones[1].device.download.limits = "max_window_rows => 3".into();
     let mut compared = 0;
     for round in 0..8 {
@@ -201,19 +201,20 @@ fn converge(seed: u64) -> (usize, usize) {
             history.run(&format!("-- device {number}: {step}"));
             match &step[..] {
                 "migrate" => phone.migrate(),
-                "sync" => phone.sync(),
+                "sync" => phone.run_loop(),
                 sql => phone.write(sql),
             };
         }
         history.run("-- all sync");
-        phones.iter_mut().for_each(|phone| _ = phone.upload());
+        phones.iter_mut().for_each(|phone| _ = phone.run_loop());
         for (number, phone) in phones.iter_mut().enumerate() {
             let case = format!("seed {seed}, round {round}, device {number}");
-            compared += history.compare(phone.download(), &case);
+            compared += history.compare(phone.run_loop(), &case);
         }
     }
     for phone in &mut phones {
-        phone.migrate().sync().assert_is_up_to_date(&format!("seed {seed}"));
+        assert_eq!(phone.migrate().run_loop().device.unsent(), []);
+        phone.assert_has_every_column(&format!("seed {seed}"));
     }
     (compared, history.comebacks)
 }

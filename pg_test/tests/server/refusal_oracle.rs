@@ -1,12 +1,12 @@
-//! Three devices write at random under policies and constraints, with lost responses, cut uploads
-//! and small budgets. Each ends equal to the server, and no edit vanishes unreported.
+//! Three devices write at random under policies and constraints, with lost responses, cut uploads,
+//! small budgets, backups and clones. Each ends equal to the server, and no edit vanishes unreported.
 
-use std::collections::BTreeMap;
-
-use cloudsync_pg_test::{Conn, Db, Owned};
+use cloudsync_pg_test::{Conn, Db, Request, changes_in};
 use cloudsync_wire::{Value, key};
 use fastrand::Rng;
 
+use crate::fixtures::number_in;
+use crate::oracle_phone::{OraclePhone, Typed, describe, trace};
 use crate::refusal_fixtures::{APP, Phone, TABLES};
 
 /// Keeps every body that has been stored, even for a moment.
@@ -16,19 +16,9 @@ const HISTORY: &str = "
         AS $$ BEGIN INSERT INTO applied VALUES (NEW.body); RETURN NULL; END $$;
     CREATE TRIGGER remember AFTER INSERT OR UPDATE ON notes FOR EACH ROW EXECUTE FUNCTION remember();";
 
-/// A body that a device has typed. Each is unique.
-struct Typed {
-    note: String,
-    /// Its causal length and column version.
-    clock: (i64, i64),
-}
-
 struct User {
     role: &'static str,
-    phone: Phone,
-    /// What the device has yet to see acknowledged. Like a real one, it reads its changes anew.
-    uploaded_through: i64,
-    typed: BTreeMap<String, Typed>,
+    it: OraclePhone,
 }
 
 impl User {
@@ -62,49 +52,49 @@ impl User {
         };
         // What the user overwrites or deletes on the same device is no longer expected anywhere.
         let before = self.bodies();
-        self.phone.write(&sql);
+        trace(|| format!("  {sql}"));
+        self.it.try_write(&sql);
         let after = self.bodies();
-        self.typed.retain(|body, _| !before.contains(body) || after.contains(body));
-        let clock = self.phone.device.rows(&format!(
+        self.it.typed.retain(|body, _| !before.contains(body) || after.contains(body));
+        let clock = self.it.phone.device.rows(&format!(
             "SELECT cl, col_version FROM cloudsync_changes WHERE tbl = 'notes' AND col_value = '{body}'"
         ));
         if let Some((cl, version)) = clock.first().and_then(|clock| clock.split_once('|')) {
-            self.typed.insert(
+            self.it.typed.insert(
                 body,
-                Typed { note, clock: (cl.parse().unwrap(), version.parse().unwrap()) },
+                Typed { key: note, clock: (cl.parse().unwrap(), version.parse().unwrap()) },
             );
         }
     }
 
     fn bodies(&mut self) -> Vec<String> {
-        self.phone.device.rows("SELECT body FROM notes")
+        self.it.phone.device.rows("SELECT body FROM notes")
     }
 
-    fn unsent(&mut self) -> Vec<Owned> {
-        self.phone.device.own_changes_after(self.uploaded_through)
-    }
-
-    fn upload(&mut self, chunk_size: usize, is_response_lost: bool) {
-        let changes = self.unsent();
-        for chunk in changes.chunks(chunk_size) {
-            self.phone.server.merge(chunk);
+    /// Serves the loop's next request. A download need not end its window.
+    fn sync_some(&mut self, rng: &mut Rng) {
+        let (chunks, is_lost) = match self.it.phone.device.request() {
+            Request::Upload(payload) => {
+                let part_size = if rng.bool() { 1000 } else { rng.usize(1..5) };
+                self.it.upload_in_parts(&payload, part_size, |server, part| {
+                    trace(|| format!("  uploads {}", describe(part)));
+                    server.merge(part) > 0
+                });
+                (Vec::new(), rng.u8(..4) == 0)
+            }
+            Request::Download(download) => {
+                let budget = format!("max_window_rows => {}", rng.u8(1..25));
+                (download.limited_by(&budget).call(&mut self.it.phone.server), rng.u8(..8) == 0)
+            }
+        };
+        let Phone { device, .. } = &mut self.it.phone;
+        if is_lost {
+            return device.lose_response();
         }
-        if let Some(last) = changes.last().filter(|_| !is_response_lost) {
-            self.uploaded_through = last.db_version;
-        }
-    }
-
-    /// One call, which need not end its window.
-    fn download_some(&mut self, rng: &mut Rng) {
-        let Phone { device, server } = &mut self.phone;
-        device.download.limits = format!("max_window_rows => {}", rng.u8(1..25));
-        let before = device.download.clone();
-        for chunk in device.download.call(server) {
-            device.apply(&chunk.payload);
-        }
-        if rng.u8(..8) == 0 {
-            device.download = before;
-        }
+        chunks
+            .iter()
+            .for_each(|it| trace(|| format!("  downloads {}", describe(&changes_in(&it.payload)))));
+        device.respond(&chunks);
     }
 }
 
@@ -118,35 +108,43 @@ fn clock_on(server: &mut Conn, note: &str) -> (i64, i64) {
         .unwrap_or_default()
 }
 
-/// Returns how many edits were applied, and how many reported.
-fn run(seed: u64) -> [usize; 2] {
+/// Counts the edits that were applied, those reported, the restores, and the rows that were left pending.
+fn run(seed: u64) -> [usize; 4] {
     let rng = &mut Rng::with_seed(seed);
     let (db, mut owner) = Db::with(&format!("{APP} {HISTORY}"));
-    let mut users = ["alice", "alice", "bob"].map(|role| User {
-        role,
-        phone: Phone::of(&db, role),
-        uploaded_through: 0,
-        typed: BTreeMap::new(),
-    });
+    let mut users = ["alice", "alice", "bob"]
+        .map(|role| User { role, it: OraclePhone::new(db.connect(role), "notes") });
     let mut serial = 0;
-    let mut counts = [0, 0];
+    let mut counts = [0; 4];
     for round in 0..8 {
-        for _ in 0..45 {
-            let user = &mut users[rng.usize(..3)];
-            match rng.u8(..10) {
-                0..5 => user.write(rng, &mut serial),
-                5..7 => {
-                    user.upload(if rng.bool() { 1000 } else { rng.usize(1..5) }, rng.u8(..4) == 0)
-                }
-                _ => user.download_some(rng),
+        if round == 4 {
+            let [original, clone, _] = &mut users;
+            clone.it.become_clone_of(&mut original.it);
+        }
+        for _ in 0..55 {
+            let number = rng.usize(..3);
+            let user = &mut users[number];
+            let choice = rng.u8(..50);
+            trace(|| format!("device {number}, step {choice}"));
+            match choice {
+                0..20 => user.write(rng, &mut serial),
+                20..23 => user.it.pin_or_unpin(rng),
+                23 => user.it.back_up(),
+                24 => counts[2] += usize::from(user.it.restore()),
+                _ => user.sync_some(rng),
             }
         }
-        users.iter_mut().for_each(|user| user.upload(1000, false));
+        trace(|| "all sync".into());
+        for user in &mut users {
+            user.it.phone.device.lose_response();
+            user.it.phone.run_loop();
+        }
         let applied = owner.rows("SELECT body FROM applied");
-        for (number, user) in users.iter_mut().enumerate() {
+        for (number, User { it: user, .. }) in users.iter_mut().enumerate() {
             let case = format!("seed {seed}, round {round}, device {number}");
-            user.phone.download();
-            assert_eq!(user.unsent(), [], "{case}");
+            user.phone.run_loop();
+            counts[3] += user.unpin_pending_rows(&case);
+            assert_eq!(user.phone.run_loop().device.unsent(), [], "{case}");
             for table in TABLES {
                 let query = format!("SELECT * FROM {table} ORDER BY 1");
                 assert_eq!(
@@ -159,9 +157,9 @@ fn run(seed: u64) -> [usize; 2] {
                 user.phone.device.rows("SELECT value FROM cloudsync_refused WHERE col = 'body'");
             for (body, typed) in std::mem::take(&mut user.typed) {
                 let fates = [applied.contains(&body), reported.contains(&body)];
-                let has_lost = clock_on(&mut owner, &typed.note) >= typed.clock;
+                let has_lost = clock_on(&mut owner, &typed.key) >= typed.clock;
                 assert!(fates.contains(&true) || has_lost, "{case}: \"{body}\" has vanished");
-                counts = [0, 1].map(|fate| counts[fate] + usize::from(fates[fate]));
+                (0..2).for_each(|fate| counts[fate] += usize::from(fates[fate]));
             }
         }
     }
@@ -170,9 +168,9 @@ fn run(seed: u64) -> [usize; 2] {
 
 #[test]
 fn every_device_ends_equal_and_every_edit_is_applied_beaten_or_reported() {
-    let seeds = std::env::var("SEEDS").map_or(5, |seeds| seeds.parse().unwrap());
-    let counts: Vec<_> = (0..seeds).map(run).collect();
-    for fate in [0, 1] {
-        assert!(counts.iter().map(|counts| counts[fate]).sum::<usize>() > 20, "{counts:?}");
+    let first = number_in("FIRST_SEED", 0);
+    let counts: Vec<_> = (first..first + number_in("SEEDS", 5)).map(run).collect();
+    for (kind, least) in [20, 20, 5, 3].into_iter().enumerate() {
+        assert!(counts.iter().map(|counts| counts[kind]).sum::<usize>() > least, "{counts:?}");
     }
 }

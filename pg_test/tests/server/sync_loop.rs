@@ -1,6 +1,6 @@
 //! `examples/sync.js` as it is shipped, on phones that are restored, busy and large.
 
-use cloudsync_pg_test::{Conn, Db, Device, Request};
+use cloudsync_pg_test::{Conn, Device, Request};
 use serde_json::json;
 
 use crate::access_fixtures::{NOTES, teams};

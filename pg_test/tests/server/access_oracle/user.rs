@@ -1,15 +1,17 @@
 //! One device of the oracle, and what it is owed and may learn.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
 
-use cloudsync_pg_test::{Conn, Db, Owned, changes_in};
+use cloudsync_pg_test::{Chunk, Conn, Db, Download, Owned, Request, changes_in};
 use fastrand::Rng;
 
-use super::{Counts, IMPATIENT, assert_is_passing, trace, writes};
+use super::{Counts, IMPATIENT, assert_is_passing, writes};
 use crate::access_fixtures::{
     SERVICE_TABLES, assert_holds_what_it_may, notice_in, texts_in, try_sign_in,
 };
-use crate::refusal_fixtures::Phone;
+use crate::oracle_phone::{OraclePhone, Typed, describe, trace};
 
 /// The keys of the rows that have ever had values which the user could see now, or that were the
 /// user's own memberships. With `scope` for a table, the values that those memberships open.
@@ -25,63 +27,46 @@ const MAY_LEARN: &str = "
         ELSE assignee = (SELECT auth.uid()) OR coalesce(project, id) IN (SELECT private.my_projects()) END) _
     UNION SELECT 'scope ' || coalesce(id, project, org) FROM mine";
 
-/// A title that the device has typed.
-struct Typed {
-    task: String,
-    /// Its causal length and column version.
-    clock: (i64, i64),
-}
-
 pub struct User {
     id: String,
-    phone: Phone,
+    /// What it has typed is tasks' titles.
+    pub it: OraclePhone,
     /// If it is set, the device downloads from there.
     pub standby: Option<Db>,
-    /// What the device has seen acknowledged.
-    uploaded_through: i64,
-    typed: BTreeMap<String, Typed>,
-    /// The keys that it has uploaded, and so knows anyway.
-    sent: BTreeSet<String>,
+    /// The keys that it or its clone has uploaded, which its user knows anyway.
+    sent: Rc<RefCell<BTreeSet<String>>>,
 }
 
 fn name_of(table: &str, key: &[String]) -> String {
     format!("{table} {}", key.join(","))
 }
 
-fn describe(changes: &[Owned]) -> String {
-    let describe = |it: &Owned| match notice_in(it) {
-        Some((kind, _, key)) => format!("\n  {}: {kind} {key:?}", it.db_version),
-        None => {
-            let value = String::from_utf8_lossy(it.value.get(2..).unwrap_or_default());
-            let row = name_of(&it.table, &texts_in(&it.key));
-            format!(
-                "\n  {}: {row} cl {} {} v{} {value}",
-                it.db_version, it.cl, it.column, it.col_version
-            )
-        }
-    };
-    changes.iter().map(describe).collect()
-}
-
 impl User {
     pub fn new(db: &Db, number: u32) -> Self {
         let id = writes::user(number);
-        let phone = Phone::on(try_sign_in(db, &id).unwrap());
-        let mut user = Self {
-            id,
-            phone,
-            standby: None,
-            uploaded_through: 0,
-            typed: BTreeMap::new(),
-            sent: BTreeSet::new(),
-        };
-        user.phone.server.run(IMPATIENT);
-        user
+        let mut it = OraclePhone::new(try_sign_in(db, &id).unwrap(), "tasks");
+        it.phone.server.run(IMPATIENT);
+        Self { id, it, standby: None, sent: Rc::default() }
+    }
+
+    pub fn back_up(&mut self) {
+        trace(|| format!("{} is backed up", self.name()));
+        self.it.back_up();
+    }
+
+    pub fn restore(&mut self) -> bool {
+        trace(|| format!("{} is restored", self.name()));
+        self.it.restore()
+    }
+
+    pub fn become_clone_of(&mut self, original: &mut Self) {
+        self.it.become_clone_of(&mut original.it);
+        self.sent = original.sent.clone();
     }
 
     pub fn reconnect(&mut self, db: &Db) {
-        self.phone.server = try_sign_in(db, &self.id).unwrap();
-        self.phone.server.run(IMPATIENT);
+        self.it.phone.server = try_sign_in(db, &self.id).unwrap();
+        self.it.phone.server.run(IMPATIENT);
     }
 
     pub fn write(&mut self, rng: &mut Rng, counts: &mut Counts) {
@@ -91,10 +76,10 @@ impl User {
         let before = self.titles();
         let sql = writes::on_device(rng, &self.id, &title);
         trace(|| format!("{}: {sql}", self.name()));
-        self.phone.write(&sql);
+        self.it.try_write(&sql);
         let after = self.titles();
-        self.typed.retain(|title, _| !before.contains(title) || after.contains(title));
-        let clock = self.phone.device.rows(&format!(
+        self.it.typed.retain(|title, _| !before.contains(title) || after.contains(title));
+        let clock = self.it.phone.device.rows(&format!(
             "SELECT lower(cloudsync_pk_decode(pk, 1)), cl, col_version FROM cloudsync_changes
              WHERE tbl = 'tasks' AND site_id = cloudsync_siteid() AND col_value = '{title}'"
         ));
@@ -102,72 +87,96 @@ impl User {
             clock.first().map(|it| it.split('|').collect::<Vec<_>>()).as_deref()
         {
             let clock = (cl.parse().unwrap(), version.parse().unwrap());
-            self.typed.insert(title, Typed { task: task.to_string(), clock });
+            self.it.typed.insert(title, Typed { key: task.to_string(), clock });
         }
     }
 
     fn name(&self) -> String {
-        format!("{} on {}", self.id, hex::encode(&self.phone.device.download.site[14..]))
+        format!("{} on {}", self.id, hex::encode(&self.it.phone.device.download.site[14..]))
     }
 
     fn titles(&mut self) -> Vec<String> {
-        self.phone.device.rows("SELECT title FROM tasks")
-    }
-
-    fn unsent(&mut self) -> Vec<Owned> {
-        self.phone.device.own_changes_after(self.uploaded_through)
+        self.it.phone.device.rows("SELECT title FROM tasks")
     }
 
     /// Returns whether all of it has been applied.
-    pub fn upload(&mut self, chunk_size: usize, is_response_lost: bool) -> bool {
-        let changes = self.unsent();
-        self.sent.extend(changes.iter().map(|it| name_of(&it.table, &texts_in(&it.key))));
-        for chunk in changes.chunks(chunk_size) {
-            trace(|| format!("{} uploads {}", self.name(), describe(chunk)));
-            let payload = self.phone.server.payload(chunk);
-            if let Err(error) = self.phone.server.try_apply(&payload) {
-                assert_is_passing(&error, &[]);
-                return false;
+    fn upload(&mut self, payload: &[u8], part_size: usize) -> bool {
+        let name = self.name();
+        let keys = changes_in(payload).into_iter().map(|it| name_of(&it.table, &texts_in(&it.key)));
+        self.sent.borrow_mut().extend(keys);
+        self.it.upload_in_parts(payload, part_size, |server, part| {
+            trace(|| format!("{name} uploads {}", describe(part)));
+            let payload = server.payload(part);
+            server.try_apply(&payload).inspect_err(|error| assert_is_passing(error, &[])).is_ok()
+        })
+    }
+
+    /// Starts a new sync, and ends it after its upload.
+    pub fn upload_all(&mut self) {
+        self.it.phone.device.lose_response();
+        if let Request::Upload(payload) = self.it.phone.device.request() {
+            while !self.upload(&payload, usize::MAX) {}
+            self.it.phone.device.respond(&[]);
+        }
+        self.it.phone.device.lose_response();
+    }
+
+    /// Serves the loop's next request, whose response may be lost. A download need not end its window.
+    pub fn sync_some(&mut self, rng: &mut Rng, counts: &mut Counts) {
+        let response = match self.it.phone.device.request() {
+            Request::Upload(payload) => {
+                let has_arrived = self.upload(&payload, rng.usize(1..40));
+                (has_arrived && rng.u8(..4) > 0).then(Vec::new)
             }
-        }
-        if let Some(last) = changes.last().filter(|_| !is_response_lost) {
-            self.uploaded_through = last.db_version;
-        }
-        true
+            Request::Download(download) => {
+                let budget = [1, 2, 5, 20, 100, 1000][rng.usize(..6)];
+                self.call(download, budget, rng.bool(), counts).filter(|_| rng.u8(..8) > 0)
+            }
+        };
+        self.respond(response);
     }
 
-    /// One call, which need not end its window, and whose progress may be forgotten.
-    pub fn download_some(&mut self, rng: &mut Rng, counts: &mut Counts) {
-        let before = self.phone.device.download.clone();
-        let budget = [1, 2, 5, 20, 100, 1000][rng.usize(..6)];
-        self.call(budget, rng.bool(), counts);
-        if rng.u8(..8) == 0 {
-            self.phone.device.download = before;
+    fn respond(&mut self, response: Option<Vec<Chunk>>) {
+        let Some(chunks) = response else {
+            trace(|| format!("{} gets no response", self.name()));
+            return self.it.phone.device.lose_response();
+        };
+        for chunk in &chunks {
+            trace(|| {
+                format!("{} downloads {}", self.name(), describe(&changes_in(&chunk.payload)))
+            });
         }
+        self.it.phone.device.respond(&chunks);
     }
 
-    /// Returns whether there is nothing new. What the user may learn can be told only under the
-    /// call's own snapshot, so the others go unchecked.
-    fn call(&mut self, budget: u32, keeps_snapshot: bool, counts: &mut Counts) -> bool {
-        let Phone { device, server } = &mut self.phone;
+    /// `None` if it has failed. What the user may learn can be told only under the call's own snapshot,
+    /// so the others go unchecked.
+    fn call(
+        &mut self,
+        download: Download,
+        budget: u32,
+        keeps_snapshot: bool,
+        counts: &mut Counts,
+    ) -> Option<Vec<Chunk>> {
+        let server = &mut self.it.phone.server;
         let mut on_standby = self.standby.as_ref().map(|db| try_sign_in(db, &self.id).unwrap());
         counts.calls_on_standby += usize::from(on_standby.is_some());
         counts.calls += 1;
         let server = on_standby.as_mut().unwrap_or(server);
-        device.download.limits = format!("max_window_rows => {budget}");
+        let mut download = download.limited_by(&format!("max_window_rows => {budget}"));
         server.run(if keeps_snapshot { "BEGIN ISOLATION LEVEL REPEATABLE READ" } else { "BEGIN" });
-        let chunks = match device.download.try_call(server) {
+        let chunks = match download.try_call(server) {
             Ok(chunks) => chunks,
             Err(error) => {
                 assert_is_passing(&error, &[]);
                 server.run("ROLLBACK");
-                return false;
+                return None;
             }
         };
         let changes: Vec<_> = chunks.iter().flat_map(|chunk| changes_in(&chunk.payload)).collect();
         assert!(changes.len() <= budget as usize);
         if keeps_snapshot && !changes.is_empty() {
-            assert_leaks_nothing(server, &changes, &self.sent);
+            assert_leaks_nothing(server, &changes, &self.sent.borrow());
             counts.keys_checked += changes.len();
         }
         server.run("COMMIT");
@@ -176,9 +185,22 @@ impl User {
             counts.withdrawals_of_many += usize::from(kind == "withdrawals");
         }
         counts.changes += changes.len();
-        chunks.iter().for_each(|chunk| _ = device.apply(&chunk.payload));
-        trace(|| format!("{} downloads {}", self.name(), describe(&changes)));
-        chunks.is_empty()
+        Some(chunks)
+    }
+
+    /// Runs the loop until a whole sync has gone through. It must have nothing to upload.
+    fn download_all(&mut self, rng: &mut Rng, case: &str, counts: &mut Counts) {
+        loop {
+            let Request::Download(download) = self.it.phone.device.request() else {
+                panic!("{case}: {:?}", self.it.phone.device.unsent())
+            };
+            let response = self.call(download, [1, 30, 300, 100_000][rng.usize(..4)], true, counts);
+            let has_failed = response.is_none();
+            self.respond(response);
+            if !has_failed && !self.it.phone.device.is_syncing() {
+                return;
+            }
+        }
     }
 
     /// For when all devices have uploaded, and nobody writes.
@@ -189,19 +211,20 @@ impl User {
         case: &str,
         counts: &mut Counts,
     ) {
-        while !self.call([1, 30, 300, 100_000][rng.usize(..4)], true, counts) {}
-        assert_eq!(self.unsent(), [], "{case}");
-        counts.rows_compared += assert_holds_what_it_may(&mut self.phone, case);
+        self.download_all(rng, case, counts);
+        counts.rows_left_pending += self.it.unpin_pending_rows(case);
+        self.download_all(rng, case, counts);
+        counts.rows_compared += assert_holds_what_it_may(&mut self.it.phone, case);
         counts.comparisons += 1;
 
         let applied = owner.rows("SELECT cells ->> 'title' FROM stored");
         let reported =
-            self.phone.device.rows("SELECT value FROM cloudsync_refused WHERE col = 'title'");
+            self.it.phone.device.rows("SELECT value FROM cloudsync_refused WHERE col = 'title'");
         let on_server = owner.changes();
-        for (title, typed) in std::mem::take(&mut self.typed) {
+        for (title, typed) in std::mem::take(&mut self.it.typed) {
             let of_task = on_server
                 .iter()
-                .filter(|it| it.table == "tasks" && texts_in(&it.key)[0] == typed.task);
+                .filter(|it| it.table == "tasks" && texts_in(&it.key)[0] == typed.key);
             let clock = of_task
                 .map(|it| (it.cl, if it.column == "title" { it.col_version } else { 0 }))
                 .max();
@@ -213,7 +236,7 @@ impl User {
                 assert!(
                     clock >= Some(typed.clock),
                     "{case}: \"{title}\" of {} has vanished",
-                    typed.task
+                    typed.key
                 );
                 counts.edits_beaten += 1;
             }
