@@ -11,6 +11,7 @@ CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON cloudsyn
 
 ALTER TABLE cloudsync_private.devices ADD profile text, ADD oldest_waiting bigint DEFAULT 0;
 
+ALTER TABLE cloudsync_private.refusals ADD is_overwritten boolean NOT NULL DEFAULT false;
 CREATE UNIQUE INDEX refusals_awaiting ON cloudsync_private.refusals (awaits, id) WHERE awaits IS NOT NULL;
 
 -- What all devices of one role and subject have made the server store.

@@ -101,6 +101,7 @@ CREATE TABLE cloudsync_private.refusals (
     log_key bytea NOT NULL,
     sent_key bytea NOT NULL,
     changes bytea,
+    is_overwritten boolean NOT NULL DEFAULT false,
     UNIQUE (made, id)
 );
 CREATE UNIQUE INDEX refusals_awaiting ON cloudsync_private.refusals (awaits, id) WHERE awaits IS NOT NULL;

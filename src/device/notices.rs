@@ -10,7 +10,7 @@ use cloudsync_wire::SENTINEL;
 use super::blocks::is_block_of;
 use super::{Helper, blocks_of, clocks_of, literal, pending};
 use crate::catalog::{NOTICE_VIEW, PENDING_LIST, PENDING_VIEW, REFUSED_TABLE, TableDefinition};
-use crate::notices::notice::{COLUMNS, REFUSAL, TABLE};
+use crate::notices::notice::{COLUMNS, OVERWRITTEN_REFUSAL, REFUSAL, TABLE};
 use crate::pg::catalogs::lookup::quote;
 
 /// A clock's position among the device's own changes, as the server packs it.
@@ -20,14 +20,19 @@ pub(super) const OWN_POSITION: &str = "(db_version << 30 | seq)";
 pub(super) const SENT: &str =
     "(SELECT CAST(value AS INTEGER) FROM cloudsync_settings WHERE key = 'send_dbversion')";
 
+/// Whether the device still has the last of the changes that a refusal is about.
+fn holds_last_refused(clocks: &str) -> String {
+    format!(
+        "EXISTS (SELECT 1 FROM {clocks}
+      WHERE pk = NEW.pk AND site_id = 0 AND {OWN_POSITION} = NEW.through)"
+    )
+}
+
 /// Whether a clock is the device's own, and the server has yet to judge it. A device that was
 /// restored from a backup can be behind its mark, so its own record of uploads counts too. But that
 /// also lags after a lost response, which shows in its having the very change that was refused.
 fn is_unjudged(clocks: &str) -> String {
-    let is_refused = format!(
-        "{OWN_POSITION} <= NEW.through AND EXISTS (SELECT 1 FROM {clocks}
-      WHERE pk = NEW.pk AND site_id = 0 AND {OWN_POSITION} = NEW.through)"
-    );
+    let is_refused = format!("{OWN_POSITION} <= NEW.through AND {}", holds_last_refused(clocks));
     format!(
         "site_id = 0 AND ({OWN_POSITION} > NEW.mark OR db_version > {SENT} AND NOT ({is_refused}))"
     )
@@ -91,9 +96,10 @@ pub(super) fn undo_refusals(table: &TableDefinition) -> String {
     let has_blocks = table.has_blocks();
     sql += &format!(
         "CREATE TRIGGER {} INSTEAD OF INSERT ON {NOTICE_VIEW}
-WHEN NEW.kind = '{REFUSAL}' AND NEW.tbl = {} BEGIN\n",
+WHEN NEW.tbl = {} AND (NEW.kind = '{REFUSAL}' OR NEW.kind = '{OVERWRITTEN_REFUSAL}' AND {}) BEGIN\n",
         Helper::UndoesRefusals.of(&table.name),
-        literal::text(&table.name)
+        literal::text(&table.name),
+        holds_last_refused(&clocks),
     );
 
     let report =

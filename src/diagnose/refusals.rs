@@ -33,7 +33,7 @@ impl KeptForDevices {
         Case::for_each(&snapshot, Changes::Skip, |case, size| {
             match case.state {
                 State::Waiting => kept.waiting_rows += 1,
-                State::Refused { .. } | State::Resolved => kept.refusals += 1,
+                _ => kept.refusals += 1,
             }
             kept.bytes += size;
             Ok(())

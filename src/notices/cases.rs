@@ -55,6 +55,9 @@ pub enum State {
     /// It was refused, and a later upload has made up for that. The device may have withdrawn the
     /// row by then, so its replay stays.
     Resolved,
+    /// The same, if that upload had other values. A clone or a backup of the device may still hold the
+    /// refused ones.
+    Overwritten(Why),
 }
 
 pub struct Case {
@@ -79,11 +82,13 @@ pub enum Changes {
 impl Case {
     fn from_row(row: RefusalRow, changes: Changes, arena: &Arena) -> Result<Self> {
         let awaits = row.awaits.map(CaseId::from_stored).transpose()?;
-        let state = match row.sqlstate.zip(row.message) {
-            Some((sqlstate, message)) => State::Refused {
-                why: Why { sqlstate: sqlstate.to_owned(), message: message.to_owned() },
-                missing_parent: awaits,
-            },
+        let why = |(sqlstate, message): (&str, &str)| Why {
+            sqlstate: sqlstate.into(),
+            message: message.into(),
+        };
+        let state = match row.sqlstate.zip(row.message).map(why) {
+            Some(why) if row.is_overwritten => State::Overwritten(why),
+            Some(why) => State::Refused { why, missing_parent: awaits },
             None if awaits.is_some() => State::Waiting,
             None => State::Resolved,
         };
@@ -109,6 +114,7 @@ impl Case {
             State::Waiting => (None, Some(&self.id)),
             State::Refused { why, missing_parent } => (Some(why), missing_parent.as_ref()),
             State::Resolved => (None, None),
+            State::Overwritten(why) => (Some(why), None),
         };
         RefusalRow {
             id: &self.id.0,
@@ -121,6 +127,7 @@ impl Case {
             log_key: self.row.as_bytes(),
             sent_key: &self.sent_key,
             changes: self.changes.as_deref().map(LazyBytes::New),
+            is_overwritten: matches!(self.state, State::Overwritten(_)),
         }
     }
 
@@ -189,8 +196,8 @@ pub struct Summary {
 
 impl Summary {
     fn of(row: &RefusalRow) -> Self {
-        let is_refused = row.sqlstate.is_some();
-        let is_waiting = !is_refused && row.awaits.is_some();
+        let is_refused = row.sqlstate.is_some() && !row.is_overwritten;
+        let is_waiting = row.sqlstate.is_none() && row.awaits.is_some();
         Self { made: row.made, size: row.size, is_refused, is_waiting }
     }
 }

@@ -15,6 +15,7 @@ pub const TABLE: &str = "cloudsync_notices";
 
 // The `kind` of each [`Content`].
 pub const REFUSAL: &str = "refusal";
+pub const OVERWRITTEN_REFUSAL: &str = "overwritten refusal";
 pub const WITHDRAWAL: &str = "withdrawal";
 pub const WITHDRAWALS: &str = "withdrawals";
 
@@ -56,6 +57,8 @@ pub enum Content<'a> {
         key: &'a [u8],
         through: Position,
         why: &'a Why,
+        /// If so, only a device that still holds the last of those changes acts on it.
+        is_overwritten: bool,
     },
     Withdrawal {
         table: &'a str,
@@ -109,7 +112,8 @@ impl Notice<'_> {
         let list;
         let value_as_key;
         let (kind, table, key) = match self.content {
-            Content::Refusal { table, key, .. } => (REFUSAL, table, key),
+            Content::Refusal { table, key, is_overwritten: false, .. } => (REFUSAL, table, key),
+            Content::Refusal { table, key, .. } => (OVERWRITTEN_REFUSAL, table, key),
             Content::Withdrawal { table, key } => (WITHDRAWAL, table, key),
             Content::Withdrawals { selectors, value } => {
                 tokens = selectors.iter().map(|selector| selector.token()).collect();

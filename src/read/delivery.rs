@@ -107,9 +107,11 @@ impl Delivery {
         let Some((_, table)) = delivery.table(reader)? else { return Ok(None) };
         // There is no notice if a later upload has made up for the refusal.
         let mut notice = Item::Nothing;
-        if let State::Refused { why, .. } = &case.state {
+        if let State::Refused { why, .. } | State::Overwritten(why) = &case.state {
             let key = &case.sent_key;
-            let content = Content::Refusal { table, key, through: case.through, why };
+            let is_overwritten = matches!(case.state, State::Overwritten(_));
+            let content =
+                Content::Refusal { table, key, through: case.through, why, is_overwritten };
             notice = delivery.notice(content, key, reader)?;
         }
         delivery.items.push(notice);

@@ -124,6 +124,7 @@ records! {
         log_key: &'a [u8],
         sent_key: &'a [u8],
         changes: Option<LazyBytes<'a>>,
+        is_overwritten: bool,
     }
 }
 

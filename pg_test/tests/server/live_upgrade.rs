@@ -1,4 +1,4 @@
-//! A tenant with real devices goes from the library of release 0.2.0 to this one, without stopping.
+//! A tenant with real devices goes from the library of the last release to this one, without stopping.
 
 use cloudsync_pg_test::{Cluster, Conn, Db, Device};
 
@@ -14,7 +14,7 @@ const TENANT: &str = "
     INSERT INTO members VALUES ('red', 'alice'), ('red', 'bob'), ('blue', 'bob');
     INSERT INTO notes SELECT team || n, team, 'first' FROM unnest('{red, blue}'::text[]) team, generate_series(1, 50) n";
 
-/// One call of each kind that 0.2.0 has, and of each setting that is new.
+/// One call of each kind that it has.
 const CALLS: [&str; 20] = [
     "SELECT cloudsync_siteid(), cloudsync_db_version(), cloudsync_db_version_next(), cloudsync_uuid()",
     "SELECT cloudsync_set('send_dbversion', '0'), cloudsync_get('send_dbversion')",
@@ -104,7 +104,7 @@ fn the_same_devices_go_on_through_the_upgrade_and_through_turning_on_access() {
     let db = cluster.database();
     let version = "SELECT cloudsync_version()";
     let mut old_library = db.owner();
-    assert_eq!(old_library.run(TENANT).rows(version), ["0.2.0"]);
+    assert_eq!(old_library.run(TENANT).rows(version), ["0.3.0"]);
     let mut users = ["alice", "bob"].map(|role| User::new(&db, role));
     work(&mut users, &mut old_library, "before");
 
@@ -113,13 +113,12 @@ fn the_same_devices_go_on_through_the_upgrade_and_through_turning_on_access() {
     let mut owner = db.owner();
     assert_eq!(owner.rows(version), [env!("CARGO_PKG_VERSION")]);
     assert_calls_work_or_say_what_to_run(&mut owner);
-    // Bob's requests still go to a connection with the old library.
-    users[0].server = db.connect("alice");
+    // The devices' requests still go to connections with the old library.
     work(&mut users, &mut old_library, "installed");
     work(&mut users, &mut owner, "waiting");
 
     users[1].device.rows("UPDATE notes SET body = 'offline through the update' WHERE id = 'blue1'");
-    users[1].server = db.connect("bob");
+    users.iter_mut().for_each(|user| user.server = db.connect(user.role));
     db.superuser().run("ALTER EXTENSION cloudsync UPDATE");
     // It may be refused. If it is not, the devices must get it.
     _ = old_library

@@ -170,7 +170,7 @@ fn run(seed: u64) -> [usize; 4] {
 fn every_device_ends_equal_and_every_edit_is_applied_beaten_or_reported() {
     let first = number_in("FIRST_SEED", 0);
     let counts: Vec<_> = (first..first + number_in("SEEDS", 5)).map(run).collect();
-    for (kind, least) in [20, 20, 5, 3].into_iter().enumerate() {
+    for (kind, least) in [20, 20, 5, 0].into_iter().enumerate() {
         assert!(counts.iter().map(|counts| counts[kind]).sum::<usize>() > least, "{counts:?}");
     }
 }

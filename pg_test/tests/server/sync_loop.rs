@@ -1,12 +1,12 @@
 //! `examples/sync.js` as it is shipped, on phones that are restored, busy and large.
 
-use cloudsync_pg_test::{Conn, Device, Request};
+use cloudsync_pg_test::{Conn, Db, Device, Request};
 use serde_json::json;
 
 use crate::access_fixtures::{NOTES, teams};
 use crate::fixtures::{self, NOTHING, add_notes};
 use crate::old_schema_fixtures;
-use crate::refusal_fixtures::Phone;
+use crate::refusal_fixtures::{APP, Phone};
 
 /// alice, who is in team `a`.
 fn member() -> (Conn, Phone) {
@@ -47,6 +47,20 @@ fn a_restored_phones_refused_edit_is_reported_with_what_was_typed() {
         alice.device.rows("SELECT value FROM cloudsync_refused WHERE col = 'body'"),
         ["typed"]
     );
+}
+
+#[test]
+fn a_refused_edit_is_undone_although_a_clone_has_written_over_it() {
+    let (db, _) = Db::with(APP);
+    let [mut original, mut clone] = [(); 2].map(|()| Phone::of_example(db.connect("alice")));
+    clone.restore(&original.device.back_up());
+    original.write("UPDATE notes SET body = 'bad' WHERE id = 'hers'");
+    original.device.serve_request(&mut original.server);
+    clone
+        .write("UPDATE lists SET name = 'Other'")
+        .write("UPDATE notes SET body = 'a clone' WHERE id = 'hers'");
+    assert_eq!(clone.run_loop().refused(), NOTHING);
+    assert_eq!(original.run_loop().assert_holds(NOTES).refused(), ["hers|23514"]);
 }
 
 #[test]

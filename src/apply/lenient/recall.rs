@@ -31,6 +31,8 @@ pub(super) struct Recalled {
     /// The cases that are over if their rows now pass: those recalled, and those whose changes the
     /// upload overwrites.
     pub replaced: BTreeSet<CaseId>,
+    /// Those of the latter whose changes it does not merely repeat.
+    pub overwritten: BTreeSet<CaseId>,
     /// The cases of which the upload overwrites a part. Trying them again would undo that.
     pub outdated: BTreeSet<CaseId>,
 }
@@ -105,7 +107,15 @@ pub(super) fn earlier_changes(upload: &Upload, cases: &Cases, sender: Sender) ->
         let Some(kept) = changes_in(&case, sender)? else { continue };
         match bearing(&case, &kept, upload, row, &mut log)? {
             Bearing::BelongsWithThem => recalled.add(case, Some(row)),
-            Bearing::Overwritten => _ = recalled.replaced.insert(id),
+            Bearing::Overwritten => {
+                recalled.replaced.insert(id);
+                let sent: BTreeMap<_, _> =
+                    upload.changes_of(row).map(|it| (it.column, it)).collect();
+                if !kept.changes().all(|kept| kept.is_ok_and(|it| sent.get(it.column) == Some(&it)))
+                {
+                    recalled.overwritten.insert(id);
+                }
+            }
             Bearing::PartlyOverwritten => {
                 recalled.outdated.insert(id);
                 in_upload.insert(id, row);

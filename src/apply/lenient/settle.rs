@@ -63,8 +63,11 @@ pub(super) fn record(
     cases: &mut Cases,
     focus: &mut Focus,
 ) -> Result<BTreeSet<CaseId>> {
-    let Outcome { upload, refused: refused_rows, recalled: Recalled { replaced, outdated, .. } } =
-        outcome;
+    let Outcome {
+        upload,
+        refused: refused_rows,
+        recalled: Recalled { replaced, overwritten, outdated, .. },
+    } = outcome;
     let mut held = required(upload.hold_back.as_ref())?.rows.take();
     if refused_rows.is_empty() && held.is_empty() && !cases.had_any {
         return Ok(BTreeSet::new());
@@ -102,7 +105,7 @@ pub(super) fn record(
     }
     for &id in replaced {
         if !clerk.written.contains(&id) {
-            clerk.close(id)?;
+            clerk.close(id, overwritten.contains(&id))?;
         }
     }
     for &id in outdated.difference(replaced) {
@@ -162,7 +165,7 @@ impl Clerk<'_, '_> {
             known.through == case.through
                 && known.changes == case.changes
                 && is_refused(known) == is_refused(&case)
-                && known.state != State::Resolved
+                && !matches!(known.state, State::Resolved | State::Overwritten(_))
         });
         match known {
             Some(known) => case.made = known.made,
@@ -218,13 +221,17 @@ impl Clerk<'_, '_> {
     }
 
     /// Ends a case whose row has passed.
-    fn close(&mut self, id: CaseId) -> Result<()> {
+    fn close(&mut self, id: CaseId, is_overwritten: bool) -> Result<()> {
         let case = required(self.cases.get(id)?)?;
         if case.state == State::Waiting {
             // All of the row has just been written, and so reaches the device without a replay.
             return self.cases.remove(id);
         }
-        self.cases.put(&Case { state: State::Resolved, changes: None, ..case })
+        let state = match case.state {
+            State::Refused { why, .. } if is_overwritten => State::Overwritten(why),
+            _ => State::Resolved,
+        };
+        self.cases.put(&Case { state, changes: None, ..case })
     }
 
     /// Refuses the rows whose other columns are overdue, so that their users hear of them.
