@@ -93,10 +93,9 @@ fn a_delete_of_a_row_that_the_server_never_had_goes_to_nobody() {
     );
     assert_eq!(alice.upload().receive(), []);
     assert_eq!(bob.receive(), []);
-    // It is kept all the same.
+    // Nor does it stand in the way of anybody's insert.
     bob.write("INSERT INTO notes VALUES ('secret', 'b', NULL, '')").sync();
-    assert_eq!(bob.refused(), ["secret|23000"]);
-    bob.write("INSERT INTO notes VALUES ('secret', 'b', NULL, '')").sync();
+    assert_eq!(bob.refused(), [""; 0]);
     assert!(bob.assert_in_step(NOTES).ids().contains(&"secret".into()));
 }
 

@@ -301,7 +301,8 @@ fn an_upload_leaves_room_for_later_versions_below_what_devices_take() {
     let mut fleet = Fleet::new("v numeric(10, 2)", "");
     let write = |version| [Owned::write("t", "k", "v", Value::Float(3.014), version)];
     fleet.server.merge_fails(&write(DEVICES_LIMIT - 1), "22P03");
-    fleet.server.merge(&write((1 << 60) - 1));
+    fleet.server.merge_fails(&write((1 << 60) - 1), "22003");
+    fleet.server.merge(&write(1 << 24));
     fleet.server.run("UPDATE t SET v = 1.25");
     fleet.assert_all_hold("SELECT v FROM t", "1.25");
 }

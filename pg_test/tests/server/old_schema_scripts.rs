@@ -41,7 +41,9 @@ fn it_leaves_what_the_set_up_script_would_have_made() {
         "ALTER TABLE notes ADD list text DEFAULT 'home' REFERENCES lists; ALTER TABLE pages RENAME body TO text;
          CREATE TABLE pairs (a text, b text, PRIMARY KEY (b, a)); SELECT cloudsync_init('pairs', 'cls', 8)",
     );
-    let objects = "SELECT name, sql FROM sqlite_master ORDER BY 1";
+    // Only a migrated device has connections from before the migration to guard against.
+    let objects =
+        "SELECT name, sql FROM sqlite_master WHERE name NOT LIKE '% is recorded' ORDER BY 1";
     for next in ["ALTER TABLE pairs ADD n int", "SELECT cloudsync_set('notices', 'off')"] {
         let mut fresh = Phone::known_to(&db, "bob");
         assert_eq!(phone.migrate().device.rows(objects), fresh.device.rows(objects));
