@@ -125,11 +125,19 @@ BEGIN
 END
 $$;
 
--- A function cannot gain arguments or columns, so these are made anew. The old ones are first renamed.
-ALTER FUNCTION cloudsync_status RENAME TO cloudsync_status_0_2_0;
-ALTER FUNCTION cloudsync_policy_report RENAME TO cloudsync_policy_report_0_2_0;
-ALTER FUNCTION cloudsync_payload_chunks RENAME TO cloudsync_payload_chunks_0_2_0;
-ALTER FUNCTION cloudsync_payload_blob_checked RENAME TO cloudsync_payload_blob_checked_0_2_0;
+-- A function cannot gain arguments or columns, so these are made anew. Until then, a setting of this
+-- transaction holds the statements that give them their privileges back.
+SELECT pg_catalog.set_config('cloudsync_update.privileges', COALESCE(pg_catalog.string_agg(
+    pg_catalog.format('REVOKE ALL ON FUNCTION %I FROM PUBLIC; %s', p.proname, (
+        SELECT pg_catalog.string_agg(pg_catalog.format('GRANT EXECUTE ON FUNCTION %I TO %s %s;', p.proname,
+            COALESCE(pg_catalog.quote_ident(r.rolname), 'PUBLIC'), CASE WHEN a.is_grantable THEN 'WITH GRANT OPTION' END), ' ')
+        FROM pg_catalog.aclexplode(p.proacl) a
+        LEFT JOIN pg_catalog.pg_roles r ON r.oid OPERATOR(pg_catalog.=) a.grantee
+    )), ' '), ''), true)
+FROM pg_catalog.pg_proc p
+WHERE p.proacl IS NOT NULL AND p.oid OPERATOR(pg_catalog.=) ANY (
+    '{cloudsync_status, cloudsync_policy_report, cloudsync_payload_chunks, cloudsync_payload_blob_checked}'::pg_catalog.regproc[]::pg_catalog.oid[]);
+DROP FUNCTION cloudsync_status, cloudsync_policy_report, cloudsync_payload_chunks, cloudsync_payload_blob_checked;
 
 CREATE FUNCTION cloudsync_payload_chunks(
     since_db_version bigint DEFAULT NULL,
@@ -233,42 +241,11 @@ CREATE FUNCTION cloudsync_policy_report(
 COMMENT ON FUNCTION cloudsync_policy_report IS
     'What downloading each table costs the current role, the indexes and privileges that it lacks, and a window that fits the job.';
 
--- Each takes over the privileges of the old one. If a user's view depends on that, it stays, as an
--- object of the database's own so that dumps have it.
-DO $$
-DECLARE
-    name pg_catalog.text;
-    old pg_catalog.text;
-    command pg_catalog.text;
-BEGIN
-    FOREACH name IN ARRAY ARRAY[
-        'cloudsync_status', 'cloudsync_policy_report', 'cloudsync_payload_chunks', 'cloudsync_payload_blob_checked'
-    ] LOOP
-        old := name OPERATOR(pg_catalog.||) '_0_2_0';
-        FOR command IN
-            SELECT pg_catalog.format('REVOKE ALL ON FUNCTION %I FROM PUBLIC', name) FROM pg_catalog.pg_proc p
-            WHERE p.oid OPERATOR(pg_catalog.=) old::pg_catalog.regproc::pg_catalog.oid AND p.proacl IS NOT NULL
-            UNION ALL
-            SELECT pg_catalog.format('GRANT EXECUTE ON FUNCTION %I TO %s %s', name,
-                COALESCE(pg_catalog.quote_ident(r.rolname), 'PUBLIC'), CASE WHEN a.is_grantable THEN 'WITH GRANT OPTION' END)
-            FROM pg_catalog.pg_proc p, pg_catalog.aclexplode(p.proacl) a
-            LEFT JOIN pg_catalog.pg_roles r ON r.oid OPERATOR(pg_catalog.=) a.grantee
-            WHERE p.oid OPERATOR(pg_catalog.=) old::pg_catalog.regproc::pg_catalog.oid
-        LOOP
-            EXECUTE command;
-        END LOOP;
-        -- Those would count as the extension's own privileges, which dumps leave out.
-        DELETE FROM pg_catalog.pg_init_privs
-        WHERE classoid OPERATOR(pg_catalog.=) 'pg_catalog.pg_proc'::pg_catalog.regclass::pg_catalog.oid
-            AND objoid OPERATOR(pg_catalog.=) name::pg_catalog.regproc::pg_catalog.oid;
-        BEGIN
-            EXECUTE pg_catalog.format('DROP FUNCTION %I', old);
-        EXCEPTION WHEN dependent_objects_still_exist THEN
-            EXECUTE pg_catalog.format('ALTER EXTENSION cloudsync DROP FUNCTION %I', old);
-        END;
-    END LOOP;
-END
-$$;
+DO $$ BEGIN EXECUTE pg_catalog.current_setting('cloudsync_update.privileges'); END $$;
+-- Those would count as the extension's own privileges, which dumps leave out.
+DELETE FROM pg_catalog.pg_init_privs
+WHERE classoid OPERATOR(pg_catalog.=) 'pg_catalog.pg_proc'::pg_catalog.regclass::pg_catalog.oid AND objoid OPERATOR(pg_catalog.=) ANY (
+    '{cloudsync_status, cloudsync_policy_report, cloudsync_payload_chunks, cloudsync_payload_blob_checked}'::pg_catalog.regproc[]::pg_catalog.oid[]);
 
 CREATE FUNCTION cloudsync_set_scope(table_name text, column_name text, scope text DEFAULT NULL) RETURNS boolean
     LANGUAGE c AS 'MODULE_PATHNAME';
@@ -313,15 +290,6 @@ CREATE FUNCTION cloudsync_private.list_memberships() RETURNS TABLE (
 CREATE VIEW cloudsync_memberships AS SELECT * FROM cloudsync_private.list_memberships();
 COMMENT ON VIEW cloudsync_memberships IS 'The declared memberships, each with the policy that holds its condition.';
 GRANT SELECT ON cloudsync_memberships TO PUBLIC;
-
-CREATE FUNCTION cloudsync_private.list_scopes() RETURNS TABLE (table_name text, scopes_as_json text, tracked boolean)
-    LANGUAGE c STABLE ROWS 10 AS 'MODULE_PATHNAME', 'cloudsync_list_scopes';
-
-CREATE OR REPLACE VIEW cloudsync_tables AS
-    SELECT t.*, c.relrowsecurity AS row_security, s.scopes_as_json::pg_catalog.jsonb AS scopes, s.tracked
-    FROM cloudsync_private.list_tables() t
-    LEFT JOIN cloudsync_private.list_scopes() s ON s.table_name OPERATOR(pg_catalog.=) t.table_name
-    LEFT JOIN pg_catalog.pg_class c ON c.oid OPERATOR(pg_catalog.=) t.relation::pg_catalog.oid;
 
 -- The event trigger warns of publications that come later.
 DO $$

@@ -48,4 +48,32 @@ BEGIN
 END
 $$;
 
+-- The update to 0.3.0 has kept these for any view that depended on one.
+DROP FUNCTION IF EXISTS cloudsync_status_0_2_0, cloudsync_policy_report_0_2_0, cloudsync_payload_chunks_0_2_0,
+    cloudsync_payload_blob_checked_0_2_0;
+
+-- The view is replaced in place, since users' views may depend on it.
+ALTER FUNCTION cloudsync_private.list_tables RENAME TO list_tables_before_update;
+CREATE FUNCTION cloudsync_private.list_tables() RETURNS TABLE (
+    table_name text,
+    relation regclass,
+    algorithm text,
+    init_flags integer,
+    key_columns text[],
+    other_columns text[],
+    block_columns text[],
+    filter text,
+    partitions regclass[],
+    enabled boolean,
+    scopes_as_json text,
+    tracked boolean
+)
+    LANGUAGE c STABLE ROWS 10 AS 'MODULE_PATHNAME', 'cloudsync_list_tables';
+CREATE OR REPLACE VIEW cloudsync_tables AS
+    SELECT t.table_name, t.relation, t.algorithm, t.init_flags, t.key_columns, t.other_columns, t.block_columns, t.filter,
+        t.partitions, t.enabled, c.relrowsecurity AS row_security, t.scopes_as_json::pg_catalog.jsonb AS scopes, t.tracked
+    FROM cloudsync_private.list_tables() t
+    LEFT JOIN pg_catalog.pg_class c ON c.oid OPERATOR(pg_catalog.=) t.relation::pg_catalog.oid;
+DROP FUNCTION IF EXISTS cloudsync_private.list_tables_before_update, cloudsync_private.list_scopes;
+
 INSERT INTO cloudsync_private.format VALUES (4);

@@ -450,7 +450,9 @@ CREATE FUNCTION cloudsync_private.list_tables() RETURNS TABLE (
     block_columns text[],
     filter text,
     partitions regclass[],
-    enabled boolean
+    enabled boolean,
+    scopes_as_json text,
+    tracked boolean
 )
     LANGUAGE c STABLE ROWS 10 AS 'MODULE_PATHNAME', 'cloudsync_list_tables';
 
@@ -467,13 +469,10 @@ CREATE VIEW cloudsync_memberships AS SELECT * FROM cloudsync_private.list_member
 COMMENT ON VIEW cloudsync_memberships IS 'The declared memberships, each with the policy that holds its condition.';
 GRANT SELECT ON cloudsync_memberships TO PUBLIC;
 
-CREATE FUNCTION cloudsync_private.list_scopes() RETURNS TABLE (table_name text, scopes_as_json text, tracked boolean)
-    LANGUAGE c STABLE ROWS 10 AS 'MODULE_PATHNAME', 'cloudsync_list_scopes';
-
 CREATE VIEW cloudsync_tables AS
-    SELECT t.*, c.relrowsecurity AS row_security, s.scopes_as_json::pg_catalog.jsonb AS scopes, s.tracked
+    SELECT t.table_name, t.relation, t.algorithm, t.init_flags, t.key_columns, t.other_columns, t.block_columns, t.filter,
+        t.partitions, t.enabled, c.relrowsecurity AS row_security, t.scopes_as_json::pg_catalog.jsonb AS scopes, t.tracked
     FROM cloudsync_private.list_tables() t
-    LEFT JOIN cloudsync_private.list_scopes() s ON s.table_name OPERATOR(pg_catalog.=) t.table_name
     LEFT JOIN pg_catalog.pg_class c ON c.oid OPERATOR(pg_catalog.=) t.relation::pg_catalog.oid;
 COMMENT ON VIEW cloudsync_tables IS 'The synced tables, and how each is synced.';
 GRANT SELECT ON cloudsync_tables TO PUBLIC;

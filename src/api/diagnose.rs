@@ -28,7 +28,6 @@ sql_functions!(
     cloudsync_status => status,
     cloudsync_list_tables => list_tables,
     cloudsync_list_memberships => list_memberships,
-    cloudsync_list_scopes => list_scopes,
     cloudsync_list_schemas => list_schemas,
     cloudsync_list_refusals => list_refusals,
     cloudsync_policy_report => policy_report,
@@ -83,10 +82,6 @@ records! {
         filter: Option<&'a str>,
         partitions: Vec<Oid>,
         enabled: bool,
-    }
-
-    write struct ScopesRow<'a> {
-        table_name: &'a str,
         scopes_as_json: String,
         tracked: bool,
     }
@@ -190,6 +185,9 @@ fn names_of<'a>(columns: impl Iterator<Item = &'a ColumnDefinition>) -> Vec<Stri
 fn list_tables(call: &Call, (): ()) -> Result<Rows<'_, TableRow<'_>>> {
     let mut rows = Rows::<TableRow>::start(call);
     for table in Catalog::current()?.synced() {
+        let scope_names: BTreeMap<_, _> = (table.columns.iter())
+            .filter_map(|column| Some((&column.name, &table.scope_on(column.id)?.name)))
+            .collect();
         rows.push(TableRow {
             table_name: &table.name,
             relation: table.relation.map(Regclass),
@@ -201,24 +199,7 @@ fn list_tables(call: &Call, (): ()) -> Result<Rows<'_, TableRow<'_>>> {
             filter: table.filter.as_deref(),
             partitions: table.partitions.clone(),
             enabled: !exempt::is_disabled(table),
-        });
-    }
-    Ok(rows)
-}
-
-fn list_scopes(call: &Call, (): ()) -> Result<Rows<'_, ScopesRow<'_>>> {
-    let mut rows = Rows::<ScopesRow>::start(call);
-    for table in Catalog::current()?.synced() {
-        let mut by_column = BTreeMap::new();
-        for column in &table.columns {
-            if let Some(scope) = table.scope_on(column.id) {
-                by_column.insert(&column.name, &scope.name);
-            }
-        }
-        let scopes_as_json = serde_json::to_string(&by_column).expect("the keys are strings");
-        rows.push(ScopesRow {
-            table_name: &table.name,
-            scopes_as_json,
+            scopes_as_json: serde_json::to_string(&scope_names).expect("the keys are strings"),
             tracked: table.is_tracked(),
         });
     }

@@ -235,14 +235,11 @@ impl Call {
 pub struct ResultRows<'a>(&'a pg_sys::ReturnSetInfo);
 
 impl ResultRows<'_> {
-    /// Columns that the function's declaration lacks are left out. So a function that has gained
-    /// some still serves the declaration of an earlier version.
     #[inline]
     pub fn push(&mut self, row: &[Field]) {
         // SAFETY: the row has the descriptor's types, and the store copies it.
         unsafe {
-            let declared = ((*self.0.setDesc).natts as usize).min(row.len());
-            let mut row = SplitRow::new(self.0.setDesc, &row[..declared]);
+            let mut row = SplitRow::new(self.0.setDesc, row);
             pg_sys::tuplestore_putvalues(
                 self.0.setResult,
                 self.0.setDesc,
