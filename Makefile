@@ -51,9 +51,14 @@ soak: install-release
 
 # pgrx's bindings depend on how the server was configured, so this build has a folder of its own.
 test-asserts: export CARGO_TARGET_DIR := target/asserts
-test-asserts: setup-tests
+test-asserts: export PGRX_HOME := $(CLOUDSYNC_WORK)/pgrx-asserts
+test-asserts: export PGRX_PG_CONFIG_PATH := $(ASSERTS_BIN)/pg_config
+test-asserts:
+	$(MAKE) setup-tests
 	scripts/assert-postgres.sh $(PG) $(patsubst %/bin,%,$(ASSERTS_BIN))
-	PGRX_PG_CONFIG_PATH=$(ASSERTS_BIN)/pg_config scripts/build.sh debug $(ASSERTS_BIN)/pg_config
+	cargo pgrx init --pg$(PG) $(ASSERTS_BIN)/pg_config
+	$(PGRX_TEST)
+	scripts/build.sh debug $(ASSERTS_BIN)/pg_config
 	CLOUDSYNC_BINDIR=$(ASSERTS_BIN) cargo test -p cloudsync-pg-test --target-dir target -- $(ONLY)
 
 # The test replaces the last release's files with the present ones, so each run starts from a new copy.

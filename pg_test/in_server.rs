@@ -14,7 +14,7 @@ mod tests {
     use crate::pg::storage::heap::{self, Writer};
     use crate::pg::storage::index_list::IndexList;
     use crate::pg::storage::row::Tid;
-    use crate::pg::storage::scan::{Compare, IndexScan, Step, TidFetch};
+    use crate::pg::storage::scan::{Compare, IndexScan, Step, TableScan, TidFetch};
     use crate::pg::storage::snapshot::{Snapshot, View};
     use crate::pg::values::field::Field;
 
@@ -148,6 +148,25 @@ mod tests {
             });
             assert!(undone.is_err());
             kept.unwrap().activate(|| ());
+        });
+    }
+
+    #[pg_test(error = "a resource has outlived its call or subtransaction")]
+    fn a_row_cannot_leave_the_subtransaction_that_has_opened_its_scan() {
+        scope::run(|| {
+            let table = new_table("t");
+            let mut scan = std::mem::ManuallyDrop::new(None);
+            let row = report::subtransaction(|| {
+                Ok(scan.insert(scan_by_key(&table)).seek(&[Field::from_i64(7)]).next_row())
+            });
+            assert!(row.is_ok());
+        });
+    }
+
+    #[pg_test(error = "no snapshot keeps the row from being pruned")]
+    fn the_row_of_a_dirty_scan_cannot_be_changed() {
+        scope::run(|| {
+            TableScan::new(&new_table("t"), View::Dirty).next_row().unwrap().found();
         });
     }
 

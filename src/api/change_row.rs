@@ -1,6 +1,5 @@
 //! A change as a row of `cloudsync_changes`.
 
-use cloudsync_host as host;
 use cloudsync_wire::{Change, SENTINEL, Value};
 
 use super::site_id;
@@ -60,12 +59,12 @@ pub(super) fn push_change(rows: &mut Rows<ChangeRow>, change: &Change) {
 #[inline]
 pub(super) fn add_to_batch(batch: &mut Batch, change: &Change) {
     batch.text(change.table);
-    batch.bytea(|out| host::append(out, change.key));
+    batch.bytea(change.key);
     batch.text(change.column);
-    batch.bytea(|out| change.value.encode(out));
+    batch.bytea_in_parts(|out| change.value.encode_header(out));
     batch.bigint(change.col_version);
     batch.bigint(change.db_version);
-    batch.bytea(|out| host::append(out, change.site));
+    batch.bytea(change.site);
     batch.bigint(change.cl);
     batch.bigint(change.seq);
     batch.end_row();

@@ -15,14 +15,14 @@ use crate::diagnose::slow_call::{log_if_slow, log_if_took_long};
 use crate::error::Result;
 use crate::pg::query::planner_support;
 use crate::pg::query::stream::{Batch, Direction, Pass, RowStream};
-use crate::pg::runtime::call::Call;
+use crate::pg::runtime::call::{Call, Internal};
 use crate::pg::storage::deadlock::giving_way;
 use crate::read::pushdown::{self, Places};
 use crate::read::range::Range;
 use crate::read::stream::Stream;
 use crate::read::{Sites, Source};
 use crate::typed::function::{AfterInternal, Rows, arguments_of};
-use crate::typed::{Internal, Record, records};
+use crate::typed::{Record, records};
 
 sql_functions!(
     cloudsync_changes_select => changes_select,
@@ -121,5 +121,5 @@ fn changes_support<'a>(call: &'a Call, _: AfterInternal<()>) -> Result<Internal<
         pushdown::narrow_range(&planned, places);
         planned.offer_stream::<Streamed>();
     }
-    Ok(Internal(planner_support::no_answer()))
+    Ok(planner_support::no_answer())
 }

@@ -13,13 +13,12 @@ use crate::diagnose::slow_call::log_if_slow;
 use crate::error::{Error, Result};
 use crate::execution_budget;
 use crate::notices::User;
-use crate::pg::runtime::call::Call;
+use crate::pg::runtime::call::{Call, Internal};
 use crate::pg::storage::deadlock::giving_way;
-use crate::pg::values::field::Field;
 use crate::read::range::Range;
 use crate::read::{Sites, Source};
 use crate::typed::function::AfterInternal;
-use crate::typed::{Internal, PlacedBytes, records};
+use crate::typed::{PlacedBytes, records};
 
 sql_functions!(
     cloudsync_payload_blob_checked => payload_blob_checked,
@@ -146,12 +145,12 @@ fn one_payload<'a>(call: &'a Call, arguments: BlobArguments) -> Result<Option<Pl
 fn encode_add<'a>(
     call: &'a Call,
     AfterInternal(row): AfterInternal<ChangeRow>,
-) -> Result<Internal<'a>> {
+) -> Result<Option<Internal<'a>>> {
     let change = row.into_change()?;
     let create = || Ok(PayloadWriter::default());
     let add = |writer: &mut PayloadWriter| push_within_budget("payload_encode", writer, &change);
     let added = call.with_aggregate_state(Some(create), add)?;
-    Ok(Internal(added.map_or(Field::null(), |(state, ())| state)))
+    Ok(added.map(|(state, ())| state))
 }
 
 fn encode_finish(call: &Call, _: AfterInternal<()>) -> Result<Option<PlacedBytes<'_>>> {

@@ -115,7 +115,7 @@ pub fn staged_in_all() -> Result<Usage> {
 /// The pieces that one role has sent of one value.
 #[derive(Default)]
 struct IncompleteValue {
-    pieces: Vec<Staged>,
+    usage: Usage,
     has_recent_piece: bool,
 }
 
@@ -143,21 +143,26 @@ impl Staging {
             let stored = FragmentRow::of(row, &arena)?;
             let value =
                 values.entry((stored.value_id.to_vec(), stored.uploader.to_owned())).or_default();
-            value.pieces.push(Staged::new(row.found(), &stored));
+            value.usage.add(stored.size);
             value.has_recent_piece |=
                 stored.received >= expired_before || xact::is_running(row.inserter());
         }
         drop(scan);
 
         let mut usage = Usage::default();
-        for value in values.into_values() {
-            for piece in value.pieces {
-                if !value.has_recent_piece {
+        for ((id, sender), value) in values {
+            if !value.has_recent_piece {
+                let arena = Arena::new();
+                let of_value = [("value_id", Compare::Equal), ("uploader", Compare::Equal)];
+                let mut scan = table.scan(View::Latest, &of_value);
+                scan.seek(&[Field::from_bytes(&id, &arena), Field::from_text(&sender, &arena)]);
+                while let Some(row) = scan.next_row() {
                     // A piece that another upload is deleting goes either way.
-                    _ = writer.delete(piece.found, Wait::No);
-                } else if piece.uploader == uploader {
-                    usage.add(piece.size);
+                    _ = writer.delete(row.found(), Wait::No);
                 }
+            } else if sender == uploader {
+                usage.pieces += value.usage.pieces;
+                usage.bytes += value.usage.bytes;
             }
         }
         Ok(Self { writer, table, uploader, usage, max_bytes: catalog.max_staged_bytes() })

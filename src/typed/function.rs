@@ -68,7 +68,7 @@ impl<'a, A: Arguments<'a>> Arguments<'a> for AfterInternal<A> {
 
     #[cfg(any(test, feature = "pg_test"))]
     fn columns() -> Vec<Column> {
-        let internal = Column { name: "", sql_type: super::Internal::NAME, is_nullable: true };
+        let internal = Column { name: "", sql_type: "internal", is_nullable: true };
         [vec![internal], A::columns()].concat()
     }
 }

@@ -9,8 +9,7 @@ pub mod query;
 mod value;
 
 pub use value::{
-    AnyValue, FromField, Internal, IntoField, LazyBytes, PlacedBytes, Regclass, SqlType, Uuid,
-    Variadic,
+    AnyValue, FromField, IntoField, LazyBytes, PlacedBytes, Regclass, SqlType, Uuid, Variadic,
 };
 
 use crate::pg::runtime::memory::Arena;

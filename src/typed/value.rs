@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::pg::Oid;
+use crate::pg::runtime::call::Internal;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::xact::TransactionId;
 use crate::pg::values::field::Field;
@@ -48,9 +49,6 @@ pub struct Uuid(pub [u8; 16]);
 
 /// An argument of any type, NULL included.
 pub struct AnyValue<'a>(pub Field<'a>);
-
-/// A pointer that only PostgreSQL and C functions pass.
-pub struct Internal<'a>(pub Field<'a>);
 
 /// Marks a function's last parameter as `VARIADIC "any"`. `function::variadic` reads its values.
 pub struct Variadic;
@@ -141,6 +139,6 @@ conversions! {
         read |field, arena| (!field.is_null()).then(|| field.regclasses(arena)),
         write |relations, arena| Field::from_regclasses(&relations, arena);
     AnyValue<'a> = "anyelement", read |field, _| Some(AnyValue(field));
-    Internal<'a> = "internal", read |field, _| Some(Internal(field)), write |pointer, _| pointer.0;
+    Internal<'a> = "internal", write |pointer, _| pointer.into();
     Variadic = "\"any\"", read |_, _| Some(Variadic);
 }

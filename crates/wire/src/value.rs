@@ -45,6 +45,15 @@ impl<'a> Value<'a> {
     // Most callers know the class, and only once it is inlined does the match fold away.
     #[inline(always)]
     pub fn encode(&self, out: &mut Vec<u8>) {
+        let content = self.encode_header(out);
+        if !content.is_empty() {
+            cloudsync_host::append(out, content);
+        }
+    }
+
+    /// Writes all but the content of a text or a blob, which it returns.
+    #[inline(always)]
+    pub fn encode_header(&self, out: &mut Vec<u8>) -> &'a [u8] {
         // A tag and a number, which is briefly written at its full width.
         cloudsync_host::reserve(out, 9);
         match *self {
@@ -59,13 +68,14 @@ impl<'a> Value<'a> {
             }
             Value::Text(bytes) => {
                 put_number(out, TEXT, bytes.len() as u64);
-                cloudsync_host::append(out, bytes);
+                return bytes;
             }
             Value::Blob(bytes) => {
                 put_number(out, BLOB, bytes.len() as u64);
-                cloudsync_host::append(out, bytes);
+                return bytes;
             }
         }
+        &[]
     }
 
     #[inline(always)]

@@ -54,27 +54,46 @@ pub struct Relation {
     scope: Scope,
 }
 
+/// Without a lock, another backend could change or drop the relation while it is being opened or read.
+#[inline]
+fn check_claim(id: Oid, lock: Lock) {
+    if lock == Lock::Held {
+        let modes = pg_sys::AccessShareLock..=pg_sys::AccessExclusiveLock;
+        assert!(is_locked_in(id, modes), "the relation is not locked");
+    }
+}
+
+/// Whether this backend holds a lock in any of these modes on a relation of its own database.
+pub(in crate::pg) fn is_locked_in(relation: Oid, modes: impl IntoIterator<Item = u32>) -> bool {
+    // SAFETY: reads a variable.
+    let database = unsafe { pg_sys::MyDatabaseId };
+    let tag = pg_sys::LOCKTAG {
+        locktag_field1: database.to_u32(),
+        locktag_field2: relation.to_u32(),
+        locktag_type: pg_sys::LockTagType::LOCKTAG_RELATION as u8,
+        locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
+        ..Default::default()
+    };
+    modes.into_iter().any(|mode| compat::holds_lock(&tag, mode as i32))
+}
+
 impl Relation {
     /// It raises an error if there is no such relation.
     #[inline]
     pub fn open(id: Oid, lock: Lock) -> Self {
-        // SAFETY: the function returns an open relation, whose lock is checked before it is used.
-        let relation = unsafe { Self::from_raw(pg_sys::relation_open(id, lock as i32)) };
-        relation.check_claim(lock);
-        relation
+        check_claim(id, lock);
+        // SAFETY: the function returns an open relation, which is locked.
+        unsafe { Self::from_raw(pg_sys::relation_open(id, lock as i32)) }
     }
 
     /// Returns `None` if the relation was dropped, perhaps while this waited for its lock.
     pub fn try_open(id: Oid, lock: Lock) -> Option<Self> {
-        // SAFETY: the function returns null if there is no such relation.
-        let raw = unsafe { pg_sys::try_relation_open(id, lock as i32) };
-        if raw.is_null() {
-            return None;
+        check_claim(id, lock);
+        // SAFETY: the function returns null, or an open relation that is locked.
+        unsafe {
+            let raw = pg_sys::try_relation_open(id, lock as i32);
+            (!raw.is_null()).then(|| Self::from_raw(raw))
         }
-        // SAFETY: the relation is open, and its lock is checked before it is used.
-        let relation = unsafe { Self::from_raw(raw) };
-        relation.check_claim(lock);
-        Some(relation)
     }
 
     /// # Safety
@@ -83,14 +102,6 @@ impl Relation {
     #[inline]
     pub(in crate::pg) unsafe fn from_raw(raw: pg_sys::Relation) -> Self {
         Self { raw, scope: Scope::current() }
-    }
-
-    /// Without a lock, another backend could change or drop the relation while it is being read.
-    #[inline]
-    fn check_claim(&self, lock: Lock) {
-        if lock == Lock::Held {
-            assert!(self.is_locked_at_least(Lock::Read), "the relation is not locked");
-        }
     }
 
     /// Whether this backend holds that lock or a stronger one. It looks only in the backend's own

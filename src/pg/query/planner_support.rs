@@ -9,7 +9,7 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{self, MinMaxOp, Node, NodeTag, Oid};
 
 use crate::pg::query::expression::Expression;
-use crate::pg::runtime::call::Call;
+use crate::pg::runtime::call::{Call, Internal};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::values::field::Field;
 use crate::pg::{new_node, pointers};
@@ -51,9 +51,9 @@ impl Call {
 }
 
 /// The result by which a support function leaves the planner to its usual estimates.
-pub fn no_answer() -> Field<'static> {
+pub fn no_answer() -> Internal<'static> {
     // SAFETY: a null pointer is a value of type `internal`.
-    unsafe { Field::new(pg_sys::Datum::null(), false, pg_sys::INTERNALOID) }
+    Internal(unsafe { Field::new(pg_sys::Datum::null(), false, pg_sys::INTERNALOID) })
 }
 
 impl<'a> PlannedCall<'a> {

@@ -154,8 +154,9 @@ impl Call {
         let mut types = std::ptr::null_mut();
         let mut nulls = std::ptr::null_mut();
         let reads_unknown_as_text = true;
-        // SAFETY: it fills three arrays of the length that it returns, or returns -1.
-        unsafe {
+        // SAFETY: it fills three arrays of the length that it returns, or returns -1. Any value that it
+        // makes is in the call's memory.
+        self.arena.enter(|| unsafe {
             let count = pg_sys::extract_variadic_args(
                 self.info,
                 first as i32,
@@ -167,7 +168,7 @@ impl Call {
             (0..count.max(0) as usize)
                 .map(|n| Field::new(*values.add(n), *nulls.add(n), *types.add(n)))
                 .collect()
-        }
+        })
     }
 
     /// Starts the result of a set-returning function. PostgreSQL spills it to disk past `work_mem`.
@@ -180,12 +181,12 @@ impl Call {
     }
 
     /// The state of an aggregate, which is the first argument of its functions. With `create`, the
-    /// first row makes it. The result of a transition function is the field.
+    /// first row makes it. A transition function returns the pointer.
     pub fn with_aggregate_state<T: Any, R>(
         &self,
         create: Option<impl FnOnce() -> Result<T>>,
         use_it: impl FnOnce(&mut T) -> Result<R>,
-    ) -> Result<Option<(Field<'_>, R)>> {
+    ) -> Result<Option<(Internal<'_>, R)>> {
         // SAFETY: only a superuser can define an aggregate whose state is `internal`, and ours pair
         // their functions, so a state that is not NULL is the box made below.
         unsafe {
@@ -200,7 +201,9 @@ impl Call {
             }
             let state: *mut RefCell<Box<dyn Any>> = match (self.arg(0), create) {
                 (state, _) if !state.is_null() => {
-                    assert!(state.type_id() == pg_sys::INTERNALOID, "the state is not internal");
+                    let is_state =
+                        state.type_id() == pg_sys::INTERNALOID && !state.datum().is_null();
+                    assert!(is_state, "the argument is no aggregate's state");
                     state.datum().cast_mut_ptr()
                 }
                 (_, Some(create)) => {
@@ -211,7 +214,7 @@ impl Call {
             let result = use_it(
                 (*state).borrow_mut().downcast_mut().expect("the state has its aggregate's type"),
             )?;
-            Ok(Some((Field::new(state.into(), false, pg_sys::INTERNALOID), result)))
+            Ok(Some((Internal(Field::new(state.into(), false, pg_sys::INTERNALOID)), result)))
         }
     }
 
@@ -229,6 +232,15 @@ impl Call {
                 .downcast_ref()
                 .expect("one type per function")
         }
+    }
+}
+
+/// A pointer of type `internal`, which only these wrappers can make.
+pub struct Internal<'a>(pub(in crate::pg) Field<'a>);
+
+impl<'a> From<Internal<'a>> for Field<'a> {
+    fn from(pointer: Internal<'a>) -> Self {
+        pointer.0
     }
 }
 

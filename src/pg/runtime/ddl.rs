@@ -2,6 +2,7 @@
 
 use pgrx::pg_sys::{self, NodeTag, ObjectType, Oid};
 
+use crate::pg::catalogs::relation::is_locked_in;
 use crate::pg::runtime::call::Call;
 use crate::pg::values::encoding;
 use crate::pg::{compat, pointers};
@@ -199,19 +200,10 @@ unsafe fn conversion_in(step: &pg_sys::AlterTableCmd) -> Conversion {
 /// Whether this transaction holds a lock on the relation that some DDL would have taken. That
 /// finds the tables that a command has reached indirectly too, and asks nothing of other backends.
 pub fn is_locked_for_ddl(relation: Oid) -> bool {
-    // SAFETY: reads a variable.
-    let database = unsafe { pg_sys::MyDatabaseId };
-    let tag = pg_sys::LOCKTAG {
-        locktag_field1: database.to_u32(),
-        locktag_field2: relation.to_u32(),
-        locktag_type: pg_sys::LockTagType::LOCKTAG_RELATION as u8,
-        locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
-        ..Default::default()
-    };
     let modes = [
         pg_sys::ShareUpdateExclusiveLock,
         pg_sys::ShareRowExclusiveLock,
         pg_sys::AccessExclusiveLock,
     ];
-    modes.into_iter().any(|mode| compat::holds_lock(&tag, mode as i32))
+    is_locked_in(relation, modes)
 }

@@ -94,6 +94,7 @@ impl Arena {
     fn create(&self) {
         // SAFETY: the context of an open scope is live.
         self.context.set(unsafe { child_of(self.scope.memory(), c"cloudsync") });
+        self.scope.count_lender(1);
     }
 }
 
@@ -101,6 +102,7 @@ impl Drop for Arena {
     #[inline]
     fn drop(&mut self) {
         if !self.context.get().is_null() {
+            self.scope.count_lender(-1);
             // SAFETY: every borrow has ended, and the context is not the current one.
             self.scope.release(|| unsafe { pg_sys::MemoryContextDelete(self.context.get()) });
         }

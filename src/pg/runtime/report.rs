@@ -312,7 +312,12 @@ pub fn subtransaction_kept_if<T>(
         let own_memory = child_of(context, c"cloudsync subtransaction");
         pg_sys::BeginInternalSubTransaction(std::ptr::null());
         pg_sys::CurrentMemoryContext = own_memory;
-        let outcome = match catch_unwind(AssertUnwindSafe(|| scope::run(work))) {
+        let run = || {
+            let outcome = catch_unwind(AssertUnwindSafe(work));
+            scope::assert_nothing_is_lent();
+            outcome
+        };
+        let outcome = match catch_unwind(AssertUnwindSafe(|| scope::run(run))).flatten() {
             Ok(result) => Outcome::Returned(result),
             // The error is copied now, because the rollback may report something in its place.
             Err(panic) => match original(&*panic) {

@@ -5,6 +5,7 @@
 //! subtransaction runs as a scope, and a wrapper remembers the scope in which it was made. Using
 //! the wrapper compares that scope's number with the present one, and panics if it has ended.
 
+use std::cell::Cell;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
@@ -24,11 +25,15 @@ static INNERMOST_FRAME: AtomicPtr<Frame> = AtomicPtr::new(null_mut());
 /// Set while [`abandon`] runs.
 static IS_ABANDONING: AtomicBool = AtomicBool::new(false);
 
+const OUTLIVED: &str = "a resource has outlived its call or subtransaction";
+
 /// An open scope. It lies on the stack of [`run`].
 struct Frame {
     number: u64,
     /// The context that was current when the scope was opened, which outlasts it.
     memory: pg_sys::MemoryContext,
+    /// How many slots and memory contexts have been made in it and not dropped.
+    lenders: Cell<isize>,
     outer_number: u64,
     outer: *mut Frame,
 }
@@ -47,6 +52,13 @@ pub fn run<R>(work: impl FnOnce() -> R) -> R {
     run_as(next_number(), work)
 }
 
+/// Panics if a slot or a memory context of the present scope has not been dropped. A row or a datum
+/// that borrows from one would outlast its memory, since those do not check their scope.
+pub(in crate::pg) fn assert_nothing_is_lent() {
+    let lenders = Scope::current().with_frame(|frame| frame.lenders.get());
+    assert!(lenders == Some(0), "{OUTLIVED}");
+}
+
 #[inline]
 fn next_number() -> u64 {
     let number = OPENED_SO_FAR.load(Relaxed) + 1;
@@ -60,6 +72,7 @@ fn run_as<R>(number: u64, work: impl FnOnce() -> R) -> R {
         number,
         // SAFETY: reads a variable.
         memory: unsafe { pg_sys::CurrentMemoryContext },
+        lenders: Cell::new(0),
         outer_number: INNERMOST.load(Relaxed),
         outer: INNERMOST_FRAME.load(Relaxed),
     };
@@ -138,15 +151,27 @@ impl Scope {
     /// A memory context that outlasts the scope. It panics if the scope has ended.
     #[inline(never)]
     pub fn memory(self) -> pg_sys::MemoryContext {
+        self.with_frame(|frame| frame.memory).expect(OUTLIVED)
+    }
+
+    /// Counts a slot or a memory context that is made (1) or dropped (-1).
+    #[inline]
+    pub fn count_lender(self, change: isize) {
+        self.with_frame(|frame| frame.lenders.set(frame.lenders.get() + change));
+    }
+
+    /// `None` if the scope has ended.
+    #[inline]
+    fn with_frame<R>(self, read: impl FnOnce(&Frame) -> R) -> Option<R> {
         let mut next = INNERMOST_FRAME.load(Relaxed);
         // SAFETY: a frame takes itself off the list before it leaves the stack.
         while let Some(frame) = unsafe { next.as_ref() } {
             if frame.number == self.0 {
-                return frame.memory;
+                return Some(read(frame));
             }
             next = frame.outer;
         }
-        panic!("a resource has outlived its call or subtransaction");
+        None
     }
 
     /// Runs a destructor's call into PostgreSQL, unless an error is on its way to do the cleaning

@@ -42,7 +42,9 @@ pub struct Found {
 }
 
 impl crate::pg::storage::row::Row<'_> {
+    /// It panics for the row of a scan that also returns dead or uncommitted rows.
     pub fn found(self) -> Found {
+        assert!(!self.may_be_pruned, "no snapshot keeps the row from being pruned");
         let header = self.header().expect("a scan leaves its row on the page");
         // SAFETY: a command id is read only from this transaction's own tuple.
         let own_command = xact::is_own(self.inserter()).then(|| unsafe {
@@ -278,7 +280,7 @@ unsafe fn cut_to_columns(tuple: pg_sys::HeapTuple, columns: usize) {
 /// Locks a row of any heap table as an update of it would, waiting for other writers. It is a
 /// conflict if one of them changed the row.
 pub fn lock_row(table: &Relation, found: Found) -> Result<(), Conflict> {
-    let mut slot = Slot::new(table);
+    let mut slot = Slot::new(table, View::Latest.shows_prunable_rows());
     let command = found.command_to_change(table);
     let mode = pg_sys::LockTupleMode::LockTupleNoKeyExclusive;
     let wait = pg_sys::LockWaitPolicy::LockWaitBlock;

@@ -44,15 +44,19 @@ impl Tid {
 /// Holds one row of a heap table, and the pin on its page.
 pub(in crate::pg) struct Slot {
     raw: *mut pg_sys::TupleTableSlot,
+    may_be_pruned: bool,
     scope: Scope,
 }
 
 impl Slot {
-    pub fn new(table: &Relation) -> Self {
+    /// `may_be_pruned` says whether the snapshot that fills it also returns dead or uncommitted rows.
+    pub fn new(table: &Relation, may_be_pruned: bool) -> Self {
         assert!(table.is_heap_table(), "only heap tables are scanned");
         // SAFETY: the slot keeps its own reference to the descriptor.
         let raw = unsafe { pg_sys::table_slot_create(table.raw(), std::ptr::null_mut()) };
-        Self { raw, scope: Scope::current() }
+        let scope = Scope::current();
+        scope.count_lender(1);
+        Self { raw, may_be_pruned, scope }
     }
 
     /// The slot, for PostgreSQL to fill. That pins a page, which only the slot's own scope may do.
@@ -69,13 +73,21 @@ impl Slot {
         // SAFETY: the slot lasts as long as its scope, and refilling it takes it by `&mut`.
         unsafe {
             let is_empty = u32::from((*self.raw).tts_flags) & pg_sys::TTS_FLAG_EMPTY != 0;
-            if is_empty { None } else { Some(Row::in_slot(self.raw)) }
+            if is_empty { None } else { Some(self.filled_row()) }
         }
+    }
+
+    /// # Safety
+    /// It has just been filled, and is not filled again during `'a`.
+    #[inline]
+    pub unsafe fn filled_row<'a>(&self) -> Row<'a> {
+        Row { slot: self.raw, may_be_pruned: self.may_be_pruned, tuple: PhantomData }
     }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
+        self.scope.count_lender(-1);
         // SAFETY: drops what `new` made.
         self.scope.release(|| unsafe { pg_sys::ExecDropSingleTupleTableSlot(self.raw) });
     }
@@ -85,6 +97,8 @@ impl Drop for Slot {
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
     slot: *mut pg_sys::TupleTableSlot,
+    /// Whether its place on the page can go to another row once the scan has moved on.
+    pub(super) may_be_pruned: bool,
     tuple: PhantomData<&'a ()>,
 }
 
@@ -93,7 +107,7 @@ impl<'a> Row<'a> {
     /// `slot` holds the same tuple during `'a`.
     #[inline]
     pub(in crate::pg) unsafe fn in_slot(slot: *mut pg_sys::TupleTableSlot) -> Self {
-        Self { slot, tuple: PhantomData }
+        Self { slot, may_be_pruned: false, tuple: PhantomData }
     }
 
     #[inline]

@@ -39,6 +39,10 @@ thread_local! {
 }
 
 impl View<'_> {
+    pub(super) fn shows_prunable_rows(self) -> bool {
+        !matches!(self, View::Of(_) | View::Latest)
+    }
+
     /// The snapshot by which to judge one tuple. Judging each tuple as of its own moment is not
     /// enough for a scan: a commit between two looks can hide both versions of an updated row.
     #[inline]

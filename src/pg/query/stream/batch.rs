@@ -21,6 +21,8 @@ pub struct Batch {
     rows: usize,
     cells: Vec<u64>,
     bytes: Vec<u8>,
+    /// For the start of one value at a time. Callers never get at `bytes`, which holds the headers.
+    scratch: Vec<u8>,
 }
 
 impl Batch {
@@ -55,11 +57,18 @@ impl Batch {
         }
     }
 
-    /// `write` appends the value. It is not called for a column that the query does not read.
     #[inline(always)]
-    pub fn bytea(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+    pub fn bytea(&mut self, bytes: &[u8]) {
+        self.bytea_in_parts(|_| bytes);
+    }
+
+    /// `write` appends the start of the value and returns its rest. It is not called for a column that
+    /// the query does not read.
+    #[inline(always)]
+    pub fn bytea_in_parts<'b>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> &'b [u8]) {
         if self.wants(pg_sys::BYTEAOID) {
-            self.varlena(write);
+            let rest = write(&mut self.scratch);
+            self.varlena(rest);
         }
     }
 
@@ -69,27 +78,31 @@ impl Batch {
         if !self.wants(pg_sys::TEXTOID) {
             return;
         }
-        self.varlena(|out| match utf8.is_ascii() {
-            true => host::append(out, utf8),
-            false => host::append(
-                out,
-                encoding::to_server(&String::from_utf8_lossy(utf8), &Arena::new()),
-            ),
-        });
+        match utf8.is_ascii() {
+            true => self.varlena(utf8),
+            false => {
+                self.varlena(encoding::to_server(&String::from_utf8_lossy(utf8), &Arena::new()))
+            }
+        }
     }
 
+    /// Adds a value of what `scratch` holds, and then `rest`.
     #[inline(always)]
-    fn varlena(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+    fn varlena(&mut self, rest: &[u8]) {
         let start = self.bytes.len().next_multiple_of(pg_sys::VARHDRSZ);
         host::append(&mut self.bytes, &[0; 2 * pg_sys::VARHDRSZ]);
         self.bytes.truncate(start + pg_sys::VARHDRSZ);
-        write(&mut self.bytes);
+        if !self.scratch.is_empty() {
+            host::append(&mut self.bytes, &self.scratch);
+            self.scratch.clear();
+        }
+        host::append(&mut self.bytes, rest);
         let value = &mut self.bytes[start..];
         if value.len() > MAX_VALUE_SIZE {
             host::out_of_memory(value.len());
         }
         let header = value.as_mut_ptr().cast::<u32>();
-        assert!(value.len() >= pg_sys::VARHDRSZ && header.is_aligned());
+        assert!(header.is_aligned());
         // SAFETY: the header has its room and its alignment, and can hold the size.
         unsafe { pgrx::set_varsize_4b(header.cast(), value.len() as i32) };
         host::push(&mut self.cells, start as u64);

@@ -149,7 +149,7 @@ impl<'s> IndexScan<'s> {
     ) -> Self {
         let table = table.clone();
         let index = Relation::open(index, Lock::Read);
-        let slot = Slot::new(&table);
+        let slot = Slot::new(&table, view.shows_prunable_rows());
         assert!(index.is_btree());
         // SAFETY: a B-tree has its pg_index row.
         assert_eq!(unsafe { (*index.data().rd_index).indrelid }, table.id());
@@ -276,7 +276,7 @@ impl<'s> IndexScan<'s> {
                 return Step::End;
             };
             if has_row {
-                let row = Row::in_slot(slot);
+                let row = self.slot.filled_row();
                 let is_shown = match &self.as_of_seek {
                     Some(as_of_seek) => as_of_seek.shows(&self.table, row),
                     None => true,

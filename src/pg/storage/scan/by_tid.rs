@@ -26,7 +26,7 @@ pub struct TidFetch<'s> {
 impl<'s> TidFetch<'s> {
     pub fn new(table: &Relation, view: View<'s>) -> Self {
         let table = table.clone();
-        let slot = Slot::new(&table);
+        let slot = Slot::new(&table, view.shows_prunable_rows());
         // SAFETY: the slot's constructor has checked that this is a heap table.
         let fetch = unsafe { pg_sys::table_index_fetch_begin(table.raw()) };
         let blocks = table.pages();
@@ -69,7 +69,7 @@ impl<'s> TidFetch<'s> {
                 );
             }
             self.has_row = has_row;
-            if has_row { Some(Row::in_slot(slot)) } else { None }
+            if has_row { Some(self.slot.filled_row()) } else { None }
         }
     }
 

@@ -22,7 +22,7 @@ pub struct TableScan<'a> {
 impl<'a> TableScan<'a> {
     pub fn new(table: &'a Relation, view: View<'a>) -> Self {
         assert!(!matches!(view, View::LatestOrPending), "that view is for index scans");
-        let slot = Slot::new(table);
+        let slot = Slot::new(table, view.shows_prunable_rows());
         let own_snapshot = matches!(view, View::Latest).then(Snapshot::latest_with_own_writes);
         let snapshot = match &own_snapshot {
             Some(snapshot) => View::Of(snapshot).pointer(),
@@ -58,7 +58,7 @@ impl<'a> TableScan<'a> {
         // SAFETY: the scan shares the slot's scope. The slot is read only if it was filled.
         unsafe {
             let has_row = pg_sys::table_scan_getnextslot(self.scan, direction, slot);
-            if has_row { Some(Row::in_slot(slot)) } else { None }
+            if has_row { Some(self.slot.filled_row()) } else { None }
         }
     }
 }
