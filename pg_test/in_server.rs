@@ -4,7 +4,6 @@
 mod tests {
     use pgrx::prelude::*;
 
-    use crate::error::{Error, SqlState};
     use crate::pg::catalogs::index::Covers;
     use crate::pg::catalogs::lookup::relation_id;
     use crate::pg::catalogs::relation::{Lock, Relation};
@@ -17,6 +16,7 @@ mod tests {
     use crate::pg::storage::scan::{Compare, IndexScan, Step, TableScan, TidFetch};
     use crate::pg::storage::snapshot::{Snapshot, View};
     use crate::pg::values::field::Field;
+    use cloudsync_error::{Error, SqlState};
 
     fn text(expression: &str) -> String {
         Spi::get_one(&format!("SELECT ({expression})::text"))
@@ -50,7 +50,7 @@ mod tests {
             })
         };
         assert!(insert(0, Ok(())).unwrap_err().is(SqlState::ERRCODE_CHECK_VIOLATION));
-        assert!(insert(2, Err(Error::retry("ours"))).unwrap_err().is_in_class(b"40"));
+        assert!(insert(2, Err(Error::retry("ours"))).unwrap_err().cause().is_transient());
         insert(3, Ok(())).unwrap();
         assert_eq!(text("SELECT array_agg(n) FROM t"), "{1,3}");
     }

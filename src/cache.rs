@@ -4,7 +4,8 @@
 
 use std::cell::RefCell;
 
-use crate::error::Result;
+use cloudsync_error::Result;
+
 use crate::pg::Oid;
 use crate::pg::catalogs::invalidation::{self, Listener, Notice};
 

@@ -14,7 +14,6 @@ mod catalog;
 mod codec;
 mod device;
 mod diagnose;
-mod error;
 mod execution_budget;
 mod filter;
 mod guc;

@@ -4,10 +4,10 @@
 use std::collections::BTreeSet;
 
 use cloudsync_crdt::{Filing, NO_TABLE, Reason, TableId, TableList};
+use cloudsync_error::Result;
 
 use super::{recheck, shelves};
 use crate::catalog::Catalog;
-use crate::error::Result;
 use crate::log;
 use crate::notices::DeviceId;
 use crate::pg::catalogs::relation::{Lock, Relation};

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use cloudsync_crdt::{Filing, Image, MembershipId, Note, Reason, Shelf, TableId};
+use cloudsync_error::{Error, Result};
 
 use super::{notices_id, recheck, shelves};
 use crate::cache::{self, Cache};
 use crate::catalog::{Catalog, Membership, Slot};
-use crate::error::{Error, Result};
 use crate::log::{self, Log};
 use crate::pg::Oid;
 use crate::pg::catalogs::relation::{AttNum, Attribute, Lock, Relation};

@@ -12,10 +12,9 @@ pub mod recheck;
 pub mod shelves;
 
 use cloudsync_crdt::TableId;
+use cloudsync_error::{Result, required};
 
 use crate::catalog::Catalog;
-use crate::error::Result;
-use crate::store::required;
 
 /// The id that rechecks are logged under. Notices are on while there can be any.
 pub fn notices_id(catalog: &Catalog) -> Result<TableId> {

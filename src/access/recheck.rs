@@ -4,10 +4,10 @@
 use cloudsync_crdt::{
     Filing, LogKey, MembershipId, Note, NoteKind, Position, Reason, Recheck, TableId,
 };
+use cloudsync_error::Result;
 
 use super::{notices_id, shelves};
 use crate::catalog::{Catalog, Membership};
-use crate::error::Result;
 use crate::log::{self, Log, own_versions};
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::storage::xact::NumberLock;

@@ -2,18 +2,17 @@
 //! touches: a renamed label of an enum, or an attribute that a composite type gains or loses.
 
 use cloudsync_crdt::ColumnId;
+use cloudsync_error::{Error, Result, required};
 
 use super::{lifecycle, memberships, tracking};
 use crate::capture::rewrite::{Affected, Rewrite};
 use crate::capture::{Backfill, images};
 use crate::catalog::{Catalog, CatalogChange, TableDefinition};
-use crate::error::{Error, Result};
 use crate::pg::Oid;
 use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::runtime::ddl::Relabelling;
 use crate::pg::values::types::{Type, type_contains};
-use crate::store::required;
 
 pub(super) enum AlteredTypes<'a> {
     Enum(&'a Relabelling),

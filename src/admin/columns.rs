@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use cloudsync_error::{Error, Result};
+
 use super::{filter, lifecycle, served_as};
 use crate::capture::Backfill;
 use crate::catalog::{Algorithm, CatalogChange, TableDefinition};
-use crate::error::{Error, Result};
 use crate::pg::catalogs::relation::Lock;
-use crate::table::Layout;
-use crate::table::names;
+use crate::table::{Layout, names};
 
 const MAX_DELIMITER_LEN: usize = 255;
 

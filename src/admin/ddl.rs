@@ -5,6 +5,8 @@
 
 use std::rc::Rc;
 
+use cloudsync_error::{Error, Result, SqlState, required};
+
 use super::altered_types::AlteredTypes;
 use super::describe::{self, partitions_of};
 use super::guards::{self, Firing};
@@ -13,7 +15,6 @@ use super::{lifecycle, memberships, private_tables, refusals, retyping, tracking
 use crate::capture::rewrite::Rewrite;
 use crate::capture::{filing, triggers};
 use crate::catalog::{Catalog, CatalogChange, TableDefinition};
-use crate::error::{Error, Result, SqlState};
 use crate::pg::Oid;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::catalogs::{attribute_changes, lookup};
@@ -21,7 +22,7 @@ use crate::pg::runtime::call::Call;
 use crate::pg::runtime::ddl::{Command, is_locked_for_ddl};
 use crate::pg::storage::snapshot::Snapshot;
 use crate::pg::values::field::Field;
-use crate::store::{Private, required};
+use crate::store::Private;
 use crate::table::names;
 use crate::typed::{Regclass, query, records};
 

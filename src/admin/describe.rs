@@ -1,13 +1,13 @@
 //! Reads a table's shape into its definition.
 
+use cloudsync_error::{Result, required};
+
 use super::refusals;
 use crate::catalog::TableDefinition;
 use crate::codec::Codec;
-use crate::error::Result;
 use crate::pg::Oid;
 use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::Relation;
-use crate::store::required;
 use crate::table::codec_of;
 
 /// The leaves of a partitioned table, read without locking any.

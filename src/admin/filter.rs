@@ -1,10 +1,10 @@
 //! Sets and clears a table's row filter. Clocks and deletes stay as they are.
 
-use crate::capture::FILTER_TRIGGER;
+use cloudsync_error::Result;
+
 use crate::capture::triggers::{self, WrittenBy};
-use crate::capture::{Backfill, bulk};
+use crate::capture::{Backfill, FILTER_TRIGGER, bulk};
 use crate::catalog::{CatalogChange, TableDefinition};
-use crate::error::Result;
 use crate::pg::Oid;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::query::condition::Condition;

@@ -2,11 +2,12 @@
 
 use std::ffi::CStr;
 
+use cloudsync_error::{Error, Result, SqlState};
+
 use super::{memberships, refusals};
 use crate::capture::triggers::{self, IfMissing, Purpose};
 use crate::capture::{FILTER_TRIGGER, ROW_TRIGGER, TRUNCATE_TRIGGER};
 use crate::catalog::{Membership, TableDefinition};
-use crate::error::{Error, Result, SqlState};
 use crate::pg::Oid;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::query::policy::StoredCondition;

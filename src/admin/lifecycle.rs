@@ -1,5 +1,6 @@
 //! Starts and stops syncing a table.
 
+use cloudsync_error::{Error, Result};
 use cloudsync_wire::SiteId;
 
 use super::refusals::{self, ALL_FLAGS};
@@ -8,7 +9,6 @@ use crate::capture::exempt::{self, Recording};
 use crate::capture::triggers::{self, IfMissing, Purpose};
 use crate::capture::{Backfill, bulk};
 use crate::catalog::{Algorithm, Catalog, CatalogChange, TableDefinition};
-use crate::error::{Error, Result};
 use crate::pg::Oid;
 use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::{Lock, Relation};

@@ -1,11 +1,12 @@
 //! Declares and removes memberships, and checks that each can do its work.
 
+use cloudsync_error::{Error, Result, SqlState, required};
+
 use super::notices;
 use crate::access::membership::{BoundMembership, has_only_plain_columns};
 use crate::access::recheck;
 use crate::capture::triggers::{self, IfMissing, Purpose};
 use crate::catalog::{Catalog, CatalogChange, Membership, TableDefinition};
-use crate::error::{Error, Result, SqlState};
 use crate::notices::devices;
 use crate::pg::Oid;
 use crate::pg::catalogs::acl;
@@ -16,7 +17,6 @@ use crate::pg::runtime::memory::Arena;
 use crate::pg::runtime::report;
 use crate::pg::values::field::Field;
 use crate::scope::ScopeHasher;
-use crate::store::required;
 use crate::table::{Layout, names};
 use crate::typed::query;
 

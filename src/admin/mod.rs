@@ -20,10 +20,10 @@ pub mod scopes;
 mod served_as;
 pub mod tracking;
 
-pub use guards::Firing;
-pub use refusals::ALL_FLAGS;
+use cloudsync_error::{Error, Result};
 
-use crate::error::{Error, Result};
+pub use self::guards::Firing;
+pub use self::refusals::ALL_FLAGS;
 use crate::pg::catalogs::acl;
 
 pub fn require_database_owner(action: &str) -> Result<()> {

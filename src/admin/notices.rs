@@ -1,7 +1,8 @@
 //! Turns notices on and off.
 
+use cloudsync_error::{Error, Result, SqlState};
+
 use crate::catalog::{Catalog, CatalogChange, Kind, settings};
-use crate::error::{Error, Result, SqlState};
 use crate::notices::notice;
 
 /// Stores the setting `notices`, and adds their table to the devices' schema or takes it out.

@@ -1,6 +1,7 @@
 //! Tells whether sqlite-sync's extension has left a history in this database.
 
-use crate::error::{Error, Result};
+use cloudsync_error::{Error, Result};
+
 use crate::pg::Oid;
 use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::{Lock, Relation};

@@ -1,6 +1,7 @@
 //! Watches DDL for what would silently defeat the extension's own tables.
 
-use crate::error::{Error, Result};
+use cloudsync_error::{Error, Result};
+
 use crate::pg::runtime::report;
 use crate::typed::query;
 

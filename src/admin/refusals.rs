@@ -1,10 +1,10 @@
 //! Finds all that keeps a table from being synced, and says it in one error.
 
+use cloudsync_error::{Error, Result, SqlState};
 use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
 use crate::catalog::TableDefinition;
 use crate::codec::Codec;
-use crate::error::{Error, Result, SqlState};
 use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::{AttNum, Attribute, Relation};
 use crate::pg::runtime::memory::Arena;

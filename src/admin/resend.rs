@@ -1,9 +1,9 @@
 //! Sends a row again, for someone who has come to see it through another table.
 
 use cloudsync_crdt::transition::{Cause, Effect, Readers, Transition};
+use cloudsync_error::Result;
 
 use crate::capture::describe::Describer;
-use crate::error::Result;
 use crate::log::{Expect, Log};
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::memory::Arena;

@@ -2,17 +2,17 @@
 
 use std::rc::Rc;
 
+use cloudsync_error::{Result, required};
+
 use super::{lifecycle, memberships, reused_names};
 use crate::access::recheck;
 use crate::capture::rewrite::Rewrite;
 use crate::capture::triggers::{self, Purpose};
 use crate::capture::{Backfill, bulk, filing, images};
 use crate::catalog::{CatalogChange, TableDefinition};
-use crate::error::Result;
 use crate::pg::catalogs::acl;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::runtime::ddl::{Command, Conversion};
-use crate::store::required;
 
 /// What a command's retyping of columns means for a table's log, from the least to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -6,11 +6,11 @@
 use std::collections::BTreeMap;
 
 use cloudsync_crdt::ColumnId;
+use cloudsync_error::Result;
 
 use crate::capture::bulk;
 use crate::capture::rewrite::{Affected, Rewrite};
 use crate::catalog::{ColumnDefinition, TableDefinition};
-use crate::error::Result;
 
 /// A device may have counted further than the log: by edits that it has not sent, or that were
 /// skipped while the column was gone. It will never send the latter again.

@@ -1,16 +1,15 @@
 //! Sets and clears a table's scopes, and keeps them in step with its columns.
 
 use cloudsync_crdt::MAX_SCOPES;
+use cloudsync_error::{Error, Result, SqlState, required};
 
 use super::{memberships, tracking};
 use crate::capture::filing;
 use crate::catalog::{Catalog, CatalogChange, ScopeDefinition, Slot, TableDefinition};
-use crate::error::{Error, Result, SqlState};
 use crate::log::watermark;
 use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::{Attribute, Lock, Relation};
 use crate::scope::ScopeHasher;
-use crate::store::required;
 use crate::table::names;
 
 /// Makes a column a scope. One that is a scope already keeps its slot, and gets the name and a new

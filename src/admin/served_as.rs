@@ -3,16 +3,16 @@
 //! Both are kept in fields of their own. Earlier releases stored any setting and ignored it, so an
 //! entry of that name among a column's free-form settings means nothing.
 
+use cloudsync_error::{Error, Result, SqlState, required};
+
 use super::reshape::{self, Retyped};
 use super::{describe, refusals};
 use crate::capture::rewrite::{Affected, Rewrite};
 use crate::catalog::{CatalogChange, ColumnDefinition, TableDefinition};
 use crate::codec::Codec;
-use crate::error::{Error, Result, SqlState};
 use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::{Attribute, Lock, Relation};
 use crate::pg::runtime::report;
-use crate::store::required;
 use crate::table::names;
 
 pub const CLASS: &str = "class";

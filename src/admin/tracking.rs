@@ -1,18 +1,18 @@
 //! Starts and stops tracking access to a table, keeps its images' columns in step with its scopes and
 //! policies, and orders rechecks.
 
+use cloudsync_error::{Error, Result, required};
+
 use super::notices;
 use crate::access::recheck;
 use crate::capture::images;
 use crate::catalog::{Catalog, CatalogChange, TableDefinition, Tracking};
-use crate::error::{Error, Result};
 use crate::log::Log;
 use crate::notices::devices;
 use crate::pg::catalogs::acl;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::runtime::report;
 use crate::pg::storage::xact;
-use crate::store::required;
 use crate::table::names;
 
 pub fn set(name: &str, is_enabled: bool) -> Result<()> {

@@ -3,19 +3,18 @@
 use std::rc::Rc;
 
 use cloudsync_crdt::{BlockPosition, Clock, ImportedRow, Name, Position, is_alive};
+use cloudsync_error::{Result, required};
 use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
 use super::TableReport;
 use super::legacy::Tracked;
 use super::spellings::{self, Spelled};
 use crate::catalog::Catalog;
-use crate::error::Result;
 use crate::log::Log;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::snapshot::View;
 use crate::progress::Progress;
-use crate::store::required;
 use crate::table::{Layout, RowFinder};
 use crate::typed::{query, records};
 

@@ -1,16 +1,15 @@
 //! Reads what sqlite-sync's extension has left in the database, with the caller's rights.
 
 use cloudsync_crdt::Position;
+use cloudsync_error::{Error, Result, required};
 use cloudsync_wire::SiteId;
 
 use crate::admin::predecessor::{REQUIRED_TABLES, find_global_table};
 use crate::apply::{self, Piece};
-use crate::error::{Error, Result};
 use crate::pg::Oid;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::values::field::Field;
-use crate::store::required;
 use crate::typed::{Regclass, query, records};
 
 const LEGACY_TABLES: &str = include_str!("legacy_tables.sql");

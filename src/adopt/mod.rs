@@ -5,6 +5,7 @@ mod legacy;
 mod spellings;
 
 use cloudsync_crdt::Position;
+use cloudsync_error::{Error, Result, required};
 
 use self::import::Adopted;
 use self::legacy::{Setting, TableSetting, Tracked};
@@ -12,15 +13,12 @@ use crate::admin::{self, columns, lifecycle};
 use crate::capture::Backfill;
 use crate::capture::triggers::{self, WrittenBy};
 use crate::catalog::{Algorithm, Catalog, CatalogChange, TableDefinition};
-use crate::error::{Error, Result};
 use crate::log::{Log, own_versions};
 use crate::pg::Oid;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::query::spi;
 use crate::pg::storage::xact;
-use crate::store::required;
-use crate::table::Layout;
-use crate::table::names;
+use crate::table::{Layout, names};
 use crate::typed::records;
 
 /// sqlite-sync's bookkeeping, which means nothing here.

@@ -4,13 +4,12 @@
 //! a row can have a history under each spelling, or only under the one that no device writes.
 
 use cloudsync_crdt::{Hint, History, ImportedRow, RowIs};
+use cloudsync_error::{Result, required};
 use cloudsync_wire::{Value, key};
 
-use crate::error::Result;
 use crate::log::{Expect, Log, own_versions};
 use crate::pg::catalogs::relation::Relation;
 use crate::pg::runtime::memory::Arena;
-use crate::store::required;
 use crate::table::{Layout, RowKey};
 
 /// The clocks that were filed under one spelling of a row's key.

@@ -1,9 +1,9 @@
 //! A change as a row of `cloudsync_changes`.
 
+use cloudsync_error::Result;
 use cloudsync_wire::{Change, SENTINEL, Value};
 
 use super::site_id;
-use crate::error::Result;
 use crate::pg::query::stream::Batch;
 use crate::typed::function::Rows;
 use crate::typed::records;

@@ -4,6 +4,7 @@ use std::ffi::CStr;
 use std::time::{Duration, Instant};
 
 use cloudsync_crdt::Position;
+use cloudsync_error::Result;
 use cloudsync_window::limit;
 use cloudsync_wire::Change;
 
@@ -12,7 +13,6 @@ use super::download::{since, until};
 use super::export::{require_library_format, sql_functions};
 use super::site_id;
 use crate::diagnose::slow_call::{log_if_slow, log_if_took_long};
-use crate::error::Result;
 use crate::pg::query::planner_support;
 use crate::pg::query::stream::{Batch, Direction, Pass, RowStream};
 use crate::pg::runtime::call::{Call, Internal};

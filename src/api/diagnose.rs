@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cloudsync_crdt::Position;
+use cloudsync_error::{Error, Result};
 
 use super::export::sql_functions;
 use crate::access::membership;
@@ -13,7 +14,6 @@ use crate::diagnose::index_advice;
 use crate::diagnose::policy_report::Report;
 use crate::diagnose::refusals::{self, Refusal};
 use crate::diagnose::status::{self, Status};
-use crate::error::{Error, Result};
 use crate::execution_budget::{self, Budget};
 use crate::notices::devices;
 use crate::pg::Oid;

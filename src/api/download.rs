@@ -1,6 +1,7 @@
 //! Single payloads, which carry no watermark, and what all downloads make of their arguments.
 
 use cloudsync_crdt::Position;
+use cloudsync_error::{Error, Result};
 use cloudsync_window::limit;
 use cloudsync_wire::Change;
 use cloudsync_wire::payload::{CHANGES_VERSION, Compression, PayloadWriter};
@@ -10,7 +11,6 @@ use super::export::sql_functions;
 use super::site_id;
 use crate::catalog::Catalog;
 use crate::diagnose::slow_call::log_if_slow;
-use crate::error::{Error, Result};
 use crate::execution_budget;
 use crate::notices::User;
 use crate::pg::runtime::call::{Call, Internal};

@@ -1,7 +1,8 @@
 //! Exports Rust functions as the symbols that `sql/functions.sql` names.
 
+use cloudsync_error::Result;
+
 use crate::catalog::Catalog;
-use crate::error::Result;
 
 /// Exports each `fn(&Call, Arguments) -> Result<Returned>` under its symbol, and lists their
 /// signatures for the test.

@@ -1,12 +1,12 @@
 //! The database as a sync peer: its site id, versions and settings.
 
 use cloudsync_crdt::Position;
+use cloudsync_error::{Error, Result};
 
 use super::export::sql_functions;
 use crate::admin::require_database_owner;
 use crate::capture::exempt;
 use crate::catalog::{Catalog, CatalogChange, settings};
-use crate::error::{Error, Result};
 use crate::log::{own_versions, watermark};
 use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::{Lock, Relation};

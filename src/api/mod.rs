@@ -15,9 +15,8 @@ mod upload;
 mod values;
 mod window;
 
+use cloudsync_error::{Error, Result};
 use cloudsync_wire::SiteId;
-
-use crate::error::{Error, Result};
 
 #[cfg(any(test, feature = "pg_test"))]
 pub fn signatures() -> Vec<crate::typed::function::Signature> {

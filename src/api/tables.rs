@@ -1,10 +1,11 @@
 //! Setting tables up for sync.
 
+use cloudsync_error::Result;
+
 use super::export::sql_functions;
 use crate::admin::{columns, ddl, filter, lifecycle, memberships, resend, scopes, tracking};
 use crate::capture::exempt::{self, Recording};
 use crate::catalog::{Algorithm, Catalog};
-use crate::error::Result;
 use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::call::Call;

@@ -1,8 +1,9 @@
 //! The functions that PostgreSQL calls on writes and on DDL.
 
+use cloudsync_error::Result;
+
 use super::export::sql_functions;
 use crate::admin::{Firing, ddl};
-use crate::error::Result;
 use crate::pg::runtime::call::Call;
 use crate::pg::storage::xact;
 use crate::pg::values::field::Field;

@@ -1,9 +1,10 @@
 //! Merging changes.
 
+use cloudsync_error::{Error, Result};
+
 use super::change_row::ChangeRow;
 use super::export::sql_functions;
 use crate::apply;
-use crate::error::{Error, Result};
 use crate::pg::catalogs::relation::AttNum;
 use crate::pg::runtime::call::Call;
 use crate::pg::runtime::trigger::Event;

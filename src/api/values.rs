@@ -1,11 +1,11 @@
 //! Uuids, keys and values in their wire form.
 
+use cloudsync_error::{Error, Result};
 use cloudsync_wire::key;
 
 use super::export::sql_functions;
 use super::site_id;
 use crate::codec::Codec;
-use crate::error::{Error, Result};
 use crate::pg::runtime::call::Call;
 use crate::table::key_values;
 use crate::typed::function::variadic;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use cloudsync_crdt::Position;
+use cloudsync_error::{Error, Result};
 use cloudsync_window::{Limits, StopReason, limit};
 use cloudsync_wire::payload::Compression;
 
@@ -10,7 +11,6 @@ use super::download::{address, since, until};
 use super::export::sql_functions;
 use crate::catalog::Catalog;
 use crate::diagnose::slow_call::log_if_slow;
-use crate::error::{Error, Result};
 use crate::guc;
 use crate::pg::runtime::call::Call;
 use crate::pg::storage::deadlock::giving_way;

@@ -6,11 +6,11 @@
 use std::collections::BTreeSet;
 
 use cloudsync_crdt::{History, Name, TableId, clock_limit, is_alive};
+use cloudsync_error::{Error, Result, SqlState};
 
 use super::focus::Focus;
 use super::incoming::IncomingRow;
 use super::upload::{KeyCasts, Upload};
-use crate::error::{Error, Result, SqlState};
 use crate::log::Log;
 use crate::notices::User;
 use crate::notices::cases::Why;

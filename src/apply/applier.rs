@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use cloudsync_crdt::{History, Verdict, is_alive};
+use cloudsync_error::{Error, Result};
 
 use super::column_rules::Writing;
 use super::decide::{Changed, Decision, judge};
@@ -11,7 +12,6 @@ use super::incoming::IncomingRow;
 use super::target::{Merged, Shared, Target};
 use super::upload::{Step, Upload};
 use crate::capture::exempt::AppliedWrites;
-use crate::error::{Error, Result};
 use crate::log::{Log, RowLog};
 use crate::pg::query::spi::{self, Spi, TriggerQueue};
 use crate::pg::runtime::memory::Arena;

@@ -5,14 +5,15 @@
 
 use std::collections::BTreeSet;
 
+use cloudsync_error::{Error, Result};
+
 use super::applier::{self, Batching};
 use super::focus::{Focus, Phase, may_be_about_a_row};
 use super::origin::Origin;
 use super::races::Races;
-use super::stepwise::Failures;
+use super::stepwise::{self, Failures};
 use super::upload::{KeyCasts, Received, Step, Upload};
-use super::{Sender, admission, gather, order, stepwise};
-use crate::error::{Error, Result};
+use super::{Sender, admission, gather, order};
 use crate::log::own_versions;
 use crate::pg::runtime::report;
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use cloudsync_crdt::{Clock, History, Name, Verdict, is_alive, whole_text};
+use cloudsync_error::{Error, Result, required};
 use cloudsync_wire::Value;
 
 use super::focus::Focus;
@@ -10,10 +11,8 @@ use super::held;
 use super::incoming::{Incoming, IncomingRow};
 use crate::catalog::Algorithm;
 use crate::codec::{Codec, valid_text};
-use crate::error::{Error, Result};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::values::field::Field;
-use crate::store::required;
 use crate::table::{Layout, Located};
 
 /// A column's new value.

@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
+use cloudsync_error::{Cause, Error, Result, SqlState};
 use cloudsync_wire::key;
 
-use crate::error::{Error, Result, SqlState};
 use crate::pg::catalogs::acl::Privilege;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::runtime::memory::Arena;
@@ -76,18 +76,10 @@ impl Focus {
     /// Whether the row is to blame for the error, so that it can be refused by itself. A missing
     /// grant on anything that a trigger or policy uses is a slip of the server's.
     pub fn is_rows_own_fault(&self, error: &Error) -> bool {
-        if error.0.lacks_grant {
-            return self.lacks_privilege_for_statement();
+        match error.cause() {
+            Cause::MissingGrant => self.lacks_privilege_for_statement(),
+            cause => cause.depends_on_the_row(),
         }
-        let also_own = [
-            SqlState::ERRCODE_INSUFFICIENT_PRIVILEGE,
-            SqlState::ERRCODE_GENERATED_ALWAYS,
-            SqlState::ERRCODE_PROGRAM_LIMIT_EXCEEDED,
-        ];
-        error.is_about_a_value()
-            || error.is_in_class(b"44")
-            || error.is_in_class(b"P0")
-            || also_own.into_iter().any(|sqlstate| error.is(sqlstate))
     }
 
     fn lacks_privilege_for_statement(&self) -> bool {
@@ -142,7 +134,5 @@ impl Focus {
 /// Serialization failures, a lack of resources, time-outs and system errors are not the fault of a
 /// row, so no other order of the rows would help or explain them.
 pub(super) fn may_be_about_a_row(error: &Error) -> bool {
-    let is_circumstantial =
-        [b"40", b"53", b"57", b"58"].iter().any(|class| error.is_in_class(class));
-    !is_circumstantial && !error.is(SqlState::ERRCODE_LOCK_NOT_AVAILABLE)
+    !error.cause().is_transient() && error.cause() != Cause::OverBudget
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use cloudsync_error::{Error, Result, required};
 use cloudsync_wire::WireError;
 use cloudsync_wire::fragment::Fragment;
 use cloudsync_wire::payload::Changes;
@@ -9,7 +10,6 @@ use cloudsync_wire::payload::Changes;
 use super::{Sender, gather};
 use crate::catalog::Catalog;
 use crate::catalog::settings::MAX_STAGED_BYTES;
-use crate::error::{Error, Result};
 use crate::execution_budget;
 use crate::pg::catalogs::acl;
 use crate::pg::catalogs::relation::Lock;
@@ -19,7 +19,7 @@ use crate::pg::storage::scan::{Compare, TableScan};
 use crate::pg::storage::snapshot::View;
 use crate::pg::storage::xact::{self, NumberLock};
 use crate::pg::values::field::Field;
-use crate::store::{FragmentRow, Private, PrivateTable, PrivateWriter, Stored, required};
+use crate::store::{FragmentRow, Private, PrivateTable, PrivateWriter, Stored};
 use crate::typed::LazyBytes;
 
 /// Pieces adopted from sqlite-sync, which did not record who sent them. No role has this name.

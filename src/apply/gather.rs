@@ -4,13 +4,13 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use cloudsync_crdt::{BlockPosition, Name, is_alive};
+use cloudsync_error::{Error, Result, SqlState};
 use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, WireError, key};
 
 use super::Sender;
 use super::focus::Focus;
 use super::upload::{KeyCasts, Place, Received, Upload};
 use crate::catalog::{Algorithm, Catalog, TableDefinition};
-use crate::error::{Error, Result, SqlState};
 use crate::notices::cases::Why;
 use crate::notices::notice;
 use crate::pg::catalogs::relation::{Lock, Relation};

@@ -27,18 +27,17 @@ mod stepwise;
 mod target;
 mod upload;
 
+use cloudsync_error::{Error, Result};
 use cloudsync_wire::Change;
 use cloudsync_wire::payload::{CHANGES_VERSION, Envelope, FRAGMENTS_VERSION};
-pub use fragments::{Piece, Usage, import_piece, staged_in_all};
-pub use materialize::materialize;
 
+pub use self::fragments::{Piece, Usage, import_piece, staged_in_all};
+pub use self::materialize::materialize;
 use self::origin::Origin;
 use self::upload::Received;
 use crate::catalog::{Catalog, Generation, settings};
-use crate::device;
-use crate::error::{Error, Result};
-use crate::execution_budget;
 use crate::pg::storage::xact;
+use crate::{device, execution_budget};
 
 /// Bounds the memory that gathering a payload's rows takes.
 const MAX_CHANGES: u32 = 10_000_000;

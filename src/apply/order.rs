@@ -4,15 +4,16 @@
 //! checked only at the end, but the child's policies and triggers may look for the parent at once.
 
 use cloudsync_crdt::is_alive;
-use cloudsync_host as host;
+use cloudsync_error::Result;
 
 use super::focus::Focus;
 use super::parents::Reference;
 use super::upload::{Step, Upload};
-use crate::error::Result;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::snapshot::View;
 use crate::table::RowFinder;
+
+use cloudsync_host as host;
 
 /// A row on the path of the search for parents.
 struct Visit {

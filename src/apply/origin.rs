@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cloudsync_crdt::{Author, ColumnId, Position, TableId};
+use cloudsync_error::Result;
 use cloudsync_wire::{BLOCK_SEPARATOR, Change};
 
 use super::Sender;
 use crate::access::catch_up;
 use crate::catalog::Catalog;
-use crate::error::Result;
 use crate::notices::devices::{self, Uploader};
 use crate::notices::greeting::{Greeting, Hello};
 use crate::notices::profile::{Columns, Profile, block_columns_where};

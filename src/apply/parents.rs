@@ -3,12 +3,12 @@
 use std::rc::Rc;
 
 use cloudsync_crdt::Name;
+use cloudsync_error::Result;
 use cloudsync_wire::{Value, key};
 
 use super::focus::Focus;
 use super::incoming::IncomingRow;
 use super::upload::Upload;
-use crate::error::Result;
 use crate::pg::catalogs::relation::{AttNum, ForeignKey};
 use crate::pg::runtime::memory::Arena;
 use crate::table::{Layout, RowKey};

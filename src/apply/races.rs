@@ -1,8 +1,9 @@
 //! Tells an attempt that another transaction has spoiled from one that has failed by itself.
 
+use cloudsync_error::{Error, Result, SqlState};
+
 use super::applier::Batching;
 use super::focus::{Focus, Phase};
-use crate::error::{Error, Result, SqlState};
 
 /// Each lost race means that another transaction has committed, so few attempts are ever needed.
 const MAX_RACES: usize = 100;

@@ -5,10 +5,11 @@
 
 use cloudsync_host as host;
 
+use cloudsync_error::{Error, Result};
+
 use super::applier::{self, Batching};
 use super::focus::Focus;
 use super::upload::{Step, Upload};
-use crate::error::{Error, Result};
 use crate::pg::runtime::report;
 
 /// A subtransaction for every step would use up transaction ids. So steps share one, and those

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use cloudsync_crdt::{Hint, is_alive};
+use cloudsync_error::{Error, Result};
 
 use super::column_rules::{ColumnRules, Writing};
 use super::decide::Write;
@@ -11,7 +12,6 @@ use super::focus::{Focus, Phase};
 use super::statements::{Statements, Verb, touchable_column};
 use crate::capture::exempt::{AppliedWrites, Tuple};
 use crate::capture::images::{Removed, address_tombstone};
-use crate::error::{Error, Result};
 use crate::log::{Log, RowLog};
 use crate::pg::catalogs::acl::Privilege;
 use crate::pg::catalogs::relation::{Lock, Relation};

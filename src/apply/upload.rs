@@ -10,7 +10,7 @@ use std::num::NonZeroU32;
 use std::rc::Rc;
 
 use cloudsync_crdt::{BlockPosition, ColumnId, LogKey, Name, clock_limit, is_alive};
-use cloudsync_host as host;
+use cloudsync_error::{Error, Result, required};
 use cloudsync_wire::payload::Payload;
 use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, Value, WireError, key};
 use hashbrown::HashTable;
@@ -19,13 +19,13 @@ use super::hold_back::HoldBack;
 use super::incoming::{Incoming, IncomingRow};
 use super::origin::Origin;
 use crate::catalog::{Algorithm, Catalog};
-use crate::error::{Error, Result};
 use crate::notices::cases::Why;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::runtime::report;
-use crate::store::required;
 use crate::table::{Layout, RowKey};
+
+use cloudsync_host as host;
 
 /// The changes as they arrived.
 #[derive(Clone, Copy)]
@@ -105,7 +105,7 @@ impl KeyCasts {
             return cast().map(Ok);
         }
         match report::subtransaction(cast) {
-            Err(error) if !error.is_about_a_value() => Err(error),
+            Err(error) if !error.cause().depends_on_the_row() => Err(error),
             outcome => Ok(outcome),
         }
     }

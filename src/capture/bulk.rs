@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use cloudsync_crdt::transition::{Cause, Transition};
 use cloudsync_crdt::{ColumnId, Filing, History, LogKey, Name, TableId, Whereabouts, is_alive};
+use cloudsync_error::{Result, required};
 
 use super::FILTER_TRIGGER;
 use super::describe::{Describer, filter_of};
 use super::images::{self, Removed};
 use super::record::{Backfill, Recorder};
-use crate::error::Result;
 use crate::log::{Expect, Log, own_versions};
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::query::condition::Condition;
@@ -17,7 +17,6 @@ use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::scan::TableScan;
 use crate::pg::storage::snapshot::View;
 use crate::progress::Progress;
-use crate::store::required;
 use crate::table::{Layout, RowFinder};
 
 pub(super) fn record_truncate(relation: &Relation, recorder: &mut Recorder) -> Result<()> {

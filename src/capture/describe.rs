@@ -5,11 +5,11 @@ use cloudsync_crdt::History;
 use cloudsync_crdt::transition::{
     BlockText, Cell, Effect, Filtered, NewRow, OldRow, Readers, Transition,
 };
+use cloudsync_error::{Error, Result};
 use cloudsync_wire::Value;
 
 use super::exempt;
 use crate::codec::valid_text;
-use crate::error::{Error, Result};
 use crate::pg::query::condition::Condition;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::row::Row;

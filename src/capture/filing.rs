@@ -2,10 +2,10 @@
 //! anything again. Callers keep writers out meanwhile.
 
 use cloudsync_crdt::{Filing, Whereabouts};
+use cloudsync_error::Result;
 
 use super::images;
 use super::record::Recorder;
-use crate::error::Result;
 use crate::log::{Expect, Log};
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::runtime::memory::Arena;

@@ -2,15 +2,14 @@
 //! the table's definition.
 
 use cloudsync_crdt::{ColumnId, Filing, Image, LogKey, Note, NoteKind, TableId, is_alive};
+use cloudsync_error::{Result, required};
 use cloudsync_wire::Value;
 
-use crate::error::Result;
 use crate::log::{Log, RowLog};
 use crate::pg::catalogs::relation::Relation;
 use crate::pg::runtime::ddl::Relabelling;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::row::Row;
-use crate::store::required;
 use crate::table::Layout;
 
 /// For an update that has changed the image.

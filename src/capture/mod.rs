@@ -12,12 +12,12 @@ pub mod triggers;
 use std::ffi::CStr;
 use std::rc::Rc;
 
-pub use record::Backfill;
-use record::Recorder;
+use cloudsync_error::{Error, Result, SqlState};
 
+pub use self::record::Backfill;
+use self::record::Recorder;
 use crate::access::membership;
 use crate::catalog::Algorithm;
-use crate::error::{Error, Result, SqlState};
 use crate::pg::catalogs::relation::Relation;
 use crate::pg::runtime::call::Call;
 use crate::pg::runtime::memory::Arena;

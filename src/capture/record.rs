@@ -6,11 +6,11 @@
 
 use cloudsync_crdt::LogKey;
 use cloudsync_crdt::transition::{Cause, Effect, Filtered, NewRow, OldRow, Readers, Transition};
+use cloudsync_error::Result;
 
 use super::describe::{Describer, effect_between};
 use super::images::{self, Removed};
 use super::rewrite::Rewrite;
-use crate::error::Result;
 use crate::log::{Expect, Log};
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::query::condition::Condition;

@@ -3,10 +3,11 @@
 use std::cell::Cell;
 use std::ffi::CStr;
 
+use cloudsync_error::{Error, Result, SqlState};
+
 use super::{
     FILTER_TRIGGER, MEMBERSHIP_TRIGGER, MEMBERSHIP_TRUNCATE_TRIGGER, ROW_TRIGGER, TRUNCATE_TRIGGER,
 };
-use crate::error::{Error, Result, SqlState};
 use crate::filter;
 use crate::pg::Oid;
 use crate::pg::catalogs::relation::{Lock, Relation};

@@ -4,9 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cloudsync_crdt::{ColumnId, TableId};
+use cloudsync_error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
 use crate::pg::Oid;
 
 /// Counts changes to the catalog. Each schema hash is stored with the last generation that had it.

@@ -4,9 +4,10 @@
 
 use std::cmp::Ordering;
 
+use cloudsync_error::{Error, Result};
+
 use super::Catalog;
 use super::stored::for_each_row;
-use crate::error::{Error, Result};
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::storage::snapshot::Snapshot;
 use crate::store::{FormatRow, Private};

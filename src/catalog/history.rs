@@ -2,10 +2,10 @@
 //! since. `docs/migrations.md` describes it from outside.
 
 use cloudsync_crdt::{ColumnId, TableId};
+use cloudsync_error::{Error, Result};
 
 use super::definition::FormerName;
 use super::{Catalog, Generation, TableDefinition};
-use crate::error::{Error, Result};
 
 /// The tables and columns that some devices have.
 #[derive(Debug, Clone, Copy)]

@@ -2,12 +2,13 @@
 
 use std::rc::Rc;
 
+use cloudsync_error::{Error, Result};
+
 use super::stored::{for_each_row, places_of_definitions, stored_hashes};
 use super::{Catalog, Format, KnownHash, Membership, TableDefinition, schemas};
-use crate::error::{Error, Result};
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::storage::snapshot::Snapshot;
-use crate::store::{MembershipRow, Private, SettingRow, SiteRow, TableRow, required};
+use crate::store::{MembershipRow, Private, SettingRow, SiteRow, TableRow, stored_array};
 
 fn definition_in(row: TableRow) -> Result<TableDefinition> {
     let mut table: TableDefinition = serde_json::from_str(row.definition)
@@ -34,7 +35,7 @@ impl Catalog {
         let snapshot = Snapshot::latest();
         let mut catalog = Self { announced_on, format, ..Self::default() };
         for_each_row::<SiteRow>(&snapshot, |row| {
-            catalog.site = Some(required(row.id.try_into().ok())?);
+            catalog.site = Some(stored_array(row.id)?);
             Ok(())
         })?;
         for_each_row::<SettingRow>(&snapshot, |row| {

@@ -1,10 +1,10 @@
 //! The tables whose rows open a scope's values to users.
 
 use cloudsync_crdt::MembershipId;
+use cloudsync_error::Result;
 
 use super::write::{announce, lock_part, put};
 use super::{Catalog, CatalogChange, ScopeDefinition, TableDefinition};
-use crate::error::Result;
 use crate::pg::Oid;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::values::field::Field;

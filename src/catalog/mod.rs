@@ -15,21 +15,21 @@ mod write;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-pub use change::CatalogChange;
 use cloudsync_crdt::{Author, MembershipId, TableId};
+use cloudsync_error::{Error, Result, SqlState};
 use cloudsync_wire::{SiteId, schema_hash};
-pub use definition::{
+
+pub use self::change::CatalogChange;
+pub use self::definition::{
     Algorithm, ColumnDefinition, Generation, Kind, ScopeDefinition, Slot, TableDefinition, Tracking,
 };
-use format::Format;
-use history::KnownHash;
-pub use history::Schema;
-pub use memberships::Membership;
-pub use schemas::on_new_meaning;
-pub use write::announce;
-
+use self::format::Format;
+use self::history::KnownHash;
+pub use self::history::Schema;
+pub use self::memberships::Membership;
+pub use self::schemas::on_new_meaning;
+pub use self::write::announce;
 use crate::cache::{self, Cache};
-use crate::error::{Error, Result, SqlState};
 use crate::pg::Oid;
 use crate::pg::catalogs::invalidation;
 use crate::pg::catalogs::relation::Lock;

@@ -10,11 +10,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use cloudsync_crdt::TableId;
+use cloudsync_error::Result;
 
 use super::stored::stored_hashes;
 use super::write::{announce, lock_part, put, store_table};
 use super::{Catalog, Format, Generation, KnownHash, TableDefinition};
-use crate::error::Result;
 use crate::pg::Oid;
 use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::Lock;

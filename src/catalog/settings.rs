@@ -1,10 +1,10 @@
 //! The settings that `cloudsync_set` stores. Unknown keys are stored and ignored.
 
+use cloudsync_error::{Error, Result};
 use cloudsync_wire::payload::MAX_CHUNK_LEN;
 
 use super::write::try_put;
 use super::{Catalog, Format};
-use crate::error::{Error, Result};
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::heap::Wait;

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
+use cloudsync_error::Result;
+
 use super::KnownHash;
-use crate::error::Result;
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::row::Tid;

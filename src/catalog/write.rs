@@ -1,8 +1,9 @@
 //! Writes the catalog's rows, and tells every backend that they have changed.
 
+use cloudsync_error::{Error, Result};
+
 use super::TableDefinition;
 use crate::cache;
-use crate::error::{Error, Result};
 use crate::pg::catalogs::invalidation;
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::memory::Arena;

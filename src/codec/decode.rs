@@ -1,10 +1,10 @@
 //! From the wire to a column's value. SQLite lets any column hold any storage class, so a device
 //! may send a class that the column's type does not expect.
 
+use cloudsync_error::{Cause, Error, Result, SqlState};
 use cloudsync_wire::Value;
 
 use super::{Codec, Kind};
-use crate::error::{Error, Result, SqlState};
 use crate::pg::catalogs::lookup;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::runtime::report;
@@ -62,7 +62,7 @@ impl Codec {
             _ => self.decode(value, arena),
         };
         match field {
-            Err(error) if error.is_in_class(b"22") => Ok(None),
+            Err(error) if error.cause() == Cause::BadValue => Ok(None),
             field => Ok(Some(self.sql_type.as_declared(field?))),
         }
     }

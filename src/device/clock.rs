@@ -3,8 +3,9 @@
 //! A device computes it in UTC, as all times are sent. There the casts between types with and
 //! without a time zone change nothing.
 
+use cloudsync_error::Result;
+
 use super::functions::c_symbol;
-use crate::error::Result;
 use crate::pg::catalogs::defaults::{DefaultValue, Form};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::values::field::Field;

@@ -1,11 +1,11 @@
 //! Translates a column's default to SQLite: a constant, the current time or a random uuid.
 
+use cloudsync_error::Result;
 use cloudsync_wire::Value;
 
 use super::functions::c_symbol;
 use super::{clock, literal};
 use crate::codec::Codec;
-use crate::error::Result;
 use crate::pg::catalogs::defaults::{DefaultValue, Form};
 use crate::pg::catalogs::relation::{AttNum, Relation};
 use crate::pg::runtime::memory::Arena;
@@ -54,7 +54,7 @@ pub fn translate(
     });
     match translated {
         // One table's default that cannot be computed must not keep all devices from being set up.
-        Err(error) if error.is_about_a_value() || error.is_in_class(b"54") => Ok(None),
+        Err(error) if error.cause().depends_on_the_row() => Ok(None),
         translated => translated,
     }
 }

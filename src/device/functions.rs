@@ -1,6 +1,7 @@
 //! Recognises the functions that a default calls.
 
-use crate::error::Result;
+use cloudsync_error::Result;
+
 use crate::pg::Oid;
 use crate::pg::values::field::Field;
 use crate::typed::query;

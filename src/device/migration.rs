@@ -5,6 +5,7 @@
 //! defaults. And the device's own `cloudsync_commit_alter` would forget a renamed column's clocks, and
 //! upload whatever a new column holds as the device's writes.
 
+use cloudsync_error::{Error, Result};
 use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
 use super::notices::OWN_POSITION;
@@ -15,7 +16,6 @@ use super::{
 use crate::catalog::{
     Algorithm, Catalog, ColumnDefinition, Generation, PENDING_LIST, Schema, TableDefinition,
 };
-use crate::error::{Error, Result};
 use crate::pg::catalogs::lookup::quote;
 
 /// Holds the device's next version, which removing clocks could otherwise lower. If no table stays, it is

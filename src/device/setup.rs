@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use cloudsync_error::Result;
 use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
 use super::defaults::{self, Place};
@@ -13,7 +14,6 @@ use super::{
 };
 use crate::catalog::{Algorithm, Catalog, ColumnDefinition, Kind, TableDefinition};
 use crate::codec::Codec;
-use crate::error::Result;
 use crate::pg::catalogs::lookup::{self, quote};
 use crate::pg::catalogs::relation::{Attribute, Lock, Relation};
 use crate::pg::values::types;

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use cloudsync_error::Result;
+
 use super::index_advice::{Advice, Observed, observe};
 use super::sample;
 use crate::catalog::{Algorithm, Catalog, TableDefinition};
-use crate::error::Result;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::query::policy::Rule;
 use crate::pg::runtime::memory::Arena;

@@ -1,16 +1,16 @@
 //! What the server keeps of devices and their refused changes, for its owner to read.
 
 use cloudsync_crdt::LogKey;
+use cloudsync_error::{Result, required};
 
 use crate::admin::require_database_owner;
 use crate::catalog::Catalog;
-use crate::error::Result;
 use crate::notices::cases::{Case, Changes, State, Why};
 use crate::notices::{User, devices};
 use crate::pg::storage::scan::TableScan;
 use crate::pg::storage::snapshot::{Snapshot, View};
 use crate::pg::storage::xact;
-use crate::store::{Private, required};
+use crate::store::Private;
 
 #[derive(Default)]
 pub struct KeptForDevices {

@@ -1,8 +1,8 @@
 //! Picks rows from all over a table, at a cost that does not grow with it.
 
 use cloudsync_crdt::LogKey;
+use cloudsync_error::Result;
 
-use crate::error::Result;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::row::Tid;

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::error::Result;
+use cloudsync_error::Result;
+
 use crate::guc;
 use crate::pg::catalogs::acl;
 use crate::pg::catalogs::lookup::quote;

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use cloudsync_error::{Error, Result, required};
+
 use super::refusals::KeptForDevices;
 use crate::admin::private_tables;
 use crate::apply::{self, Usage};
-use crate::error::{Error, Result};
 use crate::log::watermark;
 use crate::pg::catalogs::acl;
 use crate::pg::catalogs::relation::Lock;
@@ -13,7 +14,7 @@ use crate::pg::runtime::activity;
 use crate::pg::storage::snapshot::Snapshot;
 use crate::pg::storage::xact::{self, TransactionId};
 use crate::pg::values::field::Field;
-use crate::store::{Private, required};
+use crate::store::Private;
 use crate::typed::{query, records};
 
 pub struct Status {

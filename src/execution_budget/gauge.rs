@@ -4,11 +4,11 @@
 
 use std::cell::Cell;
 
+use cloudsync_error::Result;
 use cloudsync_window::Accountant;
 
 use super::aggregate::Growth;
 use super::limits::{Budget, ROW_OVERHEAD};
-use crate::error::Result;
 use crate::pg::query::executor::aggregate::Aggregation;
 use crate::pg::query::executor::row_size::PassingRow;
 use crate::pg::query::executor::state::{HashTables, Sort, TupleStore, Window};

@@ -3,9 +3,9 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use cloudsync_error::{Error, Result};
 use cloudsync_window::{Accountant, Limit};
 
-use crate::error::{Error, Result};
 use crate::guc;
 use crate::pg::runtime::report;
 

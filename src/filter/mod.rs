@@ -5,7 +5,8 @@
 
 use std::ffi::CStr;
 
-use crate::error::{Error, Result};
+use cloudsync_error::{Error, Result};
+
 use crate::pg::catalogs::relation::Relation;
 use crate::pg::query::expression::Shape;
 use crate::pg::query::when_clause::WhenClause;

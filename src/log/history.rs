@@ -7,9 +7,9 @@ use cloudsync_crdt::{
     ColumnId, Filing, Hint, History, LogKey, NewEntry, Position, Shelf, TableId, Whereabouts,
     is_alive,
 };
+use cloudsync_error::{Error, Result};
 
 use super::{StoredEntry, own_versions};
-use crate::error::{Error, Result};
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::heap::{Conflict, Found, Wait};

@@ -8,14 +8,14 @@ mod shelves;
 pub mod watermark;
 
 use cloudsync_crdt::{Entry, LogKey, MAX_SCOPES, Note, Position};
-pub use history::{Expect, Log, RowLog};
-pub use scan::{LogScan, Scanned, Stepping};
-pub use shelves::{
+use cloudsync_error::{Error, Result};
+
+pub use self::history::{Expect, Log, RowLog};
+pub use self::scan::{LogScan, Scanned, Stepping};
+pub use self::shelves::{
     BackwardScan, EntryFetch, EntryPlace, ShelfList, ShelfScan, dividers_of_log, dividers_of_shelf,
     find_on_shelf,
 };
-
-use crate::error::{Error, Result};
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::row::Row;

@@ -4,9 +4,9 @@
 //! charged as one change.
 
 use cloudsync_crdt::{Clock, Filing, Image, LogKey, Name, Note, NoteKind};
+use cloudsync_error::Result;
 
 use super::{Log, RowLog};
-use crate::error::Result;
 
 impl RowLog {
     /// Says whom a tombstone is for. If it was for others before, they get a departure instead.

@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::ops::RangeInclusive;
 
 use cloudsync_crdt::Position;
+use cloudsync_error::Result;
 
 use super::watermark;
-use crate::error::Result;
 use crate::pg::storage::xact::{self, TransactionId};
 
 struct Held {

@@ -1,15 +1,15 @@
 //! Reads the log under a snapshot.
 
 use cloudsync_crdt::{LogKey, Position};
+use cloudsync_error::{Result, required};
 
 use super::StoredEntry;
-use crate::error::Result;
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::scan::{Compare, IndexScan, Step};
 use crate::pg::storage::snapshot::{Snapshot, View};
 use crate::pg::values::field::Field;
-use crate::store::{IndexDescription, Private, log_index, required};
+use crate::store::{IndexDescription, Private, log_index};
 
 pub enum Scanned<'a> {
     Entry(StoredEntry<'a>),

@@ -8,9 +8,9 @@ use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
 use cloudsync_crdt::{Position, Shelf, TableId};
+use cloudsync_error::{Result, required};
 
 use super::{Scanned, StoredEntry};
-use crate::error::Result;
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::btree;
@@ -18,7 +18,7 @@ use crate::pg::storage::row::Tid;
 use crate::pg::storage::scan::{Compare, IndexScan, TidFetch};
 use crate::pg::storage::snapshot::{Snapshot, View};
 use crate::pg::values::field::Field;
-use crate::store::{IndexDescription, Private, log_index, required};
+use crate::store::{IndexDescription, Private, log_index};
 
 /// An entry, live or dead, that has not been read. They sort in the order of the log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

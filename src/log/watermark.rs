@@ -8,8 +8,8 @@
 use std::cell::Cell;
 
 use cloudsync_crdt::Position;
+use cloudsync_error::{Error, Result};
 
-use crate::error::{Error, Result};
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::heap::Wait;

@@ -8,10 +8,10 @@
 use std::ops::RangeInclusive;
 
 use cloudsync_crdt::{LogKey, Note, Position, TableId};
+use cloudsync_error::{Error, Result, required};
 
 use super::identity::{CaseId, DeviceId};
 use super::usage::{LockedUsage, Usage};
-use crate::error::{Error, Result};
 use crate::log::{Log, own_versions};
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::memory::Arena;
@@ -20,7 +20,7 @@ use crate::pg::storage::scan::{Compare, IndexScan, TableScan};
 use crate::pg::storage::snapshot::{Snapshot, View};
 use crate::pg::values::field::Field;
 use crate::store::{
-    Private, PrivateTable, REFUSALS_BY_AGE, REFUSALS_BY_AWAITED, RefusalRow, Stored, required,
+    Private, PrivateTable, REFUSALS_BY_AGE, REFUSALS_BY_AWAITED, RefusalRow, Stored,
 };
 use crate::typed::LazyBytes;
 
@@ -38,7 +38,7 @@ impl From<&Error> for Why {
     fn from(error: &Error) -> Self {
         let message = &error.0.message;
         Self {
-            sqlstate: String::from_utf8_lossy(&error.code()).into_owned(),
+            sqlstate: String::from_utf8_lossy(&error.0.sqlstate.0).into_owned(),
             message: message[..message.floor_char_boundary(MAX_MESSAGE_LEN)].to_owned(),
         }
     }

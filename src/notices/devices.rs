@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 
 use cloudsync_crdt::{Note, Position, TableId};
+use cloudsync_error::{Error, Result};
 
 use super::cases::{self, Cases};
 use super::identity::{CaseId, DeviceId, User};
 use super::profile::Profile;
 use crate::catalog::Catalog;
 use crate::catalog::settings::DeviceLimits;
-use crate::error::{Error, Result};
 use crate::log::{self, Log};
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::memory::Arena;

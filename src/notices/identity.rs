@@ -4,14 +4,14 @@
 use std::ops::RangeInclusive;
 
 use cloudsync_crdt::{Filing, LogKey, NoteKind, Shelf, TableId};
+use cloudsync_error::Result;
 use cloudsync_wire::SiteId;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::error::Result;
 use crate::pg::catalogs::acl;
 use crate::pg::runtime::settings;
-use crate::store::required;
+use crate::store::stored_array;
 
 const DIGEST_LEN: usize = 16;
 
@@ -97,7 +97,7 @@ pub struct DeviceId(pub(super) [u8; 32]);
 
 impl DeviceId {
     pub(super) fn from_stored(bytes: &[u8]) -> Result<Self> {
-        required(bytes.try_into().ok()).map(Self)
+        stored_array(bytes).map(Self)
     }
 
     pub fn as_bytes(&self) -> &[u8] {
@@ -162,7 +162,7 @@ const KEY_OF_A_CASE: u8 = NoteKind::Refusal as u8;
 
 impl CaseId {
     pub(super) fn from_stored(bytes: &[u8]) -> Result<Self> {
-        required(bytes.try_into().ok()).map(Self)
+        stored_array(bytes).map(Self)
     }
 
     pub fn device(&self) -> DeviceId {

@@ -4,12 +4,12 @@
 //! reads its parts without parsing anything.
 
 use cloudsync_crdt::{Position, TableId};
+use cloudsync_error::Result;
 use cloudsync_wire::{Value, key};
 
 use super::cases::Why;
 use super::short_hash;
 use crate::catalog::{ColumnDefinition, Kind, TableDefinition};
-use crate::error::Result;
 
 pub const TABLE: &str = "cloudsync_notices";
 

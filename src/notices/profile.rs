@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cloudsync_crdt::{ColumnId, TableId};
+use cloudsync_error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::greeting::Hello;
 use crate::catalog::{Catalog, ColumnDefinition};
-use crate::error::{Error, Result};
 
 const MAX_RELEASE_LEN: usize = 32;
 

@@ -1,9 +1,10 @@
 //! What one user has made the server store. A client can invent any number of site ids, so the limits
 //! hold for all devices of a role and subject together.
 
+use cloudsync_error::{Error, Result};
+
 use super::cases;
 use super::identity::UserId;
-use crate::error::{Error, Result};
 use crate::pg::catalogs::relation::Lock;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::heap::{Conflict, Found, Wait};

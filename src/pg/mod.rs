@@ -14,7 +14,7 @@
 //! These rules hold throughout, and the `SAFETY` comments build on them:
 //!
 //! - This module knows PostgreSQL, and nothing of what the extension is for. Of the extension it
-//!   imports only `crate::error` and `cloudsync_host`.
+//!   imports only `cloudsync_error` and `cloudsync_host`.
 //! - Misusing a safe function is a compile error or a panic. A function that has to trust its
 //!   caller is `unsafe`, and states its contract.
 //! - Every wrapper runs on the backend's one thread, inside a transaction, and inside a

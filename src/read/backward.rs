@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use cloudsync_crdt::Position;
+use cloudsync_error::Result;
 
 use super::entries::Route;
-use crate::error::Result;
 use crate::log::{BackwardScan, EntryPlace};
 
 /// The last entries between two positions, live or dead.

@@ -1,12 +1,12 @@
 //! Steps through the clocks of one entry, and makes a change of each that the user may see.
 
 use cloudsync_crdt::{Clocks, Entry, PackedClock, Position, Target, is_alive, whole_text};
+use cloudsync_error::Result;
 use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, SiteId, Value};
 
 use super::Halt;
 use super::entries::Unread;
 use super::names::{Names, SentAs};
-use crate::error::Result;
 use crate::pg::runtime::memory::Arena;
 use crate::table::Located;
 

@@ -4,12 +4,11 @@
 use std::cell::Cell;
 
 use cloudsync_crdt::Position;
+use cloudsync_error::{Error, Result};
 use cloudsync_window::{Meter, StopReason};
 use cloudsync_wire::Change;
 use cloudsync_wire::fragment::{self, Splitter};
 use cloudsync_wire::payload::{CHANGES_VERSION, Compression, FRAGMENTS_VERSION, PayloadWriter};
-
-use crate::error::{Error, Result};
 
 thread_local! {
     /// The buffers of a call that left more to download. Faulting in new ones would take a quarter

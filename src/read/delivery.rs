@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use cloudsync_crdt::{LogKey, Note, Position, Target, is_alive};
-use cloudsync_host as host;
+use cloudsync_error::{Result, required};
 use cloudsync_wire::{Change, SENTINEL, Value};
 
 use super::entries::Unread;
@@ -14,13 +14,13 @@ use super::members::Member;
 use super::reader::{ChangesAhead, Reader, Tombstones};
 use super::{Halt, Sites};
 use crate::catalog::TableDefinition;
-use crate::error::Result;
 use crate::log::{CopiedEntry, LogScan, Scanned};
 use crate::notices::cases::{Case, State};
 use crate::notices::notice::{self, Content, Notice};
 use crate::notices::{CaseId, devices};
 use crate::pg::runtime::memory::Arena;
-use crate::store::required;
+
+use cloudsync_host as host;
 
 /// A notice holds a key or a value. One that did not fit the smallest chunk would stop every download.
 pub(super) const MAX_KEY_LEN: usize = 128 << 10;

@@ -8,9 +8,9 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use cloudsync_crdt::{Position, is_alive};
+use cloudsync_error::Result;
 
 use super::shelf_merge::{Role, ScopedShelf, ShelfCursor, ShelfMerge};
-use crate::error::Result;
 use crate::log::{LogScan, Scanned, Stepping, StoredEntry};
 use crate::pg::storage::snapshot::Snapshot;
 

@@ -5,7 +5,8 @@
 //! the read has waited for a lock, and so perhaps for a migration of any kind; or the catalogs differ
 //! from what its snapshot sees.
 
-use crate::error::{Error, Result};
+use cloudsync_error::{Error, Result};
+
 use crate::pg::catalogs::relation::Relation;
 use crate::pg::catalogs::{invalidation, lookup};
 use crate::pg::query::policy::Dependencies;

@@ -1,11 +1,11 @@
 //! Counts the changes that lie ahead in the log, without touching a user's table.
 
 use cloudsync_crdt::Position;
+use cloudsync_error::Result;
 
 use super::entries::{Entries, Next, Route, Span};
 use super::shelf_merge::Role;
 use super::source::Source;
-use crate::error::Result;
 use crate::log::Stepping;
 use crate::pg::storage::xact;
 

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use cloudsync_crdt::{Image, MembershipId, TableId};
+use cloudsync_error::required;
 
 use super::Halt;
 use super::reader::{OpenMembership, Reader};
@@ -10,7 +11,6 @@ use crate::access::membership::BoundMembership;
 use crate::catalog::Membership;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::query::policy::{PolicyCheck, Rule};
-use crate::store::required;
 use crate::table::{ImageCheck, Layout, Visibility};
 
 /// What a membership's image means to the reader.

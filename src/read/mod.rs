@@ -43,16 +43,16 @@ mod wait;
 pub mod window;
 mod window_replay;
 
-pub use chunker::{Chunk, Cursor, free_spare_buffers};
 use cloudsync_crdt::{Author, TableId};
+use cloudsync_error::Error;
 use cloudsync_window::StopReason;
 use cloudsync_wire::SiteId;
-pub use lookahead::window_end;
-pub use probe::Probe;
-pub use source::Source;
-pub use wait::wait;
 
-use crate::error::Error;
+pub use self::chunker::{Chunk, Cursor, free_spare_buffers};
+pub use self::lookahead::window_end;
+pub use self::probe::Probe;
+pub use self::source::Source;
+pub use self::wait::wait;
 use crate::notices::DeviceId;
 
 /// What one call did.

@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use cloudsync_crdt::{LogKey, TableId, is_alive};
+use cloudsync_error::Result;
 use cloudsync_wire::payload::{CHANGES_VERSION, Compression, PayloadWriter};
 
 use super::entries::Unread;
 use super::reader::Reader;
 use super::source::Source;
 use super::{Halt, Sites};
-use crate::error::Result;
 use crate::log::{LogScan, Scanned};
 
 #[derive(Debug, Default)]

@@ -1,6 +1,7 @@
 //! Reads that cannot carry a watermark, and so serve all of a range or refuse.
 
 use cloudsync_crdt::Position;
+use cloudsync_error::{Cause, Result};
 use cloudsync_window::{Accountant, Limit};
 use cloudsync_wire::Change;
 
@@ -10,12 +11,10 @@ use super::lookahead::{count_changes, guess_changes};
 use super::reader::Reader;
 use super::rechecks::Stretches;
 use super::replay::{Arrival, Replay};
-use super::scoping;
 use super::shelf_merge::Role;
 use super::source::{OwnWrites, Source};
-use super::{Halt, Sites, Tally};
+use super::{Halt, Sites, Tally, scoping};
 use crate::catalog::settings::CEILING;
-use crate::error::{Result, SqlState};
 use crate::log::{Stepping, own_versions};
 
 pub struct Range {
@@ -109,7 +108,7 @@ impl Budget {
         if route.shelves.is_some() {
             match self.check(&route, spans) {
                 // Its probes may be all that it lacks, and a scope must never cause a refusal.
-                Err(error) if error.is(SqlState::ERRCODE_CONFIGURATION_LIMIT_EXCEEDED) => {
+                Err(error) if error.cause() == Cause::OverBudget => {
                     route = Route::plain(route.snapshot);
                 }
                 outcome => return Ok(outcome.map(|()| route)?),

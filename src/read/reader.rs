@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use cloudsync_crdt::{Image, LogKey, MembershipId, Note, Position, TableId, is_alive};
+use cloudsync_error::{Error, Result, required};
 
 use super::changes::{Changes, Visible};
 use super::entries::Unread;
@@ -12,7 +13,6 @@ use super::names::Names;
 use super::{Halt, Sites};
 use crate::access::membership::BoundMembership;
 use crate::catalog::{Catalog, Kind, Schema};
-use crate::error::{Error, Result};
 use crate::log::{LogScan, Scanned};
 use crate::notices::cases::Case;
 use crate::notices::devices;
@@ -22,7 +22,6 @@ use crate::pg::query::policy::PolicyCheck;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::runtime::report;
 use crate::pg::storage::snapshot::{Snapshot, View};
-use crate::store::required;
 use crate::table::{ImageCheck, Layout, MAX_PINNING_TABLES, RowFinder, Visibility};
 
 /// What a call must remember when it goes on under a new snapshot.

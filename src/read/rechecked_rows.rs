@@ -2,6 +2,7 @@
 //! those that it must withdraw.
 
 use cloudsync_crdt::{Image, Position, Reason, Shelf, TableId};
+use cloudsync_error::{Result, required};
 use cloudsync_wire::Value;
 
 use super::delivery::MAX_KEY_LEN;
@@ -13,12 +14,10 @@ use super::{Halt, Sites};
 use crate::access::membership::BoundMembership;
 use crate::catalog::TableDefinition;
 use crate::codec::Codec;
-use crate::error::Result;
 use crate::notices::notice::{Content, Notice, Selector};
 use crate::notices::{DeviceId, User, devices};
 use crate::pg::runtime::memory::Arena;
 use crate::scope::ScopeHasher;
-use crate::store::required;
 use crate::table::Visibility;
 
 pub(super) struct Rows<'a> {

@@ -5,11 +5,11 @@
 //! is called *inner*: its upper bits as the `seq`, and the rest as a delivery's item.
 
 use cloudsync_crdt::{Note, Position, Reason, Recheck};
+use cloudsync_error::Result;
 
 use super::chunker::Cursor;
 use super::reader::Reader;
 use crate::access::shelves;
-use crate::error::Result;
 use crate::log::{self, StoredEntry};
 
 const INNER_BITS_IN_ITEM: u32 = 33;

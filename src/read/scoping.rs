@@ -2,6 +2,7 @@
 //! that they may see and is worth it, and otherwise the plain walk.
 
 use cloudsync_crdt::{Shelf, TableId};
+use cloudsync_error::Result;
 
 use super::entries::{Route, Span};
 use super::reader::Reader;
@@ -9,7 +10,6 @@ use super::shelf_merge::ScopedShelf;
 use super::{Halt, Sites};
 use crate::access::{notices_id, shelves};
 use crate::catalog::Membership;
-use crate::error::Result;
 use crate::log::{LogScan, ShelfList, Stepping};
 use crate::notices::User;
 use crate::pg::query::policy::Rule;

@@ -10,11 +10,10 @@ use std::collections::{BinaryHeap, VecDeque};
 use std::rc::Rc;
 
 use cloudsync_crdt::{MAX_SCOPES, Position, Shelf};
+use cloudsync_error::{Result, required};
 
-use crate::error::Result;
 use crate::log::{EntryFetch, EntryPlace, Scanned, ShelfScan};
 use crate::pg::storage::snapshot::Snapshot;
-use crate::store::required;
 
 /// Bounds the memory that all batches take together, at 16 bytes each.
 const MAX_BATCHED_PLACES: usize = 500_000;

@@ -2,11 +2,12 @@
 
 use std::rc::Rc;
 
+use cloudsync_error::{Error, Result};
+
 use super::reader::{Reader, Served};
 use super::{Halt, Sites};
 use crate::cache;
 use crate::catalog::{Catalog, Schema};
-use crate::error::{Error, Result};
 use crate::log::{self, watermark};
 use crate::notices::{DeviceId, devices};
 use crate::pg::storage::snapshot::Snapshot;

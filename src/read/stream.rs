@@ -11,6 +11,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use cloudsync_crdt::Position;
+use cloudsync_error::Result;
 use cloudsync_wire::Change;
 
 use super::backward::Block;
@@ -19,7 +20,6 @@ use super::range::{Budget, Range, serve_entry};
 use super::reader::{Reader, Served};
 use super::shelf_merge::Role;
 use super::{Halt, Source, Tally};
-use crate::error::Result;
 use crate::log::{EntryFetch, Scanned, Stepping};
 use crate::pg::query::stream::{Batch, Direction};
 use crate::pg::storage::xact;

@@ -5,8 +5,9 @@
 
 use std::time::{Duration, Instant};
 
+use cloudsync_error::{Error, Result};
+
 use super::Source;
-use crate::error::{Error, Result};
 use crate::log::own_versions;
 use crate::pg::storage::xact;
 

@@ -2,6 +2,7 @@
 //! the contract.
 
 use cloudsync_crdt::{Entry, Position};
+use cloudsync_error::{Error, Result};
 use cloudsync_window::{Limits, Meter, StopReason};
 use cloudsync_wire::Change;
 use cloudsync_wire::payload::Compression;
@@ -12,11 +13,9 @@ use super::entries::{Entries, Next, Route, Span, Unread};
 use super::lookahead::{Ahead, Lookahead, SeqBounds, guess_changes};
 use super::reader::Reader;
 use super::rechecks::Stretches;
-use super::scoping;
 use super::shelf_merge::Role;
 use super::source::Source;
-use super::{Halt, Sites, Tally};
-use crate::error::{Error, Result};
+use super::{Halt, Sites, Tally, scoping};
 use crate::log::Stepping;
 
 #[derive(Debug, Clone, Copy)]

@@ -1,6 +1,7 @@
 //! Takes a window through the stretches of a recheck, under the same limits as any versions.
 
 use cloudsync_crdt::{Entry, Position};
+use cloudsync_error::Result;
 use cloudsync_window::StopReason;
 use cloudsync_wire::Change;
 
@@ -14,7 +15,6 @@ use super::rechecks::{NOTICE, Stretches};
 use super::replay::{Arrival, Replay};
 use super::shelf_merge::Role;
 use super::window::Window;
-use crate::error::Result;
 
 /// A replay in progress.
 struct Run<'a, 's> {

@@ -3,16 +3,15 @@
 use std::collections::BTreeSet;
 
 use cloudsync_crdt::MAX_SCOPES;
+use cloudsync_error::Result;
 
 use super::confine::attempt;
 use super::search::Search;
 use super::{Reason, ScopeColumn, ScopeHasher};
 use crate::catalog::{Catalog, TableDefinition};
-use crate::error::Result;
 use crate::pg::catalogs::lookup::quote_literal;
 use crate::pg::catalogs::relation::{AttNum, Relation};
-use crate::pg::query::policy::Rule;
-use crate::pg::query::policy::Term;
+use crate::pg::query::policy::{Rule, Term};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::snapshot::Snapshot;
 use crate::pg::values::field::Field;

@@ -1,9 +1,10 @@
 //! Computes the scope values under which all rows that the current user may see are filed.
 
+use cloudsync_error::{Error, Result, SqlState};
+
 use super::ScopeColumn;
 use super::search::Search;
 use crate::catalog::Slot;
-use crate::error::{Error, Result, SqlState};
 use crate::pg::catalogs::relation::Relation;
 use crate::pg::query::policy::{Dependencies, Rule, Term};
 use crate::pg::runtime::memory::Arena;
@@ -45,7 +46,7 @@ pub enum Reason {
 /// Confines a rule on a locked table to at most `max_values` values.
 /// `scopes` are those of the root's layout, and the caller checks privileges on the table.
 ///
-/// It fails only if the transaction must: for a cancel, a time-out or a conflict.
+/// It fails only if the transaction must: for a cancel, a time-out, a conflict or a lack of resources.
 pub fn confine(
     root: &Relation,
     rule: Rule,
@@ -84,14 +85,7 @@ pub(super) fn attempt<T>(work: impl FnOnce() -> T) -> Result<Result<T, Reason>> 
     }
     match report::subtransaction(|| Ok(work())) {
         Ok(result) => Ok(Ok(result)),
-        Err(error) if is_interruption(&error) => Err(error),
+        Err(error) if error.cause().is_transient() => Err(error),
         Err(error) => Ok(Err(Reason::Failed(error))),
     }
-}
-
-/// A lock's time-out, a deadlock, a serialization failure, or an operator's or recovery's doing.
-fn is_interruption(error: &Error) -> bool {
-    error.is(SqlState::ERRCODE_LOCK_NOT_AVAILABLE)
-        || error.is_in_class(b"40")
-        || error.is_in_class(b"57")
 }

@@ -4,9 +4,10 @@
 
 use std::rc::Rc;
 
+use cloudsync_error::Result;
+
 use super::Private;
 use super::rows::{Description, IndexDescription};
-use crate::error::Result;
 use crate::pg::Oid;
 use crate::pg::catalogs::index::{Covers, Index};
 use crate::pg::catalogs::relation::{AttNum, Lock, Relation};

@@ -8,15 +8,15 @@ mod rows;
 
 use std::rc::Rc;
 
-use indexes::Indexes;
-pub use rows::{
+use cloudsync_error::{Error, Result};
+
+use self::indexes::Indexes;
+pub use self::rows::{
     DeviceRow, FormatRow, FragmentRow, IndexDescription, LogRow, MembershipRow, Private,
     REFUSALS_BY_AGE, REFUSALS_BY_AWAITED, RefusalRow, SchemaRow, SettingRow, SiteRow, TableRow,
     UserRow, VersionRow, log_index,
 };
-
 use crate::cache::{self, Cache};
-use crate::error::{Error, Result};
 use crate::pg::Oid;
 use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::{AttNum, Lock, Relation};
@@ -57,7 +57,9 @@ pub trait Stored: Record {
             number if number <= last => row.get(number),
             _ => Field::null(),
         };
-        Self::read(field_at, arena).map_err(|NullIn(_)| Error::unexpected_null())
+        Self::read(field_at, arena).map_err(|NullIn(column)| {
+            Self::TABLE.damaged(&format!("has a NULL in column {column}"))
+        })
     }
 }
 
@@ -146,6 +148,11 @@ impl Private {
             .with(|cache| cache.get_or_build(|known| known.indexes[at].clone(), find, remember))?;
         Ok(PrivateTable { which: self, table, indexes })
     }
+}
+
+/// For an id or a digest that is stored as a `bytea`.
+pub fn stored_array<const LEN: usize>(bytes: &[u8]) -> Result<[u8; LEN]> {
+    bytes.try_into().map_err(|_| Error::corrupt("a stored id has the wrong length"))
 }
 
 pub struct PrivateTable {
@@ -240,10 +247,4 @@ impl PrivateWriter {
     pub fn delete(&self, found: Found, wait: Wait) -> Result<(), Conflict> {
         self.writer.delete(found, wait)
     }
-}
-
-/// For something that the extension has stored, and that cannot be missing.
-#[inline]
-pub fn required<T>(value: Option<T>) -> Result<T> {
-    value.ok_or_else(Error::unexpected_null)
 }

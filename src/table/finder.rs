@@ -6,9 +6,9 @@
 use std::rc::Rc;
 
 use cloudsync_crdt::Hint;
+use cloudsync_error::Result;
 
 use super::Layout;
-use crate::error::Result;
 use crate::pg::catalogs::partitions::Router;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::runtime::memory::Arena;

@@ -1,10 +1,10 @@
 //! Takes images of a relation's rows, and reads them back as values of its columns.
 
 use cloudsync_crdt::{ColumnId, Filing, Image, Shelf};
+use cloudsync_error::{Cause, Result};
 
 use super::Layout;
 use crate::codec::Codec;
-use crate::error::Result;
 use crate::pg::catalogs::relation::{AttNum, Attribute};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::row::Row;
@@ -56,7 +56,10 @@ impl ImageShape {
         for (id, value) in image.values()? {
             let Some(column) = self.0.iter().find(|column| column.id == id) else { continue };
             match column.codec.decode_former(value, arena) {
-                Err(error) if error.may_come_of_a_value() || error.is_in_class(b"42") => {
+                Err(error)
+                    if error.cause().depends_on_the_row()
+                        || matches!(error.cause(), Cause::MissingGrant | Cause::Unresolved) =>
+                {
                     return Ok(None);
                 }
                 field => fields.extend(field?.map(|field| (column.number, field))),

@@ -6,9 +6,9 @@
 use std::collections::HashMap;
 
 use cloudsync_crdt::Image;
+use cloudsync_error::Result;
 
 use super::ImageShape;
-use crate::error::Result;
 use crate::pg::query::policy::{PolicyCheck, Rule};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::runtime::report;
@@ -46,7 +46,7 @@ impl ImageCheck {
             Ok(own_check.map_or(Some(true), |mut check| check.allows_values(&values)))
         });
         let answer = match outcome {
-            Err(error) if error.may_come_of_a_value() => Some(false),
+            Err(error) if error.cause().depends_on_the_row() => Some(false),
             outcome => outcome?,
         };
         self.remembered_bytes += image.0.len() + size_of::<Vec<u8>>();

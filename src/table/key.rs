@@ -1,11 +1,11 @@
 //! A row's key, in the one form that all of its spellings share.
 
 use cloudsync_crdt::{History, LogKey};
+use cloudsync_error::{Cause, Error, Result};
 use cloudsync_wire::{Value, key};
 
 use super::Layout;
 use crate::codec::Codec;
-use crate::error::{Error, Result};
 use crate::pg::catalogs::relation::Relation;
 use crate::pg::runtime::memory::Arena;
 use crate::pg::runtime::report;
@@ -156,7 +156,7 @@ impl Layout {
         arena: &'a Arena,
     ) -> Result<Option<Vec<Field<'a>>>> {
         match report::subtransaction(|| root.as_owner(|| self.decode_key(encoded, arena))) {
-            Err(error) if error.is_about_a_value() => Ok(None),
+            Err(error) if matches!(error.cause(), Cause::BadValue | Cause::Constraint) => Ok(None),
             parts => parts.map(Some),
         }
     }

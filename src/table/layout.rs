@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use cloudsync_crdt::{ColumnId, Hint, NewEntry};
+use cloudsync_error::{Error, Result, required};
 
 use super::ImageShape;
 use crate::cache::{self, Cache};
 use crate::catalog::{Catalog, ColumnDefinition, TableDefinition};
 use crate::codec::Codec;
-use crate::error::{Error, Result};
 use crate::pg::Oid;
 use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::{AttNum, Attribute, Lock, Relation};
@@ -120,7 +120,7 @@ fn map_numbers(
 fn bind_scopes(table: &TableDefinition, attributes: &[Attribute]) -> Result<Vec<ScopeColumn>> {
     let mut scopes = Vec::new();
     for scope in &table.scopes {
-        let column = table.column(scope.column).ok_or_else(Error::unexpected_null)?;
+        let column = required(table.column(scope.column))?;
         let attribute = find_attribute(table, attributes, &column.name)?;
         let unsuitable = || out_of_step(table, "has a scope of a type that is not suitable");
         scopes.push(ScopeColumn::bind(scope, attribute).ok_or_else(unsuitable)?);

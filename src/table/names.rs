@@ -2,12 +2,12 @@
 
 use std::rc::Rc;
 
+use cloudsync_error::{Error, Result, SqlState};
+
 use crate::catalog::{Catalog, TableDefinition, settings};
-use crate::error::{Error, Result, SqlState};
 use crate::pg::Oid;
-use crate::pg::catalogs::acl;
-use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::{Attribute, Lock, Relation};
+use crate::pg::catalogs::{acl, lookup};
 
 /// Takes the name literally, as sqlite-sync does, and failing that as SQL would.
 pub fn find_relation(catalog: &Catalog, name: &str) -> Option<Oid> {

@@ -1,9 +1,9 @@
 //! What the current user could `SELECT` of a synced table.
 
 use cloudsync_crdt::Image;
+use cloudsync_error::Result;
 
 use super::{Column, ImageCheck, Layout, Located};
-use crate::error::Result;
 use crate::pg::catalogs::acl::Privilege;
 use crate::pg::catalogs::relation::Relation;
 use crate::pg::query::policy::{PolicyCheck, Rule};

@@ -2,8 +2,9 @@
 
 use std::marker::PhantomData;
 
+use cloudsync_error::{Error, Result};
+
 use super::{Column, IntoField, NullIn, ReadRecord, Record, SqlType, WriteRecord};
-use crate::error::{Error, Result};
 use crate::pg::runtime::call::{Call, ResultRows};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::values::field::Field;

@@ -1,7 +1,8 @@
 //! The rows of the extension's own queries.
 
-use super::{NullIn, ReadRecord, Record, records};
-use crate::error::{Error, Result};
+use cloudsync_error::{Result, required};
+
+use super::{ReadRecord, Record, records};
 use crate::pg::query::spi;
 use crate::pg::values::field::Field;
 
@@ -17,7 +18,7 @@ where
     let names: Vec<_> = R::COLUMNS.iter().map(|column| column.name).collect();
     spi::for_each_row(sql, arguments, &names, |row, arena| {
         let record = ReadRecord::read(|index| row[index], arena);
-        visit(record.map_err(|NullIn(_)| Error::unexpected_null())?)
+        visit(required(record.ok())?)
     })
 }
 

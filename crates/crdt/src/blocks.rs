@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use cloudsync_host as host;
+use cloudsync_error::Error;
 
 use crate::local::Life;
 use crate::{BlockPosition, Clock, ColumnId, History, Name, is_alive};
+
+use cloudsync_host as host;
 
 /// The most blocks that one value may have. Each takes about 300 bytes while the row is written.
 pub const MAX_BLOCKS: usize = 100_000;
@@ -14,6 +16,15 @@ pub const MAX_BLOCKS: usize = 100_000;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("its text would have more than {MAX_BLOCKS} blocks")]
 pub struct TooManyBlocks;
+
+impl From<TooManyBlocks> for Error {
+    fn from(error: TooManyBlocks) -> Self {
+        Self::over_limit(
+            error.to_string(),
+            "Split the text over several rows, or choose a rarer delimiter.",
+        )
+    }
+}
 
 fn pieces<'t>(text: &'t str, delimiter: &'t str) -> Result<Vec<&'t str>, TooManyBlocks> {
     if delimiter.is_empty() {

@@ -3,6 +3,7 @@
 
 use std::borrow::Borrow;
 
+use cloudsync_error::Error;
 use cloudsync_wire::SiteId;
 
 use crate::history::MAX_CLOCKS_PER_ENTRY;
@@ -25,6 +26,12 @@ const IS_WITHHELD: u64 = 2;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("a log entry is corrupt, or was written by a later release")]
 pub struct CorruptEntry;
+
+impl From<CorruptEntry> for Error {
+    fn from(error: CorruptEntry) -> Self {
+        Self::corrupt(error.to_string())
+    }
+}
 
 /// Where the row was when the entry was written. It may be stale, so it is always verified.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -3,6 +3,8 @@
 
 use std::fmt;
 
+use cloudsync_error::{Error, SqlState};
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LimitKind {
     Rows,
@@ -39,6 +41,14 @@ pub struct BudgetExceeded {
     pub kind: LimitKind,
     pub limit: Limit,
     pub observed: u64,
+}
+
+impl From<BudgetExceeded> for Error {
+    fn from(error: BudgetExceeded) -> Self {
+        Self::new(SqlState::ERRCODE_CONFIGURATION_LIMIT_EXCEEDED, error.to_string())
+            .detail(error.detail())
+            .hint(format!("Ask for less at a time, or raise {}.", error.limit.source))
+    }
 }
 
 impl BudgetExceeded {

@@ -1,3 +1,5 @@
+use cloudsync_error::{Error, SqlState};
+
 /// Why bytes could not be read or written.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum WireError {
@@ -33,4 +35,21 @@ pub enum WireError {
     BadFragment(&'static str),
     #[error("the table name, key and column name leave no room for a value in a chunk")]
     NoRoomForFragment,
+}
+
+impl From<WireError> for Error {
+    fn from(error: WireError) -> Self {
+        let message = error.to_string();
+        match error {
+            WireError::NoHeader(_) => Self::bad_argument(message, "Pass one whole payload."),
+            WireError::TooLarge { .. } => {
+                Self::over_limit(message, "Send the changes as several smaller payloads.")
+            }
+            WireError::NoRoomForFragment => {
+                Self::over_limit(message, "Raise the setting payload_max_chunk_size.")
+            }
+            _ => Self::new(SqlState::ERRCODE_INVALID_BINARY_REPRESENTATION, message)
+                .hint("The bytes were damaged on their way, or are not in sqlite-sync's format."),
+        }
+    }
 }

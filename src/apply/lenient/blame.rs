@@ -5,11 +5,12 @@
 
 use std::collections::BTreeMap;
 
+use cloudsync_error::Result;
+
 use super::sift::Refused;
 use crate::apply::applier::{self, Batching};
 use crate::apply::focus::Focus;
 use crate::apply::upload::{Step, Upload};
-use crate::error::Result;
 use crate::pg::runtime::report;
 
 /// For the suspects that share a SQLSTATE. Those that it leaves unexamined stay suspects.

@@ -7,9 +7,10 @@
 
 use std::collections::BTreeSet;
 
+use cloudsync_error::{Error, Result};
+
 use crate::apply::focus::Focus;
 use crate::apply::upload::Upload;
-use crate::error::{Error, Result};
 use crate::pg::Oid;
 use crate::pg::query::spi;
 use crate::pg::runtime::memory::Arena;

@@ -17,6 +17,7 @@ mod unseen;
 use std::collections::BTreeSet;
 
 use cloudsync_crdt::TableId;
+use cloudsync_error::Result;
 
 use super::focus::{Focus, may_be_about_a_row};
 use super::hold_back::HoldBack;
@@ -25,7 +26,6 @@ use super::upload::{KeyCasts, Received};
 use super::{Sender, admission, gather, order};
 use crate::catalog::settings::DeviceLimits;
 use crate::catalog::{Catalog, Generation};
-use crate::error::Result;
 use crate::log::own_versions;
 use crate::notices::DeviceId;
 use crate::notices::cases::Cases;

@@ -7,17 +7,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cloudsync_crdt::is_alive;
-use cloudsync_host as host;
+use cloudsync_error::Result;
 use cloudsync_wire::payload::Payload;
 use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL};
 
 use super::position_of;
 use crate::apply::Sender;
 use crate::apply::upload::Upload;
-use crate::error::Result;
 use crate::log::Log;
 use crate::notices::CaseId;
 use crate::notices::cases::{Case, Cases, State};
+
+use cloudsync_host as host;
 
 struct Earlier {
     payload: Vec<u8>,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cloudsync_crdt::{Position, is_alive};
-use cloudsync_host as host;
+use cloudsync_error::{Error, Result, SqlState, required};
 use cloudsync_wire::payload::{CHANGES_VERSION, Compression, PayloadWriter};
 
 use super::position_of;
@@ -15,7 +15,6 @@ use crate::apply::hold_back::Held;
 use crate::apply::parents::Reference;
 use crate::apply::upload::Upload;
 use crate::catalog::settings::{DeviceLimits, MAX_REFUSALS};
-use crate::error::{Error, Result, SqlState};
 use crate::log::Log;
 use crate::notices::CaseId;
 use crate::notices::cases::{Case, Cases, State, Why};
@@ -24,8 +23,9 @@ use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::snapshot::View;
 use crate::pg::storage::xact;
-use crate::store::required;
 use crate::table::{Layout, RowFinder};
+
+use cloudsync_host as host;
 
 /// A refusal is reported by its key, so a key of ordinary length is kept even beyond the limit on bytes.
 const ALWAYS_KEPT_KEY_LEN: usize = 256;

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cloudsync_crdt::is_alive;
-use cloudsync_host as host;
+use cloudsync_error::{Error, Result, SqlState};
 use cloudsync_wire::SENTINEL;
 
 use super::blame;
@@ -16,9 +16,10 @@ use crate::apply::focus::{Focus, Phase, may_be_about_a_row};
 use crate::apply::races::Races;
 use crate::apply::stepwise::{self, Failures};
 use crate::apply::upload::{Step, Upload};
-use crate::error::{Error, Result, SqlState};
 use crate::notices::cases::Why;
 use crate::pg::runtime::report;
+
+use cloudsync_host as host;
 
 /// Leaving rows out can make others fail. These keep the cost of following that linear.
 const ROUNDS_UNTIL_ALL_DELETES_GO: usize = 3;

@@ -7,14 +7,13 @@
 use std::collections::BTreeSet;
 
 use cloudsync_crdt::{Note, is_alive};
-use cloudsync_host as host;
+use cloudsync_error::Result;
 use cloudsync_wire::{Change, Value};
 
 use super::Device;
 use crate::access::recheck;
 use crate::apply::upload::Upload;
 use crate::catalog::Generation;
-use crate::error::Result;
 use crate::log::{Log, own_versions};
 use crate::notices::CaseId;
 use crate::notices::devices::Uploader;
@@ -24,6 +23,8 @@ use crate::pg::storage::snapshot::{Snapshot, View};
 use crate::pg::storage::xact;
 use crate::pg::values::types::UUIDOID;
 use crate::table::{Located, RowFinder, Visibility};
+
+use cloudsync_host as host;
 
 /// The rows that have become the cases in `kept` get notices of their own.
 pub(super) fn record(

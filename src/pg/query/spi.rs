@@ -5,14 +5,13 @@ use std::ffi::c_char;
 use std::marker::PhantomData;
 use std::ptr::null_mut;
 
+use cloudsync_error::Result;
 use pgrx::pg_sys::{self, Datum, Oid};
 
-use crate::error::Result;
 use crate::pg::compat::attributes;
 use crate::pg::runtime::memory::{Arena, in_context};
-use crate::pg::runtime::report;
 use crate::pg::runtime::scope::Scope;
-use crate::pg::runtime::settings;
+use crate::pg::runtime::{report, settings};
 use crate::pg::values::encoding;
 use crate::pg::values::field::Field;
 

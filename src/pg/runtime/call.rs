@@ -3,11 +3,11 @@
 use std::any::Any;
 use std::cell::RefCell;
 
+use cloudsync_error::{Error, Result};
 use pgrx::pg_sys::{self, Datum};
 
-use crate::error::{Error, Result};
-use crate::pg::runtime::memory::{Arena, in_context, tie_to_context};
-use crate::pg::runtime::report::entry_point;
+use super::memory::{Arena, in_context, tie_to_context};
+use super::report::entry_point;
 use crate::pg::values::field::Field;
 
 /// Exports each `fn(&Call) -> Result<Field>` under the symbol that its SQL declaration names.

@@ -10,13 +10,13 @@ use std::ffi::{CStr, CString, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::null_mut;
 
+use cloudsync_error::{Cause, Error, Report, Result, SqlState};
 use pgrx::pg_sys::panic::{CaughtError, pgrx_extern_c_guard};
 use pgrx::pg_sys::{self, ErrorData};
 
-use crate::error::{Error, Report, Result, SqlState};
+use super::memory::{child_of, in_context, lasting_context};
+use super::scope;
 use crate::pg::missing;
-use crate::pg::runtime::memory::{child_of, in_context, lasting_context};
-use crate::pg::runtime::scope;
 use crate::pg::values::encoding;
 
 thread_local! {
@@ -105,7 +105,7 @@ fn original(panic: &(dyn Any + Send)) -> Option<*mut ErrorData> {
     {
         return Some(copy);
     }
-    let mut error = Error::new(caught.sql_error_code(), caught.message());
+    let mut error = Error::new(SqlState::unpack(caught.sql_error_code() as i32), caught.message());
     error.0.detail = caught.detail().map(str::to_owned);
     error.0.hint = caught.hint().map(str::to_owned);
     Some(to_error_data(pg_sys::PGERROR, &error))
@@ -135,7 +135,7 @@ fn to_error_data(level: u32, error: &Error) -> *mut ErrorData {
     let message = |text: Option<&str>| copy(text.map(convert).as_deref());
     let mut data = ErrorData {
         elevel: level as i32,
-        sqlerrcode: error.0.sqlstate,
+        sqlerrcode: error.0.sqlstate.pack(),
         message: message(Some(&error.0.message)),
         detail: message(error.0.detail.as_deref()),
         hint: message(error.0.hint.as_deref()),
@@ -156,12 +156,12 @@ fn to_error_data(level: u32, error: &Error) -> *mut ErrorData {
 /// An error whose texts are still in the database's encoding. Converting them can itself raise an
 /// error, so that has to wait until the failed subtransaction has been rolled back.
 struct CopiedError {
-    sqlstate: i32,
+    sqlstate: SqlState,
+    cause: Cause,
     message: Option<CString>,
     detail: Option<CString>,
     hint: Option<CString>,
     origin: [Option<CString>; 6],
-    lacks_grant: bool,
 }
 
 impl CopiedError {
@@ -178,10 +178,12 @@ impl CopiedError {
             // Only the routine tells these from a missing privilege, whatever the language of messages.
             let by_policy_or_trigger = [c"ExecWithCheckOptions", c"exec_stmt_raise"];
             let routine = copy((*data).funcname.cast_mut()).unwrap_or_default();
-            let is_denial = (*data).sqlerrcode == SqlState::ERRCODE_INSUFFICIENT_PRIVILEGE as i32;
+            let sqlstate = SqlState::unpack((*data).sqlerrcode);
+            let lacks_grant = sqlstate == SqlState::ERRCODE_INSUFFICIENT_PRIVILEGE
+                && !by_policy_or_trigger.contains(&routine.as_c_str());
             Self {
-                lacks_grant: is_denial && !by_policy_or_trigger.contains(&routine.as_c_str()),
-                sqlstate: (*data).sqlerrcode,
+                sqlstate,
+                cause: if lacks_grant { Cause::MissingGrant } else { sqlstate.cause() },
                 message: copy((*data).message),
                 detail: copy((*data).detail),
                 hint: copy((*data).hint),
@@ -195,11 +197,11 @@ impl CopiedError {
         let convert = |text: CString| unsafe { encoding::string(text.as_ptr()) };
         Error(Box::new(Report {
             sqlstate: self.sqlstate,
+            cause: self.cause,
             message: self.message.map(convert).unwrap_or_default(),
             detail: self.detail.map(convert),
             hint: self.hint.map(convert),
             origin: self.origin,
-            lacks_grant: self.lacks_grant,
         }))
     }
 }
@@ -321,7 +323,7 @@ pub fn subtransaction_kept_if<T>(
             Ok(result) => Outcome::Returned(result),
             // The error is copied now, because the rollback may report something in its place.
             Err(panic) => match original(&*panic) {
-                Some(data) if (*data).sqlerrcode != SqlState::ERRCODE_QUERY_CANCELED as i32 => {
+                Some(data) if (*data).sqlerrcode != SqlState::ERRCODE_QUERY_CANCELED.pack() => {
                     Outcome::Raised(CopiedError::of(data))
                 }
                 _ => Outcome::Interrupted(panic),

@@ -5,12 +5,12 @@ use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 
+use cloudsync_error::{Error, Result, SqlState};
 use pgrx::pg_sys::{self, NodeTag};
 
-use crate::error::{Error, Result, SqlState};
+use super::call::Call;
+use super::memory::Arena;
 use crate::pg::catalogs::relation::Relation;
-use crate::pg::runtime::call::Call;
-use crate::pg::runtime::memory::Arena;
 use crate::pg::storage::row::Row;
 use crate::pg::values::field::Field;
 

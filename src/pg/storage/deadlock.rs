@@ -9,10 +9,10 @@ use std::cell::OnceCell;
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
+use cloudsync_error::SqlState;
 use pgrx::pg_sys;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 
-use crate::error::SqlState;
 use crate::pg::missing;
 
 /// How often it looks in the time that another backend waits before its own look.
@@ -69,8 +69,8 @@ fn start_timer(interval_ms: c_int) -> Option<c_int> {
 unsafe extern "C-unwind" fn report_as_retry(_: *mut c_void) {
     // SAFETY: an error is current, the hint has no format, and this frame has no destructors.
     unsafe {
-        if missing::geterrcode() == SqlState::ERRCODE_T_R_DEADLOCK_DETECTED as c_int {
-            missing::errcode(SqlState::ERRCODE_T_R_SERIALIZATION_FAILURE as c_int);
+        if missing::geterrcode() == SqlState::ERRCODE_T_R_DEADLOCK_DETECTED.pack() {
+            missing::errcode(SqlState::ERRCODE_T_R_SERIALIZATION_FAILURE.pack());
             missing::errhint(c"This read has given way. Retry in a new transaction.".as_ptr());
         }
     }

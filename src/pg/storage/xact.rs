@@ -3,14 +3,14 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 
+use cloudsync_error::Result;
 pub use pgrx::pg_sys::TransactionId;
 use pgrx::pg_sys::{self, Oid};
 
-use crate::error::Result;
+pub use super::lock::{LockWaits, NumberLock, locked_relations};
 use crate::pg::catalogs::lookup;
 use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::pg::runtime::report::entry_point;
-pub use crate::pg::storage::lock::{LockWaits, NumberLock, locked_relations};
 
 /// The top transaction's id, which never wraps around, or zero if it has written nothing.
 #[inline]

@@ -11,12 +11,12 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::{fn_addr_eq, null_mut};
 
+use cloudsync_error::Result;
 use pgrx::pg_sys::{self, PlanState, TupleTableSlot};
 
 use super::StartedQuery;
 use super::node::{NodeState, PlanNode};
 use super::row_size::PassingRow;
-use crate::error::Result;
 use crate::pg::runtime::memory::tie_to_context;
 use crate::pg::runtime::report::entry_point;
 use crate::pg::runtime::scope;

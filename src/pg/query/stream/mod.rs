@@ -12,9 +12,9 @@ mod scan;
 
 use std::ffi::CStr;
 
-pub use batch::Batch;
+use cloudsync_error::Result;
 
-use crate::error::Result;
+pub use self::batch::Batch;
 use crate::pg::runtime::call::Call;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

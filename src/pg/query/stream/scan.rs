@@ -3,10 +3,10 @@
 use std::ffi::c_int;
 use std::ptr::null_mut;
 
+use cloudsync_error::{Error, Result};
 use pgrx::pg_sys::{self, CustomScanState, Node, NodeTag, Oid, ScanState, TupleTableSlot};
 
 use super::{Batch, Direction, Pass, RowStream};
-use crate::error::{Error, Result};
 use crate::pg::runtime::call::Call;
 use crate::pg::runtime::memory::{child_of, in_context, tie_to_context};
 use crate::pg::runtime::report::entry_point;

@@ -1,11 +1,11 @@
 //! Errors as a client sees them: a stable SQLSTATE, a cause and a hint.
 
-use std::ffi::CString;
+mod sqlstate;
 
-use cloudsync_crdt::{CorruptEntry, TooManyBlocks};
-use cloudsync_window::BudgetExceeded;
-use cloudsync_wire::WireError;
-pub use pgrx::PgSqlErrorCode as SqlState;
+use std::ffi::CString;
+use std::panic::Location;
+
+pub use sqlstate::{Cause, SqlState};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -15,27 +15,25 @@ pub struct Error(pub Box<Report>);
 
 #[derive(Debug, Clone)]
 pub struct Report {
-    /// As PostgreSQL packs it: user code may raise a code that `SqlState` does not list.
-    pub sqlstate: i32,
+    pub sqlstate: SqlState,
+    pub cause: Cause,
     pub message: String,
     pub detail: Option<String>,
     pub hint: Option<String>,
     /// The context, schema, table, column, type and constraint of an error that PostgreSQL raised.
     pub origin: [Option<CString>; 6],
-    /// Whether it is a denial for want of a GRANT, and not by a policy or a trigger.
-    pub lacks_grant: bool,
 }
 
 impl Error {
     #[cold]
     pub fn new(sqlstate: SqlState, message: impl Into<String>) -> Self {
         Self(Box::new(Report {
-            sqlstate: sqlstate as i32,
+            sqlstate,
+            cause: sqlstate.cause(),
             message: message.into(),
             detail: None,
             hint: None,
             origin: Default::default(),
-            lacks_grant: false,
         }))
     }
 
@@ -56,33 +54,16 @@ impl Error {
     }
 
     pub fn is(&self, sqlstate: SqlState) -> bool {
-        self.0.sqlstate == sqlstate as i32
+        self.0.sqlstate == sqlstate
     }
 
-    /// The SQLSTATE's five characters.
-    pub fn code(&self) -> [u8; 5] {
-        // PostgreSQL packs each character into six bits, with the first one lowest.
-        std::array::from_fn(|place| b'0' + (self.0.sqlstate >> (6 * place) & 0x3f) as u8)
+    pub fn cause(&self) -> Cause {
+        self.0.cause
     }
 
-    /// Whether the SQLSTATE starts with these two characters.
-    pub fn is_in_class(&self, class: &[u8; 2]) -> bool {
-        self.code().starts_with(class)
-    }
-
-    /// An expression may raise it for some values and not for others.
-    pub fn may_come_of_a_value(&self) -> bool {
-        let is_raised_denial =
-            self.is(SqlState::ERRCODE_INSUFFICIENT_PRIVILEGE) && !self.0.lacks_grant;
-        is_raised_denial
-            || [b"21", b"22", b"23", b"54", b"P0"].iter().any(|class| self.is_in_class(class))
-    }
-
-    /// A value did not fit its type, or broke a constraint.
-    pub fn is_about_a_value(&self) -> bool {
-        self.is_in_class(b"22")
-            || self.is_in_class(b"23")
-            || self.is(SqlState::ERRCODE_DATATYPE_MISMATCH)
+    pub fn caused_by(mut self, cause: Cause) -> Self {
+        self.0.cause = cause;
+        self
     }
 
     /// The caller passed a value that makes no sense (`22023`).
@@ -121,11 +102,6 @@ impl Error {
             .hint("Retry in a new transaction.")
     }
 
-    /// `XX001`, for something that the extension has stored and that cannot be missing.
-    pub fn unexpected_null() -> Self {
-        Self::corrupt("sync metadata holds an unexpected NULL")
-    }
-
     /// The private tables hold something that the extension cannot have written (`XX001`).
     pub fn corrupt(message: impl Into<String>) -> Self {
         Self::new(SqlState::ERRCODE_DATA_CORRUPTED, message)
@@ -133,42 +109,27 @@ impl Error {
     }
 }
 
-impl From<BudgetExceeded> for Error {
-    fn from(error: BudgetExceeded) -> Self {
-        Self::new(SqlState::ERRCODE_CONFIGURATION_LIMIT_EXCEEDED, error.to_string())
-            .detail(error.detail())
-            .hint(format!("Ask for less at a time, or raise {}.", error.limit.source))
-    }
+/// For a value that this extension's own code has made sure of. If it is missing after all, the error
+/// (`XX000`) says where in the source.
+#[inline]
+#[track_caller]
+pub fn required<T>(value: Option<T>) -> Result<T> {
+    let location = Location::caller();
+    value.ok_or_else(|| broken_invariant(location))
 }
 
-impl From<WireError> for Error {
-    fn from(error: WireError) -> Self {
-        let message = error.to_string();
-        match error {
-            WireError::NoHeader(_) => Self::bad_argument(message, "Pass one whole payload."),
-            WireError::TooLarge { .. } => {
-                Self::over_limit(message, "Send the changes as several smaller payloads.")
-            }
-            WireError::NoRoomForFragment => {
-                Self::over_limit(message, "Raise the setting payload_max_chunk_size.")
-            }
-            _ => Self::new(SqlState::ERRCODE_INVALID_BINARY_REPRESENTATION, message)
-                .hint("The bytes were damaged on their way, or are not in sqlite-sync's format."),
-        }
-    }
+#[cold]
+fn broken_invariant(location: &Location) -> Error {
+    Error::new(
+        SqlState::ERRCODE_INTERNAL_ERROR,
+        format!("cloudsync has missed a value at {location}"),
+    )
+    .hint("This is a bug in the extension. Please report it.")
 }
 
-impl From<CorruptEntry> for Error {
-    fn from(error: CorruptEntry) -> Self {
-        Self::corrupt(error.to_string())
-    }
-}
-
-impl From<TooManyBlocks> for Error {
-    fn from(error: TooManyBlocks) -> Self {
-        Self::over_limit(
-            error.to_string(),
-            "Split the text over several rows, or choose a rarer delimiter.",
-        )
-    }
+#[test]
+fn a_broken_invariant_says_where_it_is() {
+    let (error, line) = (required::<()>(None).unwrap_err(), line!());
+    assert!(error.is(SqlState::ERRCODE_INTERNAL_ERROR));
+    assert!(error.to_string().contains(&format!("{}:{line}:", file!())), "{error}");
 }
