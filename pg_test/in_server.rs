@@ -4,19 +4,19 @@
 mod tests {
     use pgrx::prelude::*;
 
-    use crate::pg::catalogs::index::Covers;
-    use crate::pg::catalogs::lookup::relation_id;
-    use crate::pg::catalogs::relation::{Lock, Relation};
-    use crate::pg::query::spi;
-    use crate::pg::runtime::memory::Arena;
-    use crate::pg::runtime::{report, scope};
-    use crate::pg::storage::heap::{self, Writer};
-    use crate::pg::storage::index_list::IndexList;
-    use crate::pg::storage::row::Tid;
-    use crate::pg::storage::scan::{Compare, IndexScan, Step, TableScan, TidFetch};
-    use crate::pg::storage::snapshot::{Snapshot, View};
-    use crate::pg::values::field::Field;
     use cloudsync_error::{Error, SqlState};
+    use cloudsync_pg::Arena;
+    use cloudsync_pg::Field;
+    use cloudsync_pg::Tid;
+    use cloudsync_pg::heap::{self, Writer};
+    use cloudsync_pg::index::Covers;
+    use cloudsync_pg::index_list::IndexList;
+    use cloudsync_pg::lookup::relation_id;
+    use cloudsync_pg::relation::{Lock, Relation};
+    use cloudsync_pg::scan::{Compare, IndexScan, Step, TableScan, TidFetch};
+    use cloudsync_pg::snapshot::{Snapshot, View};
+    use cloudsync_pg::spi;
+    use cloudsync_pg::{report, scope};
 
     fn text(expression: &str) -> String {
         Spi::get_one(&format!("SELECT ({expression})::text"))

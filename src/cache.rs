@@ -5,9 +5,8 @@
 use std::cell::RefCell;
 
 use cloudsync_error::Result;
-
-use crate::pg::Oid;
-use crate::pg::catalogs::invalidation::{self, Listener, Notice};
+use cloudsync_pg::Oid;
+use cloudsync_pg::invalidation::{self, Listener, Notice};
 
 pub trait Contents: Default {
     /// Drops whatever depends on a relation that has changed.

@@ -47,7 +47,7 @@ pub fn define() {
         GucContext::Suset,
         GucFlags::UNIT_MS,
     );
-    crate::pg::runtime::settings::reserve_prefix(c"cloudsync");
+    cloudsync_pg::settings::reserve_prefix(c"cloudsync");
 }
 
 fn define_row_limit(name: &'static CStr, setting: &'static GucSetting<i32>, context: GucContext) {

@@ -19,7 +19,6 @@ mod filter;
 mod guc;
 mod log;
 mod notices;
-mod pg;
 mod progress;
 mod read;
 mod scope;
@@ -27,7 +26,7 @@ mod store;
 mod table;
 mod typed;
 
-pg::runtime::module::extension_module! {
+cloudsync_pg::extension_module! {
     on_load: crate::on_load,
     sql: ("../sql/storage.sql", name = "storage", bootstrap),
     sql: ("../sql/functions.sql", name = "functions", requires = ["storage"]),
@@ -36,13 +35,13 @@ pg::runtime::module::extension_module! {
 /// Runs when a backend, or the postmaster, loads the library.
 fn on_load() {
     cloudsync_host::install(cloudsync_host::Hooks {
-        check_for_interrupts: pg::check_for_interrupts,
-        out_of_memory: pg::runtime::allocator::out_of_memory,
+        check_for_interrupts: cloudsync_pg::check_for_interrupts,
+        out_of_memory: cloudsync_pg::allocator::out_of_memory,
     });
     guc::define();
     catalog::on_new_meaning(access::catch_up::for_everybody);
-    pg::catalogs::invalidation::listen();
-    pg::query::executor::install_hook(pg::query::executor::StartCallback {
+    cloudsync_pg::invalidation::listen();
+    cloudsync_pg::executor::install_hook(cloudsync_pg::executor::StartCallback {
         is_wanted: || {
             execution_budget::Budget::current().is_set() || diagnose::index_advice::is_observing()
         },
@@ -51,9 +50,9 @@ fn on_load() {
             diagnose::index_advice::note_scans(query);
         },
     });
-    if pg::runtime::settings::is_loaded_by_connection() {
-        pg::runtime::settings::reapply_stored(&guc::RESTRICTED);
-        if pg::runtime::settings::connection_has_started() {
+    if cloudsync_pg::settings::is_loaded_by_connection() {
+        cloudsync_pg::settings::reapply_stored(&guc::RESTRICTED);
+        if cloudsync_pg::settings::connection_has_started() {
             execution_budget::note_late_load();
         }
     }

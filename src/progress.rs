@@ -27,7 +27,7 @@ impl Progress {
         }
         if self.done.is_multiple_of(STEPS_PER_REPORT) || self.last_report.elapsed() >= INTERVAL {
             self.last_report = Instant::now();
-            crate::pg::runtime::report::notice(format!("{}: {} so far", self.what, self.done));
+            cloudsync_pg::report::notice(format!("{}: {} so far", self.what, self.done));
         }
     }
 }

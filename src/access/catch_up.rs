@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 
 use cloudsync_crdt::{Filing, NO_TABLE, Reason, TableId, TableList};
 use cloudsync_error::Result;
+use cloudsync_pg::{Lock, Relation};
 
 use super::{recheck, shelves};
 use crate::catalog::Catalog;
 use crate::log;
 use crate::notices::DeviceId;
-use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::table::{Layout, Visibility};
 
 /// For the current user's device, which has `gained` names in some tables, and holds `stale` clocks in

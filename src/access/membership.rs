@@ -5,19 +5,14 @@ use std::rc::Rc;
 
 use cloudsync_crdt::{Filing, Image, MembershipId, Note, Reason, Shelf, TableId};
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::policy::StoredCondition;
+use cloudsync_pg::trigger::Event;
+use cloudsync_pg::{Arena, AttNum, Attribute, Lock, Oid, Relation, Row, TableScan, View};
 
 use super::{notices_id, recheck, shelves};
 use crate::cache::{self, Cache};
 use crate::catalog::{Catalog, Membership, Slot};
 use crate::log::{self, Log};
-use crate::pg::Oid;
-use crate::pg::catalogs::relation::{AttNum, Attribute, Lock, Relation};
-use crate::pg::query::policy::StoredCondition;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::runtime::trigger::Event;
-use crate::pg::storage::row::Row;
-use crate::pg::storage::scan::TableScan;
-use crate::pg::storage::snapshot::View;
 use crate::scope::{ScopeColumn, ScopeHasher};
 use crate::table::{ImageShape, Layout};
 

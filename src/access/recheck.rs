@@ -5,12 +5,11 @@ use cloudsync_crdt::{
     Filing, LogKey, MembershipId, Note, NoteKind, Position, Reason, Recheck, TableId,
 };
 use cloudsync_error::Result;
+use cloudsync_pg::{Lock, NumberLock};
 
 use super::{notices_id, shelves};
 use crate::catalog::{Catalog, Membership};
 use crate::log::{self, Log, own_versions};
-use crate::pg::catalogs::relation::Lock;
-use crate::pg::storage::xact::NumberLock;
 use crate::store::Private;
 
 /// The number of the lock that shows a transaction which has logged a recheck.

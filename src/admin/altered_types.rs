@@ -3,16 +3,14 @@
 
 use cloudsync_crdt::ColumnId;
 use cloudsync_error::{Error, Result, required};
+use cloudsync_pg::ddl::Relabelling;
+use cloudsync_pg::types::{Type, type_contains};
+use cloudsync_pg::{Lock, Oid, Relation, lookup};
 
 use super::{lifecycle, memberships, tracking};
 use crate::capture::rewrite::{Affected, Rewrite};
 use crate::capture::{Backfill, images};
 use crate::catalog::{Catalog, CatalogChange, TableDefinition};
-use crate::pg::Oid;
-use crate::pg::catalogs::lookup;
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::runtime::ddl::Relabelling;
-use crate::pg::values::types::{Type, type_contains};
 
 pub(super) enum AlteredTypes<'a> {
     Enum(&'a Relabelling),

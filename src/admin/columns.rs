@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::Lock;
 
 use super::{filter, lifecycle, served_as};
 use crate::capture::Backfill;
 use crate::catalog::{Algorithm, CatalogChange, TableDefinition};
-use crate::pg::catalogs::relation::Lock;
 use crate::table::{Layout, names};
 
 const MAX_DELIMITER_LEN: usize = 255;

@@ -6,6 +6,8 @@
 use std::rc::Rc;
 
 use cloudsync_error::{Error, Result, SqlState, required};
+use cloudsync_pg::ddl::{Command, is_locked_for_ddl};
+use cloudsync_pg::{Call, Field, Lock, Oid, Relation, Snapshot, attribute_changes, lookup};
 
 use super::altered_types::AlteredTypes;
 use super::describe::{self, partitions_of};
@@ -15,13 +17,6 @@ use super::{lifecycle, memberships, private_tables, refusals, retyping, tracking
 use crate::capture::rewrite::Rewrite;
 use crate::capture::{filing, triggers};
 use crate::catalog::{Catalog, CatalogChange, TableDefinition};
-use crate::pg::Oid;
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::catalogs::{attribute_changes, lookup};
-use crate::pg::runtime::call::Call;
-use crate::pg::runtime::ddl::{Command, is_locked_for_ddl};
-use crate::pg::storage::snapshot::Snapshot;
-use crate::pg::values::field::Field;
 use crate::store::Private;
 use crate::table::names;
 use crate::typed::{Regclass, query, records};

@@ -1,13 +1,11 @@
 //! Reads a table's shape into its definition.
 
 use cloudsync_error::{Result, required};
+use cloudsync_pg::{Oid, Relation, lookup};
 
 use super::refusals;
 use crate::catalog::TableDefinition;
 use crate::codec::Codec;
-use crate::pg::Oid;
-use crate::pg::catalogs::lookup;
-use crate::pg::catalogs::relation::Relation;
 use crate::table::codec_of;
 
 /// The leaves of a partitioned table, read without locking any.

@@ -1,14 +1,12 @@
 //! Sets and clears a table's row filter. Clocks and deletes stay as they are.
 
 use cloudsync_error::Result;
+use cloudsync_pg::condition::Condition;
+use cloudsync_pg::{Arena, Lock, Oid, Relation};
 
 use crate::capture::triggers::{self, WrittenBy};
 use crate::capture::{Backfill, FILTER_TRIGGER, bulk};
 use crate::catalog::{CatalogChange, TableDefinition};
-use crate::pg::Oid;
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::query::condition::Condition;
-use crate::pg::runtime::memory::Arena;
 use crate::table::names;
 
 /// Replaces the filter, and records the rows that the earlier one kept out and this one lets in.

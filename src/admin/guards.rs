@@ -3,15 +3,14 @@
 use std::ffi::CStr;
 
 use cloudsync_error::{Error, Result, SqlState};
+use cloudsync_pg::ddl::{Command, is_locked_for_ddl};
+use cloudsync_pg::policy::StoredCondition;
+use cloudsync_pg::{Lock, Oid, Relation};
 
 use super::{memberships, refusals};
 use crate::capture::triggers::{self, IfMissing, Purpose};
 use crate::capture::{FILTER_TRIGGER, ROW_TRIGGER, TRUNCATE_TRIGGER};
 use crate::catalog::{Membership, TableDefinition};
-use crate::pg::Oid;
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::query::policy::StoredCondition;
-use crate::pg::runtime::ddl::{Command, is_locked_for_ddl};
 
 /// Which of our event triggers is running.
 #[derive(Clone, Copy, PartialEq, Eq)]

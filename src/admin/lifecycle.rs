@@ -1,6 +1,7 @@
 //! Starts and stops syncing a table.
 
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::{Lock, Oid, Relation, lookup};
 use cloudsync_wire::SiteId;
 
 use super::refusals::{self, ALL_FLAGS};
@@ -9,9 +10,6 @@ use crate::capture::exempt::{self, Recording};
 use crate::capture::triggers::{self, IfMissing, Purpose};
 use crate::capture::{Backfill, bulk};
 use crate::catalog::{Algorithm, Catalog, CatalogChange, TableDefinition};
-use crate::pg::Oid;
-use crate::pg::catalogs::lookup;
-use crate::pg::catalogs::relation::{Lock, Relation};
 use crate::table::names;
 
 /// Starts syncing a table, and returns the site id. For a table that is synced already, it records

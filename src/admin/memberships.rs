@@ -1,6 +1,9 @@
 //! Declares and removes memberships, and checks that each can do its work.
 
 use cloudsync_error::{Error, Result, SqlState, required};
+use cloudsync_pg::lookup::{self, quote};
+use cloudsync_pg::policy::StoredCondition;
+use cloudsync_pg::{Arena, AttNum, Attribute, Field, Lock, Oid, Relation, acl, report};
 
 use super::notices;
 use crate::access::membership::{BoundMembership, has_only_plain_columns};
@@ -8,14 +11,6 @@ use crate::access::recheck;
 use crate::capture::triggers::{self, IfMissing, Purpose};
 use crate::catalog::{Catalog, CatalogChange, Membership, TableDefinition};
 use crate::notices::devices;
-use crate::pg::Oid;
-use crate::pg::catalogs::acl;
-use crate::pg::catalogs::lookup::{self, quote};
-use crate::pg::catalogs::relation::{AttNum, Attribute, Lock, Relation};
-use crate::pg::query::policy::StoredCondition;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::runtime::report;
-use crate::pg::values::field::Field;
 use crate::scope::ScopeHasher;
 use crate::table::{Layout, names};
 use crate::typed::query;

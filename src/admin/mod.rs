@@ -21,10 +21,10 @@ mod served_as;
 pub mod tracking;
 
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::acl;
 
 pub use self::guards::Firing;
 pub use self::refusals::ALL_FLAGS;
-use crate::pg::catalogs::acl;
 
 pub fn require_database_owner(action: &str) -> Result<()> {
     if acl::owns_database() {

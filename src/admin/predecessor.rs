@@ -1,10 +1,7 @@
 //! Tells whether sqlite-sync's extension has left a history in this database.
 
 use cloudsync_error::{Error, Result};
-
-use crate::pg::Oid;
-use crate::pg::catalogs::lookup;
-use crate::pg::catalogs::relation::{Lock, Relation};
+use cloudsync_pg::{Lock, Oid, Relation, lookup};
 
 /// Every database that sqlite-sync has synced has these tables.
 pub const REQUIRED_TABLES: [&str; 3] =

@@ -1,8 +1,8 @@
 //! Watches DDL for what would silently defeat the extension's own tables.
 
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::report;
 
-use crate::pg::runtime::report;
 use crate::typed::query;
 
 /// Each as `publication name`.

@@ -1,14 +1,11 @@
 //! Finds all that keeps a table from being synced, and says it in one error.
 
 use cloudsync_error::{Error, Result, SqlState};
+use cloudsync_pg::{Arena, AttNum, Attribute, Relation, lookup, report};
 use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
 use crate::catalog::TableDefinition;
 use crate::codec::Codec;
-use crate::pg::catalogs::lookup;
-use crate::pg::catalogs::relation::{AttNum, Attribute, Relation};
-use crate::pg::runtime::memory::Arena;
-use crate::pg::runtime::report;
 use crate::typed::query;
 
 // The `init_flags` that each skip a check. sqlite-sync's 4 is for nullable keys, which cannot occur.

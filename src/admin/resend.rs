@@ -2,14 +2,10 @@
 
 use cloudsync_crdt::transition::{Cause, Effect, Readers, Transition};
 use cloudsync_error::Result;
+use cloudsync_pg::{Arena, Conflict, Field, Lock, View};
 
 use crate::capture::describe::Describer;
 use crate::log::{Expect, Log};
-use crate::pg::catalogs::relation::Lock;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::heap::Conflict;
-use crate::pg::storage::snapshot::View;
-use crate::pg::values::field::Field;
 use crate::table::{Layout, Located, RowFinder, names};
 
 /// Moves all of a row's changes to this transaction's version. Returns whether there is such a row.

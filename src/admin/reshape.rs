@@ -3,6 +3,8 @@
 use std::rc::Rc;
 
 use cloudsync_error::{Result, required};
+use cloudsync_pg::ddl::{Command, Conversion};
+use cloudsync_pg::{Lock, Relation, acl};
 
 use super::{lifecycle, memberships, reused_names};
 use crate::access::recheck;
@@ -10,9 +12,6 @@ use crate::capture::rewrite::Rewrite;
 use crate::capture::triggers::{self, Purpose};
 use crate::capture::{Backfill, bulk, filing, images};
 use crate::catalog::{CatalogChange, TableDefinition};
-use crate::pg::catalogs::acl;
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::runtime::ddl::{Command, Conversion};
 
 /// What a command's retyping of columns means for a table's log, from the least to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

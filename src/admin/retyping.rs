@@ -1,15 +1,16 @@
 //! Tells which values `ALTER COLUMN ... TYPE` may have changed, as devices see them.
 
-use crate::capture::rewrite::{Affected, Rewrite};
-use crate::catalog::TableDefinition;
-use crate::pg::catalogs::attribute_changes::type_before_command;
-use crate::pg::catalogs::relation::Relation;
-use crate::pg::runtime::ddl::{Command, Conversion};
-use crate::pg::values::types::{
+use cloudsync_pg::Relation;
+use cloudsync_pg::attribute_changes::type_before_command;
+use cloudsync_pg::ddl::{Command, Conversion};
+use cloudsync_pg::types::{
     BPCHAROID, FLOAT4OID, FLOAT8OID, INT2OID, INT4OID, INT8OID, MODIFIER_OFFSET, NUMERICOID,
     TEXTOID, TIMEOID, TIMESTAMPOID, TIMESTAMPTZOID, TIMETZOID, Type, UUIDOID, VARBITOID,
     VARCHAROID,
 };
+
+use crate::capture::rewrite::{Affected, Rewrite};
+use crate::catalog::TableDefinition;
 
 /// The most digits that the time types keep after the second.
 const FULL_TIME_PRECISION: i32 = 6;

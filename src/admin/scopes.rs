@@ -2,13 +2,12 @@
 
 use cloudsync_crdt::MAX_SCOPES;
 use cloudsync_error::{Error, Result, SqlState, required};
+use cloudsync_pg::{Attribute, Lock, Relation, lookup};
 
 use super::{memberships, tracking};
 use crate::capture::filing;
 use crate::catalog::{Catalog, CatalogChange, ScopeDefinition, Slot, TableDefinition};
 use crate::log::watermark;
-use crate::pg::catalogs::lookup;
-use crate::pg::catalogs::relation::{Attribute, Lock, Relation};
 use crate::scope::ScopeHasher;
 use crate::table::names;
 

@@ -4,15 +4,13 @@
 //! entry of that name among a column's free-form settings means nothing.
 
 use cloudsync_error::{Error, Result, SqlState, required};
+use cloudsync_pg::{Attribute, Lock, Relation, lookup, report};
 
 use super::reshape::{self, Retyped};
 use super::{describe, refusals};
 use crate::capture::rewrite::{Affected, Rewrite};
 use crate::catalog::{CatalogChange, ColumnDefinition, TableDefinition};
 use crate::codec::Codec;
-use crate::pg::catalogs::lookup;
-use crate::pg::catalogs::relation::{Attribute, Lock, Relation};
-use crate::pg::runtime::report;
 use crate::table::names;
 
 pub const CLASS: &str = "class";

@@ -2,6 +2,7 @@
 //! policies, and orders rechecks.
 
 use cloudsync_error::{Error, Result, required};
+use cloudsync_pg::{Lock, Relation, acl, report, xact};
 
 use super::notices;
 use crate::access::recheck;
@@ -9,10 +10,6 @@ use crate::capture::images;
 use crate::catalog::{Catalog, CatalogChange, TableDefinition, Tracking};
 use crate::log::Log;
 use crate::notices::devices;
-use crate::pg::catalogs::acl;
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::runtime::report;
-use crate::pg::storage::xact;
 use crate::table::names;
 
 pub fn set(name: &str, is_enabled: bool) -> Result<()> {

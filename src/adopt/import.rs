@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use cloudsync_crdt::{BlockPosition, Clock, ImportedRow, Name, Position, is_alive};
 use cloudsync_error::{Result, required};
+use cloudsync_pg::{Arena, Lock, Relation, View};
 use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
 use super::TableReport;
@@ -11,9 +12,6 @@ use super::legacy::Tracked;
 use super::spellings::{self, Spelled};
 use crate::catalog::Catalog;
 use crate::log::Log;
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::snapshot::View;
 use crate::progress::Progress;
 use crate::table::{Layout, RowFinder};
 use crate::typed::{query, records};

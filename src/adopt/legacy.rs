@@ -2,14 +2,11 @@
 
 use cloudsync_crdt::Position;
 use cloudsync_error::{Error, Result, required};
+use cloudsync_pg::{Arena, Field, Lock, Oid, Relation};
 use cloudsync_wire::SiteId;
 
 use crate::admin::predecessor::{REQUIRED_TABLES, find_global_table};
 use crate::apply::{self, Piece};
-use crate::pg::Oid;
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::runtime::memory::Arena;
-use crate::pg::values::field::Field;
 use crate::typed::{Regclass, query, records};
 
 const LEGACY_TABLES: &str = include_str!("legacy_tables.sql");

@@ -6,6 +6,7 @@ mod spellings;
 
 use cloudsync_crdt::Position;
 use cloudsync_error::{Error, Result, required};
+use cloudsync_pg::{Lock, Oid, Relation, spi, xact};
 
 use self::import::Adopted;
 use self::legacy::{Setting, TableSetting, Tracked};
@@ -14,10 +15,6 @@ use crate::capture::Backfill;
 use crate::capture::triggers::{self, WrittenBy};
 use crate::catalog::{Algorithm, Catalog, CatalogChange, TableDefinition};
 use crate::log::{Log, own_versions};
-use crate::pg::Oid;
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::query::spi;
-use crate::pg::storage::xact;
 use crate::table::{Layout, names};
 use crate::typed::records;
 

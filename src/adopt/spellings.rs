@@ -5,11 +5,10 @@
 
 use cloudsync_crdt::{Hint, History, ImportedRow, RowIs};
 use cloudsync_error::{Result, required};
+use cloudsync_pg::{Arena, Relation};
 use cloudsync_wire::{Value, key};
 
 use crate::log::{Expect, Log, own_versions};
-use crate::pg::catalogs::relation::Relation;
-use crate::pg::runtime::memory::Arena;
 use crate::table::{Layout, RowKey};
 
 /// The clocks that were filed under one spelling of a row's key.

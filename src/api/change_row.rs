@@ -1,10 +1,10 @@
 //! A change as a row of `cloudsync_changes`.
 
 use cloudsync_error::Result;
+use cloudsync_pg::stream::Batch;
 use cloudsync_wire::{Change, SENTINEL, Value};
 
 use super::site_id;
-use crate::pg::query::stream::Batch;
 use crate::typed::function::Rows;
 use crate::typed::records;
 

@@ -5,6 +5,9 @@ use std::time::{Duration, Instant};
 
 use cloudsync_crdt::Position;
 use cloudsync_error::Result;
+use cloudsync_pg::deadlock::giving_way;
+use cloudsync_pg::stream::{Batch, Direction, Pass, RowStream};
+use cloudsync_pg::{Call, Internal, planner_support};
 use cloudsync_window::limit;
 use cloudsync_wire::Change;
 
@@ -13,10 +16,6 @@ use super::download::{since, until};
 use super::export::{require_library_format, sql_functions};
 use super::site_id;
 use crate::diagnose::slow_call::{log_if_slow, log_if_took_long};
-use crate::pg::query::planner_support;
-use crate::pg::query::stream::{Batch, Direction, Pass, RowStream};
-use crate::pg::runtime::call::{Call, Internal};
-use crate::pg::storage::deadlock::giving_way;
 use crate::read::pushdown::{self, Places};
 use crate::read::range::Range;
 use crate::read::stream::Stream;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use cloudsync_crdt::Position;
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::{Call, Oid, Snapshot, TransactionId};
 
 use super::export::sql_functions;
 use crate::access::membership;
@@ -16,10 +17,6 @@ use crate::diagnose::refusals::{self, Refusal};
 use crate::diagnose::status::{self, Status};
 use crate::execution_budget::{self, Budget};
 use crate::notices::devices;
-use crate::pg::Oid;
-use crate::pg::runtime::call::Call;
-use crate::pg::storage::snapshot::Snapshot;
-use crate::pg::storage::xact::TransactionId;
 use crate::table::names;
 use crate::typed::function::Rows;
 use crate::typed::{Regclass, records};
@@ -227,7 +224,7 @@ fn list_schemas(call: &Call, (): ()) -> Result<Rows<'_, SchemaRow>> {
     let counts = devices::count_by_hash(&Snapshot::of_statement())?;
     let mut rows = Rows::<SchemaRow>::start(call);
     for hash in catalog.hashes().into_iter().filter(|_| catalog.is_initialised()) {
-        crate::pg::check_for_interrupts();
+        cloudsync_pg::check_for_interrupts();
         let reason = catalog.servable(hash).err();
         let count = counts.get(&hash).copied().unwrap_or_default();
         rows.push(SchemaRow {

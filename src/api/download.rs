@@ -2,6 +2,8 @@
 
 use cloudsync_crdt::Position;
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::deadlock::giving_way;
+use cloudsync_pg::{Call, Internal};
 use cloudsync_window::limit;
 use cloudsync_wire::Change;
 use cloudsync_wire::payload::{CHANGES_VERSION, Compression, PayloadWriter};
@@ -13,8 +15,6 @@ use crate::catalog::Catalog;
 use crate::diagnose::slow_call::log_if_slow;
 use crate::execution_budget;
 use crate::notices::User;
-use crate::pg::runtime::call::{Call, Internal};
-use crate::pg::storage::deadlock::giving_way;
 use crate::read::range::Range;
 use crate::read::{Sites, Source};
 use crate::typed::function::AfterInternal;

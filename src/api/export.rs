@@ -11,7 +11,7 @@ use crate::catalog::Catalog;
 /// marked `[in_any_format]`. That is for those which an app's writes and DDL may call.
 macro_rules! sql_functions {
     ($($symbol:ident => $body:path $([$mark:ident])?),+ $(,)?) => {
-        $crate::pg::runtime::call::export_function!($($symbol => |call| {
+        cloudsync_pg::export_function!($($symbol => |call| {
             $crate::api::export::sql_functions!(@check $($mark)?);
             $crate::typed::function::invoke(call, $body)
         }),+);

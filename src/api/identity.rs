@@ -2,17 +2,13 @@
 
 use cloudsync_crdt::Position;
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::{Call, Lock, Relation, Snapshot, lookup, xact};
 
 use super::export::sql_functions;
 use crate::admin::require_database_owner;
 use crate::capture::exempt;
 use crate::catalog::{Catalog, CatalogChange, settings};
 use crate::log::{own_versions, watermark};
-use crate::pg::catalogs::lookup;
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::runtime::call::Call;
-use crate::pg::storage::snapshot::Snapshot;
-use crate::pg::storage::xact;
 use crate::typed::records;
 use crate::{cache, read};
 

@@ -1,15 +1,13 @@
 //! Setting tables up for sync.
 
 use cloudsync_error::Result;
+use cloudsync_pg::deadlock::giving_way;
+use cloudsync_pg::{Call, Lock, lookup};
 
 use super::export::sql_functions;
 use crate::admin::{columns, ddl, filter, lifecycle, memberships, resend, scopes, tracking};
 use crate::capture::exempt::{self, Recording};
 use crate::catalog::{Algorithm, Catalog};
-use crate::pg::catalogs::lookup;
-use crate::pg::catalogs::relation::Lock;
-use crate::pg::runtime::call::Call;
-use crate::pg::storage::deadlock::giving_way;
 use crate::table::names;
 use crate::typed::function::{Rows, variadic};
 use crate::typed::{Variadic, records};

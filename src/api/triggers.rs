@@ -1,12 +1,10 @@
 //! The functions that PostgreSQL calls on writes and on DDL.
 
 use cloudsync_error::Result;
+use cloudsync_pg::{Call, Field, xact};
 
 use super::export::sql_functions;
 use crate::admin::{Firing, ddl};
-use crate::pg::runtime::call::Call;
-use crate::pg::storage::xact;
-use crate::pg::values::field::Field;
 use crate::typed::function::{EventTriggerResult, TriggerResult};
 use crate::{capture, catalog};
 

@@ -1,13 +1,12 @@
 //! Merging changes.
 
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::trigger::Event;
+use cloudsync_pg::{AttNum, Call};
 
 use super::change_row::ChangeRow;
 use super::export::sql_functions;
 use crate::apply;
-use crate::pg::catalogs::relation::AttNum;
-use crate::pg::runtime::call::Call;
-use crate::pg::runtime::trigger::Event;
 use crate::typed::function::{TriggerResult, variadic};
 use crate::typed::{NullIn, ReadRecord, Variadic, records};
 

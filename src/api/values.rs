@@ -1,12 +1,12 @@
 //! Uuids, keys and values in their wire form.
 
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::Call;
 use cloudsync_wire::key;
 
 use super::export::sql_functions;
 use super::site_id;
 use crate::codec::Codec;
-use crate::pg::runtime::call::Call;
 use crate::table::key_values;
 use crate::typed::function::variadic;
 use crate::typed::{AnyValue, Uuid, Variadic, records};

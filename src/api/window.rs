@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use cloudsync_crdt::Position;
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::Call;
+use cloudsync_pg::deadlock::giving_way;
 use cloudsync_window::{Limits, StopReason, limit};
 use cloudsync_wire::payload::Compression;
 
@@ -12,8 +14,6 @@ use super::export::sql_functions;
 use crate::catalog::Catalog;
 use crate::diagnose::slow_call::log_if_slow;
 use crate::guc;
-use crate::pg::runtime::call::Call;
-use crate::pg::storage::deadlock::giving_way;
 use crate::read::window::{self, Request, Start};
 use crate::read::{self, Chunk, Cursor, Source};
 use crate::typed::function::Rows;

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use cloudsync_crdt::{History, Name, TableId, clock_limit, is_alive};
 use cloudsync_error::{Error, Result, SqlState};
+use cloudsync_pg::{Arena, Lock, Privilege, View, xact};
 
 use super::focus::Focus;
 use super::incoming::IncomingRow;
@@ -15,11 +16,6 @@ use crate::log::Log;
 use crate::notices::User;
 use crate::notices::cases::Why;
 use crate::notices::usage::{self, LockedUsage};
-use crate::pg::catalogs::acl::Privilege;
-use crate::pg::catalogs::relation::Lock;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::snapshot::View;
-use crate::pg::storage::xact;
 use crate::table::RowFinder;
 
 /// About what a tombstone takes in the log and its indexes, besides its key.
@@ -99,7 +95,7 @@ fn limit_unknown_deletes(upload: &mut Upload) -> Result<UnknownDeletes> {
         let mut log = Log::open()?;
         let mut finder = RowFinder::new(root, Lock::Write, View::Latest)?;
         for &row in rows {
-            crate::pg::check_for_interrupts();
+            cloudsync_pg::check_for_interrupts();
             arena.reset();
             let key = upload.canonical_key(row);
             if log.load(&upload.log_key(row))?.history.cl() > 0

@@ -4,6 +4,8 @@ use std::rc::Rc;
 
 use cloudsync_crdt::{History, Verdict, is_alive};
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::spi::{self, Spi, TriggerQueue};
+use cloudsync_pg::{Arena, Snapshot, View, xact};
 
 use super::column_rules::Writing;
 use super::decide::{Changed, Decision, judge};
@@ -13,10 +15,6 @@ use super::target::{Merged, Shared, Target};
 use super::upload::{Step, Upload};
 use crate::capture::exempt::AppliedWrites;
 use crate::log::{Log, RowLog};
-use crate::pg::query::spi::{self, Spi, TriggerQueue};
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::snapshot::{Snapshot, View};
-use crate::pg::storage::xact;
 use crate::table::{Layout, Located, MAX_PINNING_TABLES, RowFinder, Visibility};
 
 const ROWS_PER_INSERT: usize = 64;

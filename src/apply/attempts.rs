@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::report;
 
 use super::applier::{self, Batching};
 use super::focus::{Focus, Phase, may_be_about_a_row};
@@ -15,7 +16,6 @@ use super::stepwise::{self, Failures};
 use super::upload::{KeyCasts, Received, Step, Upload};
 use super::{Sender, admission, gather, order};
 use crate::log::own_versions;
-use crate::pg::runtime::report;
 
 enum Strategy {
     /// All rows count as one statement, and their AFTER triggers run at its end.

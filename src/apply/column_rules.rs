@@ -1,13 +1,11 @@
 //! What a table's declaration means for the values that a device sends.
 
 use cloudsync_crdt::Name;
+use cloudsync_pg::{Privilege, Relation, types};
 use cloudsync_wire::Value;
 
 use super::decide::{Winner, Write};
 use crate::log::RowLog;
-use crate::pg::catalogs::acl::Privilege;
-use crate::pg::catalogs::relation::Relation;
-use crate::pg::values::types;
 use crate::table::{Column, Layout};
 
 /// The statement that is about to write a row.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use cloudsync_crdt::{Clock, History, Name, Verdict, is_alive, whole_text};
 use cloudsync_error::{Error, Result, required};
+use cloudsync_pg::{Arena, Field};
 use cloudsync_wire::Value;
 
 use super::focus::Focus;
@@ -11,8 +12,6 @@ use super::held;
 use super::incoming::{Incoming, IncomingRow};
 use crate::catalog::Algorithm;
 use crate::codec::{Codec, valid_text};
-use crate::pg::runtime::memory::Arena;
-use crate::pg::values::field::Field;
 use crate::table::{Layout, Located};
 
 /// A column's new value.
@@ -134,7 +133,7 @@ impl<'p> Decision<'_, 'p> {
         let mut had_text = BTreeMap::new();
         let row = sent.as_meant(self.layout, self.history);
         for change in &row.changes {
-            crate::pg::check_for_interrupts();
+            cloudsync_pg::check_for_interrupts();
             // An even causal length means that the row is deleted, whichever column is named.
             let column = change.name.column().filter(|_| is_alive(row.cl));
             let index = column.and_then(|id| self.layout.index_of(id));

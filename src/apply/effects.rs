@@ -6,16 +6,14 @@
 use cloudsync_crdt::transition::{Cause, Effect, Readers, Transition};
 use cloudsync_crdt::{CorrectedBy, Correction, History, Needs};
 use cloudsync_error::Result;
+use cloudsync_pg::condition::Condition;
+use cloudsync_pg::{Arena, Field, Row};
 
 use super::column_rules::ColumnRules;
 use super::decide::{Winner, Write};
 use super::held;
 use crate::capture::describe::{Describer, effect_between, filter_of};
 use crate::capture::{FILTER_TRIGGER, exempt};
-use crate::pg::query::condition::Condition;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::row::Row;
-use crate::pg::values::field::Field;
 use crate::table::{Column, Located};
 
 /// What a statement was told to write.

@@ -3,12 +3,9 @@
 use std::rc::Rc;
 
 use cloudsync_error::{Cause, Error, Result, SqlState};
+use cloudsync_pg::{Arena, Lock, Privilege, Relation, View};
 use cloudsync_wire::key;
 
-use crate::pg::catalogs::acl::Privilege;
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::snapshot::View;
 use crate::table::{Layout, RowFinder};
 
 /// How far an attempt had come when it failed, which decides what is tried next.

@@ -3,6 +3,9 @@
 use std::collections::HashMap;
 
 use cloudsync_error::{Error, Result, required};
+use cloudsync_pg::{
+    Arena, Compare, Field, Found, Lock, NumberLock, TableScan, View, Wait, acl, xact,
+};
 use cloudsync_wire::WireError;
 use cloudsync_wire::fragment::Fragment;
 use cloudsync_wire::payload::Changes;
@@ -11,14 +14,6 @@ use super::{Sender, gather};
 use crate::catalog::Catalog;
 use crate::catalog::settings::MAX_STAGED_BYTES;
 use crate::execution_budget;
-use crate::pg::catalogs::acl;
-use crate::pg::catalogs::relation::Lock;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::heap::{Found, Wait};
-use crate::pg::storage::scan::{Compare, TableScan};
-use crate::pg::storage::snapshot::View;
-use crate::pg::storage::xact::{self, NumberLock};
-use crate::pg::values::field::Field;
 use crate::store::{FragmentRow, Private, PrivateTable, PrivateWriter, Stored};
 use crate::typed::LazyBytes;
 
@@ -283,7 +278,7 @@ pub(super) fn stage<'p>(
     let mut completed = Vec::new();
     let mut held = 0;
     for row in rows {
-        crate::pg::check_for_interrupts();
+        cloudsync_pg::check_for_interrupts();
         let fragment = Fragment::parse(&row?)?;
         // A value that could never be put together is refused at its first piece.
         execution_budget::check(

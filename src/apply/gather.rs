@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use cloudsync_crdt::{BlockPosition, Name, is_alive};
 use cloudsync_error::{Error, Result, SqlState};
+use cloudsync_pg::{Arena, Lock, Relation, report};
 use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, WireError, key};
 
 use super::Sender;
@@ -13,9 +14,6 @@ use super::upload::{KeyCasts, Place, Received, Upload};
 use crate::catalog::{Algorithm, Catalog, TableDefinition};
 use crate::notices::cases::Why;
 use crate::notices::notice;
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::runtime::memory::Arena;
-use crate::pg::runtime::report;
 use crate::table::Layout;
 
 /// A table's name has as many spellings as its letters have cases.
@@ -166,7 +164,7 @@ pub(super) fn gather<'p>(
         arena: Arena::new(),
     };
     received.for_each(|place, change| {
-        crate::pg::check_for_interrupts();
+        cloudsync_pg::check_for_interrupts();
         let change = change.inspect_err(|_| gatherer.focus.on_nothing())?;
         gatherer.add(place, &change)
     })?;

@@ -1,18 +1,14 @@
 //! Rebuilds a block column of one row from its blocks, unrecorded.
 
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::spi::{self, Spi};
+use cloudsync_pg::{Arena, Field, Lock, Relation, Snapshot, View, report};
 
 use super::decide::Winner;
 use super::statements::{Statements, Verb};
 use crate::capture::exempt::{AppliedWrites, Tuple};
 use crate::catalog::Catalog;
 use crate::log::Log;
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::query::spi::{self, Spi};
-use crate::pg::runtime::memory::Arena;
-use crate::pg::runtime::report;
-use crate::pg::storage::snapshot::{Snapshot, View};
-use crate::pg::values::field::Field;
 use crate::table::{Layout, Located, RowFinder, Visibility, names};
 
 /// Sets a block column to the joined text of its blocks. This acts as an UPDATE by the caller, so a

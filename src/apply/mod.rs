@@ -28,6 +28,7 @@ mod target;
 mod upload;
 
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::xact;
 use cloudsync_wire::Change;
 use cloudsync_wire::payload::{CHANGES_VERSION, Envelope, FRAGMENTS_VERSION};
 
@@ -36,7 +37,6 @@ pub use self::materialize::materialize;
 use self::origin::Origin;
 use self::upload::Received;
 use crate::catalog::{Catalog, Generation, settings};
-use crate::pg::storage::xact;
 use crate::{device, execution_budget};
 
 /// Bounds the memory that gathering a payload's rows takes.

@@ -5,12 +5,11 @@
 
 use cloudsync_crdt::is_alive;
 use cloudsync_error::Result;
+use cloudsync_pg::{Arena, View};
 
 use super::focus::Focus;
 use super::parents::Reference;
 use super::upload::{Step, Upload};
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::snapshot::View;
 use crate::table::RowFinder;
 
 use cloudsync_host as host;
@@ -68,7 +67,7 @@ pub(super) fn parents_first(upload: &Upload, focus: &mut Focus) -> Result<Vec<St
         reached[start] = true;
         path.push(Visit { row: start, followed: 0 });
         while let Some(visit) = path.pop() {
-            crate::pg::check_for_interrupts();
+            cloudsync_pg::check_for_interrupts();
             let row = &upload.rows[visit.row];
             let (table, reference) = match references[row.table()].get(visit.followed) {
                 Some(reference) if is_alive(row.cl) => reference,

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cloudsync_crdt::{Author, ColumnId, Position, TableId};
 use cloudsync_error::Result;
+use cloudsync_pg::{Snapshot, xact};
 use cloudsync_wire::{BLOCK_SEPARATOR, Change};
 
 use super::Sender;
@@ -13,8 +14,6 @@ use crate::notices::devices::{self, Uploader};
 use crate::notices::greeting::{Greeting, Hello};
 use crate::notices::profile::{Columns, Profile, block_columns_where};
 use crate::notices::{DeviceId, User, notice, short_hash};
-use crate::pg::storage::snapshot::Snapshot;
-use crate::pg::storage::xact;
 
 /// A device without notices is recorded no more often, unless it has something new to tell.
 const SECONDS_BETWEEN_RECORDS: i64 = 60 * 60;

@@ -4,13 +4,12 @@ use std::rc::Rc;
 
 use cloudsync_crdt::Name;
 use cloudsync_error::Result;
+use cloudsync_pg::{Arena, AttNum, ForeignKey};
 use cloudsync_wire::{Value, key};
 
 use super::focus::Focus;
 use super::incoming::IncomingRow;
 use super::upload::Upload;
-use crate::pg::catalogs::relation::{AttNum, ForeignKey};
-use crate::pg::runtime::memory::Arena;
 use crate::table::{Layout, RowKey};
 
 /// A foreign key that covers the primary key of a synced table.

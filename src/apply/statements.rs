@@ -3,13 +3,10 @@
 
 use std::collections::HashMap;
 
-use crate::pg::catalogs::acl::Privilege;
-use crate::pg::catalogs::lookup::quote;
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::query::spi::{Plan, Spi, TriggerQueue};
-use crate::pg::runtime::memory::Arena;
-use crate::pg::values::field::Field;
-use crate::pg::{Oid, TIDOID};
+use cloudsync_pg::lookup::quote;
+use cloudsync_pg::spi::{Plan, Spi, TriggerQueue};
+use cloudsync_pg::{Arena, Field, Lock, Oid, Privilege, Relation, TIDOID};
+
 use crate::table::{Column, Layout, Located};
 
 /// Bounds the cache of plans. A payload can name any subset of columns, and each needs its own plan.
@@ -182,7 +179,7 @@ impl<'c> Statements<'c> {
         queue: &TriggerQueue,
     ) -> bool {
         let arena = Arena::new();
-        let tid = self.by_tid.then(|| Field::from_tid(row.row.tid(), &arena));
+        let tid = self.by_tid.then(|| row.row.tid().to_field(&arena));
         let key = row
             .layout
             .key_parts(row.row)

@@ -6,11 +6,11 @@
 use cloudsync_host as host;
 
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::report;
 
 use super::applier::{self, Batching};
 use super::focus::Focus;
 use super::upload::{Step, Upload};
-use crate::pg::runtime::report;
 
 /// A subtransaction for every step would use up transaction ids. So steps share one, and those
 /// before a failure are done once more.

@@ -4,6 +4,8 @@ use std::rc::Rc;
 
 use cloudsync_crdt::{Hint, is_alive};
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::spi::{self, Spi, TriggerQueue};
+use cloudsync_pg::{Arena, Field, Lock, Privilege, Relation, Row, View};
 
 use super::column_rules::{ColumnRules, Writing};
 use super::decide::Write;
@@ -13,13 +15,6 @@ use super::statements::{Statements, Verb, touchable_column};
 use crate::capture::exempt::{AppliedWrites, Tuple};
 use crate::capture::images::{Removed, address_tombstone};
 use crate::log::{Log, RowLog};
-use crate::pg::catalogs::acl::Privilege;
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::query::spi::{self, Spi, TriggerQueue};
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::row::Row;
-use crate::pg::storage::snapshot::View;
-use crate::pg::values::field::Field;
 use crate::table::{Column, Layout, Located, RowFinder, RowKey};
 
 /// A row on which some change has won.

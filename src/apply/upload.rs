@@ -11,6 +11,7 @@ use std::rc::Rc;
 
 use cloudsync_crdt::{BlockPosition, ColumnId, LogKey, Name, clock_limit, is_alive};
 use cloudsync_error::{Error, Result, required};
+use cloudsync_pg::{Arena, Lock, Relation, report};
 use cloudsync_wire::payload::Payload;
 use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, Value, WireError, key};
 use hashbrown::HashTable;
@@ -20,9 +21,6 @@ use super::incoming::{Incoming, IncomingRow};
 use super::origin::Origin;
 use crate::catalog::{Algorithm, Catalog};
 use crate::notices::cases::Why;
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::runtime::memory::Arena;
-use crate::pg::runtime::report;
 use crate::table::{Layout, RowKey};
 
 use cloudsync_host as host;
@@ -322,7 +320,7 @@ impl<'p> Upload<'p> {
     pub fn edits(&self) -> Vec<Step> {
         let mut edits = Vec::new();
         for (row, packed) in (0..).zip(&self.rows) {
-            crate::pg::check_for_interrupts();
+            cloudsync_pg::check_for_interrupts();
             let mut edit = Step { row, first: packed.first, last: packed.first };
             while edit.last != packed.last {
                 let next = self.changes.links[edit.last as usize].next;
@@ -375,7 +373,7 @@ impl<'p> Upload<'p> {
         let mut changes = Vec::with_capacity(layout.columns.len());
         let mut index = step.first;
         loop {
-            crate::pg::check_for_interrupts();
+            cloudsync_pg::check_for_interrupts();
             let link = &self.changes.links[index as usize];
             let change = self.changes.received.at(link.place)?;
             first_key.get_or_insert(change.key);

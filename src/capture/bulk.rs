@@ -5,17 +5,14 @@ use std::collections::BTreeMap;
 use cloudsync_crdt::transition::{Cause, Transition};
 use cloudsync_crdt::{ColumnId, Filing, History, LogKey, Name, TableId, Whereabouts, is_alive};
 use cloudsync_error::{Result, required};
+use cloudsync_pg::condition::Condition;
+use cloudsync_pg::{Arena, Lock, Relation, TableScan, View};
 
 use super::FILTER_TRIGGER;
 use super::describe::{Describer, filter_of};
 use super::images::{self, Removed};
 use super::record::{Backfill, Recorder};
 use crate::log::{Expect, Log, own_versions};
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::query::condition::Condition;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::scan::TableScan;
-use crate::pg::storage::snapshot::View;
 use crate::progress::Progress;
 use crate::table::{Layout, RowFinder};
 

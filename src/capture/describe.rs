@@ -6,13 +6,12 @@ use cloudsync_crdt::transition::{
     BlockText, Cell, Effect, Filtered, NewRow, OldRow, Readers, Transition,
 };
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::condition::Condition;
+use cloudsync_pg::{Arena, Row};
 use cloudsync_wire::Value;
 
 use super::exempt;
 use crate::codec::valid_text;
-use crate::pg::query::condition::Condition;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::row::Row;
 use crate::table::{Column, Layout};
 
 /// The table's filter, if it has one. `compile` gives `None` if the filter's trigger is gone.

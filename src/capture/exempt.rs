@@ -5,12 +5,11 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 
 use cloudsync_crdt::{Author, TableId};
+use cloudsync_pg::trigger::Event;
+use cloudsync_pg::{Oid, Tid};
 use rustc_hash::FxHashMap;
 
 use crate::catalog::TableDefinition;
-use crate::pg::Oid;
-use crate::pg::runtime::trigger::Event;
-use crate::pg::storage::row::Tid;
 
 /// One trigger event on one tuple. The two kinds are kept apart because a cascade may delete a
 /// tuple that an apply has written, and that delete must still be recorded.

@@ -3,14 +3,11 @@
 
 use cloudsync_crdt::{Filing, Whereabouts};
 use cloudsync_error::Result;
+use cloudsync_pg::{Arena, Lock, Relation, TableScan, View};
 
 use super::images;
 use super::record::Recorder;
 use crate::log::{Expect, Log};
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::scan::TableScan;
-use crate::pg::storage::snapshot::View;
 use crate::progress::Progress;
 use crate::table::Layout;
 

@@ -3,13 +3,11 @@
 
 use cloudsync_crdt::{ColumnId, Filing, Image, LogKey, Note, NoteKind, TableId, is_alive};
 use cloudsync_error::{Result, required};
+use cloudsync_pg::ddl::Relabelling;
+use cloudsync_pg::{Arena, Relation, Row};
 use cloudsync_wire::Value;
 
 use crate::log::{Log, RowLog};
-use crate::pg::catalogs::relation::Relation;
-use crate::pg::runtime::ddl::Relabelling;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::row::Row;
 use crate::table::Layout;
 
 /// For an update that has changed the image.

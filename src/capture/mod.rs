@@ -13,15 +13,13 @@ use std::ffi::CStr;
 use std::rc::Rc;
 
 use cloudsync_error::{Error, Result, SqlState};
+use cloudsync_pg::trigger::Event;
+use cloudsync_pg::{Arena, Call, Relation};
 
 pub use self::record::Backfill;
 use self::record::Recorder;
 use crate::access::membership;
 use crate::catalog::Algorithm;
-use crate::pg::catalogs::relation::Relation;
-use crate::pg::runtime::call::Call;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::runtime::trigger::Event;
 use crate::table::Layout;
 
 /// The row trigger on every relation that holds synced rows.

@@ -7,16 +7,13 @@
 use cloudsync_crdt::LogKey;
 use cloudsync_crdt::transition::{Cause, Effect, Filtered, NewRow, OldRow, Readers, Transition};
 use cloudsync_error::Result;
+use cloudsync_pg::condition::Condition;
+use cloudsync_pg::{Arena, Lock, Relation, Row, View};
 
 use super::describe::{Describer, effect_between};
 use super::images::{self, Removed};
 use super::rewrite::Rewrite;
 use crate::log::{Expect, Log};
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::query::condition::Condition;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::row::Row;
-use crate::pg::storage::snapshot::View;
 use crate::table::{Column, Layout, RowFinder, RowKey};
 
 /// What a backfill takes the log to lack.

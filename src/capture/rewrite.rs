@@ -2,10 +2,9 @@
 //! it, so this is judged from the new ones, and errs on the side of sending.
 
 use cloudsync_crdt::ColumnId;
+use cloudsync_pg::{Arena, Row};
 use cloudsync_wire::Value;
 
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::row::Row;
 use crate::table::Column;
 
 /// The values of one column that may have changed.

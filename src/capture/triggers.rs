@@ -4,15 +4,13 @@ use std::cell::Cell;
 use std::ffi::CStr;
 
 use cloudsync_error::{Error, Result, SqlState};
+use cloudsync_pg::trigger::{ExtensionFunction, Timing};
+use cloudsync_pg::{Lock, Oid, Relation, spi};
 
 use super::{
     FILTER_TRIGGER, MEMBERSHIP_TRIGGER, MEMBERSHIP_TRUNCATE_TRIGGER, ROW_TRIGGER, TRUNCATE_TRIGGER,
 };
 use crate::filter;
-use crate::pg::Oid;
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::query::spi;
-use crate::pg::runtime::trigger::{ExtensionFunction, Timing};
 
 const CAPTURE_FUNCTION: ExtensionFunction =
     ExtensionFunction { extension: c"cloudsync", name: c"cloudsync_capture" };

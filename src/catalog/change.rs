@@ -8,15 +8,12 @@ use std::rc::Rc;
 
 use cloudsync_crdt::TableId;
 use cloudsync_error::Result;
+use cloudsync_pg::{Arena, Field, Lock, NumberLock, xact};
 use cloudsync_wire::SiteId;
 
 use super::schemas::{self, Step};
 use super::write::{announce, lock_part, put, store_table};
 use super::{Catalog, TableDefinition};
-use crate::pg::catalogs::relation::Lock;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::xact::{self, NumberLock};
-use crate::pg::values::field::Field;
 use crate::store::{Private, SettingRow, SiteRow};
 
 pub struct CatalogChange {

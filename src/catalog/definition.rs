@@ -5,9 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cloudsync_crdt::{ColumnId, TableId};
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::Oid;
 use serde::{Deserialize, Serialize};
-
-use crate::pg::Oid;
 
 /// Counts changes to the catalog. Each schema hash is stored with the last generation that had it.
 pub type Generation = i64;
@@ -272,7 +271,7 @@ impl TableDefinition {
     /// The relations that hold its rows.
     pub fn leaves(&self) -> Vec<Oid> {
         match self.relation {
-            Some(relation) if !crate::pg::catalogs::lookup::is_partitioned(relation) => {
+            Some(relation) if !cloudsync_pg::lookup::is_partitioned(relation) => {
                 vec![relation]
             }
             _ => self.partitions.clone(),

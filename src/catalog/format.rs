@@ -5,11 +5,10 @@
 use std::cmp::Ordering;
 
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::{Lock, Snapshot};
 
 use super::Catalog;
 use super::stored::for_each_row;
-use crate::pg::catalogs::relation::Lock;
-use crate::pg::storage::snapshot::Snapshot;
 use crate::store::{FormatRow, Private};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -3,11 +3,10 @@
 use std::rc::Rc;
 
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::{Lock, Snapshot};
 
 use super::stored::{for_each_row, places_of_definitions, stored_hashes};
 use super::{Catalog, Format, KnownHash, Membership, TableDefinition, schemas};
-use crate::pg::catalogs::relation::Lock;
-use crate::pg::storage::snapshot::Snapshot;
 use crate::store::{MembershipRow, Private, SettingRow, SiteRow, TableRow, stored_array};
 
 fn definition_in(row: TableRow) -> Result<TableDefinition> {

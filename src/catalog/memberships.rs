@@ -2,12 +2,10 @@
 
 use cloudsync_crdt::MembershipId;
 use cloudsync_error::Result;
+use cloudsync_pg::{Arena, Field, Oid};
 
 use super::write::{announce, lock_part, put};
 use super::{Catalog, CatalogChange, ScopeDefinition, TableDefinition};
-use crate::pg::Oid;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::values::field::Field;
 use crate::store::{MembershipRow, Private};
 use crate::typed::Regclass;
 

@@ -17,6 +17,7 @@ use std::rc::Rc;
 
 use cloudsync_crdt::{Author, MembershipId, TableId};
 use cloudsync_error::{Error, Result, SqlState};
+use cloudsync_pg::{Compare, Field, Lock, Oid, Snapshot, Tid, View, invalidation};
 use cloudsync_wire::{SiteId, schema_hash};
 
 pub use self::change::CatalogChange;
@@ -30,13 +31,6 @@ pub use self::memberships::Membership;
 pub use self::schemas::on_new_meaning;
 pub use self::write::announce;
 use crate::cache::{self, Cache};
-use crate::pg::Oid;
-use crate::pg::catalogs::invalidation;
-use crate::pg::catalogs::relation::Lock;
-use crate::pg::storage::row::Tid;
-use crate::pg::storage::scan::Compare;
-use crate::pg::storage::snapshot::{Snapshot, View};
-use crate::pg::values::field::Field;
 use crate::store::Private;
 
 /// The table that a device with notices copies its refused rows into.

@@ -11,17 +11,11 @@ use std::rc::Rc;
 
 use cloudsync_crdt::TableId;
 use cloudsync_error::Result;
+use cloudsync_pg::{Arena, Field, Lock, Oid, Snapshot, TransactionId, lookup, xact};
 
 use super::stored::stored_hashes;
 use super::write::{announce, lock_part, put, store_table};
 use super::{Catalog, Format, Generation, KnownHash, TableDefinition};
-use crate::pg::Oid;
-use crate::pg::catalogs::lookup;
-use crate::pg::catalogs::relation::Lock;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::snapshot::Snapshot;
-use crate::pg::storage::xact::{self, TransactionId};
-use crate::pg::values::field::Field;
 use crate::store::{Private, SchemaRow};
 
 #[derive(Clone)]

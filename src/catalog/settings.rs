@@ -1,16 +1,11 @@
 //! The settings that `cloudsync_set` stores. Unknown keys are stored and ignored.
 
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::{Arena, Compare, Field, Lock, View, Wait};
 use cloudsync_wire::payload::MAX_CHUNK_LEN;
 
 use super::write::try_put;
 use super::{Catalog, Format};
-use crate::pg::catalogs::relation::Lock;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::heap::Wait;
-use crate::pg::storage::scan::Compare;
-use crate::pg::storage::snapshot::View;
-use crate::pg::values::field::Field;
 use crate::store::{Private, SettingRow, Stored};
 
 pub const SCHEMA: &str = "schema";

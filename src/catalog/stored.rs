@@ -3,13 +3,9 @@
 use std::collections::HashMap;
 
 use cloudsync_error::Result;
+use cloudsync_pg::{Arena, Lock, Snapshot, TableScan, Tid, View};
 
 use super::KnownHash;
-use crate::pg::catalogs::relation::Lock;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::row::Tid;
-use crate::pg::storage::scan::TableScan;
-use crate::pg::storage::snapshot::{Snapshot, View};
 use crate::store::{Private, SchemaRow, Stored};
 use crate::typed::ReadRecord;
 

@@ -1,17 +1,12 @@
 //! Writes the catalog's rows, and tells every backend that they have changed.
 
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::{
+    Arena, Compare, Conflict, Field, Lock, NumberLock, View, Wait, invalidation, xact,
+};
 
 use super::TableDefinition;
 use crate::cache;
-use crate::pg::catalogs::invalidation;
-use crate::pg::catalogs::relation::Lock;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::heap::{Conflict, Wait};
-use crate::pg::storage::scan::Compare;
-use crate::pg::storage::snapshot::View;
-use crate::pg::storage::xact::{self, NumberLock};
-use crate::pg::values::field::Field;
 use crate::store::{Private, Stored, TableRow};
 use crate::typed::{Regclass, WriteRecord};
 

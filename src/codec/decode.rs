@@ -2,14 +2,11 @@
 //! may send a class that the column's type does not expect.
 
 use cloudsync_error::{Cause, Error, Result, SqlState};
+use cloudsync_pg::types::{self, Category, InputText};
+use cloudsync_pg::{Arena, Field, lookup, report};
 use cloudsync_wire::Value;
 
 use super::{Codec, Kind};
-use crate::pg::catalogs::lookup;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::runtime::report;
-use crate::pg::values::field::Field;
-use crate::pg::values::types::{self, Category, InputText};
 
 impl Codec {
     /// A received value in the base type. One that does not fit is an error, which PostgreSQL may

@@ -1,12 +1,11 @@
 //! From a column's value to the wire. A download runs this for every value, so the common types are
 //! inlined and are read where they lie.
 
+use cloudsync_pg::types::NUMERICOID;
+use cloudsync_pg::{Arena, Field};
 use cloudsync_wire::Value;
 
 use super::{Codec, Kind, numeric};
-use crate::pg::runtime::memory::Arena;
-use crate::pg::values::field::Field;
-use crate::pg::values::types::NUMERICOID;
 
 impl Codec {
     /// The value as it is sent. It panics if the value is not of the codec's type.

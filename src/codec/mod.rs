@@ -8,12 +8,11 @@ mod decode;
 mod encode;
 mod numeric;
 
-pub use decode::valid_text;
+use cloudsync_pg::format::{Fixed, reads_locale};
+use cloudsync_pg::types::{self, Type, type_contains};
+use cloudsync_pg::{Field, Oid};
 
-use crate::pg::Oid;
-use crate::pg::values::field::Field;
-use crate::pg::values::format::{Fixed, reads_locale};
-use crate::pg::values::types::{self, Type, type_contains};
+pub use self::decode::valid_text;
 
 /// The base types that have rules of their own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

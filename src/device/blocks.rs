@@ -1,10 +1,10 @@
 //! Turns block columns on where a device can take them. Any other is sent those columns' whole text.
 
+use cloudsync_pg::lookup::quote;
 use cloudsync_wire::BLOCK_SEPARATOR;
 
 use super::{HAS_BLOCKS, clocks_of, literal};
 use crate::catalog::{ColumnDefinition, TableDefinition};
-use crate::pg::catalogs::lookup::quote;
 
 /// Whether a clock's `col_name` is that of one of the column's blocks.
 pub(super) fn is_block_of(column: &ColumnDefinition) -> String {

@@ -4,12 +4,10 @@
 //! without a time zone change nothing.
 
 use cloudsync_error::Result;
+use cloudsync_pg::defaults::{DefaultValue, Form};
+use cloudsync_pg::{Arena, Field, types};
 
 use super::functions::c_symbol;
-use crate::pg::catalogs::defaults::{DefaultValue, Form};
-use crate::pg::runtime::memory::Arena;
-use crate::pg::values::field::Field;
-use crate::pg::values::types;
 use crate::typed::query;
 
 /// SQLite's clock counts milliseconds.

@@ -1,17 +1,14 @@
 //! Translates a column's default to SQLite: a constant, the current time or a random uuid.
 
 use cloudsync_error::Result;
+use cloudsync_pg::defaults::{DefaultValue, Form};
+use cloudsync_pg::types::{self, Category, Type};
+use cloudsync_pg::{Arena, AttNum, Field, Relation, report};
 use cloudsync_wire::Value;
 
 use super::functions::c_symbol;
 use super::{clock, literal};
 use crate::codec::Codec;
-use crate::pg::catalogs::defaults::{DefaultValue, Form};
-use crate::pg::catalogs::relation::{AttNum, Relation};
-use crate::pg::runtime::memory::Arena;
-use crate::pg::runtime::report;
-use crate::pg::values::field::Field;
-use crate::pg::values::types::{self, Category, Type};
 
 // These use only SQLite's own functions. Under `PRAGMA trusted_schema = off`, a default may not
 // call the device's `cloudsync_uuid`.

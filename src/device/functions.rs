@@ -1,9 +1,8 @@
 //! Recognises the functions that a default calls.
 
 use cloudsync_error::Result;
+use cloudsync_pg::{Field, Oid};
 
-use crate::pg::Oid;
-use crate::pg::values::field::Field;
 use crate::typed::query;
 
 /// The C function behind a SQL function, or an empty text if it is in another language. That tells

@@ -6,6 +6,7 @@
 //! upload whatever a new column holds as the device's writes.
 
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::lookup::quote;
 use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
 use super::notices::OWN_POSITION;
@@ -16,7 +17,6 @@ use super::{
 use crate::catalog::{
     Algorithm, Catalog, ColumnDefinition, Generation, PENDING_LIST, Schema, TableDefinition,
 };
-use crate::pg::catalogs::lookup::quote;
 
 /// Holds the device's next version, which removing clocks could otherwise lower. If no table stays, it is
 /// synced while the script runs, since a device that cleans up its last table forgets its site id.

@@ -24,8 +24,9 @@ pub mod setup;
 mod stale_connections;
 mod withdrawals;
 
+use cloudsync_pg::lookup::quote;
+
 use crate::catalog::{ColumnDefinition, TableDefinition};
-use crate::pg::catalogs::lookup::quote;
 
 /// Those of a table of clocks.
 const CLOCK_COLUMNS: &str = "pk, col_name, col_version, db_version, site_id, seq";

@@ -5,13 +5,13 @@
 //! cannot fail, and what SQLite allows in a trigger with `trusted_schema` off. The second inserts the
 //! notice's row, and its trigger tries to delete the rows that the first has left `pending`.
 
+use cloudsync_pg::lookup::quote;
 use cloudsync_wire::SENTINEL;
 
 use super::blocks::is_block_of;
 use super::{Helper, blocks_of, clocks_of, literal, pending};
 use crate::catalog::{NOTICE_VIEW, PENDING_LIST, PENDING_VIEW, REFUSED_TABLE, TableDefinition};
 use crate::notices::notice::{COLUMNS, OVERWRITTEN_REFUSAL, REFUSAL, TABLE};
-use crate::pg::catalogs::lookup::quote;
 
 /// A clock's position among the device's own changes, as the server packs it.
 pub(super) const OWN_POSITION: &str = "(db_version << 30 | seq)";

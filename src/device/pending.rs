@@ -7,12 +7,12 @@
 //!
 //! The app sees the list as the view `cloudsync_pending`, and deleting from that view is the retry.
 
+use cloudsync_pg::lookup::quote;
 use cloudsync_wire::SENTINEL;
 
 use super::blocks::is_block_of;
 use super::{CLOCK_COLUMNS, Helper, blocks_of, clocks_of, has_key, key_of, literal};
 use crate::catalog::{ColumnDefinition, PENDING_LIST, PENDING_VIEW, TableDefinition};
-use crate::pg::catalogs::lookup::quote;
 
 /// Whether the sync loop has said that it will remove the pending rows itself, after its download.
 pub(super) const IS_DEFERRED: &str =

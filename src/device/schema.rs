@@ -1,7 +1,8 @@
 //! The synced tables as a device must declare them.
 
+use cloudsync_pg::lookup::quote;
+
 use crate::catalog::{Catalog, TableDefinition};
-use crate::pg::catalogs::lookup::quote;
 
 pub(super) fn sorted_tables(catalog: &Catalog) -> Vec<&TableDefinition> {
     let mut tables: Vec<_> = catalog.in_schema().map(|table| &**table).collect();

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use cloudsync_error::Result;
+use cloudsync_pg::lookup::{self, quote};
+use cloudsync_pg::{Attribute, Lock, Relation, types};
 use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
 use super::defaults::{self, Place};
@@ -14,9 +16,6 @@ use super::{
 };
 use crate::catalog::{Algorithm, Catalog, ColumnDefinition, Kind, TableDefinition};
 use crate::codec::Codec;
-use crate::pg::catalogs::lookup::{self, quote};
-use crate::pg::catalogs::relation::{Attribute, Lock, Relation};
-use crate::pg::values::types;
 use crate::table::codec_of;
 
 /// Tables, indexes and the calls that start syncing them.
@@ -50,7 +49,7 @@ pub(super) fn create_tables(
     tables.retain(|table| is_wanted(table));
     let mut script = String::new();
     for table in &tables {
-        crate::pg::check_for_interrupts();
+        cloudsync_pg::check_for_interrupts();
         let relation = open(table);
         script += &create_table(table, relation.as_ref())?;
         for columns in relation.map_or(Vec::new(), |it| referring_columns(table, &it)) {

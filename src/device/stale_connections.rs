@@ -4,13 +4,13 @@
 //! old names. No function that a trigger may call shows that list, so these triggers look at the clocks
 //! that a write has left. SQLite fires the newest trigger first, so they are made before the device's own.
 
+use cloudsync_pg::lookup::quote;
 use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
 use super::blocks::is_block_of;
 use super::notices::SENT;
 use super::{clocks_of, key_of, literal};
 use crate::catalog::{ColumnDefinition, TableDefinition};
-use crate::pg::catalogs::lookup::quote;
 
 const MESSAGE: &str =
     "the database was migrated while this connection was open: close it, and open it again";

@@ -1,13 +1,13 @@
 //! The triggers by which a device withdraws rows: it removes their clocks and leaves them `pending`, so that
 //! no delete is uploaded and a row can come back as it was. `notices` says what such triggers may use.
 
+use cloudsync_pg::lookup::quote;
 use cloudsync_wire::SENTINEL;
 
 use super::notices::{OWN_POSITION, SENT};
 use super::{Helper, blocks_of, clocks_of, has_key, literal, pending};
 use crate::catalog::{ColumnDefinition, NOTICE_VIEW, TableDefinition};
 use crate::notices::notice::{Selector, WITHDRAWAL, WITHDRAWALS, token_of};
-use crate::pg::catalogs::lookup::quote;
 
 /// `uuids` names the columns whose values a device may spell in its own way.
 pub(super) fn triggers(table: &TableDefinition, uuids: &[&str]) -> String {

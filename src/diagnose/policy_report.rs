@@ -3,16 +3,12 @@
 use std::time::Duration;
 
 use cloudsync_error::Result;
+use cloudsync_pg::policy::Rule;
+use cloudsync_pg::{Arena, Field, Lock, Relation, Snapshot, report, settings};
 
 use super::index_advice::{Advice, Observed, observe};
 use super::sample;
 use crate::catalog::{Algorithm, Catalog, TableDefinition};
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::query::policy::Rule;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::runtime::{report, settings};
-use crate::pg::storage::snapshot::Snapshot;
-use crate::pg::values::field::Field;
 use crate::read::{Probe, Source};
 use crate::scope::{self, Confinement, Reason};
 use crate::table::names::no_such_table;

@@ -2,14 +2,12 @@
 
 use cloudsync_crdt::LogKey;
 use cloudsync_error::{Result, required};
+use cloudsync_pg::{Snapshot, TableScan, View, xact};
 
 use crate::admin::require_database_owner;
 use crate::catalog::Catalog;
 use crate::notices::cases::{Case, Changes, State, Why};
 use crate::notices::{User, devices};
-use crate::pg::storage::scan::TableScan;
-use crate::pg::storage::snapshot::{Snapshot, View};
-use crate::pg::storage::xact;
 use crate::store::Private;
 
 #[derive(Default)]

@@ -2,12 +2,8 @@
 
 use cloudsync_crdt::LogKey;
 use cloudsync_error::Result;
+use cloudsync_pg::{Arena, Lock, Relation, Snapshot, Tid, TidFetch, View};
 
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::row::Tid;
-use crate::pg::storage::scan::TidFetch;
-use crate::pg::storage::snapshot::{Snapshot, View};
 use crate::table::Layout;
 
 const MAX_PAGES: u64 = 256;
@@ -32,7 +28,7 @@ pub fn keys(root: &Relation, snapshot: &Snapshot) -> Result<Vec<LogKey>> {
         let layout = Layout::of_synced(leaf)?;
         let mut rows = TidFetch::new(leaf, View::Of(snapshot));
         while let Some(page) = pages.next_if(|&page| page < first_page + size) {
-            crate::pg::check_for_interrupts();
+            cloudsync_pg::check_for_interrupts();
             for tid in Tid::all_on_page((page - first_page) as u32) {
                 arena.reset();
                 let Some(row) = rows.fetch(tid) else { continue };

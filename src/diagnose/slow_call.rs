@@ -3,11 +3,10 @@
 use std::time::{Duration, Instant};
 
 use cloudsync_error::Result;
+use cloudsync_pg::lookup::quote;
+use cloudsync_pg::{acl, report};
 
 use crate::guc;
-use crate::pg::catalogs::acl;
-use crate::pg::catalogs::lookup::quote;
-use crate::pg::runtime::report;
 use crate::read::Tally;
 
 /// Runs one call of `function`, and logs it if it takes at least as long as

@@ -3,17 +3,12 @@
 use std::time::Duration;
 
 use cloudsync_error::{Error, Result, required};
+use cloudsync_pg::{Field, Lock, Snapshot, TransactionId, acl, activity, xact};
 
 use super::refusals::KeptForDevices;
 use crate::admin::private_tables;
 use crate::apply::{self, Usage};
 use crate::log::watermark;
-use crate::pg::catalogs::acl;
-use crate::pg::catalogs::relation::Lock;
-use crate::pg::runtime::activity;
-use crate::pg::storage::snapshot::Snapshot;
-use crate::pg::storage::xact::{self, TransactionId};
-use crate::pg::values::field::Field;
 use crate::store::Private;
 use crate::typed::{query, records};
 

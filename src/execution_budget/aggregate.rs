@@ -1,6 +1,6 @@
 //! Counts what an aggregate holds whose state grows with its input.
 
-use crate::pg::query::executor::aggregate::{AggregateCall, Aggregation, StateMemory};
+use cloudsync_pg::executor::aggregate::{AggregateCall, Aggregation, StateMemory};
 
 /// How the names start of the built-in aggregates that keep every input. Apart from `range_agg`,
 /// the other built-in ones have states of a fixed size.

@@ -5,15 +5,15 @@
 use std::cell::Cell;
 
 use cloudsync_error::Result;
+use cloudsync_pg::executor::aggregate::Aggregation;
+use cloudsync_pg::executor::row_size::PassingRow;
+use cloudsync_pg::executor::state::{HashTables, Sort, TupleStore, Window};
+use cloudsync_pg::executor::tap::Watcher;
+use cloudsync_pg::settings;
 use cloudsync_window::Accountant;
 
 use super::aggregate::Growth;
 use super::limits::{Budget, ROW_OVERHEAD};
-use crate::pg::query::executor::aggregate::Aggregation;
-use crate::pg::query::executor::row_size::PassingRow;
-use crate::pg::query::executor::state::{HashTables, Sort, TupleStore, Window};
-use crate::pg::query::executor::tap::Watcher;
-use crate::pg::runtime::settings;
 
 /// The bytes that a sort spends on a row beyond our estimate of that row.
 const SORT_OVERHEAD: u64 = 40;

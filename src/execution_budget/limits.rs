@@ -4,10 +4,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::report;
 use cloudsync_window::{Accountant, Limit};
 
 use crate::guc;
-use crate::pg::runtime::report;
 
 /// The bytes that a held row is charged beyond its data.
 pub(super) const ROW_OVERHEAD: u64 = 16;

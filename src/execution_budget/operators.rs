@@ -1,12 +1,14 @@
 //! Decides which operators of a query are watched, and how each one holds its input.
 
+use cloudsync_pg::executor::StartedQuery;
+use cloudsync_pg::executor::aggregate::Aggregation;
+use cloudsync_pg::executor::node::PlanNode;
+use cloudsync_pg::executor::operator::{NodeState, Subplan};
+use cloudsync_pg::executor::tap::{Feed, Taps};
+
 use super::aggregate::{Growth, Keeps};
 use super::gauge::{Gauge, Holds};
 use super::limits::Budget;
-use crate::pg::query::executor::StartedQuery;
-use crate::pg::query::executor::aggregate::Aggregation;
-use crate::pg::query::executor::node::{NodeState, PlanNode, Subplan};
-use crate::pg::query::executor::tap::{Feed, Taps};
 
 /// Holds the query's buffering operators to the current budget, if one is set.
 pub fn enforce(query: &StartedQuery) {

@@ -6,12 +6,9 @@
 use std::ffi::CStr;
 
 use cloudsync_error::{Error, Result};
-
-use crate::pg::catalogs::relation::Relation;
-use crate::pg::query::expression::Shape;
-use crate::pg::query::when_clause::WhenClause;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::runtime::report;
+use cloudsync_pg::expression::Shape;
+use cloudsync_pg::when_clause::WhenClause;
+use cloudsync_pg::{Arena, Relation, report};
 
 /// Checks the text of a filter, and creates the trigger that holds it. The trigger would call
 /// `function`, so the caller must then disable it.

@@ -8,16 +8,11 @@ use cloudsync_crdt::{
     is_alive,
 };
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::{
+    Arena, Compare, Conflict, Field, Found, IndexScan, Lock, Tid, TransactionId, View, Wait, xact,
+};
 
 use super::{StoredEntry, own_versions};
-use crate::pg::catalogs::relation::Lock;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::heap::{Conflict, Found, Wait};
-use crate::pg::storage::row::Tid;
-use crate::pg::storage::scan::{Compare, IndexScan};
-use crate::pg::storage::snapshot::View;
-use crate::pg::storage::xact::{self, TransactionId};
-use crate::pg::values::field::Field;
 use crate::store::{LogRow, Private, PrivateTable, PrivateWriter, Stored};
 use crate::typed::LazyBytes;
 
@@ -77,7 +72,7 @@ pub struct Log {
 
 #[inline]
 fn to_row<'a>(key: &'a LogKey, entry: &'a NewEntry, filing: &Filing) -> LogRow<'a> {
-    crate::pg::check_for_interrupts();
+    cloudsync_pg::check_for_interrupts();
     let texts = &entry.packed.texts;
     let [scope_1, scope_2, scope_3, scope_4] = filing.map(|shelf| shelf.map(|shelf| shelf.0));
     LogRow {

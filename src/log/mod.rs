@@ -9,6 +9,7 @@ pub mod watermark;
 
 use cloudsync_crdt::{Entry, LogKey, MAX_SCOPES, Note, Position};
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::{Arena, Lock, Row, Snapshot};
 
 pub use self::history::{Expect, Log, RowLog};
 pub use self::scan::{LogScan, Scanned, Stepping};
@@ -16,10 +17,6 @@ pub use self::shelves::{
     BackwardScan, EntryFetch, EntryPlace, ShelfList, ShelfScan, dividers_of_log, dividers_of_shelf,
     find_on_shelf,
 };
-use crate::pg::catalogs::relation::Lock;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::row::Row;
-use crate::pg::storage::snapshot::Snapshot;
 use crate::store::{LogRow, Private, Stored};
 use crate::typed::{LazyBytes, Record};
 

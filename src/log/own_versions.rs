@@ -5,9 +5,9 @@ use std::ops::RangeInclusive;
 
 use cloudsync_crdt::Position;
 use cloudsync_error::Result;
+use cloudsync_pg::{TransactionId, xact};
 
 use super::watermark;
-use crate::pg::storage::xact::{self, TransactionId};
 
 struct Held {
     /// This equals `version`, except while a history is being imported.

@@ -2,13 +2,10 @@
 
 use cloudsync_crdt::{LogKey, Position};
 use cloudsync_error::{Result, required};
+use cloudsync_pg::scan::Step;
+use cloudsync_pg::{Arena, Compare, Field, IndexScan, Lock, Snapshot, View};
 
 use super::StoredEntry;
-use crate::pg::catalogs::relation::Lock;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::scan::{Compare, IndexScan, Step};
-use crate::pg::storage::snapshot::{Snapshot, View};
-use crate::pg::values::field::Field;
 use crate::store::{IndexDescription, Private, log_index};
 
 pub enum Scanned<'a> {

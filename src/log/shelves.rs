@@ -9,15 +9,9 @@ use std::ops::RangeInclusive;
 
 use cloudsync_crdt::{Position, Shelf, TableId};
 use cloudsync_error::{Result, required};
+use cloudsync_pg::{Arena, Compare, Field, IndexScan, Lock, Snapshot, Tid, TidFetch, View, btree};
 
 use super::{Scanned, StoredEntry};
-use crate::pg::catalogs::relation::Lock;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::btree;
-use crate::pg::storage::row::Tid;
-use crate::pg::storage::scan::{Compare, IndexScan, TidFetch};
-use crate::pg::storage::snapshot::{Snapshot, View};
-use crate::pg::values::field::Field;
 use crate::store::{IndexDescription, Private, log_index};
 
 /// An entry, live or dead, that has not been read. They sort in the order of the log.
@@ -140,7 +134,7 @@ impl<'s> EntryFetch<'s> {
 
     #[inline]
     pub fn fetch(&mut self, place: EntryPlace) -> Result<Scanned<'_>> {
-        crate::pg::check_for_interrupts();
+        cloudsync_pg::check_for_interrupts();
         self.arena.reset();
         Ok(match self.fetch.fetch(place.tid) {
             Some(row) => Scanned::Entry(StoredEntry::read(row, &self.arena)?),

@@ -9,15 +9,10 @@ use std::cell::Cell;
 
 use cloudsync_crdt::Position;
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::{
+    Arena, Compare, Field, Lock, NumberLock, Row, Snapshot, TransactionId, View, Wait, xact,
+};
 
-use crate::pg::catalogs::relation::Lock;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::heap::Wait;
-use crate::pg::storage::row::Row;
-use crate::pg::storage::scan::Compare;
-use crate::pg::storage::snapshot::{Snapshot, View};
-use crate::pg::storage::xact::{self, NumberLock, TransactionId};
-use crate::pg::values::field::Field;
 use crate::store::{Private, PrivateTable, PrivateWriter, Stored, VersionRow};
 
 /// The writer of every such version deletes rows that no reader needs any more.

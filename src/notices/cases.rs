@@ -9,16 +9,13 @@ use std::ops::RangeInclusive;
 
 use cloudsync_crdt::{LogKey, Note, Position, TableId};
 use cloudsync_error::{Error, Result, required};
+use cloudsync_pg::{
+    Arena, Compare, Conflict, Field, IndexScan, Lock, Snapshot, TableScan, View, Wait,
+};
 
 use super::identity::{CaseId, DeviceId};
 use super::usage::{LockedUsage, Usage};
 use crate::log::{Log, own_versions};
-use crate::pg::catalogs::relation::Lock;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::heap::{Conflict, Wait};
-use crate::pg::storage::scan::{Compare, IndexScan, TableScan};
-use crate::pg::storage::snapshot::{Snapshot, View};
-use crate::pg::values::field::Field;
 use crate::store::{
     Private, PrivateTable, REFUSALS_BY_AGE, REFUSALS_BY_AWAITED, RefusalRow, Stored,
 };

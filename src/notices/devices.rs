@@ -4,6 +4,9 @@ use std::collections::HashMap;
 
 use cloudsync_crdt::{Note, Position, TableId};
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::{
+    Arena, Compare, Conflict, Field, Found, Lock, NumberLock, Snapshot, TableScan, View, Wait, xact,
+};
 
 use super::cases::{self, Cases};
 use super::identity::{CaseId, DeviceId, User};
@@ -11,13 +14,6 @@ use super::profile::Profile;
 use crate::catalog::Catalog;
 use crate::catalog::settings::DeviceLimits;
 use crate::log::{self, Log};
-use crate::pg::catalogs::relation::Lock;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::heap::{Conflict, Found, Wait};
-use crate::pg::storage::scan::{Compare, TableScan};
-use crate::pg::storage::snapshot::{Snapshot, View};
-use crate::pg::storage::xact::{self, NumberLock};
-use crate::pg::values::field::Field;
 use crate::store::{DeviceRow, Private, PrivateTable, Stored};
 
 /// Only this much of a subject is kept, for the owner to read. All of it counts in a device's id.

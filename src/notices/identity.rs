@@ -5,12 +5,11 @@ use std::ops::RangeInclusive;
 
 use cloudsync_crdt::{Filing, LogKey, NoteKind, Shelf, TableId};
 use cloudsync_error::Result;
+use cloudsync_pg::{acl, settings};
 use cloudsync_wire::SiteId;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::pg::catalogs::acl;
-use crate::pg::runtime::settings;
 use crate::store::stored_array;
 
 const DIGEST_LEN: usize = 16;

@@ -2,16 +2,10 @@
 //! hold for all devices of a role and subject together.
 
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::{Arena, Compare, Conflict, Field, Found, Lock, NumberLock, View, Wait, xact};
 
 use super::cases;
 use super::identity::UserId;
-use crate::pg::catalogs::relation::Lock;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::heap::{Conflict, Found, Wait};
-use crate::pg::storage::scan::Compare;
-use crate::pg::storage::snapshot::View;
-use crate::pg::storage::xact::{self, NumberLock};
-use crate::pg::values::field::Field;
 use crate::store::{Private, PrivateTable, Stored, UserRow};
 
 const SECONDS_PER_DAY: i64 = 24 * 60 * 60;

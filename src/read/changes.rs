@@ -2,12 +2,12 @@
 
 use cloudsync_crdt::{Clocks, Entry, PackedClock, Position, Target, is_alive, whole_text};
 use cloudsync_error::Result;
+use cloudsync_pg::Arena;
 use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, SiteId, Value};
 
 use super::Halt;
 use super::entries::Unread;
 use super::names::{Names, SentAs};
-use crate::pg::runtime::memory::Arena;
 use crate::table::Located;
 
 /// What the changes of an entry have in common, if the user may see its row.

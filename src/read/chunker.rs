@@ -178,7 +178,7 @@ impl<'o> Chunker<'o> {
         let splitter = Splitter::new(*change, self.chunk_size)?;
         let first = splitter.index_at(offset).ok_or_else(|| bad_offset(offset))?;
         for index in first..splitter.count() {
-            crate::pg::check_for_interrupts();
+            cloudsync_pg::check_for_interrupts();
             let cursor = Cursor { offset: start.offset + splitter.offset_of(index), ..start };
             if self.close_before(cursor)? == Flow::Stop {
                 return Ok(Flow::Stop);

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use cloudsync_crdt::{LogKey, Note, Position, Target, is_alive};
 use cloudsync_error::{Result, required};
+use cloudsync_pg::Arena;
 use cloudsync_wire::{Change, SENTINEL, Value};
 
 use super::entries::Unread;
@@ -18,7 +19,6 @@ use crate::log::{CopiedEntry, LogScan, Scanned};
 use crate::notices::cases::{Case, State};
 use crate::notices::notice::{self, Content, Notice};
 use crate::notices::{CaseId, devices};
-use crate::pg::runtime::memory::Arena;
 
 use cloudsync_host as host;
 

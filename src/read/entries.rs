@@ -9,10 +9,10 @@ use std::rc::Rc;
 
 use cloudsync_crdt::{Position, is_alive};
 use cloudsync_error::Result;
+use cloudsync_pg::Snapshot;
 
 use super::shelf_merge::{Role, ScopedShelf, ShelfCursor, ShelfMerge};
 use crate::log::{LogScan, Scanned, Stepping, StoredEntry};
-use crate::pg::storage::snapshot::Snapshot;
 
 /// The way that a call takes through the log. `scoping` chooses it.
 #[derive(Clone)]

@@ -6,12 +6,8 @@
 //! from what its snapshot sees.
 
 use cloudsync_error::{Error, Result};
-
-use crate::pg::catalogs::relation::Relation;
-use crate::pg::catalogs::{invalidation, lookup};
-use crate::pg::query::policy::Dependencies;
-use crate::pg::storage::snapshot::Snapshot;
-use crate::pg::storage::xact::{self, LockWaits};
+use cloudsync_pg::policy::Dependencies;
+use cloudsync_pg::{LockWaits, Relation, Snapshot, invalidation, lookup, xact};
 
 pub(super) struct Freshness<'s> {
     snapshot: &'s Snapshot,

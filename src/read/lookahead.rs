@@ -2,12 +2,12 @@
 
 use cloudsync_crdt::Position;
 use cloudsync_error::Result;
+use cloudsync_pg::xact;
 
 use super::entries::{Entries, Next, Route, Span};
 use super::shelf_merge::Role;
 use super::source::Source;
 use crate::log::Stepping;
-use crate::pg::storage::xact;
 
 /// Counts a span's changes, but no further than `enough`.
 pub(super) fn count_changes(route: &Route, span: Span, enough: u64) -> Result<u64> {

@@ -4,13 +4,13 @@ use std::rc::Rc;
 
 use cloudsync_crdt::{Image, MembershipId, TableId};
 use cloudsync_error::required;
+use cloudsync_pg::policy::{PolicyCheck, Rule};
+use cloudsync_pg::{Lock, Relation};
 
 use super::Halt;
 use super::reader::{OpenMembership, Reader};
 use crate::access::membership::BoundMembership;
 use crate::catalog::Membership;
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::query::policy::{PolicyCheck, Rule};
 use crate::table::{ImageCheck, Layout, Visibility};
 
 /// What a membership's image means to the reader.

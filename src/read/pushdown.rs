@@ -4,10 +4,10 @@
 //! The conditions stay in the plan, so a bound that is missed or too wide costs only time. Like an
 //! index condition, a bound is evaluated once, before any row is read.
 
-use crate::pg::catalogs::operator::Comparison;
-use crate::pg::catalogs::relation::AttNum;
-use crate::pg::query::expression::{Expression, Operation, Shape};
-use crate::pg::query::planner_support::{Bigint, PlannedCall};
+use cloudsync_pg::AttNum;
+use cloudsync_pg::expression::{Expression, Operation, Shape};
+use cloudsync_pg::operator::Comparison;
+use cloudsync_pg::planner_support::{Bigint, PlannedCall};
 
 /// Where the function's declaration has what the bounds are about, each counted from 0.
 #[derive(Clone, Copy)]

@@ -5,6 +5,8 @@ use std::rc::Rc;
 
 use cloudsync_crdt::{Image, LogKey, MembershipId, Note, Position, TableId, is_alive};
 use cloudsync_error::{Error, Result, required};
+use cloudsync_pg::policy::PolicyCheck;
+use cloudsync_pg::{Arena, Lock, Relation, Snapshot, View, report};
 
 use super::changes::{Changes, Visible};
 use super::entries::Unread;
@@ -17,11 +19,6 @@ use crate::log::{LogScan, Scanned};
 use crate::notices::cases::Case;
 use crate::notices::devices;
 use crate::notices::profile::Profile;
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::query::policy::PolicyCheck;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::runtime::report;
-use crate::pg::storage::snapshot::{Snapshot, View};
 use crate::table::{ImageCheck, Layout, MAX_PINNING_TABLES, RowFinder, Visibility};
 
 /// What a call must remember when it goes on under a new snapshot.

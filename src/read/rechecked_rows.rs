@@ -3,6 +3,7 @@
 
 use cloudsync_crdt::{Image, Position, Reason, Shelf, TableId};
 use cloudsync_error::{Result, required};
+use cloudsync_pg::Arena;
 use cloudsync_wire::Value;
 
 use super::delivery::MAX_KEY_LEN;
@@ -16,7 +17,6 @@ use crate::catalog::TableDefinition;
 use crate::codec::Codec;
 use crate::notices::notice::{Content, Notice, Selector};
 use crate::notices::{DeviceId, User, devices};
-use crate::pg::runtime::memory::Arena;
 use crate::scope::ScopeHasher;
 use crate::table::Visibility;
 

@@ -3,6 +3,7 @@
 
 use cloudsync_crdt::{Shelf, TableId};
 use cloudsync_error::Result;
+use cloudsync_pg::policy::Rule;
 
 use super::entries::{Route, Span};
 use super::reader::Reader;
@@ -12,7 +13,6 @@ use crate::access::{notices_id, shelves};
 use crate::catalog::Membership;
 use crate::log::{LogScan, ShelfList, Stepping};
 use crate::notices::User;
-use crate::pg::query::policy::Rule;
 use crate::scope::{self, Confinement};
 use crate::table::Visibility;
 

@@ -11,9 +11,9 @@ use std::rc::Rc;
 
 use cloudsync_crdt::{MAX_SCOPES, Position, Shelf};
 use cloudsync_error::{Result, required};
+use cloudsync_pg::Snapshot;
 
 use crate::log::{EntryFetch, EntryPlace, Scanned, ShelfScan};
-use crate::pg::storage::snapshot::Snapshot;
 
 /// Bounds the memory that all batches take together, at 16 bytes each.
 const MAX_BATCHED_PLACES: usize = 500_000;

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::{Snapshot, xact};
 
 use super::reader::{Reader, Served};
 use super::{Halt, Sites};
@@ -10,8 +11,6 @@ use crate::cache;
 use crate::catalog::{Catalog, Schema};
 use crate::log::{self, watermark};
 use crate::notices::{DeviceId, devices};
-use crate::pg::storage::snapshot::Snapshot;
-use crate::pg::storage::xact;
 
 const MAX_RENEWALS: usize = 16;
 

@@ -12,6 +12,8 @@ use std::task::{Context, Poll, Waker};
 
 use cloudsync_crdt::Position;
 use cloudsync_error::Result;
+use cloudsync_pg::stream::{Batch, Direction};
+use cloudsync_pg::xact;
 use cloudsync_wire::Change;
 
 use super::backward::Block;
@@ -21,8 +23,6 @@ use super::reader::{Reader, Served};
 use super::shelf_merge::Role;
 use super::{Halt, Source, Tally};
 use crate::log::{EntryFetch, Scanned, Stepping};
-use crate::pg::query::stream::{Batch, Direction};
-use crate::pg::storage::xact;
 
 /// Batches start with one entry, for a query that wants few rows, and grow to this many.
 const MAX_ENTRIES: usize = 256;
@@ -77,7 +77,7 @@ impl Stream {
         Self { task: Box::pin(serve(source, range, exchange.clone(), push)), exchange }
     }
 
-    /// See [`RowStream::read`](crate::pg::query::stream::RowStream::read). After an error there is no more.
+    /// See [`RowStream::read`](cloudsync_pg::stream::RowStream::read). After an error there is no more.
     pub fn read(&mut self, direction: Direction, batch: &mut Batch) -> Result<()> {
         {
             let exchange = &mut *self.exchange.borrow_mut();

@@ -6,10 +6,10 @@
 use std::time::{Duration, Instant};
 
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::xact;
 
 use super::Source;
 use crate::log::own_versions;
-use crate::pg::storage::xact;
 
 const INTERVAL: Duration = Duration::from_millis(10);
 

@@ -4,17 +4,14 @@ use std::collections::BTreeSet;
 
 use cloudsync_crdt::MAX_SCOPES;
 use cloudsync_error::Result;
+use cloudsync_pg::lookup::quote_literal;
+use cloudsync_pg::policy::{Rule, Term};
+use cloudsync_pg::{Arena, AttNum, Field, Relation, Snapshot};
 
 use super::confine::attempt;
 use super::search::Search;
 use super::{Reason, ScopeColumn, ScopeHasher};
 use crate::catalog::{Catalog, TableDefinition};
-use crate::pg::catalogs::lookup::quote_literal;
-use crate::pg::catalogs::relation::{AttNum, Relation};
-use crate::pg::query::policy::{Rule, Term};
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::snapshot::Snapshot;
-use crate::pg::values::field::Field;
 use crate::typed::{Regclass, query, records};
 
 /// For policies that [`confine`](super::confine) has found not to be confined: the statements that

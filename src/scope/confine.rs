@@ -1,15 +1,12 @@
 //! Computes the scope values under which all rows that the current user may see are filed.
 
 use cloudsync_error::{Error, Result, SqlState};
+use cloudsync_pg::policy::{Dependencies, Rule, Term};
+use cloudsync_pg::{Arena, Relation, Snapshot, report};
 
 use super::ScopeColumn;
 use super::search::Search;
 use crate::catalog::Slot;
-use crate::pg::catalogs::relation::Relation;
-use crate::pg::query::policy::{Dependencies, Rule, Term};
-use crate::pg::runtime::memory::Arena;
-use crate::pg::runtime::report;
-use crate::pg::storage::snapshot::Snapshot;
 
 pub enum Confinement {
     /// Every row that passes the policies has one of these hashes in that slot. They are sorted and

@@ -6,13 +6,12 @@
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
+use cloudsync_pg::policy::Equality;
+use cloudsync_pg::scalar::{Kind, Scalar, ScalarType};
+use cloudsync_pg::text::{self, ServerText};
+use cloudsync_pg::{Arena, Field, Oid};
+
 use crate::catalog::ScopeDefinition;
-use crate::pg::Oid;
-use crate::pg::query::policy::Equality;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::values::field::Field;
-use crate::pg::values::scalar::{Kind, Scalar, ScalarType};
-use crate::pg::values::text::{self, ServerText};
 
 /// 64-bit FNV-1a, of a tag that tells the normal forms apart and then of the bytes.
 const fn digest(tag: u8, bytes: &[u8]) -> u64 {

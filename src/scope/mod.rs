@@ -11,11 +11,11 @@ mod confine;
 mod hasher;
 mod search;
 
-pub use confine::{Confinement, Reason, confine};
-pub use hasher::ScopeHasher;
+use cloudsync_pg::{AttNum, Attribute};
 
+pub use self::confine::{Confinement, Reason, confine};
+pub use self::hasher::ScopeHasher;
 use crate::catalog::{ScopeDefinition, Slot};
-use crate::pg::catalogs::relation::{AttNum, Attribute};
 
 /// A scope, joined to its column in one relation.
 #[derive(Debug)]

@@ -6,14 +6,11 @@
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
+use cloudsync_pg::policy::{Dependencies, Equality, Reading, Source, Term, Test, Written};
+use cloudsync_pg::scalar::{Scalar, ScalarType};
+use cloudsync_pg::{Arena, AttNum, Field, Snapshot, check_stack_depth};
+
 use super::{Reason, ScopeColumn, ScopeHasher};
-use crate::pg::catalogs::relation::AttNum;
-use crate::pg::check_stack_depth;
-use crate::pg::query::policy::{Dependencies, Equality, Reading, Source, Term, Test, Written};
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::snapshot::Snapshot;
-use crate::pg::values::field::Field;
-use crate::pg::values::scalar::{Scalar, ScalarType};
 
 /// A source may repeat its values. It is given up after this many rows, and some more per value.
 const BASE_ROWS: usize = 1000;

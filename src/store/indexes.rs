@@ -5,13 +5,12 @@
 use std::rc::Rc;
 
 use cloudsync_error::Result;
+use cloudsync_pg::index::{Covers, Index};
+use cloudsync_pg::index_list::{IndexList, MAX_INDEXES};
+use cloudsync_pg::{AttNum, Lock, Oid, Relation};
 
 use super::Private;
 use super::rows::{Description, IndexDescription};
-use crate::pg::Oid;
-use crate::pg::catalogs::index::{Covers, Index};
-use crate::pg::catalogs::relation::{AttNum, Lock, Relation};
-use crate::pg::storage::index_list::{IndexList, MAX_INDEXES};
 
 pub(super) struct Indexes {
     /// In the order of the description. There are more during `REINDEX CONCURRENTLY`.

@@ -9,6 +9,11 @@ mod rows;
 use std::rc::Rc;
 
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::ddl::is_locked_for_ddl;
+use cloudsync_pg::{
+    Arena, AttNum, Compare, Conflict, Field, Found, IndexScan, Lock, Oid, Relation, Row, Snapshot,
+    Tid, View, Wait, Writer, lookup,
+};
 
 use self::indexes::Indexes;
 pub use self::rows::{
@@ -17,16 +22,6 @@ pub use self::rows::{
     UserRow, VersionRow, log_index,
 };
 use crate::cache::{self, Cache};
-use crate::pg::Oid;
-use crate::pg::catalogs::lookup;
-use crate::pg::catalogs::relation::{AttNum, Lock, Relation};
-use crate::pg::runtime::ddl::is_locked_for_ddl;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::heap::{Conflict, Found, Wait, Writer};
-use crate::pg::storage::row::{Row, Tid};
-use crate::pg::storage::scan::{Compare, IndexScan};
-use crate::pg::storage::snapshot::{Snapshot, View};
-use crate::pg::values::field::Field;
 use crate::typed::{NullIn, ReadRecord, Record, WriteRecord};
 
 const SCHEMA: &str = "cloudsync_private";

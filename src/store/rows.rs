@@ -1,9 +1,10 @@
 //! The columns and indexes of the extension's own tables, which `sql/storage.sql` creates.
 //! `docs/architecture.md` describes what they hold.
 
+use cloudsync_pg::Oid;
+use cloudsync_pg::index::Covers;
+
 use super::Stored;
-use crate::pg::Oid;
-use crate::pg::catalogs::index::Covers;
 use crate::typed::{Column, LazyBytes, Record, Regclass, records};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,10 +1,9 @@
 //! How a table's scopes bear on a row's history.
 
 use cloudsync_crdt::{Filing, History, Shelf, Whereabouts};
+use cloudsync_pg::{Arena, Row};
 
 use super::Layout;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::row::Row;
 
 impl Layout {
     #[inline]

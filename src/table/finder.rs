@@ -7,16 +7,12 @@ use std::rc::Rc;
 
 use cloudsync_crdt::Hint;
 use cloudsync_error::Result;
+use cloudsync_pg::partitions::Router;
+use cloudsync_pg::{
+    Arena, Compare, Conflict, Field, IndexScan, Lock, Relation, Row, Tid, TidFetch, View, heap,
+};
 
 use super::Layout;
-use crate::pg::catalogs::partitions::Router;
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::heap::{self, Conflict};
-use crate::pg::storage::row::{Row, Tid};
-use crate::pg::storage::scan::{Compare, IndexScan, TidFetch};
-use crate::pg::storage::snapshot::View;
-use crate::pg::values::field::Field;
 
 /// Each open scan pins pages, of which a table with many partitions must not hold too many.
 const MAX_OPEN_SCANS: usize = 16;

@@ -2,13 +2,10 @@
 
 use cloudsync_crdt::{ColumnId, Filing, Image, Shelf};
 use cloudsync_error::{Cause, Result};
+use cloudsync_pg::{Arena, AttNum, Attribute, Field, Row};
 
 use super::Layout;
 use crate::codec::Codec;
-use crate::pg::catalogs::relation::{AttNum, Attribute};
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::row::Row;
-use crate::pg::values::field::Field;
 use crate::scope::ScopeHasher;
 
 #[derive(Debug)]

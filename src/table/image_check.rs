@@ -7,12 +7,10 @@ use std::collections::HashMap;
 
 use cloudsync_crdt::Image;
 use cloudsync_error::Result;
+use cloudsync_pg::policy::{PolicyCheck, Rule};
+use cloudsync_pg::{Arena, Snapshot, report};
 
 use super::ImageShape;
-use crate::pg::query::policy::{PolicyCheck, Rule};
-use crate::pg::runtime::memory::Arena;
-use crate::pg::runtime::report;
-use crate::pg::storage::snapshot::Snapshot;
 
 const MAX_REMEMBERED_BYTES: usize = 1 << 20;
 

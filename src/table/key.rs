@@ -2,15 +2,11 @@
 
 use cloudsync_crdt::{History, LogKey};
 use cloudsync_error::{Cause, Error, Result};
+use cloudsync_pg::{Arena, Field, Relation, Row, report};
 use cloudsync_wire::{Value, key};
 
 use super::Layout;
 use crate::codec::Codec;
-use crate::pg::catalogs::relation::Relation;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::runtime::report;
-use crate::pg::storage::row::Row;
-use crate::pg::values::field::Field;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct RowKey {

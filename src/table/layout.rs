@@ -6,15 +6,12 @@ use std::rc::Rc;
 
 use cloudsync_crdt::{ColumnId, Hint, NewEntry};
 use cloudsync_error::{Error, Result, required};
+use cloudsync_pg::{AttNum, Attribute, Lock, Oid, Relation, Row, lookup};
 
 use super::ImageShape;
 use crate::cache::{self, Cache};
 use crate::catalog::{Catalog, ColumnDefinition, TableDefinition};
 use crate::codec::Codec;
-use crate::pg::Oid;
-use crate::pg::catalogs::lookup;
-use crate::pg::catalogs::relation::{AttNum, Attribute, Lock, Relation};
-use crate::pg::storage::row::Row;
 use crate::scope::ScopeColumn;
 
 #[derive(Debug)]

@@ -3,11 +3,9 @@
 use std::rc::Rc;
 
 use cloudsync_error::{Error, Result, SqlState};
+use cloudsync_pg::{Attribute, Lock, Oid, Relation, acl, lookup};
 
 use crate::catalog::{Catalog, TableDefinition, settings};
-use crate::pg::Oid;
-use crate::pg::catalogs::relation::{Attribute, Lock, Relation};
-use crate::pg::catalogs::{acl, lookup};
 
 /// Takes the name literally, as sqlite-sync does, and failing that as SQL would.
 pub fn find_relation(catalog: &Catalog, name: &str) -> Option<Oid> {

@@ -2,12 +2,10 @@
 
 use cloudsync_crdt::Image;
 use cloudsync_error::Result;
+use cloudsync_pg::policy::{PolicyCheck, Rule};
+use cloudsync_pg::{Privilege, Relation, Snapshot};
 
 use super::{Column, ImageCheck, Layout, Located};
-use crate::pg::catalogs::acl::Privilege;
-use crate::pg::catalogs::relation::Relation;
-use crate::pg::query::policy::{PolicyCheck, Rule};
-use crate::pg::storage::snapshot::Snapshot;
 
 pub struct Visibility {
     /// Whether the user may read each of the layout's columns.

@@ -3,11 +3,9 @@
 use std::marker::PhantomData;
 
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::{Arena, Call, Field, ResultRows};
 
 use super::{Column, IntoField, NullIn, ReadRecord, Record, SqlType, WriteRecord};
-use crate::pg::runtime::call::{Call, ResultRows};
-use crate::pg::runtime::memory::Arena;
-use crate::pg::values::field::Field;
 
 #[inline]
 pub fn invoke<'a, A: Arguments<'a>, R: Returned<'a>>(

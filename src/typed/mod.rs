@@ -8,12 +8,11 @@ pub mod function;
 pub mod query;
 mod value;
 
-pub use value::{
+use cloudsync_pg::{Arena, Field};
+
+pub use self::value::{
     AnyValue, FromField, IntoField, LazyBytes, PlacedBytes, Regclass, SqlType, Uuid, Variadic,
 };
-
-use crate::pg::runtime::memory::Arena;
-use crate::pg::values::field::Field;
 
 #[derive(Debug, Clone, Copy)]
 #[cfg_attr(
@@ -85,8 +84,8 @@ macro_rules! records {
         impl<'a> $crate::typed::ReadRecord<'a> for $type {
             #[inline]
             fn read(
-                field_at: impl Fn(usize) -> $crate::pg::values::field::Field<'a>,
-                arena: &'a $crate::pg::runtime::memory::Arena,
+                field_at: impl Fn(usize) -> cloudsync_pg::Field<'a>,
+                arena: &'a cloudsync_pg::Arena,
             ) -> Result<Self, $crate::typed::NullIn> {
                 let mut count = 0;
                 let mut next_field = || {
@@ -105,8 +104,8 @@ macro_rules! records {
             #[inline]
             fn with_fields<R>(
                 self,
-                arena: &'a $crate::pg::runtime::memory::Arena,
-                use_them: impl FnOnce(&[$crate::pg::values::field::Field<'a>]) -> R,
+                arena: &'a cloudsync_pg::Arena,
+                use_them: impl FnOnce(&[cloudsync_pg::Field<'a>]) -> R,
             ) -> R {
                 use_them(&[$($crate::typed::IntoField::into_field(self.$field, arena)),*])
             }

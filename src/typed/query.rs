@@ -1,10 +1,9 @@
 //! The rows of the extension's own queries.
 
 use cloudsync_error::{Result, required};
+use cloudsync_pg::{Field, spi};
 
 use super::{ReadRecord, Record, records};
-use crate::pg::query::spi;
-use crate::pg::values::field::Field;
 
 /// Streams the rows of a query, whose columns must be named as the record's fields.
 pub fn for_each<R: Record>(

@@ -2,11 +2,7 @@
 
 use std::time::Duration;
 
-use crate::pg::Oid;
-use crate::pg::runtime::call::Internal;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::xact::TransactionId;
-use crate::pg::values::field::Field;
+use cloudsync_pg::{Arena, Field, Internal, Oid, TransactionId};
 
 pub trait SqlType {
     /// As `format_type` prints it.

@@ -6,12 +6,12 @@
 use std::collections::BTreeMap;
 
 use cloudsync_error::Result;
+use cloudsync_pg::report;
 
 use super::sift::Refused;
 use crate::apply::applier::{self, Batching};
 use crate::apply::focus::Focus;
 use crate::apply::upload::{Step, Upload};
-use crate::pg::runtime::report;
 
 /// For the suspects that share a SQLSTATE. Those that it leaves unexamined stay suspects.
 const MAX_TRIALS: usize = 1000;

@@ -8,15 +8,10 @@
 use std::collections::BTreeSet;
 
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::{Arena, Field, Oid, report, spi, xact};
 
 use crate::apply::focus::Focus;
 use crate::apply::upload::Upload;
-use crate::pg::Oid;
-use crate::pg::query::spi;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::runtime::report;
-use crate::pg::storage::xact;
-use crate::pg::values::field::Field;
 use crate::typed::{query, records};
 
 records! {

@@ -18,6 +18,7 @@ use std::collections::BTreeSet;
 
 use cloudsync_crdt::TableId;
 use cloudsync_error::Result;
+use cloudsync_pg::report;
 
 use super::focus::{Focus, may_be_about_a_row};
 use super::hold_back::HoldBack;
@@ -30,7 +31,6 @@ use crate::log::own_versions;
 use crate::notices::DeviceId;
 use crate::notices::cases::Cases;
 use crate::notices::devices::{self, Uploader};
-use crate::pg::runtime::report;
 
 /// The sender of an upload, if it can be told of a refusal.
 pub(super) struct Device {
@@ -48,7 +48,7 @@ impl Device {
         let Some(notices) = catalog.notices_in(generation) else { return Ok(None) };
         let mut origin = Origin::default();
         received.for_each(|_, change| {
-            crate::pg::check_for_interrupts();
+            cloudsync_pg::check_for_interrupts();
             origin.note(&change?, catalog, sender);
             Ok(())
         })?;

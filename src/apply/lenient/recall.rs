@@ -99,7 +99,7 @@ pub(super) fn earlier_changes(upload: &Upload, cases: &Cases, sender: Sender) ->
     let mut orphans = Vec::new();
     let mut in_upload = BTreeMap::new();
     for row in 0..upload.rows.len() {
-        crate::pg::check_for_interrupts();
+        cloudsync_pg::check_for_interrupts();
         let id = cases.device.case(&upload.log_key(row));
         if is_alive(upload.rows[row].cl) {
             orphans.extend(cases.children_of(id)?);
@@ -126,7 +126,7 @@ pub(super) fn earlier_changes(upload: &Upload, cases: &Cases, sender: Sender) ->
     }
 
     while let Some(id) = orphans.pop() {
-        crate::pg::check_for_interrupts();
+        cloudsync_pg::check_for_interrupts();
         if !recalled.replaced.contains(&id)
             && let Some(case) = cases.get(id)?
             && changes_in(&case, sender)?.is_some()
@@ -162,7 +162,7 @@ impl Recalled {
     ) -> Result<Vec<Change<'c>>> {
         let mut all = host::collect((0..upload.rows.len()).flat_map(|row| upload.changes_of(row)));
         for (earlier, payload) in self.earlier.iter().zip(payloads) {
-            crate::pg::check_for_interrupts();
+            cloudsync_pg::check_for_interrupts();
             let newer = earlier.row.into_iter().flat_map(|row| upload.changes_of(row));
             let newer: BTreeMap<_, _> = newer.map(|change| (change.column, change)).collect();
             let first = all.len();

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cloudsync_crdt::{Position, is_alive};
 use cloudsync_error::{Error, Result, SqlState, required};
+use cloudsync_pg::{Arena, Lock, Relation, View, xact};
 use cloudsync_wire::payload::{CHANGES_VERSION, Compression, PayloadWriter};
 
 use super::position_of;
@@ -19,10 +20,6 @@ use crate::log::Log;
 use crate::notices::CaseId;
 use crate::notices::cases::{Case, Cases, State, Why};
 use crate::notices::devices::{self, Uploader};
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::snapshot::View;
-use crate::pg::storage::xact;
 use crate::table::{Layout, RowFinder};
 
 use cloudsync_host as host;
@@ -127,7 +124,7 @@ impl Clerk<'_, '_> {
 
     /// Makes a case of the row's changes. A refusal is announced unless it has been before.
     fn keep(&mut self, row: usize, mut state: State) -> Result<()> {
-        crate::pg::check_for_interrupts();
+        cloudsync_pg::check_for_interrupts();
         let id = self.case_of(row);
         let known = self.cases.get(id)?;
         let used =

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cloudsync_crdt::is_alive;
 use cloudsync_error::{Error, Result, SqlState};
+use cloudsync_pg::report;
 use cloudsync_wire::SENTINEL;
 
 use super::blame;
@@ -17,7 +18,6 @@ use crate::apply::races::Races;
 use crate::apply::stepwise::{self, Failures};
 use crate::apply::upload::{Step, Upload};
 use crate::notices::cases::Why;
-use crate::pg::runtime::report;
 
 use cloudsync_host as host;
 

@@ -8,6 +8,8 @@ use std::collections::BTreeSet;
 
 use cloudsync_crdt::{Note, is_alive};
 use cloudsync_error::Result;
+use cloudsync_pg::types::UUIDOID;
+use cloudsync_pg::{Arena, Lock, Snapshot, View, xact};
 use cloudsync_wire::{Change, Value};
 
 use super::Device;
@@ -17,11 +19,6 @@ use crate::catalog::Generation;
 use crate::log::{Log, own_versions};
 use crate::notices::CaseId;
 use crate::notices::devices::Uploader;
-use crate::pg::catalogs::relation::Lock;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::storage::snapshot::{Snapshot, View};
-use crate::pg::storage::xact;
-use crate::pg::values::types::UUIDOID;
 use crate::table::{Located, RowFinder, Visibility};
 
 use cloudsync_host as host;
@@ -80,7 +77,7 @@ fn stray_among(upload: &Upload, rows: &[usize], generation: Generation) -> Resul
             let mut visibility = Visibility::of(root, layout, &snapshot, || rows.len() as f64);
             let mut finder = RowFinder::new(root, Lock::Read, View::Latest)?;
             for &row in rows {
-                crate::pg::check_for_interrupts();
+                cloudsync_pg::check_for_interrupts();
                 arena.reset();
                 let found = finder.by_key(&layout.decode_key(upload.canonical_key(row), &arena)?);
                 let is_in_order =

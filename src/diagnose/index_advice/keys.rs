@@ -5,15 +5,13 @@
 
 use std::cmp::Reverse;
 
-use crate::pg::Oid;
-use crate::pg::catalogs::index_definition::{
+use cloudsync_pg::executor::plan::Plan;
+use cloudsync_pg::expression::{Expression, Operation, Quantifier, Shape, Var, VarSource};
+use cloudsync_pg::index_definition::{
     AccessMethod, ColumnExpression, IndexColumn, IndexDefinition, Indexed, collation_sql,
 };
-use crate::pg::catalogs::operator::{Operator, OperatorFamily};
-use crate::pg::catalogs::relation::{AttNum, Relation};
-use crate::pg::query::executor::plan::Plan;
-use crate::pg::query::expression::{Expression, Operation, Quantifier, Shape, Var, VarSource};
-use crate::pg::runtime::memory::Arena;
+use cloudsync_pg::operator::{Operator, OperatorFamily};
+use cloudsync_pg::{Arena, AttNum, Oid, Relation};
 
 /// An index does not pay for a filter that passes more than one row in this many...
 const SELECTIVE_ONE_IN: f64 = 5.0;

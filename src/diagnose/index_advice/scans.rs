@@ -3,15 +3,12 @@
 
 use std::cell::RefCell;
 
+use cloudsync_pg::executor::StartedQuery;
+use cloudsync_pg::executor::operator::NodeState;
+use cloudsync_pg::executor::plan::Plan;
+use cloudsync_pg::{Arena, Lock, Oid, Relation, lookup, settings};
+
 use super::keys;
-use crate::pg::Oid;
-use crate::pg::catalogs::lookup;
-use crate::pg::catalogs::relation::{Lock, Relation};
-use crate::pg::query::executor::StartedQuery;
-use crate::pg::query::executor::node::NodeState;
-use crate::pg::query::executor::plan::Plan;
-use crate::pg::runtime::memory::Arena;
-use crate::pg::runtime::settings;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct SeqScan {

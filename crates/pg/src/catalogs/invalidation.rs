@@ -1,0 +1,133 @@
+//! PostgreSQL's notices that a relation has changed, which reach every backend, standbys included.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::c_int;
+
+use pgrx::pg_sys::{self, Datum, Oid};
+
+use crate::catalogs::relation::Relation;
+
+/// A listener that falls further behind than this hears that everything has changed.
+const REMEMBERED: usize = 256;
+
+thread_local! {
+    /// The latest notices, each at its number modulo their count.
+    static NOTICES: RefCell<[Notice; REMEMBERED]> = const { RefCell::new([Notice::Everything; REMEMBERED]) };
+    static NOTICES_SO_FAR: Cell<usize> = const { Cell::new(0) };
+    /// For each topic, when the last transaction that heard of it began.
+    static LAST_HEARD: [Cell<i64>; 3] = const { [const { Cell::new(0) }; 3] };
+}
+
+/// What a notice can be about.
+#[derive(Clone, Copy)]
+pub enum Topic {
+    Relations,
+    /// Functions, operators and casts.
+    Code,
+    /// Roles and their members, schemas, and the labels of enums.
+    Names,
+}
+
+/// What has changed.
+#[derive(Clone, Copy)]
+pub enum Notice {
+    Relation(Oid),
+    Everything,
+}
+
+/// How far one reader of the notices has come.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Listener {
+    heard: usize,
+}
+
+impl Listener {
+    #[inline]
+    pub fn next_notice(&mut self) -> Option<Notice> {
+        let so_far = NOTICES_SO_FAR.get();
+        if self.heard == so_far {
+            return None;
+        }
+        if so_far - self.heard > REMEMBERED {
+            self.heard = so_far;
+            return Some(Notice::Everything);
+        }
+        let notice = NOTICES.with_borrow(|notices| notices[self.heard % REMEMBERED]);
+        self.heard += 1;
+        Some(notice)
+    }
+}
+
+/// Passes a notice to this backend's listeners alone.
+pub fn notify_self(notice: Notice) {
+    let number = NOTICES_SO_FAR.replace(NOTICES_SO_FAR.get() + 1);
+    NOTICES.with_borrow_mut(|notices| notices[number % REMEMBERED] = notice);
+}
+
+/// Runs in the middle of anything, aborts included, so it only takes a note.
+extern "C-unwind" fn note(_: Datum, relation: Oid) {
+    hear_of(Topic::Relations as usize);
+    let notice = match relation {
+        Oid::INVALID => Notice::Everything,
+        _ => Notice::Relation(relation),
+    };
+    notify_self(notice);
+}
+
+fn transaction_start() -> i64 {
+    // SAFETY: reads a variable.
+    unsafe { pg_sys::GetCurrentTransactionStartTimestamp() }
+}
+
+fn hear_of(topic: usize) {
+    LAST_HEARD.with(|last_heard| last_heard[topic].set(transaction_start()));
+}
+
+extern "C-unwind" fn note_catalog_row(topic: Datum, _cache: c_int, _hash: u32) {
+    hear_of(topic.value());
+}
+
+/// Whether a notice on the topic has come during this transaction. If none has, all that this
+/// backend knows of the topic was committed before the transaction began.
+pub fn heard_in_this_transaction(topic: Topic) -> bool {
+    LAST_HEARD.with(|last_heard| last_heard[topic as usize].get()) == transaction_start()
+}
+
+/// Subscribes to the notices. Call it once, while the library loads.
+pub fn listen() {
+    use pg_sys::SysCacheIdentifier::*;
+    // This transaction may have heard of changes before the library was loaded.
+    for topic in [Topic::Relations, Topic::Code, Topic::Names] {
+        hear_of(topic as usize);
+    }
+    let caches = [
+        (PROCOID, Topic::Code),
+        (OPEROID, Topic::Code),
+        (CASTSOURCETARGET, Topic::Code),
+        (AUTHOID, Topic::Names),
+        (AUTHMEMROLEMEM, Topic::Names),
+        (NAMESPACEOID, Topic::Names),
+        (ENUMOID, Topic::Names),
+    ];
+    // SAFETY: the callbacks cannot fail, and the library is never unloaded.
+    unsafe {
+        pg_sys::CacheRegisterRelcacheCallback(Some(note), Datum::null());
+        for (cache, topic) in caches {
+            let topic = Datum::from(topic as usize);
+            pg_sys::CacheRegisterSyscacheCallback(cache as c_int, Some(note_catalog_row), topic);
+        }
+    }
+}
+
+/// Hears of what has committed since this backend last took a new lock.
+pub fn catch_up() {
+    // SAFETY: may be called at any point where a lock could be taken.
+    unsafe { pg_sys::AcceptInvalidationMessages() };
+}
+
+/// Sends a notice that the relation has changed. This backend hears it at its next command, and the
+/// others when this transaction commits.
+pub fn announce(relation: &Relation) {
+    // SAFETY: the relation is open.
+    unsafe { pg_sys::CacheInvalidateRelcache(relation.raw()) };
+}

@@ -1,0 +1,438 @@
+//! Computes a part of a policy that reads nothing of the row, as the policy itself would.
+//!
+//! The trees come from the rewriter, so they carry the policies of the tables that they read, and
+//! the privileges that the executor is to check.
+
+use std::ffi::{CStr, c_void};
+use std::marker::PhantomData;
+use std::ops::ControlFlow;
+use std::ptr::null_mut;
+
+use pgrx::is_a;
+use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
+use pgrx::pg_sys::panic::pgrx_extern_c_guard;
+use pgrx::pg_sys::{self, Datum, Node, NodeTag, Oid, Query};
+
+use super::Dependencies;
+use crate::runtime::memory::Arena;
+use crate::storage::snapshot::Snapshot;
+use crate::values::field::Field;
+use crate::{cells, check_for_interrupts, in_context, new_node, pointers};
+
+const QUERY_TEXT: &CStr = c"<values of a row-level security policy, by cloudsync>";
+
+/// Yields every value that a part of a policy can have, and perhaps more. Its tree lasts for `'a`.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    tree: Tree,
+    /// The type of the arrays' elements, if the tree yields arrays and the values are those.
+    element_type: Option<Oid>,
+    memory: PhantomData<&'a ()>,
+}
+
+#[derive(Clone, Copy)]
+enum Tree {
+    /// It has no subquery, and so needs no plan.
+    Expression(*mut Node),
+    Query {
+        query: *mut Query,
+        column: usize,
+        work: Work,
+    },
+}
+
+/// How a query's work compares with what the policy does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Work {
+    Same,
+    /// It has lost a condition or a limit, and so may read far more.
+    Wider,
+}
+
+/// How the reading of a source has ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reading {
+    Whole,
+    Stopped,
+    /// Nothing was read.
+    TooCostly,
+}
+
+type Visit<'v> = &'v mut dyn FnMut(Field) -> ControlFlow<()>;
+
+impl Source<'_> {
+    /// # Safety
+    /// `expression` is simplified, and reads no column. It and the current memory context last as
+    /// long as the result.
+    pub(super) unsafe fn of_expression(expression: *mut Node) -> Self {
+        // SAFETY: the caller's promise. A subquery is cast by its tag.
+        unsafe {
+            match subquery_of(expression, pg_sys::SubLinkType::EXPR_SUBLINK) {
+                Some(query) => Self::of_query(query, 0, Work::Same),
+                None => Self::of_whole_expression(expression),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`of_expression`](Self::of_expression).
+    unsafe fn of_whole_expression(expression: *mut Node) -> Self {
+        // SAFETY: the caller's promise.
+        let tree = unsafe {
+            if pg_sys::contain_subplans(expression) {
+                Tree::Query { query: select(expression), column: 0, work: Work::Same }
+            } else {
+                Tree::Expression(expression)
+            }
+        };
+        Self { tree, element_type: None, memory: PhantomData }
+    }
+
+    /// The elements of an array.
+    ///
+    /// # Safety
+    /// As for [`of_expression`](Self::of_expression), and the elements are of that type.
+    pub(super) unsafe fn of_array(array: *mut Node, element_type: Oid) -> Self {
+        // SAFETY: the caller's promise. A subquery has an output column.
+        unsafe {
+            // Reading the rows of `ARRAY(SELECT ...)` can stop early, unlike building the array.
+            if let Some(query) = subquery_of(array, pg_sys::SubLinkType::ARRAY_SUBLINK)
+                && pg_sys::exprType(output(query, 0)) == element_type
+            {
+                return Self::of_query(query, 0, Work::Same);
+            }
+            Self { element_type: Some(element_type), ..Self::of_expression(array) }
+        }
+    }
+
+    /// One output column of a query, counted from 0.
+    ///
+    /// # Safety
+    /// `query` is rewritten, has that column and refers to no outer query. The current memory
+    /// context lasts as long as the result.
+    pub(super) unsafe fn of_query(query: *mut Query, column: usize, mut work: Work) -> Self {
+        // SAFETY: the caller's promise. Only the copy is changed.
+        unsafe {
+            let query = copy(query);
+            // Which rows a limit keeps can depend on the plan. All of them are among the rest.
+            if has_limit(&*query) {
+                (*query).limitCount = null_mut();
+                (*query).limitOffset = null_mut();
+                work = Work::Wider;
+            }
+            if is_bare_select(&*query) {
+                return Self::of_whole_expression(simplify(output(query, column)));
+            }
+            let tree = Tree::Query { query, column, work };
+            Self { tree, element_type: None, memory: PhantomData }
+        }
+    }
+
+    pub fn needs_plan(self) -> bool {
+        matches!(self.tree, Tree::Query { .. })
+    }
+
+    /// Whether the policy, under the same snapshot, is sure to find no other values.
+    pub(super) fn is_repeatable(self) -> bool {
+        let node = match self.tree {
+            Tree::Expression(expression) => expression,
+            Tree::Query { query, .. } => query.cast(),
+        };
+        // SAFETY: both only read the tree. An error leaves the callback by `longjmp`, as it would
+        // leave C.
+        unsafe {
+            !pg_sys::contain_volatile_functions(node)
+                && !pg_guard_ffi_boundary(|| can_vary(node, null_mut()))
+        }
+    }
+
+    /// Passes the values to `visit`, as the current user. A query that may do more work than the
+    /// policy is run only if the planner puts its cost at `max_cost` or below.
+    pub fn read(
+        self,
+        snapshot: &Snapshot,
+        max_cost: f64,
+        dependencies: &mut Dependencies,
+        visit: Visit,
+    ) -> Reading {
+        let mut visit_each = |field: Field| match self.element_type {
+            // SAFETY: the tree yields arrays of that type.
+            Some(element_type) => unsafe { visit_elements(field, element_type, visit) },
+            None => visit(field),
+        };
+        // SAFETY: the trees are as the constructors left them, and the snapshot is active.
+        snapshot.activate(|| unsafe {
+            match self.tree {
+                Tree::Expression(expression) => evaluate(expression, dependencies, &mut visit_each),
+                Tree::Query { query, column, work } => {
+                    let max_cost = if work == Work::Wider { max_cost } else { f64::INFINITY };
+                    run(query, column, max_cost, dependencies, &mut visit_each)
+                }
+            }
+        })
+    }
+}
+
+/// # Safety
+/// `tree` is a node.
+pub(super) unsafe fn copy<T>(tree: *mut T) -> *mut T {
+    // SAFETY: the caller's promise.
+    unsafe { pg_sys::copyObjectImpl(tree.cast()).cast() }
+}
+
+/// Folds constants and inlines SQL functions, as the planner does first. Subqueries stay as they
+/// are, and the result shares them.
+///
+/// # Safety
+/// `expression` is part of a rewritten query.
+pub(super) unsafe fn simplify(expression: *mut Node) -> *mut Node {
+    // SAFETY: the caller's promise. It needs no planner.
+    unsafe { pg_sys::eval_const_expressions(null_mut(), expression) }
+}
+
+/// The query of an expression that is a subquery of that kind.
+///
+/// # Safety
+/// `expression` is an expression.
+pub(super) unsafe fn subquery_of(
+    expression: *mut Node,
+    kind: pg_sys::SubLinkType::Type,
+) -> Option<*mut Query> {
+    // SAFETY: the node is cast by its tag.
+    unsafe {
+        let link = expression.cast::<pg_sys::SubLink>();
+        let is_wanted = is_a(expression, NodeTag::T_SubLink) && (*link).subLinkType == kind;
+        is_wanted.then(|| (*link).subselect.cast())
+    }
+}
+
+/// # Safety
+/// `query` is a query. Its hidden output columns come after the others.
+unsafe fn output(query: *mut Query, column: usize) -> *mut Node {
+    // SAFETY: the caller's promise.
+    unsafe { (*pointers::<pg_sys::TargetEntry>((*query).targetList)[column]).expr.cast() }
+}
+
+/// The list of output columns that has only `expression`.
+///
+/// # Safety
+/// `expression` is an expression.
+pub(super) unsafe fn only_output(expression: *mut Node) -> *mut pg_sys::List {
+    let is_hidden = false;
+    // SAFETY: the caller's promise.
+    unsafe {
+        let entry = pg_sys::makeTargetEntry(expression.cast(), 1, null_mut(), is_hidden);
+        pg_sys::lappend(null_mut(), entry.cast())
+    }
+}
+
+/// `SELECT expression`.
+///
+/// # Safety
+/// `expression` reads no column.
+unsafe fn select(expression: *mut Node) -> *mut Query {
+    // SAFETY: this builds the tree that the parser would, from a zeroed node.
+    unsafe {
+        let query = new_node::<Query>(NodeTag::T_Query);
+        (*query).commandType = pg_sys::CmdType::CMD_SELECT;
+        (*query).canSetTag = true;
+        (*query).hasSubLinks = true;
+        (*query).jointree = pg_sys::makeFromExpr(null_mut(), null_mut());
+        (*query).targetList = only_output(expression);
+        query
+    }
+}
+
+fn has_limit(query: &Query) -> bool {
+    !query.limitCount.is_null() || !query.limitOffset.is_null()
+}
+
+/// Whether the rows of a query are not simply those of its `FROM` and `WHERE` clauses.
+pub(super) fn combines_rows(query: &Query) -> bool {
+    query.hasAggs
+        || !query.groupClause.is_null()
+        || !query.groupingSets.is_null()
+        || !query.havingQual.is_null()
+        || !query.setOperations.is_null()
+}
+
+/// Whether it only wraps expressions, as `(SELECT auth.uid())` does.
+///
+/// # Safety
+/// `query` is rewritten.
+unsafe fn is_bare_select(query: &Query) -> bool {
+    query.rtable.is_null()
+        && query.cteList.is_null()
+        && !query.hasTargetSRFs
+        && !query.hasWindowFuncs
+        && !combines_rows(query)
+        // SAFETY: every query has a join tree.
+        && unsafe { (*query.jointree).quals.is_null() }
+}
+
+/// Whether two runs can differ for a reason that `contain_volatile_functions` does not see: the
+/// order in which a plan meets rows, a row lock, a sample, or a volatile default argument.
+///
+/// # Safety
+/// `node` is null or part of a rewritten query.
+unsafe extern "C-unwind" fn can_vary(node: *mut Node, unused: *mut c_void) -> bool {
+    // SAFETY: the caller's promise. Nodes are cast by their tags.
+    unsafe {
+        pgrx_extern_c_guard(|| {
+            if node.is_null() {
+                return false;
+            }
+            if let Some(query) = subquery_of(node, pg_sys::SubLinkType::EXISTS_SUBLINK) {
+                // Whether there is a row does not depend on which ones a limit keeps.
+                return can_vary_without_limit(query);
+            }
+            match (*node).type_ {
+                NodeTag::T_Query => has_limit(&*node.cast()) || can_vary_without_limit(node.cast()),
+                NodeTag::T_TableSampleClause => true,
+                NodeTag::T_FuncExpr if has_volatile_default(node.cast()) => true,
+                _ => pg_sys::expression_tree_walker(node, Some(can_vary), unused),
+            }
+        })
+    }
+}
+
+/// # Safety
+/// `query` is rewritten.
+unsafe fn can_vary_without_limit(query: *mut Query) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe {
+        (*query).hasDistinctOn
+            || (*query).hasWindowFuncs
+            || !(*query).rowMarks.is_null()
+            || pg_sys::query_tree_walker(query, Some(can_vary), null_mut(), 0)
+    }
+}
+
+/// # Safety
+/// `call` is part of a rewritten query.
+unsafe fn has_volatile_default(call: *mut pg_sys::FuncExpr) -> bool {
+    // SAFETY: the caller's promise. Simplifying a call fills in its defaults.
+    unsafe {
+        let given = cells((*call).args).len();
+        given < pg_sys::get_func_nargs((*call).funcid) as usize
+            && pg_sys::contain_volatile_functions(simplify(call.cast()))
+    }
+}
+
+fn reading_after(last: ControlFlow<()>) -> Reading {
+    if last.is_break() { Reading::Stopped } else { Reading::Whole }
+}
+
+/// # Safety
+/// `expression` has no subquery and reads no column. A snapshot is active.
+unsafe fn evaluate(
+    expression: *mut Node,
+    dependencies: &mut Dependencies,
+    visit: Visit,
+) -> Reading {
+    let arena = Arena::new();
+    let mut relations = null_mut();
+    let mut code = null_mut();
+    let mut is_null = false;
+    // SAFETY: the caller's promise. The state and the result live in the arena.
+    let field = arena.enter(|| unsafe {
+        let planned =
+            pg_sys::expression_planner_with_deps(expression.cast(), &mut relations, &mut code);
+        let state = pg_sys::ExecInitExpr(planned, null_mut());
+        let context = pg_sys::CreateStandaloneExprContext();
+        let datum = pg_sys::ExecEvalExpr(state, context, &mut is_null);
+        let is_commit = true;
+        pg_sys::FreeExprContext(context, is_commit);
+        Field::new(datum, is_null, pg_sys::exprType(expression))
+    });
+    dependencies.calls_functions |= !code.is_null();
+    reading_after(visit(field))
+}
+
+/// # Safety
+/// `query` is rewritten, has that column and refers to no outer query. A snapshot is active.
+unsafe fn run(
+    query: *mut Query,
+    column: usize,
+    max_cost: f64,
+    dependencies: &mut Dependencies,
+    visit: Visit,
+) -> Reading {
+    let arena = Arena::new();
+    // SAFETY: these are the steps that SPI would take. The planner changes its input, so it gets a
+    // copy. Each value is used before the next row is fetched.
+    unsafe {
+        let type_id = pg_sys::exprType(output(query, column));
+        let plan =
+            arena.enter(|| pg_sys::pg_plan_query(copy(query), QUERY_TEXT.as_ptr(), 0, null_mut()));
+        // The plan is made anew at every call, so compiling it would cost more than it saves.
+        (*plan).jitFlags = 0;
+        dependencies.add_plan(&*plan);
+        if (*(*plan).planTree).total_cost > max_cost {
+            return Reading::TooCostly;
+        }
+        let running = arena.enter(|| start(plan));
+        let per_query = (*(*running).estate).es_query_cxt;
+        let mut last = ControlFlow::Continue(());
+        while last.is_continue() {
+            check_for_interrupts();
+            let slot = in_context(per_query, || pg_sys::ExecProcNode((*running).planstate));
+            if slot.is_null() || (*slot).tts_flags & pg_sys::TTS_FLAG_EMPTY as u16 != 0 {
+                break;
+            }
+            let mut is_null = false;
+            let datum = pg_sys::slot_getattr(slot, column as i32 + 1, &mut is_null);
+            last = visit(Field::new(datum, is_null, type_id));
+        }
+        pg_sys::ExecutorFinish(running);
+        pg_sys::ExecutorEnd(running);
+        pg_sys::FreeQueryDesc(running);
+        reading_after(last)
+    }
+}
+
+/// Starts the executor, which checks the current user's privileges.
+///
+/// # Safety
+/// `plan` is that of a `SELECT` without parameters. A snapshot is active.
+unsafe fn start(plan: *mut pg_sys::PlannedStmt) -> *mut pg_sys::QueryDesc {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let running = pg_sys::CreateQueryDesc(
+            plan,
+            QUERY_TEXT.as_ptr(),
+            pg_sys::GetActiveSnapshot(),
+            null_mut(),
+            pg_sys::None_Receiver,
+            null_mut(),
+            null_mut(),
+            0,
+        );
+        pg_sys::ExecutorStart(running, pg_sys::EXEC_FLAG_SKIP_TRIGGERS as i32);
+        running
+    }
+}
+
+/// # Safety
+/// `array` is NULL or an array of that type.
+unsafe fn visit_elements(array: Field, element_type: Oid, visit: Visit) -> ControlFlow<()> {
+    if array.is_null() {
+        return ControlFlow::Continue(());
+    }
+    let arena = Arena::new();
+    let slice_dimensions = 0;
+    let mut datum = Datum::null();
+    let mut is_null = false;
+    // SAFETY: the caller's promise. The elements point into the array, which outlasts the loop.
+    unsafe {
+        let elements = arena.enter(|| {
+            let flat = pg_sys::pg_detoast_datum(array.datum().cast_mut_ptr());
+            pg_sys::array_create_iterator(flat.cast(), slice_dimensions, null_mut())
+        });
+        while pg_sys::array_iterate(elements, &mut datum, &mut is_null) {
+            check_for_interrupts();
+            visit(Field::new(datum, is_null, element_type))?;
+        }
+    }
+    ControlFlow::Continue(())
+}

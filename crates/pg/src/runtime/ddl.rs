@@ -1,0 +1,209 @@
+//! What an event trigger was called for.
+
+use pgrx::pg_sys::{self, NodeTag, ObjectType, Oid};
+
+use crate::catalogs::relation::is_locked_in;
+use crate::runtime::call::Call;
+use crate::values::encoding;
+use crate::{compat, pointers};
+
+/// The facts about a DDL command that the catalogs cannot tell once it has run.
+#[derive(Debug, Default)]
+pub struct Command {
+    /// The column's old name, and its new one.
+    pub renamed_column: Option<(String, String)>,
+    /// The trigger's old name.
+    pub renamed_trigger: Option<String>,
+    /// The name in a `CREATE OR REPLACE TRIGGER`.
+    pub replaced_trigger: Option<String>,
+    /// The name of each column that gets a new type, and how its values get there.
+    pub retyped_columns: Vec<(String, Conversion)>,
+    /// Whether it may add an attribute to a table, view or composite type.
+    pub may_add_attributes: bool,
+    /// Whether it gives a generated column a new expression.
+    pub recomputes: bool,
+    pub relabelling: Option<Relabelling>,
+    /// Whether it creates or alters a policy, or turns row-level security on or off.
+    pub changes_policies: bool,
+    /// The name in an `ALTER POLICY`.
+    pub altered_policy: Option<String>,
+    /// The policy's old name.
+    pub renamed_policy: Option<String>,
+    /// Whether it makes or changes a publication.
+    pub may_publish_tables: bool,
+}
+
+/// An `ALTER TYPE ... RENAME VALUE`.
+#[derive(Debug)]
+pub struct Relabelling {
+    pub type_id: Oid,
+    pub old: String,
+    pub new: String,
+}
+
+/// The `USING` clause of an `ALTER COLUMN ... TYPE`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Conversion {
+    /// There is none, or it only names the column.
+    Assignment,
+    /// It casts the column to its new type.
+    DirectCast,
+    /// It casts the column by way of other types.
+    OtherCasts,
+    Expression,
+}
+
+impl Call {
+    /// The command that fired this event trigger. Returns `None` if the call is not an event
+    /// trigger's.
+    pub fn ddl_command(&self) -> Option<Command> {
+        if !self.context_is(NodeTag::T_EventTriggerData) {
+            return None;
+        }
+        let mut command = Command::default();
+        // SAFETY: each node is cast by its tag, and is as the parser made it.
+        unsafe {
+            let tree = (*(*self.info).context.cast::<pg_sys::EventTriggerData>()).parsetree;
+            match (*tree).type_ {
+                NodeTag::T_RenameStmt => command.read_rename(&*tree.cast()),
+                NodeTag::T_AlterTableStmt => command.read_alter_table(&*tree.cast()),
+                NodeTag::T_CreateTrigStmt => command.read_create_trigger(&*tree.cast()),
+                NodeTag::T_AlterEnumStmt => command.read_alter_enum(&*tree.cast()),
+                NodeTag::T_CreatePolicyStmt => command.changes_policies = true,
+                NodeTag::T_AlterPolicyStmt => {
+                    let name = (*tree.cast::<pg_sys::AlterPolicyStmt>()).policy_name;
+                    command.altered_policy = Some(encoding::string(name));
+                    command.changes_policies = true;
+                }
+                NodeTag::T_ViewStmt => {
+                    command.may_add_attributes = (*tree.cast::<pg_sys::ViewStmt>()).replace;
+                }
+                NodeTag::T_CreatePublicationStmt | NodeTag::T_AlterPublicationStmt => {
+                    command.may_publish_tables = true;
+                }
+                _ => {}
+            }
+        }
+        Some(command)
+    }
+}
+
+impl Command {
+    /// # Safety
+    /// The statement is from the parser.
+    unsafe fn read_rename(&mut self, statement: &pg_sys::RenameStmt) {
+        // SAFETY: these kinds of statement have both names.
+        unsafe {
+            match statement.renameType {
+                ObjectType::OBJECT_COLUMN | ObjectType::OBJECT_ATTRIBUTE => {
+                    let old = encoding::string(statement.subname);
+                    let new = encoding::string(statement.newname);
+                    self.renamed_column = Some((old, new));
+                }
+                ObjectType::OBJECT_POLICY => {
+                    self.renamed_policy = Some(encoding::string(statement.subname));
+                }
+                ObjectType::OBJECT_TRIGGER => {
+                    self.renamed_trigger = Some(encoding::string(statement.subname));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// # Safety
+    /// The statement is from the parser.
+    unsafe fn read_alter_table(&mut self, statement: &pg_sys::AlterTableStmt) {
+        // SAFETY: the list holds the statement's steps, and a step that changes a type names its
+        // column.
+        unsafe {
+            for step in pointers::<pg_sys::AlterTableCmd>(statement.cmds) {
+                let step = &*step;
+                if compat::sets_expression(step.subtype) {
+                    self.recomputes = true;
+                }
+                self.changes_policies |= matches!(
+                    step.subtype,
+                    pg_sys::AlterTableType::AT_EnableRowSecurity
+                        | pg_sys::AlterTableType::AT_DisableRowSecurity
+                        | pg_sys::AlterTableType::AT_ForceRowSecurity
+                        | pg_sys::AlterTableType::AT_NoForceRowSecurity
+                );
+                if step.subtype == pg_sys::AlterTableType::AT_AddColumn {
+                    self.may_add_attributes = true;
+                }
+                if step.subtype == pg_sys::AlterTableType::AT_AlterColumnType {
+                    self.retyped_columns.push((encoding::string(step.name), conversion_in(step)));
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// The statement is from the parser.
+    unsafe fn read_create_trigger(&mut self, statement: &pg_sys::CreateTrigStmt) {
+        if statement.replace {
+            // SAFETY: every trigger has a name.
+            self.replaced_trigger = Some(unsafe { encoding::string(statement.trigname) });
+        }
+    }
+
+    /// # Safety
+    /// The statement is from the parser.
+    unsafe fn read_alter_enum(&mut self, statement: &pg_sys::AlterEnumStmt) {
+        // ADD VALUE has no old label.
+        if statement.oldVal.is_null() {
+            return;
+        }
+        // SAFETY: this finds the type as the statement itself has done. A rename has both labels.
+        self.relabelling = Some(unsafe {
+            let name = pg_sys::makeTypeNameFromNameList(statement.typeName);
+            Relabelling {
+                type_id: pg_sys::typenameTypeId(std::ptr::null_mut(), name),
+                old: encoding::string(statement.oldVal),
+                new: encoding::string(statement.newVal),
+            }
+        });
+    }
+}
+
+/// # Safety
+/// `step` is an `ALTER COLUMN ... TYPE` from the parser.
+unsafe fn conversion_in(step: &pg_sys::AlterTableCmd) -> Conversion {
+    // SAFETY: such a step has a column definition. Each node below it is cast by its tag.
+    unsafe {
+        let column = &*step.def.cast::<pg_sys::ColumnDef>();
+        // The parser keeps the USING clause where a column's default would be.
+        let mut using = column.raw_default;
+        let mut conversion = Conversion::Assignment;
+        if using.is_null() {
+            return conversion;
+        }
+        while pgrx::is_a(using, NodeTag::T_TypeCast) {
+            let cast = &*using.cast::<pg_sys::TypeCast>();
+            let is_direct = conversion == Conversion::Assignment
+                && pg_sys::equal(cast.typeName.cast(), column.typeName.cast());
+            conversion = if is_direct { Conversion::DirectCast } else { Conversion::OtherCasts };
+            using = cast.arg;
+        }
+        if !pgrx::is_a(using, NodeTag::T_ColumnRef) {
+            return Conversion::Expression;
+        }
+        let names = pointers::<pg_sys::String>((*using.cast::<pg_sys::ColumnRef>()).fields);
+        let is_own_column = names.len() == 1
+            && pgrx::is_a(names[0].cast(), NodeTag::T_String)
+            && encoding::string((*names[0]).sval) == encoding::string(step.name);
+        if is_own_column { conversion } else { Conversion::Expression }
+    }
+}
+
+/// Whether this transaction holds a lock on the relation that some DDL would have taken. That
+/// finds the tables that a command has reached indirectly too, and asks nothing of other backends.
+pub fn is_locked_for_ddl(relation: Oid) -> bool {
+    let modes = [
+        pg_sys::ShareUpdateExclusiveLock,
+        pg_sys::ShareRowExclusiveLock,
+        pg_sys::AccessExclusiveLock,
+    ];
+    is_locked_in(relation, modes)
+}

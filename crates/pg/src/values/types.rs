@@ -1,0 +1,221 @@
+//! Data types: what the catalogs say about one, and its input and output functions.
+
+use std::ffi::{CStr, CString};
+
+use pgrx::pg_sys::{self, Oid};
+pub use pgrx::pg_sys::{
+    BOOLOID, BPCHAROID, BYTEAOID, CHAROID, DATEOID, FLOAT4OID, FLOAT8OID, INT2OID, INT4OID,
+    INT8OID, NAMEOID, NUMERICOID, OIDOID, TEXTOID, TIMEOID, TIMESTAMPOID, TIMESTAMPTZOID,
+    TIMETZOID, UUIDOID, VARBITOID, VARCHAROID,
+};
+
+use crate::compat;
+use crate::runtime::memory::Arena;
+use crate::values::encoding;
+use crate::values::field::Field;
+use crate::values::format::{Fixed, with_fixed};
+
+/// What the modifiers of `varchar`, `char` and `numeric` add to the numbers that they hold.
+pub const MODIFIER_OFFSET: i32 = pg_sys::VARHDRSZ as i32;
+
+/// A column's type. It is looked up once, so that converting a value reads no catalog for it. A
+/// domain is treated as its base type.
+#[derive(Debug, Clone)]
+pub struct Type {
+    declared: Oid,
+    base: Oid,
+    modifier: i32,
+    category: Category,
+    output: Oid,
+    input: Oid,
+    input_parameter: Oid,
+}
+
+/// `pg_type.typcategory`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Category {
+    String,
+    Numeric,
+    Other,
+}
+
+impl Type {
+    /// `modifier` is the column's `atttypmod`, or -1. It raises an error if there is no such type.
+    pub fn new(declared: Oid, mut modifier: i32) -> Self {
+        let mut output = Oid::INVALID;
+        let mut input = Oid::INVALID;
+        let mut input_parameter = Oid::INVALID;
+        let mut category = 0;
+        let mut is_varlena = false;
+        let mut is_preferred = false;
+        // SAFETY: catalog lookups, which write to the variables that they are given.
+        let base = unsafe {
+            let base = pg_sys::getBaseTypeAndTypmod(declared, &mut modifier);
+            pg_sys::getTypeOutputInfo(base, &mut output, &mut is_varlena);
+            pg_sys::getTypeInputInfo(base, &mut input, &mut input_parameter);
+            pg_sys::get_type_category_preferred(base, &mut category, &mut is_preferred);
+            base
+        };
+        let category = match category as u8 {
+            pg_sys::TYPCATEGORY_STRING => Category::String,
+            pg_sys::TYPCATEGORY_NUMERIC => Category::Numeric,
+            _ => Category::Other,
+        };
+        Self { declared, base, modifier, category, output, input, input_parameter }
+    }
+
+    #[inline]
+    pub fn declared(&self) -> Oid {
+        self.declared
+    }
+
+    /// The type below all domains.
+    #[inline]
+    pub fn base(&self) -> Oid {
+        self.base
+    }
+
+    /// The modifier of the base type, such as a length, or -1. A domain may have given it.
+    pub fn modifier(&self) -> i32 {
+        self.modifier
+    }
+
+    /// Whether the base type comes with PostgreSQL.
+    pub fn is_built_in(&self) -> bool {
+        self.base.to_u32() < pg_sys::FirstGenbkiObjectId
+    }
+
+    #[inline]
+    pub fn category(&self) -> Category {
+        self.category
+    }
+
+    /// The same value as one of the base type. It panics if the value is not of this type.
+    #[inline(always)]
+    pub fn as_base<'a>(&self, field: Field<'a>) -> Field<'a> {
+        if field.is_null() {
+            return field;
+        }
+        let fits = field.type_id() == self.declared || field.type_id() == self.base;
+        assert!(fits, "the value has the column's type");
+        // SAFETY: a domain's values are those of its base type.
+        unsafe { Field::new(field.datum(), false, self.base) }
+    }
+
+    /// The reverse, for a value that has been in a column of the type. It checks no constraint.
+    pub fn as_declared<'a>(&self, field: Field<'a>) -> Field<'a> {
+        match field.expect_type(self.base) {
+            // SAFETY: a domain's values are those of its base type.
+            Some(datum) => unsafe { Field::new(datum, false, self.declared) },
+            None => field,
+        }
+    }
+
+    /// Whether any text is a value of it as it stands, as for `text` and a `varchar` without a
+    /// length.
+    #[inline]
+    pub fn takes_any_text(&self) -> bool {
+        matches!(self.base, TEXTOID | VARCHAROID) && self.modifier < 0
+    }
+
+    /// A value of the base type, made without its input function. The text must hold no NUL. It
+    /// panics unless the type [takes any text](Self::takes_any_text).
+    #[inline]
+    pub fn copy_text<'a>(&self, text: &str, arena: &'a Arena) -> Field<'a> {
+        assert!(self.takes_any_text());
+        // SAFETY: a value of either type is its bytes in the database's encoding.
+        unsafe { Field::varlena(encoding::to_server(text, arena), self.base, arena) }
+    }
+
+    /// What the output function prints, in UTF-8. It panics if the value is NULL or not of this
+    /// type.
+    pub fn output<'a>(&self, field: Field, fixed: Fixed, arena: &'a Arena) -> &'a [u8] {
+        let datum = self.as_base(field).expect_type(self.base).expect("the value is not NULL");
+        // SAFETY: the datum is of the function's type, and the result is a C string in the arena.
+        let text = arena.enter(|| unsafe {
+            CStr::from_ptr(with_fixed(fixed, || pg_sys::OidOutputFunctionCall(self.output, datum)))
+        });
+        encoding::to_utf8(text.to_bytes(), arena)
+    }
+
+    /// Calls the input function of the base type, which raises an error for text that it does not
+    /// take. A domain's constraints are not checked.
+    pub fn input<'a>(&self, text: &InputText, fixed: Fixed, arena: &'a Arena) -> Field<'a> {
+        let text = text.0.as_ptr().cast_mut();
+        // SAFETY: the text is a C string in the database's encoding. The result is in the arena.
+        arena.enter(|| unsafe {
+            let datum = with_fixed(fixed, || {
+                pg_sys::OidInputFunctionCall(self.input, text, self.input_parameter, self.modifier)
+            });
+            Field::new(datum, false, self.base)
+        })
+    }
+}
+
+/// Text as an input function takes it: a C string in the database's encoding.
+pub struct InputText(CString);
+
+impl InputText {
+    /// Copies the text to Rust's heap. It panics if the text holds a NUL.
+    pub fn copy_of(text: &str, arena: &Arena) -> Self {
+        Self(CString::new(encoding::to_server(text, arena)).expect("the text was checked for NUL"))
+    }
+}
+
+/// What a domain, or one below it, says of NULL. Neither holds for any other type.
+#[derive(Default)]
+pub struct DomainRules {
+    pub not_null: bool,
+    pub has_default: bool,
+}
+
+pub fn domain_rules(mut type_id: Oid) -> DomainRules {
+    let mut rules = DomainRules::default();
+    // SAFETY: catalog lookups, of which the default is made in the arena. Each cached row is read
+    // before it is released.
+    Arena::new().enter(|| unsafe {
+        // A domain takes over the default of the one below it, but not its constraints.
+        rules.has_default = !pg_sys::get_typdefault(type_id).is_null();
+        while type_id != Oid::INVALID {
+            let cache = pg_sys::SysCacheIdentifier::TYPEOID as i32;
+            let row = pg_sys::SearchSysCache1(cache, type_id.into());
+            assert!(!row.is_null(), "the type exists");
+            let form = &*pg_sys::GETSTRUCT(row).cast::<pg_sys::FormData_pg_type>();
+            rules.not_null |= form.typnotnull;
+            type_id = form.typbasetype;
+            pg_sys::ReleaseSysCache(row);
+        }
+    });
+    rules
+}
+
+/// Whether a type is, or is built from, one that `wanted` accepts.
+pub fn type_contains(type_id: Oid, wanted: &impl Fn(Oid) -> bool) -> bool {
+    if wanted(type_id) {
+        return true;
+    }
+    // This ends, because a type cannot contain itself.
+    parts_of(type_id).into_iter().any(|part| type_contains(part, wanted))
+}
+
+/// The types from which a domain, range, multirange, composite type or array is directly built.
+fn parts_of(type_id: Oid) -> Vec<Oid> {
+    // SAFETY: catalog lookups. The descriptor is a copy in the arena.
+    let mut parts = Arena::new().enter(|| unsafe {
+        pg_sys::check_stack_depth();
+        let base = pg_sys::getBaseType(type_id);
+        match pg_sys::get_typtype(type_id) as u8 {
+            pg_sys::TYPTYPE_DOMAIN => vec![base],
+            pg_sys::TYPTYPE_RANGE => vec![pg_sys::get_range_subtype(base)],
+            pg_sys::TYPTYPE_MULTIRANGE => vec![pg_sys::get_multirange_range(base)],
+            pg_sys::TYPTYPE_COMPOSITE => {
+                let columns = compat::attributes(pg_sys::lookup_rowtype_tupdesc_copy(base, -1));
+                columns.iter().map(|column| column.atttypid).collect()
+            }
+            _ => vec![pg_sys::get_element_type(base)],
+        }
+    });
+    // A dropped column has no type, and a type that is not an array has no element type.
+    parts.retain(|&part| part != Oid::INVALID);
+    parts
+}
