@@ -5,18 +5,18 @@ mod tests {
     use pgrx::prelude::*;
 
     use cloudsync_error::{Error, SqlState};
-    use cloudsync_pg::Arena;
-    use cloudsync_pg::Field;
+    use cloudsync_pg::MemoryContext;
     use cloudsync_pg::Tid;
+    use cloudsync_pg::TypedDatum;
     use cloudsync_pg::heap::{self, Writer};
     use cloudsync_pg::index::Covers;
     use cloudsync_pg::index_list::IndexList;
     use cloudsync_pg::lookup::relation_id;
     use cloudsync_pg::relation::{Lock, Relation};
-    use cloudsync_pg::scan::{Compare, IndexScan, Step, TableScan, TidFetch};
-    use cloudsync_pg::snapshot::{Snapshot, View};
+    use cloudsync_pg::scan::{Compare, IndexScan, ScanStep, TableScan, TidFetch};
+    use cloudsync_pg::snapshot::{ScanSnapshot, Snapshot};
     use cloudsync_pg::spi;
-    use cloudsync_pg::{report, scope};
+    use cloudsync_pg::{report, resource_scope};
 
     fn text(expression: &str) -> String {
         Spi::get_one(&format!("SELECT ({expression})::text"))
@@ -26,10 +26,10 @@ mod tests {
 
     #[pg_test]
     fn a_made_up_tuple_id_finds_nothing() {
-        scope::run(|| {
+        resource_scope::run(|| {
             spi::execute("CREATE TABLE t AS SELECT 7::bigint AS n");
-            let table = Relation::open(relation_id(None, "t").unwrap(), Lock::Read);
-            let mut fetch = TidFetch::new(&table, View::Latest);
+            let table = Relation::open(relation_id(None, "t").unwrap(), Lock::AccessShare);
+            let mut fetch = TidFetch::new(&table, ScanSnapshot::Latest);
             let places = [(0, 1), (0, 0), (0, 2), (0, u16::MAX), (1, 1), (u32::MAX, 1)];
             let found = places.map(|(block, offset)| {
                 fetch.fetch(Tid { block, offset }).and_then(|row| row.get(1).i64())
@@ -40,9 +40,9 @@ mod tests {
 
     #[pg_test]
     fn a_subtransaction_is_undone_by_either_kind_of_error() {
-        scope::run(|| spi::execute("CREATE TABLE t (n int CHECK (n > 0))"));
+        resource_scope::run(|| spi::execute("CREATE TABLE t (n int CHECK (n > 0))"));
         let insert = |n, outcome: Result<(), Error>| {
-            scope::run(|| {
+            resource_scope::run(|| {
                 report::subtransaction(|| {
                     spi::execute(&format!("INSERT INTO t VALUES (1); INSERT INTO t VALUES ({n})"));
                     outcome
@@ -57,7 +57,7 @@ mod tests {
 
     /// The rows of a query with one column of text.
     fn texts(sql: &str) -> Vec<String> {
-        scope::run(|| crate::typed::query::texts(sql, &[]).unwrap())
+        resource_scope::run(|| crate::typed::query::texts(sql, &[]).unwrap())
     }
 
     #[pg_test]
@@ -102,7 +102,7 @@ mod tests {
             let columns: Vec<_> = description.columns.iter().map(column).collect();
             described.push(format!("{}: {}", description.name, columns.join(", ")));
             // Opening it compares its indexes.
-            scope::run(|| drop(table.open(Lock::Read).unwrap()));
+            resource_scope::run(|| drop(table.open(Lock::AccessShare).unwrap()));
         }
         described.sort();
         let declared = texts(
@@ -119,28 +119,28 @@ mod tests {
     fn new_table(name: &str) -> Relation {
         spi::execute(&format!("CREATE TABLE {name} (n bigint PRIMARY KEY)"));
         spi::execute(&format!("INSERT INTO {name} VALUES (7)"));
-        Relation::open(relation_id(None, name).unwrap(), Lock::Write)
+        Relation::open(relation_id(None, name).unwrap(), Lock::RowExclusive)
     }
 
     fn scan_by_key(table: &Relation) -> IndexScan<'static> {
         let key = table.primary_key().unwrap();
-        IndexScan::new(table, key.id, View::Latest, &[(0, Compare::Equal)])
+        IndexScan::new(table, key.id, ScanSnapshot::Latest, &[(0, Compare::Equal)])
     }
 
     #[pg_test(error = "a resource has outlived its call or subtransaction")]
-    fn an_arena_cannot_outlive_its_scope() {
-        let arena = scope::run(Arena::new);
-        Field::from_bytes(b"late", &arena);
+    fn a_memory_context_cannot_outlive_its_scope() {
+        let memory = resource_scope::run(MemoryContext::new);
+        TypedDatum::from_bytes(b"late", &memory);
     }
 
     #[pg_test(error = "a resource has outlived its call or subtransaction")]
     fn a_relation_cannot_leave_its_subtransaction() {
-        scope::run(|| report::subtransaction(|| Ok(new_table("t"))).unwrap().name());
+        resource_scope::run(|| report::subtransaction(|| Ok(new_table("t"))).unwrap().name());
     }
 
     #[pg_test(error = "a resource has outlived its call or subtransaction")]
     fn a_snapshot_cannot_outlive_a_rollback() {
-        scope::run(|| {
+        resource_scope::run(|| {
             let mut kept = None;
             let undone = report::subtransaction::<()>(|| {
                 kept = Some(Snapshot::latest());
@@ -153,11 +153,11 @@ mod tests {
 
     #[pg_test(error = "a resource has outlived its call or subtransaction")]
     fn a_row_cannot_leave_the_subtransaction_that_has_opened_its_scan() {
-        scope::run(|| {
+        resource_scope::run(|| {
             let table = new_table("t");
             let mut scan = std::mem::ManuallyDrop::new(None);
             let row = report::subtransaction(|| {
-                Ok(scan.insert(scan_by_key(&table)).seek(&[Field::from_i64(7)]).next_row())
+                Ok(scan.insert(scan_by_key(&table)).seek(&[TypedDatum::from_i64(7)]).next_row())
             });
             assert!(row.is_ok());
         });
@@ -165,72 +165,73 @@ mod tests {
 
     #[pg_test(error = "no snapshot keeps the row from being pruned")]
     fn the_row_of_a_dirty_scan_cannot_be_changed() {
-        scope::run(|| {
-            TableScan::new(&new_table("t"), View::Dirty).next_row().unwrap().found();
+        resource_scope::run(|| {
+            TableScan::new(&new_table("t"), ScanSnapshot::Dirty).next_row().unwrap().found();
         });
     }
 
     #[pg_test(error = "a resource is used in a subtransaction or call that does not own it")]
     fn a_subtransaction_cannot_move_a_borrowed_scan() {
-        scope::run(|| {
+        resource_scope::run(|| {
             let mut scan = scan_by_key(&new_table("t"));
-            scan.seek(&[Field::from_i64(7)]);
+            scan.seek(&[TypedDatum::from_i64(7)]);
             report::subtransaction(|| Ok(scan.next_row().is_some())).unwrap();
         });
     }
 
     #[pg_test(error = "the relation is not locked")]
     fn a_lock_that_is_said_to_be_held_must_be() {
-        scope::run(|| {
-            Relation::open(relation_id(None, "pg_largeobject").unwrap(), Lock::Held);
+        resource_scope::run(|| {
+            Relation::open(relation_id(None, "pg_largeobject").unwrap(), Lock::NoLock);
         });
     }
 
     #[pg_test]
     fn a_scan_has_no_current_row_after_rejecting_one() {
-        scope::run(|| {
+        resource_scope::run(|| {
             let mut scan = scan_by_key(&new_table("t"));
-            assert!(scan.seek(&[Field::from_i64(7)]).next_row().is_some());
+            assert!(scan.seek(&[TypedDatum::from_i64(7)]).next_row().is_some());
             assert!(scan.current_row().is_some());
             spi::execute("DELETE FROM t");
-            assert!(scan.seek(&[Field::from_i64(7)]).current_row().is_none());
-            assert!(matches!(scan.step(), Step::Skipped(_)));
+            assert!(scan.seek(&[TypedDatum::from_i64(7)]).current_row().is_none());
+            assert!(matches!(scan.step(), ScanStep::Skipped(_)));
             assert!(scan.current_row().is_none());
         });
     }
 
     #[pg_test(error = "the row is of another table")]
     fn a_snapshot_judges_a_row_only_with_its_own_table() {
-        scope::run(|| {
+        resource_scope::run(|| {
             let mut scan = scan_by_key(&new_table("t"));
-            let row = scan.seek(&[Field::from_i64(7)]).next_row().unwrap();
+            let row = scan.seek(&[TypedDatum::from_i64(7)]).next_row().unwrap();
             Snapshot::latest().sees(&new_table("other"), row);
         });
     }
 
     #[pg_test(error = "the row is of another table")]
     fn a_found_row_is_changed_only_in_its_own_table() {
-        scope::run(|| {
+        resource_scope::run(|| {
             let mut scan = scan_by_key(&new_table("t"));
-            let found = scan.seek(&[Field::from_i64(7)]).next_row().unwrap().found();
+            let found = scan.seek(&[TypedDatum::from_i64(7)]).next_row().unwrap().found();
             heap::lock_row(&new_table("other"), found).unwrap();
         });
     }
 
     #[pg_test(error = "the index is of another table")]
     fn a_writer_checks_its_indexes() {
-        scope::run(|| {
+        resource_scope::run(|| {
             let table = new_table("t");
             let other_key = new_table("other").primary_key().unwrap().id;
             let indexes = IndexList::new(&table, vec![(other_key, Covers::All)]);
-            Writer::new(table, indexes.into(), c"a test").insert(&[Field::from_i64(8)]);
+            Writer::new(table, indexes.into(), c"a test").insert(&[TypedDatum::from_i64(8)]);
         });
     }
 
     #[pg_test(error = "the table is not locked for writing")]
     fn a_writer_checks_its_lock() {
-        scope::run(|| {
-            let table = Relation::open(relation_id(None, "pg_largeobject").unwrap(), Lock::Read);
+        resource_scope::run(|| {
+            let table =
+                Relation::open(relation_id(None, "pg_largeobject").unwrap(), Lock::AccessShare);
             let indexes = IndexList::new(&table, Vec::new());
             Writer::new(table, indexes.into(), c"a test");
         });
@@ -238,7 +239,7 @@ mod tests {
 
     #[pg_test(error = "a newer SPI connection is open")]
     fn only_the_newest_spi_connection_prepares() {
-        scope::run(|| {
+        resource_scope::run(|| {
             let older = spi::Spi::connect();
             let _newer = spi::Spi::connect();
             older.prepare("SELECT", Vec::new());

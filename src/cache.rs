@@ -6,7 +6,7 @@ use std::cell::RefCell;
 
 use cloudsync_error::Result;
 use cloudsync_pg::Oid;
-use cloudsync_pg::invalidation::{self, Listener, Notice};
+use cloudsync_pg::invalidation::{self, InvalMessage, Listener};
 
 pub trait Contents: Default {
     /// Drops whatever depends on a relation that has changed.
@@ -29,10 +29,10 @@ impl<C: Contents> Cache<C> {
     ) -> Result<T> {
         let listener_before = {
             let (contents, listener) = &mut *self.state.borrow_mut();
-            while let Some(notice) = listener.next_notice() {
-                match notice {
-                    Notice::Relation(relation) => contents.forget(relation),
-                    Notice::Everything => *contents = C::default(),
+            while let Some(message) = listener.next_message() {
+                match message {
+                    InvalMessage::Relation(relation) => contents.forget(relation),
+                    InvalMessage::Everything => *contents = C::default(),
                 }
             }
             if let Some(cached) = read(contents) {
@@ -52,5 +52,5 @@ impl<C: Contents> Cache<C> {
 
 /// Empties every cache of this backend.
 pub fn clear_all() {
-    invalidation::notify_self(Notice::Everything);
+    invalidation::notify_self(InvalMessage::Everything);
 }

@@ -32,7 +32,7 @@ pub fn for_device(
             _ => continue,
         };
         // A recheck takes versions, which a role that may read nothing must not be able to hold.
-        if let Some(root) = table.relation.and_then(|id| Relation::try_open(id, Lock::Read))
+        if let Some(root) = table.relation.and_then(|id| Relation::try_open(id, Lock::AccessShare))
             && Visibility::may_read_key(&root, &*Layout::of_synced(&root)?)
         {
             list.push(table.id);

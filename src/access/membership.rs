@@ -7,7 +7,9 @@ use cloudsync_crdt::{Filing, Image, MembershipId, Note, Reason, Shelf, TableId};
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::policy::StoredCondition;
 use cloudsync_pg::trigger::Event;
-use cloudsync_pg::{Arena, AttNum, Attribute, Lock, Oid, Relation, Row, TableScan, View};
+use cloudsync_pg::{
+    AttNum, Attribute, Lock, MemoryContext, Oid, Relation, Row, ScanSnapshot, TableScan,
+};
 
 use super::{notices_id, recheck, shelves};
 use crate::cache::{self, Cache};
@@ -95,12 +97,12 @@ impl BoundMembership {
         })
     }
 
-    fn filing(&self, notices: TableId, row: Row, arena: &Arena) -> Filing {
+    fn filing(&self, notices: TableId, row: Row, memory: &MemoryContext) -> Filing {
         let id = self.declared.id;
         let mut filing = Filing::default();
         filing[shelves::OF_AUDIENCE] = Some(shelves::of_membership(notices, id));
         for column in &self.filed_by {
-            let hash = column.hasher.hash(row.get(column.number), arena);
+            let hash = column.hasher.hash(row.get(column.number), memory);
             filing[usize::from(column.slot)] = Some(shelves::of_value(notices, id, hash));
         }
         filing
@@ -111,16 +113,16 @@ impl BoundMembership {
         if value.is_null() {
             return Ok(());
         }
-        let arena = Arena::new();
-        let hash = self.hasher.hash(value, &arena);
+        let memory = MemoryContext::new();
+        let hash = self.hasher.hash(value, &memory);
         let mut boundaries = Vec::new();
         for (table, place, _) in catalog.scopes_named(&self.declared.scope) {
             boundaries.extend(log::dividers_of_shelf(place, Shelf::new(table.id, hash))?);
         }
         let notices = notices_id(catalog)?;
-        let image = self.image.pack(row, &arena);
+        let image = self.image.pack(row, &memory);
         let reason = Reason::Membership { id: self.declared.id, image: Image(&image), withdraws };
-        recheck::put(notices, reason, self.filing(notices, row, &arena), boundaries)
+        recheck::put(notices, reason, self.filing(notices, row, &memory), boundaries)
     }
 
     fn record_update(&self, catalog: &Catalog, old: Row, new: Row) -> Result<()> {
@@ -140,13 +142,13 @@ impl BoundMembership {
         let Some(layout) = Layout::of(table)?.filter(|it| it.table.is_tracked()) else {
             return Ok(());
         };
-        let arena = Arena::new();
+        let memory = MemoryContext::new();
         let notices = notices_id(catalog)?;
-        let image = self.image.pack(old, &arena);
-        let row = layout.key_of(old, &arena).log_key;
+        let image = self.image.pack(old, &memory);
+        let row = layout.key_of(old, &memory).log_key;
         let membership = self.declared.id;
         let note = Note::Resignation { membership, image: Image(&image), row: row.as_bytes() };
-        let mut filing = self.filing(notices, old, &arena);
+        let mut filing = self.filing(notices, old, &memory);
         filing[shelves::OF_KIND] = Some(shelves::of_resignations(notices));
         let key = recheck::key_of_membership(notices, membership, &note.pack());
         Log::open()?.put_note(&key, &note, filing)
@@ -174,7 +176,9 @@ fn broken(declared: &Membership, table: &Relation) -> Error {
 
 /// The names of the column with the scope's value, and of the further ones that were declared.
 pub fn listed_columns(declared: &Membership) -> Vec<String> {
-    let Some(table) = Relation::try_open(declared.relation, Lock::Read) else { return Vec::new() };
+    let Some(table) = Relation::try_open(declared.relation, Lock::AccessShare) else {
+        return Vec::new();
+    };
     let attributes = table.attributes();
     let condition = StoredCondition::find(&table, &declared.policy_name());
     let listed = condition.iter().flat_map(|condition| &condition.listed);
@@ -192,7 +196,7 @@ pub fn record_event(table: &Relation, event: &Event) -> Result<()> {
             Event::AfterUpdate { old, new } => membership.record_update(catalog, old, new)?,
             Event::AfterDelete { old } => membership.record_delete(catalog, table, old)?,
             Event::BeforeTruncate => {
-                let mut scan = TableScan::new(table, View::Latest);
+                let mut scan = TableScan::new(table, ScanSnapshot::Latest);
                 while let Some(row) = scan.next_row() {
                     membership.record_delete(catalog, table, row)?;
                 }

@@ -22,7 +22,7 @@ const PAGES_PER_STRETCH_OF_A_CATCH_UP: usize = 16;
 
 /// Whether a recheck with a lower version than this transaction's may have yet to commit.
 pub fn is_another_in_flight() -> Result<bool> {
-    let table = Private::Memberships.open(Lock::Read)?;
+    let table = Private::Memberships.open(Lock::AccessShare)?;
     Ok(NumberLock::is_another_at_work(&table.table, WRITING_RECHECKS))
 }
 
@@ -33,7 +33,7 @@ pub(super) fn put(
     mut filing: Filing,
     boundaries: Vec<Position>,
 ) -> Result<()> {
-    NumberLock::show_work(&Private::Memberships.open(Lock::Read)?.table, WRITING_RECHECKS);
+    NumberLock::show_work(&Private::Memberships.open(Lock::AccessShare)?.table, WRITING_RECHECKS);
     let key_of = |kind| LogKey::of_note(logged_under, kind, &[], &reason.pack());
     let (key, pages) = match reason {
         Reason::Membership { id, .. } => {

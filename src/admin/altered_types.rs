@@ -72,7 +72,9 @@ impl AlteredTypes<'_> {
                 continue;
             }
             let relation = required(table.relation)?;
-            let Some(root) = Relation::try_open(relation, Lock::ExcludeWriters) else { continue };
+            let Some(root) = Relation::try_open(relation, Lock::ShareRowExclusive) else {
+                continue;
+            };
             drop(root);
             // The table may have changed before its lock was granted.
             let Some(table) = Catalog::current()?.table_of(relation).cloned() else { continue };
@@ -99,7 +101,7 @@ impl AlteredTypes<'_> {
         if affected.is_empty() {
             return Ok(());
         }
-        let root = Relation::open(required(table.relation)?, Lock::Held);
+        let root = Relation::open(required(table.relation)?, Lock::NoLock);
         let mut now = table.clone();
         let mut of_enum = Vec::new();
         for (id, affected) in affected {

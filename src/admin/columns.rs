@@ -26,7 +26,7 @@ pub fn set_table(name: &str, key: Option<&str>, value: Option<&str>) -> Result<(
     if key == Some("filter") {
         return filter::set(name, value);
     }
-    let (_table, definition) = names::lock_synced(name, Lock::ExcludeWriters)?;
+    let (_table, definition) = names::lock_synced(name, Lock::ShareRowExclusive)?;
     let mut definition = TableDefinition::clone(&definition);
     match key {
         Some("algo") => {
@@ -99,7 +99,7 @@ pub fn set_column(name: &str, column: &str, key: &str, value: Option<&str>) -> R
         served_as::SYNC => return served_as::set_sync(name, column, value),
         _ => {}
     }
-    let (table, definition) = names::lock_synced(name, Lock::ExcludeWriters)?;
+    let (table, definition) = names::lock_synced(name, Lock::ShareRowExclusive)?;
     let mut definition = TableDefinition::clone(&definition);
     let is_cut_anew =
         configure_column(&mut definition, &*Layout::of_synced(&table)?, column, key, value)?;

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use cloudsync_error::{Error, Result, SqlState, required};
 use cloudsync_pg::ddl::{Command, is_locked_for_ddl};
-use cloudsync_pg::{Call, Field, Lock, Oid, Relation, Snapshot, attribute_changes, lookup};
+use cloudsync_pg::{Call, Lock, Oid, Relation, Snapshot, TypedDatum, attribute_changes, lookup};
 
 use super::altered_types::AlteredTypes;
 use super::describe::{self, partitions_of};
@@ -92,7 +92,7 @@ fn reshaped_row_types(command: &Command, dropped: Option<&Dropped>) -> Result<Ve
                 WHERE t.oid = $1 AND deptype = 'n' LIMIT 1";
     let mut row_types = Vec::new();
     for row_type in relations.into_iter().filter_map(attribute_changes::row_type) {
-        if !query::texts(uses, &[Field::from_oid(row_type)])?.is_empty() {
+        if !query::texts(uses, &[TypedDatum::from_oid(row_type)])?.is_empty() {
             row_types.push(row_type);
         }
     }
@@ -184,7 +184,7 @@ fn redescribe(
     if !is_locked_for_ddl(root) {
         return Ok(Some(known));
     }
-    let table = Relation::open(root, Lock::Read);
+    let table = Relation::open(root, Lock::AccessShare);
     if dropped.is_none() && table.primary_key().is_none() {
         return Ok(None);
     }
@@ -232,7 +232,7 @@ fn follow(table: &Rc<TableDefinition>, command: &Command, dropped: Option<&Dropp
     let Some(now) = redescribe(table, command, dropped, retypes)? else { return Ok(()) };
     let mut rewrite = Rewrite::default();
     if retypes {
-        rewrite = retyping::rewrite_by(command, &now, &Relation::open(root, Lock::Read));
+        rewrite = retyping::rewrite_by(command, &now, &Relation::open(root, Lock::AccessShare));
     }
     if now == **table && retyped == Retyped::Nothing && rewrite.is_empty() {
         return Ok(());
@@ -250,14 +250,14 @@ fn follow(table: &Rc<TableDefinition>, command: &Command, dropped: Option<&Dropp
 /// Follows whatever DDL has been run on a table. Event triggers have normally done so already, but
 /// they do not fire in single-user mode or under `event_triggers = off`.
 pub fn commit_alter(name: &str) -> Result<()> {
-    let (table, definition) = names::lock_synced(name, Lock::ExcludeWriters)?;
+    let (table, definition) = names::lock_synced(name, Lock::ShareRowExclusive)?;
     describe::describe(&table, &definition)?;
     let root = table.id();
     drop(table);
     follow(&definition, &Command::default(), None)?;
     if !definition.scopes.is_empty() {
         // Nothing tells whether their values have been rewritten.
-        filing::file_table(&Relation::open(root, Lock::Held))?;
+        filing::file_table(&Relation::open(root, Lock::NoLock))?;
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use cloudsync_error::Result;
 use cloudsync_pg::condition::Condition;
-use cloudsync_pg::{Arena, Lock, Oid, Relation};
+use cloudsync_pg::{Lock, MemoryContext, Oid, Relation};
 
 use crate::capture::triggers::{self, WrittenBy};
 use crate::capture::{Backfill, FILTER_TRIGGER, bulk};
@@ -11,18 +11,18 @@ use crate::table::names;
 
 /// Replaces the filter, and records the rows that the earlier one kept out and this one lets in.
 pub fn set(name: &str, filter: Option<&str>) -> Result<()> {
-    let (table, definition) = names::lock_synced(name, Lock::Exclusive)?;
+    let (table, definition) = names::lock_synced(name, Lock::AccessExclusive)?;
     let root = table.id();
     let leaves = definition.leaves();
-    let arena = Arena::new();
+    let memory = MemoryContext::new();
     // ALTER TABLE refuses a table that this backend still has open. The lock stays.
     drop(table);
 
     // The earlier filter must be compiled now, since setting the new one drops its trigger.
     let compile = |&leaf: &Oid| {
         definition.filter.as_ref()?;
-        let leaf = Relation::open(leaf, Lock::Held);
-        leaf.as_owner(|| Condition::of_trigger(&leaf, FILTER_TRIGGER, &arena))
+        let leaf = Relation::open(leaf, Lock::NoLock);
+        leaf.as_owner(|| Condition::of_trigger(&leaf, FILTER_TRIGGER, &memory))
     };
     let earlier: Vec<_> = leaves.iter().map(compile).collect();
     triggers::set_filter(root, filter, WrittenBy::Caller)?;
@@ -35,7 +35,7 @@ pub fn set(name: &str, filter: Option<&str>) -> Result<()> {
             Some(earlier) => Backfill::FilterChanged(earlier),
             None => Backfill::Missing,
         };
-        bulk::backfill(&Relation::open(leaf, Lock::Held), kind)?;
+        bulk::backfill(&Relation::open(leaf, Lock::NoLock), kind)?;
     }
     Ok(())
 }

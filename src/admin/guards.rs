@@ -58,7 +58,7 @@ fn check_trigger(
     if !is_locked_for_ddl(relation) {
         return Ok(());
     }
-    let Some(relation) = Relation::try_open(relation, Lock::Read) else { return Ok(()) };
+    let Some(relation) = Relation::try_open(relation, Lock::AccessShare) else { return Ok(()) };
     refusals::check_storage(&relation)?;
     if has_lost_trigger(&relation, trigger, command, firing) {
         let name = trigger.to_string_lossy();
@@ -83,7 +83,7 @@ pub(super) fn keep_membership(
     command: &Command,
     firing: Firing,
 ) -> Result<()> {
-    let table = Relation::open(membership.relation, Lock::Read);
+    let table = Relation::open(membership.relation, Lock::AccessShare);
     memberships::check_table(&table)?;
     let needs = |what: String| {
         let message = format!("the membership of table \"{}\" needs its {what}", table.name());

@@ -26,7 +26,7 @@ pub fn init(name: &str, algorithm: Algorithm, flags: i32) -> Result<SiteId> {
     let relation = names::find_relation(&catalog, name)
         .or_else(synced)
         .ok_or_else(|| names::no_such_table(name))?;
-    let table = names::lock_owned(relation, name, Lock::ExcludeWriters)?;
+    let table = names::lock_owned(relation, name, Lock::ShareRowExclusive)?;
     let mut change = CatalogChange::of_site()?;
     if !change.catalog.is_initialised() {
         predecessor::refuse_if_present()?;
@@ -81,9 +81,9 @@ pub fn new_definition(
 pub fn start_capture(leaves: &[Oid], kind: Backfill) -> Result<u64> {
     let mut recorded = 0;
     for &leaf in leaves {
-        refusals::check_storage(&Relation::open(leaf, Lock::ExcludeWriters))?;
+        refusals::check_storage(&Relation::open(leaf, Lock::ShareRowExclusive))?;
         triggers::install(leaf, Purpose::Changes, IfMissing::Create)?;
-        recorded += bulk::backfill(&Relation::open(leaf, Lock::Held), kind)?;
+        recorded += bulk::backfill(&Relation::open(leaf, Lock::NoLock), kind)?;
     }
     Ok(recorded)
 }
@@ -115,7 +115,7 @@ pub fn cleanup(name: &str) -> Result<()> {
         }
         return Ok(());
     }
-    let (table, definition) = names::lock_synced(name, Lock::Exclusive)?;
+    let (table, definition) = names::lock_synced(name, Lock::AccessExclusive)?;
     let root = table.id();
     drop(table);
     retire(&mut CatalogChange::begin()?, &definition)?;

@@ -3,7 +3,9 @@
 use cloudsync_error::{Error, Result, SqlState, required};
 use cloudsync_pg::lookup::{self, quote};
 use cloudsync_pg::policy::StoredCondition;
-use cloudsync_pg::{Arena, AttNum, Attribute, Field, Lock, Oid, Relation, acl, report};
+use cloudsync_pg::{
+    AttNum, Attribute, Lock, MemoryContext, Oid, Relation, TypedDatum, acl, report,
+};
 
 use super::notices;
 use crate::access::membership::{BoundMembership, has_only_plain_columns};
@@ -32,7 +34,7 @@ pub fn set(declaration: &Declaration) -> Result<()> {
     let synced = || names::find_synced(&catalog, name)?.relation;
     let relation = names::find_relation(&catalog, name).or_else(synced);
     let relation = relation.ok_or_else(|| names::no_such_table(name))?;
-    let table = names::lock_owned(relation, name, Lock::Exclusive)?;
+    let table = names::lock_owned(relation, name, Lock::AccessExclusive)?;
     let mut change = CatalogChange::of_access()?;
     let column = names::require_column(&table, declaration.column)?;
     let earlier = find(&change.catalog, &table, &column, declaration.scope);
@@ -73,7 +75,7 @@ pub fn set(declaration: &Declaration) -> Result<()> {
     .map_err(|error| error.during("the membership's condition does not compile"))?;
     triggers::install(relation, Purpose::Memberships, IfMissing::Create)?;
     change.put_membership(&membership)?;
-    let table = Relation::open(relation, Lock::Held);
+    let table = Relation::open(relation, Lock::NoLock);
     let condition = required(StoredCondition::find(&table, &membership.policy_name()))?;
     check_columns(&table, &condition)?;
     check_lasts(&table, &membership)?;
@@ -123,7 +125,7 @@ fn find(
 
 fn drop_policy(membership: &Membership) {
     let name = membership.policy_name();
-    let table = Relation::open(membership.relation, Lock::Held);
+    let table = Relation::open(membership.relation, Lock::NoLock);
     if StoredCondition::find(&table, &name).is_some() {
         let command = format!("DROP POLICY {} ON {}", quote(&name), table.qualified_name());
         drop(table);
@@ -154,7 +156,9 @@ fn unsuitable(table: &Relation, why: &str, hint: &str) -> Error {
 pub(super) fn check_table(table: &Relation) -> Result<()> {
     let family =
         "SELECT 'related' AS text FROM pg_inherits WHERE $1 IN (inhrelid, inhparent) LIMIT 1";
-    if table.is_partitioned() || !query::texts(family, &[Field::from_oid(table.id())])?.is_empty() {
+    if table.is_partitioned()
+        || !query::texts(family, &[TypedDatum::from_oid(table.id())])?.is_empty()
+    {
         let why = "it takes part in partitioning or inheritance";
         return Err(unsuitable(table, why, "Keep memberships in a plain table."));
     }
@@ -181,9 +185,11 @@ fn check_lasts(table: &Relation, membership: &Membership) -> Result<()> {
     let sql = "SELECT it.identity AS text FROM pg_policy p, pg_depend, pg_identify_object(refclassid, refobjid, 0) it
                WHERE polrelid = $1 AND polname = $2 AND classid = p.tableoid AND objid = p.oid
                    AND it.schema ~ '^pg_temp(_|$)'";
-    let arena = Arena::new();
-    let arguments =
-        [Field::from_oid(table.id()), Field::from_text(&membership.policy_name(), &arena)];
+    let memory = MemoryContext::new();
+    let arguments = [
+        TypedDatum::from_oid(table.id()),
+        TypedDatum::from_text(&membership.policy_name(), &memory),
+    ];
     let Some(object) = query::texts(sql, &arguments)?.pop() else { return Ok(()) };
     Err(unsuitable(
         table,
@@ -198,7 +204,7 @@ pub(super) fn require_say_over(other_table: Oid, scope: &str) -> Result<()> {
     if acl::owns_relation(other_table) || acl::owns_database() {
         return Ok(());
     }
-    let name = Relation::open(other_table, Lock::Read).name();
+    let name = Relation::open(other_table, Lock::AccessShare).name();
     Err(Error::denied(
         format!("must be owner of table \"{name}\", which has a part in scope \"{scope}\""),
         "Call this as the owner of both tables or of the database, or give the scope another name.",
@@ -228,7 +234,8 @@ fn check_scope(catalog: &Catalog, scope: &str, table: &Relation, column: &Attrib
             .hint("A membership needs a table with its scope. See cloudsync_set_scope."));
     }
     for (other, place, definition) in catalog.scopes_named(scope) {
-        let Some(root) = other.relation.and_then(|id| Relation::try_open(id, Lock::Read)) else {
+        let Some(root) = other.relation.and_then(|id| Relation::try_open(id, Lock::AccessShare))
+        else {
             continue;
         };
         let bound = &Layout::of_synced(&root)?.scopes[place];
@@ -244,7 +251,7 @@ fn check_scope(catalog: &Catalog, scope: &str, table: &Relation, column: &Attrib
 pub(super) fn check_scopes_of(catalog: &Catalog, table: &TableDefinition) -> Result<()> {
     for membership in catalog.memberships() {
         if table.has_scope_named(&membership.scope)
-            && let Some(relation) = Relation::try_open(membership.relation, Lock::Read)
+            && let Some(relation) = Relation::try_open(membership.relation, Lock::AccessShare)
         {
             let column = &BoundMembership::of(membership, &relation)?.column;
             check_scope(catalog, &membership.scope, &relation, column)?;
@@ -256,12 +263,14 @@ pub(super) fn check_scopes_of(catalog: &Catalog, table: &TableDefinition) -> Res
 /// Follows DDL on a type, after which the old values of some columns read differently.
 pub(super) fn follow_types(is_altered: impl Fn(Oid) -> bool) -> Result<()> {
     for membership in Catalog::current()?.memberships() {
-        let Some(table) = Relation::try_open(membership.relation, Lock::Read) else { continue };
+        let Some(table) = Relation::try_open(membership.relation, Lock::AccessShare) else {
+            continue;
+        };
         let bound = BoundMembership::of(membership, &table)?;
         let is_in_image =
             |attribute: &&Attribute| bound.image.numbers().any(|it| it == attribute.number);
         if table.attributes().iter().filter(is_in_image).any(|it| is_altered(it.type_id)) {
-            Relation::open(membership.relation, Lock::ExcludeWriters);
+            Relation::open(membership.relation, Lock::ShareRowExclusive);
             recheck::replace_those_of(membership)?;
         }
     }

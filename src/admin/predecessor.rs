@@ -10,7 +10,7 @@ pub const REQUIRED_TABLES: [&str; 3] =
 /// Finds one of sqlite-sync's database-wide tables, which it always keeps in schema `public`.
 pub fn find_global_table(name: &str) -> Option<Oid> {
     let id = lookup::relation_id(Some(lookup::schema_id("public")?), name)?;
-    Relation::try_open(id, Lock::Read)?.is_heap_table().then_some(id)
+    Relation::try_open(id, Lock::AccessShare)?.is_heap_table().then_some(id)
 }
 
 /// Refuses to start a history of ours beside one of sqlite-sync's, since two histories of one table

@@ -1,7 +1,7 @@
 //! Finds all that keeps a table from being synced, and says it in one error.
 
 use cloudsync_error::{Error, Result, SqlState};
-use cloudsync_pg::{Arena, AttNum, Attribute, Relation, lookup, report};
+use cloudsync_pg::{AttNum, Attribute, MemoryContext, Relation, lookup, report};
 use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
 use crate::catalog::TableDefinition;
@@ -218,20 +218,20 @@ fn in_new_table(table: &Relation) -> Vec<Obstacle> {
 pub fn needs_a_value(table: &Relation, attribute: &Attribute) -> bool {
     attribute.not_null
         && !attribute.has_default
-        && table.default_of(attribute.number, &Arena::new()).is_none()
+        && table.default_of(attribute.number, &MemoryContext::new()).is_none()
 }
 
 /// Warns of each key or unique column whose next value a device may already have used.
 pub fn warn_of_sequences(table: &Relation) {
     let mut unique_indexes = table.indexes();
     unique_indexes.retain(|index| index.is_unique);
-    let arena = Arena::new();
+    let memory = MemoryContext::new();
     for attribute in table.attributes() {
         let number = attribute.number;
         if attribute.is_generated || !unique_indexes.iter().any(|it| it.columns.contains(&number)) {
             continue;
         }
-        if table.default_of(number, &arena).is_some_and(|default| default.draws_from_sequence()) {
+        if table.default_of(number, &memory).is_some_and(|default| default.draws_from_sequence()) {
             let message = format!(
                 "uploads do not advance the sequence that feeds column \"{}\" of table \"{}\"",
                 attribute.name,

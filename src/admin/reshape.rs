@@ -63,7 +63,7 @@ pub(super) fn adjust(
 
     let mut detached = old.partitions.clone();
     detached.retain(|leaf| !now.partitions.contains(leaf));
-    let root = || required(now.relation).map(|root| Relation::open(root, Lock::Read));
+    let root = || required(now.relation).map(|root| Relation::open(root, Lock::AccessShare));
     if old.scopes != now.scopes {
         memberships::check_scopes_of(&change.catalog, old)?;
     }
@@ -77,7 +77,7 @@ pub(super) fn adjust(
     }
     for leaf in detached {
         // Only its owner can drop a table's triggers. Those that have to stay do nothing.
-        let exists = Relation::try_open(leaf, Lock::Read).is_some();
+        let exists = Relation::try_open(leaf, Lock::AccessShare).is_some();
         if exists && acl::owns_relation(leaf) {
             triggers::uninstall(leaf, Purpose::Changes);
         }
@@ -92,7 +92,7 @@ pub(super) fn adjust(
         // A backfill passes over the rows outside the filter, which may have a history all the same.
         let attached = now.partitions.iter().filter(|leaf| !old.partitions.contains(leaf));
         for &attached in attached.filter(|_| !now.scopes.is_empty()) {
-            filing::file_rows(&Relation::open(attached, Lock::ExcludeWriters))?;
+            filing::file_rows(&Relation::open(attached, Lock::ShareRowExclusive))?;
         }
     }
 

@@ -14,7 +14,7 @@ use crate::table::names;
 /// Makes a column a scope. One that is a scope already keeps its slot, and gets the name and a new
 /// fingerprint.
 pub fn set(table_name: &str, column_name: &str, scope_name: Option<&str>) -> Result<()> {
-    let (table, definition) = names::lock_synced(table_name, Lock::ExcludeWriters)?;
+    let (table, definition) = names::lock_synced(table_name, Lock::ShareRowExclusive)?;
     let attribute = names::require_column(&table, column_name)?;
     if scope_name == Some("") {
         let hint = "Leave it out to name the scope after its column.";
@@ -70,7 +70,7 @@ pub fn set(table_name: &str, column_name: &str, scope_name: Option<&str>) -> Res
 
 /// It does nothing for a column that is no scope.
 pub fn clear(table_name: &str, column_name: &str) -> Result<()> {
-    let (table, definition) = names::lock_synced(table_name, Lock::ExcludeWriters)?;
+    let (table, definition) = names::lock_synced(table_name, Lock::ShareRowExclusive)?;
     let attribute = names::require_column(&table, column_name)?;
     let column = definition.column_named(attribute.name.as_bytes());
     let Some(scope) = column.and_then(|column| definition.scope_on(column.id)) else {

@@ -22,7 +22,7 @@ pub fn set_class(table_name: &str, column_name: &str, class: Option<&str>) -> Re
         let message = format!("a column cannot be given the class \"{class}\"");
         return Err(Error::bad_argument(message, "Pass 'text', or NULL for its type's own class."));
     }
-    let (table, old) = names::lock_synced(table_name, Lock::Exclusive)?;
+    let (table, old) = names::lock_synced(table_name, Lock::AccessExclusive)?;
     let attribute = find_attribute(&table, column_name)?;
     let codec = Codec::new(attribute.type_id, attribute.type_modifier);
     if class.is_some() && !codec.is_number() && codec.class() != "text" {
@@ -64,7 +64,7 @@ pub fn set_sync(table_name: &str, column_name: &str, value: Option<&str>) -> Res
             return Err(Error::bad_argument(message, "Pass 'on' or 'off'."));
         }
     };
-    let (table, old) = names::lock_synced(table_name, Lock::Exclusive)?;
+    let (table, old) = names::lock_synced(table_name, Lock::AccessExclusive)?;
     let attribute = find_attribute(&table, column_name)?;
     let mut wanted = TableDefinition::clone(&old);
     let synced = take(&mut wanted.columns, &attribute.name);

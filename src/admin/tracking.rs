@@ -13,7 +13,7 @@ use crate::notices::devices;
 use crate::table::names;
 
 pub fn set(name: &str, is_enabled: bool) -> Result<()> {
-    let (table, old) = names::lock_synced(name, Lock::ExcludeWriters)?;
+    let (table, old) = names::lock_synced(name, Lock::ShareRowExclusive)?;
     let mut change = CatalogChange::of_access()?;
     let mut now = TableDefinition::clone(&old);
     if is_enabled {
@@ -115,7 +115,7 @@ pub fn order_recheck(name: Option<&str>, subject: Option<&str>) -> Result<()> {
         |message: String| Error::wrong_state(message, "Call cloudsync_track_access first.");
     xact::forbid_if_read_only(c"cloudsync_recheck");
     if let Some(name) = name {
-        let (_table, definition) = names::lock_synced(name, Lock::Write)?;
+        let (_table, definition) = names::lock_synced(name, Lock::RowExclusive)?;
         if !definition.is_tracked() {
             return Err(not_tracked(format!("access to table \"{name}\" is not tracked")));
         }

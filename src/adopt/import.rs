@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use cloudsync_crdt::{BlockPosition, Clock, ImportedRow, Name, Position, is_alive};
 use cloudsync_error::{Result, required};
-use cloudsync_pg::{Arena, Lock, Relation, View};
+use cloudsync_pg::{Lock, MemoryContext, Relation, ScanSnapshot};
 use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
 use super::TableReport;
@@ -91,11 +91,11 @@ struct Importer {
 
 impl Importer {
     fn new(source: usize, table: &Tracked) -> Result<Self> {
-        let root = Relation::open(required(table.relation)?, Lock::Held);
+        let root = Relation::open(required(table.relation)?, Lock::NoLock);
         Ok(Self {
             source,
             layout: Layout::of_synced(&root)?,
-            finder: RowFinder::new(&root, Lock::Read, View::Latest)?,
+            finder: RowFinder::new(&root, Lock::AccessShare, ScanSnapshot::Latest)?,
             root,
             spelled: Vec::new(),
             row: ImportedRow::default(),
@@ -124,8 +124,8 @@ impl Importer {
             return Ok(());
         }
         report.skipped += row.drop_columns_if_deleted() as u64;
-        let arena = Arena::new();
-        let Some(parts) = self.layout.try_decode_key(&self.root, &self.spelled, &arena)? else {
+        let memory = MemoryContext::new();
+        let Some(parts) = self.layout.try_decode_key(&self.root, &self.spelled, &memory)? else {
             report.skipped += row.clocks.len() as u64;
             return Ok(());
         };
@@ -134,8 +134,8 @@ impl Importer {
         let hint = found.map(|found| found.layout.hint(found.row));
         // The table may store an equal key in another form, as citext allows.
         let key = match found {
-            Some(found) => found.layout.key_of(found.row, &arena),
-            None => self.layout.key_from_parts(parts.into_iter(), &arena),
+            Some(found) => found.layout.key_of(found.row, &memory),
+            None => self.layout.key_from_parts(parts.into_iter(), &memory),
         };
 
         let stored = log.load(&key.log_key)?.history;

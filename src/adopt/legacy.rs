@@ -2,7 +2,7 @@
 
 use cloudsync_crdt::Position;
 use cloudsync_error::{Error, Result, required};
-use cloudsync_pg::{Arena, Field, Lock, Oid, Relation};
+use cloudsync_pg::{Lock, MemoryContext, Oid, Relation, TypedDatum};
 use cloudsync_wire::SiteId;
 
 use crate::admin::predecessor::{REQUIRED_TABLES, find_global_table};
@@ -71,8 +71,8 @@ records! {
 /// Locks a table, and returns its name for SQL. The planner evaluates parts of a table's
 /// definition, so one whose owner has added code is refused: the caller is often a superuser.
 fn lock_plain(id: Oid) -> Result<String> {
-    let name = Relation::open(id, Lock::ExcludeWriters).qualified_name();
-    match query::texts(include_str!("user_code.sql"), &[Field::from_regclass(id)])?.first() {
+    let name = Relation::open(id, Lock::ShareRowExclusive).qualified_name();
+    match query::texts(include_str!("user_code.sql"), &[TypedDatum::from_regclass(id)])?.first() {
         None => Ok(name),
         Some(what) => Err(Error::wrong_state(
             format!("table {name} has {what}, which sqlite-sync did not give it"),
@@ -135,7 +135,7 @@ pub(super) fn tracked() -> Result<Vec<Tracked>> {
 pub(super) fn table_settings(table: &str) -> Result<Vec<TableSetting>> {
     let sql = "SELECT col_name, key, value FROM public.cloudsync_table_settings \
                WHERE lower(tbl_name) = lower($1) AND value IS NOT NULL ORDER BY col_name, key";
-    query::all(sql, &[Field::from_text(table, &Arena::new())])
+    query::all(sql, &[TypedDatum::from_text(table, &MemoryContext::new())])
 }
 
 pub(super) fn settings() -> Result<Vec<Setting>> {

@@ -41,7 +41,7 @@ records! {
 }
 
 fn adopt_definition(change: &mut CatalogChange, tracked: &Tracked, relation: Oid) -> Result<()> {
-    let table = Relation::open(relation, Lock::Held);
+    let table = Relation::open(relation, Lock::NoLock);
     // sqlite-sync accepted the table, under flags that it did not store.
     let definition = lifecycle::new_definition(
         change,
@@ -89,7 +89,7 @@ fn above_any_checkpoint(counter: i64) -> i64 {
 /// Checks that there is a history which this call may adopt, and locks it.
 fn lock_history() -> Result<Vec<Tracked>> {
     admin::require_database_owner("adopt it")?;
-    if xact::keeps_one_snapshot() {
+    if xact::isolation_uses_xact_snapshot() {
         return Err(Error::unsupported(
             "cloudsync_adopt cannot run under REPEATABLE READ or SERIALIZABLE",
             "It must see the last writes before its locks. Use READ COMMITTED.",
@@ -104,7 +104,7 @@ fn lock_history() -> Result<Vec<Tracked>> {
     let tracked = legacy::tracked()?;
     for table in &tracked {
         if let Some(relation) = table.relation {
-            names::lock_owned(relation, &table.name, Lock::ExcludeWriters)?;
+            names::lock_owned(relation, &table.name, Lock::ShareRowExclusive)?;
         }
     }
     Ok(tracked)
@@ -167,7 +167,7 @@ pub fn adopt() -> Result<Vec<TableReport>> {
         let root = required(tracked.relation)?;
         let definition = required(change.catalog.table_of(root))?;
         if definition.key_columns().any(|part| part.class != "text") {
-            let root = Relation::open(root, Lock::Held);
+            let root = Relation::open(root, Lock::NoLock);
             report.keys_merged += spellings::respell_servers_rows(&mut Log::open()?, &root)?;
         }
         report.rows_recorded = lifecycle::start_capture(&definition.leaves(), Backfill::Missing)?;

@@ -5,7 +5,7 @@
 
 use cloudsync_crdt::{Hint, History, ImportedRow, RowIs};
 use cloudsync_error::{Result, required};
-use cloudsync_pg::{Arena, Relation};
+use cloudsync_pg::{MemoryContext, Relation};
 use cloudsync_wire::{Value, key};
 
 use crate::log::{Expect, Log, own_versions};
@@ -78,9 +78,9 @@ pub(super) fn respell_servers_rows(log: &mut Log, root: &Relation) -> Result<u64
     log.for_each_key(layout.table.id, |log, log_key| {
         let stored = log.load(log_key)?.history;
         let Some(spelled) = &stored.spelling else { return Ok(()) };
-        let arena = Arena::new();
-        let parts = required(layout.try_decode_key(root, spelled, &arena)?)?;
-        let key = layout.key_from_parts(parts.into_iter(), &arena);
+        let memory = MemoryContext::new();
+        let parts = required(layout.try_decode_key(root, spelled, &memory)?)?;
+        let key = layout.key_from_parts(parts.into_iter(), &memory);
         let canonical = &key.canonical;
         let is_respelled = key.log_key == *log_key
             && is_servers_spelling(spelled, canonical)

@@ -96,7 +96,7 @@ fn finished_payload<'a>(
         return Ok(None);
     }
     let payload = writer.finish(CHANGES_VERSION, schema_hash, Compression::Lz4)?;
-    Ok(Some(PlacedBytes::new(payload, call.arena())))
+    Ok(Some(PlacedBytes::new(payload, call.memory())))
 }
 
 fn payload_blob_checked<'a>(

@@ -60,8 +60,9 @@ fn db_version(_: &Call, (): ()) -> Result<i64> {
 }
 
 fn may_write_a_synced_table(catalog: &Catalog) -> bool {
-    let may_write =
-        |id| Relation::try_open(id, Lock::Read).is_some_and(|table| table.grants_some_write());
+    let may_write = |id| {
+        Relation::try_open(id, Lock::AccessShare).is_some_and(|table| table.grants_some_write())
+    };
     catalog.synced().filter_map(|table| table.relation).any(may_write)
 }
 

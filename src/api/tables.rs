@@ -141,7 +141,7 @@ fn table_schema(_: &Call, Table { table_name }: Table) -> Result<Option<String>>
 
 /// Capture goes on through DDL, so only the checks are left of it.
 fn begin_alter(_: &Call, Table { table_name }: Table) -> Result<bool> {
-    names::lock_synced(table_name, Lock::Read)?;
+    names::lock_synced(table_name, Lock::AccessShare)?;
     Ok(true)
 }
 

@@ -1,7 +1,7 @@
 //! The functions that PostgreSQL calls on writes and on DDL.
 
 use cloudsync_error::Result;
-use cloudsync_pg::{Call, Field, xact};
+use cloudsync_pg::{Call, TypedDatum, xact};
 
 use super::export::sql_functions;
 use crate::admin::{Firing, ddl};
@@ -19,14 +19,14 @@ sql_functions!(
 #[inline]
 fn capture(call: &Call, (): ()) -> Result<TriggerResult<'_>> {
     capture::record_event(call)?;
-    Ok(TriggerResult(Field::null()))
+    Ok(TriggerResult(TypedDatum::null()))
 }
 
 /// SQL has written one of the catalog's tables, as a restore does.
 fn announce(call: &Call, (): ()) -> Result<TriggerResult<'_>> {
     call.trigger()?;
     catalog::announce()?;
-    Ok(TriggerResult(Field::null()))
+    Ok(TriggerResult(TypedDatum::null()))
 }
 
 /// Keeps another database's history out of the private tables. A restore may run under
@@ -34,7 +34,7 @@ fn announce(call: &Call, (): ()) -> Result<TriggerResult<'_>> {
 fn discard_replicated(call: &Call, (): ()) -> Result<TriggerResult<'_>> {
     let trigger = call.trigger()?;
     Ok(TriggerResult(if xact::is_subscription_worker() {
-        Field::null()
+        TypedDatum::null()
     } else {
         trigger.row_as_it_is()
     }))

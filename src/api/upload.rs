@@ -42,7 +42,7 @@ fn changes_insert(call: &Call, (): ()) -> Result<TriggerResult<'_>> {
             return Err(Error::unsupported(message, "Insert into that view."));
         }
     };
-    let row = ChangeRow::read(|index| new.get(index as AttNum + 1), call.arena());
+    let row = ChangeRow::read(|index| new.get(index as AttNum + 1), call.memory());
     let row = row.map_err(|NullIn(column)| Error::null_argument(column))?;
     apply::apply_change(row.into_change()?)?;
     Ok(TriggerResult(trigger.row_as_it_is()))

@@ -69,7 +69,7 @@ fn uuid_blob(_: &Call, arguments: UuidText) -> Result<Option<Vec<u8>>> {
 }
 
 fn pk_encode(call: &Call, _: KeyValues) -> Result<Vec<u8>> {
-    let parts = key_values(&variadic::<KeyValues>(call), call.arena())?;
+    let parts = key_values(&variadic::<KeyValues>(call), call.memory())?;
     key::encode(&parts).map_err(|error| {
         Error::bad_argument(error.to_string(), "Pass one value for each key column.")
     })
@@ -83,9 +83,9 @@ fn pk_decode<'a>(
     if index < 1 || index as usize > parts.len() {
         return Ok(None);
     }
-    Ok(Codec::text().decode(parts[index as usize - 1], call.arena())?.text(call.arena()))
+    Ok(Codec::text().decode(parts[index as usize - 1], call.memory())?.text(call.memory()))
 }
 
 fn encode_value(call: &Call, Value { value: AnyValue(value) }: Value) -> Result<Vec<u8>> {
-    Ok(Codec::new(value.type_id(), -1).encode_compatibly(value, call.arena()).to_bytes())
+    Ok(Codec::new(value.type_id(), -1).encode_compatibly(value, call.memory()).to_bytes())
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use cloudsync_crdt::{History, Name, TableId, clock_limit, is_alive};
 use cloudsync_error::{Error, Result, SqlState};
-use cloudsync_pg::{Arena, Lock, Privilege, View, xact};
+use cloudsync_pg::{Lock, MemoryContext, Privilege, ScanSnapshot, xact};
 
 use super::focus::Focus;
 use super::incoming::IncomingRow;
@@ -86,20 +86,20 @@ fn limit_unknown_deletes(upload: &mut Upload) -> Result<UnknownDeletes> {
     deletes.sort_by_key(|&row| upload.rows[row].table());
     let mut room = None;
     let mut dropped = BTreeSet::new();
-    let mut arena = Arena::new();
+    let mut memory = MemoryContext::new();
     for rows in deletes.chunk_by(|&a, &b| upload.rows[a].table() == upload.rows[b].table()) {
         let (root, layout) = &upload.tables[upload.rows[rows[0]].table()];
         if !(root.applies_policies() && root.grants(Privilege::Delete)) {
             continue;
         }
         let mut log = Log::open()?;
-        let mut finder = RowFinder::new(root, Lock::Write, View::Latest)?;
+        let mut finder = RowFinder::new(root, Lock::RowExclusive, ScanSnapshot::Latest)?;
         for &row in rows {
             cloudsync_pg::check_for_interrupts();
-            arena.reset();
+            memory.reset();
             let key = upload.canonical_key(row);
             if log.load(&upload.log_key(row))?.history.cl() > 0
-                || finder.by_key(&layout.decode_key(key, &arena)?).is_some()
+                || finder.by_key(&layout.decode_key(key, &memory)?).is_some()
             {
                 continue;
             }

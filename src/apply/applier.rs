@@ -5,7 +5,7 @@ use std::rc::Rc;
 use cloudsync_crdt::{History, Verdict, is_alive};
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::spi::{self, Spi, TriggerQueue};
-use cloudsync_pg::{Arena, Snapshot, View, xact};
+use cloudsync_pg::{MemoryContext, ScanSnapshot, Snapshot, xact};
 
 use super::column_rules::Writing;
 use super::decide::{Changed, Decision, judge};
@@ -59,7 +59,7 @@ struct Applier<'c, 'p> {
     pending_table: usize,
     /// How many consecutive rows have had no history.
     new_in_a_row: usize,
-    arena: Arena,
+    memory: MemoryContext,
 }
 
 /// Applies some steps as if they were one statement: their AFTER triggers, and so their foreign key
@@ -122,7 +122,7 @@ impl<'c, 'p> Applier<'c, 'p> {
         for (index, (root, layout)) in upload.tables.iter().enumerate() {
             let lock = upload.lock_on(index);
             let target = Target::new(spi, root, layout, lock)?;
-            let finder = RowFinder::new(root, lock, View::Latest)?;
+            let finder = RowFinder::new(root, lock, ScanSnapshot::Latest)?;
             tables.push(Table { target, finder, visibility: None });
         }
         Ok(Self {
@@ -133,7 +133,7 @@ impl<'c, 'p> Applier<'c, 'p> {
             pending: Vec::new(),
             pending_table: 0,
             new_in_a_row: 0,
-            arena: Arena::new(),
+            memory: MemoryContext::new(),
         })
     }
 
@@ -212,7 +212,7 @@ impl<'c, 'p> Applier<'c, 'p> {
     }
 
     fn is_in_table(&mut self, row: &IncomingRow) -> Result<bool> {
-        let parts = self.layout(row.table).decode_key(&row.key.canonical, &self.arena)?;
+        let parts = self.layout(row.table).decode_key(&row.key.canonical, &self.memory)?;
         Ok(self.tables[row.table].finder.by_key(&parts).is_some())
     }
 
@@ -237,7 +237,7 @@ impl<'c, 'p> Applier<'c, 'p> {
 
     fn try_row(&mut self, row: &IncomingRow<'p>, shared: &mut Shared) -> Result<Outcome> {
         let layout = self.layout(row.table);
-        self.arena.reset();
+        self.memory.reset();
         shared.focus.on_row(layout, &row.spelled);
 
         // The history is read before the table, so that a row which another transaction inserts
@@ -286,7 +286,7 @@ impl<'c, 'p> Applier<'c, 'p> {
             history.withhold_blocks(column.id);
         }
         let mut decision =
-            Decision { layout, history, existing: None, arena: &self.arena, writes: Vec::new() };
+            Decision { layout, history, existing: None, memory: &self.memory, writes: Vec::new() };
         if decision.merge(row, |_| false, shared.focus)? != Changed::Row {
             return Ok(());
         }
@@ -306,14 +306,14 @@ impl<'c, 'p> Applier<'c, 'p> {
     fn apply_to_existing(&mut self, row: &IncomingRow<'p>, shared: &mut Shared) -> Result<Outcome> {
         let (root, layout) = &self.upload.tables[row.table];
         let Table { target, finder, visibility } = &mut self.tables[row.table];
-        let parts = layout.decode_key(&row.key.canonical, &self.arena)?;
+        let parts = layout.decode_key(&row.key.canonical, &self.memory)?;
         let Ok(Some(existing)) = finder.lock_by_key(&parts) else {
             // The row was changed or deleted while this waited for its lock.
             return Ok(Outcome::LookAgain);
         };
         check_not_newer(self.snapshot, existing)?;
 
-        let stored_key = existing.layout.key_of(existing.row, &self.arena);
+        let stored_key = existing.layout.key_of(existing.row, &self.memory);
         let mut row_log = shared.log.load(&row.key.log_key)?;
         // Under a type such as citext, keys can be equal and yet differ in their bytes. The sent
         // key then means the stored row, unless it has a history of its own.
@@ -345,7 +345,7 @@ impl<'c, 'p> Applier<'c, 'p> {
             layout,
             history,
             existing: Some(existing),
-            arena: &self.arena,
+            memory: &self.memory,
             writes: Vec::new(),
         };
         let changed = decision.merge(row, may_read, shared.focus)?;
@@ -374,7 +374,9 @@ fn every_change_loses(layout: &Layout, history: &History, row: &IncomingRow) -> 
 /// Fails if the row is newer than the snapshot of a REPEATABLE READ or SERIALIZABLE transaction.
 /// Our statement would miss such a row, and that would be mistaken for a denial by a policy.
 fn check_not_newer(snapshot: &Snapshot, Located { row, relation, .. }: Located) -> Result<()> {
-    if xact::keeps_one_snapshot() && !xact::is_own(row.inserter()) && !snapshot.sees(relation, row)
+    if xact::isolation_uses_xact_snapshot()
+        && !xact::is_own(row.inserter())
+        && !snapshot.sees(relation, row)
     {
         return Err(Error::retry("could not serialize access due to concurrent update"));
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cloudsync_crdt::{Clock, History, Name, Verdict, is_alive, whole_text};
 use cloudsync_error::{Error, Result, required};
-use cloudsync_pg::{Arena, Field};
+use cloudsync_pg::{MemoryContext, TypedDatum};
 use cloudsync_wire::Value;
 
 use super::focus::Focus;
@@ -71,17 +71,17 @@ impl Winner<'_> {
         layout: &Layout,
         index: usize,
         history: &History,
-        arena: &'a Arena,
-    ) -> Result<Field<'a>> {
+        memory: &'a MemoryContext,
+    ) -> Result<TypedDatum<'a>> {
         let column = &layout.columns[index];
         match self {
-            Winner::Sent(value) => column.codec.decode(value, arena),
-            Winner::Default => Ok(Field::null()),
+            Winner::Sent(value) => column.codec.decode(value, memory),
+            Winner::Default => Ok(TypedDatum::null()),
             Winner::Blocks => {
                 history.check_block_count(column.id)?;
                 let delimiter = column.delimiter.as_deref().unwrap_or_default();
                 let text = history.block_text(column.id, delimiter);
-                column.codec.decode(text.as_deref().map_or(Value::Null, Value::Text), arena)
+                column.codec.decode(text.as_deref().map_or(Value::Null, Value::Text), memory)
             }
         }
     }
@@ -98,13 +98,13 @@ pub(super) fn judge(layout: &Layout, history: &History, change: &Incoming, cl: i
 }
 
 /// A block's text, which is empty if the block is removed or its value is NULL.
-fn block_text(change: &Incoming, arena: &Arena) -> Result<Vec<u8>> {
+fn block_text(change: &Incoming, memory: &MemoryContext) -> Result<Vec<u8>> {
     if !is_alive(change.version) {
         return Ok(Vec::new());
     }
     match change.value {
         Value::Text(text) => Ok(cloudsync_host::copy(valid_text(text)?.as_bytes())),
-        other => Ok(Codec::text().decode(other, arena)?.text(arena).unwrap_or_default().into()),
+        other => Ok(Codec::text().decode(other, memory)?.text(memory).unwrap_or_default().into()),
     }
 }
 
@@ -114,7 +114,7 @@ pub(super) struct Decision<'a, 'p> {
     pub history: &'a mut History,
     /// The table's row, locked.
     pub existing: Option<Located<'a>>,
-    pub arena: &'a Arena,
+    pub memory: &'a MemoryContext,
     /// The columns whose changes have won, in ascending order.
     pub writes: Vec<Write<'p>>,
 }
@@ -194,7 +194,7 @@ impl<'p> Decision<'_, 'p> {
                     "Let the role SELECT the row and the column.",
                 ));
             }
-            clock.text = block_text(change, self.arena)?;
+            clock.text = block_text(change, self.memory)?;
             winner = Winner::Blocks;
         }
         self.history.accept(change.name.clone(), clock, cl);
@@ -211,7 +211,7 @@ impl<'p> Decision<'_, 'p> {
         let column = &self.layout.columns[index];
         let differs = |row: Located| {
             let stored = row.row.get(row.layout.columns[index].number);
-            !held::is_same(&column.codec.encode(stored, self.arena), &change.value)
+            !held::is_same(&column.codec.encode(stored, self.memory), &change.value)
         };
         let is_disputed = change.version == whole_text::FIRST_VERSION
             && self.existing.is_some_and(|row| may_read(index) && differs(row));
@@ -238,7 +238,7 @@ impl<'p> Decision<'_, 'p> {
         may_read: &mut impl FnMut(usize) -> bool,
     ) -> Result<Decided> {
         let codec = &self.layout.columns[index].codec;
-        let arena = self.arena;
+        let memory = self.memory;
         let clock = required(self.history.clock(&change.name))?;
         let is_block = matches!(change.name, Name::Block(..));
         // If the outcome depended on a hidden value, the caller could find that value by trying
@@ -249,18 +249,18 @@ impl<'p> Decision<'_, 'p> {
             return Ok(Decided { wins, is_disputed: wins && !is_block });
         }
         if is_block {
-            return Ok(Decided::plainly(block_text(change, arena)? > clock.text));
+            return Ok(Decided::plainly(block_text(change, memory)? > clock.text));
         }
         let local = if let Some(write) = self.writes.iter().find(|write| write.index == index) {
-            write.winner.cast(self.layout, index, self.history, arena)?
+            write.winner.cast(self.layout, index, self.history, memory)?
         } else if let Some(existing) = self.existing {
             existing.row.get(existing.layout.columns[index].number)
         } else {
             return Ok(Decided::plainly(true));
         };
         // Both sides are compared as we would send them, so that no spelling has an advantage.
-        let local = codec.encode(local, arena);
-        let incoming = codec.encode(codec.decode(change.value, arena)?, arena);
+        let local = codec.encode(local, memory);
+        let incoming = codec.encode(codec.decode(change.value, memory)?, memory);
         if incoming.tie_order(&local).is_gt() {
             return Ok(Decided { wins: true, is_disputed: !held::is_held_as_sent(codec, &local) });
         }

@@ -7,7 +7,7 @@ use cloudsync_crdt::transition::{Cause, Effect, Readers, Transition};
 use cloudsync_crdt::{CorrectedBy, Correction, History, Needs};
 use cloudsync_error::Result;
 use cloudsync_pg::condition::Condition;
-use cloudsync_pg::{Arena, Field, Row};
+use cloudsync_pg::{MemoryContext, Row, TypedDatum};
 
 use super::column_rules::ColumnRules;
 use super::decide::{Winner, Write};
@@ -21,7 +21,7 @@ use crate::table::{Column, Located};
 pub(super) struct Written<'a> {
     pub writes: &'a [Write<'a>],
     /// What it was given for each of the writes that is not left to a default.
-    pub values: &'a [Field<'a>],
+    pub values: &'a [TypedDatum<'a>],
     pub rules: &'a ColumnRules<'a>,
 }
 
@@ -31,14 +31,14 @@ pub(super) fn record_effects(
     written: Written,
     old: Option<Row>,
     new: Located,
-    arena: &Arena,
+    memory: &MemoryContext,
 ) -> Result<()> {
     let Located { row, layout, relation } = new;
     let cause =
         if exempt::is_disabled(&layout.table) { Cause::UploadWhileDisabled } else { Cause::Upload };
     // The filter is needed only to tell whether an existing row has just entered it.
     let filter = match old {
-        Some(_) => filter_of(layout, || Condition::of_trigger(relation, FILTER_TRIGGER, arena))?,
+        Some(_) => filter_of(layout, || Condition::of_trigger(relation, FILTER_TRIGGER, memory))?,
         None => None,
     };
     let rows = Describer { layout, filter: filter.as_ref() };
@@ -56,7 +56,7 @@ pub(super) fn record_effects(
                 let stored = if has_triggers || given.is_none() { Some(stored) } else { None };
                 let is_whole_text =
                     column.delimiter.is_some() && !matches!(write.winner, Winner::Blocks);
-                match effect_of_write(write, column, given, stored, written.rules, arena) {
+                match effect_of_write(write, column, given, stored, written.rules, memory) {
                     Effect::Corrected(correction) if is_whole_text => {
                         Effect::Replaced(Some(correction))
                     }
@@ -73,7 +73,7 @@ pub(super) fn record_effects(
     let transition = Transition {
         cause,
         old: old.map(|old| rows.old_row(old)),
-        new: Some(rows.new_row(row, readers, effect_on, arena)?),
+        new: Some(rows.new_row(row, readers, effect_on, memory)?),
         spelling: None,
     };
     rows.apply(&transition, history)
@@ -85,13 +85,13 @@ pub(super) fn record_effects(
 fn effect_of_write(
     write: &Write,
     column: &Column,
-    given: Option<Field>,
-    stored: Option<Field>,
+    given: Option<TypedDatum>,
+    stored: Option<TypedDatum>,
     rules: &ColumnRules,
-    arena: &Arena,
+    memory: &MemoryContext,
 ) -> Effect {
-    let given = column.codec.encode(given.unwrap_or(Field::null()), arena);
-    let stored = stored.map(|stored| column.codec.encode(stored, arena));
+    let given = column.codec.encode(given.unwrap_or(TypedDatum::null()), memory);
+    let stored = stored.map(|stored| column.codec.encode(stored, memory));
     let replaced = stored.filter(|stored| !held::is_same(stored, &given));
     let sent = match write.winner {
         Winner::Sent(sent) => sent,

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use cloudsync_error::{Cause, Error, Result, SqlState};
-use cloudsync_pg::{Arena, Lock, Privilege, Relation, View};
+use cloudsync_pg::{Lock, MemoryContext, Privilege, Relation, ScanSnapshot};
 use cloudsync_wire::key;
 
 use crate::table::{Layout, RowFinder};
@@ -81,7 +81,7 @@ impl Focus {
 
     fn lacks_privilege_for_statement(&self) -> bool {
         let Some(layout) = &self.table else { return false };
-        let root = Relation::open(layout.relation, Lock::Read);
+        let root = Relation::open(layout.relation, Lock::AccessShare);
         let on_key = |privilege| layout.key.iter().all(|it| root.grants_on(it.number, privilege));
         let on_written = |privilege| {
             self.columns.iter().all(|&it| root.grants_on(layout.columns[it].number, privilege))
@@ -100,11 +100,11 @@ impl Focus {
         let is_duplicate =
             self.phase == Phase::Inserting && error.is(SqlState::ERRCODE_UNIQUE_VIOLATION);
         let Some(layout) = self.table.as_ref().filter(|_| is_duplicate) else { return Ok(None) };
-        let root = Relation::open(layout.relation, Lock::Write);
-        let arena = Arena::new();
-        let Ok(parts) = layout.decode_key(&self.key, &arena) else { return Ok(None) };
-        let mut finder = RowFinder::new(&root, Lock::Write, View::LatestOrPending)?;
-        Ok(finder.by_key(&parts).map(|found| found.layout.key_of(found.row, &arena).canonical))
+        let root = Relation::open(layout.relation, Lock::RowExclusive);
+        let memory = MemoryContext::new();
+        let Ok(parts) = layout.decode_key(&self.key, &memory) else { return Ok(None) };
+        let mut finder = RowFinder::new(&root, Lock::RowExclusive, ScanSnapshot::LatestOrPending)?;
+        Ok(finder.by_key(&parts).map(|found| found.layout.key_of(found.row, &memory).canonical))
     }
 
     /// Puts the table, key and columns that were being worked on in front of the error's message.

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use cloudsync_error::{Error, Result, required};
 use cloudsync_pg::{
-    Arena, Compare, Field, Found, Lock, NumberLock, TableScan, View, Wait, acl, xact,
+    Compare, Found, Lock, MemoryContext, NumberLock, ScanSnapshot, TableScan, TypedDatum, Wait,
+    acl, xact,
 };
 use cloudsync_wire::WireError;
 use cloudsync_wire::fragment::Fragment;
@@ -67,12 +68,12 @@ fn insert(writer: &PrivateWriter, uploader: &str, piece: &Piece) {
         received: piece.received,
         piece: LazyBytes::New(piece.bytes),
     };
-    writer.insert(row, &Arena::new());
+    writer.insert(row, &MemoryContext::new());
 }
 
 /// Stores a piece that sqlite-sync had staged.
 pub fn import_piece(piece: &Piece) -> Result<()> {
-    insert(&Private::Fragments.open(Lock::Write)?.writer(), ANY_UPLOADER, piece);
+    insert(&Private::Fragments.open(Lock::RowExclusive)?.writer(), ANY_UPLOADER, piece);
     Ok(())
 }
 
@@ -98,11 +99,11 @@ impl Usage {
 
 /// Of all roles.
 pub fn staged_in_all() -> Result<Usage> {
-    let table = Private::Fragments.open(Lock::Read)?;
+    let table = Private::Fragments.open(Lock::AccessShare)?;
     let mut usage = Usage::default();
-    let mut scan = TableScan::new(&table.table, View::Latest);
+    let mut scan = TableScan::new(&table.table, ScanSnapshot::Latest);
     while let Some(row) = scan.next_row() {
-        usage.add(FragmentRow::of(row, &Arena::new())?.size);
+        usage.add(FragmentRow::of(row, &MemoryContext::new())?.size);
     }
     Ok(usage)
 }
@@ -126,16 +127,16 @@ struct Staging {
 impl Staging {
     /// Drops the expired values of every role, and adds up what is left of this one's.
     fn open(catalog: &Catalog) -> Result<Self> {
-        let table = Private::Fragments.open(Lock::Write)?;
+        let table = Private::Fragments.open(Lock::RowExclusive)?;
         let writer = table.writer();
         let uploader = acl::user_name();
         let expired_before = xact::now() - EXPIRY_SECONDS;
         let mut values = HashMap::<(Vec<u8>, String), IncompleteValue>::new();
         // Uploads that have not committed yet count too.
-        let mut scan = TableScan::new(&table.table, View::Dirty);
+        let mut scan = TableScan::new(&table.table, ScanSnapshot::Dirty);
         while let Some(row) = scan.next_row() {
-            let arena = Arena::new();
-            let stored = FragmentRow::of(row, &arena)?;
+            let memory = MemoryContext::new();
+            let stored = FragmentRow::of(row, &memory)?;
             let value =
                 values.entry((stored.value_id.to_vec(), stored.uploader.to_owned())).or_default();
             value.usage.add(stored.size);
@@ -147,10 +148,13 @@ impl Staging {
         let mut usage = Usage::default();
         for ((id, sender), value) in values {
             if !value.has_recent_piece {
-                let arena = Arena::new();
+                let memory = MemoryContext::new();
                 let of_value = [("value_id", Compare::Equal), ("uploader", Compare::Equal)];
-                let mut scan = table.scan(View::Latest, &of_value);
-                scan.seek(&[Field::from_bytes(&id, &arena), Field::from_text(&sender, &arena)]);
+                let mut scan = table.scan(ScanSnapshot::Latest, &of_value);
+                scan.seek(&[
+                    TypedDatum::from_bytes(&id, &memory),
+                    TypedDatum::from_text(&sender, &memory),
+                ]);
                 while let Some(row) = scan.next_row() {
                     // A piece that another upload is deleting goes either way.
                     _ = writer.delete(row.found(), Wait::No);
@@ -167,16 +171,16 @@ impl Staging {
     fn for_each_piece(
         &self,
         id: u128,
-        mut visit: impl FnMut(Staged, LazyBytes, &Arena) -> Result<()>,
+        mut visit: impl FnMut(Staged, LazyBytes, &MemoryContext) -> Result<()>,
     ) -> Result<()> {
-        let mut arena = Arena::new();
-        let mut scan = self.table.scan(View::Latest, &[("value_id", Compare::Equal)]);
-        scan.seek(&[Field::from_bytes(&id.to_be_bytes(), &arena)]);
+        let mut memory = MemoryContext::new();
+        let mut scan = self.table.scan(ScanSnapshot::Latest, &[("value_id", Compare::Equal)]);
+        scan.seek(&[TypedDatum::from_bytes(&id.to_be_bytes(), &memory)]);
         while let Some(row) = scan.next_row() {
-            arena.reset();
-            let stored = FragmentRow::of(row, &arena)?;
+            memory.reset();
+            let stored = FragmentRow::of(row, &memory)?;
             if stored.uploader == self.uploader || stored.uploader == ANY_UPLOADER {
-                visit(Staged::new(row.found(), &stored), stored.piece, &arena)?;
+                visit(Staged::new(row.found(), &stored), stored.piece, &memory)?;
             }
         }
         Ok(())
@@ -253,7 +257,7 @@ impl Staging {
             Ok(())
         };
         copy(last.index, last.piece)?;
-        self.for_each_piece(last.id, |staged, piece, arena| copy(staged.part, piece.get(arena)))?;
+        self.for_each_piece(last.id, |staged, piece, memory| copy(staged.part, piece.get(memory)))?;
         Ok(whole)
     }
 }

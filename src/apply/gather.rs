@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use cloudsync_crdt::{BlockPosition, Name, is_alive};
 use cloudsync_error::{Error, Result, SqlState};
-use cloudsync_pg::{Arena, Lock, Relation, report};
+use cloudsync_pg::{Lock, MemoryContext, Relation, report};
 use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, WireError, key};
 
 use super::Sender;
@@ -27,7 +27,7 @@ fn shown(name: &[u8]) -> String {
 pub(super) fn open_table(name: &[u8], sender: Sender) -> Result<Option<(Relation, Rc<Layout>)>> {
     let Some(root) = find_table(name, sender)? else { return Ok(None) };
     require_some_write(&root)?;
-    let root = Relation::open(root.id(), Lock::Write);
+    let root = Relation::open(root.id(), Lock::RowExclusive);
     Layout::of_synced(&root).map(|layout| Some((root, layout)))
 }
 
@@ -67,7 +67,7 @@ pub(super) fn find_table(name: &[u8], sender: Sender) -> Result<Option<Relation>
     let successor =
         || catalog.table_named(name).filter(|now| key_names(now) == key_names(meant))?.relation;
     let Some(relation) = meant.relation.or_else(successor) else { return Ok(None) };
-    let root = Relation::try_open(relation, Lock::Read);
+    let root = Relation::try_open(relation, Lock::AccessShare);
     root.map(Some).ok_or_else(|| Error::retry("the table has just been dropped"))
 }
 
@@ -143,7 +143,7 @@ struct Gatherer<'a, 'p> {
     /// Indexes into the upload's tables. `None` for one that is no longer synced.
     table_by_name: HashMap<&'p [u8], Option<usize>>,
     previous: Option<Previous<'p>>,
-    arena: Arena,
+    memory: MemoryContext,
 }
 
 /// `skipped` gains the tables and columns that have been dropped since the sender's schema.
@@ -161,7 +161,7 @@ pub(super) fn gather<'p>(
         skipped,
         table_by_name: HashMap::new(),
         previous: None,
-        arena: Arena::new(),
+        memory: MemoryContext::new(),
     };
     received.for_each(|place, change| {
         cloudsync_pg::check_for_interrupts();
@@ -217,9 +217,9 @@ impl<'p> Gatherer<'_, 'p> {
         let row = match known_row {
             Some(row) => row,
             None => {
-                self.arena.reset();
+                self.memory.reset();
                 let parts = key::decode_from_payload(change.key, self.sender.payload_version)?;
-                match self.upload.key_casts.cast(layout, &parts, &self.arena)? {
+                match self.upload.key_casts.cast(layout, &parts, &self.memory)? {
                     Ok(key) => self.upload.find_or_add_row(table, &key.canonical, change.key),
                     Err(error) => {
                         let row = self.upload.find_or_add_row(table, change.key, change.key);
@@ -248,7 +248,7 @@ impl<'p> Gatherer<'_, 'p> {
             table = tables.iter().position(|(known, _)| known.id() == root.id());
             if table.is_none() {
                 match require_some_write(&root) {
-                    Ok(()) => root = Relation::open(root.id(), Lock::Write),
+                    Ok(()) => root = Relation::open(root.id(), Lock::RowExclusive),
                     Err(error) if self.upload.key_casts == KeyCasts::Trusted => return Err(error),
                     Err(error) => _ = self.upload.read_only_tables.insert(tables.len(), error),
                 }

@@ -2,7 +2,7 @@
 
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::spi::{self, Spi};
-use cloudsync_pg::{Arena, Field, Lock, Relation, Snapshot, View, report};
+use cloudsync_pg::{Lock, MemoryContext, Relation, ScanSnapshot, Snapshot, TypedDatum, report};
 
 use super::decide::Winner;
 use super::statements::{Statements, Verb};
@@ -13,7 +13,7 @@ use crate::table::{Layout, Located, RowFinder, Visibility, names};
 
 /// Sets a block column to the joined text of its blocks. This acts as an UPDATE by the caller, so a
 /// row that they cannot read and update is left alone.
-pub fn materialize(table: &str, column: &str, key: &[Field]) -> Result<()> {
+pub fn materialize(table: &str, column: &str, key: &[TypedDatum]) -> Result<()> {
     let unknown = || {
         Error::bad_argument(
             format!("table \"{table}\" is not synced"),
@@ -42,13 +42,18 @@ fn find_block_column(layout: &Layout, table: &str, name: &str) -> Result<usize> 
     ))
 }
 
-fn rewrite_column(root: &Relation, layout: &Layout, index: usize, key: &[Field]) -> Result<()> {
-    let arena = Arena::new();
+fn rewrite_column(
+    root: &Relation,
+    layout: &Layout,
+    index: usize,
+    key: &[TypedDatum],
+) -> Result<()> {
+    let memory = MemoryContext::new();
     let spi = Spi::connect();
     let applied = AppliedWrites::begin(None);
-    let parts = layout.key_from_arguments(key, &arena)?;
+    let parts = layout.key_from_arguments(key, &memory)?;
     spi::with_after_triggers_last(|queue| {
-        let mut finder = RowFinder::new(root, Lock::Write, View::Latest)?;
+        let mut finder = RowFinder::new(root, Lock::RowExclusive, ScanSnapshot::Latest)?;
         let snapshot = Snapshot::next();
         let mut visibility =
             Visibility::of(root, layout, &snapshot, || 1.0).filter(|it| it.columns[index]);
@@ -64,11 +69,11 @@ fn rewrite_column(root: &Relation, layout: &Layout, index: usize, key: &[Field])
         let Some(row) = finder.by_key(&parts).filter(|&row| may_read(row)) else {
             return Ok(());
         };
-        let history = Log::open()?.load(&row.layout.key_of(row.row, &arena).log_key)?.history;
+        let history = Log::open()?.load(&row.layout.key_of(row.row, &memory).log_key)?.history;
         if !history.has_blocks(layout.columns[index].id) {
             return Ok(());
         }
-        let text = Winner::Blocks.cast(layout, index, &history, &arena)?;
+        let text = Winner::Blocks.cast(layout, index, &history, &memory)?;
         let has_triggers = row.relation.has_before_row_triggers();
         let verb = Verb::Update { defaulted: Vec::new() };
         let is_written =

@@ -67,7 +67,7 @@ pub fn apply_payload(bytes: &[u8]) -> Result<u32> {
         let message = format!("the payload holds more than {MAX_CHANGES} changes");
         return Err(Error::over_limit(message, "Send the changes as several smaller payloads."));
     }
-    let is_first_write = xact::top_id() == 0;
+    let is_first_write = xact::top_xid() == 0;
     let catalog = Catalog::initialised()?;
     let payload = envelope.expand()?;
     let sender = Sender {

@@ -5,7 +5,7 @@
 
 use cloudsync_crdt::is_alive;
 use cloudsync_error::Result;
-use cloudsync_pg::{Arena, View};
+use cloudsync_pg::{MemoryContext, ScanSnapshot};
 
 use super::focus::Focus;
 use super::parents::Reference;
@@ -40,11 +40,11 @@ fn references(upload: &Upload) -> Vec<Vec<(usize, Reference)>> {
 }
 
 /// A parent that the table holds already stays in its turn, since the child may need it as it was.
-fn is_in_table(upload: &Upload, row: usize, arena: &Arena) -> Result<bool> {
+fn is_in_table(upload: &Upload, row: usize, memory: &MemoryContext) -> Result<bool> {
     let table = upload.rows[row].table();
     let (root, layout) = &upload.tables[table];
-    let parts = layout.decode_key(upload.canonical_key(row), arena)?;
-    Ok(RowFinder::new(root, upload.lock_on(table), View::Latest)?.by_key(&parts).is_some())
+    let parts = layout.decode_key(upload.canonical_key(row), memory)?;
+    Ok(RowFinder::new(root, upload.lock_on(table), ScanSnapshot::Latest)?.by_key(&parts).is_some())
 }
 
 /// Returns the upload's rows, in the order in which to write them.
@@ -53,7 +53,7 @@ fn is_in_table(upload: &Upload, row: usize, arena: &Arena) -> Result<bool> {
 /// since a chain of parents can be as long as the upload.
 pub(super) fn parents_first(upload: &Upload, focus: &mut Focus) -> Result<Vec<Step>> {
     let references = references(upload);
-    let mut arena = Arena::new();
+    let mut memory = MemoryContext::new();
     let mut order = host::with_capacity(upload.rows.len());
     let mut reached = host::collect(upload.rows.iter().map(|_| false));
     let mut path = Vec::new();
@@ -79,13 +79,13 @@ pub(super) fn parents_first(upload: &Upload, focus: &mut Focus) -> Result<Vec<St
             };
             host::reserve(&mut path, 2);
             path.push(Visit { row: visit.row, followed: visit.followed + 1 });
-            arena.reset();
+            memory.reset();
             let child = upload.unpack(upload.whole_row(visit.row))?;
-            if let Some(key) = reference.key_in(upload, &child, &arena, focus)?
+            if let Some(key) = reference.key_in(upload, &child, &memory, focus)?
                 && let Some(parent) = upload.find_row(*table, &key.canonical)
                 && is_alive(upload.rows[parent].cl)
                 && !reached[parent]
-                && !is_in_table(upload, parent, &arena)?
+                && !is_in_table(upload, parent, &memory)?
             {
                 reached[parent] = true;
                 path.push(Visit { row: parent, followed: 0 });

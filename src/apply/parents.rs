@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use cloudsync_crdt::Name;
 use cloudsync_error::Result;
-use cloudsync_pg::{Arena, AttNum, ForeignKey};
+use cloudsync_pg::{AttNum, ForeignKey, MemoryContext};
 use cloudsync_wire::{Value, key};
 
 use super::focus::Focus;
@@ -35,7 +35,7 @@ impl Reference {
         &self,
         upload: &Upload,
         row: &IncomingRow,
-        arena: &Arena,
+        memory: &MemoryContext,
         focus: &mut Focus,
     ) -> Result<Option<RowKey>> {
         let (_, layout) = &upload.tables[row.table];
@@ -52,7 +52,7 @@ impl Reference {
         focus.on_row(layout, &row.spelled);
         let is_referring = |&index: &usize| self.columns.contains(&layout.columns[index].number);
         focus.on_columns((0..layout.columns.len()).filter(is_referring));
-        Ok(upload.key_casts.cast(&self.parent, &values, arena)?.ok())
+        Ok(upload.key_casts.cast(&self.parent, &values, memory)?.ok())
     }
 }
 

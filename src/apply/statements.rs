@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use cloudsync_pg::lookup::quote;
 use cloudsync_pg::spi::{Plan, Spi, TriggerQueue};
-use cloudsync_pg::{Arena, Field, Lock, Oid, Privilege, Relation, TIDOID};
+use cloudsync_pg::{Lock, MemoryContext, Oid, Privilege, Relation, TIDOID, TypedDatum};
 
 use crate::table::{Column, Layout, Located};
 
@@ -120,7 +120,7 @@ impl<'c> Statements<'c> {
 
     /// Compares the key with the first parameters, using the operators of the key's own index.
     fn key_condition(&self) -> String {
-        let index = Relation::open(self.layout.key_index, Lock::Read);
+        let index = Relation::open(self.layout.key_index, Lock::AccessShare);
         let mut comparisons = Vec::new();
         for (at, part) in self.layout.key.iter().enumerate() {
             let column = quote(&part.name);
@@ -139,7 +139,7 @@ impl<'c> Statements<'c> {
         &mut self,
         verb: Verb,
         columns: &[usize],
-        arguments: &[Field],
+        arguments: &[TypedDatum],
         queue: &TriggerQueue,
     ) -> usize {
         let name = PlanKey { verb, columns: columns.to_vec() };
@@ -157,7 +157,7 @@ impl<'c> Statements<'c> {
         &mut self,
         rows: usize,
         columns: &[usize],
-        arguments: &[Field],
+        arguments: &[TypedDatum],
         queue: &TriggerQueue,
     ) -> bool {
         // An UPDATE or DELETE that was planned while the table was tiny may scan all of it. So
@@ -175,11 +175,11 @@ impl<'c> Statements<'c> {
         verb: Verb,
         row: Located,
         columns: &[usize],
-        values: &[Field],
+        values: &[TypedDatum],
         queue: &TriggerQueue,
     ) -> bool {
-        let arena = Arena::new();
-        let tid = self.by_tid.then(|| row.row.tid().to_field(&arena));
+        let memory = MemoryContext::new();
+        let tid = self.by_tid.then(|| row.row.tid().to_datum(&memory));
         let key = row
             .layout
             .key_parts(row.row)

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use cloudsync_crdt::{Hint, is_alive};
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::spi::{self, Spi, TriggerQueue};
-use cloudsync_pg::{Arena, Field, Lock, Privilege, Relation, Row, View};
+use cloudsync_pg::{Lock, MemoryContext, Privilege, Relation, Row, ScanSnapshot, TypedDatum};
 
 use super::column_rules::{ColumnRules, Writing};
 use super::decide::Write;
@@ -87,7 +87,7 @@ impl<'c> Target<'c> {
             layout,
             statements: Statements::new(spi, root, layout),
             rules: ColumnRules::new(root, layout),
-            finder: RowFinder::new(root, lock, View::Latest)?,
+            finder: RowFinder::new(root, lock, ScanSnapshot::Latest)?,
             next_place: None,
         })
     }
@@ -100,13 +100,13 @@ impl<'c> Target<'c> {
     fn cast<'a>(
         &self,
         merged: &Merged,
-        arena: &'a Arena,
+        memory: &'a MemoryContext,
         focus: &mut Focus,
-        out: &mut Vec<Field<'a>>,
+        out: &mut Vec<TypedDatum<'a>>,
     ) -> Result<()> {
         for &Write { index, winner, .. } in merged.writes.iter().filter(|it| it.takes_a_value()) {
             focus.on_columns([index]);
-            out.push(winner.cast(self.layout, index, &merged.row_log.history, arena)?);
+            out.push(winner.cast(self.layout, index, &merged.row_log.history, memory)?);
         }
         focus.on_columns(merged.columns());
         Ok(())
@@ -114,12 +114,12 @@ impl<'c> Target<'c> {
 
     /// Inserts rows that all write the same columns.
     pub fn insert(&mut self, rows: &mut [Merged], shared: &mut Shared) -> Result<()> {
-        let arena = Arena::new();
+        let memory = MemoryContext::new();
         let mut arguments = Vec::new();
         for merged in rows.iter() {
             shared.focus.on_row(self.layout, &merged.key.canonical);
-            arguments.extend(self.layout.decode_key(&merged.key.canonical, &arena)?);
-            self.cast(merged, &arena, shared.focus, &mut arguments)?;
+            arguments.extend(self.layout.decode_key(&merged.key.canonical, &memory)?);
+            self.cast(merged, &memory, shared.focus, &mut arguments)?;
         }
         let columns: Vec<_> = rows[0].columns().collect();
         shared.focus.phase = Phase::Inserting;
@@ -129,7 +129,7 @@ impl<'c> Target<'c> {
         let arguments_by_row = arguments.chunks(self.layout.key.len() + columns.len());
         for (merged, arguments) in rows.iter_mut().zip(arguments_by_row) {
             let (key, values) = arguments.split_at(self.layout.key.len());
-            self.record(merged, key, values, None, &arena, shared)?;
+            self.record(merged, key, values, None, &memory, shared)?;
         }
         shared.focus.phase = Phase::Merging;
         Ok(())
@@ -151,9 +151,9 @@ impl<'c> Target<'c> {
             return shared.save(merged, Some(old));
         }
         self.rules.take_defaults(&mut merged.writes, &merged.row_log, Writing::Update);
-        let arena = Arena::new();
+        let memory = MemoryContext::new();
         let mut values = Vec::new();
-        self.cast(merged, &arena, shared.focus, &mut values)?;
+        self.cast(merged, &memory, shared.focus, &mut values)?;
         let columns: Vec<_> = merged.columns().collect();
         let verb = Verb::Update { defaulted: merged.defaulted_columns().collect() };
         shared.focus.on_columns(merged.writes.iter().map(|write| write.index));
@@ -163,7 +163,7 @@ impl<'c> Target<'c> {
         }
         shared.focus.phase = Phase::Merging;
         let key: Vec<_> = old.layout.key_parts(old.row).collect();
-        self.record(merged, &key, &values, Some(old.row), &arena, shared)
+        self.record(merged, &key, &values, Some(old.row), &memory, shared)
     }
 
     /// Whether the statement would reach the row. Whatever it does is undone.
@@ -246,16 +246,16 @@ impl<'c> Target<'c> {
     fn record(
         &mut self,
         merged: &mut Merged,
-        key: &[Field],
-        values: &[Field],
+        key: &[TypedDatum],
+        values: &[TypedDatum],
         old: Option<Row>,
-        arena: &Arena,
+        memory: &MemoryContext,
         shared: &mut Shared,
     ) -> Result<()> {
         let found = self.finder.by_log_key(
             merged.key.log_key.as_bytes(),
             self.next_place,
-            arena,
+            memory,
             || Ok(Some(key.to_vec())),
         )?;
         let found = found.ok_or_else(|| {
@@ -267,7 +267,7 @@ impl<'c> Target<'c> {
         let place = found.layout.hint(found.row);
         self.next_place = Some(Hint { offset: place.offset + 1, ..place });
         let written = Written { writes: &merged.writes, values, rules: &self.rules };
-        record_effects(&mut merged.row_log.history, written, old, found, arena)?;
+        record_effects(&mut merged.row_log.history, written, old, found, memory)?;
         shared.applied.add(Tuple::Written(found.relation.id(), found.row.tid()));
         shared.save(merged, Some(found))
     }

@@ -11,7 +11,7 @@ use std::rc::Rc;
 
 use cloudsync_crdt::{BlockPosition, ColumnId, LogKey, Name, clock_limit, is_alive};
 use cloudsync_error::{Error, Result, required};
-use cloudsync_pg::{Arena, Lock, Relation, report};
+use cloudsync_pg::{Lock, MemoryContext, Relation, report};
 use cloudsync_wire::payload::Payload;
 use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, Value, WireError, key};
 use hashbrown::HashTable;
@@ -97,8 +97,14 @@ pub(super) enum KeyCasts {
 }
 
 impl KeyCasts {
-    pub fn cast(self, layout: &Layout, parts: &[Value], arena: &Arena) -> Result<Result<RowKey>> {
-        let cast = || Ok(layout.key_from_parts(layout.cast_key(parts, arena)?.into_iter(), arena));
+    pub fn cast(
+        self,
+        layout: &Layout,
+        parts: &[Value],
+        memory: &MemoryContext,
+    ) -> Result<Result<RowKey>> {
+        let cast =
+            || Ok(layout.key_from_parts(layout.cast_key(parts, memory)?.into_iter(), memory));
         if self == Self::Trusted {
             return cast().map(Ok);
         }
@@ -241,7 +247,11 @@ impl<'p> Upload<'p> {
 
     /// The lock that the apply takes on a table's partitions.
     pub fn lock_on(&self, table: usize) -> Lock {
-        if self.read_only_tables.contains_key(&table) { Lock::Read } else { Lock::Write }
+        if self.read_only_tables.contains_key(&table) {
+            Lock::AccessShare
+        } else {
+            Lock::RowExclusive
+        }
     }
 
     pub fn find_row(&self, table: usize, canonical_key: &[u8]) -> Option<usize> {

@@ -6,7 +6,7 @@ use cloudsync_crdt::transition::{Cause, Transition};
 use cloudsync_crdt::{ColumnId, Filing, History, LogKey, Name, TableId, Whereabouts, is_alive};
 use cloudsync_error::{Result, required};
 use cloudsync_pg::condition::Condition;
-use cloudsync_pg::{Arena, Lock, Relation, TableScan, View};
+use cloudsync_pg::{Lock, MemoryContext, Relation, ScanSnapshot, TableScan};
 
 use super::FILTER_TRIGGER;
 use super::describe::{Describer, filter_of};
@@ -17,11 +17,11 @@ use crate::progress::Progress;
 use crate::table::{Layout, RowFinder};
 
 pub(super) fn record_truncate(relation: &Relation, recorder: &mut Recorder) -> Result<()> {
-    let mut arena = Arena::new();
-    let mut scan = TableScan::new(relation, View::Latest);
+    let mut memory = MemoryContext::new();
+    let mut scan = TableScan::new(relation, ScanSnapshot::Latest);
     while let Some(row) = scan.next_row() {
-        arena.reset();
-        recorder.truncated(row, &arena)?;
+        memory.reset();
+        recorder.truncated(row, &memory)?;
     }
     Ok(())
 }
@@ -34,17 +34,18 @@ pub fn backfill(leaf: &Relation, kind: Backfill) -> Result<u64> {
 
 fn backfill_rows(leaf: &Relation, kind: Backfill) -> Result<u64> {
     let layout = Layout::of_synced(leaf)?;
-    let filter_arena = Arena::new();
-    let filter = filter_of(&layout, || Condition::of_trigger(leaf, FILTER_TRIGGER, &filter_arena))?;
+    let filter_memory = MemoryContext::new();
+    let filter =
+        filter_of(&layout, || Condition::of_trigger(leaf, FILTER_TRIGGER, &filter_memory))?;
     let mut recorder = Recorder::new(leaf, &layout, filter.as_ref())?;
     let mut progress = Progress::new(format!("recording the rows of \"{}\"", leaf.name()));
-    let mut arena = Arena::new();
+    let mut memory = MemoryContext::new();
     let mut recorded = 0;
-    let mut scan = TableScan::new(leaf, View::Latest);
+    let mut scan = TableScan::new(leaf, ScanSnapshot::Latest);
     while let Some(row) = scan.next_row() {
-        arena.reset();
+        memory.reset();
         own_versions::spread()?;
-        recorded += u64::from(recorder.backfill(row, kind, &arena)?);
+        recorded += u64::from(recorder.backfill(row, kind, &memory)?);
         progress.advance();
     }
     Ok(recorded)
@@ -96,14 +97,14 @@ fn encoded_key<'a>(key: &'a LogKey, history: &'a History) -> Result<&'a [u8]> {
 /// devices will write it. Those that change are sent again. Returns how many did.
 pub fn refile(root: &Relation) -> Result<u64> {
     let layout = Layout::of_synced(root)?;
-    let mut arena = Arena::new();
+    let mut memory = MemoryContext::new();
     let mut refiled = 0;
     Log::open()?.for_each_key(layout.table.id, |log, old_key| {
-        arena.reset();
+        memory.reset();
         let old = log.load(old_key)?.history;
         let encoded = encoded_key(old_key, &old)?;
-        let Some(parts) = layout.try_decode_key(root, encoded, &arena)? else { return Ok(()) };
-        let key = layout.key_from_parts(parts.into_iter(), &arena);
+        let Some(parts) = layout.try_decode_key(root, encoded, &memory)? else { return Ok(()) };
+        let key = layout.key_from_parts(parts.into_iter(), &memory);
         let spelled = old.spelling.as_deref().unwrap_or(encoded);
         if key.log_key == *old_key && key.as_device_writes(spelled) == spelled {
             return Ok(());
@@ -130,19 +131,19 @@ pub fn refile(root: &Relation) -> Result<u64> {
 /// Records a delete for each live history that has no row any more.
 pub fn record_vanished(root: &Relation) -> Result<()> {
     let layout = Layout::of_synced(root)?;
-    let mut finder = RowFinder::new(root, Lock::ExcludeWriters, View::Latest)?;
-    let mut arena = Arena::new();
+    let mut finder = RowFinder::new(root, Lock::ShareRowExclusive, ScanSnapshot::Latest)?;
+    let mut memory = MemoryContext::new();
     let rows = Describer { layout: &layout, filter: None };
     let vanishing = Transition { cause: Cause::Backfill, old: None, new: None, spelling: None };
     Log::open()?.for_each_key(layout.table.id, |log, key| {
         log.change_row_log(key, None, Expect::Anything, |row_log| {
-            arena.reset();
+            memory.reset();
             let history = &mut row_log.history;
             if !is_alive(history.cl()) {
                 return Ok(());
             }
-            let parts = || layout.try_decode_key(root, encoded_key(key, history)?, &arena);
-            if finder.by_log_key(key.as_bytes(), history.hint(), &arena, parts)?.is_none() {
+            let parts = || layout.try_decode_key(root, encoded_key(key, history)?, &memory);
+            if finder.by_log_key(key.as_bytes(), history.hint(), &memory, parts)?.is_none() {
                 rows.apply(&vanishing, history)?;
                 images::address_tombstone(&layout, row_log, Removed::Unknown);
             }

@@ -7,7 +7,7 @@ use cloudsync_crdt::transition::{
 };
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::condition::Condition;
-use cloudsync_pg::{Arena, Row};
+use cloudsync_pg::{MemoryContext, Row};
 use cloudsync_wire::Value;
 
 use super::exempt;
@@ -63,9 +63,9 @@ impl<'a> Describer<'a> {
         row: Row<'a>,
         readers: Readers,
         effect_on: impl FnMut(usize, &Column) -> Effect,
-        arena: &'a Arena,
+        memory: &'a MemoryContext,
     ) -> Result<NewRow<'a>> {
-        self.new_row_as(row, self.filtered(row), readers, effect_on, arena)
+        self.new_row_as(row, self.filtered(row), readers, effect_on, memory)
     }
 
     /// For a caller that has run the filter already, which runs once for each row.
@@ -76,11 +76,11 @@ impl<'a> Describer<'a> {
         filtered: Filtered,
         readers: Readers,
         mut effect_on: impl FnMut(usize, &Column) -> Effect,
-        arena: &'a Arena,
+        memory: &'a MemoryContext,
     ) -> Result<NewRow<'a>> {
         let mut cells = Vec::with_capacity(self.layout.columns.len());
         for (index, column) in self.layout.columns.iter().enumerate() {
-            let blocks = block_text(column, row, arena)?;
+            let blocks = block_text(column, row, memory)?;
             cells.push(Cell { column: column.id, effect: effect_on(index, column), blocks });
         }
         Ok(NewRow { filtered, readers, uploader: exempt::uploader(), cells })
@@ -105,10 +105,10 @@ pub fn effect_between(old: Row, new: Row, column: &Column) -> Effect {
 fn block_text<'a>(
     column: &'a Column,
     row: Row<'a>,
-    arena: &'a Arena,
+    memory: &'a MemoryContext,
 ) -> Result<Option<BlockText<'a>>> {
     let Some(delimiter) = &column.delimiter else { return Ok(None) };
-    let text = match column.codec.encode(row.get(column.number), arena) {
+    let text = match column.codec.encode(row.get(column.number), memory) {
         Value::Text(text) => Some(valid_text(text)?),
         _ => None,
     };

@@ -3,7 +3,7 @@
 
 use cloudsync_crdt::{Filing, Whereabouts};
 use cloudsync_error::Result;
-use cloudsync_pg::{Arena, Lock, Relation, TableScan, View};
+use cloudsync_pg::{Lock, MemoryContext, Relation, ScanSnapshot, TableScan};
 
 use super::images;
 use super::record::Recorder;
@@ -12,7 +12,7 @@ use crate::progress::Progress;
 use crate::table::Layout;
 
 pub fn file_table(root: &Relation) -> Result<()> {
-    for leaf in root.leaves(Lock::ExcludeWriters) {
+    for leaf in root.leaves(Lock::ShareRowExclusive) {
         file_rows(&leaf)?;
     }
     let layout = Layout::of_synced(root)?;
@@ -36,11 +36,11 @@ pub fn file_rows(leaf: &Relation) -> Result<()> {
     let layout = Layout::of_synced(leaf)?;
     let mut recorder = Recorder::new(leaf, &layout, None)?;
     let mut progress = Progress::new(format!("filing the rows of \"{}\"", leaf.name()));
-    let mut arena = Arena::new();
-    let mut scan = TableScan::new(leaf, View::Latest);
+    let mut memory = MemoryContext::new();
+    let mut scan = TableScan::new(leaf, ScanSnapshot::Latest);
     while let Some(row) = scan.next_row() {
-        arena.reset();
-        recorder.file(row, &arena)?;
+        memory.reset();
+        recorder.file(row, &memory)?;
         progress.advance();
     }
     Ok(())

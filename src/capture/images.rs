@@ -4,7 +4,7 @@
 use cloudsync_crdt::{ColumnId, Filing, Image, LogKey, Note, NoteKind, TableId, is_alive};
 use cloudsync_error::{Result, required};
 use cloudsync_pg::ddl::Relabelling;
-use cloudsync_pg::{Arena, Relation, Row};
+use cloudsync_pg::{MemoryContext, Relation, Row};
 use cloudsync_wire::Value;
 
 use crate::log::{Log, RowLog};
@@ -12,13 +12,13 @@ use crate::table::Layout;
 
 /// For an update that has changed the image.
 pub(super) fn record_departure(layout: &Layout, old: Row, new: Row) -> Result<()> {
-    let arena = Arena::new();
-    let key = layout.key_of(old, &arena);
+    let memory = MemoryContext::new();
+    let key = layout.key_of(old, &memory);
     // With another key, the tombstone of the old one has the image.
-    if key != layout.key_of(new, &arena) {
+    if key != layout.key_of(new, &memory) {
         return Ok(());
     }
-    let (image, filing) = layout.image_of(old, &arena);
+    let (image, filing) = layout.image_of(old, &memory);
     let filing = filing.unwrap_or_else(|| layout.filing_for_nobody());
     Log::open()?.put_departure(&key.log_key, Image(&image), false, filing)
 }
@@ -40,7 +40,7 @@ pub fn address_tombstone(layout: &Layout, row_log: &mut RowLog, removed: Removed
     }
     match removed {
         Removed::Row(row) => {
-            let (image, filing) = layout.image_of(row, &Arena::new());
+            let (image, filing) = layout.image_of(row, &MemoryContext::new());
             row_log.address_tombstone(&Note::Deleted(Image(&image)), filing.unwrap_or_default());
         }
         Removed::Unknown => {
@@ -119,9 +119,9 @@ fn revise_one(layout: &Layout, packed: &mut Vec<u8>, relabelled: Relabelled) -> 
         revised = Image::pack(values);
         *image = Image(&revised);
 
-        let arena = Arena::new();
-        let fields = layout.image.decode(*image, &arena)?.unwrap_or_default();
-        let value_of = |number| fields.iter().find(|(it, _)| *it == number).map(|found| found.1);
+        let memory = MemoryContext::new();
+        let datums = layout.image.decode(*image, &memory)?.unwrap_or_default();
+        let value_of = |number| datums.iter().find(|(it, _)| *it == number).map(|found| found.1);
         match layout.filing_of_image(value_of) {
             Some(by_values) => filing = by_values,
             None if is_of_delete => filing = Filing::default(),

@@ -14,7 +14,7 @@ use std::rc::Rc;
 
 use cloudsync_error::{Error, Result, SqlState};
 use cloudsync_pg::trigger::Event;
-use cloudsync_pg::{Arena, Call, Relation};
+use cloudsync_pg::{Call, MemoryContext, Relation};
 
 pub use self::record::Backfill;
 use self::record::Recorder;
@@ -76,11 +76,11 @@ pub fn record_event(call: &Call) -> Result<()> {
     let filter =
         describe::filter_of(&layout, || call.condition_of_trigger(&relation, FILTER_TRIGGER))?;
     let mut recorder = Recorder::new(&relation, &layout, filter)?;
-    let arena = Arena::new();
+    let memory = MemoryContext::new();
     match event {
-        Event::AfterInsert { new } => recorder.inserted(new, &arena)?,
-        Event::AfterUpdate { old, new } => recorder.updated(old, new, &arena)?,
-        Event::AfterDelete { old } => recorder.deleted(old, &arena)?,
+        Event::AfterInsert { new } => recorder.inserted(new, &memory)?,
+        Event::AfterUpdate { old, new } => recorder.updated(old, new, &memory)?,
+        Event::AfterDelete { old } => recorder.deleted(old, &memory)?,
         Event::BeforeTruncate => bulk::record_truncate(&relation, &mut recorder)?,
         Event::InsteadOfInsert { .. } | Event::Other => {}
     }
@@ -94,15 +94,15 @@ fn file_unrecorded(event: Event, relation: &Relation, layout: &Rc<Layout>) -> Re
         return Ok(());
     }
     let mut recorder = Recorder::new(relation, layout, None)?;
-    let arena = Arena::new();
+    let memory = MemoryContext::new();
     // The row may have shared its old key with another, which has it alone now.
     if let Event::AfterDelete { old } | Event::AfterUpdate { old, .. } = event
         && layout.key_is_deferrable
     {
-        recorder.file(old, &arena)?;
+        recorder.file(old, &memory)?;
     }
     if let Event::AfterInsert { new } | Event::AfterUpdate { new, .. } = event {
-        recorder.file(new, &arena)?;
+        recorder.file(new, &memory)?;
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use cloudsync_crdt::LogKey;
 use cloudsync_crdt::transition::{Cause, Effect, Filtered, NewRow, OldRow, Readers, Transition};
 use cloudsync_error::Result;
 use cloudsync_pg::condition::Condition;
-use cloudsync_pg::{Arena, Lock, Relation, Row, View};
+use cloudsync_pg::{Lock, MemoryContext, Relation, Row, ScanSnapshot};
 
 use super::describe::{Describer, effect_between};
 use super::images::{self, Removed};
@@ -49,31 +49,31 @@ impl<'a> Recorder<'a> {
     }
 
     #[inline]
-    pub fn inserted(&mut self, new: Row, arena: &Arena) -> Result<()> {
-        let key = self.rows.layout.key_of(new, arena);
-        self.with_current(new, &key, arena, |this, current| match current {
-            Some(row) => this.record_insert(&key, row, Expect::NoHistory, arena),
+    pub fn inserted(&mut self, new: Row, memory: &MemoryContext) -> Result<()> {
+        let key = self.rows.layout.key_of(new, memory);
+        self.with_current(new, &key, memory, |this, current| match current {
+            Some(row) => this.record_insert(&key, row, Expect::NoHistory, memory),
             None => this.save_removal(&key, new, None),
         })
     }
 
-    pub fn deleted(&mut self, old: Row, arena: &Arena) -> Result<()> {
-        let key = self.rows.layout.key_of(old, arena);
+    pub fn deleted(&mut self, old: Row, memory: &MemoryContext) -> Result<()> {
+        let key = self.rows.layout.key_of(old, memory);
         self.save_removal(&key, old, Some(self.rows.old_row(old)))?;
         // Another row may have taken the key since, and its own event may have come first.
-        self.with_current(old, &key, arena, |this, current| match current {
-            Some(row) => this.record_insert(&key, row, Expect::Anything, arena),
+        self.with_current(old, &key, memory, |this, current| match current {
+            Some(row) => this.record_insert(&key, row, Expect::Anything, memory),
             None => Ok(()),
         })
     }
 
-    pub fn updated(&mut self, old: Row, new: Row, arena: &Arena) -> Result<()> {
+    pub fn updated(&mut self, old: Row, new: Row, memory: &MemoryContext) -> Result<()> {
         let rows = self.rows;
-        let key = rows.layout.key_of(new, arena);
+        let key = rows.layout.key_of(new, memory);
         let has_same_key_bytes =
             rows.layout.key.iter().all(|part| old.same_value(new, part.number));
-        if !has_same_key_bytes && rows.layout.key_of(old, arena) != key {
-            return self.changed_key(old, new, &key, arena);
+        if !has_same_key_bytes && rows.layout.key_of(old, memory) != key {
+            return self.changed_key(old, new, &key, memory);
         }
         let effects: Vec<_> =
             rows.layout.columns.iter().map(|column| effect_between(old, new, column)).collect();
@@ -83,22 +83,28 @@ impl<'a> Recorder<'a> {
         if readers == Readers::Same && !effects.contains(&Effect::Changed) && !may_enter_filter {
             return Ok(());
         }
-        self.with_current(new, &key, arena, |this, current| {
+        self.with_current(new, &key, memory, |this, current| {
             let Some(row) = current else { return this.save_removal(&key, new, None) };
-            let new = rows.new_row(row, readers, |index, _| effects[index], arena)?;
+            let new = rows.new_row(row, readers, |index, _| effects[index], memory)?;
             let transition = transition(&key, Cause::Statement, Some(rows.old_row(old)), Some(new));
             this.save(&key, Some(row), &transition, Expect::Anything).map(drop)
         })
     }
 
     /// To peers it is a delete of one row and an insert of another.
-    fn changed_key(&mut self, old: Row, new: Row, key: &RowKey, arena: &Arena) -> Result<()> {
-        self.deleted(old, arena)?;
+    fn changed_key(
+        &mut self,
+        old: Row,
+        new: Row,
+        key: &RowKey,
+        memory: &MemoryContext,
+    ) -> Result<()> {
+        self.deleted(old, memory)?;
         let rows = self.rows;
-        self.with_current(new, key, arena, |this, current| {
+        self.with_current(new, key, memory, |this, current| {
             let Some(row) = current else { return this.save_removal(key, new, None) };
             let effect = |_, column: &Column| effect_between(old, row, column);
-            let new = rows.new_row(row, Readers::MayDiffer, effect, arena)?;
+            let new = rows.new_row(row, Readers::MayDiffer, effect, memory)?;
             let expect = expectation(&new, Expect::NoHistory);
             let transition = transition(key, Cause::KeyChange, Some(rows.old_row(old)), Some(new));
             this.save(key, Some(row), &transition, expect).map(drop)
@@ -106,31 +112,31 @@ impl<'a> Recorder<'a> {
     }
 
     /// For a row that is about to go with all others.
-    pub fn truncated(&mut self, row: Row, arena: &Arena) -> Result<()> {
-        self.save_removal(&self.rows.layout.key_of(row, arena), row, Some(self.rows.old_row(row)))
+    pub fn truncated(&mut self, row: Row, memory: &MemoryContext) -> Result<()> {
+        self.save_removal(&self.rows.layout.key_of(row, memory), row, Some(self.rows.old_row(row)))
     }
 
     /// Files a row's history under its present scope values, and records nothing.
-    pub fn file(&mut self, row: Row, arena: &Arena) -> Result<()> {
+    pub fn file(&mut self, row: Row, memory: &MemoryContext) -> Result<()> {
         let layout = self.rows.layout;
-        let key = layout.key_of(row, arena);
-        self.with_current(row, &key, arena, |this, current| {
+        let key = layout.key_of(row, memory);
+        self.with_current(row, &key, memory, |this, current| {
             let row = current.map(|row| layout.whereabouts(row));
             this.log.change(&key.log_key, row, Expect::Anything, |_| Ok(()))
         })
     }
 
     /// Records what the log lacks of an existing row, and returns whether it lacked anything.
-    pub fn backfill(&mut self, row: Row, kind: Backfill, arena: &Arena) -> Result<bool> {
+    pub fn backfill(&mut self, row: Row, kind: Backfill, memory: &MemoryContext) -> Result<bool> {
         if let Backfill::Rewritten(rewrite) = kind {
-            return self.rewritten(row, rewrite, arena);
+            return self.rewritten(row, rewrite, memory);
         }
         // The transition would change nothing, and this spares loading the history.
         let filtered = self.rows.filtered(row);
         if filtered == Filtered::Outside {
             return Ok(false);
         }
-        let key = self.rows.layout.key_of(row, arena);
+        let key = self.rows.layout.key_of(row, memory);
         let mut expect =
             if matches!(kind, Backfill::New) { Expect::NoHistory } else { Expect::Anything };
         if self.try_short_cut(&key, row, &mut expect)? {
@@ -144,16 +150,17 @@ impl<'a> Recorder<'a> {
             }
             _ => None,
         };
-        let new = self.rows.new_row_as(row, filtered, Readers::Same, |_, _| Effect::None, arena)?;
+        let new =
+            self.rows.new_row_as(row, filtered, Readers::Same, |_, _| Effect::None, memory)?;
         self.save(&key, Some(row), &transition(&key, cause, old, Some(new)), expect)
     }
 
-    fn rewritten(&mut self, row: Row, rewrite: &Rewrite, arena: &Arena) -> Result<bool> {
+    fn rewritten(&mut self, row: Row, rewrite: &Rewrite, memory: &MemoryContext) -> Result<bool> {
         let layout = self.rows.layout;
         let mut effects = Vec::with_capacity(layout.columns.len());
         let mut readers = Readers::Same;
         for column in &layout.columns {
-            let is_affected = rewrite.affects(column, row, arena);
+            let is_affected = rewrite.affects(column, row, memory);
             effects.push(if is_affected { Effect::Changed } else { Effect::None });
             if is_affected && layout.policy_columns.contains(&column.number) {
                 readers = Readers::MayDiffer;
@@ -162,8 +169,8 @@ impl<'a> Recorder<'a> {
         if !effects.contains(&Effect::Changed) {
             return Ok(false);
         }
-        let key = layout.key_of(row, arena);
-        let new = self.rows.new_row(row, readers, |index, _| effects[index], arena)?;
+        let key = layout.key_of(row, memory);
+        let new = self.rows.new_row(row, readers, |index, _| effects[index], memory)?;
         let cause = Cause::Rewrite { above: rewrite.above };
         self.save(&key, Some(row), &transition(&key, cause, None, Some(new)), Expect::Anything)
     }
@@ -174,15 +181,15 @@ impl<'a> Recorder<'a> {
         &mut self,
         row: Row,
         key: &RowKey,
-        arena: &Arena,
+        memory: &MemoryContext,
         record: impl FnOnce(&mut Self, Option<Row>) -> Result<()>,
     ) -> Result<()> {
         if row.is_untouched() {
             return record(self, Some(row));
         }
-        let mut finder = RowFinder::new(self.relation, Lock::Held, View::Latest)?;
+        let mut finder = RowFinder::new(self.relation, Lock::NoLock, ScanSnapshot::Latest)?;
         let parts = || Ok(Some(self.rows.layout.key_parts(row).collect()));
-        let current = finder.by_log_key(key.log_key.as_bytes(), None, arena, parts)?;
+        let current = finder.by_log_key(key.log_key.as_bytes(), None, memory, parts)?;
         record(self, current.map(|current| current.row))
     }
 
@@ -192,7 +199,7 @@ impl<'a> Recorder<'a> {
         key: &RowKey,
         row: Row,
         mut expect: Expect,
-        arena: &Arena,
+        memory: &MemoryContext,
     ) -> Result<()> {
         let filtered = self.rows.filtered(row);
         if filtered != Filtered::Outside && self.try_short_cut(key, row, &mut expect)? {
@@ -203,7 +210,7 @@ impl<'a> Recorder<'a> {
             filtered,
             Readers::MayDiffer,
             |_, _| Effect::Changed,
-            arena,
+            memory,
         )?;
         let expect = expectation(&new, expect);
         self.save(key, Some(row), &transition(key, Cause::Statement, None, Some(new)), expect)

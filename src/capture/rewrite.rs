@@ -2,7 +2,7 @@
 //! it, so this is judged from the new ones, and errs on the side of sending.
 
 use cloudsync_crdt::ColumnId;
-use cloudsync_pg::{Arena, Row};
+use cloudsync_pg::{MemoryContext, Row};
 use cloudsync_wire::Value;
 
 use crate::table::Column;
@@ -30,22 +30,22 @@ impl Rewrite {
         self.columns.is_empty()
     }
 
-    pub fn affects(&self, column: &Column, row: Row, arena: &Arena) -> bool {
+    pub fn affects(&self, column: &Column, row: Row, memory: &MemoryContext) -> bool {
         let mut of_column = self.columns.iter().filter(|(id, _)| *id == column.id);
-        of_column.any(|(_, affected)| affected.includes(column, row, arena))
+        of_column.any(|(_, affected)| affected.includes(column, row, memory))
     }
 }
 
 impl Affected {
-    fn includes(&self, column: &Column, row: Row, arena: &Arena) -> bool {
-        let field = row.get(column.number);
-        let text = || match column.codec.encode(field, arena) {
+    fn includes(&self, column: &Column, row: Row, memory: &MemoryContext) -> bool {
+        let datum = row.get(column.number);
+        let text = || match column.codec.encode(datum, memory) {
             Value::Text(text) => String::from_utf8_lossy(text),
             _ => "".into(),
         };
         match self {
             Self::All => true,
-            _ if field.is_null() => false,
+            _ if datum.is_null() => false,
             Self::NotNull => true,
             Self::EqualTo(whole) => text() == *whole,
             Self::Containing(part) => text().contains(part),

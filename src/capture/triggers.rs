@@ -81,7 +81,7 @@ enum TriggerState {
 /// Returns the table's qualified name and the state of its trigger, or `None` if the table is gone.
 /// The table is closed again, since ALTER TABLE refuses one that this backend has open.
 fn inspect(table: Oid, trigger: &CStr) -> Option<(String, TriggerState)> {
-    let table = Relation::try_open(table, Lock::Read)?;
+    let table = Relation::try_open(table, Lock::AccessShare)?;
     let state = match table.trigger_always_fires(trigger) {
         None => TriggerState::Missing,
         Some(false) => TriggerState::NotAlwaysFiring,
@@ -114,7 +114,7 @@ pub fn install(leaf: Oid, purpose: Purpose, if_missing: IfMissing) -> Result<()>
         let Some((table, state)) = inspect(leaf, trigger) else { continue };
         let name = trigger.to_string_lossy();
         if state != TriggerState::Missing
-            && !Relation::open(leaf, Lock::Held).trigger_calls(trigger, timing, CAPTURE_FUNCTION)
+            && !Relation::open(leaf, Lock::NoLock).trigger_calls(trigger, timing, CAPTURE_FUNCTION)
         {
             let message = format!("table {table} has a trigger {name} that is not the extension's");
             return Err(Error::new(SqlState::ERRCODE_DUPLICATE_OBJECT, message)
@@ -162,7 +162,7 @@ pub enum WrittenBy {
 pub fn set_filter(root: Oid, filter: Option<&str>, written_by: WrittenBy) -> Result<()> {
     drop_trigger(root, FILTER_TRIGGER);
     let Some(filter) = filter else { return Ok(()) };
-    let table = Relation::open(root, Lock::Held);
+    let table = Relation::open(root, Lock::NoLock);
     let function = function()?;
     let store = || filter::store(&table, FILTER_TRIGGER, &function, filter);
     match written_by {

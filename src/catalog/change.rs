@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use cloudsync_crdt::TableId;
 use cloudsync_error::Result;
-use cloudsync_pg::{Arena, Field, Lock, NumberLock, xact};
+use cloudsync_pg::{Lock, MemoryContext, NumberLock, TypedDatum, xact};
 use cloudsync_wire::SiteId;
 
 use super::schemas::{self, Step};
@@ -45,23 +45,23 @@ impl CatalogChange {
     }
 
     pub fn set_site(&mut self, site: SiteId) -> Result<()> {
-        let arena = Arena::new();
-        put(Field::from_bytes(&site, &arena), Some(SiteRow { id: &site }), &arena)?;
+        let memory = MemoryContext::new();
+        put(TypedDatum::from_bytes(&site, &memory), Some(SiteRow { id: &site }), &memory)?;
         self.catalog.site = Some(site);
         announce()
     }
 
     pub fn set(&mut self, key: &str, value: Option<&str>) -> Result<()> {
         lock_part(Private::Settings, 0)?;
-        let arena = Arena::new();
+        let memory = MemoryContext::new();
         let row = value.map(|value| SettingRow { key, value });
-        put(Field::from_text(key, &arena), row, &arena)?;
+        put(TypedDatum::from_text(key, &memory), row, &memory)?;
         announce()
     }
 
     /// Locks an id that no table has had, and that no other transaction is giving to one.
     pub fn reserve_table_id(&self) -> Result<TableId> {
-        let tables = Private::Tables.open(Lock::Write)?;
+        let tables = Private::Tables.open(Lock::RowExclusive)?;
         let mut id = self.catalog.tables.last_key_value().map_or(0, |(id, _)| *id);
         loop {
             id += 1;

@@ -26,7 +26,7 @@ impl Format {
         let mut format =
             if Private::Memberships.exists() { Self::OF_0_3_0 } else { Self::OF_0_2_0 };
         if Private::Format.exists() {
-            Private::Format.open(Lock::Read)?;
+            Private::Format.open(Lock::AccessShare)?;
             for_each_row::<FormatRow>(&Snapshot::latest(), |row| {
                 format = Self(row.number);
                 Ok(())

@@ -23,13 +23,13 @@ fn definition_in(row: TableRow) -> Result<TableDefinition> {
 impl Catalog {
     pub(super) fn load() -> Result<Rc<Self>> {
         // All are locked before the snapshot is taken, so that none can be rewritten after it.
-        let announced_on = Private::Tables.open(Lock::Read)?.table.id();
+        let announced_on = Private::Tables.open(Lock::AccessShare)?.table.id();
         for table in [Private::Site, Private::Settings, Private::Schemas] {
-            table.open(Lock::Read)?;
+            table.open(Lock::AccessShare)?;
         }
         let format = Format::read()?;
         if format >= Format::OF_0_3_0 {
-            Private::Memberships.open(Lock::Read)?;
+            Private::Memberships.open(Lock::AccessShare)?;
         }
         let snapshot = Snapshot::latest();
         let mut catalog = Self { announced_on, format, ..Self::default() };

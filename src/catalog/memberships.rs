@@ -2,7 +2,7 @@
 
 use cloudsync_crdt::MembershipId;
 use cloudsync_error::Result;
-use cloudsync_pg::{Arena, Field, Oid};
+use cloudsync_pg::{MemoryContext, Oid, TypedDatum};
 
 use super::write::{announce, lock_part, put};
 use super::{Catalog, CatalogChange, ScopeDefinition, TableDefinition};
@@ -75,13 +75,13 @@ impl CatalogChange {
     pub fn put_membership(&mut self, membership: &Membership) -> Result<()> {
         let &Membership { id, relation, ref scope, watches_all_columns } = membership;
         let row = MembershipRow { id, relation: Regclass(relation), scope, watches_all_columns };
-        put(Field::from_i32(id), Some(row), &Arena::new())?;
+        put(TypedDatum::from_i32(id), Some(row), &MemoryContext::new())?;
         self.catalog.memberships.insert(id, membership.clone());
         announce()
     }
 
     pub fn remove_membership(&mut self, id: MembershipId) -> Result<()> {
-        put(Field::from_i32(id), None::<MembershipRow>, &Arena::new())?;
+        put(TypedDatum::from_i32(id), None::<MembershipRow>, &MemoryContext::new())?;
         self.catalog.memberships.remove(&id);
         announce()
     }

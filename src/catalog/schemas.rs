@@ -11,7 +11,7 @@ use std::rc::Rc;
 
 use cloudsync_crdt::TableId;
 use cloudsync_error::Result;
-use cloudsync_pg::{Arena, Field, Lock, Oid, Snapshot, TransactionId, lookup, xact};
+use cloudsync_pg::{Lock, MemoryContext, Oid, Snapshot, TransactionId, TypedDatum, lookup, xact};
 
 use super::stored::stored_hashes;
 use super::write::{announce, lock_part, put, store_table};
@@ -57,7 +57,7 @@ pub fn on_new_meaning(work: OnNewMeaning) {
 fn pending() -> Vec<Pending> {
     let is_own = |pending: &Pending| {
         let (top, subtransaction) = pending.taken_by;
-        top == xact::top_id() && xact::is_own(subtransaction)
+        top == xact::top_xid() && xact::is_own(subtransaction)
     };
     let mut steps = PENDING.with_borrow_mut(|steps| {
         steps.retain(is_own);
@@ -75,8 +75,8 @@ pub(super) fn pending_hashes() -> impl Iterator<Item = (u64, KnownHash)> {
 
 pub(super) fn record_at_commit(step: Step, hash: u64, generation: Generation) -> Result<()> {
     let subtransaction = xact::assign_id();
-    let taken_by = (xact::top_id(), subtransaction);
-    let destination = Private::Schemas.open(Lock::Write)?.table.id();
+    let taken_by = (xact::top_xid(), subtransaction);
+    let destination = Private::Schemas.open(Lock::RowExclusive)?.table.id();
     PENDING.with_borrow_mut(|steps| {
         steps.push(Pending { step, hash, generation, taken_by, destination })
     });
@@ -156,7 +156,7 @@ fn replay(steps: &[Pending]) -> Result<BTreeSet<TableId>> {
         let hash = hash.cast_signed();
         let is_described = (stored.format >= Format::OF_0_3_0).then_some(is_described);
         let row = SchemaRow { hash, generation, is_described };
-        put(Field::from_i64(hash), Some(row), &Arena::new())?;
+        put(TypedDatum::from_i64(hash), Some(row), &MemoryContext::new())?;
     }
     for table in changed.into_iter().filter_map(|id| catalog.table(id)) {
         catalog.refuse_namesake_of(table)?;

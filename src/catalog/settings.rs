@@ -1,7 +1,7 @@
 //! The settings that `cloudsync_set` stores. Unknown keys are stored and ignored.
 
 use cloudsync_error::{Error, Result};
-use cloudsync_pg::{Arena, Compare, Field, Lock, View, Wait};
+use cloudsync_pg::{Compare, Lock, MemoryContext, ScanSnapshot, TypedDatum, Wait};
 use cloudsync_wire::payload::MAX_CHUNK_LEN;
 
 use super::write::try_put;
@@ -141,11 +141,11 @@ impl Catalog {
 
 /// Reads a setting from its table. The last applied position is never cached.
 pub fn read(key: &str) -> Result<Option<String>> {
-    let table = Private::Settings.open(Lock::Read)?;
-    let arena = Arena::new();
-    let mut scan = table.scan(View::Latest, &[("key", Compare::Equal)]);
-    match scan.seek(&[Field::from_text(key, &arena)]).next_row() {
-        Some(row) => Ok(Some(SettingRow::of(row, &arena)?.value.to_owned())),
+    let table = Private::Settings.open(Lock::AccessShare)?;
+    let memory = MemoryContext::new();
+    let mut scan = table.scan(ScanSnapshot::Latest, &[("key", Compare::Equal)]);
+    match scan.seek(&[TypedDatum::from_text(key, &memory)]).next_row() {
+        Some(row) => Ok(Some(SettingRow::of(row, &memory)?.value.to_owned())),
         None => Ok(None),
     }
 }
@@ -157,10 +157,10 @@ pub fn note_applied(db_version: i64, seq: i64) -> Result<()> {
     if (db_version, seq) <= (stored(CHECK_VERSION)?, stored(CHECK_SEQ)?) {
         return Ok(());
     }
-    let arena = Arena::new();
+    let memory = MemoryContext::new();
     for (key, value) in [(CHECK_VERSION, db_version), (CHECK_SEQ, seq)] {
         let row = SettingRow { key, value: &value.to_string() };
-        if try_put(Field::from_text(key, &arena), Some(row), Wait::No, &arena)?.is_err() {
+        if try_put(TypedDatum::from_text(key, &memory), Some(row), Wait::No, &memory)?.is_err() {
             break;
         }
     }

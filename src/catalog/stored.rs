@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use cloudsync_error::Result;
-use cloudsync_pg::{Arena, Lock, Snapshot, TableScan, Tid, View};
+use cloudsync_pg::{Lock, MemoryContext, ScanSnapshot, Snapshot, TableScan, Tid};
 
 use super::KnownHash;
 use crate::store::{Private, SchemaRow, Stored};
@@ -16,12 +16,12 @@ pub(super) fn for_each_row<R: Stored>(
 where
     for<'r> R::At<'r>: Stored + ReadRecord<'r>,
 {
-    let table = R::TABLE.open(Lock::Read)?;
-    let mut arena = Arena::new();
-    let mut scan = TableScan::new(&table.table, View::Of(snapshot));
+    let table = R::TABLE.open(Lock::AccessShare)?;
+    let mut memory = MemoryContext::new();
+    let mut scan = TableScan::new(&table.table, ScanSnapshot::Of(snapshot));
     while let Some(row) = scan.next_row() {
-        arena.reset();
-        visit(Stored::of(row, &arena)?)?;
+        memory.reset();
+        visit(Stored::of(row, &memory)?)?;
     }
     Ok(())
 }
@@ -35,9 +35,9 @@ pub(super) fn places_of_definitions(snapshot: &Snapshot) -> Result<[Vec<Tid>; 2]
 }
 
 fn places_in(table: Private, snapshot: &Snapshot) -> Result<Vec<Tid>> {
-    let table = table.open(Lock::Read)?;
+    let table = table.open(Lock::AccessShare)?;
     let mut places = Vec::new();
-    let mut scan = TableScan::new(&table.table, View::Of(snapshot));
+    let mut scan = TableScan::new(&table.table, ScanSnapshot::Of(snapshot));
     while let Some(row) = scan.next_row() {
         places.push(row.tid());
     }

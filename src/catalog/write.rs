@@ -2,7 +2,8 @@
 
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::{
-    Arena, Compare, Conflict, Field, Lock, NumberLock, View, Wait, invalidation, xact,
+    Compare, Conflict, Lock, MemoryContext, NumberLock, ScanSnapshot, TypedDatum, Wait,
+    invalidation, xact,
 };
 
 use super::TableDefinition;
@@ -13,14 +14,14 @@ use crate::typed::{Regclass, WriteRecord};
 /// Replaces the row that has this key, or deletes it if `row` is `None`. The key must be the table's
 /// first column.
 pub(super) fn try_put<'a, R: Stored + WriteRecord<'a>>(
-    key: Field,
+    key: TypedDatum,
     row: Option<R>,
     wait: Wait,
-    arena: &'a Arena,
+    memory: &'a MemoryContext,
 ) -> Result<Result<(), Conflict>> {
-    let table = R::TABLE.open(Lock::Write)?;
+    let table = R::TABLE.open(Lock::RowExclusive)?;
     let writer = table.writer();
-    let mut scan = table.scan(View::Latest, &[(R::COLUMNS[0].name, Compare::Equal)]);
+    let mut scan = table.scan(ScanSnapshot::Latest, &[(R::COLUMNS[0].name, Compare::Equal)]);
     let existing = scan.seek(&[key]).next_row().map(|row| row.found());
     drop(scan);
     if let Some(existing) = existing
@@ -28,16 +29,16 @@ pub(super) fn try_put<'a, R: Stored + WriteRecord<'a>>(
     {
         return Ok(Err(Conflict));
     }
-    Ok(row.map_or(Ok(()), |row| writer.insert_new(row, arena, |_| true)))
+    Ok(row.map_or(Ok(()), |row| writer.insert_new(row, memory, |_| true)))
 }
 
 /// The same, waiting for any other writer of the row.
 pub(super) fn put<'a, R: Stored + WriteRecord<'a>>(
-    key: Field,
+    key: TypedDatum,
     row: Option<R>,
-    arena: &'a Arena,
+    memory: &'a MemoryContext,
 ) -> Result<()> {
-    try_put(key, row, Wait::Yes, arena)?
+    try_put(key, row, Wait::Yes, memory)?
         .map_err(|Conflict| Error::retry("another transaction has changed this setting"))
 }
 
@@ -48,20 +49,20 @@ pub(super) fn store_table(table: &TableDefinition) -> Result<()> {
         partitions: table.partitions.clone(),
         definition: &serde_json::to_string(table).expect("a definition has only string keys"),
     };
-    put(Field::from_i32(table.id), Some(row), &Arena::new())
+    put(TypedDatum::from_i32(table.id), Some(row), &MemoryContext::new())
 }
 
 /// Waits for any other transaction that is changing that part of a private table, and then keeps
 /// others out until this one ends.
 pub(super) fn lock_part(table: Private, part: u32) -> Result<()> {
-    NumberLock::take(&table.open(Lock::Write)?.table, part).keep_until_transaction_ends();
+    NumberLock::take(&table.open(Lock::RowExclusive)?.table, part).keep_until_transaction_ends();
     Ok(())
 }
 
 /// Has this backend read the catalog again at once, and the others when this transaction commits.
 pub fn announce() -> Result<()> {
-    invalidation::announce(&Private::Tables.open(Lock::Read)?.table);
-    xact::next_command();
+    invalidation::announce(&Private::Tables.open(Lock::AccessShare)?.table);
+    xact::command_counter_increment();
     cache::clear_all();
     Ok(())
 }

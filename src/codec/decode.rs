@@ -3,7 +3,7 @@
 
 use cloudsync_error::{Cause, Error, Result, SqlState};
 use cloudsync_pg::types::{self, Category, InputText};
-use cloudsync_pg::{Arena, Field, lookup, report};
+use cloudsync_pg::{MemoryContext, TypedDatum, lookup, report};
 use cloudsync_wire::Value;
 
 use super::{Codec, Kind};
@@ -12,38 +12,39 @@ impl Codec {
     /// A received value in the base type. One that does not fit is an error, which PostgreSQL may
     /// raise itself. A domain's constraints are left to the statement that stores it.
     #[inline]
-    pub fn decode<'a>(&self, value: Value, arena: &'a Arena) -> Result<Field<'a>> {
+    pub fn decode<'a>(&self, value: Value, memory: &'a MemoryContext) -> Result<TypedDatum<'a>> {
         let is_string = self.sql_type.category() == Category::String;
         let takes_numbers = is_string || self.sql_type.category() == Category::Numeric;
         match (value, self.kind) {
-            (Value::Null, _) => Ok(Field::null()),
+            (Value::Null, _) => Ok(TypedDatum::null()),
 
             // These values are already in the form of the type.
-            (Value::Integer(n), Kind::Int8) => Ok(Field::from_i64(n)),
+            (Value::Integer(n), Kind::Int8) => Ok(TypedDatum::from_i64(n)),
             (Value::Integer(n), Kind::Int4) if i32::try_from(n).is_ok() => {
-                Ok(Field::from_i32(n as i32))
+                Ok(TypedDatum::from_i32(n as i32))
             }
             (Value::Integer(n), Kind::Int2) if i16::try_from(n).is_ok() => {
-                Ok(Field::from_i16(n as i16))
+                Ok(TypedDatum::from_i16(n as i16))
             }
-            (Value::Integer(n), Kind::Bool) => Ok(Field::from_bool(n != 0)),
-            (Value::Float(x), Kind::Float8) => Ok(Field::from_f64(x)),
-            (Value::Blob(bytes), Kind::Bytes) => Ok(Field::from_bytes(bytes, arena)),
+            (Value::Integer(n), Kind::Bool) => Ok(TypedDatum::from_bool(n != 0)),
+            (Value::Float(x), Kind::Float8) => Ok(TypedDatum::from_f64(x)),
+            (Value::Blob(bytes), Kind::Bytes) => Ok(TypedDatum::from_bytes(bytes, memory)),
             (Value::Text(text), Kind::Text) if self.sql_type.takes_any_text() => {
-                Ok(self.sql_type.copy_text(valid_text(text)?, arena))
+                Ok(self.sql_type.copy_text(valid_text(text)?, memory))
             }
 
             // These go through the type's input function, which also refuses what is out of range.
-            (Value::Text(text), _) => self.parse(valid_text(text)?, arena),
-            (Value::Integer(n), _) if takes_numbers => self.parse(&n.to_string(), arena),
+            (Value::Text(text), _) => self.parse(valid_text(text)?, memory),
+            (Value::Integer(n), _) if takes_numbers => self.parse(&n.to_string(), memory),
             // A string gets the digits that a cast from `double precision` would give it.
             (Value::Float(x), _) if is_string => {
-                let digits = Codec::new(types::FLOAT8OID, -1).print(Field::from_f64(x), arena);
-                self.decode(Value::Text(digits), arena)
+                let digits =
+                    Codec::new(types::FLOAT8OID, -1).print(TypedDatum::from_f64(x), memory);
+                self.decode(Value::Text(digits), memory)
             }
             // Rust prints the shortest digits that give `x` back, and no point for a whole number.
-            (Value::Float(x), _) if takes_numbers => self.parse(&x.to_string(), arena),
-            (Value::Blob(bytes), _) if is_string => self.parse(&hex_digits(bytes), arena),
+            (Value::Float(x), _) if takes_numbers => self.parse(&x.to_string(), memory),
+            (Value::Blob(bytes), _) if is_string => self.parse(&hex_digits(bytes), memory),
 
             (Value::Integer(_), _) => Err(self.mismatch("an INTEGER")),
             (Value::Float(_), _) => Err(self.mismatch("a FLOAT")),
@@ -53,31 +54,35 @@ impl Codec {
 
     /// A value that this column has once held, in its declared type. `None` if DDL on the type has
     /// made it unreadable since. Any other error may depend on who asks, and leaves the transaction whole.
-    pub fn decode_former<'a>(&self, value: Value, arena: &'a Arena) -> Result<Option<Field<'a>>> {
-        let field = match self.kind {
-            Kind::Other => report::subtransaction(|| self.decode(value, arena)),
-            _ => self.decode(value, arena),
+    pub fn decode_former<'a>(
+        &self,
+        value: Value,
+        memory: &'a MemoryContext,
+    ) -> Result<Option<TypedDatum<'a>>> {
+        let datum = match self.kind {
+            Kind::Other => report::subtransaction(|| self.decode(value, memory)),
+            _ => self.decode(value, memory),
         };
-        match field {
+        match datum {
             Err(error) if error.cause() == Cause::BadValue => Ok(None),
-            field => Ok(Some(self.sql_type.as_declared(field?))),
+            datum => Ok(Some(self.sql_type.as_declared(datum?))),
         }
     }
 
     /// Calls the type's input function. The text must hold no NUL.
-    fn parse<'a>(&self, text: &str, arena: &'a Arena) -> Result<Field<'a>> {
+    fn parse<'a>(&self, text: &str, memory: &'a MemoryContext) -> Result<TypedDatum<'a>> {
         cloudsync_host::ensure_room(text.len());
-        let copy = InputText::copy_of(text, arena);
-        let field = self.sql_type.input(&copy, self.fixed, arena);
+        let copy = InputText::copy_of(text, memory);
+        let datum = self.sql_type.input(&copy, self.fixed, memory);
         // The input functions of `name` and `"char"` cut a text that is too long, and raise no
         // error.
         let may_cut = matches!(self.base_type(), types::NAMEOID | types::CHAROID);
-        if may_cut && self.encode(field, arena) != Value::Text(text.as_bytes()) {
+        if may_cut && self.encode(datum, memory) != Value::Text(text.as_bytes()) {
             let message =
                 format!("value too long for type {}", lookup::type_name(self.base_type()));
             return Err(Error::new(SqlState::ERRCODE_STRING_DATA_RIGHT_TRUNCATION, message));
         }
-        Ok(field)
+        Ok(datum)
     }
 
     fn mismatch(&self, class: &str) -> Error {

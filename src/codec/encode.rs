@@ -2,7 +2,7 @@
 //! inlined and are read where they lie.
 
 use cloudsync_pg::types::NUMERICOID;
-use cloudsync_pg::{Arena, Field};
+use cloudsync_pg::{MemoryContext, TypedDatum};
 use cloudsync_wire::Value;
 
 use super::{Codec, Kind, numeric};
@@ -10,62 +10,70 @@ use super::{Codec, Kind, numeric};
 impl Codec {
     /// The value as it is sent. It panics if the value is not of the codec's type.
     #[inline]
-    pub fn encode<'a>(&self, field: Field<'a>, arena: &'a Arena) -> Value<'a> {
-        self.encode_unless_null(field, arena).unwrap_or(Value::Null)
+    pub fn encode<'a>(&self, datum: TypedDatum<'a>, memory: &'a MemoryContext) -> Value<'a> {
+        self.encode_unless_null(datum, memory).unwrap_or(Value::Null)
     }
 
     #[inline(always)]
-    fn encode_unless_null<'a>(&self, field: Field<'a>, arena: &'a Arena) -> Option<Value<'a>> {
-        if field.is_null() {
+    fn encode_unless_null<'a>(
+        &self,
+        datum: TypedDatum<'a>,
+        memory: &'a MemoryContext,
+    ) -> Option<Value<'a>> {
+        if datum.is_null() {
             return None;
         }
-        let field = self.sql_type.as_base(field);
+        let datum = self.sql_type.as_base(datum);
         Some(match self.kind {
-            Kind::Bool => Value::Integer(field.bool()?.into()),
-            Kind::Int2 => Value::Integer(field.i16()?.into()),
-            Kind::Int4 => Value::Integer(field.i32()?.into()),
-            Kind::Int8 => Value::Integer(field.i64()?),
-            Kind::Oid => Value::Integer(field.oid()?.to_u32().into()),
-            Kind::Float4 => Value::Float(field.f32()?.into()),
-            Kind::Float8 => Value::Float(field.f64()?),
-            Kind::Bytes => Value::Blob(field.bytes(arena)?),
-            Kind::Text => Value::Text(field.utf8(arena)?),
+            Kind::Bool => Value::Integer(datum.bool()?.into()),
+            Kind::Int2 => Value::Integer(datum.i16()?.into()),
+            Kind::Int4 => Value::Integer(datum.i32()?.into()),
+            Kind::Int8 => Value::Integer(datum.i64()?),
+            Kind::Oid => Value::Integer(datum.oid()?.to_u32().into()),
+            Kind::Float4 => Value::Float(datum.f32()?.into()),
+            Kind::Float8 => Value::Float(datum.f64()?),
+            Kind::Bytes => Value::Blob(datum.bytes(memory)?),
+            Kind::Text => Value::Text(datum.utf8(memory)?),
             // The padding means nothing in SQL, and would count in a device's comparisons.
-            Kind::PaddedText => Value::Text(without_padding(field.utf8(arena)?)),
-            Kind::Uuid => Value::Text(field.uuid_text(arena)?),
-            Kind::Numeric => numeric::to_value(self.print(field, arena)),
-            Kind::Digits | Kind::Other => Value::Text(self.print(field, arena)),
+            Kind::PaddedText => Value::Text(without_padding(datum.utf8(memory)?)),
+            Kind::Uuid => Value::Text(datum.uuid_text(memory)?),
+            Kind::Numeric => numeric::to_value(self.print(datum, memory)),
+            Kind::Digits | Kind::Other => Value::Text(self.print(datum, memory)),
         })
     }
 
     /// Like [`encode`](Self::encode), but a whole `numeric` is not made an INTEGER, and a `char(n)`
     /// keeps its padding. That is what sqlite-sync's own encoding gives.
-    pub fn encode_compatibly<'a>(&self, field: Field<'a>, arena: &'a Arena) -> Value<'a> {
+    pub fn encode_compatibly<'a>(
+        &self,
+        datum: TypedDatum<'a>,
+        memory: &'a MemoryContext,
+    ) -> Value<'a> {
         match self.kind {
-            _ if field.is_null() => Value::Null,
-            Kind::Numeric => numeric::float_or_text(self.print(field, arena)),
-            Kind::PaddedText => Value::Text(self.print(field, arena)),
-            _ => self.encode(field, arena),
+            _ if datum.is_null() => Value::Null,
+            Kind::Numeric => numeric::float_or_text(self.print(datum, memory)),
+            Kind::PaddedText => Value::Text(self.print(datum, memory)),
+            _ => self.encode(datum, memory),
         }
     }
 
     /// The value as a device stores it in a key. Two values of a built-in scalar type that are
     /// equal in SQL have the same form here, even if they are written differently.
     #[inline(always)]
-    pub fn encode_key<'a>(&self, field: Field<'a>, arena: &'a Arena) -> Value<'a> {
+    pub fn encode_key<'a>(&self, datum: TypedDatum<'a>, memory: &'a MemoryContext) -> Value<'a> {
         // Most keys are text, so only that case is inlined.
         if self.kind == Kind::Text
-            && let Some(text) = self.sql_type.as_base(field).utf8(arena)
+            && let Some(text) = self.sql_type.as_base(datum).utf8(memory)
         {
             return Value::Text(text);
         }
-        self.encode_other_key(field, arena)
+        self.encode_other_key(datum, memory)
     }
 
-    fn encode_other_key<'a>(&self, field: Field<'a>, arena: &'a Arena) -> Value<'a> {
-        match (self.kind, self.encode(field, arena)) {
+    fn encode_other_key<'a>(&self, datum: TypedDatum<'a>, memory: &'a MemoryContext) -> Value<'a> {
+        match (self.kind, self.encode(datum, memory)) {
             // The device's column is of class "text", and so turns the number into its digits.
-            (Kind::Oid, Value::Integer(_)) => Value::Text(self.print(field, arena)),
+            (Kind::Oid, Value::Integer(_)) => Value::Text(self.print(datum, memory)),
             (Kind::Numeric, Value::Text(digits)) => {
                 Value::Text(numeric::without_trailing_zeros(digits))
             }
@@ -86,8 +94,8 @@ impl Codec {
 
     /// The text of the type's output function, for a value that is not NULL.
     #[inline]
-    pub(super) fn print<'a>(&self, field: Field, arena: &'a Arena) -> &'a [u8] {
-        self.sql_type.output(field, self.fixed, arena)
+    pub(super) fn print<'a>(&self, datum: TypedDatum, memory: &'a MemoryContext) -> &'a [u8] {
+        self.sql_type.output(datum, self.fixed, memory)
     }
 }
 

@@ -10,7 +10,7 @@ mod numeric;
 
 use cloudsync_pg::format::{Fixed, reads_locale};
 use cloudsync_pg::types::{self, Type, type_contains};
-use cloudsync_pg::{Field, Oid};
+use cloudsync_pg::{Oid, TypedDatum};
 
 pub use self::decode::valid_text;
 
@@ -94,8 +94,8 @@ impl Codec {
     }
 
     /// A column's value as one of its base type.
-    pub fn as_base<'a>(&self, field: Field<'a>) -> Field<'a> {
-        self.sql_type.as_base(field)
+    pub fn as_base<'a>(&self, datum: TypedDatum<'a>) -> TypedDatum<'a> {
+        self.sql_type.as_base(datum)
     }
 
     /// The type of what [`decode`](Self::decode) returns.

@@ -5,7 +5,7 @@
 
 use cloudsync_error::Result;
 use cloudsync_pg::defaults::{DefaultValue, Form};
-use cloudsync_pg::{Arena, Field, types};
+use cloudsync_pg::{MemoryContext, TypedDatum, types};
 
 use super::functions::c_symbol;
 use crate::typed::query;
@@ -52,8 +52,11 @@ impl Moment {
 }
 
 /// A SQLite expression that spells the time as a download would. `None` for any other default.
-pub(super) fn translate<'a>(default: DefaultValue<'a>, arena: &'a Arena) -> Result<Option<String>> {
-    let Some(moment) = moment_of(default, arena)? else { return Ok(None) };
+pub(super) fn translate<'a>(
+    default: DefaultValue<'a>,
+    memory: &'a MemoryContext,
+) -> Result<Option<String>> {
+    let Some(moment) = moment_of(default, memory)? else { return Ok(None) };
     Ok(Some(match default.base_type() {
         types::DATEOID => format!("date({})", moment.arguments),
         types::TIMEOID => moment.with_seconds("%H:%M"),
@@ -64,10 +67,10 @@ pub(super) fn translate<'a>(default: DefaultValue<'a>, arena: &'a Arena) -> Resu
     }))
 }
 
-fn moment_of<'a>(default: DefaultValue<'a>, arena: &'a Arena) -> Result<Option<Moment>> {
+fn moment_of<'a>(default: DefaultValue<'a>, memory: &'a MemoryContext) -> Result<Option<Moment>> {
     let moment = match default.form() {
         Form::CurrentTime { digits } => Some(Moment::now().cut_to(digits.unwrap_or(MAX_DIGITS))),
-        Form::Call { function, arguments } => result_of(&c_symbol(function)?, &arguments, arena)?,
+        Form::Call { function, arguments } => result_of(&c_symbol(function)?, &arguments, memory)?,
         Form::CastThroughText(_) | Form::Other => None,
     };
     // A date has lost its time of day, also if it is made a timestamp again.
@@ -79,12 +82,12 @@ fn moment_of<'a>(default: DefaultValue<'a>, arena: &'a Arena) -> Result<Option<M
 fn result_of<'a>(
     symbol: &str,
     arguments: &[DefaultValue<'a>],
-    arena: &'a Arena,
+    memory: &'a MemoryContext,
 ) -> Result<Option<Moment>> {
     let word = |argument: DefaultValue<'a>| {
-        argument.constant(arena)?.text(arena).map(str::to_ascii_lowercase)
+        argument.constant(memory)?.text(memory).map(str::to_ascii_lowercase)
     };
-    let number = |argument: DefaultValue<'a>| argument.constant(arena)?.i32();
+    let number = |argument: DefaultValue<'a>| argument.constant(memory)?.i32();
     Ok(match (symbol, arguments) {
         ("now" | "statement_timestamp" | "clock_timestamp", []) => Some(Moment::now()),
         (
@@ -100,17 +103,17 @@ fn result_of<'a>(
             | "time_timetz"
             | "timetz_time",
             &[time],
-        ) => moment_of(time, arena)?,
+        ) => moment_of(time, memory)?,
         (
             "timestamptz_scale" | "timestamp_scale" | "time_scale" | "timetz_scale",
             &[time, digits],
-        ) => moment_of(time, arena)?.zip(number(digits)).map(|(it, digits)| it.cut_to(digits)),
+        ) => moment_of(time, memory)?.zip(number(digits)).map(|(it, digits)| it.cut_to(digits)),
         ("timestamptz_zone" | "timestamp_zone", &[zone, time]) => match word(zone).as_deref() {
-            Some("utc" | "etc/utc" | "gmt" | "z") => moment_of(time, arena)?,
+            Some("utc" | "etc/utc" | "gmt" | "z") => moment_of(time, memory)?,
             _ => None,
         },
         ("timestamptz_trunc" | "timestamp_trunc", &[unit, time]) => {
-            let moment = moment_of(time, arena)?;
+            let moment = moment_of(time, memory)?;
             match word(unit).as_deref().map(|unit| unit.trim_end_matches('s')) {
                 Some("millisecond") => moment,
                 Some("second") => moment.map(|it| it.cut_to(0)),
@@ -123,13 +126,13 @@ fn result_of<'a>(
         ("date_pli" | "date_mii", &[date, days]) => {
             let sign = if symbol == "date_pli" { 1 } else { -1 };
             let shift = number(days).map(|days| format!("{} days", sign * i64::from(days)));
-            moment_of(date, arena)?.zip(shift).map(|(it, shift)| it.modified(&shift))
+            moment_of(date, memory)?.zip(shift).map(|(it, shift)| it.modified(&shift))
         }
         ("timestamptz_pl_interval" | "timestamp_pl_interval", &[time, interval]) => {
-            shifted(moment_of(time, arena)?, 1, interval.constant(arena))?
+            shifted(moment_of(time, memory)?, 1, interval.constant(memory))?
         }
         ("timestamptz_mi_interval" | "timestamp_mi_interval", &[time, interval]) => {
-            shifted(moment_of(time, arena)?, -1, interval.constant(arena))?
+            shifted(moment_of(time, memory)?, -1, interval.constant(memory))?
         }
         _ => None,
     })
@@ -137,12 +140,16 @@ fn result_of<'a>(
 
 /// Adds an interval that many times. Months are left to the server, since SQLite takes January 31
 /// plus one month to be in March.
-fn shifted(moment: Option<Moment>, times: i32, interval: Option<Field>) -> Result<Option<Moment>> {
+fn shifted(
+    moment: Option<Moment>,
+    times: i32,
+    interval: Option<TypedDatum>,
+) -> Result<Option<Moment>> {
     let Some((moment, interval)) = moment.zip(interval.filter(|it| !it.is_null())) else {
         return Ok(None);
     };
     let sql = "SELECT trim_scale(extract(epoch FROM $1) * $2) || ' seconds' AS text \
                WHERE extract(year FROM $1) = 0 AND extract(month FROM $1) = 0";
-    let shift = query::texts(sql, &[interval, Field::from_i32(times)])?.pop();
+    let shift = query::texts(sql, &[interval, TypedDatum::from_i32(times)])?.pop();
     Ok(shift.map(|shift| moment.modified(&shift)))
 }

@@ -3,7 +3,7 @@
 use cloudsync_error::Result;
 use cloudsync_pg::defaults::{DefaultValue, Form};
 use cloudsync_pg::types::{self, Category, Type};
-use cloudsync_pg::{Arena, AttNum, Field, Relation, report};
+use cloudsync_pg::{AttNum, MemoryContext, Relation, TypedDatum, report};
 use cloudsync_wire::Value;
 
 use super::functions::c_symbol;
@@ -34,16 +34,16 @@ pub fn translate(
     codec: &Codec,
     place: Place,
 ) -> Result<Option<String>> {
-    if table.default_of(column, &Arena::new()).is_none() {
+    if table.default_of(column, &MemoryContext::new()).is_none() {
         return Ok(None);
     }
     let translated = report::subtransaction(|| {
-        let arena = Arena::new();
-        let Some(default) = table.default_of(column, &arena) else { return Ok(None) };
-        let Some(constant) = default.constant(&arena) else { return changing(default, &arena) };
+        let memory = MemoryContext::new();
+        let Some(default) = table.default_of(column, &memory) else { return Ok(None) };
+        let Some(constant) = default.constant(&memory) else { return changing(default, &memory) };
         let value = match place {
-            Place::InKey => codec.encode_key(constant, &arena),
-            Place::OutsideKey => codec.encode(constant, &arena),
+            Place::InKey => codec.encode_key(constant, &memory),
+            Place::OutsideKey => codec.encode(constant, &memory),
         };
         // A NUMERIC column would round these digits, and the device would upload another number.
         let loses_digits = matches!(value, Value::Text(_)) && codec.class() == "numeric";
@@ -57,12 +57,12 @@ pub fn translate(
 }
 
 /// Translates a default that differs from row to row.
-fn changing<'a>(default: DefaultValue<'a>, arena: &'a Arena) -> Result<Option<String>> {
+fn changing<'a>(default: DefaultValue<'a>, memory: &'a MemoryContext) -> Result<Option<String>> {
     match default.form() {
         Form::CastThroughText(operand) => {
             let is_string = Type::new(default.base_type(), -1).category() == Category::String;
             let may_cut = default.base_type() == types::NAMEOID;
-            if is_string && !may_cut { changing(operand, arena) } else { Ok(None) }
+            if is_string && !may_cut { changing(operand, memory) } else { Ok(None) }
         }
         Form::Call { function, arguments } => {
             match (c_symbol(function)?.as_str(), arguments.as_slice()) {
@@ -74,14 +74,14 @@ fn changing<'a>(default: DefaultValue<'a>, arena: &'a Arena) -> Result<Option<St
                     Ok(Some(time_ordered_uuid()))
                 }
                 ("varchar" | "bpchar", &[operand, modifier, _]) => {
-                    let modifier = modifier.constant(arena).and_then(Field::i32).unwrap_or(0);
+                    let modifier = modifier.constant(memory).and_then(TypedDatum::i32).unwrap_or(0);
                     let fits = modifier - types::MODIFIER_OFFSET >= UUID_LENGTH;
-                    if fits { changing(operand, arena) } else { Ok(None) }
+                    if fits { changing(operand, memory) } else { Ok(None) }
                 }
-                _ => clock::translate(default, arena),
+                _ => clock::translate(default, memory),
             }
         }
-        Form::CurrentTime { .. } => clock::translate(default, arena),
+        Form::CurrentTime { .. } => clock::translate(default, memory),
         Form::Other => Ok(None),
     }
 }

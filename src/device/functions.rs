@@ -1,7 +1,7 @@
 //! Recognises the functions that a default calls.
 
 use cloudsync_error::Result;
-use cloudsync_pg::{Field, Oid};
+use cloudsync_pg::{Oid, TypedDatum};
 
 use crate::typed::query;
 
@@ -10,5 +10,5 @@ use crate::typed::query;
 pub(super) fn c_symbol(function: Oid) -> Result<String> {
     let sql = "SELECT prosrc AS text FROM pg_proc p JOIN pg_language l ON l.oid = prolang \
                WHERE p.oid = $1 AND lanname IN ('internal', 'c')";
-    Ok(query::texts(sql, &[Field::from_oid(function)])?.concat())
+    Ok(query::texts(sql, &[TypedDatum::from_oid(function)])?.concat())
 }

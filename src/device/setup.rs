@@ -94,7 +94,7 @@ pub(super) fn helpers(catalog: &Catalog) -> String {
 
 /// `None` if the table was dropped while event triggers were off.
 fn open(table: &TableDefinition) -> Option<Relation> {
-    Relation::try_open(table.relation?, Lock::Read)
+    Relation::try_open(table.relation?, Lock::AccessShare)
 }
 
 fn uuid_columns(table: &TableDefinition) -> Vec<&str> {

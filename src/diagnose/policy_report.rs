@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cloudsync_error::Result;
 use cloudsync_pg::policy::Rule;
-use cloudsync_pg::{Arena, Field, Lock, Relation, Snapshot, report, settings};
+use cloudsync_pg::{Lock, MemoryContext, Relation, Snapshot, TypedDatum, report, settings};
 
 use super::index_advice::{Advice, Observed, observe};
 use super::sample;
@@ -62,7 +62,8 @@ impl Report {
     }
 
     fn examine(&mut self, table: &TableDefinition) -> Result<()> {
-        let Some(root) = table.relation.and_then(|id| Relation::try_open(id, Lock::Read)) else {
+        let Some(root) = table.relation.and_then(|id| Relation::try_open(id, Lock::AccessShare))
+        else {
             return Err(no_such_table(&table.name));
         };
         let layout = Layout::of_synced(&root)?;
@@ -70,7 +71,7 @@ impl Report {
         let mut observed = Observed::default();
         self.measure(&root, &layout, &mut observed)?;
         if table.is_tracked() {
-            let arena = Arena::new();
+            let memory = MemoryContext::new();
             // A membership does nothing for a table that lacks its scope.
             let declared: Vec<_> = Catalog::current()?
                 .memberships()
@@ -78,9 +79,9 @@ impl Report {
                 .map(|membership| membership.relation)
                 .collect();
             let arguments = [
-                Field::from_regclass(root.id()),
-                Field::from_regclasses(&observed.relations, &arena),
-                Field::from_regclasses(&declared, &arena),
+                TypedDatum::from_regclass(root.id()),
+                TypedDatum::from_regclasses(&observed.relations, &memory),
+                TypedDatum::from_regclasses(&declared, &memory),
             ];
             self.undeclared_tables =
                 Some(query::texts(include_str!("undeclared.sql"), &arguments)?);
@@ -116,13 +117,13 @@ impl Report {
 
     fn find_missing_privileges(&mut self, root: &Relation, layout: &Layout) -> Result<()> {
         let table = &layout.table;
-        let arena = Arena::new();
+        let memory = MemoryContext::new();
         let updated = if layout.columns.is_empty() { &layout.key } else { &layout.columns };
         let arguments = [
-            Field::from_regclass(root.id()),
-            Field::from_texts(table.columns.iter().map(|column| &column.name), &arena),
-            Field::from_bool(table.algorithm != Algorithm::Gos),
-            Field::from_texts(updated.iter().map(|column| &column.name), &arena),
+            TypedDatum::from_regclass(root.id()),
+            TypedDatum::from_texts(table.columns.iter().map(|column| &column.name), &memory),
+            TypedDatum::from_bool(table.algorithm != Algorithm::Gos),
+            TypedDatum::from_texts(updated.iter().map(|column| &column.name), &memory),
         ];
         for missing in query::all::<Missing>(include_str!("privileges.sql"), &arguments)? {
             if missing.is_for_download {
@@ -140,7 +141,7 @@ impl Report {
         // This plans the policies for that many rows, and says whether any binds the current role.
         let plan_for = |rows| Visibility::of(root, layout, &snapshot, || rows).is_some();
 
-        let many_rows = Visibility::rows_in_large_window(&root.leaves(Lock::Read));
+        let many_rows = Visibility::rows_in_large_window(&root.leaves(Lock::AccessShare));
         let has_policies = observe(observed, || plan_for(many_rows));
         if !has_policies {
             return Ok(());

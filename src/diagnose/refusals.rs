@@ -2,7 +2,7 @@
 
 use cloudsync_crdt::LogKey;
 use cloudsync_error::{Result, required};
-use cloudsync_pg::{Snapshot, TableScan, View, xact};
+use cloudsync_pg::{ScanSnapshot, Snapshot, TableScan, xact};
 
 use crate::admin::require_database_owner;
 use crate::catalog::Catalog;
@@ -24,7 +24,7 @@ impl KeptForDevices {
         let mut kept = Self::default();
         let snapshot = Snapshot::of_statement();
         let devices = Private::Devices.open_for(&snapshot)?;
-        let mut scan = TableScan::new(&devices.table, View::Of(&snapshot));
+        let mut scan = TableScan::new(&devices.table, ScanSnapshot::Of(&snapshot));
         while scan.next_row().is_some() {
             kept.devices += 1;
         }

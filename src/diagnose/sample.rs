@@ -2,7 +2,7 @@
 
 use cloudsync_crdt::LogKey;
 use cloudsync_error::Result;
-use cloudsync_pg::{Arena, Lock, Relation, Snapshot, Tid, TidFetch, View};
+use cloudsync_pg::{Lock, MemoryContext, Relation, ScanSnapshot, Snapshot, Tid, TidFetch};
 
 use crate::table::Layout;
 
@@ -16,26 +16,26 @@ const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
 /// Returns the keys of a sample of rows, whether or not the policies hide them. A caller that runs
 /// out of time may stop anywhere: the keys before that point are still spread over the whole table.
 pub fn keys(root: &Relation, snapshot: &Snapshot) -> Result<Vec<LogKey>> {
-    let leaves = root.leaves(Lock::Read);
+    let leaves = root.leaves(Lock::AccessShare);
     let sizes: Vec<u64> = leaves.iter().map(|leaf| u64::from(leaf.pages())).collect();
     // Pages are numbered through all the leaves, as if those were one table.
     let mut pages = spread_pages(sizes.iter().sum()).peekable();
 
     let mut keys = Vec::new();
     let mut first_page = 0;
-    let mut arena = Arena::new();
+    let mut memory = MemoryContext::new();
     for (leaf, size) in leaves.iter().zip(sizes) {
         let layout = Layout::of_synced(leaf)?;
-        let mut rows = TidFetch::new(leaf, View::Of(snapshot));
+        let mut rows = TidFetch::new(leaf, ScanSnapshot::Of(snapshot));
         while let Some(page) = pages.next_if(|&page| page < first_page + size) {
             cloudsync_pg::check_for_interrupts();
             for tid in Tid::all_on_page((page - first_page) as u32) {
-                arena.reset();
+                memory.reset();
                 let Some(row) = rows.fetch(tid) else { continue };
                 // A row that was updated within its page is also found at its earlier places, and
                 // must count only once.
                 if row.tid() == tid {
-                    keys.push(layout.key_of(row, &arena).log_key);
+                    keys.push(layout.key_of(row, &memory).log_key);
                 }
             }
         }

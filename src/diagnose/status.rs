@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cloudsync_error::{Error, Result, required};
-use cloudsync_pg::{Field, Lock, Snapshot, TransactionId, acl, activity, xact};
+use cloudsync_pg::{Lock, Snapshot, TransactionId, TypedDatum, acl, activity, xact};
 
 use super::refusals::KeptForDevices;
 use crate::admin::private_tables;
@@ -58,7 +58,8 @@ impl Holder {
         }
         let sql = "SELECT gid, (extract(epoch FROM clock_timestamp() - prepared) * 1e6)::bigint AS age_in_microseconds
                    FROM pg_prepared_xacts WHERE transaction = $1";
-        if let Some(prepared) = query::all::<Prepared>(sql, &[Field::from_xid(transaction)])?.pop()
+        if let Some(prepared) =
+            query::all::<Prepared>(sql, &[TypedDatum::from_xid(transaction)])?.pop()
         {
             holder.gid = Some(prepared.gid);
             holder.age = Some(activity::from_microseconds(prepared.age_in_microseconds));
@@ -83,9 +84,10 @@ impl Status {
         let settled = watermark::settled(&Snapshot::of_statement())?;
         // As with cloudsync_db_version, the settled version is safe as a checkpoint.
         xact::flush_wal();
-        let log = Private::Log.open(Lock::Read)?.table;
+        let log = Private::Log.open(Lock::AccessShare)?.table;
         let sql = "SELECT pg_total_relation_size($1) AS bytes";
-        let log_size = required(query::all::<Size>(sql, &[Field::from_regclass(log.id())])?.pop())?;
+        let log_size =
+            required(query::all::<Size>(sql, &[TypedDatum::from_regclass(log.id())])?.pop())?;
         Ok(Self {
             settled,
             newest: watermark::newest()?,

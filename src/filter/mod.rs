@@ -8,13 +8,13 @@ use std::ffi::CStr;
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::expression::Shape;
 use cloudsync_pg::when_clause::WhenClause;
-use cloudsync_pg::{Arena, Relation, report};
+use cloudsync_pg::{MemoryContext, Relation, report};
 
 /// Checks the text of a filter, and creates the trigger that holds it. The trigger would call
 /// `function`, so the caller must then disable it.
 pub fn store(table: &Relation, trigger: &CStr, function: &str, filter: &str) -> Result<()> {
-    let arena = Arena::new();
-    let Some(clause) = WhenClause::parse(table, filter, c"filter", &arena) else {
+    let memory = MemoryContext::new();
+    let Some(clause) = WhenClause::parse(table, filter, c"filter", &memory) else {
         return Err(Error::bad_argument(
             "the filter is not one expression",
             "Give a condition on the table's columns.",

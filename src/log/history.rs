@@ -9,7 +9,8 @@ use cloudsync_crdt::{
 };
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::{
-    Arena, Compare, Conflict, Field, Found, IndexScan, Lock, Tid, TransactionId, View, Wait, xact,
+    Compare, Conflict, Found, IndexScan, Lock, MemoryContext, ScanSnapshot, Tid, TransactionId,
+    TypedDatum, Wait, xact,
 };
 
 use super::{StoredEntry, own_versions};
@@ -65,7 +66,7 @@ struct Rival {
 pub struct Log {
     /// Opened at the first load. An insert of a new key needs none.
     by_key: Option<IndexScan<'static>>,
-    arena: Arena,
+    memory: MemoryContext,
     writer: PrivateWriter,
     table: PrivateTable,
 }
@@ -91,22 +92,22 @@ fn to_row<'a>(key: &'a LogKey, entry: &'a NewEntry, filing: &Filing) -> LogRow<'
 impl Log {
     #[inline]
     pub fn open() -> Result<Self> {
-        let table = Private::Log.open(Lock::Write)?;
-        Ok(Self { by_key: None, arena: Arena::new(), writer: table.writer(), table })
+        let table = Private::Log.open(Lock::RowExclusive)?;
+        Ok(Self { by_key: None, memory: MemoryContext::new(), writer: table.writer(), table })
     }
 
     /// What is committed now, under any isolation level, with this transaction's own writes.
     pub fn load(&mut self, key: &LogKey) -> Result<RowLog> {
-        let open_scan = || self.table.scan(View::Latest, &[("key", Compare::Equal)]);
+        let open_scan = || self.table.scan(ScanSnapshot::Latest, &[("key", Compare::Equal)]);
         let scan = self.by_key.get_or_insert_with(open_scan);
         let mut row_log = RowLog::default();
-        self.arena.reset();
-        scan.seek(&[Field::from_bytes(key.as_bytes(), &self.arena)]);
+        self.memory.reset();
+        scan.seek(&[TypedDatum::from_bytes(key.as_bytes(), &self.memory)]);
         while let Some(row) = scan.next_row() {
-            let columns = LogRow::of(row, &self.arena)?;
+            let columns = LogRow::of(row, &self.memory)?;
             let shelves = [columns.scope_1, columns.scope_2, columns.scope_3, columns.scope_4];
             row_log.filing = shelves.map(|shelf| shelf.map(Shelf));
-            let stored = StoredEntry::new(columns, &self.arena)?;
+            let stored = StoredEntry::new(columns, &self.memory)?;
             row_log.history.load(stored.slot, &stored.entry, stored.texts())?;
             cloudsync_host::push(&mut row_log.entries, row.found());
         }
@@ -139,7 +140,7 @@ impl Log {
         row_log: &RowLog,
         hint: Option<Hint>,
     ) -> Result<Result<(), Conflict>> {
-        self.arena.reset();
+        self.memory.reset();
         let filing = &row_log.filing;
         let mut first_reserved = None;
         let plan = row_log.history.plan(hint, |count| {
@@ -159,7 +160,7 @@ impl Log {
         for (number, (index, replacement)) in plan.replace.iter().enumerate() {
             let found = row_log.entries[*index];
             let outcome = match replacement {
-                Some(entry) => self.writer.update(found, to_row(key, entry, filing), &self.arena),
+                Some(entry) => self.writer.update(found, to_row(key, entry, filing), &self.memory),
                 None => self.writer.delete(found, Wait::Yes),
             };
             match outcome {
@@ -171,7 +172,7 @@ impl Log {
             }
         }
         for entry in additions {
-            self.writer.insert(to_row(key, entry, filing), &self.arena);
+            self.writer.insert(to_row(key, entry, filing), &self.memory);
         }
         Ok(Ok(()))
     }
@@ -185,7 +186,7 @@ impl Log {
         columns: impl ExactSizeIterator<Item = ColumnId> + Clone,
         row: Whereabouts,
     ) -> Result<Result<(), Conflict>> {
-        self.arena.reset();
+        self.memory.reset();
         let first = own_versions::reserve(columns.len())?;
         let entry = NewEntry::of_new_row(columns, first, row.hint);
         match self.insert_first(key, &entry, &row.filing) {
@@ -204,7 +205,7 @@ impl Log {
     ) -> Result<(), Conflict> {
         // The index also counts an entry that a writer has withdrawn after losing this same race.
         let is_taken = |ours| self.rivals(key).iter().any(|rival| rival.tid != ours);
-        self.writer.insert_new(to_row(key, entry, filing), &self.arena, is_taken)
+        self.writer.insert_new(to_row(key, entry, filing), &self.memory, is_taken)
     }
 
     /// After a conflict, hands back the positions from `reserved` on and waits for the other writer.
@@ -225,8 +226,8 @@ impl Log {
     #[cold]
     fn rivals(&self, key: &LogKey) -> Vec<Rival> {
         let mut rivals = Vec::new();
-        let mut scan = self.table.scan(View::LatestOrPending, &[("key", Compare::Equal)]);
-        scan.seek(&[Field::from_bytes(key.as_bytes(), &self.arena)]);
+        let mut scan = self.table.scan(ScanSnapshot::LatestOrPending, &[("key", Compare::Equal)]);
+        scan.seek(&[TypedDatum::from_bytes(key.as_bytes(), &self.memory)]);
         while let Some(row) = scan.next_row() {
             if !row.is_withdrawn() {
                 rivals.push(Rival { tid: row.tid(), writer: row.inserter() });
@@ -279,9 +280,12 @@ impl Log {
 
     pub fn has_history_of(&self, table: TableId) -> bool {
         let (start, end) = LogKey::table_bounds(table);
-        let mut scan =
-            self.table.scan(View::Latest, &[("key", Compare::Above), ("key", Compare::Below)]);
-        scan.seek(&[&start, &end].map(|bound| Field::from_bytes(bound.as_bytes(), &self.arena)));
+        let mut scan = self
+            .table
+            .scan(ScanSnapshot::Latest, &[("key", Compare::Above), ("key", Compare::Below)]);
+        scan.seek(
+            &[&start, &end].map(|bound| TypedDatum::from_bytes(bound.as_bytes(), &self.memory)),
+        );
         scan.next_row().is_some()
     }
 
@@ -291,15 +295,18 @@ impl Log {
         mut visit: impl FnMut(&mut Self, &LogKey) -> Result<()>,
     ) -> Result<()> {
         const BATCH: usize = 1024;
-        let mut arena = Arena::new();
+        let mut memory = MemoryContext::new();
         loop {
-            arena.reset();
-            let mut scan =
-                self.table.scan(View::Latest, &[("key", Compare::Above), ("key", Compare::Below)]);
-            scan.seek(&[&after, &end].map(|bound| Field::from_bytes(bound.as_bytes(), &arena)));
+            memory.reset();
+            let mut scan = self
+                .table
+                .scan(ScanSnapshot::Latest, &[("key", Compare::Above), ("key", Compare::Below)]);
+            scan.seek(
+                &[&after, &end].map(|bound| TypedDatum::from_bytes(bound.as_bytes(), &memory)),
+            );
             let mut keys = Vec::new();
             while let Some(row) = scan.next_row().filter(|_| keys.len() < BATCH) {
-                keys.push(LogKey::from_bytes(LogRow::of(row, &arena)?.key));
+                keys.push(LogKey::from_bytes(LogRow::of(row, &memory)?.key));
             }
             drop(scan);
             keys.dedup();
@@ -313,7 +320,7 @@ impl Log {
 
     /// Stores an entry as it is and for everybody, in a history that no other transaction can be writing.
     pub fn import(&mut self, key: &LogKey, entry: &NewEntry) {
-        self.arena.reset();
-        self.writer.insert(to_row(key, entry, &Filing::default()), &self.arena);
+        self.memory.reset();
+        self.writer.insert(to_row(key, entry, &Filing::default()), &self.memory);
     }
 }

@@ -9,7 +9,7 @@ pub mod watermark;
 
 use cloudsync_crdt::{Entry, LogKey, MAX_SCOPES, Note, Position};
 use cloudsync_error::{Error, Result};
-use cloudsync_pg::{Arena, Lock, Row, Snapshot};
+use cloudsync_pg::{Lock, MemoryContext, Row, Snapshot};
 
 pub use self::history::{Expect, Log, RowLog};
 pub use self::scan::{LogScan, Scanned, Stepping};
@@ -23,8 +23,8 @@ use crate::typed::{LazyBytes, Record};
 /// Locks the log and its versions for reading. Returns whether either has been rewritten since the
 /// snapshot was taken, which would then see rows that it should not, or miss some that it should.
 pub fn lock_and_find_rewrite(snapshot: &Snapshot) -> Result<bool> {
-    let versions = Private::Versions.open(Lock::Read)?;
-    let log = Private::Log.open(Lock::Read)?;
+    let versions = Private::Versions.open(Lock::AccessShare)?;
+    let log = Private::Log.open(Lock::AccessShare)?;
     Ok(snapshot.predates_rewrite_of(&versions.table) || snapshot.predates_rewrite_of(&log.table))
 }
 
@@ -39,22 +39,22 @@ pub struct StoredEntry<'a> {
     slot: i32,
     packed: &'a [u8],
     texts: Option<LazyBytes<'a>>,
-    arena: &'a Arena,
+    memory: &'a MemoryContext,
 }
 
 impl<'a> StoredEntry<'a> {
     #[inline]
-    fn read(row: Row<'a>, arena: &'a Arena) -> Result<Self> {
+    fn read(row: Row<'a>, memory: &'a MemoryContext) -> Result<Self> {
         // Only a writer needs to know how the entry is filed.
         const COLUMNS_BEFORE_SCOPES: usize = LogRow::COLUMNS.len() - MAX_SCOPES;
-        Self::new(LogRow::of_first(COLUMNS_BEFORE_SCOPES, row, arena)?, arena)
+        Self::new(LogRow::of_first(COLUMNS_BEFORE_SCOPES, row, memory)?, memory)
     }
 
     #[inline]
-    fn new(row: LogRow<'a>, arena: &'a Arena) -> Result<Self> {
+    fn new(row: LogRow<'a>, memory: &'a MemoryContext) -> Result<Self> {
         let LogRow { last_position, slot, key, clocks, texts, .. } = row;
         let entry = Entry::parse(Position(last_position), clocks)?;
-        Ok(Self { entry, log_key: key, slot, packed: clocks, texts, arena })
+        Ok(Self { entry, log_key: key, slot, packed: clocks, texts, memory })
     }
 
     #[inline]
@@ -65,7 +65,7 @@ impl<'a> StoredEntry<'a> {
     /// Its blocks' texts, which may have to be detoasted.
     #[inline]
     pub fn texts(&self) -> &'a [u8] {
-        self.texts.map_or(&[], |texts| texts.get(self.arena))
+        self.texts.map_or(&[], |texts| texts.get(self.memory))
     }
 }
 
@@ -87,14 +87,18 @@ impl CopiedEntry {
         }
     }
 
-    pub fn borrow<'a>(&'a self, log_key: &'a LogKey, arena: &'a Arena) -> Result<StoredEntry<'a>> {
+    pub fn borrow<'a>(
+        &'a self,
+        log_key: &'a LogKey,
+        memory: &'a MemoryContext,
+    ) -> Result<StoredEntry<'a>> {
         Ok(StoredEntry {
             entry: Entry::parse(self.position, &self.packed)?,
             log_key: log_key.as_bytes(),
             slot: self.slot,
             packed: &self.packed,
             texts: Some(LazyBytes::New(&self.texts)),
-            arena,
+            memory,
         })
     }
 }

@@ -33,7 +33,7 @@ thread_local! {
 #[inline]
 fn with_held<R>(use_it: impl FnOnce(&mut Vec<Held>) -> R) -> R {
     OWN.with_borrow_mut(|own| {
-        let transaction = xact::top_id();
+        let transaction = xact::top_xid();
         if own.transaction != transaction {
             own.transaction = transaction;
             own.held.clear();

@@ -2,8 +2,8 @@
 
 use cloudsync_crdt::{LogKey, Position};
 use cloudsync_error::{Result, required};
-use cloudsync_pg::scan::Step;
-use cloudsync_pg::{Arena, Compare, Field, IndexScan, Lock, Snapshot, View};
+use cloudsync_pg::scan::ScanStep;
+use cloudsync_pg::{Compare, IndexScan, Lock, MemoryContext, ScanSnapshot, Snapshot, TypedDatum};
 
 use super::StoredEntry;
 use crate::store::{IndexDescription, Private, log_index};
@@ -28,7 +28,7 @@ pub enum Stepping {
 
 pub struct LogScan<'s> {
     scan: IndexScan<'s>,
-    arena: Arena,
+    memory: MemoryContext,
 }
 
 impl<'s> LogScan<'s> {
@@ -61,8 +61,8 @@ impl<'s> LogScan<'s> {
         stepping: Stepping,
     ) -> Result<Option<Self>> {
         let range = [("last_position", Compare::AtLeast), ("last_position", Compare::AtMost)];
-        let log = Private::Log.open(Lock::Read)?;
-        let Some(mut scan) = log.scan_index(index, View::Of(snapshot), &range) else {
+        let log = Private::Log.open(Lock::AccessShare)?;
+        let Some(mut scan) = log.scan_index(index, ScanSnapshot::Of(snapshot), &range) else {
             return Ok(None);
         };
         match stepping {
@@ -70,17 +70,18 @@ impl<'s> LogScan<'s> {
             Stepping::WithPositions => scan = scan.report_keys(),
             Stepping::Short => scan = scan.report_keys().stop_at_every_entry(),
         }
-        scan.seek(&[from, Position::end_of(until)].map(|bound| Field::from_i64(bound.0)));
-        Ok(Some(Self { scan, arena: Arena::new() }))
+        scan.seek(&[from, Position::end_of(until)].map(|bound| TypedDatum::from_i64(bound.0)));
+        Ok(Some(Self { scan, memory: MemoryContext::new() }))
     }
 
     /// The entries of one row.
     pub fn of_key(snapshot: &'s Snapshot, key: &LogKey) -> Result<Self> {
-        let mut scan =
-            Private::Log.open(Lock::Read)?.scan(View::Of(snapshot), &[("key", Compare::Equal)]);
-        let arena = Arena::new();
-        scan.seek(&[Field::from_bytes(key.as_bytes(), &arena)]);
-        Ok(Self { scan, arena })
+        let mut scan = Private::Log
+            .open(Lock::AccessShare)?
+            .scan(ScanSnapshot::Of(snapshot), &[("key", Compare::Equal)]);
+        let memory = MemoryContext::new();
+        scan.seek(&[TypedDatum::from_bytes(key.as_bytes(), &memory)]);
+        Ok(Self { scan, memory })
     }
 
     /// Reads only the index, and so also meets dead entries. The scan must not be a plain one. A
@@ -92,11 +93,11 @@ impl<'s> LogScan<'s> {
 
     #[inline]
     pub fn step(&mut self) -> Result<Scanned<'_>> {
-        self.arena.reset();
+        self.memory.reset();
         Ok(match self.scan.step() {
-            Step::Row(row) => Scanned::Entry(StoredEntry::read(row, &self.arena)?),
-            Step::Skipped(position) => Scanned::Dead(position.map(Position)),
-            Step::End => Scanned::End,
+            ScanStep::Row(row) => Scanned::Entry(StoredEntry::read(row, &self.memory)?),
+            ScanStep::Skipped(position) => Scanned::Dead(position.map(Position)),
+            ScanStep::End => Scanned::End,
         })
     }
 }

@@ -9,7 +9,10 @@ use std::ops::RangeInclusive;
 
 use cloudsync_crdt::{Position, Shelf, TableId};
 use cloudsync_error::{Result, required};
-use cloudsync_pg::{Arena, Compare, Field, IndexScan, Lock, Snapshot, Tid, TidFetch, View, btree};
+use cloudsync_pg::{
+    Compare, IndexScan, Lock, MemoryContext, ScanSnapshot, Snapshot, Tid, TidFetch, TypedDatum,
+    btree,
+};
 
 use super::{Scanned, StoredEntry};
 use crate::store::{IndexDescription, Private, log_index};
@@ -35,8 +38,11 @@ impl<'s> ShelfScan<'s> {
             ("last_position", Compare::AtLeast),
             ("last_position", Compare::AtMost),
         ];
-        let scan =
-            Private::Log.open(Lock::Read)?.scan_index(index, View::Of(snapshot), &conditions);
+        let scan = Private::Log.open(Lock::AccessShare)?.scan_index(
+            index,
+            ScanSnapshot::Of(snapshot),
+            &conditions,
+        );
         Ok(Self { scan: required(scan)?.report_keys() })
     }
 
@@ -48,7 +54,8 @@ impl<'s> ShelfScan<'s> {
         wanted: usize,
         places: &mut VecDeque<EntryPlace>,
     ) -> Option<Position> {
-        self.scan.seek(&[shelf.0, positions.start().0, positions.end().0].map(Field::from_i64));
+        self.scan
+            .seek(&[shelf.0, positions.start().0, positions.end().0].map(TypedDatum::from_i64));
         loop {
             let entry = self.scan.next_entry()?;
             let position = Position(entry.last_column);
@@ -72,7 +79,11 @@ impl<'s> BackwardScan<'s> {
     pub fn of_part(snapshot: &'s Snapshot, is_filed: bool) -> Result<Option<Self>> {
         let index = if is_filed { &log_index::FILED } else { &log_index::UNFILED };
         let range = [("last_position", Compare::AtLeast), ("last_position", Compare::AtMost)];
-        let scan = Private::Log.open(Lock::Read)?.scan_index(index, View::Of(snapshot), &range);
+        let scan = Private::Log.open(Lock::AccessShare)?.scan_index(
+            index,
+            ScanSnapshot::Of(snapshot),
+            &range,
+        );
         Ok(scan.map(|scan| Self { scan: scan.report_keys().backward() }))
     }
 
@@ -88,7 +99,7 @@ impl<'s> BackwardScan<'s> {
     ) -> impl Iterator<Item = EntryPlace> {
         let sought =
             shelf.map(|it| it.0).into_iter().chain([positions.start().0, positions.end().0]);
-        self.scan.seek(&sought.map(Field::from_i64).collect::<Vec<_>>());
+        self.scan.seek(&sought.map(TypedDatum::from_i64).collect::<Vec<_>>());
         std::iter::from_fn(|| self.scan.next_entry())
             .map(|entry| EntryPlace { position: Position(entry.last_column), tid: entry.tid })
     }
@@ -103,8 +114,8 @@ pub struct ShelfList<'s> {
 impl<'s> ShelfList<'s> {
     pub fn new(snapshot: &'s Snapshot, table: TableId) -> Result<Self> {
         let conditions = [("scope_1", Compare::AtLeast), ("scope_1", Compare::AtMost)];
-        let log = Private::Log.open(Lock::Read)?;
-        let scan = log.scan_index(&log_index::BY_SCOPE[0], View::Of(snapshot), &conditions);
+        let log = Private::Log.open(Lock::AccessShare)?;
+        let scan = log.scan_index(&log_index::BY_SCOPE[0], ScanSnapshot::Of(snapshot), &conditions);
         let all = Shelf::all_of(table);
         Ok(Self { scan: required(scan)?.report_keys(), rest: all.start().0..=all.end().0 })
     }
@@ -114,7 +125,7 @@ impl Iterator for ShelfList<'_> {
     type Item = Shelf;
 
     fn next(&mut self) -> Option<Shelf> {
-        self.scan.seek(&[*self.rest.start(), *self.rest.end()].map(Field::from_i64));
+        self.scan.seek(&[*self.rest.start(), *self.rest.end()].map(TypedDatum::from_i64));
         let shelf = self.scan.next_entry()?.first_column;
         self.rest = shelf + 1..=*self.rest.end();
         Some(Shelf(shelf))
@@ -123,21 +134,24 @@ impl Iterator for ShelfList<'_> {
 
 pub struct EntryFetch<'s> {
     fetch: TidFetch<'s>,
-    arena: Arena,
+    memory: MemoryContext,
 }
 
 impl<'s> EntryFetch<'s> {
     pub fn new(snapshot: &'s Snapshot) -> Result<Self> {
-        let log = Private::Log.open(Lock::Read)?;
-        Ok(Self { fetch: TidFetch::new(&log.table, View::Of(snapshot)), arena: Arena::new() })
+        let log = Private::Log.open(Lock::AccessShare)?;
+        Ok(Self {
+            fetch: TidFetch::new(&log.table, ScanSnapshot::Of(snapshot)),
+            memory: MemoryContext::new(),
+        })
     }
 
     #[inline]
     pub fn fetch(&mut self, place: EntryPlace) -> Result<Scanned<'_>> {
         cloudsync_pg::check_for_interrupts();
-        self.arena.reset();
+        self.memory.reset();
         Ok(match self.fetch.fetch(place.tid) {
-            Some(row) => Scanned::Entry(StoredEntry::read(row, &self.arena)?),
+            Some(row) => Scanned::Entry(StoredEntry::read(row, &self.memory)?),
             None => Scanned::Dead(Some(place.position)),
         })
     }
@@ -184,6 +198,6 @@ pub fn dividers_of_log() -> Result<Vec<Position>> {
 }
 
 fn dividers_in(index: &IndexDescription, first_column: Option<i64>) -> Result<Vec<Position>> {
-    let index = required(Private::Log.open(Lock::Read)?.open_index(index))?;
+    let index = required(Private::Log.open(Lock::AccessShare)?.open_index(index))?;
     Ok(btree::page_boundaries(&index, first_column).into_iter().map(Position).collect())
 }

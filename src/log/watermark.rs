@@ -10,7 +10,8 @@ use std::cell::Cell;
 use cloudsync_crdt::Position;
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::{
-    Arena, Compare, Field, Lock, NumberLock, Row, Snapshot, TransactionId, View, Wait, xact,
+    Compare, Lock, MemoryContext, NumberLock, Row, ScanSnapshot, Snapshot, TransactionId,
+    TypedDatum, Wait, xact,
 };
 
 use crate::store::{Private, PrivateTable, PrivateWriter, Stored, VersionRow};
@@ -37,8 +38,8 @@ struct Newest {
 
 impl Newest {
     fn read(row: Row) -> Result<Self> {
-        let arena = Arena::new();
-        let stored = VersionRow::of(row, &arena)?;
+        let memory = MemoryContext::new();
+        let stored = VersionRow::of(row, &memory)?;
         let (listed, _) = stored.in_flight.as_chunks();
         Ok(Self {
             taken: Taken { version: stored.version, writer: row.inserter() },
@@ -48,7 +49,7 @@ impl Newest {
 }
 
 /// The highest row in `view`.
-fn newest_in(table: &PrivateTable, view: View) -> Result<Option<Newest>> {
+fn newest_in(table: &PrivateTable, view: ScanSnapshot) -> Result<Option<Newest>> {
     thread_local! {
         /// A scan copies all of an index page that its condition admits, which this keeps short.
         static LAST_FOUND: Cell<i64> = const { Cell::new(0) };
@@ -56,7 +57,7 @@ fn newest_in(table: &PrivateTable, view: View) -> Result<Option<Newest>> {
     let mut scan = table.scan(view, &[("version", Compare::AtLeast)]).backward();
     // A restore or a new extension can leave the hint above every row.
     for lowest in [LAST_FOUND.get(), 0] {
-        if let Some(row) = scan.seek(&[Field::from_i64(lowest)]).next_row() {
+        if let Some(row) = scan.seek(&[TypedDatum::from_i64(lowest)]).next_row() {
             let newest = Newest::read(row)?;
             LAST_FOUND.set(newest.taken.version);
             return Ok(Some(newest));
@@ -66,10 +67,10 @@ fn newest_in(table: &PrivateTable, view: View) -> Result<Option<Newest>> {
 }
 
 /// The highest version in `view` that is below `version`, or zero.
-fn highest_below(table: &PrivateTable, view: View, version: i64) -> Result<i64> {
+fn highest_below(table: &PrivateTable, view: ScanSnapshot, version: i64) -> Result<i64> {
     let mut scan = table.scan(view, &[("version", Compare::Below)]).backward();
-    match scan.seek(&[Field::from_i64(version)]).next_row() {
-        Some(row) => Ok(VersionRow::of(row, &Arena::new())?.version),
+    match scan.seek(&[TypedDatum::from_i64(version)]).next_row() {
+        Some(row) => Ok(VersionRow::of(row, &MemoryContext::new())?.version),
         None => Ok(0),
     }
 }
@@ -77,7 +78,7 @@ fn highest_below(table: &PrivateTable, view: View, version: i64) -> Result<i64> 
 /// Takes the next `count` versions for the current subtransaction, and returns the last, or `floor`
 /// if that is higher. Only that one gets a row, so the settled version never falls among them.
 pub(super) fn take_versions(count: i64, floor: i64) -> Result<i64> {
-    let table = Private::Versions.open(Lock::Write)?;
+    let table = Private::Versions.open(Lock::RowExclusive)?;
     let writer = table.writer();
     let (_one_at_a_time, newest, earlier) = lock_newest(&table)?;
     // A number above every row that has not aborted was never served, so it can be used again.
@@ -97,7 +98,7 @@ pub(super) fn take_versions(count: i64, floor: i64) -> Result<i64> {
         pruned_below = prune(&table, &writer, version, lowest_in_flight)?;
     }
     let listed: Vec<_> = in_flight.iter().flat_map(|taken| taken.version.to_be_bytes()).collect();
-    writer.insert(VersionRow { version, pruned_below, in_flight: &listed }, &Arena::new());
+    writer.insert(VersionRow { version, pruned_below, in_flight: &listed }, &MemoryContext::new());
     Ok(version)
 }
 
@@ -105,12 +106,12 @@ pub(super) fn take_versions(count: i64, floor: i64) -> Result<i64> {
 /// them go on while it finds out what has become of those, and also returns what it has found.
 fn lock_newest(table: &PrivateTable) -> Result<(NumberLock, Option<Newest>, Survey)> {
     let lock = NumberLock::take_briefly(&table.table, 0);
-    match newest_in(table, View::Dirty)? {
+    match newest_in(table, ScanSnapshot::Dirty)? {
         Some(newest) if newest.in_flight.len() > FEW_IN_FLIGHT => {
             drop(lock);
             let survey = Survey::of(table, newest, &Survey::default());
             let lock = NumberLock::take_briefly(&table.table, 0);
-            Ok((lock, newest_in(table, View::Dirty)?, survey))
+            Ok((lock, newest_in(table, ScanSnapshot::Dirty)?, survey))
         }
         newest => Ok((lock, newest, Survey::default())),
     }
@@ -135,9 +136,9 @@ impl Survey {
             if let Ok(index) = earlier.running.binary_search_by_key(&version, |it| it.version) {
                 survey.running.push(earlier.running[index]);
             } else if earlier.committed.binary_search(&version).is_err() {
-                let open_scan = || table.scan(View::Dirty, &[("version", Compare::Equal)]);
+                let open_scan = || table.scan(ScanSnapshot::Dirty, &[("version", Compare::Equal)]);
                 let scan = scan.get_or_insert_with(open_scan);
-                if let Some(row) = scan.seek(&[Field::from_i64(version)]).next_row() {
+                if let Some(row) = scan.seek(&[TypedDatum::from_i64(version)]).next_row() {
                     let writer = row.inserter();
                     if xact::is_running(writer) {
                         survey.add_running(Taken { version, writer });
@@ -175,15 +176,15 @@ fn prune(
     version: i64,
     lowest_in_flight: i64,
 ) -> Result<i64> {
-    let arena = Arena::new();
+    let memory = MemoryContext::new();
     let start = last_pruned_below(table, version)?;
-    let kept = highest_below(table, View::Latest, lowest_in_flight)?;
+    let kept = highest_below(table, ScanSnapshot::Latest, lowest_in_flight)?;
     let bounds = [("version", Compare::AtLeast), ("version", Compare::Below)];
-    let mut scan = table.scan(View::Latest, &bounds);
-    scan.seek(&[Field::from_i64(start), Field::from_i64(kept)]);
+    let mut scan = table.scan(ScanSnapshot::Latest, &bounds);
+    scan.seek(&[TypedDatum::from_i64(start), TypedDatum::from_i64(kept)]);
     let mut deleted = 0;
     while let Some(row) = scan.next_row() {
-        let stored = VersionRow::of(row, &arena)?;
+        let stored = VersionRow::of(row, &memory)?;
         // Another writer's pruning may yet be rolled back, so this one cannot vouch for the row.
         if deleted == MAX_PRUNED || writer.delete(row.found(), Wait::No).is_err() {
             return Ok(stored.version);
@@ -196,11 +197,11 @@ fn prune(
 /// Where the last pruning before `version` ended, of those that have committed or are this
 /// transaction's. It is never zero, which marks a row whose writer did not prune.
 fn last_pruned_below(table: &PrivateTable, version: i64) -> Result<i64> {
-    let arena = Arena::new();
-    let mut scan = table.scan(View::Latest, &[("version", Compare::Below)]).backward();
-    scan.seek(&[Field::from_i64(version)]);
+    let memory = MemoryContext::new();
+    let mut scan = table.scan(ScanSnapshot::Latest, &[("version", Compare::Below)]).backward();
+    scan.seek(&[TypedDatum::from_i64(version)]);
     while let Some(row) = scan.next_row() {
-        let pruned_below = VersionRow::of(row, &arena)?.pruned_below;
+        let pruned_below = VersionRow::of(row, &memory)?.pruned_below;
         if pruned_below > 0 {
             return Ok(pruned_below);
         }
@@ -210,20 +211,20 @@ fn last_pruned_below(table: &PrivateTable, version: i64) -> Result<i64> {
 
 /// The settled version for a reader with this snapshot. The reader's own versions are not settled.
 pub fn settled(snapshot: &Snapshot) -> Result<i64> {
-    let table = Private::Versions.open(Lock::Read)?;
+    let table = Private::Versions.open(Lock::AccessShare)?;
     if snapshot.predates_rewrite_of(&table.table) {
         return Err(super::rewritten());
     }
-    let of_others = (xact::top_id() != 0).then(|| snapshot.without_own_writes());
-    let view = View::Of(of_others.as_ref().unwrap_or(snapshot));
+    let of_others = (xact::top_xid() != 0).then(|| snapshot.without_own_writes());
+    let view = ScanSnapshot::Of(of_others.as_ref().unwrap_or(snapshot));
     let Some(newest) = newest_in(&table, view)? else {
         return Ok(0);
     };
     if !newest.in_flight.is_empty() {
-        let mut scan = table.scan(View::Everything, &[("version", Compare::Equal)]);
+        let mut scan = table.scan(ScanSnapshot::Everything, &[("version", Compare::Equal)]);
         for version in newest.in_flight {
             // With no row, it has aborted and been vacuumed, or was in flight when a dump was taken.
-            scan.seek(&[Field::from_i64(version)]);
+            scan.seek(&[TypedDatum::from_i64(version)]);
             while let Some(writer) = scan.next_row().map(Row::inserter) {
                 if xact::is_own(writer)
                     || (snapshot.precedes_end_of(writer) && !xact::did_abort(writer))
@@ -238,13 +239,13 @@ pub fn settled(snapshot: &Snapshot) -> Result<i64> {
 
 /// The lowest version whose writer is still running.
 pub fn lowest_in_flight() -> Result<Option<Taken>> {
-    let table = Private::Versions.open(Lock::Read)?;
-    let Some(newest) = newest_in(&table, View::Dirty)? else { return Ok(None) };
+    let table = Private::Versions.open(Lock::AccessShare)?;
+    let Some(newest) = newest_in(&table, ScanSnapshot::Dirty)? else { return Ok(None) };
     Ok(Survey::of(&table, newest, &Survey::default()).running.first().copied())
 }
 
 /// The highest version that has committed by now, or that this transaction holds.
 pub fn newest() -> Result<i64> {
-    let newest = newest_in(&Private::Versions.open(Lock::Read)?, View::Latest)?;
+    let newest = newest_in(&Private::Versions.open(Lock::AccessShare)?, ScanSnapshot::Latest)?;
     Ok(newest.map_or(0, |newest| newest.taken.version))
 }

@@ -10,7 +10,8 @@ use std::ops::RangeInclusive;
 use cloudsync_crdt::{LogKey, Note, Position, TableId};
 use cloudsync_error::{Error, Result, required};
 use cloudsync_pg::{
-    Arena, Compare, Conflict, Field, IndexScan, Lock, Snapshot, TableScan, View, Wait,
+    Compare, Conflict, IndexScan, Lock, MemoryContext, ScanSnapshot, Snapshot, TableScan,
+    TypedDatum, Wait,
 };
 
 use super::identity::{CaseId, DeviceId};
@@ -77,7 +78,7 @@ pub enum Changes {
 }
 
 impl Case {
-    fn from_row(row: RefusalRow, changes: Changes, arena: &Arena) -> Result<Self> {
+    fn from_row(row: RefusalRow, changes: Changes, memory: &MemoryContext) -> Result<Self> {
         let awaits = row.awaits.map(CaseId::from_stored).transpose()?;
         let why = |(sqlstate, message): (&str, &str)| Why {
             sqlstate: sqlstate.into(),
@@ -97,7 +98,7 @@ impl Case {
             through: Position(row.through),
             row: LogKey::from_bytes(row.log_key),
             sent_key: cloudsync_host::copy(row.sent_key),
-            changes: payload.map(|payload| cloudsync_host::copy(payload.get(arena))),
+            changes: payload.map(|payload| cloudsync_host::copy(payload.get(memory))),
         })
     }
 
@@ -130,25 +131,32 @@ impl Case {
 
     /// As a download's snapshot sees it.
     pub fn look_up(id: CaseId, snapshot: &Snapshot) -> Result<Option<Self>> {
-        Self::find(&Private::Refusals.open_for(snapshot)?, View::Of(snapshot), id, Changes::Skip)
+        Self::find(
+            &Private::Refusals.open_for(snapshot)?,
+            ScanSnapshot::Of(snapshot),
+            id,
+            Changes::Skip,
+        )
     }
 
     fn find(
         table: &PrivateTable,
-        view: View,
+        view: ScanSnapshot,
         id: CaseId,
         changes: Changes,
     ) -> Result<Option<Self>> {
-        let arena = Arena::new();
+        let memory = MemoryContext::new();
         let mut scan = scan_between(table, view, id, id);
         let Some(row) = scan.next_row() else { return Ok(None) };
-        Self::from_row(RefusalRow::of(row, &arena)?, changes, &arena).map(Some)
+        Self::from_row(RefusalRow::of(row, &memory)?, changes, &memory).map(Some)
     }
 
     pub fn any_of(device: DeviceId, snapshot: &Snapshot) -> Result<bool> {
         let table = Private::Refusals.open_for(snapshot)?;
         let ids = device.all_cases();
-        Ok(scan_between(&table, View::Of(snapshot), *ids.start(), *ids.end()).next_row().is_some())
+        Ok(scan_between(&table, ScanSnapshot::Of(snapshot), *ids.start(), *ids.end())
+            .next_row()
+            .is_some())
     }
 
     /// Visits those of all devices, each with the bytes that it is charged.
@@ -158,13 +166,13 @@ impl Case {
         mut visit: impl FnMut(Self, u64) -> Result<()>,
     ) -> Result<()> {
         let table = Private::Refusals.open_for(snapshot)?;
-        let mut arena = Arena::new();
-        let mut scan = TableScan::new(&table.table, View::Of(snapshot));
+        let mut memory = MemoryContext::new();
+        let mut scan = TableScan::new(&table.table, ScanSnapshot::Of(snapshot));
         while let Some(row) = scan.next_row() {
-            arena.reset();
-            let row = RefusalRow::of(row, &arena)?;
+            memory.reset();
+            let row = RefusalRow::of(row, &memory)?;
             let size = row.size;
-            visit(Self::from_row(row, changes, &arena)?, size)?;
+            visit(Self::from_row(row, changes, &memory)?, size)?;
         }
         Ok(())
     }
@@ -172,13 +180,13 @@ impl Case {
 
 fn scan_between<'s>(
     table: &PrivateTable,
-    view: View<'s>,
+    view: ScanSnapshot<'s>,
     first: CaseId,
     last: CaseId,
 ) -> IndexScan<'s> {
-    let arena = Arena::new();
+    let memory = MemoryContext::new();
     let mut scan = table.scan(view, &[("id", Compare::AtLeast), ("id", Compare::AtMost)]);
-    scan.seek(&[first, last].map(|id| Field::from_bytes(&id.0, &arena)));
+    scan.seek(&[first, last].map(|id| TypedDatum::from_bytes(&id.0, &memory)));
     scan
 }
 
@@ -200,10 +208,10 @@ impl Summary {
 }
 
 fn visit_all(mut scan: IndexScan, mut visit: impl FnMut(CaseId, Summary)) -> Result<()> {
-    let mut arena = Arena::new();
+    let mut memory = MemoryContext::new();
     while let Some(row) = scan.next_row() {
-        arena.reset();
-        let row = RefusalRow::of(row, &arena)?;
+        memory.reset();
+        let row = RefusalRow::of(row, &memory)?;
         visit(CaseId::from_stored(row.id)?, Summary::of(&row));
     }
     Ok(())
@@ -213,19 +221,20 @@ pub(super) fn for_each_summary(
     ids: RangeInclusive<CaseId>,
     visit: impl FnMut(CaseId, Summary),
 ) -> Result<()> {
-    let table = Private::Refusals.open(Lock::Read)?;
-    visit_all(scan_between(&table, View::Latest, *ids.start(), *ids.end()), visit)
+    let table = Private::Refusals.open(Lock::AccessShare)?;
+    visit_all(scan_between(&table, ScanSnapshot::Latest, *ids.start(), *ids.end()), visit)
 }
 
 /// Up to `limit` of the cases that were made before `time`, the oldest first.
 pub(super) fn oldest_before(time: i64, limit: usize) -> Result<Vec<CaseId>> {
-    let table = Private::Refusals.open(Lock::Read)?;
-    let scan = table.scan_index(&REFUSALS_BY_AGE, View::Latest, &[("made", Compare::Below)]);
+    let table = Private::Refusals.open(Lock::AccessShare)?;
+    let scan =
+        table.scan_index(&REFUSALS_BY_AGE, ScanSnapshot::Latest, &[("made", Compare::Below)]);
     let mut scan = required(scan)?;
-    scan.seek(&[Field::from_i64(time)]);
+    scan.seek(&[TypedDatum::from_i64(time)]);
     let mut ids = Vec::new();
     while let Some(row) = scan.next_row().filter(|_| ids.len() < limit) {
-        ids.push(CaseId::from_stored(RefusalRow::of(row, &Arena::new())?.id)?);
+        ids.push(CaseId::from_stored(RefusalRow::of(row, &MemoryContext::new())?.id)?);
     }
     Ok(ids)
 }
@@ -246,9 +255,9 @@ pub struct Cases {
 
 impl Cases {
     pub fn of(device: DeviceId, notices: TableId) -> Result<Self> {
-        let table = Private::Refusals.open(Lock::Write)?;
+        let table = Private::Refusals.open(Lock::RowExclusive)?;
         let (first, last) = device.all_cases().into_inner();
-        let had_any = scan_between(&table, View::Latest, first, last).next_row().is_some();
+        let had_any = scan_between(&table, ScanSnapshot::Latest, first, last).next_row().is_some();
         Ok(Self { device, mark: Position(0), had_any, usage: None, notices, table })
     }
 
@@ -272,7 +281,7 @@ impl Cases {
     }
 
     pub fn get(&self, id: CaseId) -> Result<Option<Case>> {
-        Case::find(&self.table, View::Latest, id, Changes::Read)
+        Case::find(&self.table, ScanSnapshot::Latest, id, Changes::Read)
     }
 
     fn for_each_awaiting(
@@ -281,9 +290,12 @@ impl Cases {
         visit: impl FnMut(CaseId, Summary),
     ) -> Result<()> {
         let range = [("awaits", Compare::AtLeast), ("awaits", Compare::AtMost)];
-        let mut scan = required(self.table.scan_index(&REFUSALS_BY_AWAITED, View::Latest, &range))?;
-        let arena = Arena::new();
-        scan.seek(&[awaited.start(), awaited.end()].map(|id| Field::from_bytes(&id.0, &arena)));
+        let mut scan =
+            required(self.table.scan_index(&REFUSALS_BY_AWAITED, ScanSnapshot::Latest, &range))?;
+        let memory = MemoryContext::new();
+        scan.seek(
+            &[awaited.start(), awaited.end()].map(|id| TypedDatum::from_bytes(&id.0, &memory)),
+        );
         visit_all(scan, visit)
     }
 
@@ -323,7 +335,7 @@ impl Cases {
         let usage = self.usage()?;
         usage.refusals += 1;
         usage.refused_bytes += case.size();
-        self.table.writer().insert(case.to_row(), &Arena::new());
+        self.table.writer().insert(case.to_row(), &MemoryContext::new());
         Ok(())
     }
 
@@ -343,9 +355,9 @@ impl Cases {
     fn delete_row(&mut self, id: CaseId) -> Result<()> {
         // A user's cases may have to be counted first.
         self.usage()?;
-        let mut scan = scan_between(&self.table, View::Latest, id, id);
+        let mut scan = scan_between(&self.table, ScanSnapshot::Latest, id, id);
         let Some(row) = scan.next_row() else { return Ok(()) };
-        let (found, size) = (row.found(), RefusalRow::of(row, &Arena::new())?.size);
+        let (found, size) = (row.found(), RefusalRow::of(row, &MemoryContext::new())?.size);
         drop(scan);
         let usage = self.usage()?;
         usage.refusals = usage.refusals.saturating_sub(1);

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use cloudsync_crdt::{Note, Position, TableId};
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::{
-    Arena, Compare, Conflict, Field, Found, Lock, NumberLock, Snapshot, TableScan, View, Wait, xact,
+    Compare, Conflict, Found, Lock, MemoryContext, NumberLock, ScanSnapshot, Snapshot, TableScan,
+    TypedDatum, Wait, xact,
 };
 
 use super::cases::{self, Cases};
@@ -40,7 +41,7 @@ impl Uploader {
     /// `id` is one of the current user's.
     pub fn lock(id: DeviceId) -> Result<Self> {
         let user = User::current();
-        let table = Private::Devices.open(Lock::Write)?;
+        let table = Private::Devices.open(Lock::RowExclusive)?;
         NumberLock::take(&table.table, id.lock_number()).keep_until_transaction_ends();
         let mut uploader = Self {
             id,
@@ -54,10 +55,10 @@ impl Uploader {
             table,
         };
 
-        let arena = Arena::new();
-        let mut scan = uploader.table.scan(View::Latest, &[("id", Compare::Equal)]);
-        if let Some(row) = scan.seek(&[Field::from_bytes(&id.0, &arena)]).next_row() {
-            let stored = DeviceRow::of(row, &arena)?;
+        let memory = MemoryContext::new();
+        let mut scan = uploader.table.scan(ScanSnapshot::Latest, &[("id", Compare::Equal)]);
+        if let Some(row) = scan.seek(&[TypedDatum::from_bytes(&id.0, &memory)]).next_row() {
+            let stored = DeviceRow::of(row, &memory)?;
             uploader.mark = Position(stored.mark);
             uploader.refused_deletes = stored.refused_deletes;
             uploader.schema_hash = Some(stored.schema_hash.cast_unsigned());
@@ -86,24 +87,24 @@ impl Uploader {
         };
         let Some(stored) = self.stored else {
             self.make_room(catalog)?;
-            self.table.writer().insert(row, &Arena::new());
+            self.table.writer().insert(row, &MemoryContext::new());
             return Ok(());
         };
-        let updated = self.table.writer().update(stored, row, &Arena::new());
+        let updated = self.table.writer().update(stored, row, &MemoryContext::new());
         updated
             .map_err(|Conflict| Error::retry("this device's state has changed during its upload"))
     }
 
     /// Forgets the user's devices that have been silent the longest, to leave room for one more.
     fn make_room(&self, catalog: &Catalog) -> Result<()> {
-        let arena = Arena::new();
+        let memory = MemoryContext::new();
         let ids = self.id.user().all_devices();
         let range = [("id", Compare::AtLeast), ("id", Compare::AtMost)];
-        let mut scan = self.table.scan(View::Latest, &range);
-        scan.seek(&[ids.start(), ids.end()].map(|id| Field::from_bytes(&id.0, &arena)));
+        let mut scan = self.table.scan(ScanSnapshot::Latest, &range);
+        scan.seek(&[ids.start(), ids.end()].map(|id| TypedDatum::from_bytes(&id.0, &memory)));
         let mut others = Vec::new();
         while let Some(row) = scan.next_row() {
-            let stored = DeviceRow::of(row, &arena)?;
+            let stored = DeviceRow::of(row, &memory)?;
             others.push((stored.last_upload, DeviceId::from_stored(stored.id)?, row.found()));
         }
         drop(scan);
@@ -126,7 +127,7 @@ impl Uploader {
 
 /// Keeps a device's uploads waiting until this transaction ends, unless one is being applied.
 pub fn try_lock(device: DeviceId) -> Result<bool> {
-    let table = Private::Devices.open(Lock::Write)?;
+    let table = Private::Devices.open(Lock::RowExclusive)?;
     let lock = NumberLock::try_take(&table.table, device.lock_number());
     Ok(lock.map(NumberLock::keep_until_transaction_ends).is_some())
 }
@@ -154,8 +155,8 @@ pub fn expire_some(notices: TableId, limits: DeviceLimits) -> Result<()> {
 
 /// Whether any device has been recorded.
 pub fn any_is_known() -> Result<bool> {
-    let table = Private::Devices.open(Lock::Read)?;
-    Ok(TableScan::new(&table.table, View::Latest).next_row().is_some())
+    let table = Private::Devices.open(Lock::AccessShare)?;
+    Ok(TableScan::new(&table.table, ScanSnapshot::Latest).next_row().is_some())
 }
 
 /// What a snapshot sees of a device.
@@ -178,11 +179,11 @@ pub struct OnSchema {
 pub fn count_by_hash(snapshot: &Snapshot) -> Result<HashMap<u64, OnSchema>> {
     let table = Private::Devices.open_for(snapshot)?;
     let mut counts = HashMap::<_, OnSchema>::new();
-    let mut arena = Arena::new();
-    let mut scan = TableScan::new(&table.table, View::Of(snapshot));
+    let mut memory = MemoryContext::new();
+    let mut scan = TableScan::new(&table.table, ScanSnapshot::Of(snapshot));
     while let Some(row) = scan.next_row() {
-        arena.reset();
-        let stored = DeviceRow::of(row, &arena)?;
+        memory.reset();
+        let stored = DeviceRow::of(row, &memory)?;
         let count = counts.entry(stored.schema_hash.cast_unsigned()).or_default();
         count.devices += 1;
         count.last_upload = count.last_upload.max(Some(stored.last_upload));
@@ -191,13 +192,13 @@ pub fn count_by_hash(snapshot: &Snapshot) -> Result<HashMap<u64, OnSchema>> {
 }
 
 pub fn look_up(device: DeviceId, snapshot: &Snapshot) -> Result<Option<Seen>> {
-    let arena = Arena::new();
+    let memory = MemoryContext::new();
     let table = Private::Devices.open_for(snapshot)?;
-    let mut scan = table.scan(View::Of(snapshot), &[("id", Compare::Equal)]);
-    let Some(row) = scan.seek(&[Field::from_bytes(&device.0, &arena)]).next_row() else {
+    let mut scan = table.scan(ScanSnapshot::Of(snapshot), &[("id", Compare::Equal)]);
+    let Some(row) = scan.seek(&[TypedDatum::from_bytes(&device.0, &memory)]).next_row() else {
         return Ok(None);
     };
-    let stored = DeviceRow::of(row, &arena)?;
+    let stored = DeviceRow::of(row, &memory)?;
     let user =
         User { role: stored.role_name.to_owned(), subject: stored.subject.map(str::to_owned) };
     Ok(Some(Seen {

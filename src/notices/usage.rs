@@ -2,7 +2,9 @@
 //! hold for all devices of a role and subject together.
 
 use cloudsync_error::{Error, Result};
-use cloudsync_pg::{Arena, Compare, Conflict, Field, Found, Lock, NumberLock, View, Wait, xact};
+use cloudsync_pg::{
+    Compare, Conflict, Found, Lock, MemoryContext, NumberLock, ScanSnapshot, TypedDatum, Wait, xact,
+};
 
 use super::cases;
 use super::identity::UserId;
@@ -32,12 +34,12 @@ fn today() -> i64 {
 }
 
 fn find(table: &PrivateTable, user: UserId) -> Result<Option<(Usage, Found)>> {
-    let arena = Arena::new();
-    let mut scan = table.scan(View::Latest, &[("id", Compare::Equal)]);
-    let Some(row) = scan.seek(&[Field::from_bytes(&user.0, &arena)]).next_row() else {
+    let memory = MemoryContext::new();
+    let mut scan = table.scan(ScanSnapshot::Latest, &[("id", Compare::Equal)]);
+    let Some(row) = scan.seek(&[TypedDatum::from_bytes(&user.0, &memory)]).next_row() else {
         return Ok(None);
     };
-    let stored = UserRow::of(row, &arena)?;
+    let stored = UserRow::of(row, &memory)?;
     let is_of_today = stored.unknown_deletes_day == today();
     let usage = Usage {
         refusals: stored.refusals,
@@ -49,21 +51,21 @@ fn find(table: &PrivateTable, user: UserId) -> Result<Option<(Usage, Found)>> {
 
 /// It takes no lock, so the user's uploads that are under way have yet to count.
 pub fn unknown_delete_bytes(user: UserId) -> Result<u64> {
-    let found = find(&Private::Users.open(Lock::Read)?, user)?;
+    let found = find(&Private::Users.open(Lock::AccessShare)?, user)?;
     Ok(found.map_or(0, |(usage, _)| usage.unknown_delete_bytes))
 }
 
 impl LockedUsage {
     /// Take it only once the upload's rows are written, or two uploads could each wait for the other.
     pub fn lock(user: UserId) -> Result<Self> {
-        let table = Private::Users.open(Lock::Write)?;
+        let table = Private::Users.open(Lock::RowExclusive)?;
         NumberLock::take(&table.table, user.lock_number()).keep_until_transaction_ends();
         Self::load(table, user)
     }
 
     /// `None` if another transaction has it.
     pub(super) fn try_lock(user: UserId) -> Result<Option<Self>> {
-        let table = Private::Users.open(Lock::Write)?;
+        let table = Private::Users.open(Lock::RowExclusive)?;
         let Some(lock) = NumberLock::try_take(&table.table, user.lock_number()) else {
             return Ok(None);
         };
@@ -96,9 +98,9 @@ impl LockedUsage {
         };
         let saved = match (self.stored, self.usage == Usage::default()) {
             (None, true) => Ok(()),
-            (None, false) => writer.insert_new(row, &Arena::new(), |_| true),
+            (None, false) => writer.insert_new(row, &MemoryContext::new(), |_| true),
             (Some(stored), true) => writer.delete(stored, Wait::Yes),
-            (Some(stored), false) => writer.update(stored, row, &Arena::new()),
+            (Some(stored), false) => writer.update(stored, row, &MemoryContext::new()),
         };
         saved.map_err(|Conflict| Error::retry("this user's state has changed during an upload"))
     }

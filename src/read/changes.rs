@@ -2,7 +2,7 @@
 
 use cloudsync_crdt::{Clocks, Entry, PackedClock, Position, Target, is_alive, whole_text};
 use cloudsync_error::Result;
-use cloudsync_pg::Arena;
+use cloudsync_pg::MemoryContext;
 use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, SiteId, Value};
 
 use super::Halt;
@@ -20,7 +20,7 @@ pub(super) struct Visible<'a> {
     /// Whether the reader needs the row's true causal length, to insert its key again.
     pub shows_unproven_delete: bool,
     /// For one value at a time.
-    pub arena: &'a mut Arena,
+    pub memory: &'a mut MemoryContext,
     /// Set once any change has been served.
     pub any_served: &'a mut bool,
 }
@@ -81,7 +81,7 @@ impl<'a> Changes<'a> {
     ) -> Result<Option<R>, Halt> {
         let Some(visible) = &mut self.visible else { return Ok(None) };
         let clock = &pending.clock;
-        visible.arena.reset();
+        visible.memory.reset();
         let mut change = Change {
             table: &visible.names.table,
             key: visible.key,
@@ -129,7 +129,7 @@ impl<'a> Changes<'a> {
                     }
                     let column = &layout.columns[index];
                     change.column = name;
-                    change.value = column.codec.encode(row.get(column.number), visible.arena);
+                    change.value = column.codec.encode(row.get(column.number), visible.memory);
                 }
             }
         }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use cloudsync_crdt::{LogKey, Note, Position, Target, is_alive};
 use cloudsync_error::{Result, required};
-use cloudsync_pg::Arena;
+use cloudsync_pg::MemoryContext;
 use cloudsync_wire::{Change, SENTINEL, Value};
 
 use super::entries::Unread;
@@ -133,8 +133,8 @@ impl Delivery {
         let (Some(entry), Sites::Device { .. }) = (delivery.entries.first(), reader.sites) else {
             return Ok(None);
         };
-        let arena = Arena::new();
-        let spelling = entry.borrow(&delivery.row, &arena)?.entry.spelling;
+        let memory = MemoryContext::new();
+        let spelling = entry.borrow(&delivery.row, &memory)?.entry.spelling;
         let key = host::copy(required(spelling.or(LogKey::split(row)?.1))?);
         delivery.of_stray_row(&key, reader)
     }
@@ -175,12 +175,12 @@ impl Delivery {
 
     fn is_deleted(&self) -> Result<bool> {
         let Some(entry) = self.entries.first() else { return Ok(false) };
-        Ok(!is_alive(entry.borrow(&self.row, &Arena::new())?.entry.cl))
+        Ok(!is_alive(entry.borrow(&self.row, &MemoryContext::new())?.entry.cl))
     }
 
     fn is_shown(&self, reader: &mut Reader) -> Result<bool, Halt> {
-        let arena = Arena::new();
-        let unread = Unread::whole(self.entries[0].borrow(&self.row, &arena)?);
+        let memory = MemoryContext::new();
+        let unread = Unread::whole(self.entries[0].borrow(&self.row, &memory)?);
         Ok(!reader.open_to_replay(&unread, Tombstones::ByImage)?.are_all_hidden())
     }
 
@@ -197,10 +197,10 @@ impl Delivery {
     /// They go in the order of their names, so a write between two calls can repeat an item but
     /// never skip one.
     fn add_clocks(&mut self, is_wanted: impl Fn(&Target) -> bool) -> Result<()> {
-        let arena = Arena::new();
+        let memory = MemoryContext::new();
         let mut clocks = Vec::new();
         for (index, entry) in self.entries.iter().enumerate() {
-            for clock in entry.borrow(&self.row, &arena)?.entry.clocks() {
+            for clock in entry.borrow(&self.row, &memory)?.entry.clocks() {
                 let clock = clock?;
                 if is_wanted(&clock.target) {
                     host::push(&mut clocks, (clock.target, index, clock.position));
@@ -234,9 +234,9 @@ impl Delivery {
             }
             Item::Clock(entry, from) => (entry, from),
         };
-        let arena = Arena::new();
+        let memory = MemoryContext::new();
         let unread =
-            Unread { stored: self.entries[entry].borrow(&self.row, &arena)?, from, changes: 1 };
+            Unread { stored: self.entries[entry].borrow(&self.row, &memory)?, from, changes: 1 };
         let mut changes = reader.open_to_replay(&unread, self.tombstones)?;
         let pending = required(changes.pull()?)?;
         let (db_version, seq) = (self.position.version(), self.position.seq());

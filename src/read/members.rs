@@ -63,7 +63,7 @@ impl Reader<'_> {
         if !self.reads_under_policies(declared)? {
             return Ok(None);
         }
-        let Some(table) = Relation::try_open(declared.relation, Lock::Read) else {
+        let Some(table) = Relation::try_open(declared.relation, Lock::AccessShare) else {
             return if self.is_catalog_stale()? { Err(Halt::Overtaken) } else { Ok(None) };
         };
         if self.is_catalog_stale()? {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use cloudsync_crdt::{Image, LogKey, MembershipId, Note, Position, TableId, is_alive};
 use cloudsync_error::{Error, Result, required};
 use cloudsync_pg::policy::PolicyCheck;
-use cloudsync_pg::{Arena, Lock, Relation, Snapshot, View, report};
+use cloudsync_pg::{Lock, MemoryContext, Relation, ScanSnapshot, Snapshot, report};
 
 use super::changes::{Changes, Visible};
 use super::entries::Unread;
@@ -87,8 +87,8 @@ pub(super) struct Reader<'s> {
     /// The same for memberships.
     pub memberships: BTreeMap<MembershipId, Option<OpenMembership>>,
     last_table: TableId,
-    key_arena: Arena,
-    value_arena: Arena,
+    key_memory: MemoryContext,
+    value_memory: MemoryContext,
 }
 
 impl<'s> Reader<'s> {
@@ -112,8 +112,8 @@ impl<'s> Reader<'s> {
             tables: BTreeMap::new(),
             memberships: BTreeMap::new(),
             last_table: 0,
-            key_arena: Arena::new(),
-            value_arena: Arena::new(),
+            key_memory: MemoryContext::new(),
+            value_memory: MemoryContext::new(),
         }
     }
 
@@ -230,9 +230,9 @@ impl<'s> Reader<'s> {
         let key = required(entry.spelling.or(canonical))?;
         let mut row = None;
         if is_alive(entry.cl) {
-            self.key_arena.reset();
-            let parts = || layout.decode_key(canonical.unwrap_or(key), &self.key_arena).map(Some);
-            row = finder.by_log_key(log_key, entry.hint, &self.key_arena, parts)?;
+            self.key_memory.reset();
+            let parts = || layout.decode_key(canonical.unwrap_or(key), &self.key_memory).map(Some);
+            row = finder.by_log_key(log_key, entry.hint, &self.key_memory, parts)?;
             if !row.is_some_and(|row| visibility.shows(row)) {
                 return Ok(None);
             }
@@ -243,7 +243,7 @@ impl<'s> Reader<'s> {
             site: self.sites.shown_as(entry.author).unwrap_or(self.catalog.site()),
             row,
             shows_unproven_delete: tombstones == Tombstones::Regardless,
-            arena: &mut self.value_arena,
+            memory: &mut self.value_memory,
             any_served: &mut self.served.any_change,
         }))
     }
@@ -276,7 +276,7 @@ impl<'s> Reader<'s> {
     ) -> Result<Option<OpenTable<'s>>, Halt> {
         let Some(root) = self.lock_root(id)? else { return Ok(None) };
         let Some(name) = self.name_of(id) else { return Ok(None) };
-        let leaves = root.leaves(Lock::Read);
+        let leaves = root.leaves(Lock::AccessShare);
         // A detached partition's rows would seem hidden, and the detach may yet be rolled back.
         let has_other_partitions = || {
             Ok::<_, Error>(root.is_partitioned() && Catalog::is_newer_than(id, self.log_snapshot)?)
@@ -300,7 +300,7 @@ impl<'s> Reader<'s> {
         }
         self.warn_of_missing_privileges(&layout, visibility.as_ref());
         let Some(visibility) = visibility else { return Ok(None) };
-        let finder = RowFinder::new(&root, Lock::Read, View::Of(self.log_snapshot))?;
+        let finder = RowFinder::new(&root, Lock::AccessShare, ScanSnapshot::Of(self.log_snapshot))?;
         let profile = if layout.table.has_blocks() { self.profile()? } else { None };
         let generation = self.schema.generation;
         let names = Names::new(name, &layout, &visibility.columns, generation, profile.as_ref());
@@ -320,7 +320,7 @@ impl<'s> Reader<'s> {
             return Ok(None);
         }
         let relation = table.relation.ok_or(Halt::Overtaken)?;
-        if let Some(root) = Relation::try_open(relation, Lock::Read) {
+        if let Some(root) = Relation::try_open(relation, Lock::AccessShare) {
             return Ok(Some(root));
         }
         if self.is_catalog_stale()? {

@@ -3,7 +3,7 @@
 
 use cloudsync_crdt::{Image, Position, Reason, Shelf, TableId};
 use cloudsync_error::{Result, required};
-use cloudsync_pg::Arena;
+use cloudsync_pg::MemoryContext;
 use cloudsync_wire::Value;
 
 use super::delivery::MAX_KEY_LEN;
@@ -112,17 +112,17 @@ impl<'a> Rows<'a> {
         let column = &membership.column;
         let place = membership.image.numbers().position(|number| number == column.number);
         let value = required(image.values()?.get(required(place)?).copied())?.1;
-        let arena = Arena::new();
-        let field =
-            Codec::new(column.type_id, column.type_modifier).decode_former(value, &arena)?;
+        let memory = MemoryContext::new();
+        let datum =
+            Codec::new(column.type_id, column.type_modifier).decode_former(value, &memory)?;
         // This hasher is new, since an enum can gain labels at any time.
         let hasher = ScopeHasher::new(column.type_id, column.collation);
-        let Some((field, hasher)) =
-            field.zip(hasher).filter(|_| value.encoded_len() <= MAX_KEY_LEN)
+        let Some((datum, hasher)) =
+            datum.zip(hasher).filter(|_| value.encoded_len() <= MAX_KEY_LEN)
         else {
             return Ok(());
         };
-        let hash = hasher.hash(field, &arena);
+        let hash = hasher.hash(datum, &memory);
 
         let mut shelves = Vec::new();
         let mut selectors = Vec::new();

@@ -49,7 +49,7 @@ impl Source {
     fn new(mut snapshot: Snapshot, catalog: Rc<Catalog>, own_writes: OwnWrites) -> Result<Self> {
         // The log stays locked from here on, so one new snapshot is enough.
         if log::lock_and_find_rewrite(&snapshot)? {
-            if xact::keeps_one_snapshot() {
+            if xact::isolation_uses_xact_snapshot() {
                 return Err(log::rewritten());
             }
             snapshot = Snapshot::next();
@@ -98,7 +98,7 @@ impl Source {
 
     /// Lends the snapshot for the log and for table rows.
     pub(super) fn with_log_snapshot<R>(&self, read: impl FnOnce(&Snapshot) -> R) -> R {
-        let has_written = xact::top_id() != 0;
+        let has_written = xact::top_xid() != 0;
         if self.own_writes == OwnWrites::Hidden && has_written {
             read(&self.snapshot.without_own_writes())
         } else {
@@ -142,7 +142,7 @@ impl Source {
     /// Takes a new snapshot after a migration has overtaken the read, if the call can go on under one.
     pub(super) fn renew(&mut self, served: &Served) -> Result<()> {
         self.renewals += 1;
-        if xact::keeps_one_snapshot() || self.renewals >= MAX_RENEWALS {
+        if xact::isolation_uses_xact_snapshot() || self.renewals >= MAX_RENEWALS {
             return Err(Self::overtaken());
         }
         let hash_before = self.catalog.schema_hash;

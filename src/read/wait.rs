@@ -15,7 +15,7 @@ const INTERVAL: Duration = Duration::from_millis(10);
 
 /// Returns the settled version as soon as it is above `since`, or else at the time-out.
 pub fn wait(since: i64, timeout: Duration) -> Result<i64> {
-    if xact::keeps_one_snapshot() {
+    if xact::isolation_uses_xact_snapshot() {
         return Err(Error::wrong_state(
             "cloudsync_wait could never see a commit under this transaction's snapshot",
             "Call it under READ COMMITTED.",

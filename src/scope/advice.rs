@@ -6,7 +6,7 @@ use cloudsync_crdt::MAX_SCOPES;
 use cloudsync_error::Result;
 use cloudsync_pg::lookup::quote_literal;
 use cloudsync_pg::policy::{Rule, Term};
-use cloudsync_pg::{Arena, AttNum, Field, Relation, Snapshot};
+use cloudsync_pg::{AttNum, MemoryContext, Relation, Snapshot, TypedDatum};
 
 use super::confine::attempt;
 use super::search::Search;
@@ -25,8 +25,8 @@ pub fn advise(
 ) -> Result<String> {
     let proposed = &possible_scopes(root, scopes);
     let outcome = attempt(|| {
-        let arena = Arena::new();
-        let Some((policies, dependencies)) = Term::of_rule(root, Rule::Policies, snapshot, &arena)
+        let memory = MemoryContext::new();
+        let Some((policies, dependencies)) = Term::of_rule(root, Rule::Policies, snapshot, &memory)
         else {
             return Ok(Reason::NoPolicy.to_string());
         };
@@ -120,7 +120,7 @@ fn shared_name(table: &Relation, column: AttNum) -> Result<Option<String>> {
                ) other (attrelid, attnum, refers) JOIN pg_attribute USING (attrelid, attnum)
                WHERE contype = 'f' AND $1 IN (conrelid, confrelid)
                ORDER BY attrelid = $1, conname, attrelid";
-    let arguments = [Field::from_oid(table.id()), Field::from_i16(column)];
+    let arguments = [TypedDatum::from_oid(table.id()), TypedDatum::from_i16(column)];
     let mut ends = query::all::<OtherEnd>(sql, &arguments)?;
     let catalog = Catalog::current()?;
     ends.retain(|end| catalog.table_of(end.relation.0).is_some());

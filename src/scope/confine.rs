@@ -2,7 +2,7 @@
 
 use cloudsync_error::{Error, Result, SqlState};
 use cloudsync_pg::policy::{Dependencies, Rule, Term};
-use cloudsync_pg::{Arena, Relation, Snapshot, report};
+use cloudsync_pg::{MemoryContext, Relation, Snapshot, report};
 
 use super::ScopeColumn;
 use super::search::Search;
@@ -52,8 +52,8 @@ pub fn confine(
     max_values: usize,
 ) -> Result<Confinement> {
     let outcome = attempt(|| {
-        let arena = Arena::new();
-        let Some((policies, dependencies)) = Term::of_rule(root, rule, snapshot, &arena) else {
+        let memory = MemoryContext::new();
+        let Some((policies, dependencies)) = Term::of_rule(root, rule, snapshot, &memory) else {
             return Confinement::Unconfined(Reason::NoPolicy);
         };
         let mut search = Search { scopes, proposed: &[], snapshot, max_values, dependencies };

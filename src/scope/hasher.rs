@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use cloudsync_pg::policy::Equality;
 use cloudsync_pg::scalar::{Kind, Scalar, ScalarType};
 use cloudsync_pg::text::{self, ServerText};
-use cloudsync_pg::{Arena, Field, Oid};
+use cloudsync_pg::{MemoryContext, Oid, TypedDatum};
 
 use crate::catalog::ScopeDefinition;
 
@@ -71,8 +71,8 @@ fn fingerprint_of_lowering() -> Option<String> {
         static OF_THIS_DATABASE: OnceCell<Option<u64>> = const { OnceCell::new() };
     }
     let lower_all = || {
-        let arena = Arena::new();
-        Some(digest(b'f', ServerText::all_letters(&arena)?.lowered(&arena).bytes()))
+        let memory = MemoryContext::new();
+        Some(digest(b'f', ServerText::all_letters(&memory)?.lowered(&memory).bytes()))
     };
     let digest = OF_THIS_DATABASE.with(|known| *known.get_or_init(lower_all))?;
     Some(format!("{digest:016x}"))
@@ -81,7 +81,7 @@ fn fingerprint_of_lowering() -> Option<String> {
 /// The sample's digest differs with the platform, and with what the collation ignores.
 fn fingerprint_of_collation(collation: Oid) -> String {
     let sample = ServerText::from_ascii("Sample-text 010");
-    let digest = sample.collation_digest(collation, &Arena::new());
+    let digest = sample.collation_digest(collation, &MemoryContext::new());
     format!("{} {digest:016x}", text::library_version(collation))
 }
 
@@ -156,15 +156,20 @@ impl ScopeHasher {
 
     /// It panics if the value is not of the column's type.
     #[inline]
-    pub fn hash(&self, field: Field, arena: &Arena) -> u64 {
-        self.hash_as(self.column_type, field, arena)
+    pub fn hash(&self, datum: TypedDatum, memory: &MemoryContext) -> u64 {
+        self.hash_as(self.column_type, datum, memory)
     }
 
     /// The hash of the column's values that are equal to a value of another type, by an equality
     /// that this [agrees with](Self::agrees_with).
     #[inline]
-    pub(super) fn hash_as(&self, value_type: ScalarType, field: Field, arena: &Arena) -> u64 {
-        let Some(value) = value_type.read(field, arena) else { return Self::NULL };
+    pub(super) fn hash_as(
+        &self,
+        value_type: ScalarType,
+        datum: TypedDatum,
+        memory: &MemoryContext,
+    ) -> u64 {
+        let Some(value) = value_type.read(datum, memory) else { return Self::NULL };
         if self.is_outdated {
             return Self::UNKNOWN;
         }
@@ -175,7 +180,7 @@ impl ScopeHasher {
                 Ok(number) => digest(b'i', &number.to_le_bytes()),
                 Err(_) => digest(b'n', digits.as_bytes()),
             },
-            Scalar::Text(text) => self.hash_text(text, arena),
+            Scalar::Text(text) => self.hash_text(text, memory),
             Scalar::Bytes(bytes) => digest(b'x', bytes),
             Scalar::Label(id) => self.hash_label(id),
             Scalar::Microseconds(count) => digest(b'm', &count.to_le_bytes()),
@@ -187,16 +192,16 @@ impl ScopeHasher {
     }
 
     #[inline]
-    fn hash_text(&self, text: ServerText, arena: &Arena) -> u64 {
+    fn hash_text(&self, text: ServerText, memory: &MemoryContext) -> u64 {
         let text = match self.form {
             Form::Collated(collation) => {
-                return digest(b'c', &text.collation_digest(collation, arena).to_le_bytes());
+                return digest(b'c', &text.collation_digest(collation, memory).to_le_bytes());
             }
-            Form::Lowered => text.lowered(arena),
+            Form::Lowered => text.lowered(memory),
             Form::Plain | Form::Labels(_) => text,
         };
         // Any text may be compared as a `char(n)`, which ignores these spaces.
-        digest(b't', text.without_trailing_spaces().utf8(arena))
+        digest(b't', text.without_trailing_spaces().utf8(memory))
     }
 
     /// A label that is newer than this hasher has outdated the scope.

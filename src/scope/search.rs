@@ -8,7 +8,7 @@ use std::ops::ControlFlow;
 
 use cloudsync_pg::policy::{Dependencies, Equality, Reading, Source, Term, Test, Written};
 use cloudsync_pg::scalar::{Scalar, ScalarType};
-use cloudsync_pg::{Arena, AttNum, Field, Snapshot, check_stack_depth};
+use cloudsync_pg::{AttNum, MemoryContext, Snapshot, TypedDatum, check_stack_depth};
 
 use super::{Reason, ScopeColumn, ScopeHasher};
 
@@ -176,7 +176,9 @@ impl<'s> Search<'s> {
                 (*column, BTreeSet::from([ScopeHasher::NULL]))
             }
             Test::IsBool(column, value) => {
-                let hash = self.hasher_of(*column)?.hash(Field::from_bool(*value), &Arena::new());
+                let hash = self
+                    .hasher_of(*column)?
+                    .hash(TypedDatum::from_bool(*value), &MemoryContext::new());
                 (*column, BTreeSet::from([hash]))
             }
             Test::Unrepeatable => return Err(Reason::Unrepeatable),
@@ -193,12 +195,12 @@ impl<'s> Search<'s> {
         let hasher = self.hasher_for(equality)?;
         let max_values = self.max_values;
         let mut hashes = BTreeSet::new();
-        let mut arena = Arena::new();
+        let mut memory = MemoryContext::new();
         self.read(equality.values, Reason::TooManyValues, |value| {
             // Nothing is equal to NULL.
             if !value.is_null() {
-                arena.reset();
-                hashes.insert(hasher.hash_as(equality.value_type, value, &arena));
+                memory.reset();
+                hashes.insert(hasher.hash_as(equality.value_type, value, &memory));
             }
             hashes.len() > max_values
         })?;
@@ -213,12 +215,12 @@ impl<'s> Search<'s> {
         &mut self,
         source: Source,
         reason: Reason,
-        mut stops: impl FnMut(Field) -> bool,
+        mut stops: impl FnMut(TypedDatum) -> bool,
     ) -> Result<(), Reason> {
         let max_cost = BASE_COST + COST_PER_VALUE * self.max_values as f64;
         let max_rows = self.max_values.saturating_mul(ROWS_PER_VALUE).saturating_add(BASE_ROWS);
         let mut rows = 0;
-        let mut visit = |value: Field| {
+        let mut visit = |value: TypedDatum| {
             rows += 1;
             if rows > max_rows || stops(value) {
                 return ControlFlow::Break(());
@@ -234,12 +236,12 @@ impl<'s> Search<'s> {
 }
 
 /// The value of a condition may be of a domain over `boolean`.
-fn is_true(value: Field) -> bool {
+fn is_true(value: TypedDatum) -> bool {
     if value.is_null() {
         return false;
     }
-    let arena = Arena::new();
-    let read = ScalarType::of(value.type_id()).and_then(|boolean| boolean.read(value, &arena));
+    let memory = MemoryContext::new();
+    let read = ScalarType::of(value.type_id()).and_then(|boolean| boolean.read(value, &memory));
     !matches!(read, Some(Scalar::Bool(false)))
 }
 

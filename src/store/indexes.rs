@@ -57,7 +57,7 @@ impl Indexes {
 
         let mut found = Vec::new();
         for index in table.indexes().into_iter().filter(|index| index.is_ready) {
-            let open = Relation::open(index.id, Lock::Read);
+            let open = Relation::open(index.id, Lock::AccessShare);
             let shape = actual_shape(&index, &open).filter(|_| found.len() < MAX_INDEXES);
             let place = wanted.iter().position(|wanted| *wanted == shape);
             let (Some(shape), Some(place)) = (shape, place) else {

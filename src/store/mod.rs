@@ -11,8 +11,8 @@ use std::rc::Rc;
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::ddl::is_locked_for_ddl;
 use cloudsync_pg::{
-    Arena, AttNum, Compare, Conflict, Field, Found, IndexScan, Lock, Oid, Relation, Row, Snapshot,
-    Tid, View, Wait, Writer, lookup,
+    AttNum, Compare, Conflict, Found, IndexScan, Lock, MemoryContext, Oid, Relation, Row,
+    ScanSnapshot, Snapshot, Tid, TypedDatum, Wait, Writer, lookup,
 };
 
 use self::indexes::Indexes;
@@ -31,28 +31,28 @@ pub trait Stored: Record {
     const TABLE: Private;
 
     #[inline]
-    fn of<'a>(row: Row<'a>, arena: &'a Arena) -> Result<Self>
+    fn of<'a>(row: Row<'a>, memory: &'a MemoryContext) -> Result<Self>
     where
         Self: ReadRecord<'a>,
     {
-        Self::of_first(Self::COLUMNS.len(), row, arena)
+        Self::of_first(Self::COLUMNS.len(), row, memory)
     }
 
     /// Reads only that many columns, and leaves the others NULL. So are those that the table lacks
     /// until the extension is updated.
     #[inline]
-    fn of_first<'a>(columns: usize, row: Row<'a>, arena: &'a Arena) -> Result<Self>
+    fn of_first<'a>(columns: usize, row: Row<'a>, memory: &'a MemoryContext) -> Result<Self>
     where
         Self: ReadRecord<'a>,
     {
         let last = row.width().min(columns as AttNum);
         // Asking for the last column first takes the row apart in one step.
         row.get(last);
-        let field_at = |index: usize| match index as AttNum + 1 {
+        let datum_at = |index: usize| match index as AttNum + 1 {
             number if number <= last => row.get(number),
-            _ => Field::null(),
+            _ => TypedDatum::null(),
         };
-        Self::read(field_at, arena).map_err(|NullIn(column)| {
+        Self::read(datum_at, memory).map_err(|NullIn(column)| {
             Self::TABLE.damaged(&format!("has a NULL in column {column}"))
         })
     }
@@ -96,7 +96,7 @@ impl Private {
     }
 
     fn find(self) -> Result<Oid> {
-        match self.look_up().and_then(|id| Relation::try_open(id, Lock::Read)) {
+        match self.look_up().and_then(|id| Relation::try_open(id, Lock::AccessShare)) {
             // Anyone could make a schema of this name if ours had been renamed.
             Some(table) if table.is_heap_table() && table.is_owned_by_superuser() => Ok(table.id()),
             _ => Err(self.damaged("is missing, or no superuser owns it")),
@@ -105,7 +105,7 @@ impl Private {
 
     /// Opens it to be read under `snapshot`, which would misjudge its rows after a rewrite.
     pub fn open_for(self, snapshot: &Snapshot) -> Result<PrivateTable> {
-        let table = self.open(Lock::Read)?;
+        let table = self.open(Lock::AccessShare)?;
         if snapshot.predates_rewrite_of(&table.table) {
             let name = self.description().name;
             return Err(Error::retry(format!(
@@ -126,7 +126,7 @@ impl Private {
             )
         })?;
         let table = Relation::open(id, lock);
-        if lock == Lock::Write
+        if lock == Lock::RowExclusive
             && let Some(trigger) = table.after_row_trigger()
         {
             return Err(
@@ -158,7 +158,11 @@ pub struct PrivateTable {
 
 impl PrivateTable {
     /// Scans the table's first index, which has all of its rows.
-    pub fn scan<'s>(&self, view: View<'s>, conditions: &[(&str, Compare)]) -> IndexScan<'s> {
+    pub fn scan<'s>(
+        &self,
+        view: ScanSnapshot<'s>,
+        conditions: &[(&str, Compare)],
+    ) -> IndexScan<'s> {
         self.scan_at(0, view, conditions).expect("every table has its first index")
     }
 
@@ -166,14 +170,14 @@ impl PrivateTable {
     pub fn scan_index<'s>(
         &self,
         index: &IndexDescription,
-        view: View<'s>,
+        view: ScanSnapshot<'s>,
         conditions: &[(&str, Compare)],
     ) -> Option<IndexScan<'s>> {
         self.scan_at(self.place_of(index), view, conditions)
     }
 
     pub fn open_index(&self, index: &IndexDescription) -> Option<Relation> {
-        Some(Relation::open(self.indexes.to_read[self.place_of(index)]?, Lock::Read))
+        Some(Relation::open(self.indexes.to_read[self.place_of(index)]?, Lock::AccessShare))
     }
 
     fn place_of(&self, index: &IndexDescription) -> usize {
@@ -184,7 +188,7 @@ impl PrivateTable {
     fn scan_at<'s>(
         &self,
         place: usize,
-        view: View<'s>,
+        view: ScanSnapshot<'s>,
         conditions: &[(&str, Compare)],
     ) -> Option<IndexScan<'s>> {
         let columns = self.which.description().indexes[place].columns;
@@ -213,30 +217,30 @@ pub struct PrivateWriter {
 
 impl PrivateWriter {
     #[inline]
-    pub fn insert<'a, R: Stored + WriteRecord<'a>>(&self, row: R, arena: &'a Arena) {
+    pub fn insert<'a, R: Stored + WriteRecord<'a>>(&self, row: R, memory: &'a MemoryContext) {
         assert_eq!(R::TABLE, self.which);
-        row.with_fields(arena, |fields| self.writer.insert(fields));
+        row.with_datums(memory, |datums| self.writer.insert(datums));
     }
 
     #[inline]
     pub fn insert_new<'a, R: Stored + WriteRecord<'a>>(
         &self,
         row: R,
-        arena: &'a Arena,
+        memory: &'a MemoryContext,
         is_taken: impl FnOnce(Tid) -> bool,
     ) -> Result<(), Conflict> {
         assert_eq!(R::TABLE, self.which);
-        row.with_fields(arena, |fields| self.writer.insert_new(fields, is_taken))
+        row.with_datums(memory, |datums| self.writer.insert_new(datums, is_taken))
     }
 
     pub fn update<'a, R: Stored + WriteRecord<'a>>(
         &self,
         found: Found,
         row: R,
-        arena: &'a Arena,
+        memory: &'a MemoryContext,
     ) -> Result<(), Conflict> {
         assert_eq!(R::TABLE, self.which);
-        row.with_fields(arena, |fields| self.writer.update(found, fields))
+        row.with_datums(memory, |datums| self.writer.update(found, datums))
     }
 
     pub fn delete(&self, found: Found, wait: Wait) -> Result<(), Conflict> {

@@ -1,7 +1,7 @@
 //! How a table's scopes bear on a row's history.
 
 use cloudsync_crdt::{Filing, History, Shelf, Whereabouts};
-use cloudsync_pg::{Arena, Row};
+use cloudsync_pg::{MemoryContext, Row};
 
 use super::Layout;
 
@@ -10,7 +10,7 @@ impl Layout {
     pub fn whereabouts(&self, row: Row) -> Whereabouts {
         let mut filing = Filing::default();
         for (shelf, scope) in filing.iter_mut().zip(&self.scopes) {
-            let hash = scope.hasher.hash(row.get(scope.number), &Arena::new());
+            let hash = scope.hasher.hash(row.get(scope.number), &MemoryContext::new());
             *shelf = Some(Shelf::new(self.table.id, hash));
         }
         Whereabouts { hint: self.hint(row), filing }

@@ -9,7 +9,8 @@ use cloudsync_crdt::Hint;
 use cloudsync_error::Result;
 use cloudsync_pg::partitions::Router;
 use cloudsync_pg::{
-    Arena, Compare, Conflict, Field, IndexScan, Lock, Relation, Row, Tid, TidFetch, View, heap,
+    Compare, Conflict, IndexScan, Lock, MemoryContext, Relation, Row, ScanSnapshot, Tid, TidFetch,
+    TypedDatum, heap,
 };
 
 use super::Layout;
@@ -39,7 +40,7 @@ struct Leaf<'s> {
 pub struct RowFinder<'s> {
     /// In the order of their oids.
     leaves: Vec<Leaf<'s>>,
-    view: View<'s>,
+    view: ScanSnapshot<'s>,
     /// `None` unless the table is partitioned and its key is valid. An invalid one may lack a column
     /// by which a lower level is partitioned.
     router: Option<Router>,
@@ -48,7 +49,7 @@ pub struct RowFinder<'s> {
 }
 
 impl<'s> RowFinder<'s> {
-    pub fn new(root: &Relation, lock: Lock, view: View<'s>) -> Result<Self> {
+    pub fn new(root: &Relation, lock: Lock, view: ScanSnapshot<'s>) -> Result<Self> {
         let mut leaves = Vec::new();
         for relation in root.leaves(lock) {
             let layout = Layout::of_synced(&relation)?;
@@ -81,7 +82,7 @@ impl<'s> RowFinder<'s> {
 
     /// Looks the key up in one leaf, whose index scan then holds the row if there is one.
     #[inline]
-    fn seek_in_leaf(&mut self, index: usize, parts: &[Field]) -> bool {
+    fn seek_in_leaf(&mut self, index: usize, parts: &[TypedDatum]) -> bool {
         if self.open_scans > MAX_OPEN_SCANS {
             self.release_pins();
         }
@@ -96,7 +97,7 @@ impl<'s> RowFinder<'s> {
     }
 
     /// The row with these key values, under the key's own idea of equality.
-    pub fn by_key(&mut self, parts: &[Field]) -> Option<Located<'_>> {
+    pub fn by_key(&mut self, parts: &[TypedDatum]) -> Option<Located<'_>> {
         let mut candidates = 0..self.leaves.len();
         if let Some(router) = &mut self.router {
             let partition = router.leaf_for(parts)?;
@@ -114,7 +115,7 @@ impl<'s> RowFinder<'s> {
 
     /// Finds a row by key and locks it against other writers. Returns `Err` if one of them changed
     /// the row before the lock was granted, and the caller should then look again.
-    pub fn lock_by_key(&mut self, parts: &[Field]) -> Result<Option<Located<'_>>, Conflict> {
+    pub fn lock_by_key(&mut self, parts: &[TypedDatum]) -> Result<Option<Located<'_>>, Conflict> {
         let Some(found) = self.by_key(parts) else { return Ok(None) };
         heap::lock_row(found.relation, found.row.found())?;
         Ok(Some(found))
@@ -123,7 +124,12 @@ impl<'s> RowFinder<'s> {
     /// Fetches the tuple that the hint points to. If it is the right row, returns the index of the
     /// leaf whose `by_tid` now holds it.
     #[inline]
-    fn try_hint(&mut self, hint: Hint, log_key: &[u8], arena: &Arena) -> Result<Option<usize>> {
+    fn try_hint(
+        &mut self,
+        hint: Hint,
+        log_key: &[u8],
+        memory: &MemoryContext,
+    ) -> Result<Option<usize>> {
         let Some(index) = self.index_of(hint.partition) else { return Ok(None) };
         if self.open_scans > MAX_OPEN_SCANS {
             self.release_pins();
@@ -136,7 +142,7 @@ impl<'s> RowFinder<'s> {
         let Some(row) = fetch.fetch(Tid { block: hint.block, offset: hint.offset }) else {
             return Ok(None);
         };
-        let is_right_row = layout.is_filed_under(row, log_key, arena, &mut self.scratch)?;
+        let is_right_row = layout.is_filed_under(row, log_key, memory, &mut self.scratch)?;
         Ok(is_right_row.then_some(index))
     }
 
@@ -146,11 +152,11 @@ impl<'s> RowFinder<'s> {
         &mut self,
         log_key: &[u8],
         hint: Option<Hint>,
-        arena: &'a Arena,
-        key_parts: impl FnOnce() -> Result<Option<Vec<Field<'a>>>>,
+        memory: &'a MemoryContext,
+        key_parts: impl FnOnce() -> Result<Option<Vec<TypedDatum<'a>>>>,
     ) -> Result<Option<Located<'_>>> {
         if let Some(hint) = hint
-            && let Some(index) = self.try_hint(hint, log_key, arena)?
+            && let Some(index) = self.try_hint(hint, log_key, memory)?
         {
             let Leaf { by_tid, layout, relation, .. } = &self.leaves[index];
             let row = by_tid.as_ref().and_then(TidFetch::current_row);
@@ -161,7 +167,7 @@ impl<'s> RowFinder<'s> {
         // Under a type such as citext, the index also finds a key that is equal but differs in its
         // bytes. That row has a history of its own.
         let is_right_row =
-            found.layout.is_filed_under(found.row, log_key, arena, &mut Vec::new())?;
+            found.layout.is_filed_under(found.row, log_key, memory, &mut Vec::new())?;
         Ok(is_right_row.then_some(found))
     }
 }

@@ -2,7 +2,7 @@
 
 use cloudsync_crdt::{ColumnId, Filing, Image, Shelf};
 use cloudsync_error::{Cause, Result};
-use cloudsync_pg::{Arena, AttNum, Attribute, Field, Row};
+use cloudsync_pg::{AttNum, Attribute, MemoryContext, Row, TypedDatum};
 
 use super::Layout;
 use crate::codec::Codec;
@@ -38,8 +38,8 @@ impl ImageShape {
         self.numbers().any(|number| !old.same_value(new, number))
     }
 
-    pub fn pack(&self, row: Row, arena: &Arena) -> Vec<u8> {
-        Image::pack(self.0.iter().map(|it| (it.id, it.codec.encode(row.get(it.number), arena))))
+    pub fn pack(&self, row: Row, memory: &MemoryContext) -> Vec<u8> {
+        Image::pack(self.0.iter().map(|it| (it.id, it.codec.encode(row.get(it.number), memory))))
     }
 
     /// Leaves out any column that the image lacks, or whose type no longer takes its value. `None` if
@@ -47,22 +47,22 @@ impl ImageShape {
     pub fn decode<'a>(
         &self,
         image: Image,
-        arena: &'a Arena,
-    ) -> Result<Option<Vec<(AttNum, Field<'a>)>>> {
-        let mut fields = Vec::new();
+        memory: &'a MemoryContext,
+    ) -> Result<Option<Vec<(AttNum, TypedDatum<'a>)>>> {
+        let mut datums = Vec::new();
         for (id, value) in image.values()? {
             let Some(column) = self.0.iter().find(|column| column.id == id) else { continue };
-            match column.codec.decode_former(value, arena) {
+            match column.codec.decode_former(value, memory) {
                 Err(error)
                     if error.cause().depends_on_the_row()
                         || matches!(error.cause(), Cause::MissingGrant | Cause::Unresolved) =>
                 {
                     return Ok(None);
                 }
-                field => fields.extend(field?.map(|field| (column.number, field))),
+                datum => datums.extend(datum?.map(|datum| (column.number, datum))),
             }
         }
-        Ok(Some(fields))
+        Ok(Some(datums))
     }
 }
 
@@ -71,24 +71,25 @@ impl Layout {
     /// so that nobody can tell whom it is for.
     pub fn filing_of_image<'a>(
         &self,
-        value_of: impl Fn(AttNum) -> Option<Field<'a>>,
+        value_of: impl Fn(AttNum) -> Option<TypedDatum<'a>>,
     ) -> Option<Filing> {
         if self.policy_columns.iter().any(|&number| value_of(number).is_none()) {
             return None;
         }
         let mut filing = Filing::default();
         for (shelf, scope) in filing.iter_mut().zip(&self.scopes) {
-            let hash = value_of(scope.number).map(|value| scope.hasher.hash(value, &Arena::new()));
+            let hash =
+                value_of(scope.number).map(|value| scope.hasher.hash(value, &MemoryContext::new()));
             *shelf = Some(Shelf::new(self.table.id, hash.unwrap_or(ScopeHasher::UNKNOWN)));
         }
         Some(filing)
     }
 
     /// The image of a tracked table's row, and its filing.
-    pub fn image_of(&self, row: Row, arena: &Arena) -> (Vec<u8>, Option<Filing>) {
+    pub fn image_of(&self, row: Row, memory: &MemoryContext) -> (Vec<u8>, Option<Filing>) {
         let value_of =
             |number| self.image.numbers().any(|it| it == number).then(|| row.get(number));
-        (self.image.pack(row, arena), self.filing_of_image(value_of))
+        (self.image.pack(row, memory), self.filing_of_image(value_of))
     }
 
     /// Where a tombstone that is for nobody is filed.

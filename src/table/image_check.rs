@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use cloudsync_crdt::Image;
 use cloudsync_error::Result;
 use cloudsync_pg::policy::{PolicyCheck, Rule};
-use cloudsync_pg::{Arena, Snapshot, report};
+use cloudsync_pg::{MemoryContext, Snapshot, report};
 
 use super::ImageShape;
 
@@ -34,8 +34,8 @@ impl ImageCheck {
         if let Some(&answer) = self.answers.get(image.0) {
             return Ok(answer);
         }
-        let arena = Arena::new();
-        let Some(values) = shape.decode(image, &arena)? else { return Ok(Some(false)) };
+        let memory = MemoryContext::new();
+        let Some(values) = shape.decode(image, &memory)? else { return Ok(Some(false)) };
         if !check.may_fail_for_some_rows() {
             return Ok(check.allows_values(&values));
         }

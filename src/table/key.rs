@@ -2,7 +2,7 @@
 
 use cloudsync_crdt::{History, LogKey};
 use cloudsync_error::{Cause, Error, Result};
-use cloudsync_pg::{Arena, Field, Relation, Row, report};
+use cloudsync_pg::{MemoryContext, Relation, Row, TypedDatum, report};
 use cloudsync_wire::{Value, key};
 
 use super::Layout;
@@ -54,13 +54,16 @@ impl RowKey {
 }
 
 /// SQL values of any type, as a device would hold them in a key.
-pub fn key_values<'a>(arguments: &[Field<'a>], arena: &'a Arena) -> Result<Vec<Value<'a>>> {
+pub fn key_values<'a>(
+    arguments: &[TypedDatum<'a>],
+    memory: &'a MemoryContext,
+) -> Result<Vec<Value<'a>>> {
     let mut values = Vec::new();
     for &part in arguments {
         if part.is_null() {
             return Err(Error::null_argument("a part of the key"));
         }
-        values.push(Codec::new(part.type_id(), -1).encode_key(part, arena));
+        values.push(Codec::new(part.type_id(), -1).encode_key(part, memory));
     }
     Ok(values)
 }
@@ -69,33 +72,33 @@ impl Layout {
     #[inline]
     fn encode_key<'a>(
         &self,
-        parts: impl Iterator<Item = Field<'a>>,
-        arena: &'a Arena,
+        parts: impl Iterator<Item = TypedDatum<'a>>,
+        memory: &'a MemoryContext,
         out: &mut Vec<u8>,
     ) {
         out.clear();
         out.push(self.key.len() as u8);
         for (column, part) in self.key.iter().zip(parts) {
-            column.codec.encode_key(part, arena).encode(out);
+            column.codec.encode_key(part, memory).encode(out);
         }
     }
 
-    pub fn key_parts<'a>(&self, row: Row<'a>) -> impl Iterator<Item = Field<'a>> {
+    pub fn key_parts<'a>(&self, row: Row<'a>) -> impl Iterator<Item = TypedDatum<'a>> {
         self.key.iter().map(move |column| row.get(column.number))
     }
 
     pub fn key_from_parts<'a>(
         &self,
-        parts: impl Iterator<Item = Field<'a>>,
-        arena: &'a Arena,
+        parts: impl Iterator<Item = TypedDatum<'a>>,
+        memory: &'a MemoryContext,
     ) -> RowKey {
         let mut canonical = Vec::with_capacity(64);
-        self.encode_key(parts, arena, &mut canonical);
+        self.encode_key(parts, memory, &mut canonical);
         RowKey { log_key: LogKey::new(self.table.id, &canonical), canonical }
     }
 
-    pub fn key_of(&self, row: Row, arena: &Arena) -> RowKey {
-        self.key_from_parts(self.key_parts(row), arena)
+    pub fn key_of(&self, row: Row, memory: &MemoryContext) -> RowKey {
+        self.key_from_parts(self.key_parts(row), memory)
     }
 
     /// Whether `row` is the one whose history is filed under `log_key`.
@@ -104,12 +107,12 @@ impl Layout {
         &self,
         row: Row,
         log_key: &[u8],
-        arena: &Arena,
+        memory: &MemoryContext,
         scratch: &mut Vec<u8>,
     ) -> Result<bool> {
         // Reading the last needed column first deforms the tuple in one pass.
         row.get(self.last_checked_column);
-        self.encode_key(self.key_parts(row), arena, scratch);
+        self.encode_key(self.key_parts(row), memory, scratch);
         Ok(match LogKey::split(log_key)? {
             (_, Some(canonical)) => canonical == scratch,
             (table, None) => LogKey::new(table, scratch).as_bytes() == log_key,
@@ -117,7 +120,11 @@ impl Layout {
     }
 
     /// Casts received values to the key's columns.
-    pub fn cast_key<'a>(&self, parts: &[Value], arena: &'a Arena) -> Result<Vec<Field<'a>>> {
+    pub fn cast_key<'a>(
+        &self,
+        parts: &[Value],
+        memory: &'a MemoryContext,
+    ) -> Result<Vec<TypedDatum<'a>>> {
         if parts.len() != self.key.len() {
             return Err(Error::bad_argument(
                 format!(
@@ -128,20 +135,28 @@ impl Layout {
                 "Compare the device's table with cloudsync_device_schema().",
             ));
         }
-        self.key.iter().zip(parts).map(|(column, &part)| column.codec.decode(part, arena)).collect()
+        self.key
+            .iter()
+            .zip(parts)
+            .map(|(column, &part)| column.codec.decode(part, memory))
+            .collect()
     }
 
     /// Casts SQL values of any type to the key's columns.
     pub fn key_from_arguments<'a>(
         &self,
-        arguments: &[Field<'a>],
-        arena: &'a Arena,
-    ) -> Result<Vec<Field<'a>>> {
-        self.cast_key(&key_values(arguments, arena)?, arena)
+        arguments: &[TypedDatum<'a>],
+        memory: &'a MemoryContext,
+    ) -> Result<Vec<TypedDatum<'a>>> {
+        self.cast_key(&key_values(arguments, memory)?, memory)
     }
 
-    pub fn decode_key<'a>(&self, encoded: &[u8], arena: &'a Arena) -> Result<Vec<Field<'a>>> {
-        self.cast_key(&key::decode(encoded)?, arena)
+    pub fn decode_key<'a>(
+        &self,
+        encoded: &[u8],
+        memory: &'a MemoryContext,
+    ) -> Result<Vec<TypedDatum<'a>>> {
+        self.cast_key(&key::decode(encoded)?, memory)
     }
 
     /// Like `decode_key`, but returns `None` for a key that does not fit the columns' present types.
@@ -149,9 +164,9 @@ impl Layout {
         &self,
         root: &Relation,
         encoded: &[u8],
-        arena: &'a Arena,
-    ) -> Result<Option<Vec<Field<'a>>>> {
-        match report::subtransaction(|| root.as_owner(|| self.decode_key(encoded, arena))) {
+        memory: &'a MemoryContext,
+    ) -> Result<Option<Vec<TypedDatum<'a>>>> {
+        match report::subtransaction(|| root.as_owner(|| self.decode_key(encoded, memory))) {
             Err(error) if matches!(error.cause(), Cause::BadValue | Cause::Constraint) => Ok(None),
             parts => parts.map(Some),
         }

@@ -201,7 +201,7 @@ impl Layout {
             .filter(|index| index.columns.iter().eq(key.iter().map(|part| &part.number)));
         let index = index.ok_or_else(|| out_of_step(&table, "has lost its primary key"))?;
 
-        let root = Relation::open(table.relation.unwrap_or(relation.id()), Lock::Read);
+        let root = Relation::open(table.relation.unwrap_or(relation.id()), Lock::AccessShare);
         let root_attributes = root.attributes();
         let numbers = map_numbers(&table, &root_attributes, &attributes)?;
         let policy_columns = policy_columns(&root, &root_attributes, &numbers);

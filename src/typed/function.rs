@@ -3,16 +3,16 @@
 use std::marker::PhantomData;
 
 use cloudsync_error::{Error, Result};
-use cloudsync_pg::{Arena, Call, Field, ResultRows};
+use cloudsync_pg::{Call, MemoryContext, ResultRows, TypedDatum};
 
-use super::{Column, IntoField, NullIn, ReadRecord, Record, SqlType, WriteRecord};
+use super::{Column, IntoSql, NullIn, ReadRecord, Record, SqlType, WriteRecord};
 
 #[inline]
 pub fn invoke<'a, A: Arguments<'a>, R: Returned<'a>>(
     call: &'a Call,
     body: impl FnOnce(&'a Call, A) -> Result<R>,
-) -> Result<Field<'a>> {
-    Ok(body(call, arguments_of(call)?)?.into_result(call.arena()))
+) -> Result<TypedDatum<'a>> {
+    Ok(body(call, arguments_of(call)?)?.into_result(call.memory()))
 }
 
 #[inline]
@@ -34,7 +34,7 @@ impl<'a, R: ReadRecord<'a>> Arguments<'a> for R {
         R::read(
             #[inline(always)]
             |index| call.arg(first + index),
-            call.arena(),
+            call.memory(),
         )
     }
 
@@ -50,7 +50,7 @@ impl Record for () {
 }
 
 impl<'a> ReadRecord<'a> for () {
-    fn read(_: impl Fn(usize) -> Field<'a>, _: &'a Arena) -> Result<Self, NullIn> {
+    fn read(_: impl Fn(usize) -> TypedDatum<'a>, _: &'a MemoryContext) -> Result<Self, NullIn> {
         Ok(())
     }
 }
@@ -73,22 +73,22 @@ impl<'a, A: Arguments<'a>> Arguments<'a> for AfterInternal<A> {
 }
 
 /// The values of the `VARIADIC "any"` parameter that these arguments end with.
-pub fn variadic<A: Record>(call: &Call) -> Vec<Field<'_>> {
+pub fn variadic<A: Record>(call: &Call) -> Vec<TypedDatum<'_>> {
     call.variadic(A::COLUMNS.len() - 1)
 }
 
 pub trait Returned<'a> {
-    fn into_result(self, arena: &'a Arena) -> Field<'a>;
+    fn into_result(self, memory: &'a MemoryContext) -> TypedDatum<'a>;
 
     /// As `pg_get_function_result` prints it.
     #[cfg(any(test, feature = "pg_test"))]
     fn declaration() -> String;
 }
 
-impl<'a, T: IntoField<'a>> Returned<'a> for T {
+impl<'a, T: IntoSql<'a>> Returned<'a> for T {
     #[inline]
-    fn into_result(self, arena: &'a Arena) -> Field<'a> {
-        self.into_field(arena)
+    fn into_result(self, memory: &'a MemoryContext) -> TypedDatum<'a> {
+        self.into_sql(memory)
     }
 
     #[cfg(any(test, feature = "pg_test"))]
@@ -101,13 +101,13 @@ impl<'a, T: IntoField<'a>> Returned<'a> for T {
 pub struct Rows<'a, R> {
     rows: ResultRows<'a>,
     /// For the values of one row at a time.
-    arena: Arena,
+    memory: MemoryContext,
     record: PhantomData<R>,
 }
 
 impl<'a, R: Record> Rows<'a, R> {
     pub fn start(call: &'a Call) -> Self {
-        Self { rows: call.rows(), arena: Arena::new(), record: PhantomData }
+        Self { rows: call.rows(), memory: MemoryContext::new(), record: PhantomData }
     }
 
     #[inline]
@@ -115,14 +115,14 @@ impl<'a, R: Record> Rows<'a, R> {
     where
         R::At<'r>: WriteRecord<'r>,
     {
-        self.arena.reset();
-        row.with_fields(&self.arena, |fields| self.rows.push(fields));
+        self.memory.reset();
+        row.with_datums(&self.memory, |datums| self.rows.push(datums));
     }
 }
 
 impl<'a, R: Record> Returned<'a> for Rows<'a, R> {
-    fn into_result(self, _: &'a Arena) -> Field<'a> {
-        Field::null()
+    fn into_result(self, _: &'a MemoryContext) -> TypedDatum<'a> {
+        TypedDatum::null()
     }
 
     #[cfg(any(test, feature = "pg_test"))]
@@ -134,15 +134,15 @@ impl<'a, R: Record> Returned<'a> for Rows<'a, R> {
 }
 
 /// The row that a trigger hands back, or NULL for none.
-pub struct TriggerResult<'a>(pub Field<'a>);
+pub struct TriggerResult<'a>(pub TypedDatum<'a>);
 
 impl SqlType for TriggerResult<'_> {
     const NAME: &'static str = "trigger";
 }
 
-impl<'a> IntoField<'a> for TriggerResult<'a> {
+impl<'a> IntoSql<'a> for TriggerResult<'a> {
     #[inline]
-    fn into_field(self, _: &'a Arena) -> Field<'a> {
+    fn into_sql(self, _: &'a MemoryContext) -> TypedDatum<'a> {
         self.0
     }
 }
@@ -153,9 +153,9 @@ impl SqlType for EventTriggerResult {
     const NAME: &'static str = "event_trigger";
 }
 
-impl<'a> IntoField<'a> for EventTriggerResult {
-    fn into_field(self, _: &'a Arena) -> Field<'a> {
-        Field::null()
+impl<'a> IntoSql<'a> for EventTriggerResult {
+    fn into_sql(self, _: &'a MemoryContext) -> TypedDatum<'a> {
+        TypedDatum::null()
     }
 }
 

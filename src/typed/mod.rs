@@ -8,10 +8,10 @@ pub mod function;
 pub mod query;
 mod value;
 
-use cloudsync_pg::{Arena, Field};
+use cloudsync_pg::{MemoryContext, TypedDatum};
 
 pub use self::value::{
-    AnyValue, FromField, IntoField, LazyBytes, PlacedBytes, Regclass, SqlType, Uuid, Variadic,
+    AnyValue, FromSql, IntoSql, LazyBytes, PlacedBytes, Regclass, SqlType, Uuid, Variadic,
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -44,12 +44,19 @@ pub trait Record {
 pub struct NullIn(pub &'static str);
 
 pub trait ReadRecord<'a>: Record + Sized {
-    /// `field_at` gives a column by its index, from 0.
-    fn read(field_at: impl Fn(usize) -> Field<'a>, arena: &'a Arena) -> Result<Self, NullIn>;
+    /// `datum_at` gives a column by its index, from 0.
+    fn read(
+        datum_at: impl Fn(usize) -> TypedDatum<'a>,
+        memory: &'a MemoryContext,
+    ) -> Result<Self, NullIn>;
 }
 
 pub trait WriteRecord<'a>: Record {
-    fn with_fields<R>(self, arena: &'a Arena, use_them: impl FnOnce(&[Field<'a>]) -> R) -> R;
+    fn with_datums<R>(
+        self,
+        memory: &'a MemoryContext,
+        use_them: impl FnOnce(&[TypedDatum<'a>]) -> R,
+    ) -> R;
 }
 
 /// Declares structs as records. Each is preceded by `read`, `write` or `read_write`, for the ways in
@@ -84,16 +91,16 @@ macro_rules! records {
         impl<'a> $crate::typed::ReadRecord<'a> for $type {
             #[inline]
             fn read(
-                field_at: impl Fn(usize) -> cloudsync_pg::Field<'a>,
-                arena: &'a cloudsync_pg::Arena,
+                datum_at: impl Fn(usize) -> cloudsync_pg::TypedDatum<'a>,
+                memory: &'a cloudsync_pg::MemoryContext,
             ) -> Result<Self, $crate::typed::NullIn> {
                 let mut count = 0;
-                let mut next_field = || {
+                let mut next_datum = || {
                     count += 1;
-                    field_at(count - 1)
+                    datum_at(count - 1)
                 };
                 Ok(Self {$(
-                    $field: $crate::typed::FromField::from_field(next_field(), arena)
+                    $field: $crate::typed::FromSql::from_sql(next_datum(), memory)
                         .ok_or($crate::typed::NullIn(stringify!($field)))?,
                 )*})
             }
@@ -102,12 +109,12 @@ macro_rules! records {
     (@write $type:ty, $($field:ident)*) => {
         impl<'a> $crate::typed::WriteRecord<'a> for $type {
             #[inline]
-            fn with_fields<R>(
+            fn with_datums<R>(
                 self,
-                arena: &'a cloudsync_pg::Arena,
-                use_them: impl FnOnce(&[cloudsync_pg::Field<'a>]) -> R,
+                memory: &'a cloudsync_pg::MemoryContext,
+                use_them: impl FnOnce(&[cloudsync_pg::TypedDatum<'a>]) -> R,
             ) -> R {
-                use_them(&[$($crate::typed::IntoField::into_field(self.$field, arena)),*])
+                use_them(&[$($crate::typed::IntoSql::into_sql(self.$field, memory)),*])
             }
         }
     };

@@ -1,28 +1,28 @@
 //! The rows of the extension's own queries.
 
 use cloudsync_error::{Result, required};
-use cloudsync_pg::{Field, spi};
+use cloudsync_pg::{TypedDatum, spi};
 
 use super::{ReadRecord, Record, records};
 
 /// Streams the rows of a query, whose columns must be named as the record's fields.
 pub fn for_each<R: Record>(
     sql: &str,
-    arguments: &[Field],
+    arguments: &[TypedDatum],
     mut visit: impl for<'r> FnMut(R::At<'r>) -> Result<()>,
 ) -> Result<()>
 where
     for<'r> R::At<'r>: ReadRecord<'r>,
 {
     let names: Vec<_> = R::COLUMNS.iter().map(|column| column.name).collect();
-    spi::for_each_row(sql, arguments, &names, |row, arena| {
-        let record = ReadRecord::read(|index| row[index], arena);
+    spi::for_each_row(sql, arguments, &names, |row, memory| {
+        let record = ReadRecord::read(|index| row[index], memory);
         visit(required(record.ok())?)
     })
 }
 
 /// All rows of a query, for a record that borrows nothing.
-pub fn all<R>(sql: &str, arguments: &[Field]) -> Result<Vec<R>>
+pub fn all<R>(sql: &str, arguments: &[TypedDatum]) -> Result<Vec<R>>
 where
     R: for<'r> ReadRecord<'r> + for<'r> Record<At<'r> = R>,
 {
@@ -35,7 +35,7 @@ where
 }
 
 /// The values of a query whose one column is named `text`.
-pub fn texts(sql: &str, arguments: &[Field]) -> Result<Vec<String>> {
+pub fn texts(sql: &str, arguments: &[TypedDatum]) -> Result<Vec<String>> {
     records! {
         read struct Row {
             text: String,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cloudsync_pg::{Arena, Field, Internal, Oid, TransactionId};
+use cloudsync_pg::{Internal, MemoryContext, Oid, TransactionId, TypedDatum};
 
 pub trait SqlType {
     /// As `format_type` prints it.
@@ -10,13 +10,13 @@ pub trait SqlType {
     const IS_NULLABLE: bool = false;
 }
 
-pub trait FromField<'a>: SqlType + Sized {
+pub trait FromSql<'a>: SqlType + Sized {
     /// `None` for a NULL that this type cannot hold.
-    fn from_field(field: Field<'a>, arena: &'a Arena) -> Option<Self>;
+    fn from_sql(datum: TypedDatum<'a>, memory: &'a MemoryContext) -> Option<Self>;
 }
 
-pub trait IntoField<'a>: SqlType {
-    fn into_field(self, arena: &'a Arena) -> Field<'a>;
+pub trait IntoSql<'a>: SqlType {
+    fn into_sql(self, memory: &'a MemoryContext) -> TypedDatum<'a>;
 }
 
 impl<T: SqlType> SqlType for Option<T> {
@@ -24,17 +24,17 @@ impl<T: SqlType> SqlType for Option<T> {
     const IS_NULLABLE: bool = true;
 }
 
-impl<'a, T: FromField<'a>> FromField<'a> for Option<T> {
+impl<'a, T: FromSql<'a>> FromSql<'a> for Option<T> {
     #[inline]
-    fn from_field(field: Field<'a>, arena: &'a Arena) -> Option<Self> {
-        Some(T::from_field(field, arena))
+    fn from_sql(datum: TypedDatum<'a>, memory: &'a MemoryContext) -> Option<Self> {
+        Some(T::from_sql(datum, memory))
     }
 }
 
-impl<'a, T: IntoField<'a>> IntoField<'a> for Option<T> {
+impl<'a, T: IntoSql<'a>> IntoSql<'a> for Option<T> {
     #[inline]
-    fn into_field(self, arena: &'a Arena) -> Field<'a> {
-        self.map_or(Field::null(), |value| value.into_field(arena))
+    fn into_sql(self, memory: &'a MemoryContext) -> TypedDatum<'a> {
+        self.map_or(TypedDatum::null(), |value| value.into_sql(memory))
     }
 }
 
@@ -44,31 +44,31 @@ pub struct Regclass(pub Oid);
 pub struct Uuid(pub [u8; 16]);
 
 /// An argument of any type, NULL included.
-pub struct AnyValue<'a>(pub Field<'a>);
+pub struct AnyValue<'a>(pub TypedDatum<'a>);
 
 /// Marks a function's last parameter as `VARIADIC "any"`. `function::variadic` reads its values.
 pub struct Variadic;
 
 /// A `bytea` that is already where its receiver needs it, which spares a large one a copy.
-pub struct PlacedBytes<'a>(Field<'a>);
+pub struct PlacedBytes<'a>(TypedDatum<'a>);
 
 impl<'a> PlacedBytes<'a> {
-    pub fn new(bytes: &[u8], arena: &'a Arena) -> Self {
-        Self(Field::from_bytes(bytes, arena))
+    pub fn new(bytes: &[u8], memory: &'a MemoryContext) -> Self {
+        Self(TypedDatum::from_bytes(bytes, memory))
     }
 }
 
 /// A `bytea` that is not detoasted until it is asked for.
 #[derive(Clone, Copy)]
 pub enum LazyBytes<'a> {
-    Stored(Field<'a>),
+    Stored(TypedDatum<'a>),
     New(&'a [u8]),
 }
 
 impl<'a> LazyBytes<'a> {
-    pub fn get(self, arena: &'a Arena) -> &'a [u8] {
+    pub fn get(self, memory: &'a MemoryContext) -> &'a [u8] {
         match self {
-            Self::Stored(field) => field.bytes(arena).unwrap_or_default(),
+            Self::Stored(datum) => datum.bytes(memory).unwrap_or_default(),
             Self::New(bytes) => bytes,
         }
     }
@@ -85,56 +85,56 @@ macro_rules! conversions {
         conversions!(@write $type, $($write)?);
     )*};
     (@read $type:ty, $($read:expr)?) => {$(
-        impl<'a> FromField<'a> for $type {
+        impl<'a> FromSql<'a> for $type {
             #[inline(always)]
-            fn from_field(field: Field<'a>, arena: &'a Arena) -> Option<Self> {
-                let read: fn(Field<'a>, &'a Arena) -> Option<Self> = $read;
-                read(field, arena)
+            fn from_sql(datum: TypedDatum<'a>, memory: &'a MemoryContext) -> Option<Self> {
+                let read: fn(TypedDatum<'a>, &'a MemoryContext) -> Option<Self> = $read;
+                read(datum, memory)
             }
         }
     )?};
     (@write $type:ty, $($write:expr)?) => {$(
-        impl<'a> IntoField<'a> for $type {
+        impl<'a> IntoSql<'a> for $type {
             #[inline(always)]
-            fn into_field(self, arena: &'a Arena) -> Field<'a> {
-                let write: fn(Self, &'a Arena) -> Field<'a> = $write;
-                write(self, arena)
+            fn into_sql(self, memory: &'a MemoryContext) -> TypedDatum<'a> {
+                let write: fn(Self, &'a MemoryContext) -> TypedDatum<'a> = $write;
+                write(self, memory)
             }
         }
     )?};
 }
 
 conversions! {
-    bool = "boolean", read |field, _| field.bool(), write |value, _| Field::from_bool(value);
-    i32 = "integer", read |field, _| field.i32(), write |value, _| Field::from_i32(value);
-    i64 = "bigint", read |field, _| field.i64(), write |value, _| Field::from_i64(value);
+    bool = "boolean", read |datum, _| datum.bool(), write |value, _| TypedDatum::from_bool(value);
+    i32 = "integer", read |datum, _| datum.i32(), write |value, _| TypedDatum::from_i32(value);
+    i64 = "bigint", read |datum, _| datum.i64(), write |value, _| TypedDatum::from_i64(value);
     u64 = "bigint",
-        read |field, _| field.i64().map(i64::cast_unsigned),
-        write |count, _| Field::from_i64(count.try_into().unwrap_or(i64::MAX));
-    f64 = "double precision", read |field, _| field.f64(), write |value, _| Field::from_f64(value);
-    &'a str = "text", read Field::text, write Field::from_text;
+        read |datum, _| datum.i64().map(i64::cast_unsigned),
+        write |count, _| TypedDatum::from_i64(count.try_into().unwrap_or(i64::MAX));
+    f64 = "double precision", read |datum, _| datum.f64(), write |value, _| TypedDatum::from_f64(value);
+    &'a str = "text", read TypedDatum::text, write TypedDatum::from_text;
     String = "text",
-        read |field, arena| field.text(arena).map(str::to_owned),
-        write |text, arena| Field::from_text(&text, arena);
+        read |datum, memory| datum.text(memory).map(str::to_owned),
+        write |text, memory| TypedDatum::from_text(&text, memory);
     Vec<String> = "text[]",
-        read |field, arena| (!field.is_null()).then(|| field.texts(arena)),
-        write Field::from_texts;
-    &'a [u8] = "bytea", read Field::bytes, write Field::from_bytes;
-    Vec<u8> = "bytea", write |bytes, arena| Field::from_bytes(&bytes, arena);
+        read |datum, memory| (!datum.is_null()).then(|| datum.texts(memory)),
+        write TypedDatum::from_texts;
+    &'a [u8] = "bytea", read TypedDatum::bytes, write TypedDatum::from_bytes;
+    Vec<u8> = "bytea", write |bytes, memory| TypedDatum::from_bytes(&bytes, memory);
     PlacedBytes<'a> = "bytea", write |bytes, _| bytes.0;
     LazyBytes<'a> = "bytea",
-        read |field, _| (!field.is_null()).then_some(LazyBytes::Stored(field)),
-        write |bytes, arena| Field::from_bytes(bytes.get(arena), arena);
-    Uuid = "uuid", write |uuid, arena| Field::from_uuid(&uuid.0, arena);
-    Duration = "interval", write Field::from_duration;
-    TransactionId = "xid", write |transaction, _| Field::from_xid(transaction);
+        read |datum, _| (!datum.is_null()).then_some(LazyBytes::Stored(datum)),
+        write |bytes, memory| TypedDatum::from_bytes(bytes.get(memory), memory);
+    Uuid = "uuid", write |uuid, memory| TypedDatum::from_uuid(&uuid.0, memory);
+    Duration = "interval", write TypedDatum::from_duration;
+    TransactionId = "xid", write |transaction, _| TypedDatum::from_xid(transaction);
     Regclass = "regclass",
-        read |field, _| field.regclass().map(Regclass),
-        write |relation, _| Field::from_regclass(relation.0);
+        read |datum, _| datum.regclass().map(Regclass),
+        write |relation, _| TypedDatum::from_regclass(relation.0);
     Vec<Oid> = "regclass[]",
-        read |field, arena| (!field.is_null()).then(|| field.regclasses(arena)),
-        write |relations, arena| Field::from_regclasses(&relations, arena);
-    AnyValue<'a> = "anyelement", read |field, _| Some(AnyValue(field));
+        read |datum, memory| (!datum.is_null()).then(|| datum.regclasses(memory)),
+        write |relations, memory| TypedDatum::from_regclasses(&relations, memory);
+    AnyValue<'a> = "anyelement", read |datum, _| Some(AnyValue(datum));
     Internal<'a> = "internal", write |pointer, _| pointer.into();
     Variadic = "\"any\"", read |_, _| Some(Variadic);
 }

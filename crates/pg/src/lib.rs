@@ -17,7 +17,7 @@
 //! - Misusing a safe function is a compile error or a panic. A function that has to trust its
 //!   caller is `unsafe`, and states its contract.
 //! - Every wrapper runs on the backend's one thread, inside a transaction, and inside a
-//!   [scope](runtime::scope). Each call from PostgreSQL opens one, and so does each subtransaction.
+//!   [scope](runtime::resource_scope). Each call from PostgreSQL opens one, and so does each subtransaction.
 //! - A wrapper that owns memory, a pin, a lock or a reference remembers its scope, and panics if it
 //!   is used after that has ended. What only borrows from one, such as a row or a field, is left to
 //!   the borrow checker. So an owner must never be leaked to get a `'static` borrow of it.
@@ -47,16 +47,16 @@ pub use query::{
     condition, executor, expression, planner_support, policy, spi, stream, when_clause,
 };
 pub use runtime::call::{Call, Internal, ResultRows};
-pub use runtime::memory::Arena;
-pub use runtime::{activity, allocator, call, ddl, report, scope, settings, trigger};
+pub use runtime::memory::MemoryContext;
+pub use runtime::{activity, allocator, call, ddl, report, resource_scope, settings, trigger};
 pub use storage::heap::{Conflict, Found, Wait, Writer};
 pub use storage::lock::{LockWaits, NumberLock};
 pub use storage::row::{Row, Tid};
 pub use storage::scan::{Compare, IndexScan, TableScan, TidFetch};
-pub use storage::snapshot::{Snapshot, View};
+pub use storage::snapshot::{ScanSnapshot, Snapshot};
 pub use storage::xact::TransactionId;
 pub use storage::{btree, deadlock, heap, index_list, scan, snapshot, xact};
-pub use values::field::Field;
+pub use values::datum::TypedDatum;
 pub use values::{format, scalar, text, types};
 
 /// Answers a cancel or a time-out, and raises an error if memory is running out.

@@ -8,7 +8,7 @@
 use std::collections::BTreeSet;
 
 use cloudsync_error::{Error, Result};
-use cloudsync_pg::{Arena, Field, Oid, report, spi, xact};
+use cloudsync_pg::{MemoryContext, Oid, TypedDatum, report, spi, xact};
 
 use crate::apply::focus::Focus;
 use crate::apply::upload::Upload;
@@ -62,9 +62,9 @@ impl DeferredChecks {
         if tables.is_empty() {
             return Ok(Vec::new());
         }
-        let arena = Arena::new();
+        let memory = MemoryContext::new();
         let arguments =
-            [&tables, &self.callers_tables].map(|ids| Field::from_regclasses(ids, &arena));
+            [&tables, &self.callers_tables].map(|ids| TypedDatum::from_regclasses(ids, &memory));
         let mut constraints = query::all::<Constraint>(include_str!("deferred.sql"), &arguments)?;
         constraints.retain(|it| !self.broken_by_caller.contains(&it.name));
         Ok(constraints)

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cloudsync_crdt::{Position, is_alive};
 use cloudsync_error::{Error, Result, SqlState, required};
-use cloudsync_pg::{Arena, Lock, Relation, View, xact};
+use cloudsync_pg::{Lock, MemoryContext, Relation, ScanSnapshot, xact};
 use cloudsync_wire::payload::{CHANGES_VERSION, Compression, PayloadWriter};
 
 use super::position_of;
@@ -196,11 +196,11 @@ impl Clerk<'_, '_> {
             self.parents[table] = Some(synced_parents(&upload.tables[table].0)?);
         }
         let child = upload.unpack(upload.whole_row(row))?;
-        let arena = Arena::new();
+        let memory = MemoryContext::new();
         for (reference, finder) in self.parents[table].iter_mut().flatten() {
-            let Some(key) = reference.key_in(upload, &child, &arena, focus)? else { continue };
+            let Some(key) = reference.key_in(upload, &child, &memory, focus)? else { continue };
             let is_there =
-                finder.by_key(&reference.parent.decode_key(&key.canonical, &arena)?).is_some();
+                finder.by_key(&reference.parent.decode_key(&key.canonical, &memory)?).is_some();
             finder.release_pins();
             if !is_there {
                 return Ok(Some(self.cases.device.case(&key.log_key)));
@@ -291,12 +291,15 @@ impl Clerk<'_, '_> {
 fn synced_parents(child: &Relation) -> Result<Vec<(Reference, RowFinder<'static>)>> {
     let mut parents = Vec::new();
     for key in child.foreign_keys() {
-        let parent = Relation::open(key.parent, Lock::Read);
+        let parent = Relation::open(key.parent, Lock::AccessShare);
         if !parent.is_partition()
             && let Some(layout) = Layout::of(&parent)?
             && let Some(reference) = Reference::new(&key, &layout)
         {
-            parents.push((reference, RowFinder::new(&parent, Lock::Read, View::Latest)?));
+            parents.push((
+                reference,
+                RowFinder::new(&parent, Lock::AccessShare, ScanSnapshot::Latest)?,
+            ));
         }
     }
     Ok(parents)

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use cloudsync_crdt::{Note, is_alive};
 use cloudsync_error::Result;
 use cloudsync_pg::types::UUIDOID;
-use cloudsync_pg::{Arena, Lock, Snapshot, View, xact};
+use cloudsync_pg::{Lock, MemoryContext, ScanSnapshot, Snapshot, xact};
 use cloudsync_wire::{Change, Value};
 
 use super::Device;
@@ -66,23 +66,23 @@ pub(super) fn record(
 
 /// `rows` are sorted by their tables.
 fn stray_among(upload: &Upload, rows: &[usize], generation: Generation) -> Result<Vec<usize>> {
-    xact::next_command();
+    xact::command_counter_increment();
     let snapshot = Snapshot::latest();
     let table_of = |row: usize| upload.rows[row].table();
     let mut stray = Vec::new();
-    let mut arena = Arena::new();
+    let mut memory = MemoryContext::new();
     snapshot.activate(|| {
         for rows in rows.chunk_by(|&a, &b| table_of(a) == table_of(b)) {
             let (root, layout) = &upload.tables[table_of(rows[0])];
             let mut visibility = Visibility::of(root, layout, &snapshot, || rows.len() as f64);
-            let mut finder = RowFinder::new(root, Lock::Read, View::Latest)?;
+            let mut finder = RowFinder::new(root, Lock::AccessShare, ScanSnapshot::Latest)?;
             for &row in rows {
                 cloudsync_pg::check_for_interrupts();
-                arena.reset();
-                let found = finder.by_key(&layout.decode_key(upload.canonical_key(row), &arena)?);
+                memory.reset();
+                let found = finder.by_key(&layout.decode_key(upload.canonical_key(row), &memory)?);
                 let is_in_order =
                     found.zip(visibility.as_mut()).is_some_and(|(found, visibility)| {
-                        let is_kept = |change| is_as_stored(&change, found, generation, &arena);
+                        let is_kept = |change| is_as_stored(&change, found, generation, &memory);
                         visibility.shows(found) && upload.changes_of(row).all(is_kept)
                     });
                 if !is_in_order {
@@ -95,13 +95,18 @@ fn stray_among(upload: &Upload, rows: &[usize], generation: Generation) -> Resul
 }
 
 /// False if the change is to a scope column, and the row has another value there.
-fn is_as_stored(change: &Change, found: Located, generation: Generation, arena: &Arena) -> bool {
+fn is_as_stored(
+    change: &Change,
+    found: Located,
+    generation: Generation,
+    memory: &MemoryContext,
+) -> bool {
     let Located { row, layout, .. } = found;
     let id = layout.table.column_meant(change.column, Some(generation));
     let scope = id.and_then(|id| layout.table.scope_on(id));
     let Some(index) = scope.and_then(|scope| layout.index_of(scope.column)) else { return true };
     let column = &layout.columns[index];
-    match (column.codec.encode(row.get(column.number), arena), change.value) {
+    match (column.codec.encode(row.get(column.number), memory), change.value) {
         (Value::Text(stored), Value::Text(sent)) if column.codec.base_type() == UUIDOID => {
             stored.eq_ignore_ascii_case(sent)
         }

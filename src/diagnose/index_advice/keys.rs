@@ -11,7 +11,7 @@ use cloudsync_pg::index_definition::{
     AccessMethod, ColumnExpression, IndexColumn, IndexDefinition, Indexed, collation_sql,
 };
 use cloudsync_pg::operator::{Operator, OperatorFamily};
-use cloudsync_pg::{Arena, AttNum, Oid, Relation};
+use cloudsync_pg::{AttNum, MemoryContext, Oid, Relation};
 
 /// An index does not pay for a filter that passes more than one row in this many...
 const SELECTIVE_ONE_IN: f64 = 5.0;
@@ -31,9 +31,9 @@ pub(super) fn of_scan<'a, 'q>(
     scan: Plan<'q>,
     table: &'a Relation,
     all_plans: &[Plan<'q>],
-    arena: &'a Arena,
+    memory: &'a MemoryContext,
 ) -> Vec<IndexKey<'a>> {
-    let search = Search { scan, table, has_policies: table.applies_policies(), arena };
+    let search = Search { scan, table, has_policies: table.applies_policies(), memory };
     if !passes_many_rows(scan, table) {
         let keys = search.keys_in(scan, scan.filter());
         if !keys.is_empty() {
@@ -61,7 +61,7 @@ struct Search<'a, 'q> {
     scan: Plan<'q>,
     table: &'a Relation,
     has_policies: bool,
-    arena: &'a Arena,
+    memory: &'a MemoryContext,
 }
 
 impl<'a, 'q> Search<'a, 'q> {
@@ -100,7 +100,7 @@ impl<'a, 'q> Search<'a, 'q> {
         // stays in the key only if the index would not serve the operator without it.
         for form in [left.unlabelled(), left] {
             if OperatorFamily::default_btree(form.type_id()).contains(operator) {
-                let indexed = ColumnExpression::new(form, self.table, column, self.arena);
+                let indexed = ColumnExpression::new(form, self.table, column, self.memory);
                 return Some(IndexKey { indexed, operator, collation });
             }
         }
@@ -159,9 +159,9 @@ fn origin(mut plan: Plan<'_>, mut variable: Var) -> Option<(Plan<'_>, AttNum)> {
 
 /// Whether an index starts with these keys, in any order. The planner has then passed it over, as
 /// it does for a small table, and another index would not help.
-pub(super) fn are_indexed(table: &Relation, keys: &[IndexKey], arena: &Arena) -> bool {
+pub(super) fn are_indexed(table: &Relation, keys: &[IndexKey], memory: &MemoryContext) -> bool {
     for index in table.indexes() {
-        if index.is_valid && starts_with(&IndexDefinition::of(&index, arena), keys) {
+        if index.is_valid && starts_with(&IndexDefinition::of(&index, memory), keys) {
             return true;
         }
     }

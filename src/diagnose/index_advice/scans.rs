@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use cloudsync_pg::executor::StartedQuery;
 use cloudsync_pg::executor::operator::NodeState;
 use cloudsync_pg::executor::plan::Plan;
-use cloudsync_pg::{Arena, Lock, Oid, Relation, lookup, settings};
+use cloudsync_pg::{Lock, MemoryContext, Oid, Relation, lookup, settings};
 
 use super::keys;
 
@@ -86,11 +86,11 @@ fn scans_of(query: &StartedQuery) -> Vec<SeqScan> {
 }
 
 fn describe(scan: Plan, table_id: Oid, all_plans: &[Plan]) -> SeqScan {
-    let table = Relation::open(table_id, Lock::Read);
-    let arena = Arena::new();
-    let keys = keys::of_scan(scan, &table, all_plans, &arena);
+    let table = Relation::open(table_id, Lock::AccessShare);
+    let memory = MemoryContext::new();
+    let keys = keys::of_scan(scan, &table, all_plans, &memory);
     let mut index = Vec::new();
-    if table.accepts_indexes() && !keys::are_indexed(&table, &keys, &arena) {
+    if table.accepts_indexes() && !keys::are_indexed(&table, &keys, &memory) {
         index.extend(keys.iter().map(keys::IndexKey::to_sql));
     }
     SeqScan { table: lookup::sql_name(lookup::partition_root(table_id)), index }

@@ -52,7 +52,7 @@ impl Relation {
     /// root if it is a partition. So no other role's DDL lends its rights to the owner's code.
     pub fn as_owner<R>(&self, work: impl FnOnce() -> R) -> R {
         let root = lookup::partition_root(self.id());
-        let owner = Relation::open(root, Lock::Read).class().relowner;
+        let owner = Relation::open(root, Lock::AccessShare).class().relowner;
         // Nor may a role without the owner's rights choose what that code's names mean.
         let path = if owns_relation(root) { &[][..] } else { &[settings::SAFE_SEARCH_PATH] };
         let mut caller = Oid::INVALID;

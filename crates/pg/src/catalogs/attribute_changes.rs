@@ -7,8 +7,8 @@ use pgrx::pg_sys::{self, Oid};
 
 use crate::catalogs::relation::{AttNum, Lock, Relation};
 use crate::storage::scan::{Compare, IndexScan};
-use crate::storage::snapshot::{Snapshot, View};
-use crate::values::field::Field;
+use crate::storage::snapshot::{ScanSnapshot, Snapshot};
+use crate::values::datum::TypedDatum;
 use crate::values::types::Type;
 
 const PG_ATTRIBUTE: u32 = 1249;
@@ -50,15 +50,19 @@ fn before_command() -> Snapshot {
     let statement = Snapshot::of_statement();
     let snapshot = Snapshot::latest();
     // SAFETY: both are registered. The second is a private copy, so its command id can be changed.
-    unsafe { (*View::Of(&snapshot).pointer()).curcid = (*View::Of(&statement).pointer()).curcid };
+    unsafe {
+        (*ScanSnapshot::Of(&snapshot).pointer()).curcid =
+            (*ScanSnapshot::Of(&statement).pointer()).curcid
+    };
     snapshot
 }
 
 fn stored_attributes(relation: Oid, snapshot: &Snapshot) -> Vec<StoredAttribute> {
-    let catalog = Relation::open(PG_ATTRIBUTE.into(), Lock::Read);
+    let catalog = Relation::open(PG_ATTRIBUTE.into(), Lock::AccessShare);
     let index = BY_RELATION_AND_NUMBER.into();
-    let mut scan = IndexScan::new(&catalog, index, View::Of(snapshot), &[(0, Compare::Equal)]);
-    scan.seek(&[Field::from_oid(relation)]);
+    let mut scan =
+        IndexScan::new(&catalog, index, ScanSnapshot::Of(snapshot), &[(0, Compare::Equal)]);
+    scan.seek(&[TypedDatum::from_oid(relation)]);
     let mut attributes = Vec::new();
     while let Some(row) = scan.next_row() {
         let number = row.get(pg_sys::Anum_pg_attribute_attnum as AttNum).i16();

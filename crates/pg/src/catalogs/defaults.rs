@@ -4,8 +4,8 @@ use pgrx::pg_sys::{self, NodeTag, Oid};
 
 use crate::catalogs::relation::{AttNum, Relation};
 use crate::query::expression::Expression;
-use crate::runtime::memory::Arena;
-use crate::values::field::Field;
+use crate::runtime::memory::MemoryContext;
+use crate::values::datum::TypedDatum;
 
 /// A default, or a part of one.
 #[derive(Clone, Copy)]
@@ -30,11 +30,15 @@ pub enum Form<'a> {
 impl Relation {
     /// What an INSERT that leaves the column out would compute: its default or identity, or else its
     /// domain's default.
-    pub fn default_of<'a>(&self, column: AttNum, arena: &'a Arena) -> Option<DefaultValue<'a>> {
+    pub fn default_of<'a>(
+        &self,
+        column: AttNum,
+        memory: &'a MemoryContext,
+    ) -> Option<DefaultValue<'a>> {
         let exists = self.attributes().iter().any(|attribute| attribute.number == column);
         assert!(exists, "the relation has that column");
         // SAFETY: the column exists. The result is null, or an analysed tree in the arena.
-        arena.enter(|| unsafe {
+        memory.enter(|| unsafe {
             let node = pg_sys::build_column_default(self.raw(), column.into());
             (!node.is_null()).then(|| DefaultValue(Expression::new(node)))
         })
@@ -91,20 +95,20 @@ impl<'a> DefaultValue<'a> {
 
     /// Its value in its base type, if that is always the same and takes only PostgreSQL's own code
     /// to compute. That code may raise an error, as it would in an INSERT.
-    pub fn constant(self, arena: &'a Arena) -> Option<Field<'a>> {
+    pub fn constant(self, memory: &'a MemoryContext) -> Option<TypedDatum<'a>> {
         let bare = self.bare();
         if bare.contains(may_run_users_code) || !bare.is_immutable() {
             return None;
         }
         // SAFETY: the planner folds a copy in the arena, and the result is cast by its tag. The
         // casts that `bare` has taken off changed no byte, so the value is one of the base type.
-        arena.enter(|| unsafe {
+        memory.enter(|| unsafe {
             let folded = pg_sys::expression_planner(bare.node.cast());
             if !pgrx::is_a(folded.cast(), NodeTag::T_Const) {
                 return None;
             }
             let constant = &*folded.cast::<pg_sys::Const>();
-            Some(Field::new(constant.constvalue, constant.constisnull, self.base_type()))
+            Some(TypedDatum::new(constant.constvalue, constant.constisnull, self.base_type()))
         })
     }
 

@@ -12,39 +12,43 @@ use crate::catalogs::relation::{Lock, Relation};
 use crate::missing;
 use crate::storage::row::Row;
 use crate::storage::scan::{Compare, IndexScan};
-use crate::storage::snapshot::{Snapshot, View};
+use crate::storage::snapshot::{ScanSnapshot, Snapshot};
 use crate::storage::xact;
-use crate::values::field::Field;
+use crate::values::datum::TypedDatum;
 
 /// A system catalog, and one of its indexes that starts with an oid.
 #[derive(Clone, Copy)]
-struct Catalog {
+struct SystemCatalog {
     table: Oid,
     index: u32,
 }
 
-const CLASS: Catalog =
-    Catalog { table: pg_sys::RelationRelationId, index: pg_sys::ClassOidIndexId };
-const ATTRIBUTES_BY_RELATION: Catalog =
-    Catalog { table: pg_sys::AttributeRelationId, index: pg_sys::AttributeRelidNumIndexId };
-const POLICIES_BY_RELATION: Catalog =
-    Catalog { table: missing::PG_POLICY, index: missing::PG_POLICY_POLRELID_POLNAME_INDEX };
-const RULES_BY_RELATION: Catalog =
-    Catalog { table: missing::PG_REWRITE, index: missing::PG_REWRITE_REL_RULENAME_INDEX };
-const CHILDREN_BY_PARENT: Catalog =
-    Catalog { table: missing::PG_INHERITS, index: missing::PG_INHERITS_PARENT_INDEX };
-const FUNCTIONS: Catalog =
-    Catalog { table: pg_sys::ProcedureRelationId, index: pg_sys::ProcedureOidIndexId };
-const OPERATORS: Catalog =
-    Catalog { table: pg_sys::OperatorRelationId, index: pg_sys::OperatorOidIndexId };
-const CASTS: Catalog = Catalog { table: missing::PG_CAST, index: missing::PG_CAST_OID_INDEX };
-const ENUM_LABELS: Catalog =
-    Catalog { table: pg_sys::EnumRelationId, index: pg_sys::EnumOidIndexId };
-const SCHEMAS: Catalog =
-    Catalog { table: pg_sys::NamespaceRelationId, index: pg_sys::NamespaceOidIndexId };
-const ROLES: Catalog = Catalog { table: pg_sys::AuthIdRelationId, index: pg_sys::AuthIdOidIndexId };
-const MEMBERSHIPS_BY_MEMBER: Catalog =
-    Catalog { table: missing::PG_AUTH_MEMBERS, index: missing::PG_AUTH_MEMBERS_MEMBER_ROLE_INDEX };
+const CLASS: SystemCatalog =
+    SystemCatalog { table: pg_sys::RelationRelationId, index: pg_sys::ClassOidIndexId };
+const ATTRIBUTES_BY_RELATION: SystemCatalog =
+    SystemCatalog { table: pg_sys::AttributeRelationId, index: pg_sys::AttributeRelidNumIndexId };
+const POLICIES_BY_RELATION: SystemCatalog =
+    SystemCatalog { table: missing::PG_POLICY, index: missing::PG_POLICY_POLRELID_POLNAME_INDEX };
+const RULES_BY_RELATION: SystemCatalog =
+    SystemCatalog { table: missing::PG_REWRITE, index: missing::PG_REWRITE_REL_RULENAME_INDEX };
+const CHILDREN_BY_PARENT: SystemCatalog =
+    SystemCatalog { table: missing::PG_INHERITS, index: missing::PG_INHERITS_PARENT_INDEX };
+const FUNCTIONS: SystemCatalog =
+    SystemCatalog { table: pg_sys::ProcedureRelationId, index: pg_sys::ProcedureOidIndexId };
+const OPERATORS: SystemCatalog =
+    SystemCatalog { table: pg_sys::OperatorRelationId, index: pg_sys::OperatorOidIndexId };
+const CASTS: SystemCatalog =
+    SystemCatalog { table: missing::PG_CAST, index: missing::PG_CAST_OID_INDEX };
+const ENUM_LABELS: SystemCatalog =
+    SystemCatalog { table: pg_sys::EnumRelationId, index: pg_sys::EnumOidIndexId };
+const SCHEMAS: SystemCatalog =
+    SystemCatalog { table: pg_sys::NamespaceRelationId, index: pg_sys::NamespaceOidIndexId };
+const ROLES: SystemCatalog =
+    SystemCatalog { table: pg_sys::AuthIdRelationId, index: pg_sys::AuthIdOidIndexId };
+const MEMBERSHIPS_BY_MEMBER: SystemCatalog = SystemCatalog {
+    table: missing::PG_AUTH_MEMBERS,
+    index: missing::PG_AUTH_MEMBERS_MEMBER_ROLE_INDEX,
+};
 
 /// The columns of `pg_class` that bear on what a query of the relation returns.
 const DEFINING_CLASS_COLUMNS: [&str; 9] = [
@@ -61,34 +65,42 @@ const DEFINING_CLASS_COLUMNS: [&str; 9] = [
 
 /// The rows of a catalog whose indexed oid compares in this way.
 #[derive(Clone, Copy)]
-struct Rows {
-    catalog: Catalog,
+struct CatalogRows {
+    catalog: SystemCatalog,
     compare: Compare,
     bound: Oid,
 }
 
-impl Catalog {
-    fn of(self, object: Oid) -> Rows {
-        Rows { catalog: self, compare: Compare::Equal, bound: object }
+impl SystemCatalog {
+    fn of(self, object: Oid) -> CatalogRows {
+        CatalogRows { catalog: self, compare: Compare::Equal, bound: object }
     }
 
-    fn made_by_users(self) -> Rows {
-        Rows { catalog: self, compare: Compare::AtLeast, bound: pg_sys::FirstNormalObjectId.into() }
+    fn made_by_users(self) -> CatalogRows {
+        CatalogRows {
+            catalog: self,
+            compare: Compare::AtLeast,
+            bound: pg_sys::FirstNormalObjectId.into(),
+        }
     }
 
-    fn all(self) -> Rows {
-        Rows { catalog: self, compare: Compare::AtLeast, bound: Oid::INVALID }
+    fn all(self) -> CatalogRows {
+        CatalogRows { catalog: self, compare: Compare::AtLeast, bound: Oid::INVALID }
     }
 }
 
-impl Rows {
+impl CatalogRows {
     /// Whether `snapshot` sees one of them that meets `condition`, which also gets the catalog.
     fn any(self, snapshot: &Snapshot, condition: impl Fn(&Relation, Row) -> bool) -> bool {
-        let Rows { catalog, compare, bound } = self;
-        let table = Relation::open(catalog.table, Lock::Read);
-        let mut scan =
-            IndexScan::new(&table, catalog.index.into(), View::Of(snapshot), &[(0, compare)]);
-        scan.seek(&[Field::from_oid(bound)]);
+        let CatalogRows { catalog, compare, bound } = self;
+        let table = Relation::open(catalog.table, Lock::AccessShare);
+        let mut scan = IndexScan::new(
+            &table,
+            catalog.index.into(),
+            ScanSnapshot::Of(snapshot),
+            &[(0, compare)],
+        );
+        scan.seek(&[TypedDatum::from_oid(bound)]);
         while let Some(row) = scan.next_row() {
             if condition(&table, row) {
                 return true;
@@ -109,15 +121,15 @@ impl ThenAndNow {
         Self { then: then.without_own_writes(), now: Snapshot::latest().without_own_writes() }
     }
 
-    fn any_replaced(&self, rows: Rows, matters: impl Fn(&Relation, Row) -> bool) -> bool {
+    fn any_replaced(&self, rows: CatalogRows, matters: impl Fn(&Relation, Row) -> bool) -> bool {
         rows.any(&self.then, |catalog, row| !self.now.sees(catalog, row) && matters(catalog, row))
     }
 
-    fn any_added(&self, rows: Rows, matters: impl Fn(&Relation, Row) -> bool) -> bool {
+    fn any_added(&self, rows: CatalogRows, matters: impl Fn(&Relation, Row) -> bool) -> bool {
         rows.any(&self.now, |catalog, row| !self.then.sees(catalog, row) && matters(catalog, row))
     }
 
-    fn differ(&self, rows: Rows, matters: impl Fn(&Relation, Row) -> bool + Copy) -> bool {
+    fn differ(&self, rows: CatalogRows, matters: impl Fn(&Relation, Row) -> bool + Copy) -> bool {
         self.any_replaced(rows, matters) || self.any_added(rows, matters)
     }
 
@@ -171,7 +183,7 @@ fn is_permanent(schema_column: &str) -> impl Fn(&Relation, Row) -> bool + Copy {
 
 /// A snapshot that was imported from another transaction can be older than any notice to this one.
 fn may_have_missed(topic: Topic) -> bool {
-    xact::keeps_one_snapshot() || invalidation::heard_in_this_transaction(topic)
+    xact::isolation_uses_xact_snapshot() || invalidation::heard_in_this_transaction(topic)
 }
 
 impl Snapshot {

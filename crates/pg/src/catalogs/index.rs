@@ -3,7 +3,7 @@
 use pgrx::pg_sys::{self, Oid};
 
 use crate::catalogs::relation::{AttNum, Relation};
-use crate::runtime::memory::Arena;
+use crate::runtime::memory::MemoryContext;
 use crate::values::encoding;
 use crate::{into_oids, pointers};
 
@@ -114,7 +114,7 @@ impl Relation {
         let right_sql = encoding::c_string(right_sql);
         let equal = self.btree_column(number).operator(pg_sys::BTEqualStrategyNumber as i16);
         // SAFETY: this is how foreign keys write their comparisons.
-        Arena::new().enter(|| unsafe {
+        MemoryContext::new().enter(|| unsafe {
             let sql = pg_sys::makeStringInfo();
             pg_sys::generate_operator_clause(
                 sql,
@@ -132,7 +132,7 @@ impl Relation {
     pub fn covers(&self) -> Option<Covers> {
         assert!(self.is_btree());
         // SAFETY: this returns a copy of the predicate's terms, each of which is cast by its tag.
-        Arena::new().enter(|| unsafe {
+        MemoryContext::new().enter(|| unsafe {
             let terms = pointers::<pg_sys::Node>(pg_sys::RelationGetIndexPredicate(self.raw()));
             let test = match terms[..] {
                 [] => return Some(Covers::All),

@@ -7,7 +7,7 @@ use crate::catalogs::operator::OperatorFamily;
 use crate::catalogs::relation::{AttNum, Lock, Relation};
 use crate::pointers;
 use crate::query::expression::Expression;
-use crate::runtime::memory::Arena;
+use crate::runtime::memory::MemoryContext;
 use crate::values::encoding;
 
 pub struct IndexDefinition<'a> {
@@ -39,8 +39,8 @@ pub enum Indexed<'a> {
 
 impl<'a> IndexDefinition<'a> {
     /// Locks the index for reading, and copies its expressions to the arena.
-    pub fn of(index: &Index, arena: &'a Arena) -> Self {
-        let open = Relation::open(index.id, Lock::Read);
+    pub fn of(index: &Index, memory: &'a MemoryContext) -> Self {
+        let open = Relation::open(index.id, Lock::AccessShare);
         let data = open.data();
         assert!(!data.rd_index.is_null(), "the relation is an index");
         let method = match open.class().relam {
@@ -50,7 +50,7 @@ impl<'a> IndexDefinition<'a> {
         };
         // SAFETY: an index has a collation and a family for each of its key columns. Both functions
         // return copies in the current memory context.
-        arena.enter(|| unsafe {
+        memory.enter(|| unsafe {
             assert_eq!(index.columns.len(), (*data.rd_index).indnkeyatts as usize);
             let is_partial = !pg_sys::RelationGetIndexPredicate(open.raw()).is_null();
             let expressions = Expression::all_in(pg_sys::RelationGetIndexExpressions(open.raw()));
@@ -95,10 +95,10 @@ impl<'a> ColumnExpression<'a> {
         original: Expression,
         table: &'a Relation,
         column: AttNum,
-        arena: &'a Arena,
+        memory: &'a MemoryContext,
     ) -> Self {
         // SAFETY: only the copy is changed, which is in the arena. The list points into that copy.
-        let expression = arena.enter(|| unsafe {
+        let expression = memory.enter(|| unsafe {
             let copy = pg_sys::copyObjectImpl(original.node.cast()).cast();
             let variables = pointers::<pg_sys::Var>(pg_sys::pull_var_clause(copy, 0));
             let [variable] = variables[..] else { panic!("the expression reads one column") };
@@ -120,7 +120,7 @@ impl<'a> ColumnExpression<'a> {
         let names_the_table = false;
         let shows_implicit_casts = true;
         // SAFETY: the expression's one variable refers to the context's one table.
-        Arena::new().enter(|| unsafe {
+        MemoryContext::new().enter(|| unsafe {
             let context = pg_sys::deparse_context_for(table_name, self.table.id());
             encoding::string(pg_sys::deparse_expression(
                 self.expression.node,
@@ -135,5 +135,6 @@ impl<'a> ColumnExpression<'a> {
 /// The name of a collation, quoted, and qualified as far as the present search path needs.
 pub fn collation_sql(collation: Oid) -> String {
     // SAFETY: the function returns a new C string, or raises an error.
-    Arena::new().enter(|| unsafe { encoding::string(pg_sys::generate_collation_name(collation)) })
+    MemoryContext::new()
+        .enter(|| unsafe { encoding::string(pg_sys::generate_collation_name(collation)) })
 }

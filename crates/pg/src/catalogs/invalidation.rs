@@ -12,8 +12,8 @@ const REMEMBERED: usize = 256;
 
 thread_local! {
     /// The latest notices, each at its number modulo their count.
-    static NOTICES: RefCell<[Notice; REMEMBERED]> = const { RefCell::new([Notice::Everything; REMEMBERED]) };
-    static NOTICES_SO_FAR: Cell<usize> = const { Cell::new(0) };
+    static MESSAGES: RefCell<[InvalMessage; REMEMBERED]> = const { RefCell::new([InvalMessage::Everything; REMEMBERED]) };
+    static MESSAGES_SO_FAR: Cell<usize> = const { Cell::new(0) };
     /// For each topic, when the last transaction that heard of it began.
     static LAST_HEARD: [Cell<i64>; 3] = const { [const { Cell::new(0) }; 3] };
 }
@@ -30,7 +30,7 @@ pub enum Topic {
 
 /// What has changed.
 #[derive(Clone, Copy)]
-pub enum Notice {
+pub enum InvalMessage {
     Relation(Oid),
     Everything,
 }
@@ -43,35 +43,35 @@ pub struct Listener {
 
 impl Listener {
     #[inline]
-    pub fn next_notice(&mut self) -> Option<Notice> {
-        let so_far = NOTICES_SO_FAR.get();
+    pub fn next_message(&mut self) -> Option<InvalMessage> {
+        let so_far = MESSAGES_SO_FAR.get();
         if self.heard == so_far {
             return None;
         }
         if so_far - self.heard > REMEMBERED {
             self.heard = so_far;
-            return Some(Notice::Everything);
+            return Some(InvalMessage::Everything);
         }
-        let notice = NOTICES.with_borrow(|notices| notices[self.heard % REMEMBERED]);
+        let message = MESSAGES.with_borrow(|messages| messages[self.heard % REMEMBERED]);
         self.heard += 1;
-        Some(notice)
+        Some(message)
     }
 }
 
 /// Passes a notice to this backend's listeners alone.
-pub fn notify_self(notice: Notice) {
-    let number = NOTICES_SO_FAR.replace(NOTICES_SO_FAR.get() + 1);
-    NOTICES.with_borrow_mut(|notices| notices[number % REMEMBERED] = notice);
+pub fn notify_self(message: InvalMessage) {
+    let number = MESSAGES_SO_FAR.replace(MESSAGES_SO_FAR.get() + 1);
+    MESSAGES.with_borrow_mut(|messages| messages[number % REMEMBERED] = message);
 }
 
 /// Runs in the middle of anything, aborts included, so it only takes a note.
-extern "C-unwind" fn note(_: Datum, relation: Oid) {
+extern "C-unwind" fn on_relcache_message(_: Datum, relation: Oid) {
     hear_of(Topic::Relations as usize);
-    let notice = match relation {
-        Oid::INVALID => Notice::Everything,
-        _ => Notice::Relation(relation),
+    let message = match relation {
+        Oid::INVALID => InvalMessage::Everything,
+        _ => InvalMessage::Relation(relation),
     };
-    notify_self(notice);
+    notify_self(message);
 }
 
 fn transaction_start() -> i64 {
@@ -83,7 +83,7 @@ fn hear_of(topic: usize) {
     LAST_HEARD.with(|last_heard| last_heard[topic].set(transaction_start()));
 }
 
-extern "C-unwind" fn note_catalog_row(topic: Datum, _cache: c_int, _hash: u32) {
+extern "C-unwind" fn on_syscache_message(topic: Datum, _cache: c_int, _hash: u32) {
     hear_of(topic.value());
 }
 
@@ -111,10 +111,10 @@ pub fn listen() {
     ];
     // SAFETY: the callbacks cannot fail, and the library is never unloaded.
     unsafe {
-        pg_sys::CacheRegisterRelcacheCallback(Some(note), Datum::null());
+        pg_sys::CacheRegisterRelcacheCallback(Some(on_relcache_message), Datum::null());
         for (cache, topic) in caches {
             let topic = Datum::from(topic as usize);
-            pg_sys::CacheRegisterSyscacheCallback(cache as c_int, Some(note_catalog_row), topic);
+            pg_sys::CacheRegisterSyscacheCallback(cache as c_int, Some(on_syscache_message), topic);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::ffi::c_char;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, Oid};
 
-use crate::runtime::memory::Arena;
+use crate::runtime::memory::MemoryContext;
 use crate::values::encoding;
 use crate::{into_oids, missing, pointers};
 
@@ -147,7 +147,7 @@ pub fn quote_literal(text: &str) -> String {
 /// Schema and name of a locked relation, quoted only where PostgreSQL needs it.
 pub fn sql_name(relation: Oid) -> String {
     // SAFETY: catalog lookups, which give C strings or null. The schema may be null.
-    Arena::new().enter(|| unsafe {
+    MemoryContext::new().enter(|| unsafe {
         let schema = pg_sys::get_namespace_name(pg_sys::get_rel_namespace(relation));
         let name = pg_sys::get_rel_name(relation);
         assert!(!name.is_null(), "the relation is locked");

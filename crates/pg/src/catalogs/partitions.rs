@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use pgrx::pg_sys::{self, Datum, Oid};
 
 use crate::catalogs::relation::{Lock, Relation};
-use crate::runtime::memory::Arena;
-use crate::values::field::Field;
+use crate::runtime::memory::MemoryContext;
+use crate::values::datum::TypedDatum;
 use crate::{compat, missing};
 
 /// A partitioned table, which may itself be a partition.
@@ -23,23 +23,23 @@ pub struct Router {
     columns: Vec<String>,
     /// Those that have been met.
     levels: BTreeMap<u32, Level>,
-    arena: Arena,
+    memory: MemoryContext,
 }
 
 impl Router {
     /// Routing panics unless all partition keys consist of these columns, as they do of a primary key's.
     pub fn new(root: &Relation, columns: Vec<String>) -> Self {
-        Self { root: root.id(), columns, levels: BTreeMap::new(), arena: Arena::new() }
+        Self { root: root.id(), columns, levels: BTreeMap::new(), memory: MemoryContext::new() }
     }
 
     /// `None` if no partition takes these values, none of which may be NULL.
-    pub fn leaf_for(&mut self, values: &[Field]) -> Option<Oid> {
-        self.arena.reset();
+    pub fn leaf_for(&mut self, values: &[TypedDatum]) -> Option<Oid> {
+        self.memory.reset();
         let mut table = self.root;
         loop {
             let open = || Level::open(table, &self.columns);
             let level = self.levels.entry(table.to_u32()).or_insert_with(open);
-            let (partition, is_leaf) = level.partition_for(values, &self.arena)?;
+            let (partition, is_leaf) = level.partition_for(values, &self.memory)?;
             if is_leaf {
                 return Some(partition);
             }
@@ -58,7 +58,7 @@ unsafe fn key_of(table: &Relation) -> &compat::PartitionKey {
 
 impl Level {
     fn open(id: Oid, columns: &[String]) -> Self {
-        let table = Relation::open(id, Lock::Read);
+        let table = Relation::open(id, Lock::AccessShare);
         assert!(table.is_partitioned());
         let attributes = table.attributes();
         let place_of = |number: &i16| {
@@ -75,12 +75,16 @@ impl Level {
     }
 
     /// It also tells whether the partition is a leaf. This is `get_partition_for_tuple`, which is not exported.
-    fn partition_for(&mut self, values: &[Field], arena: &Arena) -> Option<(Oid, bool)> {
+    fn partition_for(
+        &mut self,
+        values: &[TypedDatum],
+        memory: &MemoryContext,
+    ) -> Option<(Oid, bool)> {
         let mut datums = [Datum::null(); pg_sys::PARTITION_MAX_KEYS as usize];
         let mut nulls = [false; pg_sys::PARTITION_MAX_KEYS as usize];
         // SAFETY: each value is of a type that its column's function takes. The descriptor of the partitions
         // lasts while the table is open, and has bounds if it has any partition.
-        arena.enter(|| unsafe {
+        memory.enter(|| unsafe {
             let key = key_of(&self.table);
             for (index, (place, checked_type)) in self.key.iter_mut().enumerate() {
                 let value = values[*place];

@@ -7,20 +7,20 @@ use pgrx::pg_sys::{self, Oid};
 use crate::catalogs::lookup::{all_inheritors, quote, schema_name_of};
 use crate::compat::{self, attributes};
 use crate::pointers;
-use crate::runtime::memory::Arena;
-use crate::runtime::scope::Scope;
+use crate::runtime::memory::MemoryContext;
+use crate::runtime::resource_scope::ResourceScope;
 use crate::values::encoding;
 
 /// Locks are kept until the transaction ends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Lock {
     /// The transaction holds a lock of some mode already. Opening the relation asserts that.
-    Held = pg_sys::NoLock as isize,
-    Read = pg_sys::AccessShareLock as isize,
-    Write = pg_sys::RowExclusiveLock as isize,
+    NoLock = pg_sys::NoLock as isize,
+    AccessShare = pg_sys::AccessShareLock as isize,
+    RowExclusive = pg_sys::RowExclusiveLock as isize,
     /// Keeps out writers, and others that take it.
-    ExcludeWriters = pg_sys::ShareRowExclusiveLock as isize,
-    Exclusive = pg_sys::AccessExclusiveLock as isize,
+    ShareRowExclusive = pg_sys::ShareRowExclusiveLock as isize,
+    AccessExclusive = pg_sys::AccessExclusiveLock as isize,
 }
 
 /// A column's number in one relation, from 1. Negative numbers are system columns.
@@ -51,13 +51,13 @@ pub struct ForeignKey {
 /// An open table, index or view. It can be used until the scope that opened it ends.
 pub struct Relation {
     raw: pg_sys::Relation,
-    scope: Scope,
+    scope: ResourceScope,
 }
 
 /// Without a lock, another backend could change or drop the relation while it is being opened or read.
 #[inline]
 fn check_claim(id: Oid, lock: Lock) {
-    if lock == Lock::Held {
+    if lock == Lock::NoLock {
         let modes = pg_sys::AccessShareLock..=pg_sys::AccessExclusiveLock;
         assert!(is_locked_in(id, modes), "the relation is not locked");
     }
@@ -101,7 +101,7 @@ impl Relation {
     /// it in the present scope, the result is not dropped.
     #[inline]
     pub(crate) unsafe fn from_raw(raw: pg_sys::Relation) -> Self {
-        Self { raw, scope: Scope::current() }
+        Self { raw, scope: ResourceScope::current() }
     }
 
     /// Whether this backend holds that lock or a stronger one. It looks only in the backend's own
@@ -205,12 +205,12 @@ impl Relation {
         if !self.is_partitioned() {
             // An open relation is locked, so there is nothing to check.
             let itself =
-                if lock == Lock::Held { self.clone() } else { Self::open(self.id(), lock) };
+                if lock == Lock::NoLock { self.clone() } else { Self::open(self.id(), lock) };
             return vec![itself];
         }
         let mut leaves = Vec::new();
         for id in all_inheritors(self.id(), lock as pg_sys::LOCKMODE) {
-            let relation = Self::open(id, Lock::Held);
+            let relation = Self::open(id, Lock::NoLock);
             if !relation.is_partitioned() {
                 leaves.push(relation);
             }
@@ -277,7 +277,7 @@ impl Relation {
         let mut columns = Vec::new();
         // SAFETY: the descriptor is null or lists policies, in whose conditions every variable of
         // the top level is a column of this relation.
-        Arena::new().enter(|| unsafe {
+        MemoryContext::new().enter(|| unsafe {
             let Some(security) = self.data().rd_rsdesc.as_ref() else { return };
             for policy in pointers(security.policies) {
                 let pg_sys::RowSecurityPolicy { polcmd, qual, .. } = *policy;
@@ -322,7 +322,7 @@ impl Clone for Relation {
         // SAFETY: takes one more reference, which `drop` gives back.
         unsafe { pg_sys::RelationIncrementReferenceCount(self.raw()) };
         // The new reference belongs to the present scope's resource owner.
-        Self { raw: self.raw, scope: Scope::current() }
+        Self { raw: self.raw, scope: ResourceScope::current() }
     }
 }
 

@@ -9,7 +9,7 @@ use pgrx::pg_sys::{self, Oid};
 
 use crate::catalogs::relation::Relation;
 use crate::runtime::call::Call;
-use crate::runtime::memory::Arena;
+use crate::runtime::memory::MemoryContext;
 use crate::storage::row::Row;
 use crate::{compat, in_context};
 
@@ -24,9 +24,13 @@ pub struct Condition<'a> {
 
 impl<'a> Condition<'a> {
     /// Returns `None` if the relation has no such trigger, or the trigger has no `WHEN` clause.
-    pub fn of_trigger(relation: &Relation, trigger: &CStr, arena: &'a Arena) -> Option<Self> {
+    pub fn of_trigger(
+        relation: &Relation,
+        trigger: &CStr,
+        memory: &'a MemoryContext,
+    ) -> Option<Self> {
         // SAFETY: the result borrows the arena.
-        arena.enter(|| unsafe { Self::compile(relation, trigger) })
+        memory.enter(|| unsafe { Self::compile(relation, trigger) })
     }
 
     /// # Safety

@@ -10,8 +10,8 @@ use pgrx::pg_sys::{self, MinMaxOp, Node, NodeTag, Oid};
 
 use crate::query::expression::Expression;
 use crate::runtime::call::{Call, Internal};
-use crate::runtime::memory::Arena;
-use crate::values::field::Field;
+use crate::runtime::memory::MemoryContext;
+use crate::values::datum::TypedDatum;
 use crate::{new_node, pointers};
 
 /// A call of the supported function, which the planner is about to cost.
@@ -19,7 +19,7 @@ pub struct PlannedCall<'a> {
     pub(super) root: *mut pg_sys::PlannerInfo,
     /// This is the plan's own copy, and its default arguments have been filled in.
     pub(super) call: *mut pg_sys::FuncExpr,
-    memory: &'a Arena,
+    memory: &'a MemoryContext,
 }
 
 impl Call {
@@ -45,7 +45,7 @@ impl Call {
             if root.is_null() || !pgrx::is_a(node, NodeTag::T_FuncExpr) {
                 return None;
             }
-            Some(PlannedCall { root, call: node.cast(), memory: self.arena() })
+            Some(PlannedCall { root, call: node.cast(), memory: self.memory() })
         }
     }
 }
@@ -53,7 +53,7 @@ impl Call {
 /// The result by which a support function leaves the planner to its usual estimates.
 pub fn no_answer() -> Internal<'static> {
     // SAFETY: a null pointer is a value of type `internal`.
-    Internal(unsafe { Field::new(pg_sys::Datum::null(), false, pg_sys::INTERNALOID) })
+    Internal(unsafe { TypedDatum::new(pg_sys::Datum::null(), false, pg_sys::INTERNALOID) })
 }
 
 impl<'a> PlannedCall<'a> {
@@ -161,13 +161,13 @@ impl<'a> PlannedCall<'a> {
 #[derive(Clone, Copy)]
 pub struct Bigint<'a> {
     expression: Expression<'a>,
-    memory: &'a Arena,
+    memory: &'a MemoryContext,
 }
 
 impl<'a> Bigint<'a> {
     /// # Safety
     /// `make` returns a `bigint` expression, which it has allocated in the current memory context.
-    unsafe fn build<T>(memory: &'a Arena, make: impl FnOnce() -> *mut T) -> Self {
+    unsafe fn build<T>(memory: &'a MemoryContext, make: impl FnOnce() -> *mut T) -> Self {
         // SAFETY: the caller's promise.
         Self { expression: unsafe { Expression::new(memory.enter(make).cast()) }, memory }
     }

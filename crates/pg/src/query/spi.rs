@@ -10,11 +10,11 @@ use pgrx::pg_sys::{self, Datum, Oid};
 
 use crate::compat::attributes;
 use crate::in_context;
-use crate::runtime::memory::Arena;
-use crate::runtime::scope::Scope;
+use crate::runtime::memory::MemoryContext;
+use crate::runtime::resource_scope::ResourceScope;
 use crate::runtime::{report, settings};
+use crate::values::datum::TypedDatum;
 use crate::values::encoding;
-use crate::values::field::Field;
 
 thread_local! {
     /// How many connections are open. SPI keeps them on a stack, and always acts on the top one.
@@ -25,12 +25,12 @@ thread_local! {
 pub struct Spi {
     /// Its place on the stack of connections, counted from 1.
     depth: usize,
-    scope: Scope,
+    scope: ResourceScope,
 }
 
 impl Spi {
     pub fn connect() -> Self {
-        let scope = Scope::current();
+        let scope = ResourceScope::current();
         // SAFETY: the caller's memory context stays current, so what it allocates outlives this.
         unsafe { in_context(pg_sys::CurrentMemoryContext, || pg_sys::SPI_connect()) };
         let depth = CONNECTIONS.get() + 1;
@@ -85,13 +85,13 @@ enum AfterTriggers {
 pub struct Plan<'c> {
     plan: pg_sys::SPIPlanPtr,
     types: Vec<Oid>,
-    scope: Scope,
+    scope: ResourceScope,
     connection: PhantomData<&'c Spi>,
 }
 
 /// Proof that a query level is open to take the AFTER triggers of statements. A subtransaction
 /// inside it needs one of its own: a rollback does not take events back out of an outer level.
-pub struct TriggerQueue(Scope);
+pub struct TriggerQueue(ResourceScope);
 
 /// Runs the AFTER triggers, foreign-key checks among them, of the statements that `work` executes
 /// once it has succeeded, as if they were one statement. It must run in a subtransaction that is
@@ -102,7 +102,7 @@ pub fn with_after_triggers_last<T, E>(
     // SAFETY: the sequence of logical replication's apply worker. Triggers need a snapshot.
     unsafe {
         pg_sys::AfterTriggerBeginQuery();
-        let result = work(&TriggerQueue(Scope::current()))?;
+        let result = work(&TriggerQueue(ResourceScope::current()))?;
         pg_sys::CommandCounterIncrement();
         let executor = pg_sys::CreateExecutorState();
         crate::storage::snapshot::Snapshot::next()
@@ -120,7 +120,7 @@ pub fn trial_without_after_triggers<T>(work: impl FnOnce(&TriggerQueue) -> Resul
     report::trial(|| {
         // SAFETY: the rollback closes the query level, and discards its events.
         unsafe { pg_sys::AfterTriggerBeginQuery() };
-        work(&TriggerQueue(Scope::current()))
+        work(&TriggerQueue(ResourceScope::current()))
     })
 }
 
@@ -134,16 +134,16 @@ impl Drop for Plan<'_> {
 }
 
 impl Plan<'_> {
-    fn bind(&self, arguments: &[Field]) -> (Vec<Datum>, Vec<c_char>) {
+    fn bind(&self, arguments: &[TypedDatum]) -> (Vec<Datum>, Vec<c_char>) {
         assert_eq!(arguments.len(), self.types.len());
-        let argument = |(field, &type_id): (&Field, &Oid)| match field.expect_type(type_id) {
+        let argument = |(datum, &type_id): (&TypedDatum, &Oid)| match datum.expect_type(type_id) {
             Some(datum) => (datum, b' ' as c_char),
             None => (Datum::null(), b'n' as c_char),
         };
         arguments.iter().zip(&self.types).map(argument).unzip()
     }
 
-    fn run(&self, arguments: &[Field], triggers: AfterTriggers) -> u64 {
+    fn run(&self, arguments: &[TypedDatum], triggers: AfterTriggers) -> u64 {
         self.scope.assert_innermost();
         let is_read_only = false;
         let fire_triggers = triggers == AfterTriggers::AtItsEnd;
@@ -170,7 +170,7 @@ impl Plan<'_> {
     }
 
     /// Returns how many rows it wrote or found.
-    pub fn execute(&self, arguments: &[Field], queue: &TriggerQueue) -> u64 {
+    pub fn execute(&self, arguments: &[TypedDatum], queue: &TriggerQueue) -> u64 {
         queue.0.assert_innermost();
         self.run(arguments, AfterTriggers::Queued)
     }
@@ -186,19 +186,19 @@ pub fn execute(sql: &str) {
 /// cannot forge the answer, and no policy can quietly shorten it. Its columns must have these names.
 pub fn for_each_row(
     sql: &str,
-    arguments: &[Field],
+    arguments: &[TypedDatum],
     column_names: &[&str],
-    mut visit: impl for<'r> FnMut(&[Field<'r>], &'r Arena) -> Result<()>,
+    mut visit: impl for<'r> FnMut(&[TypedDatum<'r>], &'r MemoryContext) -> Result<()>,
 ) -> Result<()> {
     const BATCH: std::ffi::c_long = 256;
     let fixed =
         [settings::SAFE_SEARCH_PATH, (c"row_security", c"off"), (c"cursor_tuple_fraction", c"1")];
     settings::with(&fixed, || {
         let spi = Spi::connect();
-        let mut arena = Arena::new();
+        let mut memory = MemoryContext::new();
         let is_read_only = false;
         let is_forward = true;
-        let plan = spi.prepare(sql, arguments.iter().map(|field| field.type_id()).collect());
+        let plan = spi.prepare(sql, arguments.iter().map(|datum| datum.type_id()).collect());
         let (mut values, nulls) = plan.bind(arguments);
         // SAFETY: the arguments have the plan's types. Each batch has `numvals` rows, and is freed
         // after they have been visited.
@@ -227,7 +227,7 @@ pub fn for_each_row(
                     "the query's columns are as described"
                 );
                 let outcome = (0..numvals as usize).try_for_each(|row| {
-                    let field = |column: &pg_sys::FormData_pg_attribute| {
+                    let datum = |column: &pg_sys::FormData_pg_attribute| {
                         let mut is_null = false;
                         let datum = pg_sys::SPI_getbinval(
                             *vals.add(row),
@@ -235,10 +235,10 @@ pub fn for_each_row(
                             column.attnum.into(),
                             &mut is_null,
                         );
-                        Field::new(datum, is_null, column.atttypid)
+                        TypedDatum::new(datum, is_null, column.atttypid)
                     };
-                    arena.reset();
-                    visit(&attributes(tupdesc).iter().map(field).collect::<Vec<_>>(), &arena)
+                    memory.reset();
+                    visit(&attributes(tupdesc).iter().map(datum).collect::<Vec<_>>(), &memory)
                 });
                 pg_sys::SPI_freetuptable(batch);
                 if numvals == 0 || outcome.is_err() {

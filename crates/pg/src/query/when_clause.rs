@@ -9,7 +9,7 @@ use pgrx::pg_sys::{self, Node, NodeTag, Oid};
 use crate::catalogs::relation::{Lock, Relation};
 use crate::pointers;
 use crate::query::expression::Expression;
-use crate::runtime::memory::Arena;
+use crate::runtime::memory::MemoryContext;
 use crate::values::encoding;
 use crate::values::format::{Fixed, with_fixed};
 
@@ -24,7 +24,12 @@ impl<'a> WhenClause<'a> {
     /// than one expression, and PostgreSQL raises any other error. If the result is not boolean,
     /// that error calls the text `what`. Parsing a literal can run a domain's checks, with the
     /// caller's rights.
-    pub fn parse(table: &'a Relation, text: &str, what: &CStr, arena: &'a Arena) -> Option<Self> {
+    pub fn parse(
+        table: &'a Relation,
+        text: &str,
+        what: &CStr,
+        memory: &'a MemoryContext,
+    ) -> Option<Self> {
         let text = encoding::c_string(text);
         let with_children = false;
         let is_in_from_clause = true;
@@ -32,10 +37,10 @@ impl<'a> WhenClause<'a> {
         let is_table_name_visible = true;
         let are_columns_visible = true;
         // SAFETY: these are the steps of CREATE TRIGGER, and all that they make is in the arena.
-        arena.enter(|| unsafe {
+        memory.enter(|| unsafe {
             let raw = parse_one_expression(&text)?;
             let parser = pg_sys::make_parsestate(null_mut());
-            let lock = Lock::Read as i32;
+            let lock = Lock::AccessShare as i32;
             let item = pg_sys::addRangeTableEntryForRelation(
                 parser,
                 table.raw(),
@@ -77,7 +82,7 @@ impl<'a> WhenClause<'a> {
         let is_internal = false;
         let is_inherited = false;
         // SAFETY: this is what PostgreSQL does with such a statement, and its kind is checked.
-        Arena::new().enter(|| unsafe {
+        MemoryContext::new().enter(|| unsafe {
             pg_sys::PreventCommandIfReadOnly(c"CREATE TRIGGER".as_ptr());
             let parsed = pg_sys::raw_parser(sql.as_ptr(), pg_sys::RawParseMode::RAW_PARSE_DEFAULT);
             let statement = (*pointers::<pg_sys::RawStmt>(parsed)[0]).stmt;
@@ -108,7 +113,7 @@ impl<'a> WhenClause<'a> {
         let names_the_table = true;
         let shows_implicit_casts = false;
         // SAFETY: the expression's variables are columns of the context's one table.
-        Arena::new().enter(|| unsafe {
+        MemoryContext::new().enter(|| unsafe {
             let context = pg_sys::deparse_context_for(c"new".as_ptr(), self.table.id());
             let sql = with_fixed(Fixed::Styles, || {
                 pg_sys::deparse_expression(

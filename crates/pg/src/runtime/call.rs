@@ -6,12 +6,12 @@ use std::cell::RefCell;
 use cloudsync_error::{Error, Result};
 use pgrx::pg_sys::{self, Datum};
 
-use super::memory::{Arena, tie_to_context};
+use super::memory::{MemoryContext, tie_to_context};
 use super::report::entry_point;
 use crate::in_context;
-use crate::values::field::Field;
+use crate::values::datum::TypedDatum;
 
-/// Exports each `fn(&Call) -> Result<Field>` under the symbol that its SQL declaration names.
+/// Exports each `fn(&Call) -> Result<TypedDatum>` under the symbol that its SQL declaration names.
 #[macro_export]
 macro_rules! export_function {
     ($($symbol:ident => $body:expr),+ $(,)?) => {$(
@@ -36,7 +36,7 @@ macro_rules! export_function {
 #[inline]
 pub unsafe fn run(
     info: pg_sys::FunctionCallInfo,
-    body: impl FnOnce(&Call) -> Result<Field<'_>>,
+    body: impl FnOnce(&Call) -> Result<TypedDatum<'_>>,
 ) -> Datum {
     // SAFETY: the caller's promise. The result is in the caller's memory context, which outlives
     // the call, or in an argument.
@@ -55,7 +55,7 @@ pub unsafe fn run(
 
 pub struct Call {
     pub(crate) info: pg_sys::FunctionCallInfo,
-    arena: std::mem::ManuallyDrop<Arena>,
+    memory: std::mem::ManuallyDrop<MemoryContext>,
     /// The expressions of its arguments, if it has an expression. They last as long as `info`.
     argument_nodes: *const [pg_sys::ListCell],
 }
@@ -67,7 +67,7 @@ impl Call {
     pub(crate) unsafe fn new(info: pg_sys::FunctionCallInfo) -> Self {
         // SAFETY: the caller's promise.
         unsafe {
-            let mut call = Self { info, arena: Arena::of_caller(), argument_nodes: &[] };
+            let mut call = Self { info, memory: MemoryContext::of_caller(), argument_nodes: &[] };
             if let Some(expression) = call.expression() {
                 call.argument_nodes = crate::cells(expression.args);
             }
@@ -76,8 +76,8 @@ impl Call {
     }
 
     /// The caller's memory, where a result belongs.
-    pub fn arena(&self) -> &Arena {
-        &self.arena
+    pub fn memory(&self) -> &MemoryContext {
+        &self.memory
     }
 
     pub(crate) fn context_is(&self, tag: pg_sys::NodeTag) -> bool {
@@ -87,7 +87,7 @@ impl Call {
 
     /// PostgreSQL takes a result to be of the function's declared type, without looking.
     #[inline]
-    fn check_result(&self, result: Field) {
+    fn check_result(&self, result: TypedDatum) {
         if result.is_null() {
             return;
         }
@@ -139,25 +139,25 @@ impl Call {
 
     /// An argument that this signature of the function lacks reads as NULL.
     #[inline(always)]
-    pub fn arg(&self, index: usize) -> Field<'_> {
+    pub fn arg(&self, index: usize) -> TypedDatum<'_> {
         // SAFETY: there are `nargs` arguments, of the types in the call's expression.
         unsafe {
             match (*self.info).args.as_slice((*self.info).nargs as usize).get(index) {
-                Some(arg) => Field::new(arg.value, arg.isnull, self.type_of_argument(index)),
-                None => Field::null(),
+                Some(arg) => TypedDatum::new(arg.value, arg.isnull, self.type_of_argument(index)),
+                None => TypedDatum::null(),
             }
         }
     }
 
     /// The arguments of a `VARIADIC "any"` parameter, with an array passed as `VARIADIC` spread.
-    pub fn variadic(&self, first: usize) -> Vec<Field<'_>> {
+    pub fn variadic(&self, first: usize) -> Vec<TypedDatum<'_>> {
         let mut values = std::ptr::null_mut();
         let mut types = std::ptr::null_mut();
         let mut nulls = std::ptr::null_mut();
         let reads_unknown_as_text = true;
         // SAFETY: it fills three arrays of the length that it returns, or returns -1. Any value that it
         // makes is in the call's memory.
-        self.arena.enter(|| unsafe {
+        self.memory.enter(|| unsafe {
             let count = pg_sys::extract_variadic_args(
                 self.info,
                 first as i32,
@@ -167,7 +167,7 @@ impl Call {
                 &mut nulls,
             );
             (0..count.max(0) as usize)
-                .map(|n| Field::new(*values.add(n), *nulls.add(n), *types.add(n)))
+                .map(|n| TypedDatum::new(*values.add(n), *nulls.add(n), *types.add(n)))
                 .collect()
         })
     }
@@ -215,7 +215,7 @@ impl Call {
             let result = use_it(
                 (*state).borrow_mut().downcast_mut().expect("the state has its aggregate's type"),
             )?;
-            Ok(Some((Internal(Field::new(state.into(), false, pg_sys::INTERNALOID)), result)))
+            Ok(Some((Internal(TypedDatum::new(state.into(), false, pg_sys::INTERNALOID)), result)))
         }
     }
 
@@ -237,9 +237,9 @@ impl Call {
 }
 
 /// A pointer of type `internal`, which only these wrappers can make.
-pub struct Internal<'a>(pub(crate) Field<'a>);
+pub struct Internal<'a>(pub(crate) TypedDatum<'a>);
 
-impl<'a> From<Internal<'a>> for Field<'a> {
+impl<'a> From<Internal<'a>> for TypedDatum<'a> {
     fn from(pointer: Internal<'a>) -> Self {
         pointer.0
     }
@@ -249,7 +249,7 @@ pub struct ResultRows<'a>(&'a pg_sys::ReturnSetInfo);
 
 impl ResultRows<'_> {
     #[inline]
-    pub fn push(&mut self, row: &[Field]) {
+    pub fn push(&mut self, row: &[TypedDatum]) {
         // SAFETY: the row has the descriptor's types, and the store copies it.
         unsafe {
             let mut row = SplitRow::new(self.0.setDesc, row);
@@ -278,7 +278,7 @@ impl SplitRow {
     /// # Safety
     /// `descriptor` is valid.
     #[inline]
-    pub unsafe fn new(descriptor: pg_sys::TupleDesc, row: &[Field]) -> Self {
+    pub unsafe fn new(descriptor: pg_sys::TupleDesc, row: &[TypedDatum]) -> Self {
         // SAFETY: the caller's promise.
         let attributes = unsafe { crate::compat::attributes(descriptor) };
         assert_eq!(
@@ -287,8 +287,8 @@ impl SplitRow {
             "the library does not match the extension's SQL objects"
         );
         let mut split = Self { values: [Datum::null(); MAX_COLUMNS], nulls: [true; MAX_COLUMNS] };
-        for (index, (field, attribute)) in row.iter().zip(attributes).enumerate() {
-            if let Some(datum) = field.expect_type(attribute.atttypid) {
+        for (index, (datum, attribute)) in row.iter().zip(attributes).enumerate() {
+            if let Some(datum) = datum.expect_type(attribute.atttypid) {
                 split.values[index] = datum;
                 split.nulls[index] = false;
             }

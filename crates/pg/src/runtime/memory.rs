@@ -7,7 +7,7 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys;
 
-use super::scope::Scope;
+use super::resource_scope::ResourceScope;
 use crate::in_context;
 
 /// Makes a context that is deleted when its parent is reset or deleted.
@@ -37,16 +37,16 @@ pub(crate) fn lasting_context(name: &'static CStr) -> pg_sys::MemoryContext {
 }
 
 /// A memory context for the present scope. What is allocated in it borrows from it.
-pub struct Arena {
+pub struct MemoryContext {
     /// This is null until the arena is first entered, which most arenas never are.
     context: Cell<pg_sys::MemoryContext>,
-    scope: Scope,
+    scope: ResourceScope,
 }
 
-impl Arena {
+impl MemoryContext {
     #[inline]
     pub fn new() -> Self {
-        Self { context: Cell::new(null_mut()), scope: Scope::current() }
+        Self { context: Cell::new(null_mut()), scope: ResourceScope::current() }
     }
 
     /// The current context, which belongs to whoever called the entry point.
@@ -54,10 +54,10 @@ impl Arena {
     /// # Safety
     /// The current context outlasts the present scope. The result is neither reset nor dropped.
     pub(crate) unsafe fn of_caller() -> ManuallyDrop<Self> {
-        let arena = ManuallyDrop::new(Self::new());
+        let memory = ManuallyDrop::new(Self::new());
         // SAFETY: reads a variable.
-        arena.context.set(unsafe { pg_sys::CurrentMemoryContext });
-        arena
+        memory.context.set(unsafe { pg_sys::CurrentMemoryContext });
+        memory
     }
 
     /// Frees all that has been allocated in it.
@@ -99,7 +99,7 @@ impl Arena {
     }
 }
 
-impl Drop for Arena {
+impl Drop for MemoryContext {
     #[inline]
     fn drop(&mut self) {
         if !self.context.get().is_null() {

@@ -7,6 +7,6 @@ pub mod ddl;
 pub mod memory;
 pub mod module;
 pub mod report;
-pub mod scope;
+pub mod resource_scope;
 pub mod settings;
 pub mod trigger;

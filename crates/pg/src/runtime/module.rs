@@ -14,7 +14,7 @@ macro_rules! extension_module {
 
             #[pgrx::pg_guard]
             pub extern "C-unwind" fn _PG_init() {
-                $crate::scope::run($on_load);
+                $crate::resource_scope::run($on_load);
             }
         }
     };

@@ -15,7 +15,7 @@ use pgrx::pg_sys::panic::{CaughtError, pgrx_extern_c_guard};
 use pgrx::pg_sys::{self, ErrorData};
 
 use super::memory::{child_of, lasting_context};
-use super::scope;
+use super::resource_scope;
 use crate::values::encoding;
 use crate::{in_context, missing};
 
@@ -206,7 +206,7 @@ impl CopiedError {
     }
 }
 
-/// Runs the body of a function that PostgreSQL calls, as a [`scope`] of its own, and raises its
+/// Runs the body of a function that PostgreSQL calls, as a [`resource_scope`] of its own, and raises its
 /// error.
 ///
 /// # Safety
@@ -227,7 +227,7 @@ pub unsafe fn entry_point<R: Copy>(body: impl FnOnce() -> Result<R>) -> R {
             };
             pg_sys::error_context_stack = &mut callback;
             DEPTH.set(depth);
-            let outcome = catch_unwind(AssertUnwindSafe(|| scope::run(body)));
+            let outcome = catch_unwind(AssertUnwindSafe(|| resource_scope::run(body)));
             DEPTH.set(depth - 1);
             pg_sys::error_context_stack = callback.previous;
             match outcome {
@@ -246,9 +246,9 @@ pub unsafe fn entry_point<R: Copy>(body: impl FnOnce() -> Result<R>) -> R {
 }
 
 fn report(level: u32, error: &Error) {
-    let arena = crate::runtime::memory::Arena::new();
+    let memory = crate::runtime::memory::MemoryContext::new();
     // SAFETY: the data is whole, and PostgreSQL copies what it keeps of it.
-    arena.enter(|| unsafe { pg_sys::ThrowErrorData(to_error_data(level, error)) });
+    memory.enter(|| unsafe { pg_sys::ThrowErrorData(to_error_data(level, error)) });
 }
 
 pub fn warn(warning: &Error) {
@@ -289,7 +289,7 @@ pub fn can_start_subtransaction() -> bool {
 /// Runs `work` in a subtransaction, and undoes it if it fails or PostgreSQL raises an error.
 /// A cancel or time-out is never returned: it goes on up the stack.
 ///
-/// `work` is a [`scope`] of its own. So what it opens cannot be used afterwards, and it cannot step
+/// `work` is a [`resource_scope`] of its own. So what it opens cannot be used afterwards, and it cannot step
 /// a scan that it borrows, whose pins a rollback would release.
 pub fn subtransaction<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     subtransaction_kept_if(work, |_| true)
@@ -316,20 +316,20 @@ pub fn subtransaction_kept_if<T>(
         pg_sys::CurrentMemoryContext = own_memory;
         let run = || {
             let outcome = catch_unwind(AssertUnwindSafe(work));
-            scope::assert_nothing_is_lent();
+            resource_scope::assert_nothing_is_lent();
             outcome
         };
-        let outcome = match catch_unwind(AssertUnwindSafe(|| scope::run(run))).flatten() {
-            Ok(result) => Outcome::Returned(result),
+        let outcome = match catch_unwind(AssertUnwindSafe(|| resource_scope::run(run))).flatten() {
+            Ok(result) => WorkResult::Returned(result),
             // The error is copied now, because the rollback may report something in its place.
             Err(panic) => match original(&*panic) {
                 Some(data) if (*data).sqlerrcode != SqlState::ERRCODE_QUERY_CANCELED.pack() => {
-                    Outcome::Raised(CopiedError::of(data))
+                    WorkResult::Raised(CopiedError::of(data))
                 }
-                _ => Outcome::Interrupted(panic),
+                _ => WorkResult::Interrupted(panic),
             },
         };
-        if matches!(&outcome, Outcome::Returned(Ok(result)) if is_wanted(result)) {
+        if matches!(&outcome, WorkResult::Returned(Ok(result)) if is_wanted(result)) {
             pg_sys::ReleaseCurrentSubTransaction();
         } else {
             pg_sys::RollbackAndReleaseCurrentSubTransaction();
@@ -338,15 +338,15 @@ pub fn subtransaction_kept_if<T>(
         pg_sys::CurrentResourceOwner = owner;
         pg_sys::MemoryContextDelete(own_memory);
         match outcome {
-            Outcome::Returned(result) => result,
-            Outcome::Raised(error) => Err(error.into_error()),
-            Outcome::Interrupted(panic) => resume_unwind(panic),
+            WorkResult::Returned(result) => result,
+            WorkResult::Raised(error) => Err(error.into_error()),
+            WorkResult::Interrupted(panic) => resume_unwind(panic),
         }
     }
 }
 
 /// How the work of a subtransaction has ended.
-enum Outcome<T> {
+enum WorkResult<T> {
     Returned(Result<T>),
     /// PostgreSQL raised an error that the caller may handle.
     Raised(CopiedError),

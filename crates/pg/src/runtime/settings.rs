@@ -6,9 +6,9 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{self, Datum, GucSource, Oid};
 
 use crate::catalogs::relation::{AttNum, Lock, Relation};
-use crate::runtime::memory::Arena;
+use crate::runtime::memory::MemoryContext;
 use crate::storage::scan::TableScan;
-use crate::storage::snapshot::{Snapshot, View};
+use crate::storage::snapshot::{ScanSnapshot, Snapshot};
 
 /// Under this search path no user's object can stand in for a built-in one.
 pub(crate) const SAFE_SEARCH_PATH: (&CStr, &CStr) = (c"search_path", c"pg_catalog, pg_temp");
@@ -107,10 +107,10 @@ const SETCONFIG: AttNum = 3;
 /// client's start-up options can replace the stored value. When the library then defines it, the
 /// client's value is refused, but the stored one does not come back.
 pub fn reapply_stored(names: &[&CStr]) {
-    let stored = Relation::open(PG_DB_ROLE_SETTING.into(), Lock::Read);
+    let stored = Relation::open(PG_DB_ROLE_SETTING.into(), Lock::AccessShare);
     let snapshot = Snapshot::latest();
-    let arena = Arena::new();
-    let mut scan = TableScan::new(&stored, View::Of(&snapshot));
+    let memory = MemoryContext::new();
+    let mut scan = TableScan::new(&stored, ScanSnapshot::Of(&snapshot));
     // The order of the rows does not matter, as each source yields to any that outranks it.
     while let Some(row) = scan.next_row() {
         let database = row.get(SETDATABASE).oid().unwrap_or(Oid::INVALID);
@@ -120,7 +120,7 @@ pub fn reapply_stored(names: &[&CStr]) {
             continue;
         };
         // SAFETY: the column holds such an array.
-        arena.enter(|| unsafe { apply_assignments(assignments, names, source) });
+        memory.enter(|| unsafe { apply_assignments(assignments, names, source) });
     }
 }
 

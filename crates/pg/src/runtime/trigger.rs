@@ -9,10 +9,10 @@ use cloudsync_error::{Error, Result, SqlState};
 use pgrx::pg_sys::{self, NodeTag};
 
 use super::call::Call;
-use super::memory::Arena;
+use super::memory::MemoryContext;
 use crate::catalogs::relation::Relation;
 use crate::storage::row::Row;
-use crate::values::field::Field;
+use crate::values::datum::TypedDatum;
 
 pub enum Event<'a> {
     AfterInsert { new: Row<'a> },
@@ -64,7 +64,7 @@ impl Relation {
         }
         let called = trigger.tgfoid;
         // SAFETY: catalog lookups. A function of an extension exists, and so has a name.
-        Arena::new().enter(|| unsafe {
+        MemoryContext::new().enter(|| unsafe {
             let missing_ok = false;
             let extension = pg_sys::get_extension_oid(function.extension.as_ptr(), missing_ok);
             pg_sys::getExtensionOfObject(pg_sys::ProcedureRelationId, called) == extension
@@ -145,10 +145,10 @@ impl<'a> Trigger<'a> {
 
     /// The result by which a BEFORE trigger lets a write go on, and an INSTEAD OF trigger says that
     /// it has done it.
-    pub fn row_as_it_is(&self) -> Field<'a> {
+    pub fn row_as_it_is(&self) -> TypedDatum<'a> {
         let is_update = !self.data.tg_newtuple.is_null();
         let tuple = if is_update { self.data.tg_newtuple } else { self.data.tg_trigtuple };
         // SAFETY: the executor takes the result as a pointer to a tuple.
-        unsafe { Field::new(tuple.into(), false, pg_sys::TRIGGEROID) }
+        unsafe { TypedDatum::new(tuple.into(), false, pg_sys::TRIGGEROID) }
     }
 }

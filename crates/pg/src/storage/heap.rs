@@ -10,12 +10,12 @@ use pgrx::pg_sys::{self, Datum, IndexUniqueCheck, Oid, TM_Result};
 use crate::catalogs::relation::Relation;
 use crate::compat;
 use crate::runtime::call::SplitRow;
-use crate::runtime::scope::Scope;
+use crate::runtime::resource_scope::ResourceScope;
 use crate::storage::index_list::{IndexList, MAX_INDEXES};
 use crate::storage::row::{Slot, Tid};
-use crate::storage::snapshot::View;
+use crate::storage::snapshot::ScanSnapshot;
 use crate::storage::xact;
-use crate::values::field::Field;
+use crate::values::datum::TypedDatum;
 
 const MAX_INDEX_COLUMNS: usize = 4;
 
@@ -36,7 +36,7 @@ pub enum Wait {
 pub struct Found {
     table: Oid,
     tid: Tid,
-    scope: Scope,
+    scope: ResourceScope,
     /// The command of this transaction that wrote it, if one did.
     own_command: Option<pg_sys::CommandId>,
 }
@@ -50,7 +50,12 @@ impl crate::storage::row::Row<'_> {
         let own_command = xact::is_own(self.inserter()).then(|| unsafe {
             pg_sys::HeapTupleHeaderGetCmin(std::ptr::from_ref(header).cast_mut())
         });
-        Found { table: self.table_id(), tid: self.tid(), scope: Scope::current(), own_command }
+        Found {
+            table: self.table_id(),
+            tid: self.tid(),
+            scope: ResourceScope::current(),
+            own_command,
+        }
     }
 }
 
@@ -61,7 +66,7 @@ impl Found {
         self.scope.assert_open();
         assert!(self.table == table.id(), "the row is of another table");
         if self.own_command.is_some_and(|command| command >= writing_command()) {
-            xact::next_command();
+            xact::command_counter_increment();
         }
         writing_command()
     }
@@ -105,13 +110,13 @@ impl Writer {
     #[inline]
     fn with_tuple<R>(
         &self,
-        row: &[Field],
+        row: &[TypedDatum],
         write: impl FnOnce(pg_sys::HeapTuple, &SplitRow) -> R,
     ) -> R {
         // SAFETY: the row is checked against the descriptor.
         unsafe {
             let descriptor = self.table.data().rd_att;
-            let in_use = row.iter().rposition(|field| !field.is_null()).map_or(0, |last| last + 1);
+            let in_use = row.iter().rposition(|datum| !datum.is_null()).map_or(0, |last| last + 1);
             let columns = ((*descriptor).natts as usize).clamp(in_use, row.len());
             let mut row = SplitRow::new(descriptor, &row[..columns]);
             let tuple = pg_sys::heap_form_tuple(
@@ -178,7 +183,7 @@ impl Writer {
     }
 
     /// Inserts a row whose key the caller knows to be free.
-    pub fn insert(&self, row: &[Field]) {
+    pub fn insert(&self, row: &[TypedDatum]) {
         // SAFETY: inserts a formed tuple, and then its index entries.
         self.with_tuple(row, |tuple, values| unsafe {
             pg_sys::simple_heap_insert(self.table.raw(), tuple);
@@ -191,7 +196,7 @@ impl Writer {
     #[inline]
     pub fn insert_new(
         &self,
-        row: &[Field],
+        row: &[TypedDatum],
         is_taken: impl FnOnce(Tid) -> bool,
     ) -> Result<(), Conflict> {
         // SAFETY: as for `insert`. A tuple that its own transaction deletes needs no index entries.
@@ -206,7 +211,7 @@ impl Writer {
                     Found {
                         table: self.table.id(),
                         tid: Tid::from_pointer(tid),
-                        scope: Scope::current(),
+                        scope: ResourceScope::current(),
                         own_command: Some(command),
                     },
                     Wait::No,
@@ -237,7 +242,7 @@ impl Writer {
         if result == TM_Result::TM_Ok { Ok(()) } else { Err(Conflict) }
     }
 
-    pub fn update(&self, found: Found, row: &[Field]) -> Result<(), Conflict> {
+    pub fn update(&self, found: Found, row: &[TypedDatum]) -> Result<(), Conflict> {
         let command = found.command_to_change(&self.table);
         // SAFETY: as for `delete` and `insert`.
         self.with_tuple(row, |tuple, values| unsafe {
@@ -280,7 +285,7 @@ unsafe fn cut_to_columns(tuple: pg_sys::HeapTuple, columns: usize) {
 /// Locks a row of any heap table as an update of it would, waiting for other writers. It is a
 /// conflict if one of them changed the row.
 pub fn lock_row(table: &Relation, found: Found) -> Result<(), Conflict> {
-    let mut slot = Slot::new(table, View::Latest.shows_prunable_rows());
+    let mut slot = Slot::new(table, ScanSnapshot::Latest.shows_prunable_rows());
     let command = found.command_to_change(table);
     let mode = pg_sys::LockTupleMode::LockTupleNoKeyExclusive;
     let wait = pg_sys::LockWaitPolicy::LockWaitBlock;
@@ -290,7 +295,7 @@ pub fn lock_row(table: &Relation, found: Found) -> Result<(), Conflict> {
         pg_sys::table_tuple_lock(
             table.raw(),
             &mut found.tid.pointer(),
-            View::Latest.pointer(),
+            ScanSnapshot::Latest.pointer(),
             slot.for_filling(),
             command,
             mode,

@@ -52,9 +52,12 @@ impl IndexList {
         assert!(table.id() == self.table, "the indexes are of another table");
         let level = xact::level();
         if self.checked_in.get() != Some(level) {
-            assert!(table.is_locked_at_least(Lock::Write), "the table is not locked for writing");
+            assert!(
+                table.is_locked_at_least(Lock::RowExclusive),
+                "the table is not locked for writing"
+            );
             // Until the transaction has an id, its level does not tell it from a later one.
-            self.checked_in.set((xact::top_id() != 0).then_some(level));
+            self.checked_in.set((xact::top_xid() != 0).then_some(level));
             self.checked.set(0);
         }
     }
@@ -65,9 +68,9 @@ impl IndexList {
         let (id, _) = self.indexes[number];
         if self.checked.get() & 1 << number != 0 {
             // SAFETY: this subtransaction has locked it, and keeps its locks until it ends.
-            return unsafe { Relation::from_raw(pg_sys::relation_open(id, Lock::Held as i32)) };
+            return unsafe { Relation::from_raw(pg_sys::relation_open(id, Lock::NoLock as i32)) };
         }
-        let index = Relation::open(id, Lock::Write);
+        let index = Relation::open(id, Lock::RowExclusive);
         assert!(index.is_bare_btree(), "the index is not a plain B-tree");
         // SAFETY: a B-tree has its pg_index row.
         let definition = unsafe { &*index.data().rd_index };

@@ -6,8 +6,8 @@ use pgrx::pg_sys::{self, Oid};
 
 use crate::catalogs::relation::Relation;
 use crate::missing;
-use crate::runtime::memory::Arena;
-use crate::runtime::scope::Scope;
+use crate::runtime::memory::MemoryContext;
+use crate::runtime::resource_scope::ResourceScope;
 
 /// Tells whether this backend has waited for a lock.
 pub struct LockWaits {
@@ -34,7 +34,7 @@ impl LockWaits {
 pub fn locked_relations() -> Vec<Oid> {
     let mut relations = Vec::new();
     // SAFETY: the copy has `nelements` entries, and lives in the arena.
-    Arena::new().enter(|| unsafe {
+    MemoryContext::new().enter(|| unsafe {
         let all = &*pg_sys::GetLockStatusData();
         for lock in std::slice::from_raw_parts(all.locks, all.nelements as usize) {
             let tag = &lock.locktag;
@@ -52,7 +52,7 @@ pub fn locked_relations() -> Vec<Oid> {
 /// An exclusive lock on a number, private to one table. No SQL function can take it.
 pub struct NumberLock {
     tag: pg_sys::LOCKTAG,
-    scope: Scope,
+    scope: ResourceScope,
 }
 
 const EXCLUSIVE: pg_sys::LOCKMODE = pg_sys::ExclusiveLock as pg_sys::LOCKMODE;
@@ -82,7 +82,7 @@ impl NumberLock {
         let dont_wait = false;
         // SAFETY: the tag is whole.
         unsafe { pg_sys::LockAcquire(&tag, EXCLUSIVE, IS_FOR_SESSION, dont_wait) };
-        Self { tag, scope: Scope::current() }
+        Self { tag, scope: ResourceScope::current() }
     }
 
     /// The same, for a lock that many want and that each holds only for a moment.
@@ -117,7 +117,7 @@ impl NumberLock {
         if result == pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL {
             return None;
         }
-        Some(Self { tag, scope: Scope::current() })
+        Some(Self { tag, scope: ResourceScope::current() })
     }
 
     /// Shows until the transaction ends that it is at some work, which any number can be at.

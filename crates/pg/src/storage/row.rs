@@ -8,9 +8,9 @@ use pgrx::pg_sys::{self, Oid, TransactionId};
 use crate::catalogs::relation::{AttNum, Relation};
 use crate::compat::attributes;
 use crate::missing;
-use crate::runtime::memory::Arena;
-use crate::runtime::scope::Scope;
-use crate::values::field::Field;
+use crate::runtime::memory::MemoryContext;
+use crate::runtime::resource_scope::ResourceScope;
+use crate::values::datum::TypedDatum;
 
 /// A tuple's place in its relation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -41,9 +41,9 @@ impl Tid {
         pointer
     }
 
-    pub fn to_field(self, arena: &Arena) -> Field<'_> {
+    pub fn to_datum(self, memory: &MemoryContext) -> TypedDatum<'_> {
         // SAFETY: this is the C struct of that type.
-        unsafe { Field::fixed(self.pointer(), pg_sys::TIDOID, arena) }
+        unsafe { TypedDatum::fixed(self.pointer(), pg_sys::TIDOID, memory) }
     }
 }
 
@@ -51,7 +51,7 @@ impl Tid {
 pub(crate) struct Slot {
     raw: *mut pg_sys::TupleTableSlot,
     may_be_pruned: bool,
-    scope: Scope,
+    scope: ResourceScope,
 }
 
 impl Slot {
@@ -60,7 +60,7 @@ impl Slot {
         assert!(table.is_heap_table(), "only heap tables are scanned");
         // SAFETY: the slot keeps its own reference to the descriptor.
         let raw = unsafe { pg_sys::table_slot_create(table.raw(), std::ptr::null_mut()) };
-        let scope = Scope::current();
+        let scope = ResourceScope::current();
         scope.count_lender(1);
         Self { raw, may_be_pruned, scope }
     }
@@ -136,7 +136,7 @@ impl<'a> Row<'a> {
 
     /// It panics if the row has no such column. System columns cannot be read.
     #[inline(always)]
-    pub fn get(self, column: AttNum) -> Field<'a> {
+    pub fn get(self, column: AttNum) -> TypedDatum<'a> {
         let type_id = self.attribute(column).atttypid;
         let index = column as usize - 1;
         // SAFETY: the column exists, and the slot's arrays are filled that far before they are read.
@@ -144,7 +144,7 @@ impl<'a> Row<'a> {
             if (*self.slot).tts_nvalid < column {
                 self.fill(column);
             }
-            Field::new(
+            TypedDatum::new(
                 *(*self.slot).tts_values.add(index),
                 *(*self.slot).tts_isnull.add(index),
                 type_id,

@@ -3,19 +3,19 @@
 use pgrx::pg_sys::{self, Oid, TransactionId};
 
 use crate::catalogs::relation::Relation;
-use crate::runtime::scope::Scope;
+use crate::runtime::resource_scope::ResourceScope;
 use crate::storage::row::Row;
 
 /// A registered MVCC snapshot. It can be used until the scope that took it ends.
 pub struct Snapshot {
     raw: pg_sys::Snapshot,
-    scope: Scope,
+    scope: ResourceScope,
 }
 
 /// Which row versions a scan returns. The views without a snapshot of the caller's take no
 /// predicate locks in an index scan, so they never fail a SERIALIZABLE transaction.
 #[derive(Clone, Copy)]
-pub enum View<'a> {
+pub enum ScanSnapshot<'a> {
     Of(&'a Snapshot),
     /// What is committed when the scan starts, and all of this transaction's writes. An index scan
     /// starts anew at each `seek`.
@@ -38,9 +38,9 @@ thread_local! {
     }));
 }
 
-impl View<'_> {
+impl ScanSnapshot<'_> {
     pub(super) fn shows_prunable_rows(self) -> bool {
-        !matches!(self, View::Of(_) | View::Latest)
+        !matches!(self, ScanSnapshot::Of(_) | ScanSnapshot::Latest)
     }
 
     /// The snapshot by which to judge one tuple. Judging each tuple as of its own moment is not
@@ -48,10 +48,10 @@ impl View<'_> {
     #[inline]
     pub(crate) fn pointer(self) -> pg_sys::Snapshot {
         match self {
-            View::Of(snapshot) => snapshot.raw(),
-            View::Latest => &raw mut pg_sys::SnapshotSelfData,
-            View::Dirty | View::LatestOrPending => DIRTY.with(|dirty| *dirty),
-            View::Everything => &raw mut pg_sys::SnapshotAnyData,
+            ScanSnapshot::Of(snapshot) => snapshot.raw(),
+            ScanSnapshot::Latest => &raw mut pg_sys::SnapshotSelfData,
+            ScanSnapshot::Dirty | ScanSnapshot::LatestOrPending => DIRTY.with(|dirty| *dirty),
+            ScanSnapshot::Everything => &raw mut pg_sys::SnapshotAnyData,
         }
     }
 }
@@ -61,7 +61,7 @@ impl Snapshot {
     /// `snapshot` is a valid MVCC snapshot.
     unsafe fn register(snapshot: pg_sys::Snapshot) -> Self {
         // SAFETY: the caller's promise.
-        Self { scope: Scope::current(), raw: unsafe { pg_sys::RegisterSnapshot(snapshot) } }
+        Self { scope: ResourceScope::current(), raw: unsafe { pg_sys::RegisterSnapshot(snapshot) } }
     }
 
     #[inline]

@@ -14,7 +14,7 @@ use crate::runtime::report::entry_point;
 
 /// The top transaction's id, which never wraps around, or zero if it has written nothing.
 #[inline]
-pub fn top_id() -> u64 {
+pub fn top_xid() -> u64 {
     // SAFETY: reads transaction state.
     unsafe { pg_sys::GetTopFullTransactionIdIfAny().value }
 }
@@ -24,7 +24,7 @@ pub fn top_id() -> u64 {
 #[inline]
 pub fn level() -> (u64, u32) {
     // SAFETY: reads transaction state.
-    (top_id(), unsafe { pg_sys::GetCurrentSubTransactionId() })
+    (top_xid(), unsafe { pg_sys::GetCurrentSubTransactionId() })
 }
 
 /// The id of the current subtransaction, assigned now if it has none.
@@ -86,14 +86,14 @@ pub fn sleep(duration: std::time::Duration) {
 }
 
 /// Lets later snapshots of this transaction see what it has written so far.
-pub fn next_command() {
+pub fn command_counter_increment() {
     // SAFETY: a plain transaction call.
     unsafe { pg_sys::CommandCounterIncrement() };
 }
 
 /// The tables for which a deferred constraint has a check that has yet to run.
 pub fn tables_with_deferred_checks() -> Vec<Oid> {
-    if top_id() == 0 {
+    if top_xid() == 0 {
         return Vec::new();
     }
     let mut tables = locked_relations();
@@ -101,7 +101,7 @@ pub fn tables_with_deferred_checks() -> Vec<Oid> {
     tables.dedup();
     tables.retain(|&id| {
         lookup::is_users_relation(id)
-            && Relation::try_open(id, Lock::Held).is_some_and(|it| it.has_deferrable_trigger())
+            && Relation::try_open(id, Lock::NoLock).is_some_and(|it| it.has_deferrable_trigger())
             // SAFETY: only walks this transaction's queue of trigger events.
             && unsafe { pg_sys::AfterTriggerPendingOnRel(id) }
     });
@@ -137,7 +137,7 @@ pub fn before_next_commit(work: CommitWork) {
 }
 
 /// Whether the isolation level is REPEATABLE READ or SERIALIZABLE.
-pub fn keeps_one_snapshot() -> bool {
+pub fn isolation_uses_xact_snapshot() -> bool {
     // SAFETY: reads a variable.
     unsafe { pg_sys::XactIsoLevel >= pg_sys::XACT_REPEATABLE_READ as i32 }
 }

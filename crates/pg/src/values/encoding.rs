@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, c_char, c_int};
 
 use pgrx::pg_sys;
 
-use crate::runtime::memory::Arena;
+use crate::runtime::memory::MemoryContext;
 
 const UTF8: c_int = pg_sys::pg_enc::PG_UTF8 as c_int;
 
@@ -22,14 +22,14 @@ type Conversion = unsafe fn(*const c_char, c_int, c_int) -> *mut c_char;
 
 /// Most text needs no conversion and is returned as it is. The rest is copied to the arena.
 #[inline]
-fn convert<'a>(text: &'a [u8], arena: &'a Arena, conversion: Conversion) -> &'a [u8] {
+fn convert<'a>(text: &'a [u8], memory: &'a MemoryContext, conversion: Conversion) -> &'a [u8] {
     if database_is_utf8() || text.is_ascii() {
         return text;
     }
     let len = c_int::try_from(text.len()).expect("no text is longer than 1 GB");
     // SAFETY: both conversions read `len` bytes, and return their input or a new C string.
     unsafe {
-        let converted = arena.enter(|| conversion(text.as_ptr().cast(), len, UTF8));
+        let converted = memory.enter(|| conversion(text.as_ptr().cast(), len, UTF8));
         if converted.cast_const() == text.as_ptr().cast() {
             text
         } else {
@@ -39,19 +39,19 @@ fn convert<'a>(text: &'a [u8], arena: &'a Arena, conversion: Conversion) -> &'a 
 }
 
 #[inline]
-pub(crate) fn to_utf8<'a>(text: &'a [u8], arena: &'a Arena) -> &'a [u8] {
-    convert(text, arena, pg_sys::pg_server_to_any)
+pub(crate) fn to_utf8<'a>(text: &'a [u8], memory: &'a MemoryContext) -> &'a [u8] {
+    convert(text, memory, pg_sys::pg_server_to_any)
 }
 
 #[inline]
-pub(crate) fn to_server<'a>(text: &'a str, arena: &'a Arena) -> &'a [u8] {
-    convert(text.as_bytes(), arena, pg_sys::pg_any_to_server)
+pub(crate) fn to_server<'a>(text: &'a str, memory: &'a MemoryContext) -> &'a [u8] {
+    convert(text.as_bytes(), memory, pg_sys::pg_any_to_server)
 }
 
 /// A name or SQL in the database's encoding. It panics on a NUL, which no text that came from
 /// PostgreSQL has.
 pub(crate) fn c_string(text: &str) -> CString {
-    CString::new(to_server(text, &Arena::new())).expect("names and SQL hold no NUL")
+    CString::new(to_server(text, &MemoryContext::new())).expect("names and SQL hold no NUL")
 }
 
 /// Copies a C string that is in the database's encoding.
@@ -68,7 +68,7 @@ pub(crate) unsafe fn string(text: *const c_char) -> String {
     if encoding == pg_sys::pg_enc::PG_SQL_ASCII as c_int {
         return String::from_utf8_lossy(bytes).into_owned();
     }
-    String::from_utf8_lossy(to_utf8(bytes, &Arena::new())).into_owned()
+    String::from_utf8_lossy(to_utf8(bytes, &MemoryContext::new())).into_owned()
 }
 
 /// The text of an error or a notice, which may quote what a client sent. Converting a character

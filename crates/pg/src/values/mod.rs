@@ -1,7 +1,7 @@
 //! Datums, their types, and their forms as text.
 
+pub mod datum;
 pub(super) mod encoding;
-pub mod field;
 pub mod format;
 pub mod scalar;
 pub mod text;

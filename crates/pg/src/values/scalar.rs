@@ -4,8 +4,8 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, Datum, Oid};
 
-use crate::runtime::memory::Arena;
-use crate::values::field::{Field, varlena_bytes};
+use crate::runtime::memory::MemoryContext;
+use crate::values::datum::{TypedDatum, varlena_bytes};
 use crate::values::text::ServerText;
 
 /// A base type, or several that store and compare their values alike.
@@ -100,13 +100,13 @@ impl ScalarType {
 
     /// Returns `None` for NULL. It panics if the value is not of this type.
     #[inline]
-    pub fn read<'a>(self, field: Field<'a>, arena: &'a Arena) -> Option<Scalar<'a>> {
-        if field.is_null() {
+    pub fn read<'a>(self, datum: TypedDatum<'a>, memory: &'a MemoryContext) -> Option<Scalar<'a>> {
+        if datum.is_null() {
             return None;
         }
-        let fits = field.type_id() == self.declared || field.type_id() == self.base;
+        let fits = datum.type_id() == self.declared || datum.type_id() == self.base;
         assert!(fits, "the value has the type");
-        let datum = field.datum();
+        let datum = datum.datum();
         // SAFETY: the datum is read as its kind is stored.
         let scalar = unsafe {
             match self.kind {
@@ -114,18 +114,18 @@ impl ScalarType {
                 Kind::Int2 => Scalar::Integer((datum.value() as i16).into()),
                 Kind::Int4 => Scalar::Integer((datum.value() as i32).into()),
                 Kind::Int8 => Scalar::Integer(datum.value() as i64),
-                Kind::Numeric => Scalar::Digits(digits(datum, arena)),
+                Kind::Numeric => Scalar::Digits(digits(datum, memory)),
                 Kind::Text | Kind::Citext => {
-                    Scalar::Text(ServerText::new(varlena_bytes(datum, arena)))
+                    Scalar::Text(ServerText::new(varlena_bytes(datum, memory)))
                 }
                 Kind::Padded => {
-                    let padded = ServerText::new(varlena_bytes(datum, arena));
+                    let padded = ServerText::new(varlena_bytes(datum, memory));
                     Scalar::Text(padded.without_trailing_spaces())
                 }
                 Kind::Name => {
                     Scalar::Text(ServerText::new(CStr::from_ptr(datum.cast_mut_ptr()).to_bytes()))
                 }
-                Kind::Bytea => Scalar::Bytes(varlena_bytes(datum, arena)),
+                Kind::Bytea => Scalar::Bytes(varlena_bytes(datum, memory)),
                 Kind::Uuid => Scalar::Bytes(&*datum.cast_mut_ptr::<[u8; 16]>()),
                 Kind::Enum => Scalar::Label(Oid::from(datum.value() as u32)),
                 Kind::Date => Scalar::Microseconds(midnight_of(datum.value() as i32)),
@@ -197,9 +197,9 @@ fn is_citext(type_id: Oid) -> bool {
 
 /// # Safety
 /// `number` is a `numeric`.
-unsafe fn digits(number: Datum, arena: &Arena) -> &str {
+unsafe fn digits(number: Datum, memory: &MemoryContext) -> &str {
     // SAFETY: the caller's promise. The result is a C string in the arena.
-    let digits = arena.enter(|| unsafe {
+    let digits = memory.enter(|| unsafe {
         let number = pg_sys::pg_detoast_datum(number.cast_mut_ptr());
         CStr::from_ptr(pg_sys::numeric_normalize(number.cast()))
     });

@@ -2,9 +2,9 @@
 
 use pgrx::pg_sys::{self, Datum, Oid};
 
-use crate::runtime::memory::Arena;
+use crate::runtime::memory::MemoryContext;
+use crate::values::datum::{TypedDatum, varlena_bytes};
 use crate::values::encoding;
-use crate::values::field::{Field, varlena_bytes};
 
 /// Text in the database's encoding.
 #[derive(Clone, Copy)]
@@ -25,7 +25,7 @@ impl<'a> ServerText<'a> {
 
     /// Every character that has a case or may get one, and a word whose last letter is lowered by
     /// its place. Returns `None` for the multibyte encodings other than UTF-8.
-    pub fn all_letters(arena: &'a Arena) -> Option<Self> {
+    pub fn all_letters(memory: &'a MemoryContext) -> Option<Self> {
         // SAFETY: reads a variable.
         let is_single_byte = unsafe { pg_sys::pg_database_encoding_max_length() } == 1;
         let letters = if is_single_byte {
@@ -40,7 +40,7 @@ impl<'a> ServerText<'a> {
         } else {
             return None;
         };
-        Field::from_bytes(&letters, arena).bytes(arena).map(Self)
+        TypedDatum::from_bytes(&letters, memory).bytes(memory).map(Self)
     }
 
     /// It panics unless the text is ASCII without NUL, which every encoding has.
@@ -56,11 +56,11 @@ impl<'a> ServerText<'a> {
 
     /// A database in `SQL_ASCII` has bytes of no known encoding, which are left as they are.
     #[inline]
-    pub fn utf8(self, arena: &'a Arena) -> &'a [u8] {
+    pub fn utf8(self, memory: &'a MemoryContext) -> &'a [u8] {
         if self.0.is_ascii() || database_encoding() == pg_sys::pg_enc::PG_SQL_ASCII {
             return self.0;
         }
-        encoding::to_utf8(self.0, arena)
+        encoding::to_utf8(self.0, memory)
     }
 
     /// In no encoding that a database can have is a space part of another character.
@@ -73,31 +73,31 @@ impl<'a> ServerText<'a> {
         Self(bytes)
     }
 
-    fn to_datum(self, arena: &Arena) -> Datum {
+    fn to_datum(self, memory: &MemoryContext) -> Datum {
         // SAFETY: a text is its bytes in the database's encoding.
-        unsafe { Field::varlena(self.0, pg_sys::TEXTOID, arena) }.datum()
+        unsafe { TypedDatum::varlena(self.0, pg_sys::TEXTOID, memory) }.datum()
     }
 
     /// In lower case by the database's own locale, which is how `citext` compares.
-    pub fn lowered(self, arena: &'a Arena) -> Self {
-        let text = self.to_datum(arena);
+    pub fn lowered(self, memory: &'a MemoryContext) -> Self {
+        let text = self.to_datum(memory);
         let lower = pg_sys::F_LOWER_TEXT.into();
         // SAFETY: the function takes a text, and returns one in the arena.
         unsafe {
-            let lowered = arena
+            let lowered = memory
                 .enter(|| pg_sys::OidFunctionCall1Coll(lower, pg_sys::DEFAULT_COLLATION_OID, text));
-            Self(varlena_bytes(lowered, arena))
+            Self(varlena_bytes(lowered, memory))
         }
     }
 
     /// A digest of its sort key, which texts share if the collation takes them to be equal. It
     /// depends on the collation's library and on the platform.
-    pub fn collation_digest(self, collation: Oid, arena: &Arena) -> u64 {
-        let text = self.to_datum(arena);
+    pub fn collation_digest(self, collation: Oid, memory: &MemoryContext) -> u64 {
+        let text = self.to_datum(memory);
         let function = pg_sys::F_HASHTEXTEXTENDED.into();
         let seed = Datum::from(0i64);
         // SAFETY: the function takes a text and a bigint, and returns a bigint.
-        let digest = arena
+        let digest = memory
             .enter(|| unsafe { pg_sys::OidFunctionCall2Coll(function, collation, text, seed) });
         digest.value() as u64
     }
@@ -113,12 +113,12 @@ pub fn is_deterministic(collation: Oid) -> bool {
 /// which may have none.
 pub fn library_version(collation: Oid) -> String {
     assert!(!is_deterministic(collation));
-    let arena = Arena::new();
+    let memory = MemoryContext::new();
     let function = pg_sys::F_PG_COLLATION_ACTUAL_VERSION.into();
     // SAFETY: the function takes an oid, and returns a text in the arena.
-    let version = arena.enter(|| unsafe {
+    let version = memory.enter(|| unsafe {
         let version = pg_sys::OidFunctionCall1Coll(function, Oid::INVALID, collation.into());
-        Field::new(version, false, pg_sys::TEXTOID)
+        TypedDatum::new(version, false, pg_sys::TEXTOID)
     });
-    version.text(&arena).unwrap_or_default().to_owned()
+    version.text(&memory).unwrap_or_default().to_owned()
 }

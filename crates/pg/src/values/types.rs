@@ -10,9 +10,9 @@ pub use pgrx::pg_sys::{
 };
 
 use crate::compat;
-use crate::runtime::memory::Arena;
+use crate::runtime::memory::MemoryContext;
+use crate::values::datum::TypedDatum;
 use crate::values::encoding;
-use crate::values::field::Field;
 use crate::values::format::{Fixed, with_fixed};
 
 /// What the modifiers of `varchar`, `char` and `numeric` add to the numbers that they hold.
@@ -92,22 +92,22 @@ impl Type {
 
     /// The same value as one of the base type. It panics if the value is not of this type.
     #[inline(always)]
-    pub fn as_base<'a>(&self, field: Field<'a>) -> Field<'a> {
-        if field.is_null() {
-            return field;
+    pub fn as_base<'a>(&self, datum: TypedDatum<'a>) -> TypedDatum<'a> {
+        if datum.is_null() {
+            return datum;
         }
-        let fits = field.type_id() == self.declared || field.type_id() == self.base;
+        let fits = datum.type_id() == self.declared || datum.type_id() == self.base;
         assert!(fits, "the value has the column's type");
         // SAFETY: a domain's values are those of its base type.
-        unsafe { Field::new(field.datum(), false, self.base) }
+        unsafe { TypedDatum::new(datum.datum(), false, self.base) }
     }
 
     /// The reverse, for a value that has been in a column of the type. It checks no constraint.
-    pub fn as_declared<'a>(&self, field: Field<'a>) -> Field<'a> {
-        match field.expect_type(self.base) {
+    pub fn as_declared<'a>(&self, datum: TypedDatum<'a>) -> TypedDatum<'a> {
+        match datum.expect_type(self.base) {
             // SAFETY: a domain's values are those of its base type.
-            Some(datum) => unsafe { Field::new(datum, false, self.declared) },
-            None => field,
+            Some(datum) => unsafe { TypedDatum::new(datum, false, self.declared) },
+            None => datum,
         }
     }
 
@@ -121,33 +121,43 @@ impl Type {
     /// A value of the base type, made without its input function. The text must hold no NUL. It
     /// panics unless the type [takes any text](Self::takes_any_text).
     #[inline]
-    pub fn copy_text<'a>(&self, text: &str, arena: &'a Arena) -> Field<'a> {
+    pub fn copy_text<'a>(&self, text: &str, memory: &'a MemoryContext) -> TypedDatum<'a> {
         assert!(self.takes_any_text());
         // SAFETY: a value of either type is its bytes in the database's encoding.
-        unsafe { Field::varlena(encoding::to_server(text, arena), self.base, arena) }
+        unsafe { TypedDatum::varlena(encoding::to_server(text, memory), self.base, memory) }
     }
 
     /// What the output function prints, in UTF-8. It panics if the value is NULL or not of this
     /// type.
-    pub fn output<'a>(&self, field: Field, fixed: Fixed, arena: &'a Arena) -> &'a [u8] {
-        let datum = self.as_base(field).expect_type(self.base).expect("the value is not NULL");
+    pub fn output<'a>(
+        &self,
+        datum: TypedDatum,
+        fixed: Fixed,
+        memory: &'a MemoryContext,
+    ) -> &'a [u8] {
+        let datum = self.as_base(datum).expect_type(self.base).expect("the value is not NULL");
         // SAFETY: the datum is of the function's type, and the result is a C string in the arena.
-        let text = arena.enter(|| unsafe {
+        let text = memory.enter(|| unsafe {
             CStr::from_ptr(with_fixed(fixed, || pg_sys::OidOutputFunctionCall(self.output, datum)))
         });
-        encoding::to_utf8(text.to_bytes(), arena)
+        encoding::to_utf8(text.to_bytes(), memory)
     }
 
     /// Calls the input function of the base type, which raises an error for text that it does not
     /// take. A domain's constraints are not checked.
-    pub fn input<'a>(&self, text: &InputText, fixed: Fixed, arena: &'a Arena) -> Field<'a> {
+    pub fn input<'a>(
+        &self,
+        text: &InputText,
+        fixed: Fixed,
+        memory: &'a MemoryContext,
+    ) -> TypedDatum<'a> {
         let text = text.0.as_ptr().cast_mut();
         // SAFETY: the text is a C string in the database's encoding. The result is in the arena.
-        arena.enter(|| unsafe {
+        memory.enter(|| unsafe {
             let datum = with_fixed(fixed, || {
                 pg_sys::OidInputFunctionCall(self.input, text, self.input_parameter, self.modifier)
             });
-            Field::new(datum, false, self.base)
+            TypedDatum::new(datum, false, self.base)
         })
     }
 }
@@ -157,8 +167,8 @@ pub struct InputText(CString);
 
 impl InputText {
     /// Copies the text to Rust's heap. It panics if the text holds a NUL.
-    pub fn copy_of(text: &str, arena: &Arena) -> Self {
-        Self(CString::new(encoding::to_server(text, arena)).expect("the text was checked for NUL"))
+    pub fn copy_of(text: &str, memory: &MemoryContext) -> Self {
+        Self(CString::new(encoding::to_server(text, memory)).expect("the text was checked for NUL"))
     }
 }
 
@@ -173,7 +183,7 @@ pub fn domain_rules(mut type_id: Oid) -> DomainRules {
     let mut rules = DomainRules::default();
     // SAFETY: catalog lookups, of which the default is made in the arena. Each cached row is read
     // before it is released.
-    Arena::new().enter(|| unsafe {
+    MemoryContext::new().enter(|| unsafe {
         // A domain takes over the default of the one below it, but not its constraints.
         rules.has_default = !pg_sys::get_typdefault(type_id).is_null();
         while type_id != Oid::INVALID {
@@ -201,7 +211,7 @@ pub fn type_contains(type_id: Oid, wanted: &impl Fn(Oid) -> bool) -> bool {
 /// The types from which a domain, range, multirange, composite type or array is directly built.
 fn parts_of(type_id: Oid) -> Vec<Oid> {
     // SAFETY: catalog lookups. The descriptor is a copy in the arena.
-    let mut parts = Arena::new().enter(|| unsafe {
+    let mut parts = MemoryContext::new().enter(|| unsafe {
         pg_sys::check_stack_depth();
         let base = pg_sys::getBaseType(type_id);
         match pg_sys::get_typtype(type_id) as u8 {

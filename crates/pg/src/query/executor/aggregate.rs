@@ -200,23 +200,23 @@ impl<'q> AggregateCall<'q> {
 /// is done with a group, or with all hashed groups.
 pub struct StateMemory<'q> {
     context: pg_sys::MemoryContext,
-    notice: *mut ResetNotice,
+    record: *mut ResetCallback,
     query: PhantomData<&'q ()>,
 }
 
 /// A reset callback whose record is used again and again. Registering it allocates nothing, and so
 /// cannot raise an error in a tap.
-struct ResetNotice {
+struct ResetCallback {
     callback: pg_sys::MemoryContextCallback,
     /// PostgreSQL unregisters a callback when it calls it.
     is_registered: bool,
 }
 
 /// # Safety
-/// The argument points to a [`ResetNotice`].
-unsafe extern "C-unwind" fn note_reset(notice: *mut c_void) {
+/// The argument points to a [`ResetCallback`].
+unsafe extern "C-unwind" fn on_reset(record: *mut c_void) {
     // SAFETY: the notice is in the query's memory, which is freed after the contexts below it.
-    unsafe { (*notice.cast::<ResetNotice>()).is_registered = false };
+    unsafe { (*record.cast::<ResetCallback>()).is_registered = false };
 }
 
 impl StateMemory<'_> {
@@ -226,11 +226,11 @@ impl StateMemory<'_> {
         // SAFETY: the caller's promise. A notice that is all zeros is valid, and not registered.
         unsafe {
             let query_memory = (*states).ecxt_per_query_memory;
-            let notice = pg_sys::MemoryContextAllocZero(query_memory, size_of::<ResetNotice>());
-            let notice = notice.cast::<ResetNotice>();
-            (*notice).callback.func = Some(note_reset);
-            (*notice).callback.arg = notice.cast();
-            Self { context: (*states).ecxt_per_tuple_memory, notice, query: PhantomData }
+            let record = pg_sys::MemoryContextAllocZero(query_memory, size_of::<ResetCallback>());
+            let record = record.cast::<ResetCallback>();
+            (*record).callback.func = Some(on_reset);
+            (*record).callback.arg = record.cast();
+            Self { context: (*states).ecxt_per_tuple_memory, record, query: PhantomData }
         }
     }
 
@@ -239,11 +239,11 @@ impl StateMemory<'_> {
     pub fn was_reset(&mut self) -> bool {
         // SAFETY: the record is put on the context's list only while it is not on it.
         unsafe {
-            if (*self.notice).is_registered {
+            if (*self.record).is_registered {
                 return false;
             }
-            (*self.notice).is_registered = true;
-            let callback = &raw mut (*self.notice).callback;
+            (*self.record).is_registered = true;
+            let callback = &raw mut (*self.record).callback;
             missing::MemoryContextRegisterResetCallback(self.context, callback);
         }
         true

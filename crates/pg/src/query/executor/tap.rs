@@ -19,7 +19,7 @@ use super::node::PlanNode;
 use super::row_size::PassingRow;
 use crate::runtime::memory::tie_to_context;
 use crate::runtime::report::entry_point;
-use crate::runtime::scope;
+use crate::runtime::resource_scope;
 
 /// Sees the rows of one feed. An error that it returns ends the query.
 pub trait Watcher {
@@ -288,7 +288,7 @@ unsafe extern "C-unwind" fn tapped<W: Watcher>(node: *mut PlanState) -> *mut Tup
 /// The caller's frames have no destructors.
 #[inline(always)]
 unsafe fn call_watcher(method: impl FnOnce() -> Result<()>) {
-    match catch_unwind(AssertUnwindSafe(|| scope::run(method))) {
+    match catch_unwind(AssertUnwindSafe(|| resource_scope::run(method))) {
         Ok(Ok(())) => {}
         // SAFETY: the caller's promise. The failure is moved, so this frame has nothing to drop.
         failure => unsafe { raise(failure) },

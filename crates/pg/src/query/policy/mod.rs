@@ -30,11 +30,11 @@ pub use self::terms::{Term, Test, Written};
 use crate::catalogs::relation::{AttNum, Relation};
 use crate::compat::attributes;
 use crate::in_context;
-use crate::runtime::memory::Arena;
-use crate::runtime::scope::Scope;
+use crate::runtime::memory::MemoryContext;
+use crate::runtime::resource_scope::ResourceScope;
 use crate::storage::row::Row;
 use crate::storage::snapshot::Snapshot;
-use crate::values::field::Field;
+use crate::values::datum::TypedDatum;
 
 const QUERY_TEXT: &CStr = c"<row-level security check by cloudsync>";
 
@@ -61,8 +61,8 @@ pub struct PolicyCheck {
     may_fail_for_some_rows: bool,
     store: *mut pg_sys::Tuplestorestate,
     table: Relation,
-    _plan_memory: Arena,
-    scope: Scope,
+    _plan_memory: MemoryContext,
+    scope: ResourceScope,
 }
 
 /// A tuple store that stays empty, in the current memory context.
@@ -127,7 +127,7 @@ impl PolicyCheck {
         snapshot: &Snapshot,
         expected_rows: impl FnOnce() -> f64,
     ) -> Option<Self> {
-        let memory = Arena::new();
+        let memory = MemoryContext::new();
         // SAFETY: the query and its plan live in `memory`, until `drop`. The plan's nodes are cast
         // only after their tags are checked.
         unsafe {
@@ -164,7 +164,7 @@ impl PolicyCheck {
                 store,
                 table: table.clone(),
                 _plan_memory: memory,
-                scope: Scope::current(),
+                scope: ResourceScope::current(),
             })
         }
     }
@@ -193,7 +193,7 @@ impl PolicyCheck {
                 system => unsafe {
                     let mut is_null = false;
                     let datum = pg_sys::slot_getsysattr(row.slot(), system.into(), &mut is_null);
-                    Field::new(datum, is_null, input.type_id)
+                    TypedDatum::new(datum, is_null, input.type_id)
                 },
             },
             |column| row.get(column_in_row(column)),
@@ -202,7 +202,7 @@ impl PolicyCheck {
 
     /// Whether the current user could see a row with these values, which are by the table's column
     /// numbers. `None` if one that the policies read is missing.
-    pub fn allows_values(&mut self, values: &[(AttNum, Field)]) -> Option<bool> {
+    pub fn allows_values(&mut self, values: &[(AttNum, TypedDatum)]) -> Option<bool> {
         let find = |column| values.iter().find(|(number, _)| *number == column).map(|it| it.1);
         let is_there = |input: &Input| match input.column {
             0 => self.table.attributes().iter().all(|it| find(it.number).is_some()),
@@ -216,8 +216,8 @@ impl PolicyCheck {
     #[inline]
     fn run<'a>(
         &mut self,
-        value_of_input: impl Fn(&Input) -> Field<'a>,
-        value_of_column: impl Fn(AttNum) -> Field<'a>,
+        value_of_input: impl Fn(&Input) -> TypedDatum<'a>,
+        value_of_column: impl Fn(AttNum) -> TypedDatum<'a>,
     ) -> bool {
         self.scope.assert_innermost();
         // SAFETY: this does what the two nodes would do with a row from the store. The slot has one
@@ -244,13 +244,13 @@ impl PolicyCheck {
                 pg_sys::MemoryContextReset(per_row);
             }
             for (index, input) in self.inputs.iter().enumerate() {
-                let field = match input.column {
+                let datum = match input.column {
                     0 => self.whole_row(&value_of_column, per_row),
                     _ => value_of_input(input),
                 };
-                *(*slot).tts_isnull.add(index) = field.is_null();
+                *(*slot).tts_isnull.add(index) = datum.is_null();
                 *(*slot).tts_values.add(index) =
-                    field.expect_type(input.type_id).unwrap_or(Datum::null());
+                    datum.expect_type(input.type_id).unwrap_or(Datum::null());
             }
             // This is ExecStoreVirtualTuple, and then ExecClearTuple, for a slot that never owns a
             // tuple.
@@ -271,26 +271,26 @@ impl PolicyCheck {
     #[cold]
     unsafe fn whole_row<'a>(
         &self,
-        value_of: impl Fn(AttNum) -> Field<'a>,
+        value_of: impl Fn(AttNum) -> TypedDatum<'a>,
         memory: pg_sys::MemoryContext,
-    ) -> Field<'a> {
+    ) -> TypedDatum<'a> {
         let descriptor = self.table.data().rd_att;
         let mut values = Vec::new();
         let mut nulls = Vec::new();
         // SAFETY: the tuple is formed from one value of the right type for each of the columns.
         unsafe {
             for column in attributes(descriptor) {
-                let field =
-                    if column.attisdropped { Field::null() } else { value_of(column.attnum) };
-                values.push(field.expect_type(column.atttypid).unwrap_or(Datum::null()));
-                nulls.push(field.is_null());
+                let datum =
+                    if column.attisdropped { TypedDatum::null() } else { value_of(column.attnum) };
+                values.push(datum.expect_type(column.atttypid).unwrap_or(Datum::null()));
+                nulls.push(datum.is_null());
             }
             let datum = in_context(memory, || {
                 let tuple =
                     pg_sys::heap_form_tuple(descriptor, values.as_mut_ptr(), nulls.as_mut_ptr());
                 pg_sys::heap_copy_tuple_as_datum(tuple, descriptor)
             });
-            Field::new(datum, false, self.table.class().reltype)
+            TypedDatum::new(datum, false, self.table.class().reltype)
         }
     }
 }

@@ -63,7 +63,7 @@ fn plain_query(table: &Relation) -> *mut pg_sys::Query {
         let item = pg_sys::addRangeTableEntryForRelation(
             parser,
             table.raw(),
-            Lock::Read as i32,
+            Lock::AccessShare as i32,
             null_mut(),
             with_children,
             is_in_from_clause,

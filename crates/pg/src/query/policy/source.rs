@@ -14,9 +14,9 @@ use pgrx::pg_sys::panic::pgrx_extern_c_guard;
 use pgrx::pg_sys::{self, Datum, Node, NodeTag, Oid, Query};
 
 use super::Dependencies;
-use crate::runtime::memory::Arena;
+use crate::runtime::memory::MemoryContext;
 use crate::storage::snapshot::Snapshot;
-use crate::values::field::Field;
+use crate::values::datum::TypedDatum;
 use crate::{cells, check_for_interrupts, in_context, new_node, pointers};
 
 const QUERY_TEXT: &CStr = c"<values of a row-level security policy, by cloudsync>";
@@ -58,7 +58,7 @@ pub enum Reading {
     TooCostly,
 }
 
-type Visit<'v> = &'v mut dyn FnMut(Field) -> ControlFlow<()>;
+type Visit<'v> = &'v mut dyn FnMut(TypedDatum) -> ControlFlow<()>;
 
 impl Source<'_> {
     /// # Safety
@@ -155,10 +155,10 @@ impl Source<'_> {
         dependencies: &mut Dependencies,
         visit: Visit,
     ) -> Reading {
-        let mut visit_each = |field: Field| match self.element_type {
+        let mut visit_each = |datum: TypedDatum| match self.element_type {
             // SAFETY: the tree yields arrays of that type.
-            Some(element_type) => unsafe { visit_elements(field, element_type, visit) },
-            None => visit(field),
+            Some(element_type) => unsafe { visit_elements(datum, element_type, visit) },
+            None => visit(datum),
         };
         // SAFETY: the trees are as the constructors left them, and the snapshot is active.
         snapshot.activate(|| unsafe {
@@ -330,12 +330,12 @@ unsafe fn evaluate(
     dependencies: &mut Dependencies,
     visit: Visit,
 ) -> Reading {
-    let arena = Arena::new();
+    let memory = MemoryContext::new();
     let mut relations = null_mut();
     let mut code = null_mut();
     let mut is_null = false;
     // SAFETY: the caller's promise. The state and the result live in the arena.
-    let field = arena.enter(|| unsafe {
+    let datum = memory.enter(|| unsafe {
         let planned =
             pg_sys::expression_planner_with_deps(expression.cast(), &mut relations, &mut code);
         let state = pg_sys::ExecInitExpr(planned, null_mut());
@@ -343,10 +343,10 @@ unsafe fn evaluate(
         let datum = pg_sys::ExecEvalExpr(state, context, &mut is_null);
         let is_commit = true;
         pg_sys::FreeExprContext(context, is_commit);
-        Field::new(datum, is_null, pg_sys::exprType(expression))
+        TypedDatum::new(datum, is_null, pg_sys::exprType(expression))
     });
     dependencies.calls_functions |= !code.is_null();
-    reading_after(visit(field))
+    reading_after(visit(datum))
 }
 
 /// # Safety
@@ -358,20 +358,20 @@ unsafe fn run(
     dependencies: &mut Dependencies,
     visit: Visit,
 ) -> Reading {
-    let arena = Arena::new();
+    let memory = MemoryContext::new();
     // SAFETY: these are the steps that SPI would take. The planner changes its input, so it gets a
     // copy. Each value is used before the next row is fetched.
     unsafe {
         let type_id = pg_sys::exprType(output(query, column));
         let plan =
-            arena.enter(|| pg_sys::pg_plan_query(copy(query), QUERY_TEXT.as_ptr(), 0, null_mut()));
+            memory.enter(|| pg_sys::pg_plan_query(copy(query), QUERY_TEXT.as_ptr(), 0, null_mut()));
         // The plan is made anew at every call, so compiling it would cost more than it saves.
         (*plan).jitFlags = 0;
         dependencies.add_plan(&*plan);
         if (*(*plan).planTree).total_cost > max_cost {
             return Reading::TooCostly;
         }
-        let running = arena.enter(|| start(plan));
+        let running = memory.enter(|| start(plan));
         let per_query = (*(*running).estate).es_query_cxt;
         let mut last = ControlFlow::Continue(());
         while last.is_continue() {
@@ -382,7 +382,7 @@ unsafe fn run(
             }
             let mut is_null = false;
             let datum = pg_sys::slot_getattr(slot, column as i32 + 1, &mut is_null);
-            last = visit(Field::new(datum, is_null, type_id));
+            last = visit(TypedDatum::new(datum, is_null, type_id));
         }
         pg_sys::ExecutorFinish(running);
         pg_sys::ExecutorEnd(running);
@@ -415,23 +415,23 @@ unsafe fn start(plan: *mut pg_sys::PlannedStmt) -> *mut pg_sys::QueryDesc {
 
 /// # Safety
 /// `array` is NULL or an array of that type.
-unsafe fn visit_elements(array: Field, element_type: Oid, visit: Visit) -> ControlFlow<()> {
+unsafe fn visit_elements(array: TypedDatum, element_type: Oid, visit: Visit) -> ControlFlow<()> {
     if array.is_null() {
         return ControlFlow::Continue(());
     }
-    let arena = Arena::new();
+    let memory = MemoryContext::new();
     let slice_dimensions = 0;
     let mut datum = Datum::null();
     let mut is_null = false;
     // SAFETY: the caller's promise. The elements point into the array, which outlasts the loop.
     unsafe {
-        let elements = arena.enter(|| {
+        let elements = memory.enter(|| {
             let flat = pg_sys::pg_detoast_datum(array.datum().cast_mut_ptr());
             pg_sys::array_create_iterator(flat.cast(), slice_dimensions, null_mut())
         });
         while pg_sys::array_iterate(elements, &mut datum, &mut is_null) {
             check_for_interrupts();
-            visit(Field::new(datum, is_null, element_type))?;
+            visit(TypedDatum::new(datum, is_null, element_type))?;
         }
     }
     ControlFlow::Continue(())

@@ -11,11 +11,11 @@ use pgrx::pg_sys::{self, Node, NodeTag};
 use crate::catalogs::lookup::quote;
 use crate::catalogs::relation::{AttNum, Lock, Relation};
 use crate::query::when_clause::parse_one_expression;
-use crate::runtime::memory::Arena;
+use crate::runtime::memory::MemoryContext;
 use crate::storage::scan::{Compare, IndexScan};
-use crate::storage::snapshot::View;
+use crate::storage::snapshot::ScanSnapshot;
+use crate::values::datum::TypedDatum;
 use crate::values::encoding;
-use crate::values::field::Field;
 use crate::{missing, pointers};
 
 const NAME: AttNum = 2;
@@ -33,7 +33,7 @@ pub struct StoredCondition {
 impl StoredCondition {
     /// The command that stores it. `None` if `condition` is more than one expression.
     pub fn sql(table: &Relation, name: &str, condition: &str, listed: &[String]) -> Option<String> {
-        Arena::new().enter(|| parse_one_expression(&encoding::c_string(condition)))?;
+        MemoryContext::new().enter(|| parse_one_expression(&encoding::c_string(condition)))?;
         let list: String = listed.iter().map(|it| format!(" OR {} IS NULL", quote(it))).collect();
         // It is for a role that hardly anybody has, so that no statement even takes it apart. The
         // line break ends a comment.
@@ -48,23 +48,23 @@ impl StoredCondition {
     /// `None` if the table, which must be locked, has no such policy in that form.
     pub fn find(table: &Relation, name: &str) -> Option<Self> {
         let name = encoding::c_string(name);
-        let arena = Arena::new();
-        let policies = Relation::open(missing::PG_POLICY, Lock::Read);
+        let memory = MemoryContext::new();
+        let policies = Relation::open(missing::PG_POLICY, Lock::AccessShare);
         let by_table = [(0, Compare::Equal)];
         let mut scan = IndexScan::new(
             &policies,
             missing::PG_POLICY_POLRELID_POLNAME_INDEX.into(),
-            View::Latest,
+            ScanSnapshot::Latest,
             &by_table,
         );
-        scan.seek(&[Field::from_oid(table.id())]);
+        scan.seek(&[TypedDatum::from_oid(table.id())]);
         while let Some(row) = scan.next_row() {
             let found = row.get(NAME).expect_type(pg_sys::NAMEOID)?;
             // SAFETY: a name ends in a NUL.
             if unsafe { CStr::from_ptr(found.cast_mut_ptr()) } == name.as_c_str() {
                 let tree = row.get(USING).expect_type(pg_sys::PG_NODE_TREEOID)?;
                 // SAFETY: a tree is stored as text, and this one is the catalog's.
-                return arena.enter(|| unsafe {
+                return memory.enter(|| unsafe {
                     let tree = pg_sys::text_to_cstring(tree.cast_mut_ptr());
                     Self::of_tree(CStr::from_ptr(tree).to_owned())
                 });

@@ -9,7 +9,7 @@ use super::equality::{self, Equality};
 use super::source::{self, Source};
 use super::{Dependencies, Rule, rewrite};
 use crate::catalogs::relation::{AttNum, Relation};
-use crate::runtime::memory::Arena;
+use crate::runtime::memory::MemoryContext;
 use crate::storage::snapshot::Snapshot;
 use crate::values::encoding;
 use crate::{check_stack_depth, pointers};
@@ -38,7 +38,7 @@ pub struct Written<'a> {
     /// This is not simplified, since the deparser takes on trust what the parser makes of `IN`.
     condition: *mut Node,
     table: &'a Relation,
-    memory: PhantomData<&'a Arena>,
+    memory: PhantomData<&'a MemoryContext>,
 }
 
 impl Written<'_> {
@@ -48,7 +48,7 @@ impl Written<'_> {
         let shows_implicit_casts = false;
         // SAFETY: the condition's only table is this one. The deparser may change a subquery, so it
         // gets a copy.
-        Arena::new().enter(|| unsafe {
+        MemoryContext::new().enter(|| unsafe {
             let context = pg_sys::deparse_context_for(name.as_ptr(), self.table.id());
             let condition = source::copy(self.condition);
             let sql = pg_sys::deparse_expression(
@@ -69,7 +69,7 @@ impl<'a> Term<'a> {
         table: &'a Relation,
         rule: Rule,
         snapshot: &Snapshot,
-        arena: &'a Arena,
+        memory: &'a MemoryContext,
     ) -> Option<(Self, Dependencies)> {
         // SAFETY: the query has one table, and it and all that is made of it live in the arena.
         let take_apart = || unsafe {
@@ -82,7 +82,7 @@ impl<'a> Term<'a> {
             }
             Some((Self::All(terms), dependencies))
         };
-        snapshot.activate(|| arena.enter(take_apart))
+        snapshot.activate(|| memory.enter(take_apart))
     }
 
     /// # Safety

@@ -3,7 +3,7 @@
 use cloudsync_host as host;
 use pgrx::pg_sys::{self, Datum, Oid};
 
-use crate::runtime::memory::Arena;
+use crate::runtime::memory::MemoryContext;
 use crate::values::encoding;
 
 /// After a larger value, the memory is given back.
@@ -80,9 +80,10 @@ impl Batch {
         }
         match utf8.is_ascii() {
             true => self.varlena(utf8),
-            false => {
-                self.varlena(encoding::to_server(&String::from_utf8_lossy(utf8), &Arena::new()))
-            }
+            false => self.varlena(encoding::to_server(
+                &String::from_utf8_lossy(utf8),
+                &MemoryContext::new(),
+            )),
         }
     }
 

@@ -10,7 +10,7 @@ use super::{Batch, Direction, Pass, RowStream};
 use crate::runtime::call::Call;
 use crate::runtime::memory::{child_of, tie_to_context};
 use crate::runtime::report::entry_point;
-use crate::runtime::scope::{self, Resumable};
+use crate::runtime::resource_scope::{self, Resumable};
 use crate::{cells, compat, in_context, missing, new_node, pointers};
 
 /// How a plan reads its stream. Its private list has this, and then the columns that it reads.
@@ -59,7 +59,7 @@ struct State<S> {
 impl<S> Drop for State<S> {
     fn drop(&mut self) {
         // A stream is left here only if the query has failed, and so has never been ended.
-        scope::abandon(self.stream.take());
+        resource_scope::abandon(self.stream.take());
     }
 }
 

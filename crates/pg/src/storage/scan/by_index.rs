@@ -9,12 +9,12 @@ use pgrx::pg_sys::{self, Oid, ScanDirection};
 use crate::catalogs::relation::{Lock, Relation};
 use crate::compat::{self, attributes};
 use crate::missing;
-use crate::runtime::memory::Arena;
-use crate::runtime::scope::Scope;
+use crate::runtime::memory::MemoryContext;
+use crate::runtime::resource_scope::ResourceScope;
 use crate::storage::row::{Row, Slot, Tid};
-use crate::storage::snapshot::{Snapshot, View};
+use crate::storage::snapshot::{ScanSnapshot, Snapshot};
 use crate::storage::xact;
-use crate::values::field::Field;
+use crate::values::datum::TypedDatum;
 
 /// How an index column must compare with the value that is sought.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,7 +27,7 @@ pub enum Compare {
 }
 
 /// A step of an index scan.
-pub enum Step<'a> {
+pub enum ScanStep<'a> {
     Row(Row<'a>),
     /// The index entry leads to no visible row. It carries the entry's last column, if the scan was
     /// asked to [`report_keys`](IndexScan::report_keys).
@@ -43,7 +43,7 @@ pub struct IndexEntry {
     pub tid: Tid,
 }
 
-/// How an index scan serves [`View::Latest`] and [`View::LatestOrPending`].
+/// How an index scan serves [`ScanSnapshot::Latest`] and [`ScanSnapshot::LatestOrPending`].
 ///
 /// The scan itself returns every tuple that VACUUM could not remove, and each is then judged by a
 /// snapshot from the start of the scan. Handing that snapshot to the scan would take predicate
@@ -56,8 +56,8 @@ struct AsOfSeek {
 }
 
 impl AsOfSeek {
-    fn for_view(view: View, table: &Relation) -> Option<Self> {
-        if !matches!(view, View::Latest | View::LatestOrPending) {
+    fn for_snapshot(view: ScanSnapshot, table: &Relation) -> Option<Self> {
+        if !matches!(view, ScanSnapshot::Latest | ScanSnapshot::LatestOrPending) {
             return None;
         }
         let not_vacuumable = Box::new(pg_sys::SnapshotData {
@@ -66,7 +66,7 @@ impl AsOfSeek {
             vistest: unsafe { pg_sys::GlobalVisTestFor(table.raw()) },
             ..Default::default()
         });
-        let includes_pending = matches!(view, View::LatestOrPending);
+        let includes_pending = matches!(view, ScanSnapshot::LatestOrPending);
         Some(Self { not_vacuumable, snapshot: None, includes_pending })
     }
 
@@ -84,7 +84,7 @@ impl AsOfSeek {
 
 /// Where an index scan stands.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Place {
+enum ScanState {
     BeforeFirstSeek,
     /// The slot holds the row that the last step returned.
     OnRow,
@@ -101,18 +101,18 @@ pub struct IndexScan<'s> {
     scan: pg_sys::IndexScanDesc,
     keys: Vec<pg_sys::ScanKeyData>,
     /// This owns copies of the values sought, which the scan reads until the next `seek`.
-    sought: Arena,
+    sought: MemoryContext,
     /// For each key, the last type that was found to fit it. That spares most seeks a lookup.
     checked_types: Vec<Oid>,
     direction: ScanDirection::Type,
     /// How many columns an index entry has, or zero unless the scan reads them.
     reported_columns: usize,
-    place: Place,
+    state: ScanState,
     slot: Slot,
     index: Relation,
     table: Relation,
     as_of_seek: Option<AsOfSeek>,
-    scope: Scope,
+    scope: ResourceScope,
     snapshot: PhantomData<&'s ()>,
 }
 
@@ -144,16 +144,16 @@ impl<'s> IndexScan<'s> {
     pub fn new(
         table: &Relation,
         index: Oid,
-        view: View<'s>,
+        view: ScanSnapshot<'s>,
         conditions: &[(usize, Compare)],
     ) -> Self {
         let table = table.clone();
-        let index = Relation::open(index, Lock::Read);
+        let index = Relation::open(index, Lock::AccessShare);
         let slot = Slot::new(&table, view.shows_prunable_rows());
         assert!(index.is_btree());
         // SAFETY: a B-tree has its pg_index row.
         assert_eq!(unsafe { (*index.data().rd_index).indrelid }, table.id());
-        let mut as_of_seek = AsOfSeek::for_view(view, &table);
+        let mut as_of_seek = AsOfSeek::for_snapshot(view, &table);
         let snapshot = match &mut as_of_seek {
             Some(as_of_seek) => &raw mut *as_of_seek.not_vacuumable,
             None => view.pointer(),
@@ -171,16 +171,16 @@ impl<'s> IndexScan<'s> {
         Self {
             scan,
             keys,
-            sought: Arena::new(),
+            sought: MemoryContext::new(),
             checked_types,
             direction: ScanDirection::ForwardScanDirection,
             reported_columns: 0,
-            place: Place::BeforeFirstSeek,
+            state: ScanState::BeforeFirstSeek,
             slot,
             index,
             table,
             as_of_seek,
-            scope: Scope::current(),
+            scope: ResourceScope::current(),
             snapshot: PhantomData,
         }
     }
@@ -193,7 +193,7 @@ impl<'s> IndexScan<'s> {
     /// Lets the scan read its index entries. It panics unless their columns are all `bigint`, and
     /// also after a `seek`, which is when a B-tree makes room for the entries that it returns.
     pub fn report_keys(mut self) -> Self {
-        assert!(self.place == Place::BeforeFirstSeek, "the scan has already begun");
+        assert!(self.state == ScanState::BeforeFirstSeek, "the scan has already begun");
         // SAFETY: this sets a flag that B-trees support. The index shares the scan's scope.
         unsafe {
             let columns = attributes(self.index.data().rd_att);
@@ -214,11 +214,11 @@ impl<'s> IndexScan<'s> {
     }
 
     /// Starts over, with one value for each condition.
-    pub fn seek(&mut self, values: &[Field]) -> &mut Self {
+    pub fn seek(&mut self, values: &[TypedDatum]) -> &mut Self {
         self.scope.assert_innermost();
         assert_eq!(values.len(), self.keys.len());
         // If this fails halfway, the scan must not go on with the values that are freed here.
-        self.place = Place::Ended;
+        self.state = ScanState::Ended;
         self.sought.reset();
         if let Some(as_of_seek) = &mut self.as_of_seek {
             as_of_seek.snapshot = Some(Snapshot::latest_with_own_writes());
@@ -240,25 +240,25 @@ impl<'s> IndexScan<'s> {
         unsafe {
             pg_sys::index_rescan(self.scan, self.keys.as_mut_ptr(), key_count, null_mut(), 0)
         };
-        self.place = Place::BetweenRows;
+        self.state = ScanState::BetweenRows;
         self
     }
 
     #[inline]
     fn is_running(&self) -> bool {
-        matches!(self.place, Place::OnRow | Place::OnEntry | Place::BetweenRows)
+        matches!(self.state, ScanState::OnRow | ScanState::OnEntry | ScanState::BetweenRows)
     }
 
     /// Moves to the next index entry, or to the next version of the present entry's row. After
     /// [`next_entry`](Self::next_entry) it fetches the row of that entry instead.
     #[inline]
-    pub fn step(&mut self) -> Step<'_> {
+    pub fn step(&mut self) -> ScanStep<'_> {
         crate::check_for_interrupts();
         if !self.is_running() {
-            return Step::End;
+            return ScanStep::End;
         }
-        let awaits_fetch = self.place == Place::OnEntry;
-        self.place = Place::BetweenRows;
+        let awaits_fetch = self.state == ScanState::OnEntry;
+        self.state = ScanState::BetweenRows;
         let slot = self.slot.for_filling();
         let scan = self.scan;
         let direction = self.direction;
@@ -272,8 +272,8 @@ impl<'s> IndexScan<'s> {
                 if is_on_entry { Some(missing::index_fetch_heap(scan, slot)) } else { None }
             });
             let Some(has_row) = fetched else {
-                self.place = Place::Ended;
-                return Step::End;
+                self.state = ScanState::Ended;
+                return ScanStep::End;
             };
             if has_row {
                 let row = self.slot.filled_row();
@@ -282,11 +282,11 @@ impl<'s> IndexScan<'s> {
                     None => true,
                 };
                 if is_shown {
-                    self.place = Place::OnRow;
-                    return Step::Row(row);
+                    self.state = ScanState::OnRow;
+                    return ScanStep::Row(row);
                 }
             }
-            Step::Skipped(self.entry().map(|entry| entry.last_column))
+            ScanStep::Skipped(self.entry().map(|entry| entry.last_column))
         }
     }
 
@@ -294,9 +294,9 @@ impl<'s> IndexScan<'s> {
     pub fn next_row(&mut self) -> Option<Row<'_>> {
         loop {
             match self.step() {
-                Step::Row(_) => return self.slot.row(),
-                Step::Skipped(_) => {}
-                Step::End => return None,
+                ScanStep::Row(_) => return self.slot.row(),
+                ScanStep::Skipped(_) => {}
+                ScanStep::End => return None,
             }
         }
     }
@@ -310,13 +310,13 @@ impl<'s> IndexScan<'s> {
             return None;
         }
         self.scope.assert_innermost();
-        self.place = Place::Ended;
+        self.state = ScanState::Ended;
         // SAFETY: the scan is running, and is on an entry unless the result is null.
         unsafe {
             if pg_sys::index_getnext_tid(self.scan, self.direction).is_null() {
                 return None;
             }
-            self.place = Place::OnEntry;
+            self.state = ScanState::OnEntry;
             self.entry()
         }
     }
@@ -344,7 +344,7 @@ impl<'s> IndexScan<'s> {
 
     /// The row that the last step returned, if it returned one and there has been no `seek` since.
     pub fn current_row(&self) -> Option<Row<'_>> {
-        if self.place == Place::OnRow { self.slot.row() } else { None }
+        if self.state == ScanState::OnRow { self.slot.row() } else { None }
     }
 }
 

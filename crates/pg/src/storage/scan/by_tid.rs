@@ -5,9 +5,9 @@ use std::ptr::null_mut;
 use pgrx::pg_sys;
 
 use crate::catalogs::relation::Relation;
-use crate::runtime::scope::Scope;
+use crate::runtime::resource_scope::ResourceScope;
 use crate::storage::row::{Row, Slot, Tid};
-use crate::storage::snapshot::View;
+use crate::storage::snapshot::ScanSnapshot;
 
 /// Fetches rows by tuple ids that may be stale or made up. A miss does not prove that the row is
 /// gone, since it may have moved.
@@ -17,20 +17,20 @@ pub struct TidFetch<'s> {
     blocks: u32,
     /// After a miss the slot may still hold an earlier row.
     has_row: bool,
-    view: View<'s>,
+    view: ScanSnapshot<'s>,
     slot: Slot,
     table: Relation,
-    scope: Scope,
+    scope: ResourceScope,
 }
 
 impl<'s> TidFetch<'s> {
-    pub fn new(table: &Relation, view: View<'s>) -> Self {
+    pub fn new(table: &Relation, view: ScanSnapshot<'s>) -> Self {
         let table = table.clone();
         let slot = Slot::new(&table, view.shows_prunable_rows());
         // SAFETY: the slot's constructor has checked that this is a heap table.
         let fetch = unsafe { pg_sys::table_index_fetch_begin(table.raw()) };
         let blocks = table.pages();
-        Self { fetch, blocks, has_row: false, view, slot, table, scope: Scope::current() }
+        Self { fetch, blocks, has_row: false, view, slot, table, scope: ResourceScope::current() }
     }
 
     /// Takes note of a row that has been found otherwise, since the table may have grown.

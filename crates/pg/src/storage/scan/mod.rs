@@ -6,6 +6,6 @@ mod by_index;
 mod by_tid;
 mod whole_table;
 
-pub use by_index::{Compare, IndexScan, Step};
+pub use by_index::{Compare, IndexScan, ScanStep};
 pub use by_tid::TidFetch;
 pub use whole_table::TableScan;

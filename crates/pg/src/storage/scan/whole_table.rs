@@ -6,26 +6,27 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{self, ScanDirection};
 
 use crate::catalogs::relation::Relation;
-use crate::runtime::scope::Scope;
+use crate::runtime::resource_scope::ResourceScope;
 use crate::storage::row::{Row, Slot};
-use crate::storage::snapshot::{Snapshot, View};
+use crate::storage::snapshot::{ScanSnapshot, Snapshot};
 
 pub struct TableScan<'a> {
     scan: pg_sys::TableScanDesc,
     slot: Slot,
-    /// This is the snapshot for [`View::Latest`], which the scan keeps a pointer to.
+    /// This is the snapshot for [`ScanSnapshot::Latest`], which the scan keeps a pointer to.
     _own_snapshot: Option<Snapshot>,
-    scope: Scope,
+    scope: ResourceScope,
     borrows: PhantomData<&'a ()>,
 }
 
 impl<'a> TableScan<'a> {
-    pub fn new(table: &'a Relation, view: View<'a>) -> Self {
-        assert!(!matches!(view, View::LatestOrPending), "that view is for index scans");
+    pub fn new(table: &'a Relation, view: ScanSnapshot<'a>) -> Self {
+        assert!(!matches!(view, ScanSnapshot::LatestOrPending), "that view is for index scans");
         let slot = Slot::new(table, view.shows_prunable_rows());
-        let own_snapshot = matches!(view, View::Latest).then(Snapshot::latest_with_own_writes);
+        let own_snapshot =
+            matches!(view, ScanSnapshot::Latest).then(Snapshot::latest_with_own_writes);
         let snapshot = match &own_snapshot {
-            Some(snapshot) => View::Of(snapshot).pointer(),
+            Some(snapshot) => ScanSnapshot::Of(snapshot).pointer(),
             None => view.pointer(),
         };
         let may_use_ring_buffer = true;
@@ -46,7 +47,7 @@ impl<'a> TableScan<'a> {
             scan,
             slot,
             _own_snapshot: own_snapshot,
-            scope: Scope::current(),
+            scope: ResourceScope::current(),
             borrows: PhantomData,
         }
     }

@@ -4,19 +4,19 @@ use std::marker::PhantomData;
 
 use pgrx::pg_sys::{self, Datum, Oid};
 
-use crate::runtime::memory::Arena;
+use crate::runtime::memory::MemoryContext;
 use crate::values::encoding;
 
 /// A value or NULL. Reading it as a type that it does not have panics.
 #[derive(Clone, Copy)]
-pub struct Field<'a> {
+pub struct TypedDatum<'a> {
     datum: Datum,
     is_null: bool,
     type_id: Oid,
     memory: PhantomData<&'a ()>,
 }
 
-impl<'a> Field<'a> {
+impl<'a> TypedDatum<'a> {
     /// # Safety
     /// Unless it is null, `datum` is a value of that type which stays valid during `'a`.
     #[inline]
@@ -75,36 +75,36 @@ impl<'a> Field<'a> {
         unsafe { Self::by_value(transaction, pg_sys::XIDOID) }
     }
 
-    pub fn from_duration(duration: std::time::Duration, arena: &'a Arena) -> Self {
+    pub fn from_duration(duration: std::time::Duration, memory: &'a MemoryContext) -> Self {
         let time = duration.as_micros().try_into().unwrap_or(i64::MAX);
         // SAFETY: this is the C struct of that type.
         unsafe {
-            Self::fixed(pg_sys::Interval { time, day: 0, month: 0 }, pg_sys::INTERVALOID, arena)
+            Self::fixed(pg_sys::Interval { time, day: 0, month: 0 }, pg_sys::INTERVALOID, memory)
         }
     }
 
-    pub fn from_bytes(bytes: &[u8], arena: &'a Arena) -> Self {
+    pub fn from_bytes(bytes: &[u8], memory: &'a MemoryContext) -> Self {
         // SAFETY: any bytes are a bytea.
-        unsafe { Self::varlena(bytes, pg_sys::BYTEAOID, arena) }
+        unsafe { Self::varlena(bytes, pg_sys::BYTEAOID, memory) }
     }
 
     /// `text` must hold no NUL.
-    pub fn from_text(text: &str, arena: &'a Arena) -> Self {
+    pub fn from_text(text: &str, memory: &'a MemoryContext) -> Self {
         // SAFETY: a text is its bytes in the database's encoding.
-        unsafe { Self::varlena(encoding::to_server(text, arena), pg_sys::TEXTOID, arena) }
+        unsafe { Self::varlena(encoding::to_server(text, memory), pg_sys::TEXTOID, memory) }
     }
 
-    pub fn from_uuid(bytes: &[u8; 16], arena: &'a Arena) -> Self {
+    pub fn from_uuid(bytes: &[u8; 16], memory: &'a MemoryContext) -> Self {
         // SAFETY: this is the C struct of that type.
-        unsafe { Self::fixed(*bytes, pg_sys::UUIDOID, arena) }
+        unsafe { Self::fixed(*bytes, pg_sys::UUIDOID, memory) }
     }
 
     /// # Safety
     /// The values of that type are pointers to a `T`.
-    pub(crate) unsafe fn fixed<T>(value: T, type_id: Oid, arena: &'a Arena) -> Self {
+    pub(crate) unsafe fn fixed<T>(value: T, type_id: Oid, memory: &'a MemoryContext) -> Self {
         // SAFETY: the allocation has the size of what is written to it.
         unsafe {
-            let copy = arena.enter(|| pg_sys::palloc(size_of::<T>())).cast::<T>();
+            let copy = memory.enter(|| pg_sys::palloc(size_of::<T>())).cast::<T>();
             copy.write(value);
             Self::new(copy.into(), false, type_id)
         }
@@ -113,11 +113,11 @@ impl<'a> Field<'a> {
     /// # Safety
     /// The type has a variable length, and `bytes` are one of its values without the header.
     #[inline]
-    pub(crate) unsafe fn varlena(bytes: &[u8], type_id: Oid, arena: &'a Arena) -> Self {
+    pub(crate) unsafe fn varlena(bytes: &[u8], type_id: Oid, memory: &'a MemoryContext) -> Self {
         let size = bytes.len() + pg_sys::VARHDRSZ;
         // SAFETY: palloc refuses a size that a varlena header cannot hold; the copy fits.
         unsafe {
-            let varlena = arena.enter(|| pg_sys::palloc(size)).cast::<u8>();
+            let varlena = memory.enter(|| pg_sys::palloc(size)).cast::<u8>();
             pgrx::set_varsize_4b(varlena.cast(), size as i32);
             varlena.add(pg_sys::VARHDRSZ).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
             Self::new(varlena.into(), false, type_id)
@@ -125,7 +125,7 @@ impl<'a> Field<'a> {
     }
 
     /// A detoasted copy.
-    pub(crate) fn copy_to(self, arena: &Arena) -> Field<'_> {
+    pub(crate) fn copy_to(self, memory: &MemoryContext) -> TypedDatum<'_> {
         const VARIABLE_LENGTH: i16 = -1;
         let mut length = 0;
         let mut by_value = false;
@@ -140,7 +140,7 @@ impl<'a> Field<'a> {
         let mut datum = self.datum;
         if !by_value {
             // SAFETY: the value is copied by the length that its type has.
-            datum = arena.enter(|| unsafe {
+            datum = memory.enter(|| unsafe {
                 if length == VARIABLE_LENGTH {
                     return pg_sys::pg_detoast_datum_copy(self.datum.cast_mut_ptr()).into();
                 }
@@ -150,25 +150,36 @@ impl<'a> Field<'a> {
                 copy.into()
             });
         }
-        Field { datum, is_null: self.is_null, type_id: self.type_id, memory: PhantomData }
+        TypedDatum { datum, is_null: self.is_null, type_id: self.type_id, memory: PhantomData }
     }
 
-    pub fn from_regclasses(relations: &[Oid], arena: &'a Arena) -> Self {
-        Self::array(relations.iter().map(|&id| Self::from_regclass(id)), pg_sys::REGCLASSOID, arena)
+    pub fn from_regclasses(relations: &[Oid], memory: &'a MemoryContext) -> Self {
+        Self::array(
+            relations.iter().map(|&id| Self::from_regclass(id)),
+            pg_sys::REGCLASSOID,
+            memory,
+        )
     }
 
-    pub fn from_texts(texts: impl IntoIterator<Item = impl AsRef<str>>, arena: &'a Arena) -> Self {
-        let elements = texts.into_iter().map(|text| Self::from_text(text.as_ref(), arena));
-        Self::array(elements, pg_sys::TEXTOID, arena)
+    pub fn from_texts(
+        texts: impl IntoIterator<Item = impl AsRef<str>>,
+        memory: &'a MemoryContext,
+    ) -> Self {
+        let elements = texts.into_iter().map(|text| Self::from_text(text.as_ref(), memory));
+        Self::array(elements, pg_sys::TEXTOID, memory)
     }
 
-    fn array(elements: impl Iterator<Item = Self>, type_id: Oid, arena: &'a Arena) -> Self {
-        let mut datums: Vec<_> = elements.filter_map(|field| field.expect_type(type_id)).collect();
+    fn array(
+        elements: impl Iterator<Item = Self>,
+        type_id: Oid,
+        memory: &'a MemoryContext,
+    ) -> Self {
+        let mut datums: Vec<_> = elements.filter_map(|datum| datum.expect_type(type_id)).collect();
         let mut length = 0;
         let mut by_value = false;
         let mut align = 0;
         // SAFETY: the elements are of that type, and are described as its catalog entry does.
-        arena.enter(|| unsafe {
+        memory.enter(|| unsafe {
             pg_sys::get_typlenbyvalalign(type_id, &mut length, &mut by_value, &mut align);
             let first = datums.as_mut_ptr();
             let count = datums.len() as i32;
@@ -178,18 +189,18 @@ impl<'a> Field<'a> {
         })
     }
 
-    pub fn regclasses(self, arena: &'a Arena) -> Vec<Oid> {
-        let elements = self.elements(pg_sys::REGCLASSARRAYOID, pg_sys::REGCLASSOID, arena);
+    pub fn regclasses(self, memory: &'a MemoryContext) -> Vec<Oid> {
+        let elements = self.elements(pg_sys::REGCLASSARRAYOID, pg_sys::REGCLASSOID, memory);
         elements.into_iter().filter_map(Self::regclass).collect()
     }
 
     /// The elements of a `text[]`, as for [`regclasses`](Self::regclasses).
-    pub fn texts(self, arena: &'a Arena) -> Vec<String> {
-        let elements = self.elements(pg_sys::TEXTARRAYOID, pg_sys::TEXTOID, arena);
-        elements.into_iter().filter_map(|text| text.text(arena)).map(str::to_owned).collect()
+    pub fn texts(self, memory: &'a MemoryContext) -> Vec<String> {
+        let elements = self.elements(pg_sys::TEXTARRAYOID, pg_sys::TEXTOID, memory);
+        elements.into_iter().filter_map(|text| text.text(memory)).map(str::to_owned).collect()
     }
 
-    fn elements(self, array_type: Oid, type_id: Oid, arena: &'a Arena) -> Vec<Self> {
+    fn elements(self, array_type: Oid, type_id: Oid, memory: &'a MemoryContext) -> Vec<Self> {
         let Some(datum) = self.expect_type(array_type) else { return Vec::new() };
         let mut elements = std::ptr::null_mut();
         let mut count = 0;
@@ -199,7 +210,7 @@ impl<'a> Field<'a> {
         // With nowhere to report a NULL element, PostgreSQL raises an error for one.
         let no_nulls = std::ptr::null_mut();
         // SAFETY: the elements are described as their catalog entry does. It fills an array of `count`.
-        arena.enter(|| unsafe {
+        memory.enter(|| unsafe {
             pg_sys::get_typlenbyvalalign(type_id, &mut length, &mut by_value, &mut align);
             let array = pg_sys::pg_detoast_datum(datum.cast_mut_ptr()).cast();
             pg_sys::deconstruct_array(
@@ -279,15 +290,15 @@ impl<'a> Field<'a> {
     }
 
     #[inline(always)]
-    pub fn bytes(self, arena: &'a Arena) -> Option<&'a [u8]> {
+    pub fn bytes(self, memory: &'a MemoryContext) -> Option<&'a [u8]> {
         // SAFETY: bytea is a varlena type.
-        self.expect_type(pg_sys::BYTEAOID).map(|datum| unsafe { varlena_bytes(datum, arena) })
+        self.expect_type(pg_sys::BYTEAOID).map(|datum| unsafe { varlena_bytes(datum, memory) })
     }
 
     /// The bytes of a `text`, `varchar` or `char(n)`, in UTF-8. Unlike [`text`](Self::text), it
     /// does not read through them to check that.
     #[inline(always)]
-    pub fn utf8(self, arena: &'a Arena) -> Option<&'a [u8]> {
+    pub fn utf8(self, memory: &'a MemoryContext) -> Option<&'a [u8]> {
         if self.is_null {
             return None;
         }
@@ -295,40 +306,40 @@ impl<'a> Field<'a> {
             matches!(self.type_id, pg_sys::TEXTOID | pg_sys::VARCHAROID | pg_sys::BPCHAROID);
         assert!(is_string, "the value is a string");
         // SAFETY: all three are varlena types.
-        Some(encoding::to_utf8(unsafe { varlena_bytes(self.datum, arena) }, arena))
+        Some(encoding::to_utf8(unsafe { varlena_bytes(self.datum, memory) }, memory))
     }
 
     /// A `uuid` as its output function prints it, without the cost of calling that.
     #[inline]
-    pub fn uuid_text(self, arena: &'a Arena) -> Option<&'a [u8]> {
+    pub fn uuid_text(self, memory: &'a MemoryContext) -> Option<&'a [u8]> {
         const LENGTH: usize = uuid::fmt::Hyphenated::LENGTH;
         let datum = self.expect_type(pg_sys::UUIDOID)?;
         // SAFETY: the datum points to 16 bytes, and the text has its own zeroed space in the arena.
         unsafe {
-            let text = &mut *arena.enter(|| pg_sys::palloc0(LENGTH)).cast::<[u8; LENGTH]>();
+            let text = &mut *memory.enter(|| pg_sys::palloc0(LENGTH)).cast::<[u8; LENGTH]>();
             uuid::Uuid::from_bytes(*datum.cast_mut_ptr()).hyphenated().encode_lower(text);
             Some(text)
         }
     }
 
-    pub fn text(self, arena: &'a Arena) -> Option<&'a str> {
+    pub fn text(self, memory: &'a MemoryContext) -> Option<&'a str> {
         // SAFETY: text is a varlena type.
-        let bytes = unsafe { varlena_bytes(self.expect_type(pg_sys::TEXTOID)?, arena) };
+        let bytes = unsafe { varlena_bytes(self.expect_type(pg_sys::TEXTOID)?, memory) };
         // Text is read for names and settings, which callers copy, fold and quote in messages.
         cloudsync_host::ensure_room(4 * bytes.len());
-        Some(str::from_utf8(encoding::to_utf8(bytes, arena)).expect("PostgreSQL checks its text"))
+        Some(str::from_utf8(encoding::to_utf8(bytes, memory)).expect("PostgreSQL checks its text"))
     }
 }
 
 /// # Safety
 /// `datum` is a varlena that stays valid as long as the result is used.
 #[inline(always)]
-pub(crate) unsafe fn varlena_bytes(datum: Datum, arena: &Arena) -> &[u8] {
+pub(crate) unsafe fn varlena_bytes(datum: Datum, memory: &MemoryContext) -> &[u8] {
     // SAFETY: once it is neither external nor compressed, its bytes follow its header.
     unsafe {
         let mut varlena = datum.cast_mut_ptr::<pg_sys::varlena>();
         if pgrx::varatt_is_1b_e(varlena) || pgrx::varatt_is_4b_c(varlena) {
-            varlena = detoast(varlena, arena);
+            varlena = detoast(varlena, memory);
         }
         pgrx::varlena_to_byte_slice(varlena)
     }
@@ -337,7 +348,7 @@ pub(crate) unsafe fn varlena_bytes(datum: Datum, arena: &Arena) -> &[u8] {
 /// # Safety
 /// `varlena` is valid.
 #[cold]
-unsafe fn detoast(varlena: *mut pg_sys::varlena, arena: &Arena) -> *mut pg_sys::varlena {
+unsafe fn detoast(varlena: *mut pg_sys::varlena, memory: &MemoryContext) -> *mut pg_sys::varlena {
     // SAFETY: the caller's promise.
-    arena.enter(|| unsafe { pg_sys::pg_detoast_datum_packed(varlena) })
+    memory.enter(|| unsafe { pg_sys::pg_detoast_datum_packed(varlena) })
 }

@@ -55,7 +55,7 @@ pub fn run<R>(work: impl FnOnce() -> R) -> R {
 /// Panics if a slot or a memory context of the present scope has not been dropped. A row or a datum
 /// that borrows from one would outlast its memory, since those do not check their scope.
 pub(crate) fn assert_nothing_is_lent() {
-    let lenders = Scope::current().with_frame(|frame| frame.lenders.get());
+    let lenders = ResourceScope::current().with_frame(|frame| frame.lenders.get());
     assert!(lenders == Some(0), "{OUTLIVED}");
 }
 
@@ -110,9 +110,9 @@ pub(crate) fn abandon<T>(wrappers: T) {
 
 /// The scope in which something was made.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Scope(u64);
+pub(crate) struct ResourceScope(u64);
 
-impl Scope {
+impl ResourceScope {
     #[inline]
     pub fn current() -> Self {
         let number = INNERMOST.load(Relaxed);
