@@ -3,11 +3,11 @@
 
 use std::collections::BTreeSet;
 
-use cloudsync_crdt::{Filing, NO_TABLE, Reason, TableId, TableList};
+use cloudsync_crdt::{NO_TABLE, RecheckReason, RowBuckets, TableId, TableList};
 use cloudsync_error::Result;
 use cloudsync_pg::{Lock, Relation};
 
-use super::{recheck, shelves};
+use super::{buckets, recheck};
 use crate::catalog::Catalog;
 use crate::log;
 use crate::notices::DeviceId;
@@ -57,10 +57,10 @@ fn put(device: Option<DeviceId>, tables: Vec<TableId>, withdraws: bool) -> Resul
     if tables.is_empty() {
         return Ok(());
     }
-    let mut filing = Filing::default();
-    filing[shelves::OF_AUDIENCE] = Some(shelves::of_catch_ups(device));
+    let mut row_buckets = RowBuckets::default();
+    row_buckets[buckets::OF_AUDIENCE] = Some(buckets::of_catch_ups(device));
     let tables = TableList::pack(tables);
     let device = device.as_ref().map(DeviceId::as_bytes);
-    let reason = Reason::CatchUp { device, tables: TableList(&tables), withdraws };
-    recheck::put(NO_TABLE, reason, filing, log::dividers_of_log()?)
+    let reason = RecheckReason::CatchUp { device, tables: TableList(&tables), withdraws };
+    recheck::put(NO_TABLE, reason, row_buckets, log::split_points_of_log()?)
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use cloudsync_crdt::{Filing, Image, MembershipId, Note, Reason, Shelf, TableId};
+use cloudsync_crdt::{Bucket, Control, Image, MembershipId, RecheckReason, RowBuckets, TableId};
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::policy::StoredCondition;
 use cloudsync_pg::trigger::Event;
@@ -11,7 +11,7 @@ use cloudsync_pg::{
     AttNum, Attribute, Lock, MemoryContext, Oid, Relation, Row, ScanSnapshot, TableScan,
 };
 
-use super::{notices_id, recheck, shelves};
+use super::{buckets, notices_id, recheck};
 use crate::cache::{self, Cache};
 use crate::catalog::{Catalog, Membership, Slot};
 use crate::log::{self, Log};
@@ -26,7 +26,7 @@ pub struct BoundMembership {
     /// That column and those that the condition reads, numbered in their order.
     pub image: ImageShape,
     /// The columns by which its entries are filed. Each slot is a place in a filing.
-    pub filed_by: Vec<ScopeColumn>,
+    pub bucketed_by: Vec<ScopeColumn>,
     /// The further columns whose change causes a recheck.
     watched: Vec<AttNum>,
     hasher: ScopeHasher,
@@ -76,8 +76,8 @@ impl BoundMembership {
             let hasher = ScopeHasher::new(it.type_id, it.collation)?;
             hasher.fingerprint().is_none().then_some((it.number, hasher))
         });
-        let filed_by = shelves::OF_VALUES.into_iter().zip(lasting_hashers);
-        let filed_by = filed_by.map(|(place, (number, hasher))| ScopeColumn {
+        let bucketed_by = buckets::OF_VALUES.into_iter().zip(lasting_hashers);
+        let bucketed_by = bucketed_by.map(|(place, (number, hasher))| ScopeColumn {
             slot: place as Slot,
             number,
             hasher,
@@ -89,7 +89,7 @@ impl BoundMembership {
         Some(Self {
             declared: declared.clone(),
             image: ImageShape::new((1..).zip(in_image)),
-            filed_by: filed_by.collect(),
+            bucketed_by: bucketed_by.collect(),
             watched,
             hasher: ScopeHasher::new(column.type_id, column.collation)?,
             column,
@@ -97,15 +97,15 @@ impl BoundMembership {
         })
     }
 
-    fn filing(&self, notices: TableId, row: Row, memory: &MemoryContext) -> Filing {
+    fn row_buckets(&self, notices: TableId, row: Row, memory: &MemoryContext) -> RowBuckets {
         let id = self.declared.id;
-        let mut filing = Filing::default();
-        filing[shelves::OF_AUDIENCE] = Some(shelves::of_membership(notices, id));
-        for column in &self.filed_by {
+        let mut row_buckets = RowBuckets::default();
+        row_buckets[buckets::OF_AUDIENCE] = Some(buckets::of_membership(notices, id));
+        for column in &self.bucketed_by {
             let hash = column.hasher.hash(row.get(column.number), memory);
-            filing[usize::from(column.slot)] = Some(shelves::of_value(notices, id, hash));
+            row_buckets[usize::from(column.slot)] = Some(buckets::of_value(notices, id, hash));
         }
-        filing
+        row_buckets
     }
 
     fn recheck(&self, catalog: &Catalog, row: Row, withdraws: bool) -> Result<()> {
@@ -117,12 +117,13 @@ impl BoundMembership {
         let hash = self.hasher.hash(value, &memory);
         let mut boundaries = Vec::new();
         for (table, place, _) in catalog.scopes_named(&self.declared.scope) {
-            boundaries.extend(log::dividers_of_shelf(place, Shelf::new(table.id, hash))?);
+            boundaries.extend(log::split_points_of_bucket(place, Bucket::new(table.id, hash))?);
         }
         let notices = notices_id(catalog)?;
         let image = self.image.pack(row, &memory);
-        let reason = Reason::Membership { id: self.declared.id, image: Image(&image), withdraws };
-        recheck::put(notices, reason, self.filing(notices, row, &memory), boundaries)
+        let reason =
+            RecheckReason::Membership { id: self.declared.id, image: Image(&image), withdraws };
+        recheck::put(notices, reason, self.row_buckets(notices, row, &memory), boundaries)
     }
 
     fn record_update(&self, catalog: &Catalog, old: Row, new: Row) -> Result<()> {
@@ -147,11 +148,12 @@ impl BoundMembership {
         let image = self.image.pack(old, &memory);
         let row = layout.key_of(old, &memory).log_key;
         let membership = self.declared.id;
-        let note = Note::Resignation { membership, image: Image(&image), row: row.as_bytes() };
-        let mut filing = self.filing(notices, old, &memory);
-        filing[shelves::OF_KIND] = Some(shelves::of_resignations(notices));
-        let key = recheck::key_of_membership(notices, membership, &note.pack());
-        Log::open()?.put_note(&key, &note, filing)
+        let control =
+            Control::MembershipDelete { membership, image: Image(&image), row: row.as_bytes() };
+        let mut row_buckets = self.row_buckets(notices, old, &memory);
+        row_buckets[buckets::OF_KIND] = Some(buckets::of_membership_deletes(notices));
+        let key = recheck::key_of_membership(notices, membership, &control.pack());
+        Log::open()?.put_control_entry(&key, &control, row_buckets)
     }
 }
 

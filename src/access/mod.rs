@@ -4,12 +4,12 @@
 //! - `membership` joins a declared membership to its table, and records the writes to it.
 //! - `catch_up` has tables sent again to devices whose schema has changed.
 //! - `recheck` puts a recheck in the log, with the versions that its replay needs.
-//! - `shelves` says where rechecks are filed, so that a reader meets only its own.
+//! - `buckets` says where rechecks are filed, so that a reader meets only its own.
 
+pub mod buckets;
 pub mod catch_up;
 pub mod membership;
 pub mod recheck;
-pub mod shelves;
 
 use cloudsync_crdt::TableId;
 use cloudsync_error::{Result, required};

@@ -2,12 +2,13 @@
 //! few upper pages of an index, to cut the older log into stretches, and takes a version for each.
 
 use cloudsync_crdt::{
-    Filing, LogKey, MembershipId, Note, NoteKind, Position, Reason, Recheck, TableId,
+    Control, ControlKind, LogKey, MembershipId, Position, Recheck, RecheckReason, RowBuckets,
+    TableId,
 };
 use cloudsync_error::Result;
 use cloudsync_pg::{Lock, NumberLock};
 
-use super::{notices_id, shelves};
+use super::{buckets, notices_id};
 use crate::catalog::{Catalog, Membership};
 use crate::log::{self, Log, own_versions};
 use crate::store::Private;
@@ -16,9 +17,9 @@ use crate::store::Private;
 const WRITING_RECHECKS: u32 = 0;
 
 /// That is about as large as a version of `cloudsync_init`.
-const PAGES_PER_STRETCH: usize = 2;
+const PAGES_PER_SEGMENT: usize = 2;
 /// Every device has a catch-up for every migration, so these must use up fewer versions.
-const PAGES_PER_STRETCH_OF_A_CATCH_UP: usize = 16;
+const PAGES_PER_SEGMENT_OF_A_CATCH_UP: usize = 16;
 
 /// Whether a recheck with a lower version than this transaction's may have yet to commit.
 pub fn is_another_in_flight() -> Result<bool> {
@@ -29,43 +30,49 @@ pub fn is_another_in_flight() -> Result<bool> {
 /// Replaces any earlier recheck with the same reason. `boundaries` are where the index's pages start.
 pub(super) fn put(
     logged_under: TableId,
-    reason: Reason,
-    mut filing: Filing,
+    reason: RecheckReason,
+    mut row_buckets: RowBuckets,
     boundaries: Vec<Position>,
 ) -> Result<()> {
     NumberLock::show_work(&Private::Memberships.open(Lock::AccessShare)?.table, WRITING_RECHECKS);
-    let key_of = |kind| LogKey::of_note(logged_under, kind, &[], &reason.pack());
+    let key_of = |kind| LogKey::of_control_entry(logged_under, kind, &[], &reason.pack());
     let (key, pages) = match reason {
-        Reason::Membership { id, .. } => {
-            (key_of_membership(logged_under, id, &reason.pack()), PAGES_PER_STRETCH)
+        RecheckReason::Membership { id, .. } => {
+            (key_of_membership(logged_under, id, &reason.pack()), PAGES_PER_SEGMENT)
         }
-        Reason::Order { .. } => (key_of(NoteKind::Order), PAGES_PER_STRETCH),
-        Reason::CatchUp { .. } => (key_of(NoteKind::CatchUp), PAGES_PER_STRETCH_OF_A_CATCH_UP),
+        RecheckReason::Order { .. } => (key_of(ControlKind::Order), PAGES_PER_SEGMENT),
+        RecheckReason::CatchUp { .. } => {
+            (key_of(ControlKind::CatchUp), PAGES_PER_SEGMENT_OF_A_CATCH_UP)
+        }
     };
-    filing[shelves::OF_KIND] = Some(shelves::of_rechecks());
-    let dividers = dividers_among(boundaries, pages);
-    own_versions::take_after_gap(dividers.len() + 1)?;
-    Log::open()?.put_note(&key, &Note::Recheck(Recheck { reason, dividers }), filing)
+    row_buckets[buckets::OF_KIND] = Some(buckets::of_rechecks());
+    let split_points = split_points_among(boundaries, pages);
+    own_versions::take_after_gap(split_points.len() + 1)?;
+    Log::open()?.put_control_entry(
+        &key,
+        &Control::Recheck(Recheck { reason, split_points }),
+        row_buckets,
+    )
 }
 
-fn dividers_among(mut boundaries: Vec<Position>, pages: usize) -> Vec<Position> {
+fn split_points_among(mut boundaries: Vec<Position>, pages: usize) -> Vec<Position> {
     boundaries.sort_unstable();
     boundaries.dedup();
-    let step = boundaries.len().div_ceil(Recheck::MAX_STRETCHES - 1).max(pages);
+    let step = boundaries.len().div_ceil(Recheck::MAX_SEGMENTS - 1).max(pages);
     boundaries.into_iter().skip(step - 1).step_by(step).collect()
 }
 
 pub(super) fn key_of_membership(notices: TableId, id: MembershipId, identity: &[u8]) -> LogKey {
-    LogKey::of_note(notices, NoteKind::Membership, &id.to_be_bytes(), identity)
+    LogKey::of_control_entry(notices, ControlKind::Membership, &id.to_be_bytes(), identity)
 }
 
 /// Withdraws and replays a tracked table, or all of them, for one subject or role or for everybody.
 pub fn order(table: Option<TableId>, subject: Option<&str>) -> Result<()> {
     let notices = notices_id(&*Catalog::current()?)?;
-    let mut filing = Filing::default();
-    filing[shelves::OF_AUDIENCE] = Some(shelves::of_orders(notices, subject));
-    let reason = Reason::Order { table, subject: subject.map(str::as_bytes) };
-    put(notices, reason, filing, log::dividers_of_log()?)
+    let mut row_buckets = RowBuckets::default();
+    row_buckets[buckets::OF_AUDIENCE] = Some(buckets::of_orders(notices, subject));
+    let reason = RecheckReason::Order { table, subject: subject.map(str::as_bytes) };
+    put(notices, reason, row_buckets, log::split_points_of_log()?)
 }
 
 /// Removes a membership's entries, whose images can no longer be read. Devices that had yet to
@@ -73,7 +80,7 @@ pub fn order(table: Option<TableId>, subject: Option<&str>) -> Result<()> {
 pub fn replace_those_of(membership: &Membership) -> Result<()> {
     let catalog = Catalog::current()?;
     let owner = membership.id.to_be_bytes();
-    let bounds = LogKey::note_bounds(notices_id(&catalog)?, NoteKind::Membership, &owner);
+    let bounds = LogKey::control_bounds(notices_id(&catalog)?, ControlKind::Membership, &owner);
     if !Log::open()?.forget_between(bounds)? {
         return Ok(());
     }
@@ -87,6 +94,7 @@ pub fn replace_those_of(membership: &Membership) -> Result<()> {
 
 /// For when no table is tracked any more.
 pub fn forget_orders() -> Result<()> {
-    let bounds = LogKey::note_bounds(notices_id(&*Catalog::current()?)?, NoteKind::Order, &[]);
+    let bounds =
+        LogKey::control_bounds(notices_id(&*Catalog::current()?)?, ControlKind::Order, &[]);
     Log::open()?.forget_between(bounds).map(drop)
 }

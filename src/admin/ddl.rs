@@ -15,7 +15,7 @@ use super::guards::{self, Firing};
 use super::reshape::{self, Retyped};
 use super::{lifecycle, memberships, private_tables, refusals, retyping, tracking};
 use crate::capture::rewrite::Rewrite;
-use crate::capture::{filing, triggers};
+use crate::capture::{buckets, triggers};
 use crate::catalog::{Catalog, CatalogChange, TableDefinition};
 use crate::store::Private;
 use crate::table::names;
@@ -257,7 +257,7 @@ pub fn commit_alter(name: &str) -> Result<()> {
     follow(&definition, &Command::default(), None)?;
     if !definition.scopes.is_empty() {
         // Nothing tells whether their values have been rewritten.
-        filing::file_table(&Relation::open(root, Lock::NoLock))?;
+        buckets::assign_to_table(&Relation::open(root, Lock::NoLock))?;
     }
     Ok(())
 }

@@ -27,7 +27,7 @@ pub fn resend(name: &str, key: &[TypedDatum]) -> Result<bool> {
     let new = rows.new_row(row, Readers::MayDiffer, |_, _| Effect::None, &memory)?;
     let transition = Transition { cause: Cause::Resend, old: None, new: Some(new), spelling: None };
     let log_key = layout.key_of(row, &memory).log_key;
-    log.change(&log_key, Some(layout.whereabouts(row)), Expect::Anything, |history| {
+    log.change(&log_key, Some(layout.location(row)), Expect::Anything, |history| {
         rows.apply(&transition, history)
     })?;
     Ok(true)

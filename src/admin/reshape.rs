@@ -10,7 +10,7 @@ use super::{lifecycle, memberships, reused_names};
 use crate::access::recheck;
 use crate::capture::rewrite::Rewrite;
 use crate::capture::triggers::{self, Purpose};
-use crate::capture::{Backfill, bulk, filing, images};
+use crate::capture::{Backfill, buckets, bulk, images};
 use crate::catalog::{CatalogChange, TableDefinition};
 
 /// What a command's retyping of columns means for a table's log, from the least to the most.
@@ -70,7 +70,7 @@ pub(super) fn adjust(
     // Departures name their rows by the keys that those had, and devices hold other scope values.
     let mut needs_recheck = rewrite.columns.iter().any(|&(id, _)| now.scope_on(id).is_some());
     if retyped >= Retyped::KeyCast {
-        needs_recheck |= bulk::refile(&root()?)? > 0 || retyped == Retyped::KeyComputed;
+        needs_recheck |= bulk::rekey_histories(&root()?)? > 0 || retyped == Retyped::KeyComputed;
     }
     if retyped >= Retyped::KeyCast || !detached.is_empty() {
         bulk::record_vanished(&root()?)?;
@@ -84,7 +84,7 @@ pub(super) fn adjust(
     }
 
     if old.scopes != now.scopes || (!now.scopes.is_empty() && retyped != Retyped::Nothing) {
-        filing::file_table(&root()?)?;
+        buckets::assign_to_table(&root()?)?;
     } else {
         if old.tracking != now.tracking || (now.is_tracked() && retyped >= Retyped::KeyCast) {
             images::revise(&root()?, None)?;
@@ -92,7 +92,7 @@ pub(super) fn adjust(
         // A backfill passes over the rows outside the filter, which may have a history all the same.
         let attached = now.partitions.iter().filter(|leaf| !old.partitions.contains(leaf));
         for &attached in attached.filter(|_| !now.scopes.is_empty()) {
-            filing::file_rows(&Relation::open(attached, Lock::ShareRowExclusive))?;
+            buckets::assign_to_rows(&Relation::open(attached, Lock::ShareRowExclusive))?;
         }
     }
 

@@ -5,7 +5,7 @@ use cloudsync_error::{Error, Result, SqlState, required};
 use cloudsync_pg::{Attribute, Lock, Relation, lookup};
 
 use super::{memberships, tracking};
-use crate::capture::filing;
+use crate::capture::buckets;
 use crate::catalog::{Catalog, CatalogChange, ScopeDefinition, Slot, TableDefinition};
 use crate::log::watermark;
 use crate::scope::ScopeHasher;
@@ -88,7 +88,7 @@ fn store(table: &Relation, old: &TableDefinition, mut now: TableDefinition) -> R
     let now = change.put_table(now)?;
     memberships::check_scopes_of(&change.catalog, old)?;
     memberships::check_scopes_of(&change.catalog, &now)?;
-    filing::file_table(table)
+    buckets::assign_to_table(table)
 }
 
 /// Fits the scopes of a definition to its columns, which are those that the table has now.

@@ -16,10 +16,10 @@ use super::download::{since, until};
 use super::export::{require_library_format, sql_functions};
 use super::site_id;
 use crate::diagnose::slow_call::{log_if_slow, log_if_took_long};
-use crate::read::pushdown::{self, Places};
+use crate::read::pushdown::{self, VersionColumns};
 use crate::read::range::Range;
 use crate::read::stream::Stream;
-use crate::read::{Sites, Source};
+use crate::read::{ReadContext, Recipient};
 use crate::typed::function::{AfterInternal, Rows, arguments_of};
 use crate::typed::{Record, records};
 
@@ -40,19 +40,21 @@ records! {
 }
 
 impl SelectArguments<'_> {
-    fn open(&self) -> Result<(Source, Range)> {
-        let source = Source::of_statement()?;
+    fn open(&self) -> Result<(ReadContext, Range)> {
+        let context = ReadContext::of_statement()?;
         let range = Range {
             operator: OPERATOR,
             from: Position::end_of(since(self.min_db_version)).plus(1),
             until: until(self.until_db_version).unwrap_or(i64::MAX),
-            sites: match self.filter_site_id {
-                Some(site) => Sites::Only(source.catalog.author(site_id(site, "filter_site_id")?)),
-                None => Sites::All,
+            recipient: match self.filter_site_id {
+                Some(site) => {
+                    Recipient::Only(context.catalog.author(site_id(site, "filter_site_id")?))
+                }
+                None => Recipient::All,
             },
             max_scan_rows: limit(self.max_scan_rows),
         };
-        Ok((source, range))
+        Ok((context, range))
     }
 }
 
@@ -61,12 +63,12 @@ fn changes_select<'a>(
     arguments: SelectArguments,
 ) -> Result<Rows<'a, ChangeRow<'a>>> {
     let mut rows = Rows::start(call);
-    let (mut source, range) = giving_way(|| arguments.open())?;
+    let (mut context, range) = giving_way(|| arguments.open())?;
     let serve = |change: &Change| {
         push_change(&mut rows, change);
         Ok(())
     };
-    giving_way(|| log_if_slow(OPERATOR, || source.serve_range(&range, serve)))?;
+    giving_way(|| log_if_slow(OPERATOR, || context.serve_range(&range, serve)))?;
     Ok(rows)
 }
 
@@ -85,14 +87,14 @@ impl RowStream for Streamed {
 
     fn start(call: &Call, direction: Direction, pass: Pass) -> Result<Self> {
         require_library_format()?;
-        let (mut source, range) = giving_way(|| arguments_of::<SelectArguments>(call)?.open())?;
+        let (mut context, range) = giving_way(|| arguments_of::<SelectArguments>(call)?.open())?;
         match pass {
             Pass::First => {}
-            Pass::Repeat => source.keep_snapshot(),
-            Pass::Unrepeatable => return Err(Source::overtaken()),
+            Pass::Repeat => context.keep_snapshot(),
+            Pass::Unrepeatable => return Err(ReadContext::stale_snapshot()),
         }
         Ok(Self {
-            stream: Stream::new(source, range, direction, add_to_batch),
+            stream: Stream::new(context, range, direction, add_to_batch),
             elapsed: Duration::ZERO,
         })
     }
@@ -112,12 +114,12 @@ impl RowStream for Streamed {
 
 fn changes_support<'a>(call: &'a Call, _: AfterInternal<()>) -> Result<Internal<'a>> {
     if let Some(planned) = call.row_count_request() {
-        let places = Places {
+        let columns = VersionColumns {
             db_version_column: ChangeRow::index_of("db_version"),
             min_argument: SelectArguments::index_of("min_db_version"),
             until_argument: SelectArguments::index_of("until_db_version"),
         };
-        pushdown::narrow_range(&planned, places);
+        pushdown::narrow_range(&planned, columns);
         planned.offer_stream::<Streamed>();
     }
     Ok(planner_support::no_answer())

@@ -159,17 +159,17 @@ fn status(call: &Call, (): ()) -> Result<Rows<'_, StatusRow>> {
 
 fn list_refusals(call: &Call, (): ()) -> Result<Rows<'_, RefusalRow<'_>>> {
     let mut rows = Rows::<RefusalRow>::start(call);
-    refusals::for_each(|Refusal { case, why, user, table_name }| {
+    refusals::for_each(|Refusal { rejected, reason, user, table_name }| {
         rows.push(RefusalRow {
-            made: case.made,
-            site_id: case.id.device().site(),
+            made: rejected.made,
+            site_id: rejected.id.device().site(),
             role_name: &user.role,
             subject: user.subject.as_deref(),
             tbl: table_name,
-            pk: Some(&case.sent_key[..]).filter(|key| !key.is_empty()),
-            sqlstate: &why.sqlstate,
-            message: &why.message,
-            payload: case.changes.as_deref(),
+            pk: Some(&rejected.sent_key[..]).filter(|key| !key.is_empty()),
+            sqlstate: &reason.sqlstate,
+            message: &reason.message,
+            payload: rejected.changes.as_deref(),
         });
     })?;
     Ok(rows)

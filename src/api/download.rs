@@ -16,7 +16,7 @@ use crate::diagnose::slow_call::log_if_slow;
 use crate::execution_budget;
 use crate::notices::User;
 use crate::read::range::Range;
-use crate::read::{Sites, Source};
+use crate::read::{ReadContext, Recipient};
 use crate::typed::function::AfterInternal;
 use crate::typed::{PlacedBytes, records};
 
@@ -50,11 +50,11 @@ pub(super) fn until(version: Option<i64>) -> Option<i64> {
 /// Chooses the source's schema, and returns whose changes it is to serve: one site's, by default this
 /// database's own, or all but one site's.
 pub(super) fn address(
-    source: &mut Source,
+    context: &mut ReadContext,
     filter_site_id: Option<&[u8]>,
     exclude: Option<bool>,
     schema_hash: Option<i64>,
-) -> Result<Sites> {
+) -> Result<Recipient> {
     let is_excluded = exclude == Some(true);
     if is_excluded && filter_site_id.is_none() {
         return Err(Error::bad_argument(
@@ -63,14 +63,14 @@ pub(super) fn address(
         ));
     }
     let site = filter_site_id.map(|site| site_id(site, "filter_site_id")).transpose()?;
-    let author = site.and_then(|site| source.catalog.author(site));
+    let author = site.and_then(|site| context.catalog.author(site));
     let device = author.filter(|_| is_excluded).map(|site| User::current().device(&site));
-    source.choose_schema(schema_hash.map(i64::cast_unsigned), device)?;
-    Ok(match (device, source.catalog.notices_in(source.schema.generation)) {
-        (Some(device), Some(notices)) => Sites::Device { device, notices },
-        (Some(device), None) => Sites::PlainDevice(device),
-        (None, _) if is_excluded => Sites::Except(author),
-        (None, _) => Sites::Only(author),
+    context.choose_schema(schema_hash.map(i64::cast_unsigned), device)?;
+    Ok(match (device, context.catalog.notices_in(context.schema.generation)) {
+        (Some(device), Some(notices)) => Recipient::Device { device, notices },
+        (Some(device), None) => Recipient::PlainDevice(device),
+        (None, _) if is_excluded => Recipient::Except(author),
+        (None, _) => Recipient::Only(author),
     })
 }
 
@@ -107,9 +107,9 @@ fn payload_blob_checked<'a>(
 }
 
 fn one_payload<'a>(call: &'a Call, arguments: BlobArguments) -> Result<Option<PlacedBytes<'a>>> {
-    let mut source = Source::of_committed()?;
+    let mut context = ReadContext::of_committed()?;
     let since = since(arguments.since_db_version);
-    source.check_start(since)?;
+    context.check_start(since)?;
     let range = Range {
         operator: "payload_blob_checked",
         from: match arguments.since_seq.unwrap_or(0) {
@@ -117,8 +117,8 @@ fn one_payload<'a>(call: &'a Call, arguments: BlobArguments) -> Result<Option<Pl
             _ => Position::start_of(since),
         },
         until: i64::MAX,
-        sites: address(
-            &mut source,
+        recipient: address(
+            &mut context,
             arguments.filter_site_id,
             arguments.exclude_filter_site_id,
             arguments.schema_hash,
@@ -138,8 +138,8 @@ fn one_payload<'a>(call: &'a Call, arguments: BlobArguments) -> Result<Option<Pl
         }
         push_within_budget(range.operator, &mut writer, change)
     };
-    log_if_slow(range.operator, || source.serve_range(&range, serve))?;
-    finished_payload(call, &mut writer, source.schema.hash)
+    log_if_slow(range.operator, || context.serve_range(&range, serve))?;
+    finished_payload(call, &mut writer, context.schema.hash)
 }
 
 fn encode_add<'a>(

@@ -15,7 +15,7 @@ use crate::catalog::Catalog;
 use crate::diagnose::slow_call::log_if_slow;
 use crate::guc;
 use crate::read::window::{self, Request, Start};
-use crate::read::{self, Chunk, Cursor, Source};
+use crate::read::{self, Chunk, Cursor, ReadContext};
 use crate::typed::function::Rows;
 use crate::typed::records;
 
@@ -160,13 +160,13 @@ fn payload_chunks<'a>(
 ) -> Result<Rows<'a, ChunkRow<'a>>> {
     let mut rows = Rows::<ChunkRow>::start(call);
     giving_way(|| {
-        let mut source = Source::of_committed()?;
-        let catalog = &source.catalog.clone();
+        let mut context = ReadContext::of_committed()?;
+        let catalog = &context.catalog.clone();
         let request = Request {
             start: arguments.start(catalog)?,
             until: until(arguments.until_db_version),
-            sites: address(
-                &mut source,
+            recipient: address(
+                &mut context,
                 arguments.filter_site_id,
                 arguments.exclude_filter_site_id,
                 arguments.schema_hash,
@@ -175,7 +175,7 @@ fn payload_chunks<'a>(
             compression: arguments.compression()?,
         };
         let mut output = |chunk: &Chunk| rows.push(chunk_row(chunk));
-        log_if_slow("payload_chunks", || window::serve(&mut source, &request, &mut output))
+        log_if_slow("payload_chunks", || window::serve(&mut context, &request, &mut output))
     })?;
     Ok(rows)
 }

@@ -9,12 +9,12 @@ use cloudsync_crdt::{History, Name, TableId, clock_limit, is_alive};
 use cloudsync_error::{Error, Result, SqlState};
 use cloudsync_pg::{Lock, MemoryContext, Privilege, ScanSnapshot, xact};
 
-use super::focus::Focus;
+use super::context::ErrorContext;
 use super::incoming::IncomingRow;
 use super::upload::{KeyCasts, Upload};
 use crate::log::Log;
 use crate::notices::User;
-use crate::notices::cases::Why;
+use crate::notices::rejected_rows::RefusalReason;
 use crate::notices::usage::{self, LockedUsage};
 use crate::table::RowFinder;
 
@@ -42,12 +42,12 @@ impl UnknownDeletes {
     }
 }
 
-pub(super) fn admit(upload: &mut Upload, focus: &mut Focus) -> Result<UnknownDeletes> {
-    check_clocks(upload, focus)?;
+pub(super) fn admit(upload: &mut Upload, context: &mut ErrorContext) -> Result<UnknownDeletes> {
+    check_clocks(upload, context)?;
     limit_unknown_deletes(upload)
 }
 
-fn check_clocks(upload: &mut Upload, focus: &mut Focus) -> Result<()> {
+fn check_clocks(upload: &mut Upload, context: &mut ErrorContext) -> Result<()> {
     for index in std::mem::take(&mut upload.rows_with_high_clocks) {
         if upload.unfit_keys.contains_key(&index) {
             continue;
@@ -59,10 +59,10 @@ fn check_clocks(upload: &mut Upload, focus: &mut Focus) -> Result<()> {
         let error = Error::new(SqlState::ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE, message)
             .hint("No device counts that far by itself. Make the edit again after a download.");
         if upload.key_casts == KeyCasts::Trusted {
-            focus.on_row(&upload.tables[row.table].1, &row.spelled);
+            context.on_row(&upload.tables[row.table].1, &row.spelled);
             return Err(error);
         }
-        upload.unfit_keys.insert(index, Why::from(&error));
+        upload.unfit_keys.insert(index, RefusalReason::from(&error));
     }
     Ok(())
 }

@@ -8,11 +8,11 @@ use cloudsync_pg::spi::{self, Spi, TriggerQueue};
 use cloudsync_pg::{MemoryContext, ScanSnapshot, Snapshot, xact};
 
 use super::column_rules::Writing;
+use super::context::{ErrorContext, Phase};
 use super::decide::{Changed, Decision, judge};
-use super::focus::{Focus, Phase};
 use super::incoming::IncomingRow;
-use super::target::{Merged, Shared, Target};
-use super::upload::{Step, Upload};
+use super::target::{Merged, Shared, TableWriter};
+use super::upload::{RowWrite, Upload};
 use crate::capture::exempt::AppliedWrites;
 use crate::log::{Log, RowLog};
 use crate::table::{Layout, Located, MAX_PINNING_TABLES, RowFinder, Visibility};
@@ -41,7 +41,7 @@ enum Outcome {
 }
 
 struct Table<'c> {
-    target: Target<'c>,
+    target: TableWriter<'c>,
     /// Finds rows before they are written, and holds on to their old values.
     finder: RowFinder<'static>,
     /// What the caller may read, worked out when a tie or a block first needs it. The inner `None`
@@ -64,34 +64,34 @@ struct Applier<'c, 'p> {
 
 /// Applies some steps as if they were one statement: their AFTER triggers, and so their foreign key
 /// checks, run at its end.
-pub(super) type Statement<'a> = &'a mut dyn FnMut(&[Step]) -> Result<()>;
+pub(super) type Statement<'a> = &'a mut dyn FnMut(&[RowWrite]) -> Result<()>;
 
 /// Lends `work` the means to apply steps. The caller must roll back its subtransaction if this fails.
 pub(super) fn with_applier(
     upload: &Upload,
     batching: Batching,
-    focus: &mut Focus,
+    context: &mut ErrorContext,
     work: impl FnOnce(Statement) -> Result<()>,
 ) -> Result<()> {
     lend(upload, batching, |write| {
-        work(&mut |steps| spi::with_after_triggers_last(|queue| write(steps, queue, focus)))
+        work(&mut |steps| spi::with_after_triggers_last(|queue| write(steps, queue, context)))
     })
 }
 
 /// Runs `then` with the steps applied and their AFTER triggers still to come, and undoes both.
 pub(super) fn with_unchecked(
     upload: &Upload,
-    steps: &[Step],
-    focus: &mut Focus,
-    then: impl FnOnce(&mut Focus) -> Result<()>,
+    steps: &[RowWrite],
+    context: &mut ErrorContext,
+    then: impl FnOnce(&mut ErrorContext) -> Result<()>,
 ) -> Result<()> {
     spi::trial_without_after_triggers(|queue| {
-        lend(upload, Batching::RowByRow, |write| write(steps, queue, focus))?;
-        then(focus)
+        lend(upload, Batching::RowByRow, |write| write(steps, queue, context))?;
+        then(context)
     })
 }
 
-type Write<'a> = &'a mut dyn FnMut(&[Step], &TriggerQueue, &mut Focus) -> Result<()>;
+type Write<'a> = &'a mut dyn FnMut(&[RowWrite], &TriggerQueue, &mut ErrorContext) -> Result<()>;
 
 fn lend(upload: &Upload, batching: Batching, work: impl FnOnce(Write) -> Result<()>) -> Result<()> {
     let spi = Spi::connect();
@@ -99,14 +99,14 @@ fn lend(upload: &Upload, batching: Batching, work: impl FnOnce(Write) -> Result<
     let applied = AppliedWrites::begin(upload.origin.author);
     let mut log = Log::open()?;
     let mut applier = Applier::new(upload, batching, &spi, &snapshot)?;
-    work(&mut |steps, queue, focus| {
-        focus.phase = Phase::Merging;
-        let mut shared = Shared { log: &mut log, focus, applied: &applied, queue };
+    work(&mut |steps, queue, context| {
+        context.phase = Phase::Merging;
+        let mut shared = Shared { log: &mut log, context, applied: &applied, queue };
         for &step in steps.iter().filter(|it| !upload.dropped_deletes.contains(&it.row())) {
             applier.apply_row(&upload.unpack(step)?, &mut shared)?;
         }
         applier.flush(&mut shared)?;
-        shared.focus.phase = Phase::AfterTriggers;
+        shared.context.phase = Phase::AfterTriggers;
         Ok(())
     })
 }
@@ -121,7 +121,7 @@ impl<'c, 'p> Applier<'c, 'p> {
         let mut tables = Vec::new();
         for (index, (root, layout)) in upload.tables.iter().enumerate() {
             let lock = upload.lock_on(index);
-            let target = Target::new(spi, root, layout, lock)?;
+            let target = TableWriter::new(spi, root, layout, lock)?;
             let finder = RowFinder::new(root, lock, ScanSnapshot::Latest)?;
             tables.push(Table { target, finder, visibility: None });
         }
@@ -238,7 +238,7 @@ impl<'c, 'p> Applier<'c, 'p> {
     fn try_row(&mut self, row: &IncomingRow<'p>, shared: &mut Shared) -> Result<Outcome> {
         let layout = self.layout(row.table);
         self.memory.reset();
-        shared.focus.on_row(layout, &row.spelled);
+        shared.context.on_row(layout, &row.spelled);
 
         // The history is read before the table, so that a row which another transaction inserts
         // in between is noticed when the history is saved.
@@ -287,7 +287,7 @@ impl<'c, 'p> Applier<'c, 'p> {
         }
         let mut decision =
             Decision { layout, history, existing: None, memory: &self.memory, writes: Vec::new() };
-        if decision.merge(row, |_| false, shared.focus)? != Changed::Row {
+        if decision.merge(row, |_| false, shared.context)? != Changed::Row {
             return Ok(());
         }
         let mut merged = Merged { key: row.key.clone(), writes: decision.writes, row_log };
@@ -348,7 +348,7 @@ impl<'c, 'p> Applier<'c, 'p> {
             memory: &self.memory,
             writes: Vec::new(),
         };
-        let changed = decision.merge(row, may_read, shared.focus)?;
+        let changed = decision.merge(row, may_read, shared.context)?;
         let mut merged = Merged { key: stored_key, writes: decision.writes, row_log };
         match changed {
             // A higher version would beat other devices' edits, so it takes the right to write.

@@ -9,11 +9,11 @@ use cloudsync_error::{Error, Result};
 use cloudsync_pg::report;
 
 use super::applier::{self, Batching};
-use super::focus::{Focus, Phase, may_be_about_a_row};
+use super::context::{ErrorContext, Phase, may_be_about_a_row};
 use super::origin::Origin;
 use super::races::Races;
 use super::stepwise::{self, Failures};
-use super::upload::{KeyCasts, Received, Step, Upload};
+use super::upload::{KeyCasts, Received, RowWrite, Upload};
 use super::{Sender, admission, gather, order};
 use crate::log::own_versions;
 
@@ -30,9 +30,9 @@ pub(super) fn merge(received: Received, sender: Sender) -> Result<Origin> {
     let mut strategy = Strategy::AtOnce(Batching::Batched);
     let mut races = Races::default();
     loop {
-        let mut focus = Focus::default();
+        let mut context = ErrorContext::default();
         let mut skipped = BTreeSet::new();
-        let error = match attempt(received, sender, &strategy, &mut focus, &mut skipped) {
+        let error = match attempt(received, sender, &strategy, &mut context, &mut skipped) {
             Ok(origin) => {
                 gather::warn_of_skipped(&skipped);
                 return Ok(origin);
@@ -43,9 +43,9 @@ pub(super) fn merge(received: Received, sender: Sender) -> Result<Origin> {
         let batching = if is_batched { Batching::Batched } else { Batching::RowByRow };
         // A batch's error names no row, and may come of a wrong guess.
         let is_in_batch =
-            is_batched && focus.phase == Phase::Inserting && may_be_about_a_row(&error);
-        if !is_in_batch && !races.should_retry(&error, &focus, batching)? {
-            strategy = next_strategy(strategy, error, &focus)?;
+            is_batched && context.phase == Phase::Inserting && may_be_about_a_row(&error);
+        if !is_in_batch && !races.should_retry(&error, &context, batching)? {
+            strategy = next_strategy(strategy, error, &context)?;
         } else if is_batched {
             strategy = Strategy::AtOnce(Batching::RowByRow);
         }
@@ -53,16 +53,16 @@ pub(super) fn merge(received: Received, sender: Sender) -> Result<Origin> {
 }
 
 /// What to try after `error`, or else the error to report.
-fn next_strategy(last: Strategy, error: Error, focus: &Focus) -> Result<Strategy> {
+fn next_strategy(last: Strategy, error: Error, context: &ErrorContext) -> Result<Strategy> {
     if !may_be_about_a_row(&error) {
         return Err(error);
     }
     match last {
         Strategy::EditAfterEdit { refusal } => Err(refusal),
-        _ if !focus.may_pass_later(&error) => Err(focus.explain(error)),
+        _ if !context.may_pass_later(&error) => Err(context.explain(error)),
         Strategy::AtOnce(_) => Ok(Strategy::RowAfterRow { cause: error }),
         Strategy::RowAfterRow { .. } => {
-            Ok(Strategy::EditAfterEdit { refusal: focus.explain(error) })
+            Ok(Strategy::EditAfterEdit { refusal: context.explain(error) })
         }
     }
 }
@@ -71,26 +71,26 @@ fn attempt(
     received: Received,
     sender: Sender,
     strategy: &Strategy,
-    focus: &mut Focus,
+    context: &mut ErrorContext,
     skipped: &mut BTreeSet<String>,
 ) -> Result<Origin> {
     report::subtransaction(|| {
-        let mut upload = gather::gather(received, sender, KeyCasts::Trusted, focus, skipped)?;
-        let unknown_deletes = admission::admit(&mut upload, focus)?;
-        let rows = order::parents_first(&upload, focus)?;
+        let mut upload = gather::gather(received, sender, KeyCasts::Trusted, context, skipped)?;
+        let unknown_deletes = admission::admit(&mut upload, context)?;
+        let rows = order::parents_first(&upload, context)?;
         upload.forget_keys();
         let logged_before = own_versions::next_position();
         match strategy {
             &Strategy::AtOnce(batching) => {
-                applier::with_applier(&upload, batching, focus, |statement| statement(&rows))?;
+                applier::with_applier(&upload, batching, context, |statement| statement(&rows))?;
             }
-            Strategy::RowAfterRow { cause } => all_steps(&upload, rows, cause, focus)?,
+            Strategy::RowAfterRow { cause } => all_steps(&upload, rows, cause, context)?,
             Strategy::EditAfterEdit { refusal } => {
                 let edits = upload.edits();
                 if edits == rows {
                     return Err(refusal.clone());
                 }
-                all_steps(&upload, edits, refusal, focus)?;
+                all_steps(&upload, edits, refusal, context)?;
             }
         }
         upload.origin.has_had_effect = own_versions::next_position() != logged_before;
@@ -103,31 +103,36 @@ fn attempt(
 /// raised, or else the first.
 struct OneFailure<'a> {
     cause: &'a Error,
-    kept: Option<(Error, Focus)>,
+    kept: Option<(Error, ErrorContext)>,
 }
 
 impl Failures for OneFailure<'_> {
-    fn sets_aside(&self, error: &Error, focus: &Focus) -> bool {
-        focus.may_pass_later(error)
+    fn sets_aside(&self, error: &Error, context: &ErrorContext) -> bool {
+        context.may_pass_later(error)
     }
 
     fn clear(&mut self) {
         self.kept = None;
     }
 
-    fn note(&mut self, _row: usize, error: Error, focus: &Focus) {
+    fn note(&mut self, _row: usize, error: Error, context: &ErrorContext) {
         let is_cause = |error: &Error| error.0.message == self.cause.0.message;
         if self.kept.as_ref().is_none_or(|(kept, _)| is_cause(&error) && !is_cause(kept)) {
-            self.kept = Some((error, focus.clone()));
+            self.kept = Some((error, context.clone()));
         }
     }
 }
 
-/// Fails unless every step succeeds in the end. `focus` then tells of the error.
-fn all_steps(upload: &Upload, steps: Vec<Step>, cause: &Error, focus: &mut Focus) -> Result<()> {
+/// Fails unless every step succeeds in the end. `context` then tells of the error.
+fn all_steps(
+    upload: &Upload,
+    steps: Vec<RowWrite>,
+    cause: &Error,
+    context: &mut ErrorContext,
+) -> Result<()> {
     let mut failure = OneFailure { cause, kept: None };
-    stepwise::apply(upload, steps, &mut failure, focus)?;
+    stepwise::apply(upload, steps, &mut failure, context)?;
     let Some((error, failed_at)) = failure.kept else { return Ok(()) };
-    *focus = failed_at;
+    *context = failed_at;
     Err(error)
 }

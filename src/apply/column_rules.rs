@@ -4,7 +4,7 @@ use cloudsync_crdt::Name;
 use cloudsync_pg::{Privilege, Relation, types};
 use cloudsync_wire::Value;
 
-use super::decide::{Winner, Write};
+use super::decide::{ColumnWrite, Winner};
 use crate::log::RowLog;
 use crate::table::{Column, Layout};
 
@@ -61,7 +61,7 @@ impl<'c> ColumnRules<'c> {
 
     /// A device's INSERT sends every column, with NULL for those that it left out and has no default
     /// for. Where plain SQL could not have stored that NULL, it is taken to mean the default.
-    pub fn take_defaults(&self, writes: &mut [Write], row_log: &RowLog, writing: Writing) {
+    pub fn take_defaults(&self, writes: &mut [ColumnWrite], row_log: &RowLog, writing: Writing) {
         for write in writes {
             if !matches!(write.winner, Winner::Sent(Value::Null)) {
                 continue;

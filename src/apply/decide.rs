@@ -7,7 +7,7 @@ use cloudsync_error::{Error, Result, required};
 use cloudsync_pg::{MemoryContext, TypedDatum};
 use cloudsync_wire::Value;
 
-use super::focus::Focus;
+use super::context::ErrorContext;
 use super::held;
 use super::incoming::{Incoming, IncomingRow};
 use crate::catalog::Algorithm;
@@ -26,7 +26,7 @@ pub(super) enum Winner<'p> {
 
 /// A column that must be written to the table.
 #[derive(Clone, Copy)]
-pub(super) struct Write<'p> {
+pub(super) struct ColumnWrite<'p> {
     /// An index into the layout's columns.
     pub index: usize,
     pub winner: Winner<'p>,
@@ -34,7 +34,7 @@ pub(super) struct Write<'p> {
     pub has_tied: bool,
 }
 
-impl Write<'_> {
+impl ColumnWrite<'_> {
     /// Whether the statement has a parameter for it.
     pub fn takes_a_value(&self) -> bool {
         !matches!(self.winner, Winner::Default)
@@ -116,7 +116,7 @@ pub(super) struct Decision<'a, 'p> {
     pub existing: Option<Located<'a>>,
     pub memory: &'a MemoryContext,
     /// The columns whose changes have won, in ascending order.
-    pub writes: Vec<Write<'p>>,
+    pub writes: Vec<ColumnWrite<'p>>,
 }
 
 impl<'p> Decision<'_, 'p> {
@@ -125,7 +125,7 @@ impl<'p> Decision<'_, 'p> {
         &mut self,
         sent: &IncomingRow<'p>,
         mut may_read: impl FnMut(usize) -> bool,
-        focus: &mut Focus,
+        context: &mut ErrorContext,
     ) -> Result<Changed> {
         let mut changed = Changed::Nothing;
         let cl_before = self.history.cl();
@@ -137,7 +137,7 @@ impl<'p> Decision<'_, 'p> {
             // An even causal length means that the row is deleted, whichever column is named.
             let column = change.name.column().filter(|_| is_alive(row.cl));
             let index = column.and_then(|id| self.layout.index_of(id));
-            focus.on_columns(index);
+            context.on_columns(index);
             let verdict = judge(self.layout, self.history, change, row.cl);
             let decided = match verdict {
                 _ if self.history.outranks_whole_text(&change.name, change.version, row.cl) => {
@@ -152,7 +152,11 @@ impl<'p> Decision<'_, 'p> {
                 }
                 let winner = self.accept(change, row.cl, index, &mut may_read)?;
                 if let Some(index) = index {
-                    self.set_write(Write { index, winner, has_tied: verdict == Verdict::Ties });
+                    self.set_write(ColumnWrite {
+                        index,
+                        winner,
+                        has_tied: verdict == Verdict::Ties,
+                    });
                 }
                 changed = Changed::Row;
             }
@@ -171,7 +175,7 @@ impl<'p> Decision<'_, 'p> {
         if row.cl != sent.cl && row.cl > cl_before {
             self.history.note_life_meant(sent.author(), sent.cl);
         }
-        focus.on_columns(self.writes.iter().map(|write| write.index));
+        context.on_columns(self.writes.iter().map(|write| write.index));
         Ok(changed)
     }
 
@@ -222,7 +226,7 @@ impl<'p> Decision<'_, 'p> {
     }
 
     /// Adds a write, in place of any earlier one to the same column.
-    fn set_write(&mut self, write: Write<'p>) {
+    fn set_write(&mut self, write: ColumnWrite<'p>) {
         match self.writes.binary_search_by_key(&write.index, |known| known.index) {
             Ok(at) => self.writes[at] = write,
             Err(at) => self.writes.insert(at, write),

@@ -10,7 +10,7 @@ use cloudsync_pg::condition::Condition;
 use cloudsync_pg::{MemoryContext, Row, TypedDatum};
 
 use super::column_rules::ColumnRules;
-use super::decide::{Winner, Write};
+use super::decide::{ColumnWrite, Winner};
 use super::held;
 use crate::capture::describe::{Describer, effect_between, filter_of};
 use crate::capture::{FILTER_TRIGGER, exempt};
@@ -19,7 +19,7 @@ use crate::table::{Column, Located};
 /// What a statement was told to write.
 #[derive(Clone, Copy)]
 pub(super) struct Written<'a> {
-    pub writes: &'a [Write<'a>],
+    pub writes: &'a [ColumnWrite<'a>],
     /// What it was given for each of the writes that is not left to a default.
     pub values: &'a [TypedDatum<'a>],
     pub rules: &'a ColumnRules<'a>,
@@ -83,7 +83,7 @@ pub(super) fn record_effects(
 /// can be something else.
 #[inline]
 fn effect_of_write(
-    write: &Write,
+    write: &ColumnWrite,
     column: &Column,
     given: Option<TypedDatum>,
     stored: Option<TypedDatum>,

@@ -79,12 +79,12 @@ pub fn import_piece(piece: &Piece) -> Result<()> {
 
 /// How much is staged.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Usage {
+pub struct StagedSize {
     pub pieces: u64,
     pub bytes: u64,
 }
 
-impl Usage {
+impl StagedSize {
     fn add(&mut self, size: u64) {
         self.pieces += 1;
         self.bytes += size;
@@ -98,9 +98,9 @@ impl Usage {
 }
 
 /// Of all roles.
-pub fn staged_in_all() -> Result<Usage> {
+pub fn staged_in_all() -> Result<StagedSize> {
     let table = Private::Fragments.open(Lock::AccessShare)?;
-    let mut usage = Usage::default();
+    let mut usage = StagedSize::default();
     let mut scan = TableScan::new(&table.table, ScanSnapshot::Latest);
     while let Some(row) = scan.next_row() {
         usage.add(FragmentRow::of(row, &MemoryContext::new())?.size);
@@ -111,7 +111,7 @@ pub fn staged_in_all() -> Result<Usage> {
 /// The pieces that one role has sent of one value.
 #[derive(Default)]
 struct IncompleteValue {
-    usage: Usage,
+    usage: StagedSize,
     has_recent_piece: bool,
 }
 
@@ -120,7 +120,7 @@ struct Staging {
     table: PrivateTable,
     uploader: String,
     /// Of this role.
-    usage: Usage,
+    usage: StagedSize,
     max_bytes: u64,
 }
 
@@ -145,7 +145,7 @@ impl Staging {
         }
         drop(scan);
 
-        let mut usage = Usage::default();
+        let mut usage = StagedSize::default();
         for ((id, sender), value) in values {
             if !value.has_recent_piece {
                 let memory = MemoryContext::new();

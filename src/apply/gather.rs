@@ -9,11 +9,11 @@ use cloudsync_pg::{Lock, MemoryContext, Relation, report};
 use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, WireError, key};
 
 use super::Sender;
-use super::focus::Focus;
-use super::upload::{KeyCasts, Place, Received, Upload};
+use super::context::ErrorContext;
+use super::upload::{ChangeOffset, KeyCasts, Received, Upload};
 use crate::catalog::{Algorithm, Catalog, TableDefinition};
-use crate::notices::cases::Why;
 use crate::notices::notice;
+use crate::notices::rejected_rows::RefusalReason;
 use crate::table::Layout;
 
 /// A table's name has as many spellings as its letters have cases.
@@ -138,7 +138,7 @@ struct Previous<'p> {
 struct Gatherer<'a, 'p> {
     upload: Upload<'p>,
     sender: Sender,
-    focus: &'a mut Focus,
+    context: &'a mut ErrorContext,
     skipped: &'a mut BTreeSet<String>,
     /// Indexes into the upload's tables. `None` for one that is no longer synced.
     table_by_name: HashMap<&'p [u8], Option<usize>>,
@@ -151,24 +151,24 @@ pub(super) fn gather<'p>(
     received: Received<'p>,
     sender: Sender,
     key_casts: KeyCasts,
-    focus: &mut Focus,
+    context: &mut ErrorContext,
     skipped: &mut BTreeSet<String>,
 ) -> Result<Upload<'p>> {
     let mut gatherer = Gatherer {
         upload: Upload::new(received, key_casts)?,
         sender,
-        focus,
+        context,
         skipped,
         table_by_name: HashMap::new(),
         previous: None,
         memory: MemoryContext::new(),
     };
-    received.for_each(|place, change| {
+    received.for_each(|offset, change| {
         cloudsync_pg::check_for_interrupts();
-        let change = change.inspect_err(|_| gatherer.focus.on_nothing())?;
-        gatherer.add(place, &change)
+        let change = change.inspect_err(|_| gatherer.context.on_nothing())?;
+        gatherer.add(offset, &change)
     })?;
-    gatherer.focus.on_nothing();
+    gatherer.context.on_nothing();
     Ok(gatherer.upload)
 }
 
@@ -182,7 +182,7 @@ pub(super) fn warn_of_skipped(skipped: &BTreeSet<String>) {
 }
 
 impl<'p> Gatherer<'_, 'p> {
-    fn add(&mut self, place: Place, change: &Change<'p>) -> Result<()> {
+    fn add(&mut self, offset: ChangeOffset, change: &Change<'p>) -> Result<()> {
         if self.upload.origin.note(change, &self.upload.catalog, self.sender) {
             return Ok(());
         }
@@ -202,7 +202,7 @@ impl<'p> Gatherer<'_, 'p> {
         };
 
         let layout = &self.upload.tables[table].1;
-        self.focus.on_row(layout, change.key);
+        self.context.on_row(layout, change.key);
         change.check_clocks()?;
         let mut name = resolve_name(change, layout, self.sender)?;
         if name.is_none() {
@@ -223,17 +223,17 @@ impl<'p> Gatherer<'_, 'p> {
                     Ok(key) => self.upload.find_or_add_row(table, &key.canonical, change.key),
                     Err(error) => {
                         let row = self.upload.find_or_add_row(table, change.key, change.key);
-                        self.upload.unfit_keys.insert(row, Why::from(&error));
+                        self.upload.unfit_keys.insert(row, RefusalReason::from(&error));
                         row
                     }
                 }
             }
         };
         if let Some(denial) = self.upload.read_only_tables.get(&table) {
-            self.upload.unfit_keys.entry(row).or_insert_with(|| Why::from(denial));
+            self.upload.unfit_keys.entry(row).or_insert_with(|| RefusalReason::from(denial));
         }
         self.previous = Some(Previous { table_name: change.table, key: change.key, row });
-        self.upload.add_change(row, place, change, name.column());
+        self.upload.add_change(row, offset, change, name.column());
         Ok(())
     }
 
@@ -241,7 +241,7 @@ impl<'p> Gatherer<'_, 'p> {
         if let Some(&known) = self.table_by_name.get(name) {
             return Ok(known);
         }
-        self.focus.on_nothing();
+        self.context.on_nothing();
         let tables = &mut self.upload.tables;
         let mut table = None;
         if let Some(mut root) = find_table(name, self.sender)? {

@@ -10,7 +10,7 @@ use crate::catalog::Generation;
 use crate::table::Layout;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Held {
+pub(super) enum HeldBack {
     /// It is new and lacks columns, so the upload must have been cut within it.
     Incomplete,
     /// It is new to the device, and the server has a later delete of its key.
@@ -21,7 +21,7 @@ pub(super) struct HoldBack {
     /// That of the sender's schema.
     generation: Generation,
     /// By index into the upload's rows, as of the last time that each was tried.
-    pub rows: RefCell<BTreeMap<usize, Held>>,
+    pub rows: RefCell<BTreeMap<usize, HeldBack>>,
 }
 
 impl HoldBack {
@@ -40,16 +40,16 @@ impl HoldBack {
         let mut rows = self.rows.borrow_mut();
         let row = &row.as_meant(layout, history);
         if is_alive(row.cl) && row.cl > history.cl() && self.lacks_columns(layout, sent) {
-            rows.insert(row.index, Held::Incomplete);
+            rows.insert(row.index, HeldBack::Incomplete);
             return true;
         }
         let is_behind = is_alive(row.cl) && !is_alive(history.cl()) && row.cl < history.cl();
-        if !is_behind || history.life_stands_in() && !history.has_unproven_delete() {
+        if !is_behind || history.has_synthetic_cl() && !history.has_unproven_delete() {
             rows.remove(&row.index);
             return false;
         }
         if is_insert(row) {
-            rows.insert(row.index, Held::BehindTombstone);
+            rows.insert(row.index, HeldBack::BehindTombstone);
         }
         true
     }

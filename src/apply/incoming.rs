@@ -40,7 +40,8 @@ impl IncomingRow<'_> {
     /// The row as its sender means it, which is nearly always as it came. Changes that are moved to
     /// another life become this database's, so that they reach the sender too.
     pub fn as_meant(&self, layout: &Layout, history: &History) -> Cow<'_, Self> {
-        if !history.life_stands_in() || self.changes.iter().any(|change| change.author.is_none()) {
+        if !history.has_synthetic_cl() || self.changes.iter().any(|change| change.author.is_none())
+        {
             return Cow::Borrowed(self);
         }
         let columns = || self.changes.iter().filter(|change| change.name != Name::Sentinel);

@@ -7,9 +7,9 @@ use cloudsync_crdt::is_alive;
 use cloudsync_error::Result;
 use cloudsync_pg::{MemoryContext, ScanSnapshot};
 
-use super::focus::Focus;
+use super::context::ErrorContext;
 use super::parents::Reference;
-use super::upload::{Step, Upload};
+use super::upload::{RowWrite, Upload};
 use crate::table::RowFinder;
 
 use cloudsync_host as host;
@@ -51,7 +51,7 @@ fn is_in_table(upload: &Upload, row: usize, memory: &MemoryContext) -> Result<bo
 ///
 /// This is a depth-first search that emits a row once its parents are out. It keeps its own stack,
 /// since a chain of parents can be as long as the upload.
-pub(super) fn parents_first(upload: &Upload, focus: &mut Focus) -> Result<Vec<Step>> {
+pub(super) fn parents_first(upload: &Upload, context: &mut ErrorContext) -> Result<Vec<RowWrite>> {
     let references = references(upload);
     let mut memory = MemoryContext::new();
     let mut order = host::with_capacity(upload.rows.len());
@@ -81,7 +81,7 @@ pub(super) fn parents_first(upload: &Upload, focus: &mut Focus) -> Result<Vec<St
             path.push(Visit { row: visit.row, followed: visit.followed + 1 });
             memory.reset();
             let child = upload.unpack(upload.whole_row(visit.row))?;
-            if let Some(key) = reference.key_in(upload, &child, &memory, focus)?
+            if let Some(key) = reference.key_in(upload, &child, &memory, context)?
                 && let Some(parent) = upload.find_row(*table, &key.canonical)
                 && is_alive(upload.rows[parent].cl)
                 && !reached[parent]

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cloudsync_crdt::{Author, ColumnId, Position, TableId};
+use cloudsync_crdt::{Author, ColumnId, DevicePosition, TableId};
 use cloudsync_error::Result;
 use cloudsync_pg::{Snapshot, xact};
 use cloudsync_wire::{BLOCK_SEPARATOR, Change};
@@ -30,18 +30,13 @@ pub(super) struct Origin {
     /// The tables in which the device has clocks that it must give up.
     pub to_withdraw: BTreeSet<TableId>,
     /// The highest of the author's own positions.
-    highest: Position,
+    highest: DevicePosition,
     /// The columns of which it holds blocks.
     blocks_sent: Columns,
     /// The last that it holds.
     hello: Option<Hello>,
     /// The tables that greetings ask for, each with a digest of its greeting.
     asked_for: BTreeMap<TableId, u64>,
-}
-
-/// Among its sender's own changes.
-pub(super) fn position_of(change: &Change) -> Position {
-    Position::new(change.db_version, change.seq)
 }
 
 fn column_meant(
@@ -61,7 +56,7 @@ impl Origin {
         self.last_position = Some((change.db_version, change.seq));
         if let Some(site) = catalog.author(change.site) {
             self.has_several_authors |= *self.author.get_or_insert(site) != site;
-            self.highest = self.highest.max(position_of(change));
+            self.highest = self.highest.max(DevicePosition::of(change));
         }
         if let Some(end) = change.column.iter().position(|&byte| byte == BLOCK_SEPARATOR) {
             self.blocks_sent.extend(column_meant(
@@ -92,7 +87,7 @@ impl Origin {
         let notices = catalog.notices_table().filter(|_| is_notices);
         if let Some(table) = notices.or(catalog.table_meant(change.table, sender.generation)) {
             // Those of 0.3.0's scripts differ only in their positions.
-            let identity = [change.key, &position_of(change).0.to_be_bytes()].concat();
+            let identity = [change.key, &DevicePosition::of(change).0.to_be_bytes()].concat();
             self.asked_for.insert(table.id, short_hash(&identity));
         }
     }
@@ -113,7 +108,7 @@ impl Origin {
         if let Some(former_hash) = uploader.schema_hash.filter(|&former| former != hash)
             && let Some((former, now)) = catalog.generation_of(former_hash).zip(sender.generation)
         {
-            if self.highest < uploader.mark && now < former && !self.has_had_effect {
+            if self.highest < uploader.acknowledged && now < former && !self.has_had_effect {
                 // This upload was under way while the device migrated, and has been sent again since.
                 // One with news is from a device that is back from a backup.
                 hash = former_hash;
@@ -147,7 +142,7 @@ impl Origin {
         if !(gained.is_empty() && to_withdraw.is_empty()) {
             catch_up::for_device(uploader.id, &gained, &to_withdraw)?;
         }
-        uploader.mark = uploader.mark.max(self.highest);
+        uploader.acknowledged = uploader.acknowledged.max(self.highest);
         uploader.save(hash, &catalog)
     }
 

@@ -7,7 +7,7 @@ use cloudsync_error::Result;
 use cloudsync_pg::{AttNum, ForeignKey, MemoryContext};
 use cloudsync_wire::{Value, key};
 
-use super::focus::Focus;
+use super::context::ErrorContext;
 use super::incoming::IncomingRow;
 use super::upload::Upload;
 use crate::table::{Layout, RowKey};
@@ -36,7 +36,7 @@ impl Reference {
         upload: &Upload,
         row: &IncomingRow,
         memory: &MemoryContext,
-        focus: &mut Focus,
+        context: &mut ErrorContext,
     ) -> Result<Option<RowKey>> {
         let (_, layout) = &upload.tables[row.table];
         let own_key = key::decode(&row.key.canonical)?;
@@ -49,9 +49,9 @@ impl Reference {
         }
 
         // The cast to the parent's key can fail, and the error should then name the child's columns.
-        focus.on_row(layout, &row.spelled);
+        context.on_row(layout, &row.spelled);
         let is_referring = |&index: &usize| self.columns.contains(&layout.columns[index].number);
-        focus.on_columns((0..layout.columns.len()).filter(is_referring));
+        context.on_columns((0..layout.columns.len()).filter(is_referring));
         Ok(upload.key_casts.cast(&self.parent, &values, memory)?.ok())
     }
 }

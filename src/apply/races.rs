@@ -3,7 +3,7 @@
 use cloudsync_error::{Error, Result, SqlState};
 
 use super::applier::Batching;
-use super::focus::{Focus, Phase};
+use super::context::{ErrorContext, Phase};
 
 /// Each lost race means that another transaction has committed, so few attempts are ever needed.
 const MAX_RACES: usize = 100;
@@ -19,14 +19,19 @@ pub(super) struct Races {
 impl Races {
     /// Whether to repeat the attempt that has just been rolled back. It should then go row by row,
     /// since a batch guesses what the table holds, and locks rows out of the payload's order.
-    pub fn should_retry(&mut self, error: &Error, focus: &Focus, was: Batching) -> Result<bool> {
+    pub fn should_retry(
+        &mut self,
+        error: &Error,
+        context: &ErrorContext,
+        was: Batching,
+    ) -> Result<bool> {
         if error.is(SqlState::ERRCODE_T_R_DEADLOCK_DETECTED) {
             // The rollback has released the rows that the other transaction was waiting for.
             self.deadlocks += 1;
             return Ok(self.deadlocks <= MAX_DEADLOCKS);
         }
-        let has_lost = focus.phase == Phase::LostRace
-            || (was == Batching::RowByRow && focus.key_in_the_way(error)?.is_some());
+        let has_lost = context.phase == Phase::LostRace
+            || (was == Batching::RowByRow && context.key_in_the_way(error)?.is_some());
         self.lost += usize::from(has_lost);
         Ok(has_lost && self.lost < MAX_RACES)
     }

@@ -9,8 +9,8 @@ use cloudsync_error::{Error, Result};
 use cloudsync_pg::report;
 
 use super::applier::{self, Batching};
-use super::focus::Focus;
-use super::upload::{Step, Upload};
+use super::context::ErrorContext;
+use super::upload::{RowWrite, Upload};
 
 /// A subtransaction for every step would use up transaction ids. So steps share one, and those
 /// before a failure are done once more.
@@ -23,16 +23,16 @@ const SPARE_RETRIES: usize = 1000;
 /// Hears of the rows that are set aside.
 pub(super) trait Failures {
     /// Whether the row is set aside. Any other error ends the apply.
-    fn sets_aside(&self, error: &Error, focus: &Focus) -> bool;
+    fn sets_aside(&self, error: &Error, context: &ErrorContext) -> bool;
     /// All that have been noted are about to be tried again.
     fn clear(&mut self);
-    fn note(&mut self, row: usize, error: Error, focus: &Focus);
+    fn note(&mut self, row: usize, error: Error, context: &ErrorContext);
 }
 
 struct Pass<'a, 'p> {
     upload: &'a Upload<'p>,
     failures: &'a mut dyn Failures,
-    set_aside: Vec<Step>,
+    set_aside: Vec<RowWrite>,
     /// By row, whether it has been tried whole, which leaves nothing for its later steps to do.
     is_taken_whole: Vec<bool>,
 }
@@ -41,16 +41,16 @@ struct Pass<'a, 'p> {
 /// if this fails.
 pub(super) fn apply(
     upload: &Upload,
-    mut steps: Vec<Step>,
+    mut steps: Vec<RowWrite>,
     failures: &mut dyn Failures,
-    focus: &mut Focus,
+    context: &mut ErrorContext,
 ) -> Result<()> {
     let mut retries_left = RETRIES_PER_STEP * steps.len() + SPARE_RETRIES;
     let is_taken_whole = host::collect(upload.rows.iter().map(|_| false));
     let mut pass = Pass { upload, failures, set_aside: Vec::new(), is_taken_whole };
     for number in 1.. {
         pass.failures.clear();
-        pass.run(&mut steps, focus)?;
+        pass.run(&mut steps, context)?;
         let has_advanced = pass.set_aside.len() < steps.len();
         steps = std::mem::take(&mut pass.set_aside);
         if steps.is_empty() || !has_advanced || steps.len() > retries_left {
@@ -68,21 +68,21 @@ pub(super) fn apply(
 
 impl Pass<'_, '_> {
     /// Tries each step in turn, and sets aside those that fail.
-    fn run(&mut self, steps: &mut [Step], focus: &mut Focus) -> Result<()> {
+    fn run(&mut self, steps: &mut [RowWrite], context: &mut ErrorContext) -> Result<()> {
         let mut next = 0;
         let mut group_size = STEPS_PER_SUBTRANSACTION;
         while next < steps.len() {
             let group = &steps[next..steps.len().min(next + group_size)];
             group_size = STEPS_PER_SUBTRANSACTION;
             let mut done = 0;
-            let Err(error) = self.try_group(group, &mut done, focus) else {
+            let Err(error) = self.try_group(group, &mut done, context) else {
                 next += group.len();
                 continue;
             };
             // If another transaction has just inserted this very row, a new attempt merges with it.
             let own_key = self.upload.canonical_key(group[done.min(group.len() - 1)].row());
-            let lost_race = focus.key_in_the_way(&error)?.is_some_and(|key| key == own_key);
-            if lost_race || !self.failures.sets_aside(&error, focus) {
+            let lost_race = context.key_in_the_way(&error)?.is_some_and(|key| key == own_key);
+            if lost_race || !self.failures.sets_aside(&error, context) {
                 return Err(error);
             }
             let failed = &mut steps[next];
@@ -95,7 +95,7 @@ impl Pass<'_, '_> {
                 *failed = whole;
             } else {
                 host::push(&mut self.set_aside, whole);
-                self.failures.note(whole.row(), error, focus);
+                self.failures.note(whole.row(), error, context);
                 next += 1;
             }
         }
@@ -103,12 +103,17 @@ impl Pass<'_, '_> {
     }
 
     /// Counts the steps that succeed in `done`. If one fails, all of them are undone.
-    fn try_group(&self, group: &[Step], done: &mut usize, focus: &mut Focus) -> Result<()> {
-        let is_due = |step: &Step| {
+    fn try_group(
+        &self,
+        group: &[RowWrite],
+        done: &mut usize,
+        context: &mut ErrorContext,
+    ) -> Result<()> {
+        let is_due = |step: &RowWrite| {
             !self.is_taken_whole[step.row()] || *step == self.upload.whole_row(step.row())
         };
         report::subtransaction(|| {
-            applier::with_applier(self.upload, Batching::RowByRow, focus, |statement| {
+            applier::with_applier(self.upload, Batching::RowByRow, context, |statement| {
                 for step in group {
                     if is_due(step) {
                         statement(std::slice::from_ref(step))?;

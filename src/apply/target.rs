@@ -8,9 +8,9 @@ use cloudsync_pg::spi::{self, Spi, TriggerQueue};
 use cloudsync_pg::{Lock, MemoryContext, Privilege, Relation, Row, ScanSnapshot, TypedDatum};
 
 use super::column_rules::{ColumnRules, Writing};
-use super::decide::Write;
+use super::context::{ErrorContext, Phase};
+use super::decide::ColumnWrite;
 use super::effects::{Written, record_effects};
-use super::focus::{Focus, Phase};
 use super::statements::{Statements, Verb, touchable_column};
 use crate::capture::exempt::{AppliedWrites, Tuple};
 use crate::capture::images::{Removed, address_tombstone};
@@ -21,7 +21,7 @@ use crate::table::{Column, Layout, Located, RowFinder, RowKey};
 pub(super) struct Merged<'p> {
     pub key: RowKey,
     pub row_log: RowLog,
-    pub writes: Vec<Write<'p>>,
+    pub writes: Vec<ColumnWrite<'p>>,
 }
 
 impl Merged<'_> {
@@ -38,7 +38,7 @@ impl Merged<'_> {
 /// What the writes to all tables of one apply share.
 pub(super) struct Shared<'a> {
     pub log: &'a mut Log,
-    pub focus: &'a mut Focus,
+    pub context: &'a mut ErrorContext,
     pub applied: &'a AppliedWrites,
     pub queue: &'a TriggerQueue,
 }
@@ -48,9 +48,9 @@ impl Shared<'_> {
         if let Some(row) = row {
             row.layout.resend_if_scope_is_written(&mut merged.row_log.history);
         }
-        let row = row.map(|row| row.layout.whereabouts(row.row));
+        let row = row.map(|row| row.layout.location(row.row));
         let saved = self.log.save(&merged.key.log_key, &mut merged.row_log, row)?;
-        saved.map_err(|_| self.focus.lose_race())
+        saved.map_err(|_| self.context.lose_race())
     }
 }
 
@@ -64,7 +64,7 @@ fn not_written(what: &str) -> Error {
 }
 
 /// One table that an apply writes to.
-pub(super) struct Target<'c> {
+pub(super) struct TableWriter<'c> {
     root: &'c Relation,
     layout: &'c Rc<Layout>,
     statements: Statements<'c>,
@@ -75,7 +75,7 @@ pub(super) struct Target<'c> {
     next_place: Option<Hint>,
 }
 
-impl<'c> Target<'c> {
+impl<'c> TableWriter<'c> {
     pub fn new(
         spi: &'c Spi,
         root: &'c Relation,
@@ -101,14 +101,16 @@ impl<'c> Target<'c> {
         &self,
         merged: &Merged,
         memory: &'a MemoryContext,
-        focus: &mut Focus,
+        context: &mut ErrorContext,
         out: &mut Vec<TypedDatum<'a>>,
     ) -> Result<()> {
-        for &Write { index, winner, .. } in merged.writes.iter().filter(|it| it.takes_a_value()) {
-            focus.on_columns([index]);
+        for &ColumnWrite { index, winner, .. } in
+            merged.writes.iter().filter(|it| it.takes_a_value())
+        {
+            context.on_columns([index]);
             out.push(winner.cast(self.layout, index, &merged.row_log.history, memory)?);
         }
-        focus.on_columns(merged.columns());
+        context.on_columns(merged.columns());
         Ok(())
     }
 
@@ -117,12 +119,12 @@ impl<'c> Target<'c> {
         let memory = MemoryContext::new();
         let mut arguments = Vec::new();
         for merged in rows.iter() {
-            shared.focus.on_row(self.layout, &merged.key.canonical);
+            shared.context.on_row(self.layout, &merged.key.canonical);
             arguments.extend(self.layout.decode_key(&merged.key.canonical, &memory)?);
-            self.cast(merged, &memory, shared.focus, &mut arguments)?;
+            self.cast(merged, &memory, shared.context, &mut arguments)?;
         }
         let columns: Vec<_> = rows[0].columns().collect();
-        shared.focus.phase = Phase::Inserting;
+        shared.context.phase = Phase::Inserting;
         if !self.statements.insert(rows.len(), &columns, &arguments, shared.queue) {
             return Err(not_written("insert"));
         }
@@ -131,7 +133,7 @@ impl<'c> Target<'c> {
             let (key, values) = arguments.split_at(self.layout.key.len());
             self.record(merged, key, values, None, &memory, shared)?;
         }
-        shared.focus.phase = Phase::Merging;
+        shared.context.phase = Phase::Merging;
         Ok(())
     }
 
@@ -153,15 +155,15 @@ impl<'c> Target<'c> {
         self.rules.take_defaults(&mut merged.writes, &merged.row_log, Writing::Update);
         let memory = MemoryContext::new();
         let mut values = Vec::new();
-        self.cast(merged, &memory, shared.focus, &mut values)?;
+        self.cast(merged, &memory, shared.context, &mut values)?;
         let columns: Vec<_> = merged.columns().collect();
         let verb = Verb::Update { defaulted: merged.defaulted_columns().collect() };
-        shared.focus.on_columns(merged.writes.iter().map(|write| write.index));
-        shared.focus.phase = Phase::Updating;
+        shared.context.on_columns(merged.writes.iter().map(|write| write.index));
+        shared.context.phase = Phase::Updating;
         if !self.statements.on_row(verb, old, &columns, &values, shared.queue) {
             return Err(not_written("update"));
         }
-        shared.focus.phase = Phase::Merging;
+        shared.context.phase = Phase::Merging;
         let key: Vec<_> = old.layout.key_parts(old.row).collect();
         self.record(merged, &key, &values, Some(old.row), &memory, shared)
     }
@@ -213,11 +215,11 @@ impl<'c> Target<'c> {
     ) -> Result<()> {
         match row {
             Some(row) => {
-                shared.focus.phase = Phase::Deleting;
+                shared.context.phase = Phase::Deleting;
                 if !self.statements.on_row(Verb::Delete, row, &[], &[], shared.queue) {
                     return Err(not_written("delete"));
                 }
-                shared.focus.phase = Phase::Merging;
+                shared.context.phase = Phase::Merging;
                 shared.applied.add(Tuple::Deleted(row.relation.id(), row.row.tid()));
             }
             // With no row there is nothing for a policy to judge, so the privilege alone decides.

@@ -20,7 +20,7 @@ use super::hold_back::HoldBack;
 use super::incoming::{Incoming, IncomingRow};
 use super::origin::Origin;
 use crate::catalog::{Algorithm, Catalog};
-use crate::notices::cases::Why;
+use crate::notices::rejected_rows::RefusalReason;
 use crate::table::{Layout, RowKey};
 
 use cloudsync_host as host;
@@ -33,7 +33,7 @@ pub(super) enum Received<'p> {
 }
 
 /// An offset into a payload's body, which is under 1 GB, or an index into a list of changes.
-pub(super) type Place = u32;
+pub(super) type ChangeOffset = u32;
 
 impl<'p> Received<'p> {
     fn count(self) -> usize {
@@ -45,34 +45,34 @@ impl<'p> Received<'p> {
 
     pub fn for_each(
         self,
-        mut visit: impl FnMut(Place, Result<Change<'p>, WireError>) -> Result<()>,
+        mut visit: impl FnMut(ChangeOffset, Result<Change<'p>, WireError>) -> Result<()>,
     ) -> Result<()> {
         match self {
             Self::Payload(payload) => {
                 let mut changes = payload.changes();
                 loop {
-                    let place = changes.offset() as Place;
+                    let offset = changes.offset() as ChangeOffset;
                     let Some(change) = changes.next() else { return Ok(()) };
-                    visit(place, change)?;
+                    visit(offset, change)?;
                 }
             }
             Self::Changes(changes) => {
-                (0..).zip(changes).try_for_each(|(place, &change)| visit(place, Ok(change)))
+                (0..).zip(changes).try_for_each(|(offset, &change)| visit(offset, Ok(change)))
             }
         }
     }
 
-    fn at(self, place: Place) -> Result<Change<'p>> {
+    fn at(self, offset: ChangeOffset) -> Result<Change<'p>> {
         match self {
-            Self::Payload(payload) => Ok(payload.change_at(place as usize)?),
-            Self::Changes(changes) => Ok(changes[place as usize]),
+            Self::Payload(payload) => Ok(payload.change_at(offset as usize)?),
+            Self::Changes(changes) => Ok(changes[offset as usize]),
         }
     }
 
-    fn key_at(self, place: Place) -> Result<&'p [u8]> {
+    fn key_at(self, offset: ChangeOffset) -> Result<&'p [u8]> {
         match self {
-            Self::Payload(payload) => Ok(payload.key_at(place as usize)?),
-            Self::Changes(changes) => Ok(changes[place as usize].key),
+            Self::Payload(payload) => Ok(payload.key_at(offset as usize)?),
+            Self::Changes(changes) => Ok(changes[offset as usize].key),
         }
     }
 
@@ -116,7 +116,7 @@ impl KeyCasts {
 }
 
 struct Link {
-    place: Place,
+    offset: ChangeOffset,
     /// Zero for the sentinel.
     column: ColumnId,
     /// The index of the row's next change, or zero after its last.
@@ -145,14 +145,14 @@ impl PackedRow {
 
 /// Some of a row's changes, which one statement writes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Step {
+pub(super) struct RowWrite {
     row: u32,
     /// The indexes of its first and last change.
     first: u32,
     last: u32,
 }
 
-impl Step {
+impl RowWrite {
     /// An index into the upload's rows.
     pub fn row(self) -> usize {
         self.row as usize
@@ -166,7 +166,7 @@ pub(super) struct Upload<'p> {
     pub origin: Origin,
     pub key_casts: KeyCasts,
     /// The rows that are refused before anything is written, as when a key does not fit its table's.
-    pub unfit_keys: BTreeMap<usize, Why>,
+    pub unfit_keys: BTreeMap<usize, RefusalReason>,
     /// Those that the role may not write at all, by index into `tables`.
     pub read_only_tables: BTreeMap<usize, Error>,
     /// Those with a clock that is no ordinary one.
@@ -193,7 +193,7 @@ struct Changes<'p> {
 
 impl<'p> Changes<'p> {
     fn at(&self, link: &Link) -> Change<'p> {
-        self.received.at(link.place).expect("the change has been decoded before")
+        self.received.at(link.offset).expect("the change has been decoded before")
     }
 
     fn table_and_key(&self, row: &PackedRow) -> (usize, &[u8]) {
@@ -203,8 +203,8 @@ impl<'p> Changes<'p> {
                 &self.respelled_keys[self.respelled_ends[number - 1]..self.respelled_ends[number]]
             }
             None => {
-                let place = self.links[row.first as usize].place;
-                self.received.key_at(place).expect("the change has been decoded before")
+                let offset = self.links[row.first as usize].offset;
+                self.received.key_at(offset).expect("the change has been decoded before")
             }
         };
         (row.table(), key)
@@ -298,7 +298,7 @@ impl<'p> Upload<'p> {
     pub fn add_change(
         &mut self,
         row: usize,
-        place: Place,
+        offset: ChangeOffset,
         change: &Change,
         column: Option<ColumnId>,
     ) {
@@ -308,7 +308,7 @@ impl<'p> Upload<'p> {
         let row = &mut self.rows[row];
         let layout = &self.tables[row.table()].1;
         let index = self.changes.links.len() as u32;
-        host::push(&mut self.changes.links, Link { place, column: column.unwrap_or(0), next: 0 });
+        host::push(&mut self.changes.links, Link { offset, column: column.unwrap_or(0), next: 0 });
         if row.first != index {
             self.changes.links[row.last as usize].next = index;
         }
@@ -320,18 +320,18 @@ impl<'p> Upload<'p> {
         row.cl = row.cl.max(causal_length(layout, change));
     }
 
-    pub fn whole_row(&self, index: usize) -> Step {
+    pub fn whole_row(&self, index: usize) -> RowWrite {
         let PackedRow { first, last, .. } = self.rows[index];
-        Step { row: index as u32, first, last }
+        RowWrite { row: index as u32, first, last }
     }
 
     /// Each run of changes to one row, in the payload's order. As far as the payload shows it, that
     /// is the order in which the device wrote.
-    pub fn edits(&self) -> Vec<Step> {
+    pub fn edits(&self) -> Vec<RowWrite> {
         let mut edits = Vec::new();
         for (row, packed) in (0..).zip(&self.rows) {
             cloudsync_pg::check_for_interrupts();
-            let mut edit = Step { row, first: packed.first, last: packed.first };
+            let mut edit = RowWrite { row, first: packed.first, last: packed.first };
             while edit.last != packed.last {
                 let next = self.changes.links[edit.last as usize].next;
                 if next != edit.last + 1 {
@@ -375,7 +375,7 @@ impl<'p> Upload<'p> {
         self.changes.table_and_key(&self.rows[row]).1
     }
 
-    pub fn unpack(&self, step: Step) -> Result<IncomingRow<'p>> {
+    pub fn unpack(&self, step: RowWrite) -> Result<IncomingRow<'p>> {
         let row = &self.rows[step.row()];
         let (table, canonical) = self.changes.table_and_key(row);
         let layout = &self.tables[table].1;
@@ -385,7 +385,7 @@ impl<'p> Upload<'p> {
         loop {
             cloudsync_pg::check_for_interrupts();
             let link = &self.changes.links[index as usize];
-            let change = self.changes.received.at(link.place)?;
+            let change = self.changes.received.at(link.offset)?;
             first_key.get_or_insert(change.key);
             if causal_length(layout, &change) == row.cl {
                 let stands_for_its_row = link.column == 0

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cloudsync_crdt::transition::{Cause, Transition};
-use cloudsync_crdt::{ColumnId, Filing, History, LogKey, Name, TableId, Whereabouts, is_alive};
+use cloudsync_crdt::{ColumnId, History, LogKey, Name, RowBuckets, RowLocation, TableId, is_alive};
 use cloudsync_error::{Result, required};
 use cloudsync_pg::condition::Condition;
 use cloudsync_pg::{Lock, MemoryContext, Relation, ScanSnapshot, TableScan};
@@ -62,7 +62,7 @@ fn change_each(
 
 /// Removes all of a table's clocks, unrecorded.
 pub fn forget_table(table: TableId) -> Result<()> {
-    images::forget_departures(table)?;
+    images::forget_move_outs(table)?;
     Log::open()?.forget_between(LogKey::table_bounds(table)).map(drop)
 }
 
@@ -95,10 +95,10 @@ fn encoded_key<'a>(key: &'a LogKey, history: &'a History) -> Result<&'a [u8]> {
 
 /// Files each history under the key that its columns' types give it now, and has it go out as
 /// devices will write it. Those that change are sent again. Returns how many did.
-pub fn refile(root: &Relation) -> Result<u64> {
+pub fn rekey_histories(root: &Relation) -> Result<u64> {
     let layout = Layout::of_synced(root)?;
     let mut memory = MemoryContext::new();
-    let mut refiled = 0;
+    let mut rekeyed = 0;
     Log::open()?.for_each_key(layout.table.id, |log, old_key| {
         memory.reset();
         let old = log.load(old_key)?.history;
@@ -109,15 +109,15 @@ pub fn refile(root: &Relation) -> Result<u64> {
         if key.log_key == *old_key && key.as_device_writes(spelled) == spelled {
             return Ok(());
         }
-        refiled += 1;
+        rekeyed += 1;
         own_versions::spread()?;
         log.forget(old_key)?;
         // If two keys have become one, the history that is there first stays.
-        let row = old.hint().map(|hint| Whereabouts { hint, filing: Filing::default() });
+        let row = old.hint().map(|hint| RowLocation { hint, row_buckets: RowBuckets::default() });
         log.change(&key.log_key, row, Expect::Anything, |history| {
             if history.cl() == 0 {
                 key.name_if_new(history, key.as_device_writes(spelled));
-                history.note = old.note.clone();
+                history.control = old.control.clone();
                 for (name, clock) in old.clocks_from(&Name::Sentinel) {
                     history.set(name.clone(), clock.clone());
                 }
@@ -125,7 +125,7 @@ pub fn refile(root: &Relation) -> Result<u64> {
             Ok(())
         })
     })?;
-    Ok(refiled)
+    Ok(rekeyed)
 }
 
 /// Records a delete for each live history that has no row any more.

@@ -1,7 +1,9 @@
 //! Records the old values of a tracked table's rows, and keeps those that the log has in step with
 //! the table's definition.
 
-use cloudsync_crdt::{ColumnId, Filing, Image, LogKey, Note, NoteKind, TableId, is_alive};
+use cloudsync_crdt::{
+    ColumnId, Control, ControlKind, Image, LogKey, RowBuckets, TableId, is_alive,
+};
 use cloudsync_error::{Result, required};
 use cloudsync_pg::ddl::Relabelling;
 use cloudsync_pg::{MemoryContext, Relation, Row};
@@ -11,16 +13,16 @@ use crate::log::{Log, RowLog};
 use crate::table::Layout;
 
 /// For an update that has changed the image.
-pub(super) fn record_departure(layout: &Layout, old: Row, new: Row) -> Result<()> {
+pub(super) fn record_move_out(layout: &Layout, old: Row, new: Row) -> Result<()> {
     let memory = MemoryContext::new();
     let key = layout.key_of(old, &memory);
     // With another key, the tombstone of the old one has the image.
     if key != layout.key_of(new, &memory) {
         return Ok(());
     }
-    let (image, filing) = layout.image_of(old, &memory);
-    let filing = filing.unwrap_or_else(|| layout.filing_for_nobody());
-    Log::open()?.put_departure(&key.log_key, Image(&image), false, filing)
+    let (image, row_buckets) = layout.image_of(old, &memory);
+    let row_buckets = row_buckets.unwrap_or_else(|| layout.buckets_for_nobody());
+    Log::open()?.put_move_out(&key.log_key, Image(&image), false, row_buckets)
 }
 
 /// What a delete has removed.
@@ -40,13 +42,18 @@ pub fn address_tombstone(layout: &Layout, row_log: &mut RowLog, removed: Removed
     }
     match removed {
         Removed::Row(row) => {
-            let (image, filing) = layout.image_of(row, &MemoryContext::new());
-            row_log.address_tombstone(&Note::Deleted(Image(&image)), filing.unwrap_or_default());
+            let (image, row_buckets) = layout.image_of(row, &MemoryContext::new());
+            row_log.address_tombstone(
+                &Control::Deleted(Image(&image)),
+                row_buckets.unwrap_or_default(),
+            );
         }
         Removed::Unknown => {
-            row_log.address_tombstone(&Note::Deleted(Image::EMPTY), Filing::default());
+            row_log.address_tombstone(&Control::Deleted(Image::EMPTY), RowBuckets::default());
         }
-        Removed::Nothing => row_log.address_tombstone(&Note::NeverHad, layout.filing_for_nobody()),
+        Removed::Nothing => {
+            row_log.address_tombstone(&Control::NeverHad, layout.buckets_for_nobody())
+        }
     }
 }
 
@@ -54,19 +61,19 @@ fn is_tombstone(cl: i64) -> bool {
     cl > 0 && !is_alive(cl)
 }
 
-fn departures_of(table: TableId) -> (LogKey, LogKey) {
-    LogKey::note_bounds(table, NoteKind::Departure, &[])
+fn move_outs_of(table: TableId) -> (LogKey, LogKey) {
+    LogKey::control_bounds(table, ControlKind::MoveOut, &[])
 }
 
-pub fn forget_departures(table: TableId) -> Result<()> {
-    Log::open()?.forget_between(departures_of(table)).map(drop)
+pub fn forget_move_outs(table: TableId) -> Result<()> {
+    Log::open()?.forget_between(move_outs_of(table)).map(drop)
 }
 
 /// Makes a table's deletes everybody's again.
 pub fn remove(table: TableId) -> Result<()> {
-    forget_departures(table)?;
+    forget_move_outs(table)?;
     Log::open()?.for_each_key(table, |log, key| {
-        log.revise_note(key, |_, note| Ok(note.take().map(|_| Filing::default())))
+        log.revise_control(key, |_, control| Ok(control.take().map(|_| RowBuckets::default())))
     })
 }
 
@@ -82,30 +89,30 @@ pub fn revise(root: &Relation, relabelled: Relabelled) -> Result<()> {
     // Reading an image calls its types' input functions, and through them perhaps users' code.
     root.as_owner(|| {
         log.for_each_key(id, |log, key| {
-            log.revise_note(key, |cl, note| {
+            log.revise_control(key, |cl, control| {
                 if !is_tombstone(cl) {
                     return Ok(None);
                 }
                 // With a note, it is still for everybody after its key has been used again.
-                let note = note.get_or_insert_with(|| Note::Deleted(Image::EMPTY).pack());
-                revise_one(layout, note, relabelled).map(Some)
+                let control = control.get_or_insert_with(|| Control::Deleted(Image::EMPTY).pack());
+                revise_one(layout, control, relabelled).map(Some)
             })
         })?;
-        log.for_each_key_between(departures_of(id), |log, key| {
-            log.revise_note(key, |_, note| {
-                note.as_mut().map(|note| revise_one(layout, note, relabelled)).transpose()
+        log.for_each_key_between(move_outs_of(id), |log, key| {
+            log.revise_control(key, |_, control| {
+                control.as_mut().map(|control| revise_one(layout, control, relabelled)).transpose()
             })
         })
     })
 }
 
-fn revise_one(layout: &Layout, packed: &mut Vec<u8>, relabelled: Relabelled) -> Result<Filing> {
+fn revise_one(layout: &Layout, packed: &mut Vec<u8>, relabelled: Relabelled) -> Result<RowBuckets> {
     let old = std::mem::take(packed);
     let revised;
-    let mut note = Note::parse(&old)?;
-    let is_of_delete = !matches!(note, Note::Departure { was_deleted: false, .. });
-    let mut filing = layout.filing_for_nobody();
-    if let Some(image) = note.image_mut() {
+    let mut control = Control::parse(&old)?;
+    let is_of_delete = !matches!(control, Control::MoveOut { was_deleted: false, .. });
+    let mut row_buckets = layout.buckets_for_nobody();
+    if let Some(image) = control.image_mut() {
         let tracking = required(layout.table.tracking.as_ref())?;
         let mut values = image.values()?;
         values.retain(|(id, _)| tracking.columns.contains_key(id));
@@ -122,12 +129,12 @@ fn revise_one(layout: &Layout, packed: &mut Vec<u8>, relabelled: Relabelled) -> 
         let memory = MemoryContext::new();
         let datums = layout.image.decode(*image, &memory)?.unwrap_or_default();
         let value_of = |number| datums.iter().find(|(it, _)| *it == number).map(|found| found.1);
-        match layout.filing_of_image(value_of) {
-            Some(by_values) => filing = by_values,
-            None if is_of_delete => filing = Filing::default(),
+        match layout.buckets_of_image(value_of) {
+            Some(by_values) => row_buckets = by_values,
+            None if is_of_delete => row_buckets = RowBuckets::default(),
             None => {}
         }
     }
-    *packed = note.pack();
-    Ok(filing)
+    *packed = control.pack();
+    Ok(row_buckets)
 }

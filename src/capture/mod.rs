@@ -1,9 +1,9 @@
 //! Records local writes in the log.
 
+pub mod buckets;
 pub mod bulk;
 pub mod describe;
 pub mod exempt;
-pub mod filing;
 pub mod images;
 mod record;
 pub mod rewrite;
@@ -55,12 +55,12 @@ pub fn record_event(call: &Call) -> Result<()> {
     }
     let Some(layout) = Layout::of(&relation)? else { return Ok(()) };
     if !is_applied && exempt::is_disabled(&layout.table) {
-        return file_unrecorded(event, &relation, &layout);
+        return rebucket_unrecorded(event, &relation, &layout);
     }
     if let Event::AfterUpdate { old, new } = event
         && layout.image.differs(old, new)
     {
-        images::record_departure(&layout, old, new)?;
+        images::record_move_out(&layout, old, new)?;
     }
     if is_applied {
         return Ok(());
@@ -89,7 +89,7 @@ pub fn record_event(call: &Call) -> Result<()> {
 
 /// While capture is off, a row's earlier changes are still served, so they must be found under its
 /// present scope values.
-fn file_unrecorded(event: Event, relation: &Relation, layout: &Rc<Layout>) -> Result<()> {
+fn rebucket_unrecorded(event: Event, relation: &Relation, layout: &Rc<Layout>) -> Result<()> {
     if layout.scopes.is_empty() {
         return Ok(());
     }
@@ -99,10 +99,10 @@ fn file_unrecorded(event: Event, relation: &Relation, layout: &Rc<Layout>) -> Re
     if let Event::AfterDelete { old } | Event::AfterUpdate { old, .. } = event
         && layout.key_is_deferrable
     {
-        recorder.file(old, &memory)?;
+        recorder.rebucket(old, &memory)?;
     }
     if let Event::AfterInsert { new } | Event::AfterUpdate { new, .. } = event {
-        recorder.file(new, &memory)?;
+        recorder.rebucket(new, &memory)?;
     }
     Ok(())
 }

@@ -117,11 +117,11 @@ impl<'a> Recorder<'a> {
     }
 
     /// Files a row's history under its present scope values, and records nothing.
-    pub fn file(&mut self, row: Row, memory: &MemoryContext) -> Result<()> {
+    pub fn rebucket(&mut self, row: Row, memory: &MemoryContext) -> Result<()> {
         let layout = self.rows.layout;
         let key = layout.key_of(row, memory);
         self.with_current(row, &key, memory, |this, current| {
-            let row = current.map(|row| layout.whereabouts(row));
+            let row = current.map(|row| layout.location(row));
             this.log.change(&key.log_key, row, Expect::Anything, |_| Ok(()))
         })
     }
@@ -244,7 +244,7 @@ impl<'a> Recorder<'a> {
             return Ok(false);
         }
         let columns = layout.columns.iter().map(|column| column.id);
-        let is_recorded = self.log.start(&key.log_key, columns, layout.whereabouts(row))?.is_ok();
+        let is_recorded = self.log.start(&key.log_key, columns, layout.location(row))?.is_ok();
         if !is_recorded {
             *expect = Expect::Anything;
         }
@@ -259,7 +259,7 @@ impl<'a> Recorder<'a> {
         transition: &Transition,
         expect: Expect,
     ) -> Result<bool> {
-        let row = row.map(|row| self.rows.layout.whereabouts(row));
+        let row = row.map(|row| self.rows.layout.location(row));
         let mut has_gained = false;
         self.log.change(&key.log_key, row, expect, |history| {
             self.rows.apply(transition, history)?;

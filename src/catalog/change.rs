@@ -11,7 +11,7 @@ use cloudsync_error::Result;
 use cloudsync_pg::{Lock, MemoryContext, NumberLock, TypedDatum, xact};
 use cloudsync_wire::SiteId;
 
-use super::schemas::{self, Step};
+use super::schemas::{self, CatalogStep};
 use super::write::{announce, lock_part, put, store_table};
 use super::{Catalog, TableDefinition};
 use crate::store::{Private, SettingRow, SiteRow};
@@ -84,7 +84,7 @@ impl CatalogChange {
             self.catalog.refuse_too_many_tables()?;
         }
         store_table(&after)?;
-        let step = Step::Table { before, after: after.clone() };
+        let step = CatalogStep::Table { before, after: after.clone() };
         schemas::record_at_commit(step, self.catalog.schema_hash, self.catalog.generation)?;
         announce()?;
         Ok(after)
@@ -92,7 +92,7 @@ impl CatalogChange {
 
     /// Takes payloads with this hash to mean the tables and columns as they are named now.
     pub fn accept_hash(&mut self, hash: u64) -> Result<()> {
-        schemas::record_at_commit(Step::OtherHash, hash, self.catalog.generation)?;
+        schemas::record_at_commit(CatalogStep::OtherHash, hash, self.catalog.generation)?;
         announce()
     }
 }

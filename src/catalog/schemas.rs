@@ -19,7 +19,7 @@ use super::{Catalog, Format, Generation, KnownHash, TableDefinition};
 use crate::store::{Private, SchemaRow};
 
 #[derive(Clone)]
-pub(super) enum Step {
+pub(super) enum CatalogStep {
     Table {
         before: Option<Rc<TableDefinition>>,
         after: Rc<TableDefinition>,
@@ -29,8 +29,8 @@ pub(super) enum Step {
 }
 
 #[derive(Clone)]
-struct Pending {
-    step: Step,
+struct PendingStep {
+    step: CatalogStep,
     /// What the step gave as far as this transaction could know. They serve it until it commits.
     hash: u64,
     generation: Generation,
@@ -43,7 +43,7 @@ struct Pending {
 type OnNewMeaning = fn(BTreeSet<TableId>) -> Result<()>;
 
 thread_local! {
-    static PENDING: RefCell<Vec<Pending>> = const { RefCell::new(Vec::new()) };
+    static PENDING: RefCell<Vec<PendingStep>> = const { RefCell::new(Vec::new()) };
     static ON_NEW_MEANING: Cell<OnNewMeaning> = const { Cell::new(|_| Ok(())) };
 }
 
@@ -54,8 +54,8 @@ pub fn on_new_meaning(work: OnNewMeaning) {
 }
 
 /// This transaction's steps that still stand, in order.
-fn pending() -> Vec<Pending> {
-    let is_own = |pending: &Pending| {
+fn pending() -> Vec<PendingStep> {
+    let is_own = |pending: &PendingStep| {
         let (top, subtransaction) = pending.taken_by;
         top == xact::top_xid() && xact::is_own(subtransaction)
     };
@@ -68,17 +68,17 @@ fn pending() -> Vec<Pending> {
 }
 
 pub(super) fn pending_hashes() -> impl Iterator<Item = (u64, KnownHash)> {
-    pending().into_iter().map(|Pending { step, hash, generation, .. }| {
-        (hash, KnownHash { generation, is_described: matches!(step, Step::Table { .. }) })
+    pending().into_iter().map(|PendingStep { step, hash, generation, .. }| {
+        (hash, KnownHash { generation, is_described: matches!(step, CatalogStep::Table { .. }) })
     })
 }
 
-pub(super) fn record_at_commit(step: Step, hash: u64, generation: Generation) -> Result<()> {
+pub(super) fn record_at_commit(step: CatalogStep, hash: u64, generation: Generation) -> Result<()> {
     let subtransaction = xact::assign_id();
     let taken_by = (xact::top_xid(), subtransaction);
     let destination = Private::Schemas.open(Lock::RowExclusive)?.table.id();
     PENDING.with_borrow_mut(|steps| {
-        steps.push(Pending { step, hash, generation, taken_by, destination })
+        steps.push(PendingStep { step, hash, generation, taken_by, destination })
     });
     xact::before_next_commit(record_pending);
     Ok(())
@@ -100,12 +100,12 @@ fn record_pending() -> Result<()> {
 }
 
 /// Returns the tables in which the names of a hash that has come back stand for something else.
-fn replay(steps: &[Pending]) -> Result<BTreeSet<TableId>> {
+fn replay(steps: &[PendingStep]) -> Result<BTreeSet<TableId>> {
     let stored = Catalog::load()?;
     let mut catalog = Catalog::clone(&stored);
     let mut changed = BTreeSet::new();
     for pending in steps.iter().rev() {
-        if let Step::Table { before, after } = &pending.step {
+        if let CatalogStep::Table { before, after } = &pending.step {
             changed.insert(after.id);
             match before {
                 Some(before) => catalog.tables.insert(after.id, before.clone()),
@@ -126,8 +126,8 @@ fn replay(steps: &[Pending]) -> Result<BTreeSet<TableId>> {
     let mut has_added = false;
     for pending in steps {
         let hash = match &pending.step {
-            Step::OtherHash => pending.hash,
-            Step::Table { after, .. } => {
+            CatalogStep::OtherHash => pending.hash,
+            CatalogStep::Table { after, .. } => {
                 // The names that the step gave up are noted again, with their true generation.
                 let earlier = catalog.table(after.id);
                 has_added |= after.joins_schema(earlier.map(|earlier| &**earlier));

@@ -22,7 +22,7 @@ const UUID_LENGTH: i32 = 36;
 
 /// Whether a column is in its table's key, where some values have another form.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Place {
+pub enum ColumnRole {
     InKey,
     OutsideKey,
 }
@@ -32,7 +32,7 @@ pub fn translate(
     table: &Relation,
     column: AttNum,
     codec: &Codec,
-    place: Place,
+    role: ColumnRole,
 ) -> Result<Option<String>> {
     if table.default_of(column, &MemoryContext::new()).is_none() {
         return Ok(None);
@@ -41,9 +41,9 @@ pub fn translate(
         let memory = MemoryContext::new();
         let Some(default) = table.default_of(column, &memory) else { return Ok(None) };
         let Some(constant) = default.constant(&memory) else { return changing(default, &memory) };
-        let value = match place {
-            Place::InKey => codec.encode_key(constant, &memory),
-            Place::OutsideKey => codec.encode(constant, &memory),
+        let value = match role {
+            ColumnRole::InKey => codec.encode_key(constant, &memory),
+            ColumnRole::OutsideKey => codec.encode(constant, &memory),
         };
         // A NUMERIC column would round these digits, and the device would upload another number.
         let loses_digits = matches!(value, Value::Text(_)) && codec.class() == "numeric";

@@ -38,12 +38,12 @@ pub fn script(from_hash: u64) -> Result<String> {
     let generation = from.generation;
     let had_notices = catalog.notices_table().is_some_and(|it| it.name_in(generation).is_some());
     let notices_differ = had_notices != catalog.notices_in(Schema::PRESENT).is_some();
-    let held = catalog
-        .all_tables()
-        .filter_map(|table| Some(Held { table, old_name: table.name_in(generation)?, generation }));
+    let held = catalog.all_tables().filter_map(|table| {
+        Some(DeviceTable { table, old_name: table.name_in(generation)?, generation })
+    });
     let (kept, changed): (Vec<_>, Vec<_>) = held.partition(|it| it.can_stay(notices_differ));
     let remade: Vec<_> = changed.iter().filter(|it| it.table.is_in_schema()).collect();
-    if let Some(Held { old_name, .. }) = remade.iter().find(|it| it.has_other_key_class()) {
+    if let Some(DeviceTable { old_name, .. }) = remade.iter().find(|it| it.has_other_key_class()) {
         let reason = format!("the key of table \"{old_name}\" has changed its class");
         return Err(cannot(reason, "Let the device upload its changes, and then set it up anew."));
     }
@@ -60,7 +60,7 @@ CREATE TABLE {SCRATCH}_version AS SELECT cloudsync_db_version_next() AS version;
     }
     sql.extend(kept.iter().chain(&changed).map(|it| Helper::drop_all_of(it.old_name)));
     sql.extend(remade.iter().map(|it| it.copy_out()));
-    sql.extend(changed.iter().map(Held::remove));
+    sql.extend(changed.iter().map(DeviceTable::remove));
     let is_made = |table: &TableDefinition| kept.iter().all(|it| it.table.id != table.id);
     sql += &setup::create_tables(catalog, is_made)?;
     // A connection fails by itself on a table whose name it does not know.
@@ -91,7 +91,7 @@ CREATE TABLE {SCRATCH}_version AS SELECT cloudsync_db_version_next() AS version;
 
 /// Fails before anything is changed if the script is not for this device, or if dropping a table would
 /// cascade. Outside a trigger, only a constraint's name can carry a message.
-fn check_device(catalog: &Catalog, from: Schema, changed: &[Held]) -> String {
+fn check_device(catalog: &Catalog, from: Schema, changed: &[DeviceTable]) -> String {
     // A device whose key is out of column order can have either of two hashes.
     let is_the_same = |&hash: &u64| {
         catalog.describe(hash).is_ok()
@@ -123,8 +123,8 @@ fn accept_only_the_present_schema(catalog: &Catalog) -> String {
 }
 
 /// Takes the pending rows along to their tables' new names, and forgets those of the other tables.
-fn rename_pending<'a>(tables: impl Iterator<Item = &'a Held<'a>>) -> String {
-    let case = |held: &Held| {
+fn rename_pending<'a>(tables: impl Iterator<Item = &'a DeviceTable<'a>>) -> String {
+    let case = |held: &DeviceTable| {
         format!(" WHEN {} THEN {}", literal::text(held.old_name), literal::text(&held.table.name))
     };
     let cases: String = tables.map(case).collect();
@@ -147,13 +147,13 @@ fn clock_name(column: &str) -> String {
 }
 
 /// A table that the device has before the script runs.
-struct Held<'a> {
+struct DeviceTable<'a> {
     table: &'a TableDefinition,
     old_name: &'a str,
     generation: Generation,
 }
 
-impl Held<'_> {
+impl DeviceTable<'_> {
     fn can_stay(&self, notices_differ: bool) -> bool {
         let Self { table, generation, .. } = *self;
         let is_same = |id| table.column_in(id, generation) == table.column_in(id, Schema::PRESENT);

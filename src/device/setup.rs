@@ -8,7 +8,7 @@ use cloudsync_pg::lookup::{self, quote};
 use cloudsync_pg::{Attribute, Lock, Relation, types};
 use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
-use super::defaults::{self, Place};
+use super::defaults::{self, ColumnRole};
 use super::schema::sorted_tables;
 use super::{
     Helper, blocks, clocks_of, create_blocks_of, greeting, key_of, literal, notices, pending,
@@ -109,16 +109,16 @@ fn create_table(table: &TableDefinition, relation: Option<&Relation>) -> Result<
     let attributes = relation.map_or(Vec::new(), Relation::attributes);
     let mut sql = format!("CREATE TABLE {} (\n", quote(&table.name));
     for column in table.columns_in_device_order() {
-        let place = if table.key.contains(&column.id) { Place::InKey } else { Place::OutsideKey };
+        let role =
+            if table.key.contains(&column.id) { ColumnRole::InKey } else { ColumnRole::OutsideKey };
         sql += &format!("  {} {}", quote(&column.name), column.class.to_ascii_uppercase());
         // Only the key is NOT NULL, since a device creates a row from whichever column arrives first.
-        if place == Place::InKey {
+        if role == ColumnRole::InKey {
             sql += " NOT NULL";
         }
         let attribute = attributes.iter().find(|attribute| attribute.name == column.name);
         if let Some((relation, attribute)) = relation.zip(attribute) {
-            sql +=
-                &collation_and_default(relation, attribute, &codec_of(column, attribute), place)?;
+            sql += &collation_and_default(relation, attribute, &codec_of(column, attribute), role)?;
         }
         sql += ",\n";
     }
@@ -131,7 +131,7 @@ fn collation_and_default(
     relation: &Relation,
     attribute: &Attribute,
     codec: &Codec,
-    place: Place,
+    role: ColumnRole,
 ) -> Result<String> {
     // A key goes out as its creator spelled it, and a column that refers to it as the server does.
     let collation = match codec.base_type() {
@@ -139,16 +139,16 @@ fn collation_and_default(
         types::BPCHAROID => " COLLATE RTRIM",
         _ => "",
     };
-    let Some(default) = defaults::translate(relation, attribute.number, codec, place)? else {
+    let Some(default) = defaults::translate(relation, attribute.number, codec, role)? else {
         return Ok(collation.to_owned());
     };
-    Ok(match place {
-        Place::InKey => format!("{collation} DEFAULT ({default})"),
+    Ok(match role {
+        ColumnRole::InKey => format!("{collation} DEFAULT ({default})"),
         // A row that a download creates must not take defaults for the columns that have yet to
         // arrive, or that the user may not read. The device's next `cloudsync_init` would record
         // them as its own writes. Asked about no table, this function tells only whether the device
         // is applying a payload.
-        Place::OutsideKey => {
+        ColumnRole::OutsideKey => {
             format!("{collation} DEFAULT (CASE WHEN NOT cloudsync_is_sync('') THEN {default} END)")
         }
     })

@@ -9,7 +9,7 @@ use cloudsync_pg::{Lock, MemoryContext, Relation, Snapshot, TypedDatum, report, 
 use super::index_advice::{Advice, Observed, observe};
 use super::sample;
 use crate::catalog::{Algorithm, Catalog, TableDefinition};
-use crate::read::{Probe, Source};
+use crate::read::{Probe, ReadContext};
 use crate::scope::{self, Confinement, Reason};
 use crate::table::names::no_such_table;
 use crate::table::{Layout, Visibility};
@@ -152,15 +152,15 @@ impl Report {
         observe(observed, || settings::with_least_memory(|| plan_for(1.0)));
 
         let keys = sample::keys(root, &snapshot)?;
-        let mut source = Source::of_statement()?;
+        let mut context = ReadContext::of_statement()?;
         // The queries inside a policy's functions start only when it runs. This pass shows them,
         // and leaves their plans cached for the passes that are timed.
-        observe(observed, || source.exercise(layout.table.id, &keys, TIME_PER_PASS))?;
+        observe(observed, || context.exercise(layout.table.id, &keys, TIME_PER_PASS))?;
         let advice = Advice::for_scans(std::mem::take(&mut observed.scans));
         self.scanned_tables = advice.scanned_tables;
         self.index_advice = advice.statements;
 
-        self.probe = source.probe(layout.table.id, &keys, TIME_PER_PASS)?;
+        self.probe = context.probe(layout.table.id, &keys, TIME_PER_PASS)?;
         self.check_scopes(root, layout, &snapshot, observed)
     }
 

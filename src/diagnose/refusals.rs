@@ -6,7 +6,7 @@ use cloudsync_pg::{ScanSnapshot, Snapshot, TableScan, xact};
 
 use crate::admin::require_database_owner;
 use crate::catalog::Catalog;
-use crate::notices::cases::{Case, Changes, State, Why};
+use crate::notices::rejected_rows::{Changes, RefusalReason, RejectedRow, RejectionState};
 use crate::notices::{User, devices};
 use crate::store::Private;
 
@@ -28,9 +28,9 @@ impl KeptForDevices {
         while scan.next_row().is_some() {
             kept.devices += 1;
         }
-        Case::for_each(&snapshot, Changes::Skip, |case, size| {
-            match case.state {
-                State::Waiting => kept.waiting_rows += 1,
+        RejectedRow::for_each(&snapshot, Changes::Skip, |rejected, size| {
+            match rejected.state {
+                RejectionState::Waiting => kept.waiting_rows += 1,
                 _ => kept.refusals += 1,
             }
             kept.bytes += size;
@@ -41,8 +41,8 @@ impl KeptForDevices {
 }
 
 pub struct Refusal<'a> {
-    pub case: &'a Case,
-    pub why: &'a Why,
+    pub rejected: &'a RejectedRow,
+    pub reason: &'a RefusalReason,
     pub user: &'a User,
     pub table_name: &'a str,
 }
@@ -53,13 +53,13 @@ pub fn for_each(mut visit: impl FnMut(Refusal)) -> Result<()> {
     let catalog = Catalog::current()?;
     let oldest = xact::now().saturating_sub(catalog.device_limits().refusal_seconds);
     let snapshot = Snapshot::of_statement();
-    Case::for_each(&snapshot, Changes::Read, |case, _| {
-        if let State::Refused { why, .. } = &case.state
-            && case.made >= oldest
+    RejectedRow::for_each(&snapshot, Changes::Read, |rejected, _| {
+        if let RejectionState::Refused { reason, .. } = &rejected.state
+            && rejected.made >= oldest
         {
-            let user = required(devices::look_up(case.id.device(), &snapshot)?)?.user;
-            let table = required(catalog.table(LogKey::split(case.row.as_bytes())?.0))?;
-            visit(Refusal { case: &case, why, user: &user, table_name: &table.name });
+            let user = required(devices::look_up(rejected.id.device(), &snapshot)?)?.user;
+            let table = required(catalog.table(LogKey::split(rejected.row.as_bytes())?.0))?;
+            visit(Refusal { rejected: &rejected, reason, user: &user, table_name: &table.name });
         }
         Ok(())
     })

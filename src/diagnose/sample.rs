@@ -46,8 +46,8 @@ pub fn keys(root: &Relation, snapshot: &Snapshot) -> Result<Vec<LogKey>> {
 
 /// Cuts the pages into equal stretches, and returns the one in the middle of each.
 fn spread_pages(all_pages: u64) -> impl Iterator<Item = u64> {
-    let stretches = all_pages.min(MAX_PAGES);
-    (0..stretches).map(move |stretch| (2 * stretch + 1) * all_pages / (2 * stretches))
+    let segments = all_pages.min(MAX_PAGES);
+    (0..segments).map(move |stretch| (2 * stretch + 1) * all_pages / (2 * segments))
 }
 
 /// The shuffle is the same every time, so that two reports on the same rows can be compared.

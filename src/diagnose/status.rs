@@ -7,7 +7,7 @@ use cloudsync_pg::{Lock, Snapshot, TransactionId, TypedDatum, acl, activity, xac
 
 use super::refusals::KeptForDevices;
 use crate::admin::private_tables;
-use crate::apply::{self, Usage};
+use crate::apply::{self, StagedSize};
 use crate::log::watermark;
 use crate::store::Private;
 use crate::typed::{query, records};
@@ -16,7 +16,7 @@ pub struct Status {
     pub settled: i64,
     pub newest: i64,
     pub holder: Option<Holder>,
-    pub staged: Usage,
+    pub staged: StagedSize,
     /// As of the last VACUUM or ANALYZE.
     pub log_entries: Option<f64>,
     pub log_bytes: i64,

@@ -4,7 +4,7 @@
 //! meet in the log itself: on the entries that both replace, or on slot 0 of a new history.
 
 use cloudsync_crdt::{
-    ColumnId, Filing, Hint, History, LogKey, NewEntry, Position, Shelf, TableId, Whereabouts,
+    Bucket, ColumnId, Hint, History, LogKey, NewEntry, Position, RowBuckets, RowLocation, TableId,
     is_alive,
 };
 use cloudsync_error::{Error, Result};
@@ -23,27 +23,27 @@ pub struct RowLog {
     pub history: History,
     entries: Vec<Found>,
     /// That of all its entries.
-    pub(super) filing: Filing,
+    pub(super) row_buckets: RowBuckets,
     /// The note that its tombstone had, and how that was filed, if another has taken its place.
-    pub(super) replaced_note: Option<(Vec<u8>, Filing)>,
+    pub(super) replaced_control: Option<(Vec<u8>, RowBuckets)>,
 }
 
 impl RowLog {
     /// Files the history as its row now demands. A tombstone without a note is for everybody.
-    fn follow_row(&mut self, row: Option<Whereabouts>) {
+    fn follow_row(&mut self, row: Option<RowLocation>) {
         if is_alive(self.history.cl()) {
-            if let Some(note) = self.history.note.take() {
-                self.replaced_note = Some((note, self.filing));
+            if let Some(control) = self.history.control.take() {
+                self.replaced_control = Some((control, self.row_buckets));
             }
-            self.refile(row.map_or(self.filing, |row| row.filing));
-        } else if self.history.note.is_none() {
-            self.refile(Filing::default());
+            self.move_to(row.map_or(self.row_buckets, |row| row.row_buckets));
+        } else if self.history.control.is_none() {
+            self.move_to(RowBuckets::default());
         }
     }
 
-    pub(super) fn refile(&mut self, filing: Filing) {
-        if filing != self.filing {
-            self.filing = filing;
+    pub(super) fn move_to(&mut self, row_buckets: RowBuckets) {
+        if row_buckets != self.row_buckets {
+            self.row_buckets = row_buckets;
             self.history.claim();
         }
     }
@@ -72,10 +72,11 @@ pub struct Log {
 }
 
 #[inline]
-fn to_row<'a>(key: &'a LogKey, entry: &'a NewEntry, filing: &Filing) -> LogRow<'a> {
+fn to_row<'a>(key: &'a LogKey, entry: &'a NewEntry, row_buckets: &RowBuckets) -> LogRow<'a> {
     cloudsync_pg::check_for_interrupts();
     let texts = &entry.packed.texts;
-    let [scope_1, scope_2, scope_3, scope_4] = filing.map(|shelf| shelf.map(|shelf| shelf.0));
+    let [scope_1, scope_2, scope_3, scope_4] =
+        row_buckets.map(|bucket| bucket.map(|bucket| bucket.0));
     LogRow {
         last_position: entry.position.0,
         slot: entry.slot,
@@ -105,8 +106,8 @@ impl Log {
         scan.seek(&[TypedDatum::from_bytes(key.as_bytes(), &self.memory)]);
         while let Some(row) = scan.next_row() {
             let columns = LogRow::of(row, &self.memory)?;
-            let shelves = [columns.scope_1, columns.scope_2, columns.scope_3, columns.scope_4];
-            row_log.filing = shelves.map(|shelf| shelf.map(Shelf));
+            let buckets = [columns.scope_1, columns.scope_2, columns.scope_3, columns.scope_4];
+            row_log.row_buckets = buckets.map(|bucket| bucket.map(Bucket));
             let stored = StoredEntry::new(columns, &self.memory)?;
             row_log.history.load(stored.slot, &stored.entry, stored.texts())?;
             cloudsync_host::push(&mut row_log.entries, row.found());
@@ -121,14 +122,14 @@ impl Log {
         &mut self,
         key: &LogKey,
         row_log: &mut RowLog,
-        row: Option<Whereabouts>,
+        row: Option<RowLocation>,
     ) -> Result<Result<(), Conflict>> {
         row_log.follow_row(row);
         let outcome = self.store(key, row_log, row.map(|row| row.hint))?;
         if outcome.is_ok()
-            && let Some((note, filing)) = row_log.replaced_note.take()
+            && let Some((control, row_buckets)) = row_log.replaced_control.take()
         {
-            self.keep_as_departure(key, &note, filing)?;
+            self.keep_as_move_out(key, &control, row_buckets)?;
         }
         Ok(outcome)
     }
@@ -141,7 +142,7 @@ impl Log {
         hint: Option<Hint>,
     ) -> Result<Result<(), Conflict>> {
         self.memory.reset();
-        let filing = &row_log.filing;
+        let row_buckets = &row_log.row_buckets;
         let mut first_reserved = None;
         let plan = row_log.history.plan(hint, |count| {
             let first = own_versions::reserve(count)?;
@@ -153,14 +154,16 @@ impl Log {
         let mut additions = plan.add.iter();
         if row_log.entries.is_empty()
             && let Some(first) = additions.next()
-            && self.insert_first(key, first, filing).is_err()
+            && self.insert_first(key, first, row_buckets).is_err()
         {
             return self.give_way(key, first_reserved);
         }
         for (number, (index, replacement)) in plan.replace.iter().enumerate() {
             let found = row_log.entries[*index];
             let outcome = match replacement {
-                Some(entry) => self.writer.update(found, to_row(key, entry, filing), &self.memory),
+                Some(entry) => {
+                    self.writer.update(found, to_row(key, entry, row_buckets), &self.memory)
+                }
                 None => self.writer.delete(found, Wait::Yes),
             };
             match outcome {
@@ -172,7 +175,7 @@ impl Log {
             }
         }
         for entry in additions {
-            self.writer.insert(to_row(key, entry, filing), &self.memory);
+            self.writer.insert(to_row(key, entry, row_buckets), &self.memory);
         }
         Ok(Ok(()))
     }
@@ -184,12 +187,12 @@ impl Log {
         &mut self,
         key: &LogKey,
         columns: impl ExactSizeIterator<Item = ColumnId> + Clone,
-        row: Whereabouts,
+        row: RowLocation,
     ) -> Result<Result<(), Conflict>> {
         self.memory.reset();
         let first = own_versions::reserve(columns.len())?;
         let entry = NewEntry::of_new_row(columns, first, row.hint);
-        match self.insert_first(key, &entry, &row.filing) {
+        match self.insert_first(key, &entry, &row.row_buckets) {
             Ok(()) => Ok(Ok(())),
             Err(Conflict) => self.give_way(key, Some(first)),
         }
@@ -201,11 +204,11 @@ impl Log {
         &self,
         key: &LogKey,
         entry: &NewEntry,
-        filing: &Filing,
+        row_buckets: &RowBuckets,
     ) -> Result<(), Conflict> {
         // The index also counts an entry that a writer has withdrawn after losing this same race.
         let is_taken = |ours| self.rivals(key).iter().any(|rival| rival.tid != ours);
-        self.writer.insert_new(to_row(key, entry, filing), &self.memory, is_taken)
+        self.writer.insert_new(to_row(key, entry, row_buckets), &self.memory, is_taken)
     }
 
     /// After a conflict, hands back the positions from `reserved` on and waits for the other writer.
@@ -241,7 +244,7 @@ impl Log {
     pub fn change(
         &mut self,
         key: &LogKey,
-        row: Option<Whereabouts>,
+        row: Option<RowLocation>,
         expect: Expect,
         mut change: impl FnMut(&mut History) -> Result<()>,
     ) -> Result<()> {
@@ -253,7 +256,7 @@ impl Log {
     pub fn change_row_log(
         &mut self,
         key: &LogKey,
-        row: Option<Whereabouts>,
+        row: Option<RowLocation>,
         mut expect: Expect,
         mut change: impl FnMut(&mut RowLog) -> Result<()>,
     ) -> Result<()> {
@@ -321,6 +324,6 @@ impl Log {
     /// Stores an entry as it is and for everybody, in a history that no other transaction can be writing.
     pub fn import(&mut self, key: &LogKey, entry: &NewEntry) {
         self.memory.reset();
-        self.writer.insert(to_row(key, entry, &Filing::default()), &self.memory);
+        self.writer.insert(to_row(key, entry, &RowBuckets::default()), &self.memory);
     }
 }

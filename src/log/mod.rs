@@ -1,22 +1,22 @@
 //! The change log of all synced tables, and the versions that order it.
 
+mod buckets;
+mod control;
 mod history;
-mod notes;
 pub mod own_versions;
 mod scan;
-mod shelves;
 pub mod watermark;
 
-use cloudsync_crdt::{Entry, LogKey, MAX_SCOPES, Note, Position};
+use cloudsync_crdt::{Control, Entry, LogKey, MAX_SCOPES, Position};
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::{Lock, MemoryContext, Row, Snapshot};
 
+pub use self::buckets::{
+    BackwardScan, BucketList, BucketScan, EntryFetch, EntryPointer, find_in_bucket,
+    split_points_of_bucket, split_points_of_log,
+};
 pub use self::history::{Expect, Log, RowLog};
 pub use self::scan::{LogScan, Scanned, Stepping};
-pub use self::shelves::{
-    BackwardScan, EntryFetch, EntryPlace, ShelfList, ShelfScan, dividers_of_log, dividers_of_shelf,
-    find_on_shelf,
-};
 use crate::store::{LogRow, Private, Stored};
 use crate::typed::{LazyBytes, Record};
 
@@ -58,8 +58,8 @@ impl<'a> StoredEntry<'a> {
     }
 
     #[inline]
-    pub fn note(&self) -> Result<Option<Note<'a>>> {
-        Ok(self.entry.note.map(Note::parse).transpose()?)
+    pub fn control(&self) -> Result<Option<Control<'a>>> {
+        Ok(self.entry.control.map(Control::parse).transpose()?)
     }
 
     /// Its blocks' texts, which may have to be detoasted.

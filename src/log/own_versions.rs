@@ -9,7 +9,7 @@ use cloudsync_pg::{TransactionId, xact};
 
 use super::watermark;
 
-struct Held {
+struct HeldVersion {
     /// This equals `version`, except while a history is being imported.
     first_version: i64,
     version: i64,
@@ -21,7 +21,7 @@ struct Held {
 #[derive(Default)]
 struct OwnVersions {
     transaction: u64,
-    held: Vec<Held>,
+    held: Vec<HeldVersion>,
 }
 
 thread_local! {
@@ -31,7 +31,7 @@ thread_local! {
 /// Gives access to the held versions, after forgetting those of ended transactions and of rolled
 /// back subtransactions. Doing that on every use leaves nothing for commit, abort or PREPARE to do.
 #[inline]
-fn with_held<R>(use_it: impl FnOnce(&mut Vec<Held>) -> R) -> R {
+fn with_held<R>(use_it: impl FnOnce(&mut Vec<HeldVersion>) -> R) -> R {
     OWN.with_borrow_mut(|own| {
         let transaction = xact::top_xid();
         if own.transaction != transaction {
@@ -71,7 +71,9 @@ pub fn take_after_gap(count: usize) -> Result<i64> {
 fn take(count: i64, floor: i64) -> Result<i64> {
     let taken_by = xact::assign_id();
     let version = watermark::take_versions(count, floor)?;
-    with_held(|held| held.push(Held { first_version: version, version, taken_by, next_seq: 0 }));
+    with_held(|held| {
+        held.push(HeldVersion { first_version: version, version, taken_by, next_seq: 0 })
+    });
     Ok(version)
 }
 

@@ -34,23 +34,23 @@ pub struct LogScan<'s> {
 impl<'s> LogScan<'s> {
     /// The entries that are for everybody. It starts at the one that holds `from`, or the next, and
     /// ends with version `until`.
-    pub fn of_unfiled(
+    pub fn of_unbucketed(
         snapshot: &'s Snapshot,
         from: Position,
         until: i64,
         stepping: Stepping,
     ) -> Result<Self> {
-        required(Self::by_position(&log_index::UNFILED, snapshot, from, until, stepping)?)
+        required(Self::by_position(&log_index::UNBUCKETED, snapshot, from, until, stepping)?)
     }
 
     /// The same for those that are filed under scope values. `None` if there cannot be any.
-    pub fn of_filed(
+    pub fn of_bucketed(
         snapshot: &'s Snapshot,
         from: Position,
         until: i64,
         stepping: Stepping,
     ) -> Result<Option<Self>> {
-        Self::by_position(&log_index::FILED, snapshot, from, until, stepping)
+        Self::by_position(&log_index::BUCKETED, snapshot, from, until, stepping)
     }
 
     fn by_position(

@@ -2,16 +2,16 @@
 
 use std::collections::HashMap;
 
-use cloudsync_crdt::{Note, Position, TableId};
+use cloudsync_crdt::{Control, DevicePosition, Position, TableId};
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::{
     Compare, Conflict, Found, Lock, MemoryContext, NumberLock, ScanSnapshot, Snapshot, TableScan,
     TypedDatum, Wait, xact,
 };
 
-use super::cases::{self, Cases};
-use super::identity::{CaseId, DeviceId, User};
+use super::identity::{DeviceId, RejectionId, User};
 use super::profile::Profile;
+use super::rejected_rows::{self, RejectedRows};
 use crate::catalog::Catalog;
 use crate::catalog::settings::DeviceLimits;
 use crate::log::{self, Log};
@@ -24,7 +24,7 @@ const MAX_SUBJECT_LEN: usize = 256;
 pub struct Uploader {
     pub id: DeviceId,
     /// The highest of its own positions that it has uploaded.
-    pub mark: Position,
+    pub acknowledged: DevicePosition,
     /// The last of its versions in which a delete was refused.
     pub refused_deletes: Option<i64>,
     /// That of its latest upload. It is `None` until the first has been recorded.
@@ -45,7 +45,7 @@ impl Uploader {
         NumberLock::take(&table.table, id.lock_number()).keep_until_transaction_ends();
         let mut uploader = Self {
             id,
-            mark: Position(0),
+            acknowledged: DevicePosition(0),
             refused_deletes: None,
             schema_hash: None,
             profile: Profile::default(),
@@ -59,7 +59,7 @@ impl Uploader {
         let mut scan = uploader.table.scan(ScanSnapshot::Latest, &[("id", Compare::Equal)]);
         if let Some(row) = scan.seek(&[TypedDatum::from_bytes(&id.0, &memory)]).next_row() {
             let stored = DeviceRow::of(row, &memory)?;
-            uploader.mark = Position(stored.mark);
+            uploader.acknowledged = DevicePosition(stored.mark);
             uploader.refused_deletes = stored.refused_deletes;
             uploader.schema_hash = Some(stored.schema_hash.cast_unsigned());
             uploader.profile = Profile::from_stored(stored.profile)?;
@@ -78,7 +78,7 @@ impl Uploader {
             id: &self.id.0,
             role_name: &self.user.role,
             subject: subject.as_deref(),
-            mark: self.mark.0,
+            mark: self.acknowledged.0,
             refused_deletes: self.refused_deletes,
             last_upload: xact::now(),
             schema_hash: schema_hash.cast_signed(),
@@ -117,7 +117,7 @@ impl Uploader {
                 && self.table.writer().delete(found, Wait::No).is_ok()
                 && let Some(notices) = catalog.notices_table().map(|table| table.id)
             {
-                Cases::of(id, notices)?.remove_all()?;
+                RejectedRows::of(id, notices)?.remove_all()?;
                 Log::open()?.forget_between(id.bounds_of_unseen(notices))?;
             }
         }
@@ -137,18 +137,19 @@ pub fn try_lock(device: DeviceId) -> Result<bool> {
 pub fn expire_some(notices: TableId, limits: DeviceLimits) -> Result<()> {
     const MOST_AT_ONCE: usize = 1000;
     let before = xact::now().saturating_sub(limits.refusal_seconds);
-    let Some(device) = cases::oldest_before(before, 1)?.first().map(CaseId::device) else {
+    let Some(device) = rejected_rows::oldest_before(before, 1)?.first().map(RejectionId::device)
+    else {
         return Ok(());
     };
     if try_lock(device)?
-        && let Some(mut cases) = Cases::unless_busy(device, notices)?
+        && let Some(mut rejected_rows) = RejectedRows::unless_busy(device, notices)?
     {
-        for id in cases::oldest_before(before, MOST_AT_ONCE)? {
+        for id in rejected_rows::oldest_before(before, MOST_AT_ONCE)? {
             if id.device() == device {
-                cases.remove(id)?;
+                rejected_rows.remove(id)?;
             }
         }
-        cases.save()?;
+        rejected_rows.save()?;
     }
     Ok(())
 }
@@ -161,7 +162,7 @@ pub fn any_is_known() -> Result<bool> {
 
 /// What a snapshot sees of a device.
 pub struct Seen {
-    pub mark: Position,
+    pub acknowledged: DevicePosition,
     pub user: User,
     pub schema_hash: u64,
     /// In seconds since 1970.
@@ -202,7 +203,7 @@ pub fn look_up(device: DeviceId, snapshot: &Snapshot) -> Result<Option<Seen>> {
     let user =
         User { role: stored.role_name.to_owned(), subject: stored.subject.map(str::to_owned) };
     Ok(Some(Seen {
-        mark: Position(stored.mark),
+        acknowledged: DevicePosition(stored.mark),
         user,
         schema_hash: stored.schema_hash.cast_unsigned(),
         last_upload: stored.last_upload,
@@ -211,26 +212,26 @@ pub fn look_up(device: DeviceId, snapshot: &Snapshot) -> Result<Option<Seen>> {
 }
 
 /// A device that has never uploaded has had none of its changes judged.
-pub fn mark_of(device: DeviceId, snapshot: &Snapshot) -> Result<Position> {
-    Ok(look_up(device, snapshot)?.map_or(Position(0), |seen| seen.mark))
+pub fn acknowledged_of(device: DeviceId, snapshot: &Snapshot) -> Result<DevicePosition> {
+    Ok(look_up(device, snapshot)?.map_or(DevicePosition(0), |seen| seen.acknowledged))
 }
 
 /// The mark for a notice that withdraws many rows, and stands at `position`. It leaves out the first
 /// later upload that has a note of its own, so that a refused row stays until it has been copied.
-pub fn mark_as_of(
+pub fn acknowledged_as_of(
     device: DeviceId,
     notices: TableId,
     position: Position,
     snapshot: &Snapshot,
-) -> Result<Position> {
+) -> Result<DevicePosition> {
     let later = position..=Position(i64::MAX);
-    let mark = log::find_on_shelf(snapshot, 0, device.shelf(notices), later, |stored| {
-        Ok(match stored.note()? {
-            Some(Note::Refusal { mark } | Note::Unseen { mark, .. }) => {
-                device.is_addressed_by(stored.log_key)?.then_some(mark)
+    let acknowledged = log::find_in_bucket(snapshot, 0, device.bucket(notices), later, |stored| {
+        Ok(match stored.control()? {
+            Some(Control::Refusal { acknowledged } | Control::Unseen { acknowledged, .. }) => {
+                device.is_addressed_by(stored.log_key)?.then_some(acknowledged)
             }
             _ => None,
         })
     })?;
-    mark.map_or_else(|| mark_of(device, snapshot), Ok)
+    acknowledged.map_or_else(|| acknowledged_of(device, snapshot), Ok)
 }

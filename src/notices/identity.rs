@@ -3,7 +3,7 @@
 
 use std::ops::RangeInclusive;
 
-use cloudsync_crdt::{Filing, LogKey, NoteKind, Shelf, TableId};
+use cloudsync_crdt::{Bucket, ControlKind, LogKey, RowBuckets, TableId};
 use cloudsync_error::Result;
 use cloudsync_pg::{acl, settings};
 use cloudsync_wire::SiteId;
@@ -72,9 +72,9 @@ impl UserId {
         with(0)..=with(u8::MAX)
     }
 
-    pub(super) fn all_cases(&self) -> RangeInclusive<CaseId> {
+    pub(super) fn all_rejection_ids(&self) -> RangeInclusive<RejectionId> {
         let (first, last) = self.all_devices().into_inner();
-        *first.all_cases().start()..=*last.all_cases().end()
+        *first.all_rejection_ids().start()..=*last.all_rejection_ids().end()
     }
 }
 
@@ -120,46 +120,48 @@ impl DeviceId {
     }
 
     /// Its notices are filed as if it were a scope value, so that other readers can pass over them.
-    pub fn shelf(&self, notices: TableId) -> Shelf {
-        Shelf::new(notices, self.hash())
+    pub fn bucket(&self, notices: TableId) -> Bucket {
+        Bucket::new(notices, self.hash())
     }
 
-    pub fn filing(&self, notices: TableId) -> Filing {
-        [Some(self.shelf(notices)), None, None, None]
+    pub fn row_buckets(&self, notices: TableId) -> RowBuckets {
+        [Some(self.bucket(notices)), None, None, None]
     }
 
     /// The key of the note that it has uploaded to a row which it may not see.
     pub fn key_of_unseen(&self, notices: TableId, row: &LogKey) -> LogKey {
-        LogKey::of_note(notices, NoteKind::Unseen, &self.0, row.as_bytes())
+        LogKey::of_control_entry(notices, ControlKind::Unseen, &self.0, row.as_bytes())
     }
 
     pub(super) fn bounds_of_unseen(&self, notices: TableId) -> (LogKey, LogKey) {
-        LogKey::note_bounds(notices, NoteKind::Unseen, &self.0)
+        LogKey::control_bounds(notices, ControlKind::Unseen, &self.0)
     }
 
     /// Whether a log key is that of a refusal of this device's, or of a row that it may not see.
     pub fn is_addressed_by(&self, log_key: &[u8]) -> Result<bool> {
-        let (_, note) = LogKey::split(log_key)?;
-        Ok(note.and_then(|note| note.get(1..)).is_some_and(|owner| owner.starts_with(&self.0)))
+        let (_, control) = LogKey::split(log_key)?;
+        Ok(control
+            .and_then(|control| control.get(1..))
+            .is_some_and(|owner| owner.starts_with(&self.0)))
     }
 
-    pub fn case(&self, row: &LogKey) -> CaseId {
-        CaseId(joined(&self.0, &digest(row.as_bytes())))
+    pub fn rejection_id(&self, row: &LogKey) -> RejectionId {
+        RejectionId(joined(&self.0, &digest(row.as_bytes())))
     }
 
-    pub(super) fn all_cases(&self) -> RangeInclusive<CaseId> {
-        let with = |byte: u8| CaseId(joined(&self.0, &[byte; DIGEST_LEN]));
+    pub(super) fn all_rejection_ids(&self) -> RangeInclusive<RejectionId> {
+        let with = |byte: u8| RejectionId(joined(&self.0, &[byte; DIGEST_LEN]));
         with(0)..=with(u8::MAX)
     }
 }
 
 /// A device's id, and then a digest of a row's log key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct CaseId(pub(super) [u8; 48]);
+pub struct RejectionId(pub(super) [u8; 48]);
 
-const KEY_OF_A_CASE: u8 = NoteKind::Refusal as u8;
+const KEY_OF_A_REFUSAL: u8 = ControlKind::Refusal as u8;
 
-impl CaseId {
+impl RejectionId {
     pub(super) fn from_stored(bytes: &[u8]) -> Result<Self> {
         stored_array(bytes).map(Self)
     }
@@ -170,14 +172,14 @@ impl CaseId {
 
     /// The key of the log entry that gives its notice a position.
     pub fn log_key(&self, notices: TableId) -> LogKey {
-        LogKey::new(notices, &joined::<49>(&[KEY_OF_A_CASE], &self.0))
+        LogKey::new(notices, &joined::<49>(&[KEY_OF_A_REFUSAL], &self.0))
     }
 
     /// The case that a log entry announces, if it is one of those.
     #[inline]
     pub fn announced_by(log_key: &[u8], notices: TableId) -> Result<Option<Self>> {
         match LogKey::split(log_key)? {
-            (table, Some([KEY_OF_A_CASE, id @ ..])) if table == notices => {
+            (table, Some([KEY_OF_A_REFUSAL, id @ ..])) if table == notices => {
                 Self::from_stored(id).map(Some)
             }
             _ => Ok(None),

@@ -5,16 +5,16 @@
 //! - `devices` keeps how far each has uploaded, and in which schema.
 //! - `greeting` is what a device uploads after a script has given it a schema.
 //! - `profile` is what the server has learnt from that.
-//! - `cases` keeps the rows of its uploads that were refused, or that wait.
+//! - `rejected_rows` keeps the rows of its uploads that were refused, or that wait.
 //! - `usage` counts what all of one user's devices have made the server store.
 //! - `notice` is the form in which the device hears of one.
 
-pub mod cases;
 pub mod devices;
 pub mod greeting;
 mod identity;
 pub mod notice;
 pub mod profile;
+pub mod rejected_rows;
 pub mod usage;
 
-pub use identity::{CaseId, DeviceId, User, short_hash};
+pub use identity::{DeviceId, RejectionId, User, short_hash};

@@ -3,11 +3,11 @@
 //! All of that table's columns are in its key, so one change carries a whole notice, and a trigger
 //! reads its parts without parsing anything.
 
-use cloudsync_crdt::{Position, TableId};
+use cloudsync_crdt::{DevicePosition, Position, TableId};
 use cloudsync_error::Result;
 use cloudsync_wire::{Value, key};
 
-use super::cases::Why;
+use super::rejected_rows::RefusalReason;
 use super::short_hash;
 use crate::catalog::{ColumnDefinition, Kind, TableDefinition};
 
@@ -45,18 +45,18 @@ pub struct Notice<'a> {
     /// In the server's log.
     pub position: Position,
     /// The server has judged the device's changes up to this position of the device's.
-    pub mark: Position,
+    pub acknowledged: DevicePosition,
     pub content: Content<'a>,
 }
 
 /// Each `key` is a row's, as the device spells it.
 pub enum Content<'a> {
-    /// The device's changes to the row have been refused, up to `through`.
+    /// The device's changes to the row have been refused, up to `last_position`.
     Refusal {
         table: &'a str,
         key: &'a [u8],
-        through: Position,
-        why: &'a Why,
+        last_position: DevicePosition,
+        reason: &'a RefusalReason,
         /// If so, only a device that still holds the last of those changes acts on it.
         is_overwritten: bool,
     },
@@ -122,9 +122,9 @@ impl Notice<'_> {
                 (WITHDRAWALS, &list[..], &value_as_key[..])
             }
         };
-        let (through, sqlstate, message) = match self.content {
-            Content::Refusal { through, why, .. } => {
-                (through.0, &why.sqlstate[..], &why.message[..])
+        let (last_position, sqlstate, message) = match self.content {
+            Content::Refusal { last_position, reason, .. } => {
+                (last_position.0, &reason.sqlstate[..], &reason.message[..])
             }
             _ => (0, "", ""),
         };
@@ -133,8 +133,8 @@ impl Notice<'_> {
             Value::Text(kind.as_bytes()),
             Value::Text(table.as_bytes()),
             Value::Blob(key),
-            Value::Integer(self.mark.0),
-            Value::Integer(through),
+            Value::Integer(self.acknowledged.0),
+            Value::Integer(last_position),
             Value::Text(sqlstate.as_bytes()),
             Value::Text(message.as_bytes()),
         ])?)

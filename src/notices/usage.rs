@@ -6,8 +6,8 @@ use cloudsync_pg::{
     Compare, Conflict, Found, Lock, MemoryContext, NumberLock, ScanSnapshot, TypedDatum, Wait, xact,
 };
 
-use super::cases;
 use super::identity::UserId;
+use super::rejected_rows;
 use crate::store::{Private, PrivateTable, Stored, UserRow};
 
 const SECONDS_PER_DAY: i64 = 24 * 60 * 60;
@@ -79,7 +79,7 @@ impl LockedUsage {
             return Ok(Self { usage, user, stored: Some(found), table });
         }
         let mut usage = Usage::default();
-        cases::for_each_summary(user.all_cases(), |_, summary| {
+        rejected_rows::for_each_summary(user.all_rejection_ids(), |_, summary| {
             usage.refusals += 1;
             usage.refused_bytes += summary.size;
         })?;

@@ -6,12 +6,12 @@ use std::ops::RangeInclusive;
 use cloudsync_crdt::Position;
 use cloudsync_error::Result;
 
-use super::entries::Route;
-use crate::log::{BackwardScan, EntryPlace};
+use super::entries::AccessPath;
+use crate::log::{BackwardScan, EntryPointer};
 
 /// The last entries between two positions, live or dead.
 pub(super) struct Block {
-    pub places: BTreeSet<EntryPlace>,
+    pub pointers: BTreeSet<EntryPointer>,
     /// It has all of them from here on.
     pub from: Position,
     wanted: usize,
@@ -20,47 +20,47 @@ pub(super) struct Block {
 impl Block {
     /// It has about `wanted` entries, or enough to repay a probe of each of the route's shelves.
     pub fn last_of(
-        route: &Route,
+        path: &AccessPath,
         positions: RangeInclusive<Position>,
         wanted: usize,
     ) -> Result<Self> {
         let (from, end) = positions.into_inner();
-        let shelves = route.shelves.as_ref().map(|merge| merge.borrow().shelves());
-        let wanted = wanted.max(shelves.as_ref().map_or(0, Vec::len));
-        let mut block = Self { places: BTreeSet::new(), from, wanted };
-        for is_filed in [false, true] {
-            if !(is_filed && shelves.is_some())
-                && let Some(mut scan) = BackwardScan::of_part(route.snapshot, is_filed)?
+        let buckets = path.buckets.as_ref().map(|merge| merge.borrow().buckets());
+        let wanted = wanted.max(buckets.as_ref().map_or(0, Vec::len));
+        let mut block = Self { pointers: BTreeSet::new(), from, wanted };
+        for is_bucketed in [false, true] {
+            if !(is_bucketed && buckets.is_some())
+                && let Some(mut scan) = BackwardScan::of_part(path.snapshot, is_bucketed)?
             {
-                block.add(scan.places(None, block.from..=end));
+                block.add(scan.pointers(None, block.from..=end));
             }
         }
-        let mut shelves = shelves.unwrap_or_default();
-        shelves.sort_by_key(|&(scope, _)| scope);
-        for of_one_scope in shelves.chunk_by(|a, b| a.0 == b.0) {
-            let mut scan = BackwardScan::of_scope(route.snapshot, of_one_scope[0].0)?;
-            for &(_, shelf) in of_one_scope {
-                block.add(scan.places(Some(shelf), block.from..=end));
+        let mut buckets = buckets.unwrap_or_default();
+        buckets.sort_by_key(|&(scope, _)| scope);
+        for of_one_scope in buckets.chunk_by(|a, b| a.0 == b.0) {
+            let mut scan = BackwardScan::of_scope(path.snapshot, of_one_scope[0].0)?;
+            for &(_, bucket) in of_one_scope {
+                block.add(scan.pointers(Some(bucket), block.from..=end));
             }
         }
         Ok(block)
     }
 
     /// Takes from places in descending order until they are too early.
-    fn add(&mut self, places: impl Iterator<Item = EntryPlace>) {
-        for place in places {
-            if place.position < self.from {
+    fn add(&mut self, pointers: impl Iterator<Item = EntryPointer>) {
+        for pointer in pointers {
+            if pointer.position < self.from {
                 return;
             }
-            self.places.insert(place);
+            self.pointers.insert(pointer);
             // An entry that has been rewritten is there more than once, and must not be cut apart.
-            if self.places.len() > self.wanted
-                && let Some((first, last)) = self.places.first().zip(self.places.last())
+            if self.pointers.len() > self.wanted
+                && let Some((first, last)) = self.pointers.first().zip(self.pointers.last())
                 && first.position < last.position
             {
                 self.from = first.position.plus(1);
-                while self.places.first().is_some_and(|it| it.position < self.from) {
-                    self.places.pop_first();
+                while self.pointers.first().is_some_and(|it| it.position < self.from) {
+                    self.pointers.pop_first();
                 }
             }
         }

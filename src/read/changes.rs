@@ -36,12 +36,12 @@ pub(super) struct Changes<'a> {
 }
 
 /// One clock, on its way to becoming a change.
-pub(super) struct Pending<'a> {
+pub(super) struct PendingChange<'a> {
     clock: PackedClock<'a>,
     block_text: &'a [u8],
 }
 
-impl Pending<'_> {
+impl PendingChange<'_> {
     pub fn position(&self) -> Position {
         self.clock.position
     }
@@ -60,13 +60,13 @@ impl<'a> Changes<'a> {
     }
 
     #[inline]
-    pub fn pull(&mut self) -> Result<Option<Pending<'a>>> {
+    pub fn pull(&mut self) -> Result<Option<PendingChange<'a>>> {
         for clock in &mut self.clocks {
             let clock = clock?;
             let has_text = matches!(clock.target, Target::Block(..)) && self.visible.is_some();
             let block_text = if has_text { Entry::take_text(&mut self.texts)? } else { &[] };
             if clock.position >= self.from {
-                return Ok(Some(Pending { clock, block_text }));
+                return Ok(Some(PendingChange { clock, block_text }));
             }
         }
         Ok(None)
@@ -76,7 +76,7 @@ impl<'a> Changes<'a> {
     #[inline]
     pub fn serve<R>(
         &mut self,
-        pending: &Pending,
+        pending: &PendingChange,
         serve: impl FnOnce(&Change) -> Result<R>,
     ) -> Result<Option<R>, Halt> {
         let Some(visible) = &mut self.visible else { return Ok(None) };
@@ -104,7 +104,7 @@ impl<'a> Changes<'a> {
         if let Target::Column(id) | Target::WholeText(id) | Target::Block(id, _) = clock.target {
             let Some(Located { row, layout, .. }) = visible.row else { return Ok(None) };
             // A dropped column's clocks go with it, so a snapshot that has them is too old.
-            let index = layout.index_of(id).ok_or(Halt::Overtaken)?;
+            let index = layout.index_of(id).ok_or(Halt::StaleSnapshot)?;
             if clock.withheld {
                 return Ok(None);
             }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use cloudsync_crdt::{LogKey, Note, Position, Target, is_alive};
+use cloudsync_crdt::{Control, LogKey, Position, Target, is_alive};
 use cloudsync_error::{Result, required};
 use cloudsync_pg::MemoryContext;
 use cloudsync_wire::{Change, SENTINEL, Value};
@@ -13,12 +13,12 @@ use cloudsync_wire::{Change, SENTINEL, Value};
 use super::entries::Unread;
 use super::members::Member;
 use super::reader::{ChangesAhead, Reader, Tombstones};
-use super::{Halt, Sites};
+use super::{Halt, Recipient};
 use crate::catalog::TableDefinition;
 use crate::log::{CopiedEntry, LogScan, Scanned};
-use crate::notices::cases::{Case, State};
 use crate::notices::notice::{self, Content, Notice};
-use crate::notices::{CaseId, devices};
+use crate::notices::rejected_rows::{RejectedRow, RejectionState};
+use crate::notices::{RejectionId, devices};
 
 use cloudsync_host as host;
 
@@ -52,31 +52,35 @@ impl Delivery {
     ) -> Result<Option<Self>, Halt> {
         let position = unread.stored.entry.position;
         let log_key = unread.stored.log_key;
-        let device = match reader.sites {
-            Sites::Device { device, notices } => Some((device, notices)),
+        let device = match reader.recipient {
+            Recipient::Device { device, notices } => Some((device, notices)),
             _ => None,
         };
-        match (required(unread.stored.note()?)?, device) {
-            (Note::Refusal { .. }, Some((device, notices)))
+        match (required(unread.stored.control()?)?, device) {
+            (Control::Refusal { .. }, Some((device, notices)))
                 if device.is_addressed_by(log_key)? =>
             {
-                Self::of_case(required(CaseId::announced_by(log_key, notices)?)?, position, reader)
+                Self::of_rejected_row(
+                    required(RejectionId::announced_by(log_key, notices)?)?,
+                    position,
+                    reader,
+                )
             }
-            (Note::Unseen { row, sent_key, .. }, Some((device, _)))
+            (Control::Unseen { row, sent_key, .. }, Some((device, _)))
                 if device.is_addressed_by(log_key)? =>
             {
                 Self::of_row(LogKey::from_bytes(row), position, reader)?
                     .of_stray_row(sent_key, reader)
             }
-            (Note::Departure { row, image, was_deleted }, _) => {
+            (Control::MoveOut { row, image, was_deleted }, _) => {
                 let shows = reader.shows_image(LogKey::split(row)?.0, image, ahead)?;
                 // As for a tombstone, a delete that cannot be judged must not be lost.
                 if !shows.unwrap_or(was_deleted) {
                     return Ok(None);
                 }
-                Self::of_departure(row, position, reader)
+                Self::of_move_out(row, position, reader)
             }
-            (Note::Resignation { membership, image, row }, _) => {
+            (Control::MembershipDelete { membership, image, row }, _) => {
                 if !matches!(reader.is_member(membership, image)?, Member::Yes(_)) {
                     return Ok(None);
                 }
@@ -101,17 +105,28 @@ impl Delivery {
         Ok(Self { position, row, entries, items: Vec::new(), tombstones: Tombstones::ByImage })
     }
 
-    fn of_case(id: CaseId, position: Position, reader: &Reader) -> Result<Option<Self>, Halt> {
-        let case = required(Case::look_up(id, reader.log_snapshot)?)?;
-        let mut delivery = Self::of_row(case.row, position, reader)?;
+    fn of_rejected_row(
+        id: RejectionId,
+        position: Position,
+        reader: &Reader,
+    ) -> Result<Option<Self>, Halt> {
+        let rejected = required(RejectedRow::look_up(id, reader.log_snapshot)?)?;
+        let mut delivery = Self::of_row(rejected.row, position, reader)?;
         let Some((_, table)) = delivery.table(reader)? else { return Ok(None) };
         // There is no notice if a later upload has made up for the refusal.
         let mut notice = Item::Nothing;
-        if let State::Refused { why, .. } | State::Overwritten(why) = &case.state {
-            let key = &case.sent_key;
-            let is_overwritten = matches!(case.state, State::Overwritten(_));
-            let content =
-                Content::Refusal { table, key, through: case.through, why, is_overwritten };
+        if let RejectionState::Refused { reason, .. } | RejectionState::Overwritten(reason) =
+            &rejected.state
+        {
+            let key = &rejected.sent_key;
+            let is_overwritten = matches!(rejected.state, RejectionState::Overwritten(_));
+            let content = Content::Refusal {
+                table,
+                key,
+                last_position: rejected.last_position,
+                reason,
+                is_overwritten,
+            };
             notice = delivery.notice(content, key, reader)?;
         }
         delivery.items.push(notice);
@@ -121,7 +136,7 @@ impl Delivery {
     }
 
     /// For a reader who may have the row with its old values.
-    fn of_departure(
+    fn of_move_out(
         row: &[u8],
         position: Position,
         reader: &mut Reader,
@@ -130,7 +145,8 @@ impl Delivery {
         if delivery.is_deleted()? {
             return delivery.of_tombstone(reader);
         }
-        let (Some(entry), Sites::Device { .. }) = (delivery.entries.first(), reader.sites) else {
+        let (Some(entry), Recipient::Device { .. }) = (delivery.entries.first(), reader.recipient)
+        else {
             return Ok(None);
         };
         let memory = MemoryContext::new();
@@ -155,8 +171,10 @@ impl Delivery {
 
     /// For a reader who may have had the row, whatever its last image.
     fn of_tombstone(mut self, reader: &mut Reader) -> Result<Option<Self>, Halt> {
-        let is_needless = match reader.sites {
-            Sites::Device { .. } => reader.has_refusal_from(self.row.as_bytes(), self.position)?,
+        let is_needless = match reader.recipient {
+            Recipient::Device { .. } => {
+                reader.has_refusal_from(self.row.as_bytes(), self.position)?
+            }
             // It comes in its own place. A device must not count on that: it may lose its access first.
             _ => self.is_shown(reader)?,
         };
@@ -185,13 +203,13 @@ impl Delivery {
     }
 
     fn notice(&self, content: Content, key: &[u8], reader: &Reader) -> Result<Item> {
-        let Sites::Device { device, .. } = reader.sites else { return Ok(Item::Nothing) };
+        let Recipient::Device { device, .. } = reader.recipient else { return Ok(Item::Nothing) };
         // It is empty if there was no room to keep it.
         if key.is_empty() || key.len() > MAX_KEY_LEN {
             return Ok(Item::Nothing);
         }
-        let mark = devices::mark_of(device, reader.log_snapshot)?;
-        Ok(Item::Notice(Notice { position: self.position, mark, content }.key()?))
+        let acknowledged = devices::acknowledged_of(device, reader.log_snapshot)?;
+        Ok(Item::Notice(Notice { position: self.position, acknowledged, content }.key()?))
     }
 
     /// They go in the order of their names, so a write between two calls can repeat an item but

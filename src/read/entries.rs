@@ -2,7 +2,7 @@
 //! it likes.
 //!
 //! It merges two parts of the log: the entries that are for everybody, and those that are filed
-//! under scope values. A [`Route`] says whether it takes all of the latter, or only the reader's.
+//! under scope values. A [`AccessPath`] says whether it takes all of the latter, or only the reader's.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -11,46 +11,46 @@ use cloudsync_crdt::{Position, is_alive};
 use cloudsync_error::Result;
 use cloudsync_pg::Snapshot;
 
-use super::shelf_merge::{Role, ScopedShelf, ShelfCursor, ShelfMerge};
+use super::bucket_merge::{BucketCursor, BucketMerge, Role, ScopeBucket};
 use crate::log::{LogScan, Scanned, Stepping, StoredEntry};
 
 /// The way that a call takes through the log. `scoping` chooses it.
 #[derive(Clone)]
-pub(super) struct Route<'s> {
+pub(super) struct AccessPath<'s> {
     pub snapshot: &'s Snapshot,
     /// `None` for the plain walk, which meets every entry.
-    pub shelves: Option<Rc<RefCell<ShelfMerge<'s>>>>,
+    pub buckets: Option<Rc<RefCell<BucketMerge<'s>>>>,
     /// How many scope values have been looked up. Each is charged as one change.
     pub probes: u64,
     /// Whether it meets the entries that are for everybody.
-    takes_unfiled: bool,
+    takes_unbucketed: bool,
 }
 
-impl<'s> Route<'s> {
+impl<'s> AccessPath<'s> {
     pub fn plain(snapshot: &'s Snapshot) -> Self {
-        Self { snapshot, shelves: None, probes: 0, takes_unfiled: true }
+        Self { snapshot, buckets: None, probes: 0, takes_unbucketed: true }
     }
 
     /// The entries on these shelves, and those that are for everybody. `budget` is the call's.
-    pub fn by_shelves(
+    pub fn by_buckets(
         snapshot: &'s Snapshot,
-        shelves: &[ScopedShelf],
+        buckets: &[ScopeBucket],
         span: Span,
         budget: u64,
     ) -> Result<Self> {
-        let merge = ShelfMerge::new(snapshot, shelves, span.from, span.end(), budget)?;
-        let probes = shelves.len() as u64;
-        Ok(Self { shelves: Some(Rc::new(RefCell::new(merge))), probes, ..Self::plain(snapshot) })
+        let merge = BucketMerge::new(snapshot, buckets, span.from, span.end(), budget)?;
+        let probes = buckets.len() as u64;
+        Ok(Self { buckets: Some(Rc::new(RefCell::new(merge))), probes, ..Self::plain(snapshot) })
     }
 
     /// The entries on these shelves, and no others.
     pub fn only(
         snapshot: &'s Snapshot,
-        shelves: &[ScopedShelf],
+        buckets: &[ScopeBucket],
         span: Span,
         budget: u64,
     ) -> Result<Self> {
-        Ok(Self { takes_unfiled: false, ..Self::by_shelves(snapshot, shelves, span, budget)? })
+        Ok(Self { takes_unbucketed: false, ..Self::by_buckets(snapshot, buckets, span, budget)? })
     }
 }
 
@@ -99,8 +99,8 @@ impl<'a> Unread<'a> {
 
     /// Whether it is a note of its own, and so no row's clocks or tombstone.
     #[inline]
-    pub fn is_only_a_note(&self) -> bool {
-        self.stored.entry.note.is_some() && is_alive(self.stored.entry.cl)
+    pub fn is_control_entry(&self) -> bool {
+        self.stored.entry.control.is_some() && is_alive(self.stored.entry.cl)
     }
 
     /// The position of the first of its unread changes. It must have one.
@@ -132,12 +132,12 @@ pub(super) enum Next<'a> {
 }
 
 /// The entries that are filed under scope values.
-enum Filed<'s> {
+enum Bucketed<'s> {
     All(LogScan<'s>),
-    Chosen(ShelfCursor<'s>),
+    Chosen(BucketCursor<'s>),
 }
 
-impl Filed<'_> {
+impl Bucketed<'_> {
     #[inline]
     fn next_position(&mut self) -> Option<Position> {
         match self {
@@ -157,16 +157,16 @@ impl Filed<'_> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Part {
-    Unfiled,
-    Filed,
+    Unbucketed,
+    Bucketed,
 }
 
 /// What it takes to merge the filed entries with the others.
 struct Merge<'s> {
-    filed: Filed<'s>,
+    bucketed: Bucketed<'s>,
     /// The position that each part is on, or `None` at its end.
-    filed_head: Option<Position>,
-    unfiled_head: Option<Position>,
+    bucketed_head: Option<Position>,
+    unbucketed_head: Option<Position>,
     /// The part whose head has been handed out, and which must move on before the next.
     used: Part,
 }
@@ -174,22 +174,22 @@ struct Merge<'s> {
 impl Merge<'_> {
     /// Moves on to the next entry, which is then the head of the part `used`.
     #[inline]
-    fn advance(&mut self, unfiled: &mut LogScan) -> Option<Position> {
+    fn advance(&mut self, unbucketed: &mut LogScan) -> Option<Position> {
         match self.used {
-            Part::Unfiled => self.unfiled_head = unfiled.next_position(),
-            Part::Filed => self.filed_head = self.filed.next_position(),
+            Part::Unbucketed => self.unbucketed_head = unbucketed.next_position(),
+            Part::Bucketed => self.bucketed_head = self.bucketed.next_position(),
         }
-        let is_filed_first = match (self.filed_head, self.unfiled_head) {
-            (Some(filed), Some(unfiled)) => filed < unfiled,
-            (filed, _) => filed.is_some(),
+        let is_bucketed_first = match (self.bucketed_head, self.unbucketed_head) {
+            (Some(bucketed), Some(unbucketed)) => bucketed < unbucketed,
+            (bucketed, _) => bucketed.is_some(),
         };
-        self.used = if is_filed_first { Part::Filed } else { Part::Unfiled };
-        if is_filed_first { self.filed_head } else { self.unfiled_head }
+        self.used = if is_bucketed_first { Part::Bucketed } else { Part::Unbucketed };
+        if is_bucketed_first { self.bucketed_head } else { self.unbucketed_head }
     }
 }
 
 pub(super) struct Entries<'s> {
-    unfiled: LogScan<'s>,
+    unbucketed: LogScan<'s>,
     /// `None` if the span has no filed entry to read, as in a database without scopes.
     merge: Option<Merge<'s>>,
     /// The span's start, until the first entry has come. Only that one can have changes before it.
@@ -197,39 +197,48 @@ pub(super) struct Entries<'s> {
 }
 
 impl<'s> Entries<'s> {
-    pub fn new(route: &Route<'s>, span: Span, mut stepping: Stepping, role: Role) -> Result<Self> {
-        let snapshot = route.snapshot;
+    pub fn new(
+        path: &AccessPath<'s>,
+        span: Span,
+        mut stepping: Stepping,
+        role: Role,
+    ) -> Result<Self> {
+        let snapshot = path.snapshot;
         let with_positions = stepping.max(Stepping::WithPositions);
-        let filed = match route.shelves.clone() {
-            Some(shelves) => {
-                let cursor = ShelfCursor::new(shelves, snapshot, span.from, span.end(), role);
-                Some(Filed::Chosen(cursor))
+        let bucketed = match path.buckets.clone() {
+            Some(buckets) => {
+                let cursor = BucketCursor::new(buckets, snapshot, span.from, span.end(), role);
+                Some(Bucketed::Chosen(cursor))
             }
-            None => {
-                LogScan::of_filed(snapshot, span.from, span.until, with_positions)?.map(Filed::All)
-            }
+            None => LogScan::of_bucketed(snapshot, span.from, span.until, with_positions)?
+                .map(Bucketed::All),
         };
         let mut merge = None;
-        if let Some(mut filed) = filed
-            && let filed_head @ Some(_) = filed.next_position()
+        if let Some(mut bucketed) = bucketed
+            && let bucketed_head @ Some(_) = bucketed.next_position()
         {
-            merge = Some(Merge { filed, filed_head, unfiled_head: None, used: Part::Unfiled });
+            merge = Some(Merge {
+                bucketed,
+                bucketed_head,
+                unbucketed_head: None,
+                used: Part::Unbucketed,
+            });
             stepping = with_positions;
         }
         // No entry has version 0.
-        let until = if route.takes_unfiled { span.until } else { 0 };
-        let unfiled = LogScan::of_unfiled(snapshot, span.from, until, stepping)?;
-        Ok(Self { unfiled, merge, start: Some(span.from) })
+        let until = if path.takes_unbucketed { span.until } else { 0 };
+        let unbucketed = LogScan::of_unbucketed(snapshot, span.from, until, stepping)?;
+        Ok(Self { unbucketed, merge, start: Some(span.from) })
     }
 
     #[inline]
     pub fn pull(&mut self) -> Result<Next<'_>> {
         let scanned = match &mut self.merge {
-            None => self.unfiled.step()?,
-            Some(merge) => match (merge.advance(&mut self.unfiled), merge.used) {
+            None => self.unbucketed.step()?,
+            Some(merge) => match (merge.advance(&mut self.unbucketed), merge.used) {
                 (None, _) => Scanned::End,
-                (Some(_), Part::Unfiled) => self.unfiled.step()?,
-                (Some(_), Part::Filed) => merge.filed.step()?,
+                (Some(_), Part::Unbucketed) => self.unbucketed.step()?,
+                (Some(_), Part::Bucketed) => merge.bucketed.step()?,
             },
         };
         Ok(match scanned {
@@ -247,8 +256,8 @@ impl<'s> Entries<'s> {
     #[inline]
     pub fn pull_position(&mut self) -> Option<Position> {
         match &mut self.merge {
-            None => self.unfiled.next_position(),
-            Some(merge) => merge.advance(&mut self.unfiled),
+            None => self.unbucketed.next_position(),
+            Some(merge) => merge.advance(&mut self.unbucketed),
         }
     }
 }

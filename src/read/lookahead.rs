@@ -4,14 +4,14 @@ use cloudsync_crdt::Position;
 use cloudsync_error::Result;
 use cloudsync_pg::xact;
 
-use super::entries::{Entries, Next, Route, Span};
-use super::shelf_merge::Role;
-use super::source::Source;
+use super::bucket_merge::Role;
+use super::context::ReadContext;
+use super::entries::{AccessPath, Entries, Next, Span};
 use crate::log::Stepping;
 
 /// Counts a span's changes, but no further than `enough`.
-pub(super) fn count_changes(route: &Route, span: Span, enough: u64) -> Result<u64> {
-    let mut entries = Entries::new(route, span, Stepping::Plain, Role::LookingAhead)?;
+pub(super) fn count_changes(path: &AccessPath, span: Span, enough: u64) -> Result<u64> {
+    let mut entries = Entries::new(path, span, Stepping::Plain, Role::LookingAhead)?;
     let mut count = 0;
     while count < enough {
         match entries.pull()? {
@@ -25,15 +25,15 @@ pub(super) fn count_changes(route: &Route, span: Span, enough: u64) -> Result<u6
 
 /// Guesses how many of a span's changes a call with that budget will read. `None` stands for very
 /// many. The planner decides by it whether to hash a policy's subquery, which pays only over many rows.
-pub(super) fn guess_changes(route: &Route, span: Span, budget: u64) -> Option<u64> {
+pub(super) fn guess_changes(path: &AccessPath, span: Span, budget: u64) -> Option<u64> {
     const MANY: u64 = 2000;
     // A damaged entry is left for the read itself to report, if it comes that far.
-    let mut entries = Entries::new(route, span, Stepping::Short, Role::LookingAhead).ok()?;
+    let mut entries = Entries::new(path, span, Stepping::Short, Role::LookingAhead).ok()?;
     let mut count = 0;
     // Dead entries take steps too, or a guess could take longer than the call may.
     for _ in 0..MANY {
         // A reader's own entries are scattered, and fetching each twice would double its cost.
-        let changes = match route.shelves {
+        let changes = match path.buckets {
             Some(_) => entries.pull_position().map(|_| 1),
             None => match entries.pull().ok()? {
                 Next::Entry(unread) => Some(unread.changes),
@@ -72,8 +72,8 @@ pub(super) struct Lookahead<'s> {
 }
 
 impl<'s> Lookahead<'s> {
-    pub fn new(route: &Route<'s>, span: Span, stepping: Stepping) -> Result<Self> {
-        Ok(Self { entries: Entries::new(route, span, stepping, Role::LookingAhead)?, peeked: None })
+    pub fn new(path: &AccessPath<'s>, span: Span, stepping: Stepping) -> Result<Self> {
+        Ok(Self { entries: Entries::new(path, span, stepping, Role::LookingAhead)?, peeked: None })
     }
 
     /// Stops counting as soon as the version holds more than `room` changes.
@@ -114,9 +114,9 @@ pub(super) struct SeqBounds<'s> {
 }
 
 impl<'s> SeqBounds<'s> {
-    pub fn new(route: &Route<'s>, span: Span, stepping: Stepping) -> Result<Self> {
+    pub fn new(path: &AccessPath<'s>, span: Span, stepping: Stepping) -> Result<Self> {
         let mut entries =
-            Entries::new(route, span, stepping.max(Stepping::WithPositions), Role::LookingAhead)?;
+            Entries::new(path, span, stepping.max(Stepping::WithPositions), Role::LookingAhead)?;
         Ok(Self { next: entries.pull_position(), entries })
     }
 
@@ -137,20 +137,20 @@ impl<'s> SeqBounds<'s> {
 
 /// The watermark of a window that starts after `since` with a scan budget of `max_rows`.
 pub fn window_end(since: i64, max_rows: Option<u64>) -> Result<i64> {
-    let source = Source::of_committed()?;
-    source.check_start(since)?;
+    let context = ReadContext::of_committed()?;
+    context.check_start(since)?;
     xact::flush_wal();
-    match cloudsync_window::tighter(max_rows, source.catalog.window_rows_ceiling()) {
-        Some(budget) if since < source.settled => source.with_log_snapshot(|snapshot| {
-            last_that_fits(&Route::plain(snapshot), since, source.settled, budget)
+    match cloudsync_window::tighter(max_rows, context.catalog.window_rows_ceiling()) {
+        Some(budget) if since < context.settled => context.with_log_snapshot(|snapshot| {
+            last_that_fits(&AccessPath::plain(snapshot), since, context.settled, budget)
         }),
-        _ => Ok(source.settled.max(since)),
+        _ => Ok(context.settled.max(since)),
     }
 }
 
-fn last_that_fits(route: &Route, since: i64, settled: i64, mut room: u64) -> Result<i64> {
+fn last_that_fits(path: &AccessPath, since: i64, settled: i64, mut room: u64) -> Result<i64> {
     let after = |version: i64| {
-        Lookahead::new(route, Span::of_versions(version + 1, settled), Stepping::Plain)
+        Lookahead::new(path, Span::of_versions(version + 1, settled), Stepping::Plain)
     };
     let mut lookahead = after(since)?;
     let mut last_taken = None;

@@ -27,7 +27,7 @@ impl Reader<'_> {
             self.freshness.check_waits_in_functions()?;
             let opened = self.open_membership(id);
             if self.freshness.has_waited() {
-                return Err(Halt::Overtaken);
+                return Err(Halt::StaleSnapshot);
             }
             self.memberships.insert(id, opened?);
         }
@@ -43,12 +43,12 @@ impl Reader<'_> {
 
     fn open_membership(&mut self, id: MembershipId) -> Result<Option<OpenMembership>, Halt> {
         // A membership's entries go with it, so the catalog and the snapshot differ in age.
-        let declared = self.catalog.membership(id).ok_or(Halt::Overtaken)?;
+        let declared = self.catalog.membership(id).ok_or(Halt::StaleSnapshot)?;
         let Some((table, bound)) = self.lock_membership(declared)? else { return Ok(None) };
         let rule = Rule::Condition(&bound.condition);
         let condition = required(PolicyCheck::start(&table, rule, self.policy_snapshot, || 100.0))?;
         if self.freshness.is_too_old_for(&table, Some(condition.dependencies())) {
-            return Err(Halt::Overtaken);
+            return Err(Halt::StaleSnapshot);
         }
         Ok(Some(OpenMembership { bound, condition, images: ImageCheck::default() }))
     }
@@ -64,10 +64,10 @@ impl Reader<'_> {
             return Ok(None);
         }
         let Some(table) = Relation::try_open(declared.relation, Lock::AccessShare) else {
-            return if self.is_catalog_stale()? { Err(Halt::Overtaken) } else { Ok(None) };
+            return if self.is_catalog_stale()? { Err(Halt::StaleSnapshot) } else { Ok(None) };
         };
         if self.is_catalog_stale()? {
-            return Err(Halt::Overtaken);
+            return Err(Halt::StaleSnapshot);
         }
         let bound = BoundMembership::of(declared, &table)?;
         Ok(Some((table, bound)))
@@ -88,7 +88,7 @@ impl Reader<'_> {
     pub fn lock_layout(&mut self, id: TableId) -> Result<Option<(Relation, Rc<Layout>)>, Halt> {
         let Some(root) = self.lock_root(id)? else { return Ok(None) };
         if self.is_catalog_stale()? {
-            return Err(Halt::Overtaken);
+            return Err(Halt::StaleSnapshot);
         }
         let layout = Layout::of_synced(&root)?;
         Ok(Some((root, layout)))

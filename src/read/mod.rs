@@ -2,9 +2,9 @@
 //!
 //! Every download is put together from the same parts:
 //!
-//! - `source` holds the snapshot and the catalog, and renews them if a migration overtakes the read.
+//! - `context` holds the snapshot and the catalog, and renews them if a migration overtakes the read.
 //! - `scoping` decides whether the reader's scope values can spare it the rest of the log.
-//! - `entries` yields the log's entries in position order, with `shelf_merge` for those values.
+//! - `entries` yields the log's entries in position order, with `bucket_merge` for those values.
 //! - `reader` finds each entry's row and asks the policies about it.
 //! - `changes` makes a change of each clock in the entry.
 //! - `names` says what the download's schema calls a table and its columns.
@@ -20,8 +20,10 @@
 //! key, to time the policies for the report. Nor is `wait`, which returns once there may be one.
 
 mod backward;
+mod bucket_merge;
 mod changes;
 mod chunker;
+mod context;
 mod delivery;
 mod entries;
 mod freshness;
@@ -36,8 +38,6 @@ mod rechecked_rows;
 mod rechecks;
 mod replay;
 mod scoping;
-mod shelf_merge;
-mod source;
 pub mod stream;
 mod wait;
 pub mod window;
@@ -49,9 +49,9 @@ use cloudsync_window::StopReason;
 use cloudsync_wire::SiteId;
 
 pub use self::chunker::{Chunk, Cursor, free_spare_buffers};
+pub use self::context::ReadContext;
 pub use self::lookahead::window_end;
 pub use self::probe::Probe;
-pub use self::source::Source;
 pub use self::wait::wait;
 use crate::notices::DeviceId;
 
@@ -67,7 +67,7 @@ pub struct Tally {
 
 /// The authors whose changes a call serves.
 #[derive(Debug, Clone, Copy)]
-pub enum Sites {
+pub enum Recipient {
     All,
     Only(Author),
     Except(Author),
@@ -80,11 +80,11 @@ pub enum Sites {
     },
 }
 
-impl Sites {
+impl Recipient {
     #[inline]
     fn device(&self) -> Option<&DeviceId> {
         match self {
-            Sites::PlainDevice(device) | Sites::Device { device, .. } => Some(device),
+            Recipient::PlainDevice(device) | Recipient::Device { device, .. } => Some(device),
             _ => None,
         }
     }
@@ -92,10 +92,10 @@ impl Sites {
     #[inline]
     fn include(&self, author: Option<&SiteId>) -> bool {
         match self {
-            Sites::All | Sites::Device { .. } => true,
-            Sites::Only(site) => site.as_ref() == author,
-            Sites::Except(site) => site.as_ref() != author,
-            Sites::PlainDevice(device) => Some(device.site()) != author,
+            Recipient::All | Recipient::Device { .. } => true,
+            Recipient::Only(site) => site.as_ref() == author,
+            Recipient::Except(site) => site.as_ref() != author,
+            Recipient::PlainDevice(device) => Some(device.site()) != author,
         }
     }
 
@@ -109,7 +109,7 @@ impl Sites {
 /// Why a read cannot go on under its snapshot.
 enum Halt {
     /// A migration has committed since the snapshot was taken. A newer one may do.
-    Overtaken,
+    StaleSnapshot,
     Failed(Error),
 }
 

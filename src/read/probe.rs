@@ -6,10 +6,10 @@ use cloudsync_crdt::{LogKey, TableId, is_alive};
 use cloudsync_error::Result;
 use cloudsync_wire::payload::{CHANGES_VERSION, Compression, PayloadWriter};
 
+use super::context::ReadContext;
 use super::entries::Unread;
 use super::reader::Reader;
-use super::source::Source;
-use super::{Halt, Sites};
+use super::{Halt, Recipient};
 use crate::log::{LogScan, Scanned};
 
 #[derive(Debug, Default)]
@@ -96,10 +96,10 @@ impl Probe {
     }
 }
 
-impl Source {
+impl ReadContext {
     /// Has the policies of one table run on these keys, for about that long at most.
     pub fn exercise(&mut self, table: TableId, keys: &[LogKey], limit: Duration) -> Result<()> {
-        self.read(Sites::All, |reader| {
+        self.read(Recipient::All, |reader| {
             reader.keep_quiet_about(table);
             Probe::pass(reader, keys, limit).map(drop)
         })
@@ -108,7 +108,7 @@ impl Source {
     /// The same twice. Any row may be the first to need a subquery, so only the second pass is free of
     /// the setup.
     pub fn probe(&mut self, table: TableId, keys: &[LogKey], limit: Duration) -> Result<Probe> {
-        self.read(Sites::All, |reader| {
+        self.read(Recipient::All, |reader| {
             reader.keep_quiet_about(table);
             let first = Probe::pass(reader, keys, limit)?;
             let second = Probe::pass(reader, &keys[..first.keys], limit)?;

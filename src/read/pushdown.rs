@@ -11,7 +11,7 @@ use cloudsync_pg::planner_support::{Bigint, PlannedCall};
 
 /// Where the function's declaration has what the bounds are about, each counted from 0.
 #[derive(Clone, Copy)]
-pub struct Places {
+pub struct VersionColumns {
     pub db_version_column: usize,
     /// The function returns the versions above this argument...
     pub min_argument: usize,
@@ -20,13 +20,13 @@ pub struct Places {
 }
 
 /// Narrows the call's range of versions to what the query's conditions allow.
-pub fn narrow_range(call: &PlannedCall, places: Places) {
-    let mut min = call.bigint_argument(places.min_argument);
-    let mut until = call.bigint_argument(places.until_argument);
+pub fn narrow_range(call: &PlannedCall, columns: VersionColumns) {
+    let mut min = call.bigint_argument(columns.min_argument);
+    let mut until = call.bigint_argument(columns.until_argument);
     // An end that the caller gave may turn out to be zero, and LEAST would then choose "no end".
     let may_set_end = matches!(until.expression().shape(), Shape::Const { is_null: true });
 
-    let version = places.db_version_column as AttNum + 1;
+    let version = columns.db_version_column as AttNum + 1;
     for condition in call.conditions() {
         let Some(bounds) = Bounds::of(call, condition, version) else { continue };
         if let Some(after) = bounds.after {
@@ -37,8 +37,8 @@ pub fn narrow_range(call: &PlannedCall, places: Places) {
             until = until.least(through.greatest(call.constant(1)));
         }
     }
-    call.set_bigint_argument(places.min_argument, min);
-    call.set_bigint_argument(places.until_argument, until);
+    call.set_bigint_argument(columns.min_argument, min);
+    call.set_bigint_argument(columns.until_argument, until);
 }
 
 /// What one condition says: that `after < db_version <= through`.

@@ -5,15 +5,15 @@ use cloudsync_error::{Cause, Result};
 use cloudsync_window::{Accountant, Limit};
 use cloudsync_wire::Change;
 
+use super::bucket_merge::Role;
+use super::context::{OwnWrites, ReadContext};
 use super::delivery::{Delivery, serve_notice};
-use super::entries::{Entries, Next, Route, Span, Unread};
+use super::entries::{AccessPath, Entries, Next, Span, Unread};
 use super::lookahead::{count_changes, guess_changes};
 use super::reader::Reader;
-use super::rechecks::Stretches;
+use super::rechecks::Segments;
 use super::replay::{Arrival, Replay};
-use super::shelf_merge::Role;
-use super::source::{OwnWrites, Source};
-use super::{Halt, Sites, Tally, scoping};
+use super::{Halt, Recipient, Tally, scoping};
 use crate::catalog::settings::CEILING;
 use crate::log::{Stepping, own_versions};
 
@@ -22,11 +22,11 @@ pub struct Range {
     pub operator: &'static str,
     pub from: Position,
     pub until: i64,
-    pub sites: Sites,
+    pub recipient: Recipient,
     pub max_scan_rows: Option<u64>,
 }
 
-impl Source {
+impl ReadContext {
     /// Passes on the range's visible changes, in order: the settled ones, then the transaction's own
     /// if this source shows them. A range over budget is refused before any row is judged.
     pub fn serve_range(
@@ -40,22 +40,22 @@ impl Source {
             return Ok(tally);
         }
         let whole = self.budget_of(range);
-        self.read(range.sites, |reader| {
-            let budget = Budget { spent: tally.scanned, ..whole };
-            let mut route = budget.route_within(reader, &spans)?;
-            tally.scanned += route.probes;
+        self.read(range.recipient, |reader| {
+            let budget = ScanBudget { spent: tally.scanned, ..whole };
+            let mut path = budget.path_within(reader, &spans)?;
+            tally.scanned += path.probes;
             for span in &mut spans {
-                serve_span(reader, &route, span, &budget, &mut tally, &mut serve)?;
-                route = Route::plain(reader.log_snapshot);
+                serve_span(reader, &path, span, &budget, &mut tally, &mut serve)?;
+                path = AccessPath::plain(reader.log_snapshot);
             }
             Ok(tally)
         })
     }
 
-    pub(super) fn budget_of(&self, range: &Range) -> Budget {
+    pub(super) fn budget_of(&self, range: &Range) -> ScanBudget {
         let limits =
             [(range.max_scan_rows, "max_scan_rows"), (self.catalog.window_rows_ceiling(), CEILING)];
-        Budget { operator: range.operator, limit: Limit::lowest(limits), spent: 0 }
+        ScanBudget { operator: range.operator, limit: Limit::lowest(limits), spent: 0 }
     }
 
     /// Between the settled version and the transaction's own lie others that may yet commit.
@@ -77,14 +77,14 @@ impl Source {
 
 /// What a range may scan.
 #[derive(Clone, Copy)]
-pub(super) struct Budget {
+pub(super) struct ScanBudget {
     operator: &'static str,
     limit: Option<Limit>,
     /// By earlier runs, which a migration has overtaken.
     spent: u64,
 }
 
-impl Budget {
+impl ScanBudget {
     /// For a range that has been counted ahead, and which a cursor may go through more than once.
     pub const UNLIMITED: Self = Self { operator: "", limit: None, spent: 0 };
 
@@ -99,36 +99,36 @@ impl Budget {
     }
 
     /// The route for the first span, if all of them fit. The others are the transaction's own.
-    pub fn route_within<'s>(
+    pub fn path_within<'s>(
         &self,
         reader: &mut Reader<'s>,
         spans: &[Span],
-    ) -> Result<Route<'s>, Halt> {
-        let mut route = scoping::route(reader, spans[0], self.room_after(self.spent))?;
-        if route.shelves.is_some() {
-            match self.check(&route, spans) {
+    ) -> Result<AccessPath<'s>, Halt> {
+        let mut path = scoping::path(reader, spans[0], self.room_after(self.spent))?;
+        if path.buckets.is_some() {
+            match self.check(&path, spans) {
                 // Its probes may be all that it lacks, and a scope must never cause a refusal.
                 Err(error) if error.cause() == Cause::OverBudget => {
-                    route = Route::plain(route.snapshot);
+                    path = AccessPath::plain(path.snapshot);
                 }
-                outcome => return Ok(outcome.map(|()| route)?),
+                outcome => return Ok(outcome.map(|()| path)?),
             }
         }
-        self.check(&route, spans)?;
-        Ok(route)
+        self.check(&path, spans)?;
+        Ok(path)
     }
 
-    fn check(&self, first_route: &Route, spans: &[Span]) -> Result<()> {
+    fn check(&self, first_path: &AccessPath, spans: &[Span]) -> Result<()> {
         let Some(limit) = self.limit else { return Ok(()) };
         let mut accountant = Accountant::new(self.operator, Some(limit), None);
-        let mut charged = self.spent + first_route.probes;
+        let mut charged = self.spent + first_path.probes;
         accountant.charge(charged, 0)?;
-        let mut route = first_route.clone();
+        let mut path = first_path.clone();
         for &span in spans {
-            let changes = count_changes(&route, span, limit.value - charged + 1)?;
+            let changes = count_changes(&path, span, limit.value - charged + 1)?;
             accountant.charge(changes, 0)?;
             charged += changes;
-            route = Route::plain(route.snapshot);
+            path = AccessPath::plain(path.snapshot);
         }
         Ok(())
     }
@@ -137,13 +137,13 @@ impl Budget {
 /// Moves the span's start past each change that is done, so that a renewed read goes on from there.
 fn serve_span(
     reader: &mut Reader,
-    route: &Route,
+    path: &AccessPath,
     span: &mut Span,
-    budget: &Budget,
+    budget: &ScanBudget,
     tally: &mut Tally,
     serve: &mut impl FnMut(&Change) -> Result<()>,
 ) -> Result<(), Halt> {
-    let mut entries = Entries::new(route, *span, Stepping::Plain, Role::Reading)?;
+    let mut entries = Entries::new(path, *span, Stepping::Plain, Role::Reading)?;
     let serve = &mut |change: &Change| {
         tally.emitted += 1;
         tally.bytes += change.encoded_len() as u64;
@@ -152,11 +152,11 @@ fn serve_span(
     let scanned = &mut tally.scanned;
     let mut served_from = span.from;
     // A replay that has begun goes on, even if its entry is no longer on the reader's route.
-    if let Some(stretches) = Stretches::around(span.from.version(), reader)?
-        && span.from > stretches.start()
+    if let Some(segments) = Segments::around(span.from.version(), reader)?
+        && span.from > segments.start()
     {
-        replay(&stretches, *span, &mut served_from, reader, budget, scanned, serve)?;
-        span.from = stretches.end();
+        replay(&segments, *span, &mut served_from, reader, budget, scanned, serve)?;
+        span.from = segments.end();
     }
     loop {
         let unread = match entries.pull()? {
@@ -164,16 +164,16 @@ fn serve_span(
             Next::Dead(_) => continue,
             Next::End => break,
         };
-        if unread.is_only_a_note()
-            && let Some(stretches) = Stretches::of(&unread.stored, reader)?
+        if unread.is_control_entry()
+            && let Some(segments) = Segments::of(&unread.stored, reader)?
         {
-            replay(&stretches, *span, &mut served_from, reader, budget, scanned, serve)?;
+            replay(&segments, *span, &mut served_from, reader, budget, scanned, serve)?;
         }
-        serve_entry(&unread, reader, route, span, budget, scanned, serve)?;
+        serve_entry(&unread, reader, path, span, budget, scanned, serve)?;
     }
     // The entry of a recheck comes after its stretches, and so can be past the end of the span.
-    if let Some(stretches) = Stretches::around(span.until, reader)? {
-        replay(&stretches, *span, &mut served_from, reader, budget, scanned, serve)?;
+    if let Some(segments) = Segments::around(span.until, reader)? {
+        replay(&segments, *span, &mut served_from, reader, budget, scanned, serve)?;
     }
     Ok(())
 }
@@ -183,15 +183,15 @@ fn serve_span(
 pub(super) fn serve_entry(
     unread: &Unread,
     reader: &mut Reader,
-    route: &Route,
+    path: &AccessPath,
     rest: &mut Span,
-    budget: &Budget,
+    budget: &ScanBudget,
     scanned: &mut u64,
     serve: &mut impl FnMut(&Change) -> Result<()>,
 ) -> Result<(), Halt> {
     let span = *rest;
-    let ahead = || guess_changes(route, span, u64::MAX);
-    if unread.is_only_a_note()
+    let ahead = || guess_changes(path, span, u64::MAX);
+    if unread.is_control_entry()
         && let Some(delivery) = Delivery::of(unread, reader, &ahead)?
     {
         budget.charge(scanned, delivery.items_from(0).len() as u64)?;
@@ -217,34 +217,34 @@ pub(super) fn serve_entry(
 /// Serves those of a recheck's stretches that are in the span. A read that is renewed meanwhile
 /// serves them again, which does a device no harm.
 fn replay(
-    stretches: &Stretches,
+    segments: &Segments,
     span: Span,
     served_from: &mut Position,
     reader: &mut Reader,
-    budget: &Budget,
+    budget: &ScanBudget,
     scanned: &mut u64,
     serve: &mut impl FnMut(&Change) -> Result<()>,
 ) -> Result<(), Halt> {
-    if span.from >= stretches.end() {
+    if span.from >= segments.end() {
         return Ok(());
     }
     // All of a stretch goes out at its version's first position, so a start after that is past it.
-    let inner = stretches.start_of(span.from.version() + i64::from(span.from.seq() > 0));
+    let inner = segments.start_of(span.from.version() + i64::from(span.from.seq() > 0));
     let arrival = Arrival { inner, served_from: *served_from, budget: budget.room_after(*scanned) };
-    let Some(replay) = Replay::of(stretches, arrival, reader)? else { return Ok(()) };
-    budget.charge(scanned, replay.route.probes + u64::from(replay.notice.is_some()))?;
+    let Some(replay) = Replay::of(segments, arrival, reader)? else { return Ok(()) };
+    budget.charge(scanned, replay.path.probes + u64::from(replay.notice.is_some()))?;
     if let Some(key) = &replay.notice {
-        serve_notice(key, stretches.start(), reader, &mut *serve)?;
+        serve_notice(key, segments.start(), reader, &mut *serve)?;
     }
     if replay.withdraws {
-        *served_from = stretches.end();
+        *served_from = segments.end();
     }
     if replay.is_empty() {
         return Ok(());
     }
-    let end = replay.end.min(stretches.start_of(span.until + 1));
-    let ahead = || guess_changes(&replay.route, replay.span(), u64::MAX);
-    let mut entries = Entries::new(&replay.route, replay.span(), Stepping::Plain, Role::Reading)?;
+    let end = replay.end.min(segments.start_of(span.until + 1));
+    let ahead = || guess_changes(&replay.path, replay.span(), u64::MAX);
+    let mut entries = Entries::new(&replay.path, replay.span(), Stepping::Plain, Role::Reading)?;
     loop {
         let unread = match entries.pull()? {
             Next::Entry(unread) if unread.first_change()? < end => unread,
@@ -254,7 +254,7 @@ fn replay(
         budget.charge(scanned, unread.changes)?;
         let mut changes = replay.open(&unread, reader, &ahead)?;
         while let Some(pending) = changes.pull()? {
-            let db_version = stretches.version_of(pending.position()).min(span.until);
+            let db_version = segments.version_of(pending.position()).min(span.until);
             changes.serve(&pending, |change| serve(&Change { db_version, seq: 0, ..*change }))?;
         }
     }

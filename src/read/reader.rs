@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use cloudsync_crdt::{Image, LogKey, MembershipId, Note, Position, TableId, is_alive};
+use cloudsync_crdt::{Control, Image, LogKey, MembershipId, Position, TableId, is_alive};
 use cloudsync_error::{Error, Result, required};
 use cloudsync_pg::policy::PolicyCheck;
 use cloudsync_pg::{Lock, MemoryContext, Relation, ScanSnapshot, Snapshot, report};
@@ -12,13 +12,13 @@ use super::changes::{Changes, Visible};
 use super::entries::Unread;
 use super::freshness::Freshness;
 use super::names::Names;
-use super::{Halt, Sites};
+use super::{Halt, Recipient};
 use crate::access::membership::BoundMembership;
 use crate::catalog::{Catalog, Kind, Schema};
 use crate::log::{LogScan, Scanned};
-use crate::notices::cases::Case;
 use crate::notices::devices;
 use crate::notices::profile::Profile;
+use crate::notices::rejected_rows::RejectedRow;
 use crate::table::{ImageCheck, Layout, MAX_PINNING_TABLES, RowFinder, Visibility};
 
 /// What a call must remember when it goes on under a new snapshot.
@@ -50,15 +50,15 @@ impl OpenTable<'_> {
     fn shows_image(&mut self, image: Image, snapshot: &Snapshot) -> Result<Option<bool>, Halt> {
         // Images go when tracking ends, so a snapshot that has one is older than the catalog.
         if !self.layout.table.is_tracked() {
-            return Err(Halt::Overtaken);
+            return Err(Halt::StaleSnapshot);
         }
         Ok(self.visibility.shows_image(&self.layout, image, snapshot)?)
     }
 
-    fn shows_tombstone(&mut self, note: &[u8], snapshot: &Snapshot) -> Result<bool, Halt> {
-        match Note::parse(note)? {
+    fn shows_tombstone(&mut self, control: &[u8], snapshot: &Snapshot) -> Result<bool, Halt> {
+        match Control::parse(control)? {
             // A delete that cannot be judged must not be lost.
-            Note::Deleted(image) => Ok(self.shows_image(image, snapshot)?.unwrap_or(true)),
+            Control::Deleted(image) => Ok(self.shows_image(image, snapshot)?.unwrap_or(true)),
             _ => Ok(false),
         }
     }
@@ -78,9 +78,9 @@ pub(super) struct Reader<'s> {
     /// For what the policies read. It may also see the transaction's own writes.
     pub policy_snapshot: &'s Snapshot,
     pub freshness: Freshness<'s>,
-    pub sites: Sites,
+    pub recipient: Recipient,
     /// Whether the device has any cases, once that has been looked up.
-    has_cases: Option<bool>,
+    has_rejected_rows: Option<bool>,
     served: &'s mut Served,
     /// Those whose entries have been met. `None` for one that the user may not read.
     tables: BTreeMap<TableId, Option<OpenTable<'s>>>,
@@ -97,7 +97,7 @@ impl<'s> Reader<'s> {
         schema: Schema,
         log_snapshot: &'s Snapshot,
         policy_snapshot: &'s Snapshot,
-        sites: Sites,
+        recipient: Recipient,
         served: &'s mut Served,
     ) -> Self {
         Self {
@@ -106,8 +106,8 @@ impl<'s> Reader<'s> {
             log_snapshot,
             policy_snapshot,
             freshness: Freshness::new(policy_snapshot),
-            sites,
-            has_cases: None,
+            recipient,
+            has_rejected_rows: None,
             served,
             tables: BTreeMap::new(),
             memberships: BTreeMap::new(),
@@ -124,7 +124,7 @@ impl<'s> Reader<'s> {
         unread: &'a Unread,
         ahead: ChangesAhead,
     ) -> Result<Changes<'a>, Halt> {
-        if !self.sites.include(unread.stored.entry.author) {
+        if !self.recipient.include(unread.stored.entry.author) {
             return Ok(Changes::new(unread, None));
         }
         self.open_of_any_author(unread, ahead)
@@ -149,7 +149,7 @@ impl<'s> Reader<'s> {
         unread: &'a Unread,
         tombstones: Tombstones,
     ) -> Result<Changes<'a>, Halt> {
-        if !self.sites.include(unread.stored.entry.author) {
+        if !self.recipient.include(unread.stored.entry.author) {
             return Ok(Changes::new(unread, None));
         }
         Ok(Changes::new(unread, self.judge(unread, tombstones, &|| Some(1))?))
@@ -173,7 +173,7 @@ impl<'s> Reader<'s> {
 
     /// `None` unless the reader is a device that has uploaded.
     pub fn profile(&self) -> Result<Option<Profile>> {
-        let Some(&device) = self.sites.device() else { return Ok(None) };
+        let Some(&device) = self.recipient.device() else { return Ok(None) };
         Ok(devices::look_up(device, self.log_snapshot)?.map(|seen| seen.profile))
     }
 
@@ -184,15 +184,15 @@ impl<'s> Reader<'s> {
     /// Whether the device has yet to hear that its changes to the row were refused. Nothing may
     /// remove the row before that notice has had it copied.
     pub fn has_refusal_from(&mut self, row: &[u8], from: Position) -> Result<bool> {
-        let Sites::Device { device, notices } = self.sites else { return Ok(false) };
-        if self.has_cases.is_none() {
-            self.has_cases = Some(Case::any_of(device, self.log_snapshot)?);
+        let Recipient::Device { device, notices } = self.recipient else { return Ok(false) };
+        if self.has_rejected_rows.is_none() {
+            self.has_rejected_rows = Some(RejectedRow::any_of(device, self.log_snapshot)?);
         }
-        if self.has_cases == Some(false) {
+        if self.has_rejected_rows == Some(false) {
             return Ok(false);
         }
-        let case = device.case(&LogKey::from_bytes(row));
-        let mut scan = LogScan::of_key(self.log_snapshot, &case.log_key(notices))?;
+        let rejected = device.rejection_id(&LogKey::from_bytes(row));
+        let mut scan = LogScan::of_key(self.log_snapshot, &rejected.log_key(notices))?;
         loop {
             match scan.step()? {
                 Scanned::Entry(notice) => return Ok(notice.entry.position >= from),
@@ -212,7 +212,7 @@ impl<'s> Reader<'s> {
     ) -> Result<Option<Visible<'a>>, Halt> {
         let entry = &unread.stored.entry;
         let log_key = unread.stored.log_key;
-        if unread.is_only_a_note() {
+        if unread.is_control_entry() {
             return Ok(None);
         }
         let (id, canonical) = LogKey::split(log_key)?;
@@ -220,9 +220,9 @@ impl<'s> Reader<'s> {
             self.turn_to_table(id, ahead)?;
         }
         let Some(Some(table)) = self.tables.get_mut(&id) else { return Ok(None) };
-        if let Some(note) = entry.note
+        if let Some(control) = entry.control
             && tombstones == Tombstones::ByImage
-            && !table.shows_tombstone(note, self.policy_snapshot)?
+            && !table.shows_tombstone(control, self.policy_snapshot)?
         {
             return Ok(None);
         }
@@ -240,7 +240,7 @@ impl<'s> Reader<'s> {
         Ok(Some(Visible {
             names,
             key,
-            site: self.sites.shown_as(entry.author).unwrap_or(self.catalog.site()),
+            site: self.recipient.shown_as(entry.author).unwrap_or(self.catalog.site()),
             row,
             shows_unproven_delete: tombstones == Tombstones::Regardless,
             memory: &mut self.value_memory,
@@ -259,7 +259,7 @@ impl<'s> Reader<'s> {
             let table = self.open_table(id, ahead);
             // Whatever came of it, the wait is not a function's, and a new snapshot will see its cause.
             if self.freshness.has_waited() {
-                return Err(Halt::Overtaken);
+                return Err(Halt::StaleSnapshot);
             }
             self.tables.insert(id, table?);
         }
@@ -285,7 +285,7 @@ impl<'s> Reader<'s> {
             || has_other_partitions()?
             || leaves.iter().any(|leaf| self.log_snapshot.predates_rewrite_of(leaf))
         {
-            return Err(Halt::Overtaken);
+            return Err(Halt::StaleSnapshot);
         }
 
         let layout = Layout::of_synced(&root)?;
@@ -296,7 +296,7 @@ impl<'s> Reader<'s> {
         let visibility = Visibility::of(&root, &layout, self.policy_snapshot, expected_rows);
         let policies = visibility.as_ref().and_then(|visibility| visibility.policies.as_ref());
         if self.freshness.is_too_old_for(&root, policies.map(|check| check.dependencies())) {
-            return Err(Halt::Overtaken);
+            return Err(Halt::StaleSnapshot);
         }
         self.warn_of_missing_privileges(&layout, visibility.as_ref());
         let Some(visibility) = visibility else { return Ok(None) };
@@ -315,16 +315,16 @@ impl<'s> Reader<'s> {
     /// `None` for the table of notices, and for one that was dropped behind the catalog's back.
     pub fn lock_root(&mut self, id: TableId) -> Result<Option<Relation>, Halt> {
         // A table's entries go with it, so a snapshot that still has them is older than the catalog.
-        let table = self.catalog.table(id).ok_or(Halt::Overtaken)?;
+        let table = self.catalog.table(id).ok_or(Halt::StaleSnapshot)?;
         if table.kind != Kind::Table {
             return Ok(None);
         }
-        let relation = table.relation.ok_or(Halt::Overtaken)?;
+        let relation = table.relation.ok_or(Halt::StaleSnapshot)?;
         if let Some(root) = Relation::try_open(relation, Lock::AccessShare) {
             return Ok(Some(root));
         }
         if self.is_catalog_stale()? {
-            return Err(Halt::Overtaken);
+            return Err(Halt::StaleSnapshot);
         }
         let message =
             format!("synced table \"{}\" was dropped while event triggers were off", table.name);

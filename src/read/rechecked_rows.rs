@@ -1,17 +1,17 @@
 //! The rows that a recheck is about for one device: where the log has them, and how the device finds
 //! those that it must withdraw.
 
-use cloudsync_crdt::{Image, Position, Reason, Shelf, TableId};
+use cloudsync_crdt::{Bucket, Image, Position, RecheckReason, TableId};
 use cloudsync_error::{Result, required};
 use cloudsync_pg::MemoryContext;
 use cloudsync_wire::Value;
 
+use super::bucket_merge::ScopeBucket;
 use super::delivery::MAX_KEY_LEN;
 use super::members::Member;
 use super::reader::Reader;
-use super::rechecks::Stretches;
-use super::shelf_merge::ScopedShelf;
-use super::{Halt, Sites};
+use super::rechecks::Segments;
+use super::{Halt, Recipient};
 use crate::access::membership::BoundMembership;
 use crate::catalog::TableDefinition;
 use crate::codec::Codec;
@@ -20,27 +20,27 @@ use crate::notices::{DeviceId, User, devices};
 use crate::scope::ScopeHasher;
 use crate::table::Visibility;
 
-pub(super) struct Rows<'a> {
+pub(super) struct RecheckedRows<'a> {
     /// Those that the device has.
     pub tables: Vec<TableId>,
     /// `None` if all rows of those tables are sent again.
-    pub shelves: Option<Vec<ScopedShelf>>,
+    pub buckets: Option<Vec<ScopeBucket>>,
     pub withdraws: bool,
     selectors: Vec<Selector<'a>>,
     /// For the selectors that compare a column.
     value: Value<'a>,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> RecheckedRows<'a> {
     /// `None` if the recheck is not for this reader.
     pub fn of<'s: 'a>(
-        stretches: &'a Stretches,
+        segments: &'a Segments,
         has_begun: bool,
         reader: &mut Reader<'s>,
     ) -> Result<Option<Self>, Halt> {
         let catalog = reader.catalog;
-        match stretches.reason()? {
-            Reason::Order { table, subject } => {
+        match segments.reason()? {
+            RecheckReason::Order { table, subject } => {
                 let user = User::current();
                 if subject.is_some_and(|it| user.names().all(|name| name.as_bytes() != it)) {
                     return Ok(None);
@@ -48,18 +48,18 @@ impl<'a> Rows<'a> {
                 let tables = catalog.tracked().filter(|it| table.is_none_or(|id| id == it.id));
                 Ok(Some(Self::all_of(tables, true, |_| true, reader)))
             }
-            Reason::CatchUp { device, tables, withdraws } => {
-                if device.is_some() && device != reader.sites.device().map(DeviceId::as_bytes) {
+            RecheckReason::CatchUp { device, tables, withdraws } => {
+                if device.is_some() && device != reader.recipient.device().map(DeviceId::as_bytes) {
                     return Ok(None);
                 }
                 // No lock on these tables has brought the news of what the hash means now.
                 if !catalog.is_as_seen_by(reader.log_snapshot)? {
-                    return Err(Halt::Overtaken);
+                    return Err(Halt::StaleSnapshot);
                 }
                 let tables = catalog.all_tables().filter(|it| tables.contains(it.id));
                 Ok(Some(Self::all_of(tables, withdraws, |_| true, reader)))
             }
-            Reason::Membership { id, image, withdraws } => {
+            RecheckReason::Membership { id, image, withdraws } => {
                 let member = reader.is_member(id, image)?;
                 if matches!(member, Member::No) && !has_begun {
                     return Ok(None);
@@ -69,7 +69,7 @@ impl<'a> Rows<'a> {
                 let mut rows = Self::all_of(tables, withdraws, TableDefinition::is_tracked, reader);
                 // Anybody can make up a cursor, and the choice of rows would tell the membership's value.
                 if let Member::Yes(bound) = member {
-                    rows.narrow_to_value(&bound, image, stretches.start().version(), reader)?;
+                    rows.narrow_to_value(&bound, image, segments.start().version(), reader)?;
                 }
                 Ok(Some(rows))
             }
@@ -84,7 +84,7 @@ impl<'a> Rows<'a> {
     ) -> Self {
         let mut rows = Self {
             tables: Vec::new(),
-            shelves: None,
+            buckets: None,
             withdraws,
             selectors: Vec::new(),
             value: Value::Integer(0),
@@ -124,7 +124,7 @@ impl<'a> Rows<'a> {
         };
         let hash = hasher.hash(datum, &memory);
 
-        let mut shelves = Vec::new();
+        let mut buckets = Vec::new();
         let mut selectors = Vec::new();
         let declared = required(reader.catalog.membership(membership.declared.id))?;
         for (table, place, scope) in reader.catalog.scopes_named(&declared.scope) {
@@ -138,9 +138,9 @@ impl<'a> Rows<'a> {
                 return Ok(());
             }
             if Visibility::may_read_key(&root, &layout) {
-                shelves.push((place, Shelf::new(table.id, hash)));
+                buckets.push((place, Bucket::new(table.id, hash)));
                 if own_hasher.fingerprint().is_some() {
-                    shelves.push((place, Shelf::new(table.id, ScopeHasher::UNKNOWN)));
+                    buckets.push((place, Bucket::new(table.id, ScopeHasher::UNKNOWN)));
                 }
             }
             if table.is_tracked() {
@@ -149,9 +149,9 @@ impl<'a> Rows<'a> {
         }
         // All that is withdrawn must come back.
         let withdraws_a_whole_table = self.withdraws
-            && matches!(reader.sites, Sites::Device { .. })
+            && matches!(reader.recipient, Recipient::Device { .. })
             && selectors.iter().any(|it| matches!(it, Selector::All { .. }));
-        self.shelves = (!withdraws_a_whole_table).then_some(shelves);
+        self.buckets = (!withdraws_a_whole_table).then_some(buckets);
         self.selectors = selectors;
         self.value = value;
         Ok(())
@@ -159,13 +159,14 @@ impl<'a> Rows<'a> {
 
     /// The key of the notice that withdraws them. `None` if there is nothing to withdraw, or no way to.
     pub fn notice(&self, position: Position, reader: &Reader) -> Result<Option<Vec<u8>>> {
-        let Sites::Device { device, notices } = reader.sites else { return Ok(None) };
+        let Recipient::Device { device, notices } = reader.recipient else { return Ok(None) };
         if self.selectors.is_empty() {
             return Ok(None);
         }
         let content = Content::Withdrawals { selectors: &self.selectors, value: self.value };
-        let mark = devices::mark_as_of(device, notices, position, reader.log_snapshot)?;
-        Notice { position, mark, content }.key().map(Some)
+        let acknowledged =
+            devices::acknowledged_as_of(device, notices, position, reader.log_snapshot)?;
+        Notice { position, acknowledged, content }.key().map(Some)
     }
 }
 

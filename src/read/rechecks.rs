@@ -4,12 +4,12 @@
 //! log, so a window can end inside a replay. A cursor there holds a position in the older log, which
 //! is called *inner*: its upper bits as the `seq`, and the rest as a delivery's item.
 
-use cloudsync_crdt::{Note, Position, Reason, Recheck};
+use cloudsync_crdt::{Control, Position, Recheck, RecheckReason};
 use cloudsync_error::Result;
 
 use super::chunker::Cursor;
 use super::reader::Reader;
-use crate::access::shelves;
+use crate::access::buckets;
 use crate::log::{self, StoredEntry};
 
 const INNER_BITS_IN_ITEM: u32 = 33;
@@ -18,44 +18,45 @@ const INNER_BITS_IN_ITEM: u32 = 33;
 pub(super) const NOTICE: Position = Position(0);
 
 /// A recheck that a device has met.
-pub(super) struct Stretches {
+pub(super) struct Segments {
     first_version: i64,
     /// The last inner position of each stretch but the last.
-    dividers: Vec<Position>,
-    packed_note: Vec<u8>,
+    split_points: Vec<Position>,
+    packed_reason: Vec<u8>,
 }
 
-impl Stretches {
+impl Segments {
     /// `None` unless the entry is a recheck and the reader a device.
     pub fn of(stored: &StoredEntry, reader: &Reader) -> Result<Option<Self>> {
-        let (Some(_), Some(Note::Recheck(recheck))) = (reader.sites.device(), stored.note()?)
+        let (Some(_), Some(Control::Recheck(recheck))) =
+            (reader.recipient.device(), stored.control()?)
         else {
             return Ok(None);
         };
         let first_version = recheck.first_version(stored.entry.position);
         Ok(Some(Self {
             first_version,
-            packed_note: recheck.reason.pack(),
-            dividers: recheck.dividers,
+            packed_reason: recheck.reason.pack(),
+            split_points: recheck.split_points,
         }))
     }
 
     /// The recheck that has `version` as one of its stretches, whomever it is for.
     pub fn around(version: i64, reader: &Reader) -> Result<Option<Self>> {
-        if reader.sites.device().is_none() {
+        if reader.recipient.device().is_none() {
             return Ok(None);
         }
         let ahead = Position::start_of(version + 1)
-            ..=Position::start_of(version + Recheck::MAX_STRETCHES as i64);
-        let shelf = shelves::of_rechecks();
+            ..=Position::start_of(version + Recheck::MAX_SEGMENTS as i64);
+        let bucket = buckets::of_rechecks();
         let pick = |stored: &StoredEntry| Self::of(stored, reader);
-        let next = log::find_on_shelf(reader.log_snapshot, shelves::OF_KIND, shelf, ahead, pick)?;
+        let next = log::find_in_bucket(reader.log_snapshot, buckets::OF_KIND, bucket, ahead, pick)?;
         Ok(next.filter(|next| next.first_version <= version))
     }
 
-    pub fn reason(&self) -> Result<Reason<'_>> {
-        match Note::parse(&self.packed_note)? {
-            Note::Recheck(recheck) => Ok(recheck.reason),
+    pub fn reason(&self) -> Result<RecheckReason<'_>> {
+        match Control::parse(&self.packed_reason)? {
+            Control::Recheck(recheck) => Ok(recheck.reason),
             _ => unreachable!("it was packed from one"),
         }
     }
@@ -67,17 +68,18 @@ impl Stretches {
 
     /// The position of its entry.
     pub fn end(&self) -> Position {
-        Position::start_of(self.first_version + self.dividers.len() as i64 + 1)
+        Position::start_of(self.first_version + self.split_points.len() as i64 + 1)
     }
 
     pub fn version_of(&self, inner: Position) -> i64 {
-        self.first_version + self.dividers.partition_point(|&divider| divider < inner) as i64
+        self.first_version
+            + self.split_points.partition_point(|&split_point| split_point < inner) as i64
     }
 
     /// The first inner position of a stretch, and so the end of the one before.
     pub fn start_of(&self, version: i64) -> Position {
         let Ok(earlier) = usize::try_from(version - self.first_version - 1) else { return NOTICE };
-        self.dividers.get(earlier).map_or(self.start(), |divider| divider.plus(1))
+        self.split_points.get(earlier).map_or(self.start(), |split_point| split_point.plus(1))
     }
 
     pub fn cursor_at(&self, inner: Position) -> Cursor {

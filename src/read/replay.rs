@@ -4,10 +4,10 @@
 use cloudsync_crdt::{LogKey, Position, TableId};
 
 use super::changes::Changes;
-use super::entries::{Route, Span, Unread};
+use super::entries::{AccessPath, Span, Unread};
 use super::reader::{ChangesAhead, Reader};
-use super::rechecked_rows::Rows;
-use super::rechecks::{NOTICE, Stretches};
+use super::rechecked_rows::RecheckedRows;
+use super::rechecks::{NOTICE, Segments};
 use super::{Halt, scoping};
 
 /// Where a call comes to a recheck.
@@ -23,7 +23,7 @@ pub(super) struct Arrival {
 pub(super) struct Replay<'s> {
     /// The notice's key, if one is due.
     pub notice: Option<Vec<u8>>,
-    pub route: Route<'s>,
+    pub path: AccessPath<'s>,
     /// The inner positions that are left.
     pub from: Position,
     pub end: Position,
@@ -34,43 +34,43 @@ pub(super) struct Replay<'s> {
 impl<'s> Replay<'s> {
     /// `None` if the recheck is not for this reader.
     pub fn of(
-        stretches: &Stretches,
+        segments: &Segments,
         arrival: Arrival,
         reader: &mut Reader<'s>,
     ) -> Result<Option<Self>, Halt> {
         // What a notice has withdrawn must come back, even if the user has ceased to be meant since.
         let has_begun = arrival.inner > NOTICE;
         reader.freshness.check_waits_in_functions()?;
-        let rows = Rows::of(stretches, has_begun, reader);
+        let rows = RecheckedRows::of(segments, has_begun, reader);
         if reader.freshness.has_waited() {
-            return Err(Halt::Overtaken);
+            return Err(Halt::StaleSnapshot);
         }
         let Some(rows) = rows? else { return Ok(None) };
 
         let notice = if rows.withdraws && !has_begun {
-            rows.notice(stretches.start(), reader)?
+            rows.notice(segments.start(), reader)?
         } else {
             None
         };
-        let mut end = stretches.start();
+        let mut end = segments.start();
         if !rows.withdraws {
             end = end.min(arrival.served_from);
         }
         let from = arrival.inner.max(Position::start_of(1));
         let mut replay = Self {
             notice,
-            route: Route::plain(reader.log_snapshot),
+            path: AccessPath::plain(reader.log_snapshot),
             from,
             end,
             withdraws: rows.withdraws,
             tables: rows.tables,
         };
         if from < end {
-            replay.route = match rows.shelves {
-                Some(shelves) => {
-                    Route::only(reader.log_snapshot, &shelves, replay.span(), arrival.budget)?
+            replay.path = match rows.buckets {
+                Some(buckets) => {
+                    AccessPath::only(reader.log_snapshot, &buckets, replay.span(), arrival.budget)?
                 }
-                None => scoping::route(reader, replay.span(), arrival.budget)?,
+                None => scoping::path(reader, replay.span(), arrival.budget)?,
             };
         }
         Ok(Some(replay))

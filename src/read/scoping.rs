@@ -1,17 +1,17 @@
 //! Chooses a call's route through the log: by the reader's scope values if that is sure to meet all
 //! that they may see and is worth it, and otherwise the plain walk.
 
-use cloudsync_crdt::{Shelf, TableId};
+use cloudsync_crdt::{Bucket, TableId};
 use cloudsync_error::Result;
 use cloudsync_pg::policy::Rule;
 
-use super::entries::{Route, Span};
+use super::bucket_merge::ScopeBucket;
+use super::entries::{AccessPath, Span};
 use super::reader::Reader;
-use super::shelf_merge::ScopedShelf;
-use super::{Halt, Sites};
-use crate::access::{notices_id, shelves};
+use super::{Halt, Recipient};
+use crate::access::{buckets, notices_id};
 use crate::catalog::Membership;
-use crate::log::{LogScan, ShelfList, Stepping};
+use crate::log::{BucketList, LogScan, Stepping};
 use crate::notices::User;
 use crate::scope::{self, Confinement};
 use crate::table::Visibility;
@@ -28,7 +28,7 @@ struct Allowance<'s> {
     spent: u64,
     most: u64,
     /// The entries that probes would spare the call. They are counted only as far as is needed.
-    filed: LogScan<'s>,
+    bucketed: LogScan<'s>,
     counted: u64,
 }
 
@@ -36,7 +36,7 @@ impl Allowance<'_> {
     fn covers(&mut self, probes: u64) -> bool {
         let total = self.spent + probes;
         while total <= self.most && self.counted < total * ENTRIES_PER_PROBE {
-            if self.filed.next_position().is_none() {
+            if self.bucketed.next_position().is_none() {
                 return false;
             }
             self.counted += 1;
@@ -54,42 +54,43 @@ impl Allowance<'_> {
 /// What the user may see of a table with scopes.
 enum Reach {
     /// At most the rows on these shelves.
-    Shelves(Vec<ScopedShelf>),
+    Buckets(Vec<ScopeBucket>),
     Anything,
 }
 
 /// The route for `span`, in a call that may scan `budget` changes. Choose it before judging any row.
-pub(super) fn route<'s>(
+pub(super) fn path<'s>(
     reader: &mut Reader<'s>,
     span: Span,
     budget: u64,
-) -> Result<Route<'s>, Halt> {
+) -> Result<AccessPath<'s>, Halt> {
     let snapshot = reader.log_snapshot;
-    let Some((shelves, probes)) = shelves_to_read(reader, span, budget)? else {
-        return Ok(Route::plain(snapshot));
+    let Some((buckets, probes)) = buckets_to_read(reader, span, budget)? else {
+        return Ok(AccessPath::plain(snapshot));
     };
-    let mut route = Route::by_shelves(snapshot, &shelves, span, budget)?;
-    route.probes = probes;
-    Ok(route)
+    let mut path = AccessPath::by_buckets(snapshot, &buckets, span, budget)?;
+    path.probes = probes;
+    Ok(path)
 }
 
 /// Also returns how many probes they take. `None` stands for the plain walk.
-fn shelves_to_read(
+fn buckets_to_read(
     reader: &mut Reader,
     span: Span,
     budget: u64,
-) -> Result<Option<(Vec<ScopedShelf>, u64)>, Halt> {
+) -> Result<Option<(Vec<ScopeBucket>, u64)>, Halt> {
     let catalog = reader.catalog;
     let snapshot = reader.log_snapshot;
     let tables: Vec<_> = catalog.synced().filter(|table| !table.scopes.is_empty()).collect();
     if tables.is_empty() {
         return Ok(None);
     }
-    let Some(filed) = LogScan::of_filed(snapshot, span.from, span.until, Stepping::Short)? else {
+    let Some(bucketed) = LogScan::of_bucketed(snapshot, span.from, span.until, Stepping::Short)?
+    else {
         return Ok(None);
     };
     let most = MAX_PROBES.min(budget / BUDGET_PER_PROBE);
-    let mut allowance = Allowance { spent: 0, most, filed, counted: 0 };
+    let mut allowance = Allowance { spent: 0, most, bucketed, counted: 0 };
     // The log is filed by the scopes that the snapshot sees, which the catalog must therefore have.
     if !allowance.covers(most.min(tables.len() as u64).max(1))
         || !catalog.is_as_seen_by(snapshot)?
@@ -97,20 +98,20 @@ fn shelves_to_read(
         return Ok(None);
     }
 
-    let mut shelves = shelves_of_device(reader);
-    if !allowance.spend(shelves.len() as u64) {
+    let mut buckets = buckets_of_device(reader);
+    if !allowance.spend(buckets.len() as u64) {
         return Ok(None);
     }
     // These two are not charged, so that a database without catch-ups has the same windows.
-    if let Some(&device) = reader.sites.device() {
+    if let Some(&device) = reader.recipient.device() {
         let audiences = [Some(device), None];
-        shelves.extend(audiences.map(|it| (shelves::OF_AUDIENCE, shelves::of_catch_ups(it))));
+        buckets.extend(audiences.map(|it| (buckets::OF_AUDIENCE, buckets::of_catch_ups(it))));
     }
     let mut read_whole = Vec::new();
     for table in &tables {
         let max_values = most - allowance.spent;
         match unless_too_old(reader, |reader| confine_table(reader, table.id, max_values))? {
-            Some(Reach::Shelves(own)) if allowance.spend(own.len() as u64) => shelves.extend(own),
+            Some(Reach::Buckets(own)) if allowance.spend(own.len() as u64) => buckets.extend(own),
             Some(Reach::Anything) => read_whole.push(table.id),
             _ => return Ok(None),
         }
@@ -121,34 +122,35 @@ fn shelves_to_read(
     for membership in catalog.memberships() {
         let max_values = most - allowance.spent;
         match unless_too_old(reader, |reader| confine_membership(reader, membership, max_values))? {
-            Some(own) if allowance.spend(own.len() as u64) => shelves.extend(own),
+            Some(own) if allowance.spend(own.len() as u64) => buckets.extend(own),
             _ => return Ok(None),
         }
     }
     for table in read_whole {
-        for shelf in ShelfList::new(snapshot, table)? {
+        for bucket in BucketList::new(snapshot, table)? {
             // One probe has found the shelf, and another will read it.
             if !allowance.spend(2) {
                 return Ok(None);
             }
-            shelves.push((0, shelf));
+            buckets.push((0, bucket));
         }
     }
-    Ok(Some((shelves, allowance.spent)))
+    Ok(Some((buckets, allowance.spent)))
 }
 
 /// Those of its own notes, and of the rechecks that an owner may have ordered for it.
-fn shelves_of_device(reader: &Reader) -> Vec<ScopedShelf> {
+fn buckets_of_device(reader: &Reader) -> Vec<ScopeBucket> {
     let mut own = Vec::new();
-    if let Sites::Device { device, notices } = reader.sites {
-        own.push((0, device.shelf(notices)));
+    if let Recipient::Device { device, notices } = reader.recipient {
+        own.push((0, device.bucket(notices)));
     }
-    if let Some(notices) = reader.sites.device().and(reader.catalog.notices_table()).map(|it| it.id)
+    if let Some(notices) =
+        reader.recipient.device().and(reader.catalog.notices_table()).map(|it| it.id)
         && reader.catalog.tracked().next().is_some()
     {
         let user = User::current();
         let subjects = user.names().map(Some).chain([None]);
-        own.extend(subjects.map(|it| (shelves::OF_AUDIENCE, shelves::of_orders(notices, it))));
+        own.extend(subjects.map(|it| (buckets::OF_AUDIENCE, buckets::of_orders(notices, it))));
     }
     own
 }
@@ -161,10 +163,10 @@ fn unless_too_old<T>(
 ) -> Result<Option<T>, Halt> {
     let reach = confine(reader);
     if reader.freshness.has_waited() {
-        return Err(Halt::Overtaken);
+        return Err(Halt::StaleSnapshot);
     }
     match reach {
-        Err(Halt::Overtaken) => Ok(None),
+        Err(Halt::StaleSnapshot) => Ok(None),
         reach => reach.map(Some),
     }
 }
@@ -172,14 +174,14 @@ fn unless_too_old<T>(
 fn confine_table(reader: &mut Reader, id: TableId, max_values: u64) -> Result<Reach, Halt> {
     let Some((root, layout)) = reader.lock_layout(id)?.filter(|_| reader.name_of(id).is_some())
     else {
-        return Ok(Reach::Shelves(Vec::new()));
+        return Ok(Reach::Buckets(Vec::new()));
     };
     if !Visibility::may_read_key(&root, &layout) {
         if reader.freshness.has_changed(&root, None) {
-            return Err(Halt::Overtaken);
+            return Err(Halt::StaleSnapshot);
         }
         reader.warn_of_missing_privileges(&layout, None);
-        return Ok(Reach::Shelves(Vec::new()));
+        return Ok(Reach::Buckets(Vec::new()));
     }
     let confinement = scope::confine(
         &root,
@@ -192,14 +194,14 @@ fn confine_table(reader: &mut Reader, id: TableId, max_values: u64) -> Result<Re
         return Ok(Reach::Anything);
     };
     if reader.freshness.has_changed(&root, Some(&dependencies)) {
-        return Err(Halt::Overtaken);
+        return Err(Halt::StaleSnapshot);
     }
-    let mut shelves = Vec::new();
+    let mut buckets = Vec::new();
     for (slot, hash) in values {
         let scope = layout.scopes.iter().position(|scope| scope.slot == slot);
-        shelves.push((scope.expect("the values are of these scopes"), Shelf::new(id, hash)));
+        buckets.push((scope.expect("the values are of these scopes"), Bucket::new(id, hash)));
     }
-    Ok(Reach::Shelves(shelves))
+    Ok(Reach::Buckets(buckets))
 }
 
 /// The shelves that have every entry of a membership whose condition holds for the user.
@@ -207,18 +209,24 @@ fn confine_membership(
     reader: &mut Reader,
     declared: &Membership,
     max_values: u64,
-) -> Result<Vec<ScopedShelf>, Halt> {
+) -> Result<Vec<ScopeBucket>, Halt> {
     let Some((table, bound)) = reader.lock_membership(declared)? else { return Ok(Vec::new()) };
     let notices = notices_id(reader.catalog)?;
     let rule = Rule::Condition(&bound.condition);
-    let confinement =
-        scope::confine(&table, rule, &bound.filed_by, reader.policy_snapshot, max_values as usize)?;
+    let confinement = scope::confine(
+        &table,
+        rule,
+        &bound.bucketed_by,
+        reader.policy_snapshot,
+        max_values as usize,
+    )?;
     let Confinement::Values(values, dependencies) = confinement else {
-        return Ok(vec![(shelves::OF_AUDIENCE, shelves::of_membership(notices, declared.id))]);
+        return Ok(vec![(buckets::OF_AUDIENCE, buckets::of_membership(notices, declared.id))]);
     };
     if reader.freshness.has_changed(&table, Some(&dependencies)) {
-        return Err(Halt::Overtaken);
+        return Err(Halt::StaleSnapshot);
     }
-    let shelf = |(place, hash)| (usize::from(place), shelves::of_value(notices, declared.id, hash));
-    Ok(values.into_iter().map(shelf).collect())
+    let bucket =
+        |(place, hash)| (usize::from(place), buckets::of_value(notices, declared.id, hash));
+    Ok(values.into_iter().map(bucket).collect())
 }

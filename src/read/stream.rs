@@ -17,11 +17,11 @@ use cloudsync_pg::xact;
 use cloudsync_wire::Change;
 
 use super::backward::Block;
-use super::entries::{Entries, Next, Route, Span, Unread};
-use super::range::{Budget, Range, serve_entry};
+use super::bucket_merge::Role;
+use super::entries::{AccessPath, Entries, Next, Span, Unread};
+use super::range::{Range, ScanBudget, serve_entry};
 use super::reader::{Reader, Served};
-use super::shelf_merge::Role;
-use super::{Halt, Source, Tally};
+use super::{Halt, ReadContext, Tally};
 use crate::log::{EntryFetch, Scanned, Stepping};
 
 /// Batches start with one entry, for a query that wants few rows, and grow to this many.
@@ -59,7 +59,7 @@ pub struct Stream {
 impl Stream {
     /// `push` adds a change to a batch. The source must show its transaction's own changes.
     pub fn new(
-        source: Source,
+        context: ReadContext,
         range: Range,
         direction: Direction,
         push: impl Fn(&mut Batch, &Change) + 'static,
@@ -74,7 +74,7 @@ impl Stream {
             tally: Tally::default(),
             has_changed_snapshot: false,
         }));
-        Self { task: Box::pin(serve(source, range, exchange.clone(), push)), exchange }
+        Self { task: Box::pin(serve(context, range, exchange.clone(), push)), exchange }
     }
 
     /// See [`RowStream::read`](cloudsync_pg::stream::RowStream::read). After an error there is no more.
@@ -123,23 +123,23 @@ async fn pause() {
 }
 
 async fn serve(
-    mut source: Source,
+    mut context: ReadContext,
     range: Range,
     exchange: Rc<RefCell<Exchange>>,
     push: impl Fn(&mut Batch, &Change),
 ) -> Result<Infallible> {
-    let spans = source.spans_of(&range);
+    let spans = context.spans_of(&range);
     if spans.is_empty() {
         return std::future::pending().await;
     }
-    let budget = source.budget_of(&range);
+    let budget = context.budget_of(&range);
     let mut served = Served::default();
     loop {
         // A crash must not undo what a device has checkpointed past.
         xact::flush_wal();
-        let Source { catalog, schema, snapshot, .. } = &source;
+        let ReadContext { catalog, schema, snapshot, .. } = &context;
         let mut reader =
-            Reader::new(catalog, *schema, snapshot, snapshot, range.sites, &mut served);
+            Reader::new(catalog, *schema, snapshot, snapshot, range.recipient, &mut served);
         let mut walk = None;
         loop {
             let outcome = snapshot.activate(|| {
@@ -147,9 +147,9 @@ async fn serve(
                 let walk = match &mut walk {
                     Some(walk) => walk,
                     None => {
-                        let route = budget.route_within(&mut reader, &spans)?;
-                        exchange.tally.scanned += route.probes;
-                        walk.insert(Walk::new(&spans, route, &push))
+                        let path = budget.path_within(&mut reader, &spans)?;
+                        exchange.tally.scanned += path.probes;
+                        walk.insert(Walk::new(&spans, path, &push))
                     }
                 };
                 match exchange.direction {
@@ -161,13 +161,13 @@ async fn serve(
             reader.freshness.check_at_end()?;
             match outcome {
                 Ok(()) => pause().await,
-                Err(Halt::Overtaken) => break,
+                Err(Halt::StaleSnapshot) => break,
                 Err(Halt::Failed(error)) => return Err(error),
             }
             reader.freshness.resume();
         }
         drop((walk, reader));
-        source.renew(&served)?;
+        context.renew(&served)?;
         exchange.borrow_mut().has_changed_snapshot = true;
     }
 }
@@ -176,43 +176,43 @@ async fn serve(
 struct Walk<'a, 's, P> {
     spans: &'a [Span],
     /// For the first span. The others are the transaction's own, and take the plain walk.
-    route: Route<'s>,
+    path: AccessPath<'s>,
     /// Whether the route has yet to be followed forward, which forgets what it has passed.
-    is_route_unused: bool,
+    is_path_unused: bool,
     /// The entries in the rest of a span.
-    ahead: Option<(Span, Route<'s>, Entries<'s>)>,
+    ahead: Option<(Span, AccessPath<'s>, Entries<'s>)>,
     push: &'a P,
 }
 
 impl<'a, 's, P: Fn(&mut Batch, &Change)> Walk<'a, 's, P> {
-    fn new(spans: &'a [Span], route: Route<'s>, push: &'a P) -> Self {
-        Self { spans, route, is_route_unused: true, ahead: None, push }
+    fn new(spans: &'a [Span], path: AccessPath<'s>, push: &'a P) -> Self {
+        Self { spans, path, is_path_unused: true, ahead: None, push }
     }
 
-    fn route_for(&self, span: Span) -> Route<'s> {
+    fn path_for(&self, span: Span) -> AccessPath<'s> {
         let is_first = span.until == self.spans[0].until;
-        if is_first { self.route.clone() } else { Route::plain(self.route.snapshot) }
+        if is_first { self.path.clone() } else { AccessPath::plain(self.path.snapshot) }
     }
 
     /// `None` if no span is left.
-    fn open_from(&mut self, from: Position) -> Result<Option<(Span, Route<'s>, Entries<'s>)>> {
+    fn open_from(&mut self, from: Position) -> Result<Option<(Span, AccessPath<'s>, Entries<'s>)>> {
         let Some(&span) = self.spans.iter().find(|span| from <= span.end()) else {
             return Ok(None);
         };
         let span = Span { from: from.max(span.from), ..span };
-        let mut route = self.route_for(span);
-        if let Some(merge) = route.shelves.clone()
-            && !std::mem::take(&mut self.is_route_unused)
+        let mut path = self.path_for(span);
+        if let Some(merge) = path.buckets.clone()
+            && !std::mem::take(&mut self.is_path_unused)
         {
-            route = Route::by_shelves(
-                route.snapshot,
-                &merge.borrow().shelves(),
+            path = AccessPath::by_buckets(
+                path.snapshot,
+                &merge.borrow().buckets(),
                 span,
                 MAX_ENTRIES as u64,
             )?;
         }
-        let entries = Entries::new(&route, span, Stepping::Plain, Role::Reading)?;
-        Ok(Some((span, route, entries)))
+        let entries = Entries::new(&path, span, Stepping::Plain, Role::Reading)?;
+        Ok(Some((span, path, entries)))
     }
 
     fn fill_forward(&mut self, reader: &mut Reader, exchange: &mut Exchange) -> Result<(), Halt> {
@@ -221,10 +221,10 @@ impl<'a, 's, P: Fn(&mut Batch, &Change)> Walk<'a, 's, P> {
             if self.ahead.is_none() {
                 self.ahead = self.open_from(exchange.covered.end)?;
             }
-            let Some((rest, route, entries)) = &mut self.ahead else { return Ok(()) };
+            let Some((rest, path, entries)) = &mut self.ahead else { return Ok(()) };
             match entries.pull()? {
                 Next::Entry(unread) => {
-                    take(&unread, reader, route, rest, exchange, self.push)?;
+                    take(&unread, reader, path, rest, exchange, self.push)?;
                     exchange.covered.end = unread.end();
                 }
                 Next::Dead(_) => {}
@@ -239,23 +239,23 @@ impl<'a, 's, P: Fn(&mut Batch, &Change)> Walk<'a, 's, P> {
 
     /// The rows are added in descending order.
     fn fill_backward(&mut self, reader: &mut Reader, exchange: &mut Exchange) -> Result<(), Halt> {
-        let mut fetch = EntryFetch::new(self.route.snapshot)?;
+        let mut fetch = EntryFetch::new(self.path.snapshot)?;
         while !exchange.is_full() {
             let before = exchange.covered.start;
             let Some(&span) = self.spans.iter().rfind(|span| span.from < before) else { break };
-            let route = self.route_for(span);
+            let path = self.path_for(span);
             let positions = span.from..=span.end().min(Position(before.0 - 1));
             // A long run of hidden entries must not be read in small blocks.
             let wanted = MAX_ENTRIES.min(exchange.wanted.max(exchange.taken));
-            let block = Block::last_of(&route, positions, wanted)?;
-            for &place in block.places.iter().rev() {
-                let Scanned::Entry(stored) = fetch.fetch(place)? else {
+            let block = Block::last_of(&path, positions, wanted)?;
+            for &pointer in block.pointers.iter().rev() {
+                let Scanned::Entry(stored) = fetch.fetch(pointer)? else {
                     exchange.taken += 1;
                     continue;
                 };
                 let unread = Unread::whole(stored);
                 let first_row = exchange.batch.rows();
-                take(&unread, reader, &route, &mut { span }, exchange, self.push)?;
+                take(&unread, reader, &path, &mut { span }, exchange, self.push)?;
                 exchange.batch.reverse_from(first_row);
                 exchange.covered.start = unread.first_change()?;
                 if exchange.batch.size() >= MAX_BYTES {
@@ -273,7 +273,7 @@ impl<'a, 's, P: Fn(&mut Batch, &Change)> Walk<'a, 's, P> {
 fn take(
     unread: &Unread,
     reader: &mut Reader,
-    route: &Route,
+    path: &AccessPath,
     rest: &mut Span,
     exchange: &mut Exchange,
     push: &impl Fn(&mut Batch, &Change),
@@ -287,6 +287,6 @@ fn take(
         push(batch, change);
         Ok(())
     };
-    serve_entry(unread, reader, route, rest, &Budget::UNLIMITED, &mut tally.scanned, &mut serve)
+    serve_entry(unread, reader, path, rest, &ScanBudget::UNLIMITED, &mut tally.scanned, &mut serve)
         .inspect_err(|_| batch.truncate(rows))
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::xact;
 
-use super::Source;
+use super::ReadContext;
 use crate::log::own_versions;
 
 const INTERVAL: Duration = Duration::from_millis(10);
@@ -47,10 +47,10 @@ pub fn wait(since: i64, timeout: Duration) -> Result<i64> {
 }
 
 fn settled_now(since: i64) -> Result<i64> {
-    let source = Source::of_committed()?;
+    let context = ReadContext::of_committed()?;
     // A standby that is behind has only to wait.
     if !xact::on_standby() {
-        source.check_start(since)?;
+        context.check_start(since)?;
     }
-    Ok(source.settled)
+    Ok(context.settled)
 }

@@ -7,15 +7,15 @@ use cloudsync_window::{Limits, Meter, StopReason};
 use cloudsync_wire::Change;
 use cloudsync_wire::payload::Compression;
 
+use super::bucket_merge::Role;
 use super::chunker::{Chunk, Chunker, Cursor, Ending, Flow, free_spare_buffers};
+use super::context::ReadContext;
 use super::delivery::Delivery;
-use super::entries::{Entries, Next, Route, Span, Unread};
+use super::entries::{AccessPath, Entries, Next, Span, Unread};
 use super::lookahead::{Ahead, Lookahead, SeqBounds, guess_changes};
 use super::reader::Reader;
-use super::rechecks::Stretches;
-use super::shelf_merge::Role;
-use super::source::Source;
-use super::{Halt, Sites, Tally, scoping};
+use super::rechecks::Segments;
+use super::{Halt, Recipient, Tally, scoping};
 use crate::log::Stepping;
 
 #[derive(Debug, Clone, Copy)]
@@ -29,7 +29,7 @@ pub enum Start {
 pub struct Request {
     pub start: Start,
     pub until: Option<i64>,
-    pub sites: Sites,
+    pub recipient: Recipient,
     pub limits: Limits,
     pub compression: Compression,
 }
@@ -48,15 +48,15 @@ pub(super) struct Window<'o> {
 }
 
 pub fn serve(
-    source: &mut Source,
+    context: &mut ReadContext,
     request: &Request,
     output: &mut dyn FnMut(&Chunk),
 ) -> Result<Tally> {
-    let until = request.until.map_or(source.settled, |until| until.min(source.settled));
+    let until = request.until.map_or(context.settled, |until| until.min(context.settled));
     let mut resumed_at = None;
     let from = match request.start {
         Start::After(since) => {
-            source.check_start(since)?;
+            context.check_start(since)?;
             if since >= until {
                 free_spare_buffers();
                 return Ok(Tally::default());
@@ -64,7 +64,7 @@ pub fn serve(
             Position::start_of(since + 1)
         }
         Start::At(cursor) => {
-            source.check_start(cursor.position.version())?;
+            context.check_start(cursor.position.version())?;
             if cursor.position.version() > until {
                 return Err(Error::retry("the cursor is newer than this transaction's snapshot"));
             }
@@ -76,7 +76,7 @@ pub fn serve(
     let mut window = Window {
         chunker: Chunker::new(
             meter,
-            source.catalog.chunk_size(),
+            context.catalog.chunk_size(),
             request.compression,
             until,
             output,
@@ -85,13 +85,13 @@ pub fn serve(
         resumed_at,
         begun: resumed_at.map(|cursor| cursor.position.version()),
         served_from: from,
-        ends_early: until < source.settled,
+        ends_early: until < context.settled,
     };
-    let ending = source.read(request.sites, |reader| window.scan(reader))?;
+    let ending = context.read(request.recipient, |reader| window.scan(reader))?;
 
     // As in sqlite-sync, a peer that finds nothing of its own to upload gets no chunk at all.
     let mut chunker = window.chunker;
-    let is_empty_upload = matches!(request.sites, Sites::Only(_))
+    let is_empty_upload = matches!(request.recipient, Recipient::Only(_))
         && ending.reason() == StopReason::Drained
         && resumed_at.is_none()
         && chunker.emitted == 0;
@@ -110,31 +110,31 @@ impl Window<'_> {
     fn scan(&mut self, reader: &mut Reader) -> Result<Ending, Halt> {
         self.chunker.schema_hash = reader.schema.hash;
         self.chunker.makes_fragments = reader.profile()?.is_none_or(|it| it.reads_fragments());
-        let route = &scoping::route(reader, self.rest, self.chunker.meter.budget_for_probes())?;
-        self.chunker.meter.charge_probes(route.probes);
+        let path = &scoping::path(reader, self.rest, self.chunker.meter.budget_for_probes())?;
+        self.chunker.meter.charge_probes(path.probes);
         self.served_from = self.rest.from;
         // A replay that has begun goes on, even if its entry is no longer on the reader's route.
-        if let Some(stretches) = Stretches::around(self.rest.from.version(), reader)?
-            && self.cursor() != Cursor::at(stretches.start())
-            && let Some(ending) = self.replay(&stretches, reader)?
+        if let Some(segments) = Segments::around(self.rest.from.version(), reader)?
+            && self.cursor() != Cursor::at(segments.start())
+            && let Some(ending) = self.replay(&segments, reader)?
         {
             return Ok(ending);
         }
-        let mut entries = Entries::new(route, self.rest, self.stepping(), Role::Reading)?;
+        let mut entries = Entries::new(path, self.rest, self.stepping(), Role::Reading)?;
         // Opened when it is first needed.
         let mut bounds = None;
         loop {
             let ending = match entries.pull()? {
                 Next::Entry(unread) => {
-                    if unread.is_only_a_note()
-                        && let Some(stretches) = Stretches::of(&unread.stored, reader)?
-                        && let Some(ending) = self.replay(&stretches, reader)?
+                    if unread.is_control_entry()
+                        && let Some(segments) = Segments::of(&unread.stored, reader)?
+                        && let Some(ending) = self.replay(&segments, reader)?
                     {
                         return Ok(ending);
                     }
-                    match self.enter_version(unread.version(), route, &mut bounds)? {
+                    match self.enter_version(unread.version(), path, &mut bounds)? {
                         Some(capped) => Some(capped),
-                        None => self.scan_entry(&unread, route, reader)?,
+                        None => self.scan_entry(&unread, path, reader)?,
                     }
                 }
                 Next::Dead(Some(position)) => match self.check_time(position) {
@@ -153,8 +153,8 @@ impl Window<'_> {
     /// The entry of a recheck comes after its stretches, and so can be past the end of the range.
     fn drain(&mut self, reader: &mut Reader) -> Result<Ending, Halt> {
         if self.ends_early
-            && let Some(stretches) = Stretches::around(self.rest.until, reader)?
-            && let Some(ending) = self.replay(&stretches, reader)?
+            && let Some(segments) = Segments::around(self.rest.until, reader)?
+            && let Some(ending) = self.replay(&segments, reader)?
         {
             return Ok(ending);
         }
@@ -172,7 +172,7 @@ impl Window<'_> {
             Ending::Paused { next, .. } => next.position.version(),
             Ending::OutOfChunks => return Ok(Some(ending)),
         };
-        let ahead = Stretches::around(version, reader)?.filter(|it| self.rest.from < it.end());
+        let ahead = Segments::around(version, reader)?.filter(|it| self.rest.from < it.end());
         Ok(ahead.is_none().then_some(ending))
     }
 
@@ -206,7 +206,7 @@ impl Window<'_> {
     fn enter_version<'s>(
         &mut self,
         version: i64,
-        route: &Route<'s>,
+        path: &AccessPath<'s>,
         bounds: &mut Option<SeqBounds<'s>>,
     ) -> Result<Option<Ending>> {
         // A window that has scanned nothing is at its first version, which is always begun. One that
@@ -214,7 +214,7 @@ impl Window<'_> {
         if let Some(finished) = self.begun
             && finished < version
             && self.chunker.meter.window_rows() > 0
-            && let Some(reason) = self.reason_to_end_before(version, route, bounds)?
+            && let Some(reason) = self.reason_to_end_before(version, path, bounds)?
         {
             return Ok(Some(Ending::Final { watermark: finished, reason }));
         }
@@ -225,7 +225,7 @@ impl Window<'_> {
     fn reason_to_end_before<'s>(
         &self,
         version: i64,
-        route: &Route<'s>,
+        path: &AccessPath<'s>,
         bounds: &mut Option<SeqBounds<'s>>,
     ) -> Result<Option<StopReason>> {
         let meter = &self.chunker.meter;
@@ -237,14 +237,14 @@ impl Window<'_> {
             Some(bounds) => bounds,
             None => {
                 let span = Span::of_versions(version, self.rest.until);
-                bounds.insert(SeqBounds::new(route, span, self.stepping())?)
+                bounds.insert(SeqBounds::new(path, span, self.stepping())?)
             }
         };
         if bounds.surely_fits(version, room, || meter.time_is_up()) {
             return Ok(None);
         }
         let mut lookahead =
-            Lookahead::new(route, Span::of_versions(version, version), self.stepping())?;
+            Lookahead::new(path, Span::of_versions(version, version), self.stepping())?;
         Ok(match lookahead.next_version(room, || meter.time_is_up())? {
             Ahead::Fits(_) | Ahead::End => None,
             Ahead::TooLarge { .. } => Some(StopReason::Rows),
@@ -256,7 +256,7 @@ impl Window<'_> {
     fn scan_entry(
         &mut self,
         unread: &Unread,
-        route: &Route,
+        path: &AccessPath,
         reader: &mut Reader,
     ) -> Result<Option<Ending>, Halt> {
         if unread.changes == 0 {
@@ -270,8 +270,8 @@ impl Window<'_> {
         }
         let rest = self.rest;
         let room = self.chunker.meter.call_room();
-        let ahead = || guess_changes(route, rest, room);
-        if unread.is_only_a_note()
+        let ahead = || guess_changes(path, rest, room);
+        if unread.is_control_entry()
             && let Some(delivery) = Delivery::of(unread, reader, &ahead)?
         {
             return self.deliver(&delivery, reader);

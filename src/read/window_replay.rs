@@ -6,19 +6,19 @@ use cloudsync_window::StopReason;
 use cloudsync_wire::Change;
 
 use super::Halt;
+use super::bucket_merge::Role;
 use super::chunker::{Ending, Flow};
 use super::delivery::serve_notice;
 use super::entries::{Entries, Next, Span, Unread};
 use super::lookahead::guess_changes;
 use super::reader::Reader;
-use super::rechecks::{NOTICE, Stretches};
+use super::rechecks::{NOTICE, Segments};
 use super::replay::{Arrival, Replay};
-use super::shelf_merge::Role;
 use super::window::Window;
 
 /// A replay in progress.
 struct Run<'a, 's> {
-    stretches: &'a Stretches,
+    segments: &'a Segments,
     replay: &'a Replay<'s>,
     /// The inner position at which the call came in, and the offset into that change's value.
     resumed: (Position, usize),
@@ -29,62 +29,62 @@ impl Window<'_> {
     #[cold]
     pub fn replay(
         &mut self,
-        stretches: &Stretches,
+        segments: &Segments,
         reader: &mut Reader,
     ) -> Result<Option<Ending>, Halt> {
-        if self.rest.from >= stretches.end() {
+        if self.rest.from >= segments.end() {
             return Ok(None);
         }
-        let resumed = stretches.inner_at(self.cursor());
+        let resumed = segments.inner_at(self.cursor());
         let inner = resumed.0;
         // A call that must end here may not evaluate the membership's condition.
-        if let Some(ending) = self.end_before(stretches, stretches.version_of(inner), |_| Ok(1))? {
+        if let Some(ending) = self.end_before(segments, segments.version_of(inner), |_| Ok(1))? {
             return Ok(Some(ending));
         }
         if let Some(reason) = self.chunker.meter.pause() {
-            let mut next = stretches.cursor_at(inner);
+            let mut next = segments.cursor_at(inner);
             next.offset += resumed.1;
             return Ok(Some(Ending::Paused { next, reason }));
         }
 
         let budget = self.chunker.meter.budget_for_probes();
         let arrival = Arrival { inner, served_from: self.served_from, budget };
-        if let Some(replay) = Replay::of(stretches, arrival, reader)? {
-            if let Some(ending) = self.run(&Run { stretches, replay: &replay, resumed }, reader)? {
+        if let Some(replay) = Replay::of(segments, arrival, reader)? {
+            if let Some(ending) = self.run(&Run { segments, replay: &replay, resumed }, reader)? {
                 return Ok(Some(ending));
             }
             if replay.withdraws {
-                self.served_from = stretches.end();
+                self.served_from = segments.end();
             }
         }
-        if stretches.end().version() > self.rest.until {
+        if segments.end().version() > self.rest.until {
             return Ok(Some(self.drained()));
         }
-        self.begun = Some(stretches.end().version() - 1);
-        self.rest.from = stretches.end();
+        self.begun = Some(segments.end().version() - 1);
+        self.rest.from = segments.end();
         Ok(None)
     }
 
     fn run(&mut self, run: &Run, reader: &mut Reader) -> Result<Option<Ending>, Halt> {
-        let Run { stretches, replay, resumed: (inner, _) } = *run;
+        let Run { segments, replay, resumed: (inner, _) } = *run;
         if let Some(ending) = self.enter_stretch(run, inner)? {
             return Ok(Some(ending));
         }
         // Whatever the budget, the call must get one change further.
         let meter = &mut self.chunker.meter;
-        meter.charge_probes(replay.route.probes.min(meter.call_room() - 1));
+        meter.charge_probes(replay.path.probes.min(meter.call_room() - 1));
         if let Some(key) = &replay.notice {
-            let add = |change: &Change| self.chunker.add(change, stretches.cursor_at(NOTICE), 0);
-            if serve_notice(key, stretches.start(), reader, add)? == Flow::Stop {
+            let add = |change: &Change| self.chunker.add(change, segments.cursor_at(NOTICE), 0);
+            if serve_notice(key, segments.start(), reader, add)? == Flow::Stop {
                 return Ok(Some(Ending::OutOfChunks));
             }
-            self.pass(stretches, NOTICE);
+            self.pass(segments, NOTICE);
         }
         if replay.is_empty() {
             return Ok(None);
         }
         let mut entries =
-            Entries::new(&replay.route, replay.span(), self.stepping(), Role::Reading)?;
+            Entries::new(&replay.path, replay.span(), self.stepping(), Role::Reading)?;
         let mut scanned_to = replay.from;
         loop {
             let ending = match entries.pull()? {
@@ -109,7 +109,7 @@ impl Window<'_> {
         unread: &Unread,
         reader: &mut Reader,
     ) -> Result<Option<Ending>, Halt> {
-        let Run { stretches, replay, resumed } = *run;
+        let Run { segments, replay, resumed } = *run;
         let first = unread.first_change()?;
         // A call that must stop here may not evaluate the policies once more.
         if let Some(ending) = self.stop_before(run, first)? {
@@ -118,7 +118,7 @@ impl Window<'_> {
         let rest = Span { from: first, ..replay.span() };
         let room = self.chunker.meter.call_room();
         let mut changes =
-            replay.open(unread, reader, &|| guess_changes(&replay.route, rest, room))?;
+            replay.open(unread, reader, &|| guess_changes(&replay.path, rest, room))?;
         while let Some(pending) = changes.pull()? {
             let inner = pending.position();
             if inner != first
@@ -126,7 +126,7 @@ impl Window<'_> {
             {
                 return Ok(Some(ending));
             }
-            let start = stretches.cursor_at(inner);
+            let start = segments.cursor_at(inner);
             let offset = if inner == resumed.0 { resumed.1 } else { 0 };
             let db_version = start.position.version();
             let add = |change: &Change| {
@@ -135,16 +135,16 @@ impl Window<'_> {
             if changes.serve(&pending, add)? == Some(Flow::Stop) {
                 return Ok(Some(Ending::OutOfChunks));
             }
-            self.pass(stretches, inner);
+            self.pass(segments, inner);
         }
         Ok(None)
     }
 
     /// Charges a change, and notes where the call goes on if a migration overtakes it.
     #[inline]
-    fn pass(&mut self, stretches: &Stretches, inner: Position) {
+    fn pass(&mut self, segments: &Segments, inner: Position) {
         self.chunker.meter.charge(1);
-        let next = stretches.cursor_at(inner.plus(1));
+        let next = segments.cursor_at(inner.plus(1));
         self.rest.from = next.position;
         self.resumed_at = Some(next);
     }
@@ -152,7 +152,7 @@ impl Window<'_> {
     #[inline]
     fn stop_before(&mut self, run: &Run, inner: Position) -> Result<Option<Ending>> {
         let ending = self.enter_stretch(run, inner)?;
-        let pause = |reason| Ending::Paused { next: run.stretches.cursor_at(inner), reason };
+        let pause = |reason| Ending::Paused { next: run.segments.cursor_at(inner), reason };
         Ok(ending.or_else(|| self.chunker.meter.pause().map(pause)))
     }
 
@@ -160,7 +160,7 @@ impl Window<'_> {
     fn check_time_in(&self, run: &Run, scanned_to: Position, dead: Position) -> Option<Ending> {
         let meter = &self.chunker.meter;
         let inner = scanned_to.max(Entry::earliest_change_if_at(dead));
-        let next = run.stretches.cursor_at(inner);
+        let next = run.segments.cursor_at(inner);
         let has_advanced =
             inner > run.replay.from || (meter.scanned() > 0 && inner > run.resumed.0);
         (has_advanced
@@ -172,13 +172,13 @@ impl Window<'_> {
     /// Begins the stretch of `inner` if it is a new one, unless the window must end before it.
     #[inline]
     fn enter_stretch(&mut self, run: &Run, inner: Position) -> Result<Option<Ending>> {
-        let version = run.stretches.version_of(inner);
+        let version = run.segments.version_of(inner);
         if self.begun == Some(version) {
             return Ok(None);
         }
-        let end = run.stretches.start_of(version + 1);
+        let end = run.segments.start_of(version + 1);
         let ending =
-            self.end_before(run.stretches, version, |room| self.measure(run, inner, end, room))?;
+            self.end_before(run.segments, version, |room| self.measure(run, inner, end, room))?;
         if ending.is_none() {
             self.begun = Some(version);
         }
@@ -188,7 +188,7 @@ impl Window<'_> {
     /// `charge` tells what the stretch would cost, and need count no further than past its argument.
     fn end_before(
         &self,
-        stretches: &Stretches,
+        segments: &Segments,
         version: i64,
         charge: impl FnOnce(u64) -> Result<u64>,
     ) -> Result<Option<Ending>> {
@@ -207,8 +207,7 @@ impl Window<'_> {
             reason = Some(StopReason::Rows);
         }
         // The stretches in between have nothing, so the next window can start with this one.
-        let watermark =
-            if finished >= stretches.start().version() { version - 1 } else { finished };
+        let watermark = if finished >= segments.start().version() { version - 1 } else { finished };
         Ok(reason.map(|reason| Ending::Final { watermark, reason }))
     }
 
@@ -217,13 +216,13 @@ impl Window<'_> {
         let replay = run.replay;
         let mut count = 0;
         if from == run.resumed.0 {
-            count = replay.route.probes + u64::from(replay.notice.is_some());
+            count = replay.path.probes + u64::from(replay.notice.is_some());
         }
         if replay.is_empty() {
             return Ok(count);
         }
         let span = Span { from: from.max(replay.from), ..replay.span() };
-        let mut entries = Entries::new(&replay.route, span, self.stepping(), Role::LookingAhead)?;
+        let mut entries = Entries::new(&replay.path, span, self.stepping(), Role::LookingAhead)?;
         while count <= room {
             match entries.pull()? {
                 _ if self.chunker.meter.time_is_up() => return Ok(u64::MAX),

@@ -160,9 +160,9 @@ pub const REFUSALS_BY_AWAITED: IndexDescription = index_of_values(&["awaits", "i
 pub mod log_index {
     use super::{Covers, IndexDescription, index_of_values};
 
-    pub const UNFILED: IndexDescription =
+    pub const UNBUCKETED: IndexDescription =
         IndexDescription { columns: &["last_position"], covers: Covers::WhereNull("scope_1") };
-    pub const FILED: IndexDescription =
+    pub const BUCKETED: IndexDescription =
         IndexDescription { columns: &["last_position"], covers: Covers::WhereNotNull("scope_1") };
     pub const BY_SCOPE: [IndexDescription; 4] = [
         index_of_values(&["scope_1", "last_position"]),
@@ -201,8 +201,8 @@ private_tables! {
     Versions: "versions", VersionRow<'_>, &[index(&["version"])];
     Log: "log", LogRow<'_>, &[
         index(&["key", "slot"]),
-        log_index::UNFILED,
-        log_index::FILED,
+        log_index::UNBUCKETED,
+        log_index::BUCKETED,
         log_index::BY_SCOPE[0],
         log_index::BY_SCOPE[1],
         log_index::BY_SCOPE[2],

@@ -142,7 +142,7 @@ impl<'s> RowFinder<'s> {
         let Some(row) = fetch.fetch(Tid { block: hint.block, offset: hint.offset }) else {
             return Ok(None);
         };
-        let is_right_row = layout.is_filed_under(row, log_key, memory, &mut self.scratch)?;
+        let is_right_row = layout.has_log_key(row, log_key, memory, &mut self.scratch)?;
         Ok(is_right_row.then_some(index))
     }
 
@@ -166,8 +166,7 @@ impl<'s> RowFinder<'s> {
         let Some(found) = self.by_key(&parts) else { return Ok(None) };
         // Under a type such as citext, the index also finds a key that is equal but differs in its
         // bytes. That row has a history of its own.
-        let is_right_row =
-            found.layout.is_filed_under(found.row, log_key, memory, &mut Vec::new())?;
+        let is_right_row = found.layout.has_log_key(found.row, log_key, memory, &mut Vec::new())?;
         Ok(is_right_row.then_some(found))
     }
 }

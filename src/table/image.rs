@@ -1,6 +1,6 @@
 //! Takes images of a relation's rows, and reads them back as values of its columns.
 
-use cloudsync_crdt::{ColumnId, Filing, Image, Shelf};
+use cloudsync_crdt::{Bucket, ColumnId, Image, RowBuckets};
 use cloudsync_error::{Cause, Result};
 use cloudsync_pg::{AttNum, Attribute, MemoryContext, Row, TypedDatum};
 
@@ -69,35 +69,35 @@ impl ImageShape {
 impl Layout {
     /// Where an image with these values is filed. `None` if it lacks a column that policies read,
     /// so that nobody can tell whom it is for.
-    pub fn filing_of_image<'a>(
+    pub fn buckets_of_image<'a>(
         &self,
         value_of: impl Fn(AttNum) -> Option<TypedDatum<'a>>,
-    ) -> Option<Filing> {
+    ) -> Option<RowBuckets> {
         if self.policy_columns.iter().any(|&number| value_of(number).is_none()) {
             return None;
         }
-        let mut filing = Filing::default();
-        for (shelf, scope) in filing.iter_mut().zip(&self.scopes) {
+        let mut row_buckets = RowBuckets::default();
+        for (bucket, scope) in row_buckets.iter_mut().zip(&self.scopes) {
             let hash =
                 value_of(scope.number).map(|value| scope.hasher.hash(value, &MemoryContext::new()));
-            *shelf = Some(Shelf::new(self.table.id, hash.unwrap_or(ScopeHasher::UNKNOWN)));
+            *bucket = Some(Bucket::new(self.table.id, hash.unwrap_or(ScopeHasher::UNKNOWN)));
         }
-        Some(filing)
+        Some(row_buckets)
     }
 
     /// The image of a tracked table's row, and its filing.
-    pub fn image_of(&self, row: Row, memory: &MemoryContext) -> (Vec<u8>, Option<Filing>) {
+    pub fn image_of(&self, row: Row, memory: &MemoryContext) -> (Vec<u8>, Option<RowBuckets>) {
         let value_of =
             |number| self.image.numbers().any(|it| it == number).then(|| row.get(number));
-        (self.image.pack(row, memory), self.filing_of_image(value_of))
+        (self.image.pack(row, memory), self.buckets_of_image(value_of))
     }
 
     /// Where a tombstone that is for nobody is filed.
-    pub fn filing_for_nobody(&self) -> Filing {
-        let mut filing = Filing::default();
-        for shelf in &mut filing[..self.scopes.len()] {
-            *shelf = Some(Shelf::new(self.table.id, ScopeHasher::NOBODY));
+    pub fn buckets_for_nobody(&self) -> RowBuckets {
+        let mut row_buckets = RowBuckets::default();
+        for bucket in &mut row_buckets[..self.scopes.len()] {
+            *bucket = Some(Bucket::new(self.table.id, ScopeHasher::NOBODY));
         }
-        filing
+        row_buckets
     }
 }

@@ -103,7 +103,7 @@ impl Layout {
 
     /// Whether `row` is the one whose history is filed under `log_key`.
     #[inline]
-    pub fn is_filed_under(
+    pub fn has_log_key(
         &self,
         row: Row,
         log_key: &[u8],

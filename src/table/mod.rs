@@ -1,6 +1,6 @@
 //! A synced table as it is in this backend: where its columns are, and how to find its rows.
 
-mod filing;
+mod buckets;
 mod finder;
 mod image;
 mod image_check;

@@ -108,7 +108,7 @@ impl History {
             self.step(Name::Block(column, position), Life::Removed, &[]);
         }
         let old = host::collect(self.live_blocks(column));
-        for Step { position, text } in difference(&old, &pieces) {
+        for BlockEdit { position, text } in difference(&old, &pieces) {
             let name = Name::Block(column, position);
             match text {
                 Some(text) => self.step(name, Life::Alive, text.as_bytes()),
@@ -120,7 +120,7 @@ impl History {
 }
 
 /// The addition or removal of one block.
-struct Step<'t> {
+struct BlockEdit<'t> {
     position: BlockPosition,
     /// `None` if the block is removed.
     text: Option<&'t str>,
@@ -128,7 +128,7 @@ struct Step<'t> {
 
 /// The steps that turn the old blocks into `pieces`. Each piece pairs with the first equal block
 /// after the previous pair, as on a device.
-fn difference<'t>(old: &[(&BlockPosition, &[u8])], pieces: &[&'t str]) -> Vec<Step<'t>> {
+fn difference<'t>(old: &[(&BlockPosition, &[u8])], pieces: &[&'t str]) -> Vec<BlockEdit<'t>> {
     let mut indexes_by_text = HashMap::<&[u8], Vec<usize>>::new();
     if indexes_by_text.try_reserve(old.len()).is_err() {
         host::out_of_memory(old.len() * size_of::<(&[u8], Vec<usize>)>());
@@ -147,11 +147,11 @@ fn difference<'t>(old: &[(&BlockPosition, &[u8])], pieces: &[&'t str]) -> Vec<St
         BlockPosition::fill(lower, position(removed.start), added.len(), &mut positions);
         host::reserve(&mut steps, added.len() + removed.len());
         for (position, &text) in positions.into_iter().zip(added) {
-            steps.push(Step { position, text: Some(text) });
+            steps.push(BlockEdit { position, text: Some(text) });
         }
         for &(position, _) in &old[removed] {
             host::check_for_interrupts();
-            steps.push(Step { position: position.clone(), text: None });
+            steps.push(BlockEdit { position: position.clone(), text: None });
         }
     };
     // The first old block and the first piece after the previous pair.

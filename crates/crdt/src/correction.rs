@@ -51,7 +51,7 @@ impl History {
             return self.set_gives_way(&name, GivesWay { yields, ..*write });
         }
         let write = GivesWay { writer: accepted.author, above: accepted.version, yields };
-        let mut clock = Clock::standing_in(accepted.version, write);
+        let mut clock = Clock::synthetic(accepted.version, write);
         if correction.needs == Needs::SameVersion {
             clock.version = accepted.version;
         }
@@ -71,7 +71,7 @@ impl History {
                 yields: Yields::ToLaterWritesAndTies,
             },
         };
-        let clock = Clock { withheld: held.withheld, ..Clock::standing_in(held.version, write) };
+        let clock = Clock { withheld: held.withheld, ..Clock::synthetic(held.version, write) };
         self.set(name, clock);
     }
 

@@ -14,8 +14,8 @@ const HAS_SPELLING: u8 = 2;
 const HAS_HINT: u8 = 4;
 const HAS_PARTITION: u8 = 8;
 /// Each clock says whom it gives way to, if anybody.
-const HAS_STAND_INS: u8 = 16;
-const HAS_NOTE: u8 = 32;
+const HAS_SYNTHETIC_CLOCKS: u8 = 16;
+const HAS_CONTROL: u8 = 32;
 /// The other bits are zero in this format, and are left to mark later ones.
 const KNOWN_FLAGS: u8 = 63;
 
@@ -92,9 +92,9 @@ pub struct Entry<'a> {
     /// The key as it is sent to devices, if the log key does not hold exactly that.
     pub spelling: Option<&'a [u8]>,
     pub hint: Option<Hint>,
-    /// A packed [`Note`](crate::Note).
-    pub note: Option<&'a [u8]>,
-    has_stand_ins: bool,
+    /// A packed [`Control`](crate::Control).
+    pub control: Option<&'a [u8]>,
+    has_synthetic_clocks: bool,
     clocks: &'a [u8],
 }
 
@@ -155,7 +155,7 @@ pub struct Clocks<'a> {
     bytes: &'a [u8],
     remaining: usize,
     last_position: Position,
-    has_stand_ins: bool,
+    has_synthetic_clocks: bool,
 }
 
 impl<'a> Clocks<'a> {
@@ -176,7 +176,7 @@ impl<'a> Clocks<'a> {
         } else {
             Target::Column(column)
         };
-        let gives_way: u64 = if self.has_stand_ins { take_number(bytes)? } else { 0 };
+        let gives_way: u64 = if self.has_synthetic_clocks { take_number(bytes)? } else { 0 };
         Ok(PackedClock {
             position: Position(self.last_position.0 - i64::from(distance_from_last)),
             target,
@@ -208,8 +208,8 @@ impl<'a> Entry<'a> {
             author: None,
             spelling,
             hint: None,
-            note: None,
-            has_stand_ins: false,
+            control: None,
+            has_synthetic_clocks: false,
             clocks: &[],
         }
     }
@@ -233,10 +233,10 @@ impl<'a> Entry<'a> {
         if flags & HAS_SPELLING != 0 {
             entry.spelling = Some(take_sized(bytes)?);
         }
-        if flags & HAS_NOTE != 0 {
-            entry.note = Some(take_sized(bytes)?);
+        if flags & HAS_CONTROL != 0 {
+            entry.control = Some(take_sized(bytes)?);
         }
-        entry.has_stand_ins = flags & HAS_STAND_INS != 0;
+        entry.has_synthetic_clocks = flags & HAS_SYNTHETIC_CLOCKS != 0;
         entry.clocks = bytes;
         Ok(entry)
     }
@@ -253,7 +253,7 @@ impl<'a> Entry<'a> {
             bytes: self.clocks,
             remaining: self.changes,
             last_position: self.position,
-            has_stand_ins: self.has_stand_ins,
+            has_synthetic_clocks: self.has_synthetic_clocks,
         }
     }
 
@@ -272,14 +272,14 @@ impl<'a> Entry<'a> {
         let partition = self.hint.map_or(0, |hint| hint.partition);
         let mut out = Vec::with_capacity(32 + 4 * clocks.len());
         let mut texts = Vec::new();
-        let has_stand_ins = clocks.clone().any(|(.., clock)| clock.gives_way.is_some());
+        let has_synthetic_clocks = clocks.clone().any(|(.., clock)| clock.gives_way.is_some());
         out.push(
             flag(self.author.is_some(), HAS_AUTHOR)
                 | flag(self.spelling.is_some(), HAS_SPELLING)
                 | flag(self.hint.is_some(), HAS_HINT)
                 | flag(partition != 0, HAS_PARTITION)
-                | flag(has_stand_ins, HAS_STAND_INS)
-                | flag(self.note.is_some(), HAS_NOTE),
+                | flag(has_synthetic_clocks, HAS_SYNTHETIC_CLOCKS)
+                | flag(self.control.is_some(), HAS_CONTROL),
         );
         put_number(&mut out, self.cl.cast_unsigned());
         put_number(&mut out, clocks.len() as u64);
@@ -296,8 +296,8 @@ impl<'a> Entry<'a> {
         if let Some(spelling) = self.spelling {
             put_sized(&mut out, spelling);
         }
-        if let Some(note) = self.note {
-            put_sized(&mut out, note);
+        if let Some(control) = self.control {
+            put_sized(&mut out, control);
         }
         for (position, name, clock) in clocks {
             let name = name.borrow();
@@ -314,7 +314,7 @@ impl<'a> Entry<'a> {
             } else if is_whole_text {
                 put_sized(&mut out, &[]);
             }
-            if has_stand_ins {
+            if has_synthetic_clocks {
                 put_gives_way(&mut out, clock.gives_way.as_deref());
             }
         }

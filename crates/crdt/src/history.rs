@@ -51,7 +51,7 @@ impl Clock {
 
 /// Sorts in the order in which clocks go out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Place {
+enum ClockState {
     /// In the loaded entry of that index.
     Stored(usize, Position),
     /// The nth clock that waits for a new position.
@@ -59,14 +59,14 @@ enum Place {
 }
 
 /// A clock, with where it is stored or waits to be.
-struct Placed<'a> {
-    place: Place,
+struct ClockWithState<'a> {
+    state: ClockState,
     name: &'a Name,
     clock: &'a Clock,
 }
 
 #[derive(Debug, Clone)]
-struct StoredEntry {
+struct LoadedEntry {
     slot: i32,
     position: Position,
     cl: i64,
@@ -120,10 +120,10 @@ pub struct History {
     pub(crate) cl: i64,
     /// The key as it is sent to devices, if the log key does not hold exactly that.
     pub spelling: Option<Vec<u8>>,
-    /// A packed [`Note`](crate::Note), which each of its entries carries.
-    pub note: Option<Vec<u8>>,
-    clocks: BTreeMap<Name, (Clock, Place)>,
-    stored: Vec<StoredEntry>,
+    /// A packed [`Control`](crate::Control), which each of its entries carries.
+    pub control: Option<Vec<u8>>,
+    clocks: BTreeMap<Name, (Clock, ClockState)>,
+    stored: Vec<LoadedEntry>,
     unsaved: usize,
 }
 
@@ -132,7 +132,7 @@ impl History {
     pub fn load(&mut self, slot: i32, entry: &Entry, mut texts: &[u8]) -> Result<(), CorruptEntry> {
         let &Entry { position, cl, changes, hint, .. } = entry;
         let index = self.stored.len();
-        let stored = StoredEntry { slot, position, cl, changes, hint, must_rewrite: false };
+        let stored = LoadedEntry { slot, position, cl, changes, hint, must_rewrite: false };
         host::push(&mut self.stored, stored);
         self.spelling = entry.spelling.map(host::copy);
         // Only the latest life of the row counts.
@@ -142,7 +142,7 @@ impl History {
             self.cl = cl;
             self.clocks.clear();
         }
-        self.note = entry.note.map(host::copy);
+        self.control = entry.control.map(host::copy);
         for packed in entry.clocks() {
             host::check_for_interrupts();
             let packed = packed?;
@@ -157,7 +157,7 @@ impl History {
                     Name::Block(column, BlockPosition::parse(at).ok_or(CorruptEntry)?)
                 }
             };
-            self.clocks.insert(name, (clock, Place::Stored(index, packed.position)));
+            self.clocks.insert(name, (clock, ClockState::Stored(index, packed.position)));
         }
         Ok(())
     }
@@ -179,8 +179,8 @@ impl History {
     /// `None` for a clock that is not saved yet.
     pub(crate) fn position_of(&self, name: &Name) -> Option<Position> {
         match self.clocks.get(name)? {
-            (_, Place::Stored(_, position)) => Some(*position),
-            (_, Place::Unsaved(_)) => None,
+            (_, ClockState::Stored(_, position)) => Some(*position),
+            (_, ClockState::Unsaved(_)) => None,
         }
     }
 
@@ -192,13 +192,13 @@ impl History {
     /// Replaces a clock, and gives it the next position.
     pub fn set(&mut self, name: Name, clock: Clock) {
         self.cl = if name == Name::Sentinel { clock.version } else { self.cl.max(1) };
-        self.clocks.insert(name, (clock, Place::Unsaved(self.unsaved)));
+        self.clocks.insert(name, (clock, ClockState::Unsaved(self.unsaved)));
         self.unsaved += 1;
     }
 
     /// Amends a clock that has just been set, and keeps its place among the others.
     pub(crate) fn set_gives_way(&mut self, name: &Name, gives_way: GivesWay) {
-        if let Some((clock, Place::Unsaved(_))) = self.clocks.get_mut(name) {
+        if let Some((clock, ClockState::Unsaved(_))) = self.clocks.get_mut(name) {
             clock.gives_way = Some(Box::new(gives_way));
         }
     }
@@ -216,7 +216,7 @@ impl History {
     pub fn resend_if_any_is_unsaved(&mut self, columns: &[ColumnId]) {
         let is_listed = |name: &Name| name.column().is_some_and(|id| columns.contains(&id));
         let mut unsaved =
-            self.clocks.iter().filter(|(_, (_, place))| matches!(place, Place::Unsaved(_)));
+            self.clocks.iter().filter(|(_, (_, state))| matches!(state, ClockState::Unsaved(_)));
         // A new history has nothing to send again.
         if !self.stored.is_empty() && unsaved.any(|(name, _)| is_listed(name)) {
             self.resend_those(|name| *name == Name::Sentinel || is_listed(name));
@@ -229,8 +229,8 @@ impl History {
     }
 
     fn resend_those(&mut self, chosen: impl Fn(&Name) -> bool) {
-        for (_, (_, place)) in self.clocks.iter_mut().filter(|(name, _)| chosen(name)) {
-            *place = Place::Unsaved(self.unsaved);
+        for (_, (_, state)) in self.clocks.iter_mut().filter(|(name, _)| chosen(name)) {
+            *state = ClockState::Unsaved(self.unsaved);
             self.unsaved += 1;
         }
     }
@@ -238,10 +238,10 @@ impl History {
     /// Stops serving these clocks until they are next written.
     pub fn withhold(&mut self, names: impl Iterator<Item = Name>) {
         for name in names {
-            let Some((clock, place)) = self.clocks.get_mut(&name) else { continue };
+            let Some((clock, state)) = self.clocks.get_mut(&name) else { continue };
             if !clock.withheld {
                 clock.withheld = true;
-                if let Place::Stored(index, _) = *place {
+                if let ClockState::Stored(index, _) = *state {
                     self.stored[index].must_rewrite = true;
                 }
             }
@@ -269,12 +269,14 @@ impl History {
         hint: Option<Hint>,
         mut reserve: impl FnMut(usize) -> Result<Position, E>,
     ) -> Result<SavePlan, E> {
-        let clocks =
-            self.clocks.iter().map(|(name, (clock, place))| Placed { place: *place, name, clock });
+        let clocks = self.clocks.iter().map(|(name, (clock, state))| ClockWithState {
+            state: *state,
+            name,
+            clock,
+        });
         let mut clocks = host::collect(clocks);
-        clocks.sort_unstable_by_key(|placed| placed.place);
-        let stored_count =
-            clocks.partition_point(|placed| matches!(placed.place, Place::Stored(..)));
+        clocks.sort_unstable_by_key(|it| it.state);
+        let stored_count = clocks.partition_point(|it| matches!(it.state, ClockState::Stored(..)));
         let (kept, unsaved) = clocks.split_at(stored_count);
         let hint = hint.or_else(|| self.hint()).filter(|_| crate::is_alive(self.cl));
 
@@ -298,8 +300,8 @@ impl History {
     /// has changed. Returns the slots that stay in use.
     fn plan_stored(
         &self,
-        mut kept: &[Placed],
-        unsaved: &[Placed],
+        mut kept: &[ClockWithState],
+        unsaved: &[ClockWithState],
         hint: Option<Hint>,
         plan: &mut SavePlan,
     ) -> Vec<i32> {
@@ -307,10 +309,10 @@ impl History {
         let mut slots = host::with_capacity(self.stored.len());
         // Every history needs a slot 0. If no other entry keeps or takes it, the first kept one does.
         let mut first_slot_free =
-            unsaved.is_empty() && !kept.iter().any(|placed| self.slot_of(placed.place) == Some(0));
+            unsaved.is_empty() && !kept.iter().any(|it| self.slot_of(it.state) == Some(0));
         for (index, stored) in self.stored.iter().enumerate() {
-            let next_entry = Place::Stored(index + 1, Position(0));
-            let count = kept.partition_point(|placed| placed.place < next_entry);
+            let next_entry = ClockState::Stored(index + 1, Position(0));
+            let count = kept.partition_point(|it| it.state < next_entry);
             let own = kept.split_off(..count).unwrap_or_default();
             if own.is_empty() {
                 plan.replace.push((index, None));
@@ -335,29 +337,30 @@ impl History {
         slot: i32,
         position: Position,
         first: Position,
-        clocks: &[Placed],
+        clocks: &[ClockWithState],
         hint: Option<Hint>,
     ) -> NewEntry {
         host::check_for_interrupts();
         let mut header = Entry::header(position, self.cl, self.spelling.as_deref());
         header.author = clocks[0].clock.author.as_ref();
         header.hint = hint;
-        header.note = self.note.as_deref();
-        let positioned =
-            clocks.iter().enumerate().map(|(n, &Placed { place, name, clock })| match place {
-                Place::Stored(_, position) => (position, name, clock),
-                Place::Unsaved(_) => (first.plus(n), name, clock),
-            });
+        header.control = self.control.as_deref();
+        let positioned = clocks.iter().enumerate().map(
+            |(n, &ClockWithState { state, name, clock })| match state {
+                ClockState::Stored(_, position) => (position, name, clock),
+                ClockState::Unsaved(_) => (first.plus(n), name, clock),
+            },
+        );
         // Blocks sort last.
         let has_any_blocks = matches!(self.clocks.last_key_value(), Some((Name::Block(..), _)));
         let packed = header.pack(positioned, |column| has_any_blocks && self.has_blocks(column));
         NewEntry { slot, position, packed }
     }
 
-    fn slot_of(&self, place: Place) -> Option<i32> {
-        match place {
-            Place::Stored(index, _) => Some(self.stored[index].slot),
-            Place::Unsaved(_) => None,
+    fn slot_of(&self, state: ClockState) -> Option<i32> {
+        match state {
+            ClockState::Stored(index, _) => Some(self.stored[index].slot),
+            ClockState::Unsaved(_) => None,
         }
     }
 }

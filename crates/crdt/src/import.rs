@@ -84,7 +84,7 @@ impl ImportedRow {
 
     /// The server inserted the row again after a device's delete, whose sentinel was at `position`.
     fn into_life_after(self, deleted_cl: i64, position: Position) -> Joined {
-        let sentinel = Clock::standing_in(deleted_cl, GivesWay::to_any_device(0));
+        let sentinel = Clock::synthetic(deleted_cl, GivesWay::to_any_device(0));
         let row = Self { clocks: vec![(position, Name::Sentinel, sentinel)] };
         // Devices hold the row as deleted, and only the new sentinel mends that.
         Joined { must_resend: true, ..row.with_columns_of(self) }
@@ -95,7 +95,7 @@ impl ImportedRow {
         let columns = self.clocks.iter().filter(|(_, name, _)| *name != Name::Sentinel);
         let above = columns.map(|(.., clock)| clock.version).max().unwrap_or(0);
         let last_life = own_cl | 1;
-        let sentinel = Clock::standing_in(last_life, GivesWay::to_any_device(above));
+        let sentinel = Clock::synthetic(last_life, GivesWay::to_any_device(above));
         Joined {
             row: Self { clocks: vec![(position, Name::Sentinel, sentinel)] },
             must_resend: false,
@@ -124,7 +124,7 @@ impl ImportedRow {
                     Clock { gives_way, ..Clock::new(0, theirs.author) }
                 }
                 (Name::Column(_), Some(above)) => {
-                    Clock::standing_in(above, GivesWay::to_any_device(above))
+                    Clock::synthetic(above, GivesWay::to_any_device(above))
                 }
                 (Name::Block(..), _) => {
                     // A device edits only the blocks that it has under its own spelling.

@@ -3,34 +3,34 @@
 
 mod block_position;
 mod blocks;
+mod buckets;
 pub mod clock_limit;
+mod control;
 mod correction;
 mod entry;
-mod filing;
 mod history;
 mod import;
 mod local;
 mod log_key;
 mod merge;
-mod note;
 mod position;
-mod stand_in;
+mod synthetic_clock;
 pub mod transition;
 mod unproven_delete;
 pub mod whole_text;
 
 pub use block_position::BlockPosition;
 pub use blocks::{MAX_BLOCKS, TooManyBlocks};
+pub use buckets::{Bucket, MAX_SCOPES, RowBuckets, RowLocation};
+pub use control::{Control, Image, ImageValues, MembershipId, Recheck, RecheckReason, TableList};
 pub use correction::{CorrectedBy, Correction, Needs};
 pub use entry::{Clocks, CorruptEntry, Entry, Hint, Packed, PackedClock, Target};
-pub use filing::{Filing, MAX_SCOPES, Shelf, Whereabouts};
 pub use history::{Clock, ColumnId, History, Name, NewEntry, SavePlan};
 pub use import::{ImportedRow, Joined, RowIs};
-pub use log_key::{LogKey, NO_TABLE, NoteKind, TableId};
+pub use log_key::{ControlKind, LogKey, NO_TABLE, TableId};
 pub use merge::Verdict;
-pub use note::{Image, ImageValues, MembershipId, Note, Reason, Recheck, TableList};
-pub use position::Position;
-pub use stand_in::{GivesWay, Sent, Yields};
+pub use position::{DevicePosition, Position};
+pub use synthetic_clock::{GivesWay, Sent, Yields};
 
 /// Who made a change: `None` is this database.
 pub type Author = Option<cloudsync_wire::SiteId>;

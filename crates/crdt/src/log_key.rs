@@ -16,13 +16,13 @@ const HASHED: u8 = 0;
 /// its count of parts. A departure is under its table's id, a catch-up under [`NO_TABLE`], and
 /// the others under the id of notices.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum NoteKind {
+pub enum ControlKind {
     Refusal = 1,
     Unseen = 2,
     Membership = 3,
     Order = 4,
     CatchUp = 5,
-    Departure = 0xff,
+    MoveOut = 0xff,
 }
 
 /// What a row's history is filed under: its table's id, then its key in canonical form.
@@ -44,12 +44,17 @@ impl LogKey {
 
     /// The key of a note. Those of one `owner` lie side by side, and one replaces another that has
     /// the same `identity`.
-    pub fn of_note(table: TableId, kind: NoteKind, owner: &[u8], identity: &[u8]) -> Self {
+    pub fn of_control_entry(
+        table: TableId,
+        kind: ControlKind,
+        owner: &[u8],
+        identity: &[u8],
+    ) -> Self {
         Self::new(table, &[&[kind as u8], owner, &Sha256::digest(identity)[..16]].concat())
     }
 
     /// Bounds, both exclusive, between which lie the keys of an owner's notes.
-    pub fn note_bounds(table: TableId, kind: NoteKind, owner: &[u8]) -> (Self, Self) {
+    pub fn control_bounds(table: TableId, kind: ControlKind, owner: &[u8]) -> (Self, Self) {
         let start = [&[kind as u8], owner].concat();
         (Self::new(table, &start), Self::new(table, &[&start, &[u8::MAX; 17][..]].concat()))
     }

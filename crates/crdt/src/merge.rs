@@ -59,7 +59,7 @@ impl History {
             Some(local) if local.gives_way.is_some() && local.version >= clock.version => {
                 let yields = Yields::ToLaterWritesAndTies;
                 let write = GivesWay { writer: clock.author, above: clock.version, yields };
-                Clock::standing_in(local.version, write)
+                Clock::synthetic(local.version, write)
             }
             _ => clock,
         };

@@ -37,3 +37,14 @@ impl Position {
         Self(self.0.saturating_add(changes as i64))
     }
 }
+
+/// A change's place among one device's own changes, packed in the same way. Such a position says nothing
+/// about the server's log.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DevicePosition(pub i64);
+
+impl DevicePosition {
+    pub fn of(change: &cloudsync_wire::Change) -> Self {
+        Self(Position::new(change.db_version, change.seq).0)
+    }
+}

@@ -109,10 +109,10 @@ pub struct CannotRecord {
     pub cause: TooManyBlocks,
 }
 
-type Outcome = Result<(), CannotRecord>;
+type RecordResult = Result<(), CannotRecord>;
 
 impl Transition<'_> {
-    pub fn apply_to(&self, history: &mut History) -> Outcome {
+    pub fn apply_to(&self, history: &mut History) -> RecordResult {
         let Some(new) = &self.new else {
             self.record_removal(history);
             return Ok(());
@@ -153,7 +153,7 @@ impl Transition<'_> {
     }
 
     /// An insert, or an update that has brought the row from another key.
-    fn record_arrival(&self, history: &mut History, new: &NewRow) -> Outcome {
+    fn record_arrival(&self, history: &mut History, new: &NewRow) -> RecordResult {
         if new.filtered == Filtered::Outside {
             history.withhold(new.cells.iter().map(|cell| Name::Column(cell.column)));
             withhold_stale_blocks(history, new);
@@ -171,7 +171,7 @@ impl Transition<'_> {
         record_cells(history, new.changed())
     }
 
-    fn record_update(&self, history: &mut History, new: &NewRow) -> Outcome {
+    fn record_update(&self, history: &mut History, new: &NewRow) -> RecordResult {
         if new.filtered == Filtered::Outside {
             // A clock goes out with its column's present value, which this write must not do.
             history.withhold(new.changed().map(|cell| Name::Column(cell.column)));
@@ -198,7 +198,7 @@ impl Transition<'_> {
 
     /// Records what casts, defaults and BEFORE triggers have made of an uploaded row, as changes of this
     /// database. The filter holds back none of them.
-    fn record_upload(&self, history: &mut History, new: &NewRow) -> Outcome {
+    fn record_upload(&self, history: &mut History, new: &NewRow) -> RecordResult {
         if new.readers == Readers::MayDiffer {
             withhold_stale_blocks(history, new);
             history.resend();
@@ -236,7 +236,7 @@ impl Transition<'_> {
         Ok(())
     }
 
-    fn record_backfill(&self, history: &mut History, new: &NewRow) -> Outcome {
+    fn record_backfill(&self, history: &mut History, new: &NewRow) -> RecordResult {
         if new.filtered == Filtered::Outside {
             return Ok(());
         }
@@ -251,7 +251,7 @@ impl Transition<'_> {
     }
 
     /// As an UPDATE of the changed columns, whose clocks count on from `above`.
-    fn record_rewrite(&self, history: &mut History, new: &NewRow, above: i64) -> Outcome {
+    fn record_rewrite(&self, history: &mut History, new: &NewRow, above: i64) -> RecordResult {
         let is_outside = new.filtered == Filtered::Outside;
         // The history is empty if the table's only other column has just been dropped.
         let is_new = history.cl() == 0 && !is_outside;
@@ -271,7 +271,7 @@ impl Transition<'_> {
         if is_new { self.record_missing(history, new) } else { Ok(()) }
     }
 
-    fn record_whole(&self, history: &mut History, new: &NewRow) -> Outcome {
+    fn record_whole(&self, history: &mut History, new: &NewRow) -> RecordResult {
         self.name_if_new(history);
         // A first life needs no sentinel, unless the row has no column to show that it exists.
         if new.cells.is_empty() || history.clock(&Name::Sentinel).is_some() {
@@ -281,7 +281,7 @@ impl Transition<'_> {
     }
 
     /// Records what the history lacks: the whole row, or the columns that it could not serve.
-    fn record_missing(&self, history: &mut History, new: &NewRow) -> Outcome {
+    fn record_missing(&self, history: &mut History, new: &NewRow) -> RecordResult {
         if !is_alive(history.cl()) {
             return self.record_whole(history, new);
         }
@@ -309,13 +309,13 @@ impl<'a> NewRow<'a> {
 fn record_cells<'a>(
     history: &mut History,
     mut cells: impl Iterator<Item = &'a Cell<'a>>,
-) -> Outcome {
+) -> RecordResult {
     cells.try_for_each(|cell| record_cell(history, cell))
 }
 
 /// Records a change to a row that peers have already.
 #[inline]
-fn record_change(history: &mut History, cell: &Cell, uploader: Author) -> Outcome {
+fn record_change(history: &mut History, cell: &Cell, uploader: Author) -> RecordResult {
     if uploader.is_none() {
         return record_cell(history, cell);
     }
@@ -327,7 +327,7 @@ fn record_change(history: &mut History, cell: &Cell, uploader: Author) -> Outcom
 
 /// Records a write by this database of the value that the column has now.
 #[inline]
-fn record_cell(history: &mut History, cell: &Cell) -> Outcome {
+fn record_cell(history: &mut History, cell: &Cell) -> RecordResult {
     if record_blocks_of(history, cell)? {
         history.record_column(cell.column);
     }
@@ -348,7 +348,7 @@ fn record_blocks_of(history: &mut History, cell: &Cell) -> Result<bool, CannotRe
     Ok(had_text)
 }
 
-fn cut_into_blocks(history: &mut History, cell: &Cell) -> Outcome {
+fn cut_into_blocks(history: &mut History, cell: &Cell) -> RecordResult {
     let column = cell.column;
     let Some(BlockText { text, delimiter }) = cell.blocks else { return Ok(()) };
     history.record_blocks(column, text, delimiter).map_err(|cause| CannotRecord { column, cause })

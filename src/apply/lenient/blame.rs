@@ -10,8 +10,8 @@ use cloudsync_pg::report;
 
 use super::sift::Refused;
 use crate::apply::applier::{self, Batching};
-use crate::apply::focus::Focus;
-use crate::apply::upload::{Step, Upload};
+use crate::apply::context::ErrorContext;
+use crate::apply::upload::{RowWrite, Upload};
 
 /// For the suspects that share a SQLSTATE. Those that it leaves unexamined stay suspects.
 const MAX_TRIALS: usize = 1000;
@@ -20,17 +20,17 @@ const MAX_TRIALS: usize = 1000;
 pub(super) fn clear_the_innocent(
     upload: &Upload,
     suspects: &mut Refused,
-    focus: &mut Focus,
+    context: &mut ErrorContext,
 ) -> Result<()> {
-    let mut by_sqlstate = BTreeMap::<String, Vec<Step>>::new();
-    for (&row, why) in suspects.iter() {
+    let mut by_sqlstate = BTreeMap::<String, Vec<RowWrite>>::new();
+    for (&row, reason) in suspects.iter() {
         cloudsync_host::push(
-            by_sqlstate.entry(why.sqlstate.clone()).or_default(),
+            by_sqlstate.entry(reason.sqlstate.clone()).or_default(),
             upload.whole_row(row),
         );
     }
     for group in by_sqlstate.into_values().filter(|group| group.len() > 1) {
-        Search { upload, suspects, trials_left: MAX_TRIALS }.examine(&group, focus)?;
+        Search { upload, suspects, trials_left: MAX_TRIALS }.examine(&group, context)?;
     }
     Ok(())
 }
@@ -43,15 +43,15 @@ struct Search<'a, 'p> {
 
 impl Search<'_, '_> {
     /// The other suspects have been written, unchecked.
-    fn examine(&mut self, rows: &[Step], focus: &mut Focus) -> Result<()> {
+    fn examine(&mut self, rows: &[RowWrite], context: &mut ErrorContext) -> Result<()> {
         let upload = self.upload;
-        let write = || applier::with_applier(upload, Batching::RowByRow, focus, |it| it(rows));
+        let write = || applier::with_applier(upload, Batching::RowByRow, context, |it| it(rows));
         match report::trial(write) {
             Ok(()) => {
                 rows.iter().for_each(|step| _ = self.suspects.remove(&step.row()));
                 return Ok(());
             }
-            Err(error) if focus.is_rows_own_fault(&error) => {}
+            Err(error) if context.is_rows_own_fault(&error) => {}
             Err(error) => return Err(error),
         }
         let (first, second) = rows.split_at(rows.len() / 2);
@@ -60,10 +60,10 @@ impl Search<'_, '_> {
                 break;
             }
             self.trials_left -= 1;
-            match applier::with_unchecked(upload, written, focus, |focus| {
-                self.examine(examined, focus)
+            match applier::with_unchecked(upload, written, context, |context| {
+                self.examine(examined, context)
             }) {
-                Err(error) if !focus.is_rows_own_fault(&error) => return Err(error),
+                Err(error) if !context.is_rows_own_fault(&error) => return Err(error),
                 _ => {}
             }
         }

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::{MemoryContext, Oid, TypedDatum, report, spi, xact};
 
-use crate::apply::focus::Focus;
+use crate::apply::context::ErrorContext;
 use crate::apply::upload::Upload;
 use crate::typed::{query, records};
 
@@ -71,7 +71,7 @@ impl DeferredChecks {
     }
 
     /// Runs the checks that the upload's writes have left. After a violation, those writes must be undone.
-    pub fn run(&self, upload: &Upload, focus: &Focus) -> Result<Option<Violation>> {
+    pub fn run(&self, upload: &Upload, context: &ErrorContext) -> Result<Option<Violation>> {
         if xact::tables_with_deferred_checks().is_empty() {
             return Ok(None);
         }
@@ -90,7 +90,7 @@ impl DeferredChecks {
         });
         match settled.and_then(|()| try_checks(&shared)) {
             Ok(()) => Ok(None),
-            Err(error) if focus.is_rows_own_fault(&error) => {
+            Err(error) if context.is_rows_own_fault(&error) => {
                 let constraints =
                     if self.callers_tables.is_empty() { shared } else { [own, shared].concat() };
                 Ok(Some(Violation { error, constraints }))
@@ -101,11 +101,15 @@ impl DeferredChecks {
 
     /// With the upload undone, finds the constraints that fail without it, and leaves them to the
     /// caller's commit. Returns whether there were any.
-    pub fn excuse_callers_own(&mut self, violation: &Violation, focus: &Focus) -> Result<bool> {
+    pub fn excuse_callers_own(
+        &mut self,
+        violation: &Violation,
+        context: &ErrorContext,
+    ) -> Result<bool> {
         let before = self.broken_by_caller.len();
         for name in violation.constraints.iter().filter(|_| !self.callers_tables.is_empty()) {
             match try_checks(std::slice::from_ref(name)) {
-                Err(error) if focus.is_rows_own_fault(&error) => {
+                Err(error) if context.is_rows_own_fault(&error) => {
                     _ = self.broken_by_caller.insert(name.clone())
                 }
                 outcome => outcome?,

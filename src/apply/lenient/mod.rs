@@ -20,17 +20,17 @@ use cloudsync_crdt::TableId;
 use cloudsync_error::Result;
 use cloudsync_pg::report;
 
-use super::focus::{Focus, may_be_about_a_row};
+use super::context::{ErrorContext, may_be_about_a_row};
 use super::hold_back::HoldBack;
-use super::origin::{Origin, position_of};
+use super::origin::Origin;
 use super::upload::{KeyCasts, Received};
 use super::{Sender, admission, gather, order};
 use crate::catalog::settings::DeviceLimits;
 use crate::catalog::{Catalog, Generation};
 use crate::log::own_versions;
 use crate::notices::DeviceId;
-use crate::notices::cases::Cases;
 use crate::notices::devices::{self, Uploader};
+use crate::notices::rejected_rows::RejectedRows;
 
 /// The sender of an upload, if it can be told of a refusal.
 pub(super) struct Device {
@@ -60,14 +60,14 @@ impl Device {
 pub(super) fn merge(received: Received, sender: Sender, device: &Device) -> Result<()> {
     let mut key_casts = KeyCasts::Trusted;
     loop {
-        let mut focus = Focus::default();
-        let attempt = || attempt(received, sender, device, key_casts, &mut focus);
+        let mut context = ErrorContext::default();
+        let attempt = || attempt(received, sender, device, key_casts, &mut context);
         match report::subtransaction(attempt) {
             Ok(()) => return Ok(()),
-            Err(error) if key_casts == KeyCasts::Trusted && focus.is_rows_own_fault(&error) => {
+            Err(error) if key_casts == KeyCasts::Trusted && context.is_rows_own_fault(&error) => {
                 key_casts = KeyCasts::Doubted;
             }
-            Err(error) if may_be_about_a_row(&error) => return Err(focus.explain(error)),
+            Err(error) if may_be_about_a_row(&error) => return Err(context.explain(error)),
             Err(error) => return Err(error),
         }
     }
@@ -78,36 +78,37 @@ fn attempt(
     sender: Sender,
     device: &Device,
     key_casts: KeyCasts,
-    focus: &mut Focus,
+    context: &mut ErrorContext,
 ) -> Result<()> {
     let mut uploader = Uploader::lock(device.id)?;
-    let mut cases = Cases::of(uploader.id, device.notices)?;
-    cases.mark = uploader.mark;
+    let mut rejected_rows = RejectedRows::of(uploader.id, device.notices)?;
+    rejected_rows.acknowledged = uploader.acknowledged;
 
     let mut skipped = BTreeSet::new();
-    let arrived = gather::gather(received, sender, key_casts, focus, &mut skipped)?;
-    let recalled = recall::earlier_changes(&arrived, &cases, sender)?;
-    let payloads = recalled.payloads()?;
+    let arrived = gather::gather(received, sender, key_casts, context, &mut skipped)?;
+    let requeued = recall::earlier_changes(&arrived, &rejected_rows, sender)?;
+    let payloads = requeued.payloads()?;
     let joined;
     let mut upload = arrived;
     if !payloads.is_empty() {
-        joined = recalled.join(&payloads, &upload)?;
+        joined = requeued.join(&payloads, &upload)?;
         upload =
-            gather::gather(Received::Changes(&joined), sender, key_casts, focus, &mut skipped)?;
+            gather::gather(Received::Changes(&joined), sender, key_casts, context, &mut skipped)?;
     }
 
     upload.hold_back = Some(HoldBack::new(device.generation));
-    let unknown_deletes = admission::admit(&mut upload, focus)?;
-    let rows = order::parents_first(&upload, focus)?;
+    let unknown_deletes = admission::admit(&mut upload, context)?;
+    let rows = order::parents_first(&upload, context)?;
     upload.forget_keys();
     let logged_before = own_versions::next_position();
-    let refused = sift::apply_what_passes(&upload, &rows, uploader.refused_deletes, focus)?;
+    let refused = sift::apply_what_passes(&upload, &rows, uploader.refused_deletes, context)?;
     let mut origin = device.origin.clone();
     origin.has_had_effect = own_versions::next_position() != logged_before;
-    focus.on_nothing();
-    let outcome = settle::Outcome { upload: &upload, refused, recalled: &recalled };
-    let kept = settle::record(outcome, sender, device.limits, &mut uploader, &mut cases, focus)?;
-    cases.save()?;
+    context.on_nothing();
+    let outcome = settle::Outcome { upload: &upload, refused, requeued: &requeued };
+    let kept =
+        settle::record(outcome, sender, device.limits, &mut uploader, &mut rejected_rows, context)?;
+    rejected_rows.save()?;
     unknown_deletes.charge()?;
     origin.to_withdraw = unknown_deletes.dropped_in;
     unseen::record(&upload, &kept, &uploader, device)?;

@@ -6,19 +6,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cloudsync_crdt::is_alive;
+use cloudsync_crdt::{DevicePosition, is_alive};
 use cloudsync_error::Result;
+use cloudsync_host as host;
 use cloudsync_wire::payload::Payload;
 use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL};
 
-use super::position_of;
 use crate::apply::Sender;
 use crate::apply::upload::Upload;
 use crate::log::Log;
-use crate::notices::CaseId;
-use crate::notices::cases::{Case, Cases, State};
-
-use cloudsync_host as host;
+use crate::notices::RejectionId;
+use crate::notices::rejected_rows::{RejectedRow, RejectedRows, RejectionState};
 
 struct Earlier {
     payload: Vec<u8>,
@@ -27,15 +25,15 @@ struct Earlier {
 }
 
 #[derive(Default)]
-pub(super) struct Recalled {
+pub(super) struct Requeued {
     earlier: Vec<Earlier>,
     /// The cases that are over if their rows now pass: those recalled, and those whose changes the
     /// upload overwrites.
-    pub replaced: BTreeSet<CaseId>,
+    pub replaced: BTreeSet<RejectionId>,
     /// Those of the latter whose changes it does not merely repeat.
-    pub overwritten: BTreeSet<CaseId>,
+    pub overwritten: BTreeSet<RejectionId>,
     /// The cases of which the upload overwrites a part. Trying them again would undo that.
-    pub outdated: BTreeSet<CaseId>,
+    pub outdated: BTreeSet<RejectionId>,
 }
 
 /// How a case stands to new changes to its row.
@@ -47,13 +45,13 @@ enum Bearing {
 }
 
 /// `None` if they were not kept, or name their columns as another schema did.
-fn changes_in(case: &Case, sender: Sender) -> Result<Option<Payload<'_>>> {
-    let payload = case.changes.as_deref().map(Payload::parse).transpose()?;
+fn changes_in(rejected: &RejectedRow, sender: Sender) -> Result<Option<Payload<'_>>> {
+    let payload = rejected.changes.as_deref().map(Payload::parse).transpose()?;
     Ok(payload.filter(|payload| payload.schema_hash() == sender.schema_hash))
 }
 
 fn bearing(
-    case: &Case,
+    rejected: &RejectedRow,
     kept: &Payload,
     upload: &Upload,
     row: usize,
@@ -64,7 +62,8 @@ fn bearing(
     let versions: BTreeSet<_> = upload.changes_of(row).map(|change| change.db_version).collect();
     let mut shares_a_transaction = false;
     // An earlier upload that comes again overwrites nothing.
-    let is_newer = upload.changes_of(row).any(|change| position_of(&change) >= case.through);
+    let is_newer =
+        upload.changes_of(row).any(|change| DevicePosition::of(&change) >= rejected.last_position);
     let mut is_overwritten = is_newer;
     let mut shares_a_column = false;
     for change in kept.changes() {
@@ -79,8 +78,8 @@ fn bearing(
     if is_overwritten {
         return Ok(Bearing::Overwritten);
     }
-    let is_new_row = is_alive(cl) && log.load(&case.row)?.history.cl() < cl;
-    let belongs = is_new_row || shares_a_transaction || case.state == State::Waiting;
+    let is_new_row = is_alive(cl) && log.load(&rejected.row)?.history.cl() < cl;
+    let belongs = is_new_row || shares_a_transaction || rejected.state == RejectionState::Waiting;
     Ok(if belongs {
         Bearing::BelongsWithThem
     } else if is_newer && shares_a_column {
@@ -90,35 +89,39 @@ fn bearing(
     })
 }
 
-pub(super) fn earlier_changes(upload: &Upload, cases: &Cases, sender: Sender) -> Result<Recalled> {
-    let mut recalled = Recalled::default();
-    if !cases.had_any {
-        return Ok(recalled);
+pub(super) fn earlier_changes(
+    upload: &Upload,
+    rejected_rows: &RejectedRows,
+    sender: Sender,
+) -> Result<Requeued> {
+    let mut requeued = Requeued::default();
+    if !rejected_rows.had_any {
+        return Ok(requeued);
     }
     let mut log = Log::open()?;
     let mut orphans = Vec::new();
     let mut in_upload = BTreeMap::new();
     for row in 0..upload.rows.len() {
         cloudsync_pg::check_for_interrupts();
-        let id = cases.device.case(&upload.log_key(row));
+        let id = rejected_rows.device.rejection_id(&upload.log_key(row));
         if is_alive(upload.rows[row].cl) {
-            orphans.extend(cases.children_of(id)?);
+            orphans.extend(rejected_rows.children_of(id)?);
         }
-        let Some(case) = cases.get(id)? else { continue };
-        let Some(kept) = changes_in(&case, sender)? else { continue };
-        match bearing(&case, &kept, upload, row, &mut log)? {
-            Bearing::BelongsWithThem => recalled.add(case, Some(row)),
+        let Some(rejected) = rejected_rows.get(id)? else { continue };
+        let Some(kept) = changes_in(&rejected, sender)? else { continue };
+        match bearing(&rejected, &kept, upload, row, &mut log)? {
+            Bearing::BelongsWithThem => requeued.add(rejected, Some(row)),
             Bearing::Overwritten => {
-                recalled.replaced.insert(id);
+                requeued.replaced.insert(id);
                 let sent: BTreeMap<_, _> =
                     upload.changes_of(row).map(|it| (it.column, it)).collect();
                 if !kept.changes().all(|kept| kept.is_ok_and(|it| sent.get(it.column) == Some(&it)))
                 {
-                    recalled.overwritten.insert(id);
+                    requeued.overwritten.insert(id);
                 }
             }
             Bearing::PartlyOverwritten => {
-                recalled.outdated.insert(id);
+                requeued.outdated.insert(id);
                 in_upload.insert(id, row);
             }
             Bearing::Apart => _ = in_upload.insert(id, row),
@@ -127,21 +130,21 @@ pub(super) fn earlier_changes(upload: &Upload, cases: &Cases, sender: Sender) ->
 
     while let Some(id) = orphans.pop() {
         cloudsync_pg::check_for_interrupts();
-        if !recalled.replaced.contains(&id)
-            && let Some(case) = cases.get(id)?
-            && changes_in(&case, sender)?.is_some()
+        if !requeued.replaced.contains(&id)
+            && let Some(rejected) = rejected_rows.get(id)?
+            && changes_in(&rejected, sender)?.is_some()
         {
-            recalled.add(case, in_upload.get(&id).copied());
-            orphans.extend(cases.children_of(id)?);
+            requeued.add(rejected, in_upload.get(&id).copied());
+            orphans.extend(rejected_rows.children_of(id)?);
         }
     }
-    Ok(recalled)
+    Ok(requeued)
 }
 
-impl Recalled {
-    fn add(&mut self, case: Case, row: Option<usize>) {
-        self.replaced.insert(case.id);
-        if let Some(payload) = case.changes {
+impl Requeued {
+    fn add(&mut self, rejected: RejectedRow, row: Option<usize>) {
+        self.replaced.insert(rejected.id);
+        if let Some(payload) = rejected.changes {
             host::push(&mut self.earlier, Earlier { payload, row });
         }
     }
@@ -171,8 +174,8 @@ impl Recalled {
                 let change = change?;
                 match newer.get(change.column) {
                     Some(new) => {
-                        is_written_anew |=
-                            new.col_version == 1 && position_of(new) > position_of(&change);
+                        is_written_anew |= new.col_version == 1
+                            && DevicePosition::of(new) > DevicePosition::of(&change);
                     }
                     None => host::push(&mut all, change),
                 }

@@ -13,11 +13,11 @@ use cloudsync_wire::SENTINEL;
 use super::blame;
 use super::deferred::{DeferredChecks, Violation};
 use crate::apply::applier::{self, Batching};
-use crate::apply::focus::{Focus, Phase, may_be_about_a_row};
+use crate::apply::context::{ErrorContext, Phase, may_be_about_a_row};
 use crate::apply::races::Races;
 use crate::apply::stepwise::{self, Failures};
-use crate::apply::upload::{Step, Upload};
-use crate::notices::cases::Why;
+use crate::apply::upload::{RowWrite, Upload};
+use crate::notices::rejected_rows::RefusalReason;
 
 use cloudsync_host as host;
 
@@ -27,19 +27,19 @@ const ROUNDS_UNTIL_ALL_SUSPECTS_GO: usize = 5;
 const MAX_ROUNDS: usize = 8;
 
 /// By index into the upload's rows.
-pub(super) type Refused = BTreeMap<usize, Why>;
+pub(super) type Refused = BTreeMap<usize, RefusalReason>;
 
 impl Failures for Refused {
-    fn sets_aside(&self, error: &Error, focus: &Focus) -> bool {
-        focus.is_rows_own_fault(error)
+    fn sets_aside(&self, error: &Error, context: &ErrorContext) -> bool {
+        context.is_rows_own_fault(error)
     }
 
     fn clear(&mut self) {
         BTreeMap::clear(self);
     }
 
-    fn note(&mut self, row: usize, error: Error, _: &Focus) {
-        self.insert(row, Why::from(&error));
+    fn note(&mut self, row: usize, error: Error, _: &ErrorContext) {
+        self.insert(row, RefusalReason::from(&error));
     }
 }
 
@@ -64,16 +64,16 @@ struct Sieve<'a, 'p> {
     left_out: Refused,
     races: Races,
     deferred: DeferredChecks,
-    focus: &'a mut Focus,
+    context: &'a mut ErrorContext,
 }
 
 /// `rows` are all of the upload's, in order. `refused_deletes` is a transaction of the device's in
 /// which an earlier upload has had a delete refused.
 pub(super) fn apply_what_passes(
     upload: &Upload,
-    rows: &[Step],
+    rows: &[RowWrite],
     refused_deletes: Option<i64>,
-    focus: &mut Focus,
+    context: &mut ErrorContext,
 ) -> Result<Refused> {
     let left_out = upload.unfit_keys.clone();
     let mut sieve = Sieve {
@@ -81,7 +81,7 @@ pub(super) fn apply_what_passes(
         left_out,
         races: Races::default(),
         deferred: DeferredChecks::before_upload(),
-        focus,
+        context,
     };
     if let Some(version) = refused_deletes {
         sieve.leave_out_deletes(|its_version| (its_version == version).then(with_another_delete));
@@ -102,7 +102,7 @@ pub(super) fn apply_what_passes(
             }
             Run::Undone(refused) => sieve.leave_out_refused_deletes(refused, round),
             Run::BrokeDeferred(_, violation)
-                if sieve.deferred.excuse_callers_own(&violation, sieve.focus)? =>
+                if sieve.deferred.excuse_callers_own(&violation, sieve.context)? =>
             {
                 continue;
             }
@@ -110,7 +110,7 @@ pub(super) fn apply_what_passes(
                 if round >= MAX_ROUNDS
                     || !sieve.leave_out_culprits(rows, &refused, &violation, round)?
                 {
-                    sieve.focus.on_nothing();
+                    sieve.context.on_nothing();
                     return Err(violation.error);
                 }
             }
@@ -120,12 +120,12 @@ pub(super) fn apply_what_passes(
 }
 
 impl Sieve<'_, '_> {
-    fn without_left_out(&self, steps: &[Step]) -> Vec<Step> {
+    fn without_left_out(&self, steps: &[RowWrite]) -> Vec<RowWrite> {
         host::collect(steps.iter().copied().filter(|step| !self.left_out.contains_key(&step.row())))
     }
 
     /// The run that refuses the fewest rows.
-    fn best_run(&mut self, all_rows: &[Step]) -> Result<Run> {
+    fn best_run(&mut self, all_rows: &[RowWrite]) -> Result<Run> {
         let rows = self.without_left_out(all_rows);
         match self.run(Way::AtOnce(Batching::Batched), &rows, |_| true) {
             Ok(Run::Kept(refused)) => return Ok(Run::Kept(refused)),
@@ -153,17 +153,17 @@ impl Sieve<'_, '_> {
     fn run(
         &mut self,
         mut way: Way,
-        steps: &[Step],
+        steps: &[RowWrite],
         is_wanted: impl Fn(&Refused) -> bool,
     ) -> Result<Run> {
         loop {
             let attempt = || {
                 let refused = self.write(way, steps)?;
-                self.focus.on_nothing();
+                self.context.on_nothing();
                 if !is_wanted(&refused) || self.splits_deletes(&refused) {
                     return Ok(Run::Undone(refused));
                 }
-                Ok(match self.deferred.run(self.upload, self.focus)? {
+                Ok(match self.deferred.run(self.upload, self.context)? {
                     Some(violation) => Run::BrokeDeferred(refused, violation),
                     None => Run::Kept(refused),
                 })
@@ -174,7 +174,7 @@ impl Sieve<'_, '_> {
                 if let Way::AtOnce(batching) = way { batching } else { Batching::RowByRow };
             match outcome {
                 Ok(run) => return Ok(run),
-                Err(error) if !self.races.should_retry(&error, self.focus, batching)? => {
+                Err(error) if !self.races.should_retry(&error, self.context, batching)? => {
                     return Err(error);
                 }
                 _ if batching == Batching::Batched => way = Way::AtOnce(Batching::RowByRow),
@@ -183,18 +183,20 @@ impl Sieve<'_, '_> {
         }
     }
 
-    fn write(&mut self, way: Way, steps: &[Step]) -> Result<Refused> {
+    fn write(&mut self, way: Way, steps: &[RowWrite]) -> Result<Refused> {
         let mut refused = Refused::new();
-        self.focus.phase = Phase::Merging;
+        self.context.phase = Phase::Merging;
         if let Way::AtOnce(batching) = way {
-            applier::with_applier(self.upload, batching, self.focus, |statement| statement(steps))?;
+            applier::with_applier(self.upload, batching, self.context, |statement| {
+                statement(steps)
+            })?;
             return Ok(refused);
         }
         stepwise::apply(
             self.upload,
             host::collect(steps.iter().copied()),
             &mut refused,
-            self.focus,
+            self.context,
         )?;
         self.try_transactions_whole(&mut refused)?;
         Ok(refused)
@@ -203,18 +205,20 @@ impl Sieve<'_, '_> {
     /// Rows that need each other, as in a circle of foreign keys, pass only as one statement. So the
     /// refused rows of each of the device's transactions get one more try together.
     fn try_transactions_whole(&mut self, refused: &mut Refused) -> Result<()> {
-        let mut by_version = BTreeMap::<i64, Vec<Step>>::new();
+        let mut by_version = BTreeMap::<i64, Vec<RowWrite>>::new();
         for &row in refused.keys() {
             let version = self.upload.last_change_of(row).db_version;
             host::push(by_version.entry(version).or_default(), self.upload.whole_row(row));
         }
         for steps in by_version.into_values().filter(|steps| steps.len() > 1) {
             let write = || {
-                applier::with_applier(self.upload, Batching::RowByRow, self.focus, |it| it(&steps))
+                applier::with_applier(self.upload, Batching::RowByRow, self.context, |it| {
+                    it(&steps)
+                })
             };
             match report::subtransaction(write) {
                 Ok(()) => steps.iter().for_each(|step| _ = refused.remove(&step.row())),
-                Err(error) if self.focus.is_rows_own_fault(&error) => {}
+                Err(error) if self.context.is_rows_own_fault(&error) => {}
                 Err(error) => return Err(error),
             }
         }
@@ -224,7 +228,7 @@ impl Sieve<'_, '_> {
     /// Leaves out the rows that break a deferred constraint, and returns whether there were any.
     fn leave_out_culprits(
         &mut self,
-        rows: &[Step],
+        rows: &[RowWrite],
         refused_anyway: &Refused,
         violation: &Violation,
         round: usize,
@@ -239,13 +243,13 @@ impl Sieve<'_, '_> {
                     suspects.retain(|row, _| !refused_anyway.contains_key(row));
                     let mut culprits = suspects.clone();
                     if round < ROUNDS_UNTIL_ALL_SUSPECTS_GO {
-                        blame::clear_the_innocent(self.upload, &mut culprits, self.focus)?;
+                        blame::clear_the_innocent(self.upload, &mut culprits, self.context)?;
                     }
                     Ok(if culprits.is_empty() { suspects } else { culprits })
                 });
                 match outcome {
                     Err(error)
-                        if self.races.should_retry(&error, self.focus, Batching::RowByRow)? => {}
+                        if self.races.should_retry(&error, self.context, Batching::RowByRow)? => {}
                     outcome => break outcome?,
                 }
             };
@@ -294,27 +298,27 @@ impl Sieve<'_, '_> {
 
     fn leave_out_with_companions(&mut self, mut rows: Refused) {
         let mut causes = BTreeMap::new();
-        for (&row, why) in &rows {
+        for (&row, reason) in &rows {
             if let Some(version) = self.binds_deletes_in(row) {
-                let message = format!("{}: {}", with_another_delete().message, why.message);
-                causes.entry(version).or_insert(Why { message, ..why.clone() });
+                let message = format!("{}: {}", with_another_delete().message, reason.message);
+                causes.entry(version).or_insert(RefusalReason { message, ..reason.clone() });
             }
         }
         self.left_out.append(&mut rows);
         self.leave_out_deletes(|version| causes.get(&version).cloned());
     }
 
-    /// Leaves out the deletes of the transactions for which `why` has a reason.
-    fn leave_out_deletes(&mut self, why: impl Fn(i64) -> Option<Why>) {
+    /// Leaves out the deletes of the transactions for which `reason` has a reason.
+    fn leave_out_deletes(&mut self, reason: impl Fn(i64) -> Option<RefusalReason>) {
         for row in 0..self.upload.rows.len() {
-            if let Some(why) = self.deleted_in(row).and_then(&why) {
-                self.left_out.entry(row).or_insert(why);
+            if let Some(reason) = self.deleted_in(row).and_then(&reason) {
+                self.left_out.entry(row).or_insert(reason);
             }
         }
     }
 }
 
-fn with_another_delete() -> Why {
+fn with_another_delete() -> RefusalReason {
     let message = "another change of the same transaction was refused";
-    Why::from(&Error::new(SqlState::ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION, message))
+    RefusalReason::from(&Error::new(SqlState::ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION, message))
 }

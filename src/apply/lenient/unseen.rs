@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use cloudsync_crdt::{Note, is_alive};
+use cloudsync_crdt::{Control, is_alive};
 use cloudsync_error::Result;
 use cloudsync_pg::types::UUIDOID;
 use cloudsync_pg::{Lock, MemoryContext, ScanSnapshot, Snapshot, xact};
@@ -17,7 +17,7 @@ use crate::access::recheck;
 use crate::apply::upload::Upload;
 use crate::catalog::Generation;
 use crate::log::{Log, own_versions};
-use crate::notices::CaseId;
+use crate::notices::RejectionId;
 use crate::notices::devices::Uploader;
 use crate::table::{Located, RowFinder, Visibility};
 
@@ -26,7 +26,7 @@ use cloudsync_host as host;
 /// The rows that have become the cases in `kept` get notices of their own.
 pub(super) fn record(
     upload: &Upload,
-    kept: &BTreeSet<CaseId>,
+    kept: &BTreeSet<RejectionId>,
     uploader: &Uploader,
     sender: &Device,
 ) -> Result<()> {
@@ -35,7 +35,7 @@ pub(super) fn record(
         upload.tables[packed.table()].1.table.is_tracked()
             && is_alive(packed.cl)
             && !upload.unfit_keys.contains_key(&row)
-            && (kept.is_empty() || !kept.contains(&uploader.id.case(&upload.log_key(row))))
+            && (kept.is_empty() || !kept.contains(&uploader.id.rejection_id(&upload.log_key(row))))
     };
     let mut rows = host::collect((0..upload.rows.len()).filter(is_candidate));
     if rows.is_empty() {
@@ -50,16 +50,21 @@ pub(super) fn record(
     }
     let may_miss_a_recheck = recheck::is_another_in_flight()?;
     let stray = stray_among(upload, &rows, sender.generation)?;
-    let leaves_a_note = !kept.is_empty() || !stray.is_empty();
-    let unseen = if may_miss_a_recheck && leaves_a_note { rows } else { stray };
+    let logs_a_control_entry = !kept.is_empty() || !stray.is_empty();
+    let unseen = if may_miss_a_recheck && logs_a_control_entry { rows } else { stray };
 
     let mut log = Log::open()?;
     for row in unseen {
         let key = upload.log_key(row);
         let sent_key = upload.last_change_of(row).key;
-        let note = Note::Unseen { mark: uploader.mark, row: key.as_bytes(), sent_key };
+        let control =
+            Control::Unseen { acknowledged: uploader.acknowledged, row: key.as_bytes(), sent_key };
         let (device, notices) = (uploader.id, sender.notices);
-        log.put_note(&device.key_of_unseen(notices, &key), &note, device.filing(notices))?;
+        log.put_control_entry(
+            &device.key_of_unseen(notices, &key),
+            &control,
+            device.row_buckets(notices),
+        )?;
     }
     Ok(())
 }

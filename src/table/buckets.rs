@@ -1,19 +1,19 @@
 //! How a table's scopes bear on a row's history.
 
-use cloudsync_crdt::{Filing, History, Shelf, Whereabouts};
+use cloudsync_crdt::{Bucket, History, RowBuckets, RowLocation};
 use cloudsync_pg::{MemoryContext, Row};
 
 use super::Layout;
 
 impl Layout {
     #[inline]
-    pub fn whereabouts(&self, row: Row) -> Whereabouts {
-        let mut filing = Filing::default();
-        for (shelf, scope) in filing.iter_mut().zip(&self.scopes) {
+    pub fn location(&self, row: Row) -> RowLocation {
+        let mut row_buckets = RowBuckets::default();
+        for (bucket, scope) in row_buckets.iter_mut().zip(&self.scopes) {
             let hash = scope.hasher.hash(row.get(scope.number), &MemoryContext::new());
-            *shelf = Some(Shelf::new(self.table.id, hash));
+            *bucket = Some(Bucket::new(self.table.id, hash));
         }
-        Whereabouts { hint: self.hint(row), filing }
+        RowLocation { hint: self.hint(row), row_buckets }
     }
 
     /// Sends the row whole if a scope column has been written, since it may have new readers then.

@@ -25,7 +25,7 @@ pub(super) enum Phase {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Focus {
+pub(super) struct ErrorContext {
     pub phase: Phase,
     table: Option<Rc<Layout>>,
     key: Vec<u8>,
@@ -33,7 +33,7 @@ pub(super) struct Focus {
     columns: Vec<usize>,
 }
 
-impl Focus {
+impl ErrorContext {
     pub fn on_row(&mut self, table: &Rc<Layout>, key: &[u8]) {
         if !self.table.as_ref().is_some_and(|known| Rc::ptr_eq(known, table)) {
             self.table = Some(table.clone());

@@ -39,7 +39,7 @@ impl GivesWay {
 
 impl Clock {
     /// A clock of this database's, one above `version`.
-    pub(crate) fn standing_in(version: i64, gives_way: GivesWay) -> Self {
+    pub(crate) fn synthetic(version: i64, gives_way: GivesWay) -> Self {
         Self { gives_way: Some(Box::new(gives_way)), ..Self::new(version + 1, None) }
     }
 }
@@ -54,7 +54,7 @@ pub enum Sent {
 
 impl History {
     /// Whether the row's causal length is one that its devices may not have counted to.
-    pub fn life_stands_in(&self) -> bool {
+    pub fn has_synthetic_cl(&self) -> bool {
         self.clock(&Name::Sentinel).is_some_and(|clock| clock.gives_way.is_some())
             || self.has_adopted_write()
     }

@@ -1,7 +1,7 @@
 //! Files a table's existing history under its scopes. No position moves, so no device downloads
 //! anything again. Callers keep writers out meanwhile.
 
-use cloudsync_crdt::{Filing, Whereabouts};
+use cloudsync_crdt::{RowBuckets, RowLocation};
 use cloudsync_error::Result;
 use cloudsync_pg::{Lock, MemoryContext, Relation, ScanSnapshot, TableScan};
 
@@ -11,9 +11,9 @@ use crate::log::{Expect, Log};
 use crate::progress::Progress;
 use crate::table::Layout;
 
-pub fn file_table(root: &Relation) -> Result<()> {
+pub fn assign_to_table(root: &Relation) -> Result<()> {
     for leaf in root.leaves(Lock::ShareRowExclusive) {
-        file_rows(&leaf)?;
+        assign_to_rows(&leaf)?;
     }
     let layout = Layout::of_synced(root)?;
     if layout.table.is_tracked() {
@@ -25,14 +25,14 @@ pub fn file_table(root: &Relation) -> Result<()> {
     // A history can outlive its row. Were the row to come back unrecorded, nothing would file it anew.
     Log::open()?.for_each_key(layout.table.id, |log, key| {
         let hint = log.load(key)?.history.hint();
-        let row = hint.map(|hint| Whereabouts { hint, filing: Filing::default() });
+        let row = hint.map(|hint| RowLocation { hint, row_buckets: RowBuckets::default() });
         log.change(key, row, Expect::Anything, |_| Ok(()))
     })
 }
 
 /// It goes by the table and not by the log's keys, so that the entries it rewrites stay in about
 /// the order in which downloads read them.
-pub fn file_rows(leaf: &Relation) -> Result<()> {
+pub fn assign_to_rows(leaf: &Relation) -> Result<()> {
     let layout = Layout::of_synced(leaf)?;
     let mut recorder = Recorder::new(leaf, &layout, None)?;
     let mut progress = Progress::new(format!("filing the rows of \"{}\"", leaf.name()));
@@ -40,7 +40,7 @@ pub fn file_rows(leaf: &Relation) -> Result<()> {
     let mut scan = TableScan::new(leaf, ScanSnapshot::Latest);
     while let Some(row) = scan.next_row() {
         memory.reset();
-        recorder.file(row, &memory)?;
+        recorder.rebucket(row, &memory)?;
         progress.advance();
     }
     Ok(())

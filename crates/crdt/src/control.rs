@@ -5,6 +5,7 @@ use cloudsync_host as host;
 use cloudsync_wire::{Reader, Value};
 
 use crate::entry::{CorruptEntry, put_number, take_number, take_sized};
+use crate::position::DevicePosition;
 use crate::{ColumnId, Position, TableId};
 
 pub type MembershipId = i32;
@@ -41,33 +42,33 @@ impl<'a> Image<'a> {
     }
 }
 
-/// Each `row` is a log key. Each `mark` is the device's before the upload that caused the note.
+/// Each `row` is a log key. Each `acknowledged` is the device's before the upload that caused the note.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Note<'a> {
+pub enum Control<'a> {
     /// On a tombstone, which is for those whose policies pass the image.
     Deleted(Image<'a>),
     /// On the tombstone of a row that this database never had, which is for nobody.
     NeverHad,
     /// The row has ceased to have this image.
-    Departure {
+    MoveOut {
         row: &'a [u8],
         image: Image<'a>,
         was_deleted: bool,
     },
     /// A row that gave a membership has been deleted. The member hears of that, whatever the policies
     /// say now.
-    Resignation {
+    MembershipDelete {
         membership: MembershipId,
         image: Image<'a>,
         row: &'a [u8],
     },
     /// One device's changes to a row were refused.
     Refusal {
-        mark: Position,
+        acknowledged: DevicePosition,
     },
     /// One device has uploaded changes to a row that it may not see, or has with other scope values.
     Unseen {
-        mark: Position,
+        acknowledged: DevicePosition,
         row: &'a [u8],
         sent_key: &'a [u8],
     },
@@ -77,14 +78,14 @@ pub enum Note<'a> {
 /// Has some readers go through a part of the older log again.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Recheck<'a> {
-    pub reason: Reason<'a>,
+    pub reason: RecheckReason<'a>,
     /// They cut the older log into stretches, in ascending order. Each stretch has a version of its
     /// own, and the entry's version is the next after those.
-    pub dividers: Vec<Position>,
+    pub split_points: Vec<Position>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Reason<'a> {
+pub enum RecheckReason<'a> {
     /// A membership has begun, or has ended if this `withdraws`.
     Membership { id: MembershipId, image: Image<'a>, withdraws: bool },
     /// An owner has asked for it. `None` stands for all tracked tables, and for everybody.
@@ -108,20 +109,20 @@ impl TableList<'_> {
 }
 
 impl Recheck<'_> {
-    pub const MAX_STRETCHES: usize = 512;
+    pub const MAX_SEGMENTS: usize = 512;
 
     /// The version of its first stretch, if its entry is at `position`.
     pub fn first_version(&self, position: Position) -> i64 {
-        position.version() - self.dividers.len() as i64 - 1
+        position.version() - self.split_points.len() as i64 - 1
     }
 }
 
 // A note's first byte.
 const DELETED: u8 = 1;
 const NEVER_HAD: u8 = 2;
-const DEPARTURE: u8 = 3;
-const DEPARTURE_BY_DELETE: u8 = 4;
-const RESIGNATION: u8 = 5;
+const MOVE_OUT: u8 = 3;
+const MOVE_OUT_BY_DELETE: u8 = 4;
+const MEMBERSHIP_DELETE: u8 = 5;
 const REFUSAL: u8 = 6;
 const UNSEEN: u8 = 7;
 const JOINING: u8 = 8;
@@ -142,7 +143,7 @@ fn packed(kind: u8, number: i64, first: &[u8], second: &[u8]) -> Vec<u8> {
     out
 }
 
-impl Reason<'_> {
+impl RecheckReason<'_> {
     pub fn pack(self) -> Vec<u8> {
         match self {
             Self::Membership { id, image, withdraws } => {
@@ -159,25 +160,27 @@ impl Reason<'_> {
     }
 }
 
-impl<'a> Note<'a> {
+impl<'a> Control<'a> {
     pub fn pack(&self) -> Vec<u8> {
         match *self {
             Self::Deleted(image) => packed(DELETED, 0, image.0, &[]),
             Self::NeverHad => packed(NEVER_HAD, 0, &[], &[]),
-            Self::Departure { row, image, was_deleted } => {
-                packed(if was_deleted { DEPARTURE_BY_DELETE } else { DEPARTURE }, 0, image.0, row)
+            Self::MoveOut { row, image, was_deleted } => {
+                packed(if was_deleted { MOVE_OUT_BY_DELETE } else { MOVE_OUT }, 0, image.0, row)
             }
-            Self::Resignation { membership, image, row } => {
-                packed(RESIGNATION, membership.into(), image.0, row)
+            Self::MembershipDelete { membership, image, row } => {
+                packed(MEMBERSHIP_DELETE, membership.into(), image.0, row)
             }
-            Self::Refusal { mark } => packed(REFUSAL, mark.0, &[], &[]),
-            Self::Unseen { mark, row, sent_key } => packed(UNSEEN, mark.0, sent_key, row),
-            Self::Recheck(Recheck { reason, ref dividers }) => {
+            Self::Refusal { acknowledged } => packed(REFUSAL, acknowledged.0, &[], &[]),
+            Self::Unseen { acknowledged, row, sent_key } => {
+                packed(UNSEEN, acknowledged.0, sent_key, row)
+            }
+            Self::Recheck(Recheck { reason, ref split_points }) => {
                 let mut out = reason.pack();
                 let mut previous = 0;
-                for &Position(divider) in dividers {
-                    put_number(&mut out, (divider - previous).cast_unsigned());
-                    previous = divider;
+                for &Position(split_point) in split_points {
+                    put_number(&mut out, (split_point - previous).cast_unsigned());
+                    previous = split_point;
                 }
                 out
             }
@@ -195,42 +198,50 @@ impl<'a> Note<'a> {
         let reason = match kind {
             DELETED => return Ok(Self::Deleted(image)),
             NEVER_HAD => return Ok(Self::NeverHad),
-            DEPARTURE | DEPARTURE_BY_DELETE => {
-                return Ok(Self::Departure { row, image, was_deleted: kind != DEPARTURE });
+            MOVE_OUT | MOVE_OUT_BY_DELETE => {
+                return Ok(Self::MoveOut { row, image, was_deleted: kind != MOVE_OUT });
             }
-            RESIGNATION => return Ok(Self::Resignation { membership: id()?, image, row }),
-            REFUSAL => return Ok(Self::Refusal { mark: Position(number) }),
-            UNSEEN => return Ok(Self::Unseen { mark: Position(number), row, sent_key: first }),
+            MEMBERSHIP_DELETE => {
+                return Ok(Self::MembershipDelete { membership: id()?, image, row });
+            }
+            REFUSAL => return Ok(Self::Refusal { acknowledged: DevicePosition(number) }),
+            UNSEEN => {
+                return Ok(Self::Unseen {
+                    acknowledged: DevicePosition(number),
+                    row,
+                    sent_key: first,
+                });
+            }
             JOINING | LEAVING => {
-                Reason::Membership { id: id()?, image, withdraws: kind == LEAVING }
+                RecheckReason::Membership { id: id()?, image, withdraws: kind == LEAVING }
             }
-            ORDER_FOR_ALL | ORDER_FOR_ONE => Reason::Order {
+            ORDER_FOR_ALL | ORDER_FOR_ONE => RecheckReason::Order {
                 table: Some(id()?).filter(|&table| table != 0),
                 subject: (kind == ORDER_FOR_ONE).then_some(first),
             },
-            CATCH_UP => Reason::CatchUp {
+            CATCH_UP => RecheckReason::CatchUp {
                 device: Some(first).filter(|device| !device.is_empty()),
                 tables: TableList(row),
                 withdraws: number != 0,
             },
             _ => return Err(CorruptEntry),
         };
-        let mut dividers = Vec::new();
-        let mut divider = 0_i64;
+        let mut split_points = Vec::new();
+        let mut split_point = 0_i64;
         while !bytes.is_empty() {
-            divider = divider.checked_add(take_number(bytes)?).ok_or(CorruptEntry)?;
-            dividers.push(Position(divider));
+            split_point = split_point.checked_add(take_number(bytes)?).ok_or(CorruptEntry)?;
+            split_points.push(Position(split_point));
         }
-        Ok(Self::Recheck(Recheck { reason, dividers }))
+        Ok(Self::Recheck(Recheck { reason, split_points }))
     }
 
     /// The old values that it holds, if any.
     pub fn image_mut(&mut self) -> Option<&mut Image<'a>> {
         match self {
             Self::Deleted(image)
-            | Self::Departure { image, .. }
-            | Self::Resignation { image, .. }
-            | Self::Recheck(Recheck { reason: Reason::Membership { image, .. }, .. }) => {
+            | Self::MoveOut { image, .. }
+            | Self::MembershipDelete { image, .. }
+            | Self::Recheck(Recheck { reason: RecheckReason::Membership { image, .. }, .. }) => {
                 Some(image)
             }
             _ => None,

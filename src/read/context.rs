@@ -6,7 +6,7 @@ use cloudsync_error::{Error, Result};
 use cloudsync_pg::{Snapshot, xact};
 
 use super::reader::{Reader, Served};
-use super::{Halt, Sites};
+use super::{Halt, Recipient};
 use crate::cache;
 use crate::catalog::{Catalog, Schema};
 use crate::log::{self, watermark};
@@ -21,7 +21,7 @@ pub(super) enum OwnWrites {
     Hidden,
 }
 
-pub struct Source {
+pub struct ReadContext {
     pub catalog: Rc<Catalog>,
     /// The settled version as of the first snapshot. A renewal leaves it, so the call's range stays.
     pub settled: i64,
@@ -34,7 +34,7 @@ pub struct Source {
     renewals: usize,
 }
 
-impl Source {
+impl ReadContext {
     /// Sees what the calling statement sees, its transaction's own changes included.
     pub fn of_statement() -> Result<Self> {
         Self::new(Snapshot::of_statement(), Catalog::current()?, OwnWrites::Shown)
@@ -109,7 +109,7 @@ impl Source {
     /// Runs `read` until no migration overtakes it. Each run must go on from where the last was halted.
     pub(super) fn read<R>(
         &mut self,
-        sites: Sites,
+        recipient: Recipient,
         mut read: impl FnMut(&mut Reader) -> Result<R, Halt>,
     ) -> Result<R> {
         let mut served = Served::default();
@@ -120,7 +120,7 @@ impl Source {
                     self.schema,
                     log_snapshot,
                     &self.snapshot,
-                    sites,
+                    recipient,
                     &mut served,
                 );
                 let outcome = self.snapshot.activate(|| read(&mut reader));
@@ -134,7 +134,7 @@ impl Source {
                     return Ok(result);
                 }
                 Err(Halt::Failed(error)) => return Err(error),
-                Err(Halt::Overtaken) => self.renew(&served)?,
+                Err(Halt::StaleSnapshot) => self.renew(&served)?,
             }
         }
     }
@@ -143,7 +143,7 @@ impl Source {
     pub(super) fn renew(&mut self, served: &Served) -> Result<()> {
         self.renewals += 1;
         if xact::isolation_uses_xact_snapshot() || self.renewals >= MAX_RENEWALS {
-            return Err(Self::overtaken());
+            return Err(Self::stale_snapshot());
         }
         let hash_before = self.catalog.schema_hash;
         cache::clear_all();
@@ -155,7 +155,7 @@ impl Source {
         self.catalog = Catalog::current()?;
         // One call cannot serve changes under two schemas.
         if served.any_change && self.catalog.schema_hash != hash_before {
-            return Err(Self::overtaken());
+            return Err(Self::stale_snapshot());
         }
         self.resolve_schema()
     }
@@ -165,7 +165,7 @@ impl Source {
         self.renewals = MAX_RENEWALS;
     }
 
-    pub fn overtaken() -> Error {
+    pub fn stale_snapshot() -> Error {
         Error::retry("a table was altered or rewritten after this read's snapshot was taken")
     }
 }

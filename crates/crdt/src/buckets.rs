@@ -11,9 +11,9 @@ const HASH_BITS: u32 = 36;
 
 /// One value of one table's scope. Values that share a shelf only cost their readers a check.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Shelf(pub i64);
+pub struct Bucket(pub i64);
 
-impl Shelf {
+impl Bucket {
     #[inline]
     pub fn new(table: TableId, hash: u64) -> Self {
         Self(i64::from(table) << HASH_BITS | (hash & ((1 << HASH_BITS) - 1)).cast_signed())
@@ -26,11 +26,11 @@ impl Shelf {
 }
 
 /// A row's shelves, in the order of its table's scopes. With none, its entries are for everybody.
-pub type Filing = [Option<Shelf>; MAX_SCOPES];
+pub type RowBuckets = [Option<Bucket>; MAX_SCOPES];
 
 /// What the log notes of a row beside its clocks.
 #[derive(Debug, Clone, Copy)]
-pub struct Whereabouts {
+pub struct RowLocation {
     pub hint: Hint,
-    pub filing: Filing,
+    pub row_buckets: RowBuckets,
 }

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
-use cloudsync_crdt::{Position, Shelf, TableId};
+use cloudsync_crdt::{Bucket, Position, TableId};
 use cloudsync_error::{Result, required};
 use cloudsync_pg::{
     Compare, IndexScan, Lock, MemoryContext, ScanSnapshot, Snapshot, Tid, TidFetch, TypedDatum,
@@ -19,17 +19,17 @@ use crate::store::{IndexDescription, Private, log_index};
 
 /// An entry, live or dead, that has not been read. They sort in the order of the log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct EntryPlace {
+pub struct EntryPointer {
     pub position: Position,
     tid: Tid,
 }
 
 /// Reads the index of one of the four scopes that a table can have.
-pub struct ShelfScan<'s> {
+pub struct BucketScan<'s> {
     scan: IndexScan<'s>,
 }
 
-impl<'s> ShelfScan<'s> {
+impl<'s> BucketScan<'s> {
     /// `scope` counts from 0.
     pub fn new(snapshot: &'s Snapshot, scope: usize) -> Result<Self> {
         let index = &log_index::BY_SCOPE[scope];
@@ -46,25 +46,26 @@ impl<'s> ShelfScan<'s> {
         Ok(Self { scan: required(scan)?.report_keys() })
     }
 
-    /// Adds about `wanted` of a shelf's entries to `places`, and returns where the next one is.
+    /// Adds about `wanted` of a shelf's entries to `pointers`, and returns where the next one is.
     pub fn read(
         &mut self,
-        shelf: Shelf,
+        bucket: Bucket,
         positions: RangeInclusive<Position>,
         wanted: usize,
-        places: &mut VecDeque<EntryPlace>,
+        pointers: &mut VecDeque<EntryPointer>,
     ) -> Option<Position> {
         self.scan
-            .seek(&[shelf.0, positions.start().0, positions.end().0].map(TypedDatum::from_i64));
+            .seek(&[bucket.0, positions.start().0, positions.end().0].map(TypedDatum::from_i64));
         loop {
             let entry = self.scan.next_entry()?;
             let position = Position(entry.last_column);
             // An entry that has been rewritten is there more than once, and must not be cut apart.
-            if places.len() >= wanted && places.back().is_some_and(|last| last.position < position)
+            if pointers.len() >= wanted
+                && pointers.back().is_some_and(|last| last.position < position)
             {
                 return Some(position);
             }
-            places.push_back(EntryPlace { position, tid: entry.tid });
+            pointers.push_back(EntryPointer { position, tid: entry.tid });
         }
     }
 }
@@ -76,8 +77,8 @@ pub struct BackwardScan<'s> {
 
 impl<'s> BackwardScan<'s> {
     /// `None` if the log cannot have any such entries.
-    pub fn of_part(snapshot: &'s Snapshot, is_filed: bool) -> Result<Option<Self>> {
-        let index = if is_filed { &log_index::FILED } else { &log_index::UNFILED };
+    pub fn of_part(snapshot: &'s Snapshot, is_bucketed: bool) -> Result<Option<Self>> {
+        let index = if is_bucketed { &log_index::BUCKETED } else { &log_index::UNBUCKETED };
         let range = [("last_position", Compare::AtLeast), ("last_position", Compare::AtMost)];
         let scan = Private::Log.open(Lock::AccessShare)?.scan_index(
             index,
@@ -88,47 +89,47 @@ impl<'s> BackwardScan<'s> {
     }
 
     pub fn of_scope(snapshot: &'s Snapshot, scope: usize) -> Result<Self> {
-        Ok(Self { scan: ShelfScan::new(snapshot, scope)?.scan.backward() })
+        Ok(Self { scan: BucketScan::new(snapshot, scope)?.scan.backward() })
     }
 
     /// The last first. A scan of a scope needs a shelf, and no other takes one.
-    pub fn places(
+    pub fn pointers(
         &mut self,
-        shelf: Option<Shelf>,
+        bucket: Option<Bucket>,
         positions: RangeInclusive<Position>,
-    ) -> impl Iterator<Item = EntryPlace> {
+    ) -> impl Iterator<Item = EntryPointer> {
         let sought =
-            shelf.map(|it| it.0).into_iter().chain([positions.start().0, positions.end().0]);
+            bucket.map(|it| it.0).into_iter().chain([positions.start().0, positions.end().0]);
         self.scan.seek(&sought.map(TypedDatum::from_i64).collect::<Vec<_>>());
         std::iter::from_fn(|| self.scan.next_entry())
-            .map(|entry| EntryPlace { position: Position(entry.last_column), tid: entry.tid })
+            .map(|entry| EntryPointer { position: Position(entry.last_column), tid: entry.tid })
     }
 }
 
 /// Lists the shelves of a table's first scope that are in use, with one probe each.
-pub struct ShelfList<'s> {
+pub struct BucketList<'s> {
     scan: IndexScan<'s>,
     rest: RangeInclusive<i64>,
 }
 
-impl<'s> ShelfList<'s> {
+impl<'s> BucketList<'s> {
     pub fn new(snapshot: &'s Snapshot, table: TableId) -> Result<Self> {
         let conditions = [("scope_1", Compare::AtLeast), ("scope_1", Compare::AtMost)];
         let log = Private::Log.open(Lock::AccessShare)?;
         let scan = log.scan_index(&log_index::BY_SCOPE[0], ScanSnapshot::Of(snapshot), &conditions);
-        let all = Shelf::all_of(table);
+        let all = Bucket::all_of(table);
         Ok(Self { scan: required(scan)?.report_keys(), rest: all.start().0..=all.end().0 })
     }
 }
 
-impl Iterator for ShelfList<'_> {
-    type Item = Shelf;
+impl Iterator for BucketList<'_> {
+    type Item = Bucket;
 
-    fn next(&mut self) -> Option<Shelf> {
+    fn next(&mut self) -> Option<Bucket> {
         self.scan.seek(&[*self.rest.start(), *self.rest.end()].map(TypedDatum::from_i64));
-        let shelf = self.scan.next_entry()?.first_column;
-        self.rest = shelf + 1..=*self.rest.end();
-        Some(Shelf(shelf))
+        let bucket = self.scan.next_entry()?.first_column;
+        self.rest = bucket + 1..=*self.rest.end();
+        Some(Bucket(bucket))
     }
 }
 
@@ -147,36 +148,36 @@ impl<'s> EntryFetch<'s> {
     }
 
     #[inline]
-    pub fn fetch(&mut self, place: EntryPlace) -> Result<Scanned<'_>> {
+    pub fn fetch(&mut self, pointer: EntryPointer) -> Result<Scanned<'_>> {
         cloudsync_pg::check_for_interrupts();
         self.memory.reset();
-        Ok(match self.fetch.fetch(place.tid) {
+        Ok(match self.fetch.fetch(pointer.tid) {
             Some(row) => Scanned::Entry(StoredEntry::read(row, &self.memory)?),
-            None => Scanned::Dead(Some(place.position)),
+            None => Scanned::Dead(Some(pointer.position)),
         })
     }
 }
 
 /// The first thing that `pick` makes of a shelf's live entries, in their order.
-pub fn find_on_shelf<T>(
+pub fn find_in_bucket<T>(
     snapshot: &Snapshot,
     scope: usize,
-    shelf: Shelf,
+    bucket: Bucket,
     positions: RangeInclusive<Position>,
     mut pick: impl FnMut(&StoredEntry) -> Result<Option<T>>,
 ) -> Result<Option<T>> {
     const BATCH: usize = 8;
-    let mut scan = ShelfScan::new(snapshot, scope)?;
-    let mut places = VecDeque::new();
+    let mut scan = BucketScan::new(snapshot, scope)?;
+    let mut pointers = VecDeque::new();
     let mut rest = Some(*positions.start());
     while let Some(from) = rest {
-        rest = scan.read(shelf, from..=*positions.end(), BATCH, &mut places);
-        if places.is_empty() {
+        rest = scan.read(bucket, from..=*positions.end(), BATCH, &mut pointers);
+        if pointers.is_empty() {
             break;
         }
         let mut entries = EntryFetch::new(snapshot)?;
-        for place in places.drain(..) {
-            if let Scanned::Entry(stored) = entries.fetch(place)?
+        for pointer in pointers.drain(..) {
+            if let Scanned::Entry(stored) = entries.fetch(pointer)?
                 && let Some(found) = pick(&stored)?
             {
                 return Ok(Some(found));
@@ -188,16 +189,20 @@ pub fn find_on_shelf<T>(
 
 /// Positions that cut a shelf's entries into runs of a few hundred, in no order. Finding them reads
 /// one page of the index for about 100,000 entries, and no entry.
-pub fn dividers_of_shelf(scope: usize, shelf: Shelf) -> Result<Vec<Position>> {
-    dividers_in(&log_index::BY_SCOPE[scope], Some(shelf.0))
+pub fn split_points_of_bucket(scope: usize, bucket: Bucket) -> Result<Vec<Position>> {
+    split_points_in(&log_index::BY_SCOPE[scope], Some(bucket.0))
 }
 
 /// The same for all of the log.
-pub fn dividers_of_log() -> Result<Vec<Position>> {
-    Ok([dividers_in(&log_index::UNFILED, None)?, dividers_in(&log_index::FILED, None)?].concat())
+pub fn split_points_of_log() -> Result<Vec<Position>> {
+    Ok([
+        split_points_in(&log_index::UNBUCKETED, None)?,
+        split_points_in(&log_index::BUCKETED, None)?,
+    ]
+    .concat())
 }
 
-fn dividers_in(index: &IndexDescription, first_column: Option<i64>) -> Result<Vec<Position>> {
+fn split_points_in(index: &IndexDescription, first_column: Option<i64>) -> Result<Vec<Position>> {
     let index = required(Private::Log.open(Lock::AccessShare)?.open_index(index))?;
     Ok(btree::page_boundaries(&index, first_column).into_iter().map(Position).collect())
 }

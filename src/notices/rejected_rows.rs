@@ -7,14 +7,14 @@
 
 use std::ops::RangeInclusive;
 
-use cloudsync_crdt::{LogKey, Note, Position, TableId};
+use cloudsync_crdt::{Control, DevicePosition, LogKey, TableId};
 use cloudsync_error::{Error, Result, required};
 use cloudsync_pg::{
     Compare, Conflict, IndexScan, Lock, MemoryContext, ScanSnapshot, Snapshot, TableScan,
     TypedDatum, Wait,
 };
 
-use super::identity::{CaseId, DeviceId};
+use super::identity::{DeviceId, RejectionId};
 use super::usage::{LockedUsage, Usage};
 use crate::log::{Log, own_versions};
 use crate::store::{
@@ -27,12 +27,12 @@ const MAX_MESSAGE_LEN: usize = 1000;
 
 /// An error as a device hears of it. Its detail is left out, since that can quote other rows.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Why {
+pub struct RefusalReason {
     pub sqlstate: String,
     pub message: String,
 }
 
-impl From<&Error> for Why {
+impl From<&Error> for RefusalReason {
     fn from(error: &Error) -> Self {
         let message = &error.0.message;
         Self {
@@ -43,28 +43,28 @@ impl From<&Error> for Why {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum State {
+pub enum RejectionState {
     /// It is a new row, and some of its columns have yet to arrive.
     Waiting,
     Refused {
-        why: Why,
-        missing_parent: Option<CaseId>,
+        reason: RefusalReason,
+        missing_parent: Option<RejectionId>,
     },
     /// It was refused, and a later upload has made up for that. The device may have withdrawn the
     /// row by then, so its replay stays.
     Resolved,
     /// The same, if that upload had other values. A clone or a backup of the device may still hold the
     /// refused ones.
-    Overwritten(Why),
+    Overwritten(RefusalReason),
 }
 
-pub struct Case {
-    pub id: CaseId,
+pub struct RejectedRow {
+    pub id: RejectionId,
     /// In seconds since 1970.
     pub made: i64,
-    pub state: State,
+    pub state: RejectionState,
     /// The device's own position of the last of the changes.
-    pub through: Position,
+    pub last_position: DevicePosition,
     pub row: LogKey,
     pub sent_key: Vec<u8>,
     /// As a payload. `None` if there was no room for it, or if it has not been read.
@@ -77,25 +77,25 @@ pub enum Changes {
     Skip,
 }
 
-impl Case {
+impl RejectedRow {
     fn from_row(row: RefusalRow, changes: Changes, memory: &MemoryContext) -> Result<Self> {
-        let awaits = row.awaits.map(CaseId::from_stored).transpose()?;
-        let why = |(sqlstate, message): (&str, &str)| Why {
+        let awaits = row.awaits.map(RejectionId::from_stored).transpose()?;
+        let reason = |(sqlstate, message): (&str, &str)| RefusalReason {
             sqlstate: sqlstate.into(),
             message: message.into(),
         };
-        let state = match row.sqlstate.zip(row.message).map(why) {
-            Some(why) if row.is_overwritten => State::Overwritten(why),
-            Some(why) => State::Refused { why, missing_parent: awaits },
-            None if awaits.is_some() => State::Waiting,
-            None => State::Resolved,
+        let state = match row.sqlstate.zip(row.message).map(reason) {
+            Some(reason) if row.is_overwritten => RejectionState::Overwritten(reason),
+            Some(reason) => RejectionState::Refused { reason, missing_parent: awaits },
+            None if awaits.is_some() => RejectionState::Waiting,
+            None => RejectionState::Resolved,
         };
         let payload = row.changes.filter(|_| changes == Changes::Read);
         Ok(Self {
-            id: CaseId::from_stored(row.id)?,
+            id: RejectionId::from_stored(row.id)?,
             made: row.made,
             state,
-            through: Position(row.through),
+            last_position: DevicePosition(row.through),
             row: LogKey::from_bytes(row.log_key),
             sent_key: cloudsync_host::copy(row.sent_key),
             changes: payload.map(|payload| cloudsync_host::copy(payload.get(memory))),
@@ -108,29 +108,31 @@ impl Case {
     }
 
     fn to_row(&self) -> RefusalRow<'_> {
-        let (why, awaits) = match &self.state {
-            State::Waiting => (None, Some(&self.id)),
-            State::Refused { why, missing_parent } => (Some(why), missing_parent.as_ref()),
-            State::Resolved => (None, None),
-            State::Overwritten(why) => (Some(why), None),
+        let (reason, awaits) = match &self.state {
+            RejectionState::Waiting => (None, Some(&self.id)),
+            RejectionState::Refused { reason, missing_parent } => {
+                (Some(reason), missing_parent.as_ref())
+            }
+            RejectionState::Resolved => (None, None),
+            RejectionState::Overwritten(reason) => (Some(reason), None),
         };
         RefusalRow {
             id: &self.id.0,
             made: self.made,
             size: self.size(),
             awaits: awaits.map(|id| &id.0[..]),
-            sqlstate: why.map(|why| why.sqlstate.as_str()),
-            message: why.map(|why| why.message.as_str()),
-            through: self.through.0,
+            sqlstate: reason.map(|reason| reason.sqlstate.as_str()),
+            message: reason.map(|reason| reason.message.as_str()),
+            through: self.last_position.0,
             log_key: self.row.as_bytes(),
             sent_key: &self.sent_key,
             changes: self.changes.as_deref().map(LazyBytes::New),
-            is_overwritten: matches!(self.state, State::Overwritten(_)),
+            is_overwritten: matches!(self.state, RejectionState::Overwritten(_)),
         }
     }
 
     /// As a download's snapshot sees it.
-    pub fn look_up(id: CaseId, snapshot: &Snapshot) -> Result<Option<Self>> {
+    pub fn look_up(id: RejectionId, snapshot: &Snapshot) -> Result<Option<Self>> {
         Self::find(
             &Private::Refusals.open_for(snapshot)?,
             ScanSnapshot::Of(snapshot),
@@ -142,7 +144,7 @@ impl Case {
     fn find(
         table: &PrivateTable,
         view: ScanSnapshot,
-        id: CaseId,
+        id: RejectionId,
         changes: Changes,
     ) -> Result<Option<Self>> {
         let memory = MemoryContext::new();
@@ -153,7 +155,7 @@ impl Case {
 
     pub fn any_of(device: DeviceId, snapshot: &Snapshot) -> Result<bool> {
         let table = Private::Refusals.open_for(snapshot)?;
-        let ids = device.all_cases();
+        let ids = device.all_rejection_ids();
         Ok(scan_between(&table, ScanSnapshot::Of(snapshot), *ids.start(), *ids.end())
             .next_row()
             .is_some())
@@ -181,8 +183,8 @@ impl Case {
 fn scan_between<'s>(
     table: &PrivateTable,
     view: ScanSnapshot<'s>,
-    first: CaseId,
-    last: CaseId,
+    first: RejectionId,
+    last: RejectionId,
 ) -> IndexScan<'s> {
     let memory = MemoryContext::new();
     let mut scan = table.scan(view, &[("id", Compare::AtLeast), ("id", Compare::AtMost)]);
@@ -207,26 +209,26 @@ impl Summary {
     }
 }
 
-fn visit_all(mut scan: IndexScan, mut visit: impl FnMut(CaseId, Summary)) -> Result<()> {
+fn visit_all(mut scan: IndexScan, mut visit: impl FnMut(RejectionId, Summary)) -> Result<()> {
     let mut memory = MemoryContext::new();
     while let Some(row) = scan.next_row() {
         memory.reset();
         let row = RefusalRow::of(row, &memory)?;
-        visit(CaseId::from_stored(row.id)?, Summary::of(&row));
+        visit(RejectionId::from_stored(row.id)?, Summary::of(&row));
     }
     Ok(())
 }
 
 pub(super) fn for_each_summary(
-    ids: RangeInclusive<CaseId>,
-    visit: impl FnMut(CaseId, Summary),
+    ids: RangeInclusive<RejectionId>,
+    visit: impl FnMut(RejectionId, Summary),
 ) -> Result<()> {
     let table = Private::Refusals.open(Lock::AccessShare)?;
     visit_all(scan_between(&table, ScanSnapshot::Latest, *ids.start(), *ids.end()), visit)
 }
 
 /// Up to `limit` of the cases that were made before `time`, the oldest first.
-pub(super) fn oldest_before(time: i64, limit: usize) -> Result<Vec<CaseId>> {
+pub(super) fn oldest_before(time: i64, limit: usize) -> Result<Vec<RejectionId>> {
     let table = Private::Refusals.open(Lock::AccessShare)?;
     let scan =
         table.scan_index(&REFUSALS_BY_AGE, ScanSnapshot::Latest, &[("made", Compare::Below)]);
@@ -234,17 +236,17 @@ pub(super) fn oldest_before(time: i64, limit: usize) -> Result<Vec<CaseId>> {
     scan.seek(&[TypedDatum::from_i64(time)]);
     let mut ids = Vec::new();
     while let Some(row) = scan.next_row().filter(|_| ids.len() < limit) {
-        ids.push(CaseId::from_stored(RefusalRow::of(row, &MemoryContext::new())?.id)?);
+        ids.push(RejectionId::from_stored(RefusalRow::of(row, &MemoryContext::new())?.id)?);
     }
     Ok(ids)
 }
 
 /// One device's cases, for a transaction that holds its lock. What it changes counts once it is
 /// [saved](Self::save).
-pub struct Cases {
+pub struct RejectedRows {
     pub device: DeviceId,
     /// The device's mark before the upload that is being applied. Notices are logged with it.
-    pub mark: Position,
+    pub acknowledged: DevicePosition,
     /// Whether it had any to begin with. Most devices have none, and need no lookups.
     pub had_any: bool,
     /// Locked at the first change.
@@ -253,12 +255,12 @@ pub struct Cases {
     table: PrivateTable,
 }
 
-impl Cases {
+impl RejectedRows {
     pub fn of(device: DeviceId, notices: TableId) -> Result<Self> {
         let table = Private::Refusals.open(Lock::RowExclusive)?;
-        let (first, last) = device.all_cases().into_inner();
+        let (first, last) = device.all_rejection_ids().into_inner();
         let had_any = scan_between(&table, ScanSnapshot::Latest, first, last).next_row().is_some();
-        Ok(Self { device, mark: Position(0), had_any, usage: None, notices, table })
+        Ok(Self { device, acknowledged: DevicePosition(0), had_any, usage: None, notices, table })
     }
 
     /// `None` if another transaction is changing the cases of any device of its user.
@@ -280,14 +282,14 @@ impl Cases {
         self.usage.map_or(Ok(()), LockedUsage::save)
     }
 
-    pub fn get(&self, id: CaseId) -> Result<Option<Case>> {
-        Case::find(&self.table, ScanSnapshot::Latest, id, Changes::Read)
+    pub fn get(&self, id: RejectionId) -> Result<Option<RejectedRow>> {
+        RejectedRow::find(&self.table, ScanSnapshot::Latest, id, Changes::Read)
     }
 
     fn for_each_awaiting(
         &self,
-        awaited: RangeInclusive<CaseId>,
-        visit: impl FnMut(CaseId, Summary),
+        awaited: RangeInclusive<RejectionId>,
+        visit: impl FnMut(RejectionId, Summary),
     ) -> Result<()> {
         let range = [("awaits", Compare::AtLeast), ("awaits", Compare::AtMost)];
         let mut scan =
@@ -300,7 +302,7 @@ impl Cases {
     }
 
     /// Those that were refused while the row with that id was missing.
-    pub fn children_of(&self, parent: CaseId) -> Result<Vec<CaseId>> {
+    pub fn children_of(&self, parent: RejectionId) -> Result<Vec<RejectionId>> {
         let mut children = Vec::new();
         self.for_each_awaiting(parent..=parent, |id, summary| {
             if summary.is_refused {
@@ -311,9 +313,9 @@ impl Cases {
     }
 
     /// Those that wait for their columns, each with the time since when.
-    pub fn waiting(&self) -> Result<Vec<(CaseId, i64)>> {
+    pub fn waiting(&self) -> Result<Vec<(RejectionId, i64)>> {
         let mut waiting = Vec::new();
-        self.for_each_awaiting(self.device.all_cases(), |id, summary| {
+        self.for_each_awaiting(self.device.all_rejection_ids(), |id, summary| {
             if summary.is_waiting {
                 cloudsync_host::push(&mut waiting, (id, summary.made));
             }
@@ -322,37 +324,41 @@ impl Cases {
     }
 
     /// Those of all of its user's devices.
-    pub fn of_same_user(&self) -> Result<Vec<(CaseId, Summary)>> {
+    pub fn of_same_user(&self) -> Result<Vec<(RejectionId, Summary)>> {
         let mut all = Vec::new();
         let add = |id, summary| cloudsync_host::push(&mut all, (id, summary));
-        for_each_summary(self.device.user().all_cases(), add)?;
+        for_each_summary(self.device.user().all_rejection_ids(), add)?;
         Ok(all)
     }
 
     /// Adds or replaces a case. Any notice of it stays where it is.
-    pub fn put(&mut self, case: &Case) -> Result<()> {
-        self.delete_row(case.id)?;
+    pub fn put(&mut self, rejected: &RejectedRow) -> Result<()> {
+        self.delete_row(rejected.id)?;
         let usage = self.usage()?;
         usage.refusals += 1;
-        usage.refused_bytes += case.size();
-        self.table.writer().insert(case.to_row(), &MemoryContext::new());
+        usage.refused_bytes += rejected.size();
+        self.table.writer().insert(rejected.to_row(), &MemoryContext::new());
         Ok(())
     }
 
     /// Puts a case's notice at the end of the log, where the device's next download meets it.
-    pub fn announce(&self, id: CaseId, log: &mut Log) -> Result<()> {
+    pub fn announce(&self, id: RejectionId, log: &mut Log) -> Result<()> {
         own_versions::spread()?;
-        let note = Note::Refusal { mark: self.mark };
-        log.put_note(&id.log_key(self.notices), &note, self.device.filing(self.notices))
+        let control = Control::Refusal { acknowledged: self.acknowledged };
+        log.put_control_entry(
+            &id.log_key(self.notices),
+            &control,
+            self.device.row_buckets(self.notices),
+        )
     }
 
     /// Removes a case with its notice. It may be of another of the user's devices, if that is locked.
-    pub fn remove(&mut self, id: CaseId) -> Result<()> {
+    pub fn remove(&mut self, id: RejectionId) -> Result<()> {
         self.delete_row(id)?;
         Log::open()?.forget(&id.log_key(self.notices))
     }
 
-    fn delete_row(&mut self, id: CaseId) -> Result<()> {
+    fn delete_row(&mut self, id: RejectionId) -> Result<()> {
         // A user's cases may have to be counted first.
         self.usage()?;
         let mut scan = scan_between(&self.table, ScanSnapshot::Latest, id, id);
@@ -369,7 +375,9 @@ impl Cases {
 
     pub(super) fn remove_all(mut self) -> Result<()> {
         let mut ids = Vec::new();
-        for_each_summary(self.device.all_cases(), |id, _| cloudsync_host::push(&mut ids, id))?;
+        for_each_summary(self.device.all_rejection_ids(), |id, _| {
+            cloudsync_host::push(&mut ids, id)
+        })?;
         ids.into_iter().try_for_each(|id| self.remove(id))?;
         self.save()
     }

@@ -3,34 +3,39 @@
 //! One of the latter is stored as a history with only a sentinel, so it takes one position and is
 //! charged as one change.
 
-use cloudsync_crdt::{Clock, Filing, Image, LogKey, Name, Note, NoteKind};
+use cloudsync_crdt::{Clock, Control, ControlKind, Image, LogKey, Name, RowBuckets};
 use cloudsync_error::Result;
 
 use super::{Log, RowLog};
 
 impl RowLog {
     /// Says whom a tombstone is for. If it was for others before, they get a departure instead.
-    pub fn address_tombstone(&mut self, note: &Note, filing: Filing) {
-        let note = Some(note.pack());
-        if note == self.history.note {
+    pub fn address_tombstone(&mut self, control: &Control, row_buckets: RowBuckets) {
+        let control = Some(control.pack());
+        if control == self.history.control {
             return;
         }
-        let earlier = std::mem::replace(&mut self.history.note, note);
-        self.replaced_note = earlier.map(|earlier| (earlier, self.filing));
-        self.refile(filing);
+        let earlier = std::mem::replace(&mut self.history.control, control);
+        self.replaced_control = earlier.map(|earlier| (earlier, self.row_buckets));
+        self.move_to(row_buckets);
         self.history.resend();
     }
 }
 
 impl Log {
     /// Puts a note at the end of the log, in place of any that has its key.
-    pub fn put_note(&mut self, key: &LogKey, note: &Note, filing: Filing) -> Result<()> {
+    pub fn put_control_entry(
+        &mut self,
+        key: &LogKey,
+        control: &Control,
+        row_buckets: RowBuckets,
+    ) -> Result<()> {
         // Most are new, and the insert shows if this one is not.
         let mut row_log = RowLog::default();
         loop {
             row_log.history.set(Name::Sentinel, Clock::new(1, None));
-            row_log.history.note = Some(note.pack());
-            row_log.refile(filing);
+            row_log.history.control = Some(control.pack());
+            row_log.move_to(row_buckets);
             if self.store(key, &row_log, None)?.is_ok() {
                 return Ok(());
             }
@@ -39,47 +44,52 @@ impl Log {
     }
 
     /// There is one for each row and image.
-    pub fn put_departure(
+    pub fn put_move_out(
         &mut self,
         row: &LogKey,
         image: Image,
         was_deleted: bool,
-        filing: Filing,
+        row_buckets: RowBuckets,
     ) -> Result<()> {
         let row = row.as_bytes();
-        let note = Note::Departure { row, image, was_deleted };
-        let key = LogKey::of_note(LogKey::split(row)?.0, NoteKind::Departure, &[], &note.pack());
-        self.put_note(&key, &note, filing)
+        let control = Control::MoveOut { row, image, was_deleted };
+        let key = LogKey::of_control_entry(
+            LogKey::split(row)?.0,
+            ControlKind::MoveOut,
+            &[],
+            &control.pack(),
+        );
+        self.put_control_entry(&key, &control, row_buckets)
     }
 
     /// Those who were to hear of a delete must still hear that the row has left them.
     #[cold]
-    pub(super) fn keep_as_departure(
+    pub(super) fn keep_as_move_out(
         &mut self,
         row: &LogKey,
-        tombstones_note: &[u8],
-        filing: Filing,
+        tombstones_control: &[u8],
+        row_buckets: RowBuckets,
     ) -> Result<()> {
-        match Note::parse(tombstones_note)? {
-            Note::Deleted(image) => self.put_departure(row, image, true, filing),
+        match Control::parse(tombstones_control)? {
+            Control::Deleted(image) => self.put_move_out(row, image, true, row_buckets),
             _ => Ok(()),
         }
     }
 
     /// Changes a history's note and filing, and moves no position. `revise` returns the new filing,
     /// or `None` to keep the old.
-    pub fn revise_note(
+    pub fn revise_control(
         &mut self,
         key: &LogKey,
-        mut revise: impl FnMut(i64, &mut Option<Vec<u8>>) -> Result<Option<Filing>>,
+        mut revise: impl FnMut(i64, &mut Option<Vec<u8>>) -> Result<Option<RowBuckets>>,
     ) -> Result<()> {
         loop {
             let mut row_log = self.load(key)?;
-            let before = row_log.history.note.clone();
-            if let Some(filing) = revise(row_log.history.cl(), &mut row_log.history.note)? {
-                row_log.refile(filing);
+            let before = row_log.history.control.clone();
+            if let Some(row_buckets) = revise(row_log.history.cl(), &mut row_log.history.control)? {
+                row_log.move_to(row_buckets);
             }
-            if row_log.history.note != before {
+            if row_log.history.control != before {
                 row_log.history.claim();
             }
             if self.store(key, &row_log, None)?.is_ok() {

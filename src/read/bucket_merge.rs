@@ -9,79 +9,79 @@ use std::collections::binary_heap::PeekMut;
 use std::collections::{BinaryHeap, VecDeque};
 use std::rc::Rc;
 
-use cloudsync_crdt::{MAX_SCOPES, Position, Shelf};
+use cloudsync_crdt::{Bucket, MAX_SCOPES, Position};
 use cloudsync_error::{Result, required};
 use cloudsync_pg::Snapshot;
 
-use crate::log::{EntryFetch, EntryPlace, Scanned, ShelfScan};
+use crate::log::{BucketScan, EntryFetch, EntryPointer, Scanned};
 
 /// Bounds the memory that all batches take together, at 16 bytes each.
-const MAX_BATCHED_PLACES: usize = 500_000;
+const MAX_BATCHED_POINTERS: usize = 500_000;
 const MIN_BATCH: usize = 4;
 const MAX_BATCH: usize = 512;
 
 /// A shelf, and which of its table's scopes it is of, counted from 0.
-pub(super) type ScopedShelf = (usize, Shelf);
+pub(super) type ScopeBucket = (usize, Bucket);
 
 /// One shelf's entries.
-struct Stream {
-    shelf: ScopedShelf,
-    batch: VecDeque<EntryPlace>,
+struct BucketStream {
+    bucket: ScopeBucket,
+    batch: VecDeque<EntryPointer>,
     /// Where the next batch starts, if there is one.
     rest: Option<Position>,
 }
 
 /// Reads the streams' batches.
 struct Prober<'s> {
-    scans: [Option<ShelfScan<'s>>; MAX_SCOPES],
+    scans: [Option<BucketScan<'s>>; MAX_SCOPES],
     end: Position,
     batch_size: usize,
 }
 
 impl Prober<'_> {
-    fn next_of(&mut self, stream: &mut Stream) -> Option<EntryPlace> {
+    fn next_of(&mut self, stream: &mut BucketStream) -> Option<EntryPointer> {
         if stream.batch.is_empty() {
-            let (scope, shelf) = stream.shelf;
+            let (scope, bucket) = stream.bucket;
             let positions = stream.rest?..=self.end;
             let scan = self.scans[scope].as_mut().expect("each stream's scope has a scan");
-            stream.rest = scan.read(shelf, positions, self.batch_size, &mut stream.batch);
+            stream.rest = scan.read(bucket, positions, self.batch_size, &mut stream.batch);
         }
         stream.batch.pop_front()
     }
 }
 
-pub(super) struct ShelfMerge<'s> {
+pub(super) struct BucketMerge<'s> {
     prober: Prober<'s>,
-    streams: Vec<Stream>,
+    streams: Vec<BucketStream>,
     /// The next entry of each stream that has one, with the stream's index.
-    heads: BinaryHeap<Reverse<(EntryPlace, usize)>>,
+    heads: BinaryHeap<Reverse<(EntryPointer, usize)>>,
     /// What has been merged, from the entry that the reader is on.
-    merged: VecDeque<EntryPlace>,
+    merged: VecDeque<EntryPointer>,
     /// How many entries came before those.
     forgotten: usize,
-    last_merged: Option<EntryPlace>,
+    last_merged: Option<EntryPointer>,
 }
 
-impl<'s> ShelfMerge<'s> {
+impl<'s> BucketMerge<'s> {
     /// `budget` is how many changes the call may scan, and so also bounds how far this reads ahead.
     pub fn new(
         snapshot: &'s Snapshot,
-        shelves: &[ScopedShelf],
+        buckets: &[ScopeBucket],
         from: Position,
         end: Position,
         budget: u64,
     ) -> Result<Self> {
-        let places = budget.min(MAX_BATCHED_PLACES as u64) as usize;
-        let batch_size = (places / shelves.len().max(1)).clamp(MIN_BATCH, MAX_BATCH);
+        let pointers = budget.min(MAX_BATCHED_POINTERS as u64) as usize;
+        let batch_size = (pointers / buckets.len().max(1)).clamp(MIN_BATCH, MAX_BATCH);
         let mut prober = Prober { scans: Default::default(), end, batch_size };
         let mut streams = Vec::new();
         let mut heads = BinaryHeap::new();
-        for &(scope, shelf) in shelves {
+        for &(scope, bucket) in buckets {
             if prober.scans[scope].is_none() {
-                prober.scans[scope] = Some(ShelfScan::new(snapshot, scope)?);
+                prober.scans[scope] = Some(BucketScan::new(snapshot, scope)?);
             }
             let mut stream =
-                Stream { shelf: (scope, shelf), batch: VecDeque::new(), rest: Some(from) };
+                BucketStream { bucket: (scope, bucket), batch: VecDeque::new(), rest: Some(from) };
             if let Some(first) = prober.next_of(&mut stream) {
                 heads.push(Reverse((first, streams.len())));
                 streams.push(stream);
@@ -92,24 +92,26 @@ impl<'s> ShelfMerge<'s> {
     }
 
     /// Those that have any entry between its bounds.
-    pub fn shelves(&self) -> Vec<ScopedShelf> {
-        self.streams.iter().map(|stream| stream.shelf).collect()
+    pub fn buckets(&self) -> Vec<ScopeBucket> {
+        self.streams.iter().map(|stream| stream.bucket).collect()
     }
 
     /// Returns false if no entry is left.
     fn merge_one(&mut self) -> bool {
         while let Some(mut head) = self.heads.peek_mut() {
-            let Reverse((place, stream)) = *head;
+            let Reverse((pointer, stream)) = *head;
             match self.prober.next_of(&mut self.streams[stream]) {
                 Some(next) => *head = Reverse((next, stream)),
                 None => drop(PeekMut::pop(head)),
             }
             // A row can be on one of the reader's shelves in each of its scopes.
-            if self.last_merged.replace(place) != Some(place) {
+            if self.last_merged.replace(pointer) != Some(pointer) {
                 if self.merged.try_reserve(1).is_err() {
-                    cloudsync_host::out_of_memory(2 * self.merged.len() * size_of::<EntryPlace>());
+                    cloudsync_host::out_of_memory(
+                        2 * self.merged.len() * size_of::<EntryPointer>(),
+                    );
                 }
-                self.merged.push_back(place);
+                self.merged.push_back(pointer);
                 return true;
             }
         }
@@ -117,14 +119,14 @@ impl<'s> ShelfMerge<'s> {
     }
 
     /// The entry that has `number` before it, which must not have been forgotten.
-    fn at(&mut self, number: usize) -> Option<EntryPlace> {
+    fn at(&mut self, number: usize) -> Option<EntryPointer> {
         while number - self.forgotten >= self.merged.len() && self.merge_one() {}
         self.merged.get(number - self.forgotten).copied()
     }
 
     /// The number of the first entry at `position` or later.
     fn number_at(&mut self, position: Position) -> usize {
-        let is_before = |place: &EntryPlace| place.position < position;
+        let is_before = |pointer: &EntryPointer| pointer.position < position;
         while self.merged.back().is_none_or(is_before) && self.merge_one() {}
         self.forgotten + self.merged.partition_point(is_before)
     }
@@ -138,20 +140,20 @@ pub(super) enum Role {
     LookingAhead,
 }
 
-pub(super) struct ShelfCursor<'s> {
-    merge: Rc<RefCell<ShelfMerge<'s>>>,
+pub(super) struct BucketCursor<'s> {
+    merge: Rc<RefCell<BucketMerge<'s>>>,
     role: Role,
     next: usize,
     end: Position,
-    current: Option<EntryPlace>,
+    current: Option<EntryPointer>,
     snapshot: &'s Snapshot,
     /// Opened at the first entry. Most polls find none.
     fetch: Option<EntryFetch<'s>>,
 }
 
-impl<'s> ShelfCursor<'s> {
+impl<'s> BucketCursor<'s> {
     pub fn new(
-        merge: Rc<RefCell<ShelfMerge<'s>>>,
+        merge: Rc<RefCell<BucketMerge<'s>>>,
         snapshot: &'s Snapshot,
         from: Position,
         end: Position,
@@ -171,9 +173,9 @@ impl<'s> ShelfCursor<'s> {
             merge.merged.drain(..passed);
             merge.forgotten += passed;
         }
-        self.current = merge.at(self.next).filter(|place| place.position <= self.end);
+        self.current = merge.at(self.next).filter(|pointer| pointer.position <= self.end);
         self.next += 1;
-        self.current.map(|place| place.position)
+        self.current.map(|pointer| pointer.position)
     }
 
     /// Reads the entry whose position was the last returned.
