@@ -7,24 +7,24 @@ mod access;
 mod admin;
 mod adopt;
 mod api;
-mod apply;
 mod cache;
 mod capture;
 mod catalog;
 mod codec;
+mod ddl;
 mod device;
+mod device_script;
 mod diagnose;
+mod download;
 mod execution_budget;
 mod filter;
 mod guc;
 mod log;
-mod notices;
 mod progress;
-mod read;
-mod scope;
 mod store;
 mod table;
 mod typed;
+mod upload;
 
 cloudsync_pg::extension_module! {
     on_load: crate::on_load,
@@ -39,7 +39,7 @@ fn on_load() {
         out_of_memory: cloudsync_pg::allocator::out_of_memory,
     });
     guc::define();
-    catalog::on_new_meaning(access::catch_up::for_everybody);
+    catalog::on_new_meaning(access::record::catch_up::for_everybody);
     cloudsync_pg::invalidation::listen();
     cloudsync_pg::executor::install_hook(cloudsync_pg::executor::StartCallback {
         is_wanted: || {

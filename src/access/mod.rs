@@ -1,22 +1,16 @@
-//! Logs what may have changed a user's access to rows that were not written themselves.
-//! `docs/access.md` describes it from outside.
+//! Who may see which rows, and how a device follows when that changes. `docs/access.md` describes it
+//! from outside.
 //!
-//! - `membership` joins a declared membership to its table, and records the writes to it.
-//! - `catch_up` has tables sent again to devices whose schema has changed.
-//! - `recheck` puts a recheck in the log, with the versions that its replay needs.
-//! - `buckets` says where rechecks are filed, so that a reader meets only its own.
+//! - `declare` takes an owner's declarations.
+//! - `record` logs what may have changed somebody's access.
+//! - `visibility` asks the policies about a row or an image.
+//! - `image` says which old values of a row are kept for that.
+//! - `scope` computes the column values that a role's policies are confined to.
+//!
+//! A download serves what `record` has logged, in `download::judge` and `download::replay`.
 
-pub mod buckets;
-pub mod catch_up;
-pub mod membership;
-pub mod recheck;
-
-use cloudsync_crdt::TableId;
-use cloudsync_error::{Result, required};
-
-use crate::catalog::Catalog;
-
-/// The id that rechecks are logged under. Notices are on while there can be any.
-pub fn notices_id(catalog: &Catalog) -> Result<TableId> {
-    Ok(required(catalog.notices_table())?.id)
-}
+pub mod declare;
+pub mod image;
+pub mod record;
+pub mod scope;
+pub mod visibility;

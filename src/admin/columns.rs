@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::Lock;
 
-use super::{filter, lifecycle, served_as};
+use super::{column_options, filter};
 use crate::capture::Backfill;
 use crate::catalog::{Algorithm, CatalogChange, TableDefinition};
+use crate::ddl::recording;
 use crate::table::{Layout, names};
 
 const MAX_DELIMITER_LEN: usize = 255;
@@ -95,8 +96,8 @@ pub fn configure_column(
 
 pub fn set_column(name: &str, column: &str, key: &str, value: Option<&str>) -> Result<()> {
     match key {
-        served_as::CLASS => return served_as::set_class(name, column, value),
-        served_as::SYNC => return served_as::set_sync(name, column, value),
+        column_options::CLASS => return column_options::set_class(name, column, value),
+        column_options::SYNC => return column_options::set_sync(name, column, value),
         _ => {}
     }
     let (table, definition) = names::lock_synced(name, Lock::ShareRowExclusive)?;
@@ -107,7 +108,7 @@ pub fn set_column(name: &str, column: &str, key: &str, value: Option<&str>) -> R
     let definition = CatalogChange::begin()?.put_table(definition)?;
     if is_cut_anew {
         // This records only the rows whose stored blocks no longer join to their text.
-        lifecycle::start_capture(&definition.leaves(), Backfill::Missing)?;
+        recording::start_capture(&definition.leaves(), Backfill::Missing)?;
     }
     Ok(())
 }

@@ -1,15 +1,16 @@
 //! Starts and stops syncing a table.
 
 use cloudsync_error::{Error, Result};
-use cloudsync_pg::{Lock, Oid, Relation, lookup};
+use cloudsync_pg::{Lock, Relation, lookup};
 use cloudsync_wire::SiteId;
 
-use super::refusals::{self, ALL_FLAGS};
-use super::{describe, predecessor};
+use super::predecessor;
+use crate::capture::Backfill;
 use crate::capture::exempt::{self, Recording};
-use crate::capture::triggers::{self, IfMissing, Purpose};
-use crate::capture::{Backfill, bulk};
+use crate::capture::triggers::{self, Purpose};
 use crate::catalog::{Algorithm, Catalog, CatalogChange, TableDefinition};
+use crate::ddl::eligibility::{self, ALL_FLAGS};
+use crate::ddl::{describe, recording};
 use crate::table::names;
 
 /// Starts syncing a table, and returns the site id. For a table that is synced already, it records
@@ -44,16 +45,16 @@ pub fn init(name: &str, algorithm: Algorithm, flags: i32) -> Result<SiteId> {
         Some(known) => (known, Backfill::Missing),
         None => {
             let wanted = TableDefinition { algorithm, flags, ..Default::default() };
-            refusals::check_new(&table, name, &wanted)?;
+            eligibility::check_new(&table, name, &wanted)?;
             let definition =
                 change.put_table(new_definition(&change, &table, algorithm, flags)?)?;
-            refusals::warn_of_sequences(&table);
+            eligibility::warn_of_sequences(&table);
             (definition, Backfill::New)
         }
     };
     drop(table);
     exempt::set_recording(&definition, Recording::Enabled);
-    start_capture(&definition.leaves(), kind)?;
+    recording::start_capture(&definition.leaves(), kind)?;
     Ok(*change.catalog.site())
 }
 
@@ -64,7 +65,7 @@ pub fn new_definition(
     algorithm: Algorithm,
     flags: i32,
 ) -> Result<TableDefinition> {
-    refusals::check_key_is_valid(table)?;
+    eligibility::check_key_is_valid(table)?;
     let blank = TableDefinition {
         id: change.reserve_table_id()?,
         relation: Some(table.id()),
@@ -76,32 +77,6 @@ pub fn new_definition(
     describe::describe(table, &blank)
 }
 
-/// Gives locked tables or leaf partitions their triggers, and records what the log lacks of their
-/// rows. Returns how many rows that concerned.
-pub fn start_capture(leaves: &[Oid], kind: Backfill) -> Result<u64> {
-    let mut recorded = 0;
-    for &leaf in leaves {
-        refusals::check_storage(&Relation::open(leaf, Lock::ShareRowExclusive))?;
-        triggers::install(leaf, Purpose::Changes, IfMissing::Create)?;
-        recorded += bulk::backfill(&Relation::open(leaf, Lock::NoLock), kind)?;
-    }
-    Ok(recorded)
-}
-
-/// Forgets a table's history. Its name is kept, for devices that still send changes to it.
-pub fn retire(change: &mut CatalogChange, table: &TableDefinition) -> Result<()> {
-    bulk::forget_table(table.id)?;
-    let retired = TableDefinition {
-        relation: None,
-        partitions: Vec::new(),
-        filter: None,
-        tracking: None,
-        ..table.clone()
-    };
-    change.put_table(retired)?;
-    Ok(())
-}
-
 /// Stops syncing a table, and removes its history and its triggers.
 pub fn cleanup(name: &str) -> Result<()> {
     let Some(known) = names::find_synced(&*Catalog::current()?, name) else { return Ok(()) };
@@ -111,14 +86,14 @@ pub fn cleanup(name: &str) -> Result<()> {
         super::require_database_owner("clean up after a dropped table")?;
         let mut change = CatalogChange::of_table(known.id)?;
         if let Some(table) = change.catalog.table_of(gone).cloned() {
-            retire(&mut change, &table)?;
+            recording::retire(&mut change, &table)?;
         }
         return Ok(());
     }
     let (table, definition) = names::lock_synced(name, Lock::AccessExclusive)?;
     let root = table.id();
     drop(table);
-    retire(&mut CatalogChange::begin()?, &definition)?;
+    recording::retire(&mut CatalogChange::begin()?, &definition)?;
     for leaf in definition.leaves() {
         triggers::uninstall(leaf, Purpose::Changes);
     }

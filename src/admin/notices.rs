@@ -2,8 +2,8 @@
 
 use cloudsync_error::{Error, Result, SqlState};
 
-use crate::catalog::{Catalog, CatalogChange, Kind, settings};
-use crate::notices::notice;
+use crate::catalog::{CatalogChange, Kind, settings};
+use crate::device::notice;
 
 /// Stores the setting `notices`, and adds their table to the devices' schema or takes it out.
 pub fn set(value: Option<&str>) -> Result<()> {
@@ -28,15 +28,4 @@ pub fn set(value: Option<&str>) -> Result<()> {
     let kind = if is_on { Kind::Notices } else { Kind::FormerNotices };
     change.put_table(notice::definition(id, kind))?;
     Ok(())
-}
-
-/// `what` is the subject of the error's sentence.
-pub(super) fn require(catalog: &Catalog, what: &str) -> Result<()> {
-    match catalog.notices_in(catalog.generation) {
-        Some(_) => Ok(()),
-        None => Err(Error::wrong_state(
-            format!("{what} needs notices, which are off"),
-            "Call cloudsync_set('notices', 'on') first.",
-        )),
-    }
 }

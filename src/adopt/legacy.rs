@@ -6,8 +6,8 @@ use cloudsync_pg::{Lock, MemoryContext, Oid, Relation, TypedDatum};
 use cloudsync_wire::SiteId;
 
 use crate::admin::predecessor::{REQUIRED_TABLES, find_global_table};
-use crate::apply::{self, Piece};
 use crate::typed::{Regclass, query, records};
+use crate::upload::{self, Piece};
 
 const LEGACY_TABLES: &str = include_str!("legacy_tables.sql");
 
@@ -182,7 +182,7 @@ pub(super) fn import_fragments() -> Result<()> {
     let sql = "SELECT value_id, part_index::int, part_count::int, created_at, fragment \
                FROM public.cloudsync_payload_fragments";
     query::for_each::<FragmentRow>(sql, &[], |row| {
-        apply::import_piece(&Piece {
+        upload::import_piece(&Piece {
             value_id: required(u128::from_str_radix(row.value_id, 16).ok())?,
             part: row.part_index.cast_unsigned(),
             parts: row.part_count.cast_unsigned(),

@@ -14,6 +14,8 @@ use crate::admin::{self, columns, lifecycle};
 use crate::capture::Backfill;
 use crate::capture::triggers::{self, WrittenBy};
 use crate::catalog::{Algorithm, Catalog, CatalogChange, TableDefinition};
+use crate::ddl::eligibility::ALL_FLAGS;
+use crate::ddl::recording;
 use crate::log::{Log, own_versions};
 use crate::table::{Layout, names};
 use crate::typed::records;
@@ -47,7 +49,7 @@ fn adopt_definition(change: &mut CatalogChange, tracked: &Tracked, relation: Oid
         change,
         &table,
         Algorithm::from_name(&tracked.algorithm)?,
-        admin::ALL_FLAGS,
+        ALL_FLAGS,
     )?;
     let mut definition = TableDefinition::clone(&*change.put_table(definition)?);
     let layout = Layout::of_synced(&table)?;
@@ -170,7 +172,7 @@ pub fn adopt() -> Result<Vec<TableReport>> {
             let root = Relation::open(root, Lock::NoLock);
             report.keys_merged += spellings::respell_servers_rows(&mut Log::open()?, &root)?;
         }
-        report.rows_recorded = lifecycle::start_capture(&definition.leaves(), Backfill::Missing)?;
+        report.rows_recorded = recording::start_capture(&definition.leaves(), Backfill::Missing)?;
     }
     Ok(reports)
 }

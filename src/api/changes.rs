@@ -16,10 +16,10 @@ use super::download::{since, until};
 use super::export::{require_library_format, sql_functions};
 use super::site_id;
 use crate::diagnose::slow_call::{log_if_slow, log_if_took_long};
-use crate::read::pushdown::{self, VersionColumns};
-use crate::read::range::Range;
-use crate::read::stream::Stream;
-use crate::read::{ReadContext, Recipient};
+use crate::download::serve::pushdown::{self, VersionColumns};
+use crate::download::serve::range::Range;
+use crate::download::serve::stream::Stream;
+use crate::download::{ReadContext, Recipient};
 use crate::typed::function::{AfterInternal, Rows, arguments_of};
 use crate::typed::{Record, records};
 

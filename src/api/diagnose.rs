@@ -8,15 +8,15 @@ use cloudsync_error::{Error, Result};
 use cloudsync_pg::{Call, Oid, Snapshot, TransactionId};
 
 use super::export::sql_functions;
-use crate::access::membership;
+use crate::access::record::membership;
 use crate::capture::exempt;
 use crate::catalog::{Catalog, ColumnDefinition};
+use crate::device::state;
 use crate::diagnose::index_advice;
 use crate::diagnose::policy_report::Report;
 use crate::diagnose::refusals::{self, Refusal};
 use crate::diagnose::status::{self, Status};
 use crate::execution_budget::{self, Budget};
-use crate::notices::devices;
 use crate::table::names;
 use crate::typed::function::Rows;
 use crate::typed::{Regclass, records};
@@ -221,7 +221,7 @@ fn list_memberships(call: &Call, (): ()) -> Result<Rows<'_, MembershipRow<'_>>> 
 fn list_schemas(call: &Call, (): ()) -> Result<Rows<'_, SchemaRow>> {
     status::require_monitor()?;
     let catalog = Catalog::current()?;
-    let counts = devices::count_by_hash(&Snapshot::of_statement())?;
+    let counts = state::count_by_hash(&Snapshot::of_statement())?;
     let mut rows = Rows::<SchemaRow>::start(call);
     for hash in catalog.hashes().into_iter().filter(|_| catalog.is_initialised()) {
         cloudsync_pg::check_for_interrupts();

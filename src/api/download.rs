@@ -12,11 +12,11 @@ use super::change_row::ChangeRow;
 use super::export::sql_functions;
 use super::site_id;
 use crate::catalog::Catalog;
+use crate::device::User;
 use crate::diagnose::slow_call::log_if_slow;
+use crate::download::serve::range::Range;
+use crate::download::{ReadContext, Recipient};
 use crate::execution_budget;
-use crate::notices::User;
-use crate::read::range::Range;
-use crate::read::{ReadContext, Recipient};
 use crate::typed::function::AfterInternal;
 use crate::typed::{PlacedBytes, records};
 

@@ -10,7 +10,7 @@ use crate::capture::exempt;
 use crate::catalog::{Catalog, CatalogChange, settings};
 use crate::log::{own_versions, watermark};
 use crate::typed::records;
-use crate::{cache, read};
+use crate::{cache, download};
 
 sql_functions!(
     cloudsync_version => version [in_any_format],
@@ -129,7 +129,7 @@ fn schema(_: &Call, (): ()) -> Result<Option<String>> {
 fn terminate(_: &Call, (): ()) -> Result<bool> {
     cache::clear_all();
     exempt::enable_all();
-    read::free_spare_buffers();
+    download::free_spare_buffers();
     // As sqlite-sync does.
     Ok(false)
 }

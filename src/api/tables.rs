@@ -5,13 +5,14 @@ use cloudsync_pg::deadlock::giving_way;
 use cloudsync_pg::{Call, Lock, lookup};
 
 use super::export::sql_functions;
-use crate::admin::{columns, ddl, filter, lifecycle, memberships, resend, scopes, tracking};
+use crate::access::declare::{memberships, scopes, tracking};
+use crate::admin::{columns, filter, lifecycle, resend};
 use crate::capture::exempt::{self, Recording};
 use crate::catalog::{Algorithm, Catalog};
 use crate::table::names;
 use crate::typed::function::{Rows, variadic};
 use crate::typed::{Variadic, records};
-use crate::{adopt, device};
+use crate::{adopt, ddl, device_script};
 
 sql_functions!(
     cloudsync_init => init,
@@ -216,15 +217,15 @@ fn resend(call: &Call, arguments: RowByKey) -> Result<bool> {
 }
 
 fn device_schema(_: &Call, (): ()) -> Result<String> {
-    Ok(device::schema::ddl(&*Catalog::current()?))
+    Ok(device_script::schema::ddl(&*Catalog::current()?))
 }
 
 fn device_setup(_: &Call, (): ()) -> Result<String> {
-    giving_way(device::setup::script)
+    giving_way(device_script::setup::script)
 }
 
 fn device_migration(_: &Call, FromHash { from_hash }: FromHash) -> Result<String> {
-    giving_way(|| device::migration::script(from_hash.cast_unsigned()))
+    giving_way(|| device_script::migration::script(from_hash.cast_unsigned()))
 }
 
 fn adopt(call: &Call, (): ()) -> Result<Rows<'_, adopt::TableReport>> {

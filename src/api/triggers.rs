@@ -4,7 +4,7 @@ use cloudsync_error::Result;
 use cloudsync_pg::{Call, TypedDatum, xact};
 
 use super::export::sql_functions;
-use crate::admin::{Firing, ddl};
+use crate::ddl::{self, Firing};
 use crate::typed::function::{EventTriggerResult, TriggerResult};
 use crate::{capture, catalog};
 

@@ -6,9 +6,9 @@ use cloudsync_pg::{AttNum, Call};
 
 use super::change_row::ChangeRow;
 use super::export::sql_functions;
-use crate::apply;
 use crate::typed::function::{TriggerResult, variadic};
 use crate::typed::{NullIn, ReadRecord, Variadic, records};
+use crate::upload;
 
 sql_functions!(
     cloudsync_payload_apply => payload_apply,
@@ -30,7 +30,7 @@ records! {
 }
 
 fn payload_apply(_: &Call, Upload { payload }: Upload) -> Result<i32> {
-    Ok(apply::apply_payload(payload)?.cast_signed())
+    Ok(upload::apply_payload(payload)?.cast_signed())
 }
 
 fn changes_insert(call: &Call, (): ()) -> Result<TriggerResult<'_>> {
@@ -44,12 +44,12 @@ fn changes_insert(call: &Call, (): ()) -> Result<TriggerResult<'_>> {
     };
     let row = ChangeRow::read(|index| new.get(index as AttNum + 1), call.memory());
     let row = row.map_err(|NullIn(column)| Error::null_argument(column))?;
-    apply::apply_change(row.into_change()?)?;
+    upload::apply_change(row.into_change()?)?;
     Ok(TriggerResult(trigger.row_as_it_is()))
 }
 
 fn text_materialize(call: &Call, arguments: BlockColumnOfRow) -> Result<bool> {
     let key = variadic::<BlockColumnOfRow>(call);
-    apply::materialize(arguments.table_name, arguments.col_name, &key)?;
+    upload::materialize(arguments.table_name, arguments.col_name, &key)?;
     Ok(true)
 }

@@ -13,9 +13,9 @@ use super::download::{address, since, until};
 use super::export::sql_functions;
 use crate::catalog::Catalog;
 use crate::diagnose::slow_call::log_if_slow;
+use crate::download::serve::window::{self, Request, Start};
+use crate::download::{self, Chunk, Cursor, ReadContext};
 use crate::guc;
-use crate::read::window::{self, Request, Start};
-use crate::read::{self, Chunk, Cursor, ReadContext};
 use crate::typed::function::Rows;
 use crate::typed::records;
 
@@ -181,12 +181,14 @@ fn payload_chunks<'a>(
 }
 
 fn window_end(_: &Call, arguments: WindowEndArguments) -> Result<i64> {
-    giving_way(|| read::window_end(since(arguments.since_db_version), limit(arguments.max_rows)))
+    giving_way(|| {
+        download::window_end(since(arguments.since_db_version), limit(arguments.max_rows))
+    })
 }
 
 fn wait(_: &Call, arguments: WaitArguments) -> Result<i64> {
     let timeout = u64::try_from(arguments.timeout_ms).map_err(|_| {
         Error::bad_argument("timeout_ms is negative", "Pass how long to wait, or 0 not to wait.")
     })?;
-    read::wait(since(arguments.since_db_version), Duration::from_millis(timeout))
+    download::wait(since(arguments.since_db_version), Duration::from_millis(timeout))
 }

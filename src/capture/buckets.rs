@@ -5,8 +5,8 @@ use cloudsync_crdt::{RowBuckets, RowLocation};
 use cloudsync_error::Result;
 use cloudsync_pg::{Lock, MemoryContext, Relation, ScanSnapshot, TableScan};
 
-use super::images;
 use super::record::Recorder;
+use crate::access::record::images;
 use crate::log::{Expect, Log};
 use crate::progress::Progress;
 use crate::table::Layout;

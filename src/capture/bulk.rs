@@ -10,8 +10,8 @@ use cloudsync_pg::{Lock, MemoryContext, Relation, ScanSnapshot, TableScan};
 
 use super::FILTER_TRIGGER;
 use super::describe::{Describer, filter_of};
-use super::images::{self, Removed};
 use super::record::{Backfill, Recorder};
+use crate::access::record::images::{self, Removed};
 use crate::log::{Expect, Log, own_versions};
 use crate::progress::Progress;
 use crate::table::{Layout, RowFinder};

@@ -4,7 +4,6 @@ pub mod buckets;
 pub mod bulk;
 pub mod describe;
 pub mod exempt;
-pub mod images;
 mod record;
 pub mod rewrite;
 pub mod triggers;
@@ -18,7 +17,7 @@ use cloudsync_pg::{Call, MemoryContext, Relation};
 
 pub use self::record::Backfill;
 use self::record::Recorder;
-use crate::access::membership;
+use crate::access::record::{images, membership};
 use crate::catalog::Algorithm;
 use crate::table::Layout;
 

@@ -11,8 +11,8 @@ use cloudsync_pg::condition::Condition;
 use cloudsync_pg::{Lock, MemoryContext, Relation, Row, ScanSnapshot};
 
 use super::describe::{Describer, effect_between};
-use super::images::{self, Removed};
 use super::rewrite::Rewrite;
+use crate::access::record::images::{self, Removed};
 use crate::log::{Expect, Log};
 use crate::table::{Column, Layout, RowFinder, RowKey};
 

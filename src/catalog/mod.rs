@@ -4,9 +4,9 @@
 mod change;
 mod definition;
 mod format;
-mod history;
 mod load;
 mod memberships;
+pub mod old_schemas;
 mod schemas;
 pub mod settings;
 mod stored;
@@ -25,9 +25,9 @@ pub use self::definition::{
     Algorithm, ColumnDefinition, Generation, Kind, ScopeDefinition, Slot, TableDefinition, Tracking,
 };
 use self::format::Format;
-use self::history::KnownHash;
-pub use self::history::Schema;
 pub use self::memberships::Membership;
+use self::old_schemas::KnownHash;
+pub use self::old_schemas::Schema;
 pub use self::schemas::on_new_meaning;
 pub use self::write::announce;
 use crate::cache::{self, Cache};

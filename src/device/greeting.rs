@@ -1,55 +1,62 @@
-//! The statements that leave a device its greetings to upload.
+//! What a set-up or migration script leaves for a device to upload, so that the server hears of it
+//! even if it only reads.
+//!
+//! A stock device uploads nothing but changes to its synced tables. So a greeting is the delete of a
+//! row that no table has: the first part of its key is one of these blobs. It is never merged.
 
-use cloudsync_wire::{SENTINEL, Value};
+use cloudsync_crdt::is_alive;
+use cloudsync_wire::{Change, Value, key};
+use serde::Deserialize;
 
-use super::{CLOCK_COLUMNS, HAS_BLOCKS, blocks, clocks_of, literal};
-use crate::catalog::{Catalog, TableDefinition};
-use crate::notices::greeting::{Greeting, SCRIPT_VERSION};
+/// The version of the scripts that this release writes. Those of 0.3.0 tell none, and count as 1.
+pub const SCRIPT_VERSION: u32 = 2;
 
-/// Fragments came with sqlite-sync 1.1.
-const HAS_FRAGMENTS: &str = "CAST(cloudsync_version() AS REAL) >= 1.1";
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Greeting {
+    /// Its payload has the device's schema hash. The last part of its key is a [`Hello`].
+    Hello,
+    /// The device has just gained this table, or names in it. The last part of its key is random, so
+    /// that one which is sent again differs from a new one.
+    CatchUp,
+}
 
-/// Tells what the device can do. `lowest_version` is SQL for the least that its version may be.
-pub(super) fn hello(catalog: &Catalog, table: &TableDefinition, lowest_version: &str) -> String {
-    let mut block_columns = "''".to_owned();
-    for table in catalog.synced() {
-        for column in table.columns.iter().filter(|column| column.is_block) {
-            let item = literal::text(&format!(",{}", serde_json::json!([table.name, column.name])));
-            block_columns += &format!(
-                "\n    || CASE WHEN {} THEN {item} ELSE '' END",
-                blocks::are_usable(table, column)
-            );
+/// What a device says of itself, as JSON. A later script may add fields, which this release ignores.
+#[derive(Debug, Clone, Deserialize)]
+pub struct Hello {
+    pub script: u32,
+    /// Of its sqlite-sync.
+    pub release: String,
+    pub blocks: bool,
+    pub fragments: bool,
+    /// The tables and columns whose text it cuts into blocks, by its own names.
+    #[serde(default)]
+    pub block_columns: Vec<(String, String)>,
+}
+
+/// A key starts with its count of parts, and a short blob with its type and its length.
+const BYTES_BEFORE_BLOB: usize = 3;
+
+impl Greeting {
+    pub fn blob(self) -> &'static [u8] {
+        match self {
+            Self::Hello => b"\0cloudsync: hello",
+            Self::CatchUp => b"\0cloudsync: catch up",
         }
     }
-    let boolean = |condition| format!("CASE WHEN {condition} THEN 'true' ELSE 'false' END");
-    // Not every device has SQLite's JSON functions.
-    let json = format!(
-        r#"'{{"script":{SCRIPT_VERSION},"release":"' || cloudsync_version()
-    || '","blocks":' || {}
-    || ',"fragments":' || {}
-    || ',"block_columns":[' || substr({block_columns}, 2) || ']}}'"#,
-        boolean(HAS_BLOCKS),
-        boolean(HAS_FRAGMENTS),
-    );
-    greet(table, Greeting::Hello, &json, lowest_version)
+
+    #[inline]
+    pub fn in_change(change: &Change) -> Option<Self> {
+        let rest = change.key.get(BYTES_BEFORE_BLOB..).filter(|_| !is_alive(change.cl))?;
+        [Self::Hello, Self::CatchUp].into_iter().find(|greeting| rest.starts_with(greeting.blob()))
+    }
 }
 
-/// Asks for all of the table's rows again.
-pub(super) fn catch_up(table: &TableDefinition, lowest_version: &str) -> String {
-    greet(table, Greeting::CatchUp, "randomblob(8)", lowest_version)
-}
-
-fn greet(
-    table: &TableDefinition,
-    greeting: Greeting,
-    last_part: &str,
-    lowest_version: &str,
-) -> String {
-    let first_part = literal::value(Value::Blob(greeting.blob())).expect("a blob has a literal");
-    format!(
-        "REPLACE INTO {} ({CLOCK_COLUMNS})
-  VALUES (cloudsync_pk_encode({first_part}, {last_part}),
-    '{SENTINEL}', 2, cloudsync_db_version_next({lowest_version}), 0, cloudsync_seq());\n",
-        clocks_of(&table.name),
-    )
+impl Hello {
+    /// `None` for the greeting of a 0.3.0 script, which says nothing of the device.
+    pub fn in_key(key: &[u8]) -> Option<Self> {
+        match key::decode(key).ok()?.last()? {
+            Value::Text(json) => serde_json::from_slice(json).ok(),
+            _ => None,
+        }
+    }
 }

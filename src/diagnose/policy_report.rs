@@ -8,11 +8,12 @@ use cloudsync_pg::{Lock, MemoryContext, Relation, Snapshot, TypedDatum, report, 
 
 use super::index_advice::{Advice, Observed, observe};
 use super::sample;
+use crate::access::scope::{self, Confinement, Reason};
+use crate::access::visibility::Visibility;
 use crate::catalog::{Algorithm, Catalog, TableDefinition};
-use crate::read::{Probe, ReadContext};
-use crate::scope::{self, Confinement, Reason};
+use crate::download::{Probe, ReadContext};
+use crate::table::Layout;
 use crate::table::names::no_such_table;
-use crate::table::{Layout, Visibility};
 use crate::typed::{query, records};
 
 /// How much of a job's time the measured work may fill. It is far from all of it, because the

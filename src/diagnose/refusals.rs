@@ -6,8 +6,8 @@ use cloudsync_pg::{ScanSnapshot, Snapshot, TableScan, xact};
 
 use crate::admin::require_database_owner;
 use crate::catalog::Catalog;
-use crate::notices::rejected_rows::{Changes, RefusalReason, RejectedRow, RejectionState};
-use crate::notices::{User, devices};
+use crate::device::rejected_rows::{Changes, RefusalReason, RejectedRow, RejectionState};
+use crate::device::{User, state};
 use crate::store::Private;
 
 #[derive(Default)]
@@ -57,7 +57,7 @@ pub fn for_each(mut visit: impl FnMut(Refusal)) -> Result<()> {
         if let RejectionState::Refused { reason, .. } = &rejected.state
             && rejected.made >= oldest
         {
-            let user = required(devices::look_up(rejected.id.device(), &snapshot)?)?.user;
+            let user = required(state::look_up(rejected.id.device(), &snapshot)?)?.user;
             let table = required(catalog.table(LogKey::split(rejected.row.as_bytes())?.0))?;
             visit(Refusal { rejected: &rejected, reason, user: &user, table_name: &table.name });
         }

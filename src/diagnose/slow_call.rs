@@ -6,8 +6,8 @@ use cloudsync_error::Result;
 use cloudsync_pg::lookup::quote;
 use cloudsync_pg::{acl, report};
 
+use crate::download::Tally;
 use crate::guc;
-use crate::read::Tally;
 
 /// Runs one call of `function`, and logs it if it takes at least as long as
 /// `cloudsync.log_min_window_duration`.

@@ -6,11 +6,11 @@ use cloudsync_error::{Error, Result, required};
 use cloudsync_pg::{Lock, Snapshot, TransactionId, TypedDatum, acl, activity, xact};
 
 use super::refusals::KeptForDevices;
-use crate::admin::private_tables;
-use crate::apply::{self, StagedSize};
+use crate::ddl::private_tables;
 use crate::log::watermark;
 use crate::store::Private;
 use crate::typed::{query, records};
+use crate::upload::{self, StagedSize};
 
 pub struct Status {
     pub settled: i64,
@@ -92,7 +92,7 @@ impl Status {
             settled,
             newest: watermark::newest()?,
             holder: Holder::find()?,
-            staged: apply::staged_in_all()?,
+            staged: upload::staged_in_all()?,
             log_entries: log.estimated_rows(),
             log_bytes: log_size.bytes,
             replicated_by: private_tables::publications()?,

@@ -1,9 +1,10 @@
 //! How a table's scopes bear on a row's history.
 
 use cloudsync_crdt::{Bucket, History, RowBuckets, RowLocation};
-use cloudsync_pg::{MemoryContext, Row};
+use cloudsync_pg::{AttNum, MemoryContext, Row, TypedDatum};
 
 use super::Layout;
+use crate::access::scope::ScopeHasher;
 
 impl Layout {
     #[inline]
@@ -23,5 +24,39 @@ impl Layout {
             let columns: Vec<_> = self.table.scopes.iter().map(|scope| scope.column).collect();
             history.resend_if_any_is_unsaved(&columns);
         }
+    }
+
+    /// Where an image with these values is filed. `None` if it lacks a column that policies read,
+    /// so that nobody can tell whom it is for.
+    pub fn buckets_of_image<'a>(
+        &self,
+        value_of: impl Fn(AttNum) -> Option<TypedDatum<'a>>,
+    ) -> Option<RowBuckets> {
+        if self.policy_columns.iter().any(|&number| value_of(number).is_none()) {
+            return None;
+        }
+        let mut row_buckets = RowBuckets::default();
+        for (bucket, scope) in row_buckets.iter_mut().zip(&self.scopes) {
+            let hash =
+                value_of(scope.number).map(|value| scope.hasher.hash(value, &MemoryContext::new()));
+            *bucket = Some(Bucket::new(self.table.id, hash.unwrap_or(ScopeHasher::UNKNOWN)));
+        }
+        Some(row_buckets)
+    }
+
+    /// The image of a tracked table's row, and its filing.
+    pub fn image_of(&self, row: Row, memory: &MemoryContext) -> (Vec<u8>, Option<RowBuckets>) {
+        let value_of =
+            |number| self.image.numbers().any(|it| it == number).then(|| row.get(number));
+        (self.image.pack(row, memory), self.buckets_of_image(value_of))
+    }
+
+    /// Where a tombstone that is for nobody is filed.
+    pub fn buckets_for_nobody(&self) -> RowBuckets {
+        let mut row_buckets = RowBuckets::default();
+        for bucket in &mut row_buckets[..self.scopes.len()] {
+            *bucket = Some(Bucket::new(self.table.id, ScopeHasher::NOBODY));
+        }
+        row_buckets
     }
 }

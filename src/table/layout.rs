@@ -8,11 +8,11 @@ use cloudsync_crdt::{ColumnId, Hint, NewEntry};
 use cloudsync_error::{Error, Result, required};
 use cloudsync_pg::{AttNum, Attribute, Lock, Oid, Relation, Row, lookup};
 
-use super::ImageShape;
+use crate::access::image::ImageShape;
+use crate::access::scope::ScopeColumn;
 use crate::cache::{self, Cache};
 use crate::catalog::{Catalog, ColumnDefinition, TableDefinition};
 use crate::codec::Codec;
-use crate::scope::ScopeColumn;
 
 #[derive(Debug)]
 pub struct Column {

@@ -2,16 +2,11 @@
 
 mod buckets;
 mod finder;
-mod image;
-mod image_check;
 mod key;
 mod layout;
 pub mod names;
-mod visibility;
 
 pub use finder::{Located, MAX_PINNING_TABLES, RowFinder};
-pub use image::ImageShape;
-pub use image_check::ImageCheck;
+
 pub use key::{RowKey, key_values};
 pub use layout::{Column, Layout, codec_of};
-pub use visibility::Visibility;

@@ -1,0 +1,140 @@
+//! Records the old values of a tracked table's rows, and keeps those that the log has in step with
+//! the table's definition.
+
+use cloudsync_crdt::{
+    ColumnId, Control, ControlKind, Image, LogKey, RowBuckets, TableId, is_alive,
+};
+use cloudsync_error::{Result, required};
+use cloudsync_pg::ddl::Relabelling;
+use cloudsync_pg::{MemoryContext, Relation, Row};
+use cloudsync_wire::Value;
+
+use crate::log::{Log, RowLog};
+use crate::table::Layout;
+
+/// For an update that has changed the image.
+pub fn record_move_out(layout: &Layout, old: Row, new: Row) -> Result<()> {
+    let memory = MemoryContext::new();
+    let key = layout.key_of(old, &memory);
+    // With another key, the tombstone of the old one has the image.
+    if key != layout.key_of(new, &memory) {
+        return Ok(());
+    }
+    let (image, row_buckets) = layout.image_of(old, &memory);
+    let row_buckets = row_buckets.unwrap_or_else(|| layout.buckets_for_nobody());
+    Log::open()?.put_move_out(&key.log_key, Image(&image), false, row_buckets)
+}
+
+/// What a delete has removed.
+#[derive(Clone, Copy)]
+pub enum Removed<'a> {
+    Row(Row<'a>),
+    /// A row that had gone unrecorded, and whose values nobody knows.
+    Unknown,
+    /// This database has never had the row.
+    Nothing,
+}
+
+/// Says whom the tombstone of a tracked table's row is for.
+pub fn address_tombstone(layout: &Layout, row_log: &mut RowLog, removed: Removed) {
+    if !layout.table.is_tracked() || !is_tombstone(row_log.history.cl()) {
+        return;
+    }
+    match removed {
+        Removed::Row(row) => {
+            let (image, row_buckets) = layout.image_of(row, &MemoryContext::new());
+            row_log.address_tombstone(
+                &Control::Deleted(Image(&image)),
+                row_buckets.unwrap_or_default(),
+            );
+        }
+        Removed::Unknown => {
+            row_log.address_tombstone(&Control::Deleted(Image::EMPTY), RowBuckets::default());
+        }
+        Removed::Nothing => {
+            row_log.address_tombstone(&Control::NeverHad, layout.buckets_for_nobody())
+        }
+    }
+}
+
+fn is_tombstone(cl: i64) -> bool {
+    cl > 0 && !is_alive(cl)
+}
+
+fn move_outs_of(table: TableId) -> (LogKey, LogKey) {
+    LogKey::control_bounds(table, ControlKind::MoveOut, &[])
+}
+
+pub fn forget_move_outs(table: TableId) -> Result<()> {
+    Log::open()?.forget_between(move_outs_of(table)).map(drop)
+}
+
+/// Makes a table's deletes everybody's again.
+pub fn remove(table: TableId) -> Result<()> {
+    forget_move_outs(table)?;
+    Log::open()?.for_each_key(table, |log, key| {
+        log.revise_control(key, |_, control| Ok(control.take().map(|_| RowBuckets::default())))
+    })
+}
+
+/// A renamed label, and the columns of images that have its enum.
+pub type Relabelled<'a> = Option<(&'a Relabelling, &'a [ColumnId])>;
+
+/// Takes out of a tracked table's images what they must no longer hold, and files them anew. No
+/// position moves. Callers keep writers out meanwhile.
+pub fn revise(root: &Relation, relabelled: Relabelled) -> Result<()> {
+    let layout = &Layout::of_synced(root)?;
+    let id = layout.table.id;
+    let mut log = Log::open()?;
+    // Reading an image calls its types' input functions, and through them perhaps users' code.
+    root.as_owner(|| {
+        log.for_each_key(id, |log, key| {
+            log.revise_control(key, |cl, control| {
+                if !is_tombstone(cl) {
+                    return Ok(None);
+                }
+                // With a note, it is still for everybody after its key has been used again.
+                let control = control.get_or_insert_with(|| Control::Deleted(Image::EMPTY).pack());
+                revise_one(layout, control, relabelled).map(Some)
+            })
+        })?;
+        log.for_each_key_between(move_outs_of(id), |log, key| {
+            log.revise_control(key, |_, control| {
+                control.as_mut().map(|control| revise_one(layout, control, relabelled)).transpose()
+            })
+        })
+    })
+}
+
+fn revise_one(layout: &Layout, packed: &mut Vec<u8>, relabelled: Relabelled) -> Result<RowBuckets> {
+    let old = std::mem::take(packed);
+    let revised;
+    let mut control = Control::parse(&old)?;
+    let is_of_delete = !matches!(control, Control::MoveOut { was_deleted: false, .. });
+    let mut row_buckets = layout.buckets_for_nobody();
+    if let Some(image) = control.image_mut() {
+        let tracking = required(layout.table.tracking.as_ref())?;
+        let mut values = image.values()?;
+        values.retain(|(id, _)| tracking.columns.contains_key(id));
+        if let Some((labels, columns)) = relabelled {
+            for (id, value) in &mut values {
+                if columns.contains(id) && *value == Value::Text(labels.old.as_bytes()) {
+                    *value = Value::Text(labels.new.as_bytes());
+                }
+            }
+        }
+        revised = Image::pack(values);
+        *image = Image(&revised);
+
+        let memory = MemoryContext::new();
+        let datums = layout.image.decode(*image, &memory)?.unwrap_or_default();
+        let value_of = |number| datums.iter().find(|(it, _)| *it == number).map(|found| found.1);
+        match layout.buckets_of_image(value_of) {
+            Some(by_values) => row_buckets = by_values,
+            None if is_of_delete => row_buckets = RowBuckets::default(),
+            None => {}
+        }
+    }
+    *packed = control.pack();
+    Ok(row_buckets)
+}

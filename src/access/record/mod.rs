@@ -1,0 +1,23 @@
+//! Logs what may have changed a user's access to rows, for downloads to act on.
+//!
+//! - `images` records the old values of updated and deleted rows.
+//! - `membership` joins a declared membership to its table, and records the writes to it.
+//! - `catch_up` has tables sent again to devices whose schema has changed.
+//! - `recheck` puts a recheck in the log, with the versions that its replay needs.
+//! - `buckets` says which buckets rechecks are in, so that a reader meets only its own.
+
+pub mod buckets;
+pub mod catch_up;
+pub mod images;
+pub mod membership;
+pub mod recheck;
+
+use cloudsync_crdt::TableId;
+use cloudsync_error::{Result, required};
+
+use crate::catalog::Catalog;
+
+/// The id that rechecks are logged under. Notices are on while there can be any.
+pub fn notices_id(catalog: &Catalog) -> Result<TableId> {
+    Ok(required(catalog.notices_table())?.id)
+}

@@ -1,0 +1,35 @@
+//! Starts and ends the recording of a table's rows.
+
+use cloudsync_error::Result;
+use cloudsync_pg::{Lock, Oid, Relation};
+
+use super::eligibility;
+use crate::capture::triggers::{self, IfMissing, Purpose};
+use crate::capture::{Backfill, bulk};
+use crate::catalog::{CatalogChange, TableDefinition};
+
+/// Gives locked tables or leaf partitions their triggers, and records what the log lacks of their
+/// rows. Returns how many rows that concerned.
+pub fn start_capture(leaves: &[Oid], kind: Backfill) -> Result<u64> {
+    let mut recorded = 0;
+    for &leaf in leaves {
+        eligibility::check_storage(&Relation::open(leaf, Lock::ShareRowExclusive))?;
+        triggers::install(leaf, Purpose::Changes, IfMissing::Create)?;
+        recorded += bulk::backfill(&Relation::open(leaf, Lock::NoLock), kind)?;
+    }
+    Ok(recorded)
+}
+
+/// Forgets a table's history. Its name is kept, for devices that still send changes to it.
+pub fn retire(change: &mut CatalogChange, table: &TableDefinition) -> Result<()> {
+    bulk::forget_table(table.id)?;
+    let retired = TableDefinition {
+        relation: None,
+        partitions: Vec::new(),
+        filter: None,
+        tracking: None,
+        ..table.clone()
+    };
+    change.put_table(retired)?;
+    Ok(())
+}

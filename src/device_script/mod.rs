@@ -1,0 +1,118 @@
+//! What a device must run: SQLite statements that are generated from the catalog.
+//!
+//! - `schema` declares the bare tables.
+//! - `setup` writes the whole script for a new device, with the `defaults` that SQLite can compute.
+//! - `migration` writes the script that takes a device from an earlier schema to the present one.
+//! - `stale_connections` guards the tables that it has changed.
+//! - `blocks` has both turn block columns on.
+//! - `greeting` ends both with what tells the server of the device.
+//! - `notices` adds the triggers that undo what the server has refused.
+//! - `withdrawals` adds those that remove the rows which a user may no longer see.
+//! - `pending` adds those that delete the rows for both, and keep listed what cannot go yet.
+
+mod blocks;
+mod clock;
+mod defaults;
+mod functions;
+mod greeting;
+mod literal;
+pub mod migration;
+mod notices;
+mod pending;
+pub mod schema;
+pub mod setup;
+mod stale_connections;
+mod withdrawals;
+
+use cloudsync_pg::lookup::quote;
+
+use crate::catalog::{ColumnDefinition, TableDefinition};
+
+/// Those of a table of clocks.
+const CLOCK_COLUMNS: &str = "pk, col_name, col_version, db_version, site_id, seq";
+
+/// Whether the device's release has block columns, as SQL.
+const HAS_BLOCKS: &str =
+    "EXISTS (SELECT 1 FROM pragma_function_list WHERE name = 'cloudsync_text_materialize')";
+
+/// Our own objects beside each of a device's tables, which a migration makes anew.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Helper {
+    StepsVersions,
+    ForbidsUpdates,
+    ForbidsDeletes,
+    UndoesRefusals,
+    WithdrawsOneRow,
+    WithdrawsRows,
+    WithdrawingView,
+    RemovesPendingRows,
+    DefersDeletes,
+    GuardsPendingUpdates,
+    GuardsPendingDeletes,
+    TakesBackPendingRows,
+}
+
+impl Helper {
+    /// Each with what follows the table's name in its own.
+    const ALL: [(Self, &str); 12] = [
+        (Self::StepsVersions, "steps to odd versions"),
+        (Self::ForbidsUpdates, "forbids UPDATE"),
+        (Self::ForbidsDeletes, "forbids DELETE"),
+        (Self::UndoesRefusals, "undoes refusals"),
+        (Self::WithdrawsOneRow, "withdraws a row"),
+        (Self::WithdrawsRows, "withdraws rows"),
+        (Self::WithdrawingView, "to withdraw"),
+        (Self::RemovesPendingRows, "removes pending rows"),
+        (Self::DefersDeletes, "defers deletes"),
+        (Self::GuardsPendingUpdates, "guards pending rows from UPDATE"),
+        (Self::GuardsPendingDeletes, "guards pending rows from DELETE"),
+        (Self::TakesBackPendingRows, "takes back pending rows"),
+    ];
+
+    /// Its name, as SQL.
+    fn of(self, table: &str) -> String {
+        let (_, job) = Self::ALL.iter().find(|(it, _)| *it == self).expect("all are listed");
+        quote(&format!("{table} {job}"))
+    }
+
+    fn drop_all_of(table: &str) -> String {
+        let drop = |(helper, _): (Self, _)| {
+            let kind = if helper == Self::WithdrawingView { "VIEW" } else { "TRIGGER" };
+            format!("DROP {kind} IF EXISTS {};\n", helper.of(table))
+        };
+        Self::ALL.map(drop).concat()
+    }
+}
+
+/// SQL for the encoded key of the row with that alias.
+fn key_of(table: &TableDefinition, row: &str) -> String {
+    // In a subquery, NEW and OLD are the trigger's even if the table is called that too.
+    let part = |part: &ColumnDefinition| format!("(SELECT {row}.{})", quote(&part.name));
+    format!("cloudsync_pk_encode({})", table.key_columns().map(part).collect::<Vec<_>>().join(", "))
+}
+
+/// Whether the table's row has that encoded key, as its columns' collations compare it.
+fn has_key(table: &TableDefinition, key: &str) -> String {
+    let equals = |(part, number): (&ColumnDefinition, usize)| {
+        format!("{} = cloudsync_pk_decode({key}, {number})", quote(&part.name))
+    };
+    table.key_columns().zip(1..).map(equals).collect::<Vec<_>>().join(" AND ")
+}
+
+/// The table in which a device keeps another's clocks, as SQL.
+fn clocks_of(table: &str) -> String {
+    quote(&format!("{table}_cloudsync"))
+}
+
+fn blocks_of(table: &str) -> String {
+    quote(&format!("{table}_cloudsync_blocks"))
+}
+
+/// A device that predates blocks lacks this table, and a statement that names it would fail there.
+fn create_blocks_of(table: &str) -> String {
+    format!(
+        "CREATE TABLE IF NOT EXISTS {} (pk BLOB NOT NULL, col_name TEXT NOT NULL, \
+         col_value TEXT, PRIMARY KEY (pk, col_name)) WITHOUT ROWID;\n",
+        blocks_of(table)
+    )
+}

@@ -1,0 +1,282 @@
+//! What a note about one row brings its reader: a notice, a replay of some of the row, or both.
+//!
+//! These are a delivery's *items*. All go out at the note's position, each is charged as one
+//! change, and a call can pause between any two.
+
+use std::ops::Range;
+
+use cloudsync_crdt::{Control, LogKey, Position, Target, is_alive};
+use cloudsync_error::{Result, required};
+use cloudsync_host as host;
+use cloudsync_pg::MemoryContext;
+use cloudsync_wire::{Change, SENTINEL, Value};
+
+use super::members::Member;
+use super::reader::{ChangesAhead, Reader, Tombstones};
+use crate::catalog::TableDefinition;
+use crate::device::notice::{self, Content, Notice};
+use crate::device::rejected_rows::{RejectedRow, RejectionState};
+use crate::device::{RejectionId, state};
+use crate::download::scan::entries::Unread;
+use crate::download::{Halt, Recipient};
+use crate::log::{CopiedEntry, LogScan, Scanned};
+
+/// A notice holds a key or a value. One that did not fit the smallest chunk would stop every download.
+pub const MAX_KEY_LEN: usize = 128 << 10;
+
+enum Item {
+    Nothing,
+    /// The notice's key.
+    Notice(Vec<u8>),
+    /// An index into the row's entries, and the clock's position.
+    Clock(usize, Position),
+}
+
+pub struct Delivery {
+    pub position: Position,
+    row: LogKey,
+    entries: Vec<CopiedEntry>,
+    items: Vec<Item>,
+    tombstones: Tombstones,
+}
+
+impl Delivery {
+    /// For an entry that is only a note. `None` if it brings this reader nothing. It evaluates the
+    /// policies, or a membership's condition, twice at most.
+    #[cold]
+    pub fn of(
+        unread: &Unread,
+        reader: &mut Reader,
+        ahead: ChangesAhead,
+    ) -> Result<Option<Self>, Halt> {
+        let position = unread.stored.entry.position;
+        let log_key = unread.stored.log_key;
+        let device = match reader.recipient {
+            Recipient::Device { device, notices } => Some((device, notices)),
+            _ => None,
+        };
+        match (required(unread.stored.control()?)?, device) {
+            (Control::Refusal { .. }, Some((device, notices)))
+                if device.is_addressed_by(log_key)? =>
+            {
+                Self::of_rejected_row(
+                    required(RejectionId::announced_by(log_key, notices)?)?,
+                    position,
+                    reader,
+                )
+            }
+            (Control::Unseen { row, sent_key, .. }, Some((device, _)))
+                if device.is_addressed_by(log_key)? =>
+            {
+                Self::of_row(LogKey::from_bytes(row), position, reader)?
+                    .of_stray_row(sent_key, reader)
+            }
+            (Control::MoveOut { row, image, was_deleted }, _) => {
+                let shows = reader.shows_image(LogKey::split(row)?.0, image, ahead)?;
+                // As for a tombstone, a delete that cannot be judged must not be lost.
+                if !shows.unwrap_or(was_deleted) {
+                    return Ok(None);
+                }
+                Self::of_move_out(row, position, reader)
+            }
+            (Control::MembershipDelete { membership, image, row }, _) => {
+                if !matches!(reader.is_member(membership, image)?, Member::Yes(_)) {
+                    return Ok(None);
+                }
+                let delivery = Self::of_row(LogKey::from_bytes(row), position, reader)?;
+                if delivery.is_deleted()? { delivery.of_tombstone(reader) } else { Ok(None) }
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// With no items yet.
+    fn of_row(row: LogKey, position: Position, reader: &Reader) -> Result<Self> {
+        let mut entries = Vec::new();
+        let mut scan = LogScan::of_key(reader.log_snapshot, &row)?;
+        loop {
+            match scan.step()? {
+                Scanned::Entry(stored) => host::push(&mut entries, CopiedEntry::of(&stored)),
+                Scanned::Dead(_) => {}
+                Scanned::End => break,
+            }
+        }
+        Ok(Self { position, row, entries, items: Vec::new(), tombstones: Tombstones::ByImage })
+    }
+
+    fn of_rejected_row(
+        id: RejectionId,
+        position: Position,
+        reader: &Reader,
+    ) -> Result<Option<Self>, Halt> {
+        let rejected = required(RejectedRow::look_up(id, reader.log_snapshot)?)?;
+        let mut delivery = Self::of_row(rejected.row, position, reader)?;
+        let Some((_, table)) = delivery.table(reader)? else { return Ok(None) };
+        // There is no notice if a later upload has made up for the refusal.
+        let mut notice = Item::Nothing;
+        if let RejectionState::Refused { reason, .. } | RejectionState::Overwritten(reason) =
+            &rejected.state
+        {
+            let key = &rejected.sent_key;
+            let is_overwritten = matches!(rejected.state, RejectionState::Overwritten(_));
+            let content = Content::Refusal {
+                table,
+                key,
+                last_position: rejected.last_position,
+                reason,
+                is_overwritten,
+            };
+            notice = delivery.notice(content, key, reader)?;
+        }
+        delivery.items.push(notice);
+        delivery.add_clocks(|_| true)?;
+        // Without the tombstone that an insert has lost to, a second try would lose again.
+        Ok(Some(Self { tombstones: Tombstones::Regardless, ..delivery }))
+    }
+
+    /// For a reader who may have the row with its old values.
+    fn of_move_out(
+        row: &[u8],
+        position: Position,
+        reader: &mut Reader,
+    ) -> Result<Option<Self>, Halt> {
+        let delivery = Self::of_row(LogKey::from_bytes(row), position, reader)?;
+        if delivery.is_deleted()? {
+            return delivery.of_tombstone(reader);
+        }
+        let (Some(entry), Recipient::Device { .. }) = (delivery.entries.first(), reader.recipient)
+        else {
+            return Ok(None);
+        };
+        let memory = MemoryContext::new();
+        let spelling = entry.borrow(&delivery.row, &memory)?.entry.spelling;
+        let key = host::copy(required(spelling.or(LogKey::split(row)?.1))?);
+        delivery.of_stray_row(&key, reader)
+    }
+
+    /// For a device that may hold the row under other scope values than it has.
+    fn of_stray_row(mut self, key: &[u8], reader: &mut Reader) -> Result<Option<Self>, Halt> {
+        let Some((definition, table)) = self.table(reader)? else { return Ok(None) };
+        if !self.entries.is_empty() && !self.is_deleted()? && self.is_shown(reader)? {
+            // A later withdrawal finds the row by these values, and may come before the row does.
+            let is_scope = |id: &_| definition.scope_on(*id).is_some();
+            self.add_clocks(|target| matches!(target, Target::Column(id) if is_scope(id)))?;
+        } else if !reader.has_refusal_from(self.row.as_bytes(), self.position)? {
+            let notice = self.notice(Content::Withdrawal { table, key }, key, reader)?;
+            self.items.push(notice);
+        }
+        Ok(Some(self).filter(|delivery| !delivery.items.is_empty()))
+    }
+
+    /// For a reader who may have had the row, whatever its last image.
+    fn of_tombstone(mut self, reader: &mut Reader) -> Result<Option<Self>, Halt> {
+        let is_needless = match reader.recipient {
+            Recipient::Device { .. } => {
+                reader.has_refusal_from(self.row.as_bytes(), self.position)?
+            }
+            // It comes in its own place. A device must not count on that: it may lose its access first.
+            _ => self.is_shown(reader)?,
+        };
+        if is_needless {
+            return Ok(None);
+        }
+        self.add_clocks(|_| true)?;
+        Ok(Some(Self { tombstones: Tombstones::Regardless, ..self }))
+    }
+
+    /// It comes with its name in the download's schema.
+    fn table<'s>(&self, reader: &Reader<'s>) -> Result<Option<(&'s TableDefinition, &'s str)>> {
+        let id = LogKey::split(self.row.as_bytes())?.0;
+        Ok(reader.catalog.table(id).map(|table| &**table).zip(reader.name_of(id)))
+    }
+
+    fn is_deleted(&self) -> Result<bool> {
+        let Some(entry) = self.entries.first() else { return Ok(false) };
+        Ok(!is_alive(entry.borrow(&self.row, &MemoryContext::new())?.entry.cl))
+    }
+
+    fn is_shown(&self, reader: &mut Reader) -> Result<bool, Halt> {
+        let memory = MemoryContext::new();
+        let unread = Unread::whole(self.entries[0].borrow(&self.row, &memory)?);
+        Ok(!reader.open_to_replay(&unread, Tombstones::ByImage)?.are_all_hidden())
+    }
+
+    fn notice(&self, content: Content, key: &[u8], reader: &Reader) -> Result<Item> {
+        let Recipient::Device { device, .. } = reader.recipient else { return Ok(Item::Nothing) };
+        // It is empty if there was no room to keep it.
+        if key.is_empty() || key.len() > MAX_KEY_LEN {
+            return Ok(Item::Nothing);
+        }
+        let acknowledged = state::acknowledged_of(device, reader.log_snapshot)?;
+        Ok(Item::Notice(Notice { position: self.position, acknowledged, content }.key()?))
+    }
+
+    /// They go in the order of their names, so a write between two calls can repeat an item but
+    /// never skip one.
+    fn add_clocks(&mut self, is_wanted: impl Fn(&Target) -> bool) -> Result<()> {
+        let memory = MemoryContext::new();
+        let mut clocks = Vec::new();
+        for (index, entry) in self.entries.iter().enumerate() {
+            for clock in entry.borrow(&self.row, &memory)?.entry.clocks() {
+                let clock = clock?;
+                if is_wanted(&clock.target) {
+                    host::push(&mut clocks, (clock.target, index, clock.position));
+                }
+            }
+        }
+        clocks.sort_unstable();
+        for (_, entry, position) in clocks {
+            host::push(&mut self.items, Item::Clock(entry, position));
+        }
+        Ok(())
+    }
+
+    /// The numbers of the items that are due, if earlier calls have come as far as `first`. Should the
+    /// row have been hidden or deleted since, the one item that tells of that is due all the same.
+    pub fn items_from(&self, first: usize) -> Range<usize> {
+        if self.items.len() == 1 { first..first + 1 } else { first..self.items.len() }
+    }
+
+    /// Passes an item's change to `serve`. `None` if it is hidden.
+    pub fn serve<R>(
+        &self,
+        item: usize,
+        reader: &mut Reader,
+        serve: impl FnOnce(&Change) -> Result<R>,
+    ) -> Result<Option<R>, Halt> {
+        let (entry, from) = match self.items[item.min(self.items.len() - 1)] {
+            Item::Nothing => return Ok(None),
+            Item::Notice(ref key) => {
+                return Ok(Some(serve_notice(key, self.position, reader, serve)?));
+            }
+            Item::Clock(entry, from) => (entry, from),
+        };
+        let memory = MemoryContext::new();
+        let unread =
+            Unread { stored: self.entries[entry].borrow(&self.row, &memory)?, from, changes: 1 };
+        let mut changes = reader.open_to_replay(&unread, self.tombstones)?;
+        let pending = required(changes.pull()?)?;
+        let (db_version, seq) = (self.position.version(), self.position.seq());
+        changes.serve(&pending, |change| serve(&Change { db_version, seq, ..*change }))
+    }
+}
+
+pub fn serve_notice<R>(
+    key: &[u8],
+    position: Position,
+    reader: &mut Reader,
+    serve: impl FnOnce(&Change) -> Result<R>,
+) -> Result<R> {
+    reader.note_served();
+    serve(&Change {
+        table: notice::TABLE.as_bytes(),
+        key,
+        column: SENTINEL.as_bytes(),
+        value: Value::Null,
+        col_version: 1,
+        db_version: position.version(),
+        site: reader.catalog.site(),
+        cl: 1,
+        seq: position.seq(),
+    })
+}

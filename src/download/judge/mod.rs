@@ -1,0 +1,16 @@
+//! Decides what the current user gets of an entry.
+//!
+//! - `reader` finds an entry's row and asks the policies about it, and `changes` makes a change of each
+//!   of its clocks, under the `names` of the download's schema.
+//! - `delivery` makes a notice or a row's changes of a control entry.
+//! - `members` asks a membership's condition whether the user is meant.
+//! - `access_path` asks the policies which buckets of the log can hold anything for the user.
+//! - `freshness` makes sure that all of this goes by the definitions that held for the snapshot.
+
+pub mod access_path;
+pub mod changes;
+pub mod delivery;
+pub mod freshness;
+pub mod members;
+pub mod names;
+pub mod reader;

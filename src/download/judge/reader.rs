@@ -1,0 +1,369 @@
+//! Finds the row of each log entry, and asks whether the current user may see it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use cloudsync_crdt::{Control, Image, LogKey, MembershipId, Position, TableId, is_alive};
+use cloudsync_error::{Error, Result, required};
+use cloudsync_pg::policy::PolicyCheck;
+use cloudsync_pg::{Lock, MemoryContext, Relation, ScanSnapshot, Snapshot, report};
+
+use super::changes::{Changes, Visible};
+use super::freshness::Freshness;
+use super::names::Names;
+use crate::access::record::membership::BoundMembership;
+use crate::access::visibility::{ImageCheck, Visibility};
+use crate::catalog::{Catalog, Kind, Schema};
+use crate::device::profile::Profile;
+use crate::device::rejected_rows::RejectedRow;
+use crate::device::state;
+use crate::download::scan::entries::Unread;
+use crate::download::{Halt, Recipient};
+use crate::log::{LogScan, Scanned};
+use crate::table::{Layout, MAX_PINNING_TABLES, RowFinder};
+
+/// What a call must remember when it goes on under a new snapshot.
+#[derive(Default)]
+pub struct Served {
+    pub warned_about: BTreeSet<TableId>,
+    pub any_change: bool,
+}
+
+/// Guesses how many more changes the call will read. `None` stands for very many.
+pub type ChangesAhead<'a> = &'a dyn Fn() -> Option<u64>;
+
+/// Whether a replayed tombstone's image must pass the policies.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tombstones {
+    ByImage,
+    /// The reader has another claim to hear of the delete.
+    Regardless,
+}
+
+struct OpenTable<'s> {
+    visibility: Visibility,
+    finder: RowFinder<'s>,
+    layout: Rc<Layout>,
+    names: Names,
+}
+
+impl OpenTable<'_> {
+    fn shows_image(&mut self, image: Image, snapshot: &Snapshot) -> Result<Option<bool>, Halt> {
+        // Images go when tracking ends, so a snapshot that has one is older than the catalog.
+        if !self.layout.table.is_tracked() {
+            return Err(Halt::StaleSnapshot);
+        }
+        Ok(self.visibility.shows_image(&self.layout, image, snapshot)?)
+    }
+
+    fn shows_tombstone(&mut self, control: &[u8], snapshot: &Snapshot) -> Result<bool, Halt> {
+        match Control::parse(control)? {
+            // A delete that cannot be judged must not be lost.
+            Control::Deleted(image) => Ok(self.shows_image(image, snapshot)?.unwrap_or(true)),
+            _ => Ok(false),
+        }
+    }
+}
+
+pub struct OpenMembership {
+    pub bound: Rc<BoundMembership>,
+    pub condition: PolicyCheck,
+    pub images: ImageCheck,
+}
+
+pub struct Reader<'s> {
+    pub catalog: &'s Catalog,
+    pub schema: Schema,
+    /// For the log and for the rows that its entries are about.
+    pub log_snapshot: &'s Snapshot,
+    /// For what the policies read. It may also see the transaction's own writes.
+    pub policy_snapshot: &'s Snapshot,
+    pub freshness: Freshness<'s>,
+    pub recipient: Recipient,
+    /// Whether the device has any cases, once that has been looked up.
+    has_rejected_rows: Option<bool>,
+    served: &'s mut Served,
+    /// Those whose entries have been met. `None` for one that the user may not read.
+    tables: BTreeMap<TableId, Option<OpenTable<'s>>>,
+    /// The same for memberships.
+    pub memberships: BTreeMap<MembershipId, Option<OpenMembership>>,
+    last_table: TableId,
+    key_memory: MemoryContext,
+    value_memory: MemoryContext,
+}
+
+impl<'s> Reader<'s> {
+    pub fn new(
+        catalog: &'s Catalog,
+        schema: Schema,
+        log_snapshot: &'s Snapshot,
+        policy_snapshot: &'s Snapshot,
+        recipient: Recipient,
+        served: &'s mut Served,
+    ) -> Self {
+        Self {
+            catalog,
+            schema,
+            log_snapshot,
+            policy_snapshot,
+            freshness: Freshness::new(policy_snapshot),
+            recipient,
+            has_rejected_rows: None,
+            served,
+            tables: BTreeMap::new(),
+            memberships: BTreeMap::new(),
+            last_table: 0,
+            key_memory: MemoryContext::new(),
+            value_memory: MemoryContext::new(),
+        }
+    }
+
+    /// Judges an entry. That evaluates policies on one row at most.
+    #[inline]
+    pub fn open<'a>(
+        &'a mut self,
+        unread: &'a Unread,
+        ahead: ChangesAhead,
+    ) -> Result<Changes<'a>, Halt> {
+        if !self.recipient.include(unread.stored.entry.author) {
+            return Ok(Changes::new(unread, None));
+        }
+        self.open_of_any_author(unread, ahead)
+    }
+
+    /// The same for a recheck's replay, since a device may have lost its own changes too.
+    #[inline]
+    pub fn open_of_any_author<'a>(
+        &'a mut self,
+        unread: &'a Unread,
+        ahead: ChangesAhead,
+    ) -> Result<Changes<'a>, Halt> {
+        let stored = &unread.stored;
+        if !is_alive(stored.entry.cl) && self.has_refusal_from(stored.log_key, unread.end())? {
+            return Ok(Changes::new(unread, None));
+        }
+        Ok(Changes::new(unread, self.judge(unread, Tombstones::ByImage, ahead)?))
+    }
+
+    pub fn open_to_replay<'a>(
+        &'a mut self,
+        unread: &'a Unread,
+        tombstones: Tombstones,
+    ) -> Result<Changes<'a>, Halt> {
+        if !self.recipient.include(unread.stored.entry.author) {
+            return Ok(Changes::new(unread, None));
+        }
+        Ok(Changes::new(unread, self.judge(unread, tombstones, &|| Some(1))?))
+    }
+
+    /// Whether the user could see a row with these old values. `None` if they are incomplete.
+    pub fn shows_image(
+        &mut self,
+        table: TableId,
+        image: Image,
+        ahead: ChangesAhead,
+    ) -> Result<Option<bool>, Halt> {
+        if table != self.last_table {
+            self.turn_to_table(table, ahead)?;
+        }
+        match self.tables.get_mut(&table) {
+            Some(Some(open)) => open.shows_image(image, self.policy_snapshot),
+            _ => Ok(Some(false)),
+        }
+    }
+
+    /// `None` unless the reader is a device that has uploaded.
+    pub fn profile(&self) -> Result<Option<Profile>> {
+        let Some(&device) = self.recipient.device() else { return Ok(None) };
+        Ok(state::look_up(device, self.log_snapshot)?.map(|seen| seen.profile))
+    }
+
+    pub fn note_served(&mut self) {
+        self.served.any_change = true;
+    }
+
+    /// Whether the device has yet to hear that its changes to the row were refused. Nothing may
+    /// remove the row before that notice has had it copied.
+    pub fn has_refusal_from(&mut self, row: &[u8], from: Position) -> Result<bool> {
+        let Recipient::Device { device, notices } = self.recipient else { return Ok(false) };
+        if self.has_rejected_rows.is_none() {
+            self.has_rejected_rows = Some(RejectedRow::any_of(device, self.log_snapshot)?);
+        }
+        if self.has_rejected_rows == Some(false) {
+            return Ok(false);
+        }
+        let rejected = device.rejection_id(&LogKey::from_bytes(row));
+        let mut scan = LogScan::of_key(self.log_snapshot, &rejected.log_key(notices))?;
+        loop {
+            match scan.step()? {
+                Scanned::Entry(notice) => return Ok(notice.entry.position >= from),
+                Scanned::Dead(_) => {}
+                Scanned::End => return Ok(false),
+            }
+        }
+    }
+
+    /// `None` if all of the entry is hidden.
+    #[inline]
+    fn judge<'a>(
+        &'a mut self,
+        unread: &'a Unread,
+        tombstones: Tombstones,
+        ahead: ChangesAhead,
+    ) -> Result<Option<Visible<'a>>, Halt> {
+        let entry = &unread.stored.entry;
+        let log_key = unread.stored.log_key;
+        if unread.is_control_entry() {
+            return Ok(None);
+        }
+        let (id, canonical) = LogKey::split(log_key)?;
+        if id != self.last_table {
+            self.turn_to_table(id, ahead)?;
+        }
+        let Some(Some(table)) = self.tables.get_mut(&id) else { return Ok(None) };
+        if let Some(control) = entry.control
+            && tombstones == Tombstones::ByImage
+            && !table.shows_tombstone(control, self.policy_snapshot)?
+        {
+            return Ok(None);
+        }
+        let OpenTable { visibility, finder, layout, names } = table;
+        let key = required(entry.spelling.or(canonical))?;
+        let mut row = None;
+        if is_alive(entry.cl) {
+            self.key_memory.reset();
+            let parts = || layout.decode_key(canonical.unwrap_or(key), &self.key_memory).map(Some);
+            row = finder.by_log_key(log_key, entry.hint, &self.key_memory, parts)?;
+            if !row.is_some_and(|row| visibility.shows(row)) {
+                return Ok(None);
+            }
+        }
+        Ok(Some(Visible {
+            names,
+            key,
+            site: self.recipient.shown_as(entry.author).unwrap_or(self.catalog.site()),
+            row,
+            shows_unproven_delete: tombstones == Tombstones::Regardless,
+            memory: &mut self.value_memory,
+            any_served: &mut self.served.any_change,
+        }))
+    }
+
+    fn turn_to_table(&mut self, id: TableId, ahead: ChangesAhead) -> Result<(), Halt> {
+        if self.tables.len() > MAX_PINNING_TABLES
+            && let Some(Some(last)) = self.tables.get_mut(&self.last_table)
+        {
+            last.finder.release_pins();
+        }
+        if !self.tables.contains_key(&id) {
+            self.freshness.check_waits_in_functions()?;
+            let table = self.open_table(id, ahead);
+            // Whatever came of it, the wait is not a function's, and a new snapshot will see its cause.
+            if self.freshness.has_waited() {
+                return Err(Halt::StaleSnapshot);
+            }
+            self.tables.insert(id, table?);
+        }
+        self.last_table = id;
+        Ok(())
+    }
+
+    /// Locks a table and plans its policies. `None` if the user may read nothing of it.
+    #[cold]
+    fn open_table(
+        &mut self,
+        id: TableId,
+        ahead: ChangesAhead,
+    ) -> Result<Option<OpenTable<'s>>, Halt> {
+        let Some(root) = self.lock_root(id)? else { return Ok(None) };
+        let Some(name) = self.name_of(id) else { return Ok(None) };
+        let leaves = root.leaves(Lock::AccessShare);
+        // A detached partition's rows would seem hidden, and the detach may yet be rolled back.
+        let has_other_partitions = || {
+            Ok::<_, Error>(root.is_partitioned() && Catalog::is_newer_than(id, self.log_snapshot)?)
+        };
+        if self.is_catalog_stale()?
+            || has_other_partitions()?
+            || leaves.iter().any(|leaf| self.log_snapshot.predates_rewrite_of(leaf))
+        {
+            return Err(Halt::StaleSnapshot);
+        }
+
+        let layout = Layout::of_synced(&root)?;
+        let expected_rows = || match ahead() {
+            Some(changes) => changes as f64,
+            None => Visibility::rows_in_large_window(&leaves),
+        };
+        let visibility = Visibility::of(&root, &layout, self.policy_snapshot, expected_rows);
+        let policies = visibility.as_ref().and_then(|visibility| visibility.policies.as_ref());
+        if self.freshness.is_too_old_for(&root, policies.map(|check| check.dependencies())) {
+            return Err(Halt::StaleSnapshot);
+        }
+        self.warn_of_missing_privileges(&layout, visibility.as_ref());
+        let Some(visibility) = visibility else { return Ok(None) };
+        let finder = RowFinder::new(&root, Lock::AccessShare, ScanSnapshot::Of(self.log_snapshot))?;
+        let profile = if layout.table.has_blocks() { self.profile()? } else { None };
+        let generation = self.schema.generation;
+        let names = Names::new(name, &layout, &visibility.columns, generation, profile.as_ref());
+        Ok(Some(OpenTable { visibility, finder, layout, names }))
+    }
+
+    /// `None` if the table is no longer synced, or the download's schema lacks it.
+    pub fn name_of(&self, id: TableId) -> Option<&'s str> {
+        self.catalog.table(id).filter(|it| it.is_in_schema())?.name_in(self.schema.generation)
+    }
+
+    /// `None` for the table of notices, and for one that was dropped behind the catalog's back.
+    pub fn lock_root(&mut self, id: TableId) -> Result<Option<Relation>, Halt> {
+        // A table's entries go with it, so a snapshot that still has them is older than the catalog.
+        let table = self.catalog.table(id).ok_or(Halt::StaleSnapshot)?;
+        if table.kind != Kind::Table {
+            return Ok(None);
+        }
+        let relation = table.relation.ok_or(Halt::StaleSnapshot)?;
+        if let Some(root) = Relation::try_open(relation, Lock::AccessShare) {
+            return Ok(Some(root));
+        }
+        if self.is_catalog_stale()? {
+            return Err(Halt::StaleSnapshot);
+        }
+        let message =
+            format!("synced table \"{}\" was dropped while event triggers were off", table.name);
+        self.warn_once(id, &Error::wrong_state(message, "Call cloudsync_cleanup for it."));
+        Ok(None)
+    }
+
+    pub fn is_catalog_stale(&self) -> Result<bool> {
+        let now = Catalog::cached()?;
+        Ok(now.generation != self.catalog.generation || !now.has_same_memberships_as(self.catalog))
+    }
+
+    /// For a caller that reports missing privileges itself.
+    pub fn keep_quiet_about(&mut self, table: TableId) {
+        self.served.warned_about.insert(table);
+    }
+
+    pub fn warn_of_missing_privileges(&mut self, layout: &Layout, visibility: Option<&Visibility>) {
+        let mut hidden = format!("table \"{}\"", layout.table.name);
+        if let Some(visibility) = visibility {
+            let mut denied = Vec::new();
+            for (column, &may_read) in layout.columns.iter().zip(&visibility.columns) {
+                if !may_read {
+                    denied.push(format!("\"{}\"", column.name));
+                }
+            }
+            if denied.is_empty() {
+                return;
+            }
+            hidden = format!("column {} of {hidden}", denied.join(", "));
+        }
+        let message = format!("changes to {hidden} are hidden: permission denied");
+        self.warn_once(layout.table.id, &Error::denied(message, "Grant SELECT to this role."));
+    }
+
+    fn warn_once(&mut self, table: TableId, warning: &Error) {
+        if self.served.warned_about.insert(table) {
+            report::warn(warning);
+        }
+    }
+}

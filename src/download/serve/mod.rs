@@ -1,0 +1,12 @@
+//! The kinds of download. Each drives the cursor, and decides when to stop.
+//!
+//! `window` stops at its limits, and `chunker` packs what it serves. `range` serves all of a range or
+//! refuses, and `stream` does so a few rows at a time.
+
+pub mod chunker;
+pub mod pushdown;
+pub mod range;
+pub mod stream;
+pub mod window;
+pub mod window_end;
+pub mod window_replay;

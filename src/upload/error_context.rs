@@ -1,0 +1,135 @@
+//! What an apply is working on, kept outside its subtransaction so that an error can name it.
+
+use std::rc::Rc;
+
+use cloudsync_error::{Cause, Error, Result, SqlState};
+use cloudsync_pg::{Lock, MemoryContext, Privilege, Relation, ScanSnapshot};
+use cloudsync_wire::key;
+
+use crate::table::{Layout, RowFinder};
+
+/// How far an attempt had come when it failed, which decides what is tried next.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Merging,
+    /// An INSERT is under way, and an error may be about any of its rows.
+    Inserting,
+    /// An UPDATE of one row is under way.
+    Updating,
+    Deleting,
+    /// The queued AFTER triggers are running, and an error may be about any row written so far.
+    AfterTriggers,
+    /// Another transaction has changed a history since it was read.
+    LostRace,
+}
+
+#[derive(Clone, Default)]
+pub struct ErrorContext {
+    pub phase: Phase,
+    table: Option<Rc<Layout>>,
+    key: Vec<u8>,
+    /// Indexes into the layout's columns.
+    columns: Vec<usize>,
+}
+
+impl ErrorContext {
+    pub fn on_row(&mut self, table: &Rc<Layout>, key: &[u8]) {
+        if !self.table.as_ref().is_some_and(|known| Rc::ptr_eq(known, table)) {
+            self.table = Some(table.clone());
+        }
+        self.key.clear();
+        cloudsync_host::append(&mut self.key, key);
+        self.columns.clear();
+    }
+
+    pub fn on_nothing(&mut self) {
+        self.table = None;
+    }
+
+    pub fn on_columns(&mut self, columns: impl IntoIterator<Item = usize>) {
+        self.columns.clear();
+        self.columns.extend(columns);
+    }
+
+    /// Notes that another transaction got in first, and returns the error that ends the attempt.
+    pub fn lose_race(&mut self) -> Error {
+        self.phase = Phase::LostRace;
+        Error::retry("another transaction has changed this row")
+    }
+
+    /// Whether the row might be accepted once others have been written. What goes wrong before any
+    /// statement runs is the fault of the row's own values, unless a policy hides the row.
+    pub fn may_pass_later(&self, error: &Error) -> bool {
+        match self.phase {
+            Phase::Merging => error.is(SqlState::ERRCODE_INSUFFICIENT_PRIVILEGE),
+            Phase::Inserting | Phase::Updating | Phase::Deleting | Phase::AfterTriggers => {
+                may_be_about_a_row(error)
+            }
+            Phase::LostRace => false,
+        }
+    }
+
+    /// Whether the row is to blame for the error, so that it can be refused by itself. A missing
+    /// grant on anything that a trigger or policy uses is a slip of the server's.
+    pub fn is_rows_own_fault(&self, error: &Error) -> bool {
+        match error.cause() {
+            Cause::MissingGrant => self.lacks_privilege_for_statement(),
+            cause => cause.depends_on_the_row(),
+        }
+    }
+
+    fn lacks_privilege_for_statement(&self) -> bool {
+        let Some(layout) = &self.table else { return false };
+        let root = Relation::open(layout.relation, Lock::AccessShare);
+        let on_key = |privilege| layout.key.iter().all(|it| root.grants_on(it.number, privilege));
+        let on_written = |privilege| {
+            self.columns.iter().all(|&it| root.grants_on(layout.columns[it].number, privilege))
+        };
+        !match self.phase {
+            Phase::Inserting => on_key(Privilege::Insert) && on_written(Privilege::Insert),
+            Phase::Updating => on_key(Privilege::Select) && on_written(Privilege::Update),
+            Phase::Deleting => on_key(Privilege::Select) && root.grants(Privilege::Delete),
+            _ => true,
+        }
+    }
+
+    /// The key of the row that stands where this one could not be inserted, which someone else may
+    /// just have inserted. Under a type such as citext it can differ from this row's.
+    pub fn key_in_the_way(&self, error: &Error) -> Result<Option<Vec<u8>>> {
+        let is_duplicate =
+            self.phase == Phase::Inserting && error.is(SqlState::ERRCODE_UNIQUE_VIOLATION);
+        let Some(layout) = self.table.as_ref().filter(|_| is_duplicate) else { return Ok(None) };
+        let root = Relation::open(layout.relation, Lock::RowExclusive);
+        let memory = MemoryContext::new();
+        let Ok(parts) = layout.decode_key(&self.key, &memory) else { return Ok(None) };
+        let mut finder = RowFinder::new(&root, Lock::RowExclusive, ScanSnapshot::LatestOrPending)?;
+        Ok(finder.by_key(&parts).map(|found| found.layout.key_of(found.row, &memory).canonical))
+    }
+
+    /// Puts the table, key and columns that were being worked on in front of the error's message.
+    pub fn explain(&self, error: Error) -> Error {
+        let Some(layout) = &self.table else { return error.during("cannot apply the changes") };
+        let names: Vec<_> = self
+            .columns
+            .iter()
+            .map(|&index| format!("\"{}\"", layout.columns[index].name))
+            .collect();
+        let columns = match names.len() {
+            0 => String::new(),
+            1 => format!(", column {}", names[0]),
+            _ => format!(", columns {}", names.join(", ")),
+        };
+        error.during(&format!(
+            "cannot apply a change to table \"{}\", key {}{columns}",
+            layout.table.name,
+            key::describe(&self.key)
+        ))
+    }
+}
+
+/// Serialization failures, a lack of resources, time-outs and system errors are not the fault of a
+/// row, so no other order of the rows would help or explain them.
+pub fn may_be_about_a_row(error: &Error) -> bool {
+    !error.cause().is_transient() && error.cause() != Cause::OverBudget
+}

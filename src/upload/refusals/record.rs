@@ -1,0 +1,327 @@
+//! Brings a device's cases up to date with what has become of its upload, within their limits.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cloudsync_crdt::{DevicePosition, is_alive};
+use cloudsync_error::{Error, Result, SqlState, required};
+use cloudsync_host as host;
+use cloudsync_pg::{Lock, MemoryContext, Relation, ScanSnapshot, xact};
+use cloudsync_wire::payload::{CHANGES_VERSION, Compression, PayloadWriter};
+
+use super::requeue::Requeued;
+use crate::catalog::settings::{DeviceLimits, MAX_REFUSALS};
+use crate::device::RejectionId;
+use crate::device::rejected_rows::{RefusalReason, RejectedRow, RejectedRows, RejectionState};
+use crate::device::state::{self, Uploader};
+use crate::log::Log;
+use crate::table::{Layout, RowFinder};
+use crate::upload::Sender;
+use crate::upload::driver::sift::Refused;
+use crate::upload::error_context::ErrorContext;
+use crate::upload::gather::rows::Upload;
+use crate::upload::plan::parents::Reference;
+use crate::upload::write::hold_back::HeldBack;
+
+/// A refusal is reported by its key, so a key of ordinary length is kept even beyond the limit on bytes.
+const ALWAYS_KEPT_KEY_LEN: usize = 256;
+/// Each takes a lock.
+const MAX_DEVICES_TO_DROP_FROM: usize = 8;
+
+pub struct Outcome<'a, 'p> {
+    pub upload: &'a Upload<'p>,
+    pub refused: Refused,
+    pub requeued: &'a Requeued,
+}
+
+fn refused(sqlstate: SqlState, message: &str) -> RejectionState {
+    RejectionState::Refused {
+        reason: RefusalReason::from(&Error::new(sqlstate, message)),
+        missing_parent: None,
+    }
+}
+
+struct RejectionWriter<'a, 'p> {
+    upload: &'a Upload<'p>,
+    sender: Sender,
+    limits: DeviceLimits,
+    rejected_rows: &'a mut RejectedRows,
+    /// The cases that this upload has written.
+    written: BTreeSet<RejectionId>,
+    /// For each of the upload's tables, once a row of it has been refused.
+    parents: Vec<Option<Vec<(Reference, RowFinder<'static>)>>>,
+    log: Log,
+}
+
+/// Returns the cases that the upload has made or repeated.
+pub fn record(
+    outcome: Outcome,
+    sender: Sender,
+    limits: DeviceLimits,
+    uploader: &mut Uploader,
+    rejected_rows: &mut RejectedRows,
+    context: &mut ErrorContext,
+) -> Result<BTreeSet<RejectionId>> {
+    let Outcome {
+        upload,
+        refused: refused_rows,
+        requeued: Requeued { replaced, overwritten, outdated, .. },
+    } = outcome;
+    let mut held = required(upload.hold_back.as_ref())?.rows.take();
+    if refused_rows.is_empty() && held.is_empty() && !rejected_rows.had_any {
+        return Ok(BTreeSet::new());
+    }
+    let parents = upload.tables.iter().map(|_| None).collect();
+    let log = Log::open()?;
+    let mut writer = RejectionWriter {
+        upload,
+        sender,
+        limits,
+        rejected_rows,
+        written: BTreeSet::new(),
+        parents,
+        log,
+    };
+
+    for (row, reason) in refused_rows {
+        held.remove(&row);
+        let mut missing_parent = None;
+        if is_alive(upload.rows[row].cl) {
+            missing_parent = writer.missing_parent_of(row, context)?;
+        } else {
+            let version = upload.last_change_of(row).db_version;
+            uploader.refused_deletes = uploader.refused_deletes.max(Some(version));
+        }
+        writer.keep(row, RejectionState::Refused { reason, missing_parent })?;
+    }
+    for (row, held) in held {
+        if held == HeldBack::Incomplete {
+            uploader.oldest_waiting.get_or_insert_with(xact::now);
+        }
+        // An insert that took effect can come again after somebody has deleted its row.
+        let is_news = DevicePosition::of(&upload.last_change_of(row)) > uploader.acknowledged
+            || replaced.contains(&writer.rejection_id_of(row));
+        match held {
+            HeldBack::Incomplete => writer.keep(row, RejectionState::Waiting)?,
+            HeldBack::BehindTombstone if is_news => {
+                let sqlstate = SqlState::ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION;
+                writer.keep(row, refused(sqlstate, "a row with this key has been deleted"))?;
+            }
+            HeldBack::BehindTombstone => {}
+        }
+    }
+    for &id in replaced {
+        if !writer.written.contains(&id) {
+            writer.close(id, overwritten.contains(&id))?;
+        }
+    }
+    for &id in outdated.difference(replaced) {
+        if !writer.written.contains(&id) {
+            writer.stop_awaiting_parent(id)?;
+        }
+    }
+    writer.give_up_waiting(uploader)?;
+    if !writer.written.is_empty() {
+        writer.keep_within_limit()?;
+    }
+    Ok(writer.written)
+}
+
+impl RejectionWriter<'_, '_> {
+    fn rejection_id_of(&self, row: usize) -> RejectionId {
+        self.rejected_rows.device.rejection_id(&self.upload.log_key(row))
+    }
+
+    /// Makes a case of the row's changes. A refusal is announced unless it has been before.
+    fn keep(&mut self, row: usize, mut state: RejectionState) -> Result<()> {
+        cloudsync_pg::check_for_interrupts();
+        let id = self.rejection_id_of(row);
+        let known = self.rejected_rows.get(id)?;
+        let used = self
+            .rejected_rows
+            .usage()?
+            .refused_bytes
+            .saturating_sub(known.as_ref().map_or(0, RejectedRow::size));
+        let room = self.limits.refused_bytes.saturating_sub(used);
+        let sent_key = self.upload.last_change_of(row).key;
+        let keeps_key = sent_key.len() <= ALWAYS_KEPT_KEY_LEN || sent_key.len() as u64 <= room;
+        let changes = self.payload_of(row, room)?;
+        if changes.is_none() && state == RejectionState::Waiting {
+            let sqlstate = SqlState::ERRCODE_PROGRAM_LIMIT_EXCEEDED;
+            state =
+                refused(sqlstate, "there is no room for this row to wait for its other columns");
+        }
+        let positions = self.upload.changes_of(row).map(|change| DevicePosition::of(&change));
+        let mut rejected = RejectedRow {
+            id,
+            made: xact::now(),
+            state,
+            last_position: positions.max().unwrap_or_default(),
+            row: self.upload.log_key(row),
+            sent_key: if keeps_key { host::copy(sent_key) } else { Vec::new() },
+            changes,
+        };
+
+        let is_refused =
+            |rejected: &RejectedRow| matches!(rejected.state, RejectionState::Refused { .. });
+        self.written.insert(id);
+        // An earlier upload has come again, or the device is back from a backup. The notice of the
+        // later refusal takes back these changes too.
+        if known
+            .as_ref()
+            .is_some_and(|known| is_refused(known) && known.last_position > rejected.last_position)
+            && is_refused(&rejected)
+        {
+            return self.rejected_rows.announce(id, &mut self.log);
+        }
+        let known = known.filter(|known| {
+            known.last_position == rejected.last_position
+                && known.changes == rejected.changes
+                && is_refused(known) == is_refused(&rejected)
+                && !matches!(known.state, RejectionState::Resolved | RejectionState::Overwritten(_))
+        });
+        match known {
+            Some(known) => rejected.made = known.made,
+            None if is_refused(&rejected) => self.rejected_rows.announce(id, &mut self.log)?,
+            None => {}
+        }
+        self.rejected_rows.put(&rejected)
+    }
+
+    /// `None` if it would take more than `room` bytes.
+    fn payload_of(&self, row: usize, room: u64) -> Result<Option<Vec<u8>>> {
+        let mut writer = PayloadWriter::default();
+        for change in self.upload.changes_of(row) {
+            if (writer.size() + change.encoded_len()) as u64 > room {
+                return Ok(None);
+            }
+            writer.push(&change)?;
+        }
+        let payload = writer.finish(CHANGES_VERSION, self.sender.schema_hash, Compression::None)?;
+        Ok(Some(host::copy(payload)))
+    }
+
+    /// A row that the refused one refers to, and that its table lacks.
+    fn missing_parent_of(
+        &mut self,
+        row: usize,
+        context: &mut ErrorContext,
+    ) -> Result<Option<RejectionId>> {
+        let upload = self.upload;
+        if upload.unfit_keys.contains_key(&row) {
+            return Ok(None);
+        }
+        let table = upload.rows[row].table();
+        if self.parents[table].is_none() {
+            self.parents[table] = Some(synced_parents(&upload.tables[table].0)?);
+        }
+        let child = upload.unpack(upload.whole_row(row))?;
+        let memory = MemoryContext::new();
+        for (reference, finder) in self.parents[table].iter_mut().flatten() {
+            let Some(key) = reference.key_in(upload, &child, &memory, context)? else { continue };
+            let is_there =
+                finder.by_key(&reference.parent.decode_key(&key.canonical, &memory)?).is_some();
+            finder.release_pins();
+            if !is_there {
+                return Ok(Some(self.rejected_rows.device.rejection_id(&key.log_key)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn stop_awaiting_parent(&mut self, id: RejectionId) -> Result<()> {
+        let mut rejected = required(self.rejected_rows.get(id)?)?;
+        if let RejectionState::Refused { missing_parent, .. } = &mut rejected.state {
+            *missing_parent = None;
+        }
+        self.rejected_rows.put(&rejected)
+    }
+
+    /// Ends a case whose row has passed.
+    fn close(&mut self, id: RejectionId, is_overwritten: bool) -> Result<()> {
+        let rejected = required(self.rejected_rows.get(id)?)?;
+        if rejected.state == RejectionState::Waiting {
+            // All of the row has just been written, and so reaches the device without a replay.
+            return self.rejected_rows.remove(id);
+        }
+        let state = match rejected.state {
+            RejectionState::Refused { reason, .. } if is_overwritten => {
+                RejectionState::Overwritten(reason)
+            }
+            _ => RejectionState::Resolved,
+        };
+        self.rejected_rows.put(&RejectedRow { state, changes: None, ..rejected })
+    }
+
+    /// Refuses the rows whose other columns are overdue, so that their users hear of them.
+    fn give_up_waiting(&mut self, uploader: &mut Uploader) -> Result<()> {
+        let since = xact::now().saturating_sub(self.limits.waiting_seconds);
+        if uploader.oldest_waiting.is_none_or(|oldest| oldest >= since) {
+            return Ok(());
+        }
+        let waiting = self.rejected_rows.waiting()?;
+        uploader.oldest_waiting = waiting.iter().map(|it| it.1).filter(|&made| made >= since).min();
+        for (id, _) in waiting.into_iter().filter(|&(_, made)| made < since) {
+            let sqlstate = SqlState::ERRCODE_NOT_NULL_VIOLATION;
+            let state = refused(sqlstate, "some of this new row's columns have never arrived");
+            let rejected = required(self.rejected_rows.get(id)?)?;
+            self.rejected_rows.put(&RejectedRow { state, made: xact::now(), ..rejected })?;
+            self.rejected_rows.announce(id, &mut self.log)?;
+        }
+        Ok(())
+    }
+
+    /// Drops the oldest of the user's refusals from earlier uploads, those that were made up for first.
+    fn keep_within_limit(&mut self) -> Result<()> {
+        let mut excess = self.rejected_rows.usage()?.refusals.saturating_sub(self.limits.refusals);
+        if excess == 0 {
+            return Ok(());
+        }
+        let mut earlier = self.rejected_rows.of_same_user()?;
+        // Another device's rows may have waited for ever, since only its own upload ends that.
+        let device = self.rejected_rows.device;
+        let must_stay = |id: &RejectionId, is_waiting| id.device() == device && is_waiting;
+        earlier.retain(|(id, it)| !must_stay(id, it.is_waiting) && !self.written.contains(id));
+        if (earlier.len() as u64) < excess {
+            return Err(Error::over_limit(
+                format!(
+                    "more than {} of this device's rows are refused or wait",
+                    self.limits.refusals
+                ),
+                format!("Send smaller payloads, or raise the setting {MAX_REFUSALS}."),
+            ));
+        }
+        earlier.sort_unstable_by_key(|&(id, it)| (it.is_refused || it.is_waiting, it.made, id));
+        let mut is_locked = BTreeMap::from([(device, true)]);
+        for (id, _) in earlier {
+            if !is_locked.contains_key(&id.device()) && is_locked.len() <= MAX_DEVICES_TO_DROP_FROM
+            {
+                is_locked.insert(id.device(), state::try_lock(id.device())?);
+            }
+            if is_locked.get(&id.device()) == Some(&true) {
+                self.rejected_rows.remove(id)?;
+                excess -= 1;
+            }
+            if excess == 0 {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn synced_parents(child: &Relation) -> Result<Vec<(Reference, RowFinder<'static>)>> {
+    let mut parents = Vec::new();
+    for key in child.foreign_keys() {
+        let parent = Relation::open(key.parent, Lock::AccessShare);
+        if !parent.is_partition()
+            && let Some(layout) = Layout::of(&parent)?
+            && let Some(reference) = Reference::new(&key, &layout)
+        {
+            parents.push((
+                reference,
+                RowFinder::new(&parent, Lock::AccessShare, ScanSnapshot::Latest)?,
+            ));
+        }
+    }
+    Ok(parents)
+}
