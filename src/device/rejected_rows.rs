@@ -278,8 +278,8 @@ impl RejectedRows {
         Ok(&mut self.usage.insert(locked).usage)
     }
 
-    pub fn save(self) -> Result<()> {
-        self.usage.map_or(Ok(()), LockedUsage::save)
+    pub fn save(&mut self) -> Result<()> {
+        self.usage.take().map_or(Ok(()), LockedUsage::save)
     }
 
     pub fn get(&self, id: RejectionId) -> Result<Option<RejectedRow>> {

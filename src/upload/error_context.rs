@@ -1,4 +1,5 @@
-//! What an apply is working on, kept outside its subtransaction so that an error can name it.
+//! What an upload is working on. It is kept outside the upload's subtransactions, so that an error can
+//! name its row, and can be put down to that row or to something else.
 
 use std::rc::Rc;
 
@@ -8,25 +9,28 @@ use cloudsync_wire::key;
 
 use crate::table::{Layout, RowFinder};
 
-/// How far an attempt had come when it failed, which decides what is tried next.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Phase {
-    #[default]
-    Merging,
-    /// An INSERT is under way, and an error may be about any of its rows.
-    Inserting,
-    /// An UPDATE of one row is under way.
-    Updating,
-    Deleting,
-    /// The queued AFTER triggers are running, and an error may be about any row written so far.
+/// Which SQL of the upload's is running.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Running {
+    /// An error may be about any of its rows.
+    Insert,
+    Update,
+    Delete,
+    /// An error may be about any row that has been written so far.
     AfterTriggers,
-    /// Another transaction has changed a history since it was read.
-    LostRace,
+}
+
+/// How the key of a row that stands in an INSERT's way compares with the inserted one. Under a type such
+/// as citext, equal keys can differ in their bytes.
+#[derive(PartialEq, Eq)]
+pub enum TakenKey {
+    Same,
+    OtherSpelling,
 }
 
 #[derive(Clone, Default)]
 pub struct ErrorContext {
-    pub phase: Phase,
+    pub running: Option<Running>,
     table: Option<Rc<Layout>>,
     key: Vec<u8>,
     /// Indexes into the layout's columns.
@@ -52,21 +56,12 @@ impl ErrorContext {
         self.columns.extend(columns);
     }
 
-    /// Notes that another transaction got in first, and returns the error that ends the attempt.
-    pub fn lose_race(&mut self) -> Error {
-        self.phase = Phase::LostRace;
-        Error::retry("another transaction has changed this row")
-    }
-
     /// Whether the row might be accepted once others have been written. What goes wrong before any
     /// statement runs is the fault of the row's own values, unless a policy hides the row.
     pub fn may_pass_later(&self, error: &Error) -> bool {
-        match self.phase {
-            Phase::Merging => error.is(SqlState::ERRCODE_INSUFFICIENT_PRIVILEGE),
-            Phase::Inserting | Phase::Updating | Phase::Deleting | Phase::AfterTriggers => {
-                may_be_about_a_row(error)
-            }
-            Phase::LostRace => false,
+        match self.running {
+            None => error.is(SqlState::ERRCODE_INSUFFICIENT_PRIVILEGE),
+            Some(_) => may_be_about_a_row(error),
         }
     }
 
@@ -86,25 +81,30 @@ impl ErrorContext {
         let on_written = |privilege| {
             self.columns.iter().all(|&it| root.grants_on(layout.columns[it].number, privilege))
         };
-        !match self.phase {
-            Phase::Inserting => on_key(Privilege::Insert) && on_written(Privilege::Insert),
-            Phase::Updating => on_key(Privilege::Select) && on_written(Privilege::Update),
-            Phase::Deleting => on_key(Privilege::Select) && root.grants(Privilege::Delete),
+        !match self.running {
+            Some(Running::Insert) => on_key(Privilege::Insert) && on_written(Privilege::Insert),
+            Some(Running::Update) => on_key(Privilege::Select) && on_written(Privilege::Update),
+            Some(Running::Delete) => on_key(Privilege::Select) && root.grants(Privilege::Delete),
             _ => true,
         }
     }
 
-    /// The key of the row that stands where this one could not be inserted, which someone else may
-    /// just have inserted. Under a type such as citext it can differ from this row's.
-    pub fn key_in_the_way(&self, error: &Error) -> Result<Option<Vec<u8>>> {
-        let is_duplicate =
-            self.phase == Phase::Inserting && error.is(SqlState::ERRCODE_UNIQUE_VIOLATION);
+    pub fn is_duplicate_insert(&self, error: &Error) -> bool {
+        self.running == Some(Running::Insert) && error.is(SqlState::ERRCODE_UNIQUE_VIOLATION)
+    }
+
+    /// `None` unless an INSERT has failed on its primary key, which someone else may just have inserted.
+    pub fn taken_key(&self, error: &Error) -> Result<Option<TakenKey>> {
+        let is_duplicate = self.is_duplicate_insert(error);
         let Some(layout) = self.table.as_ref().filter(|_| is_duplicate) else { return Ok(None) };
         let root = Relation::open(layout.relation, Lock::RowExclusive);
         let memory = MemoryContext::new();
         let Ok(parts) = layout.decode_key(&self.key, &memory) else { return Ok(None) };
         let mut finder = RowFinder::new(&root, Lock::RowExclusive, ScanSnapshot::LatestOrPending)?;
-        Ok(finder.by_key(&parts).map(|found| found.layout.key_of(found.row, &memory).canonical))
+        let stored = finder.by_key(&parts).map(|found| found.layout.key_of(found.row, &memory));
+        Ok(stored.map(|it| {
+            if it.canonical == self.key { TakenKey::Same } else { TakenKey::OtherSpelling }
+        }))
     }
 
     /// Puts the table, key and columns that were being worked on in front of the error's message.

@@ -1,8 +1,12 @@
-//! Merges what devices upload, with the caller's rights. `attempts` takes an upload all or nothing.
-//! For a device with notices, `lenient` takes what it can and keeps the rest as refused.
+//! Merges what devices upload, with the caller's rights. [`apply_once`] takes changes through the stages:
 //!
-//! An apply is optimistic. It decides on the histories that it reads, and finds out when it writes
-//! them whether another transaction got in between. It then rolls back and tries again.
+//! 1. `gather` resolves their names and keys, and groups them by row.
+//! 2. `plan` checks the rows against their user's limits, and orders them.
+//! 3. `driver` has `write` merge and write them, and returns those that are rejected.
+//! 4. `refusals` stores those for a device with notices. Any other upload is all or nothing.
+//!
+//! An upload is optimistic. It decides on the histories that it reads, and finds out when it writes
+//! them whether another transaction got in between. The driver then rolls back and tries again.
 
 mod driver;
 mod error_context;
@@ -10,39 +14,32 @@ mod gather;
 mod origin;
 mod plan;
 mod refusals;
+mod sender;
 mod write;
 
+use std::collections::BTreeSet;
+
 use cloudsync_error::{Error, Result};
-use cloudsync_pg::xact;
+use cloudsync_pg::{report, xact};
 use cloudsync_wire::Change;
 use cloudsync_wire::payload::{CHANGES_VERSION, Envelope, FRAGMENTS_VERSION};
 
-use self::driver::attempts;
+use self::error_context::{ErrorContext, may_be_about_a_row};
 use self::gather::fragments;
 pub use self::gather::fragments::{Piece, StagedSize, import_piece, staged_in_all};
-use self::gather::rows::Received;
+use self::gather::rows::{KeyCasts, Mode, Received};
 use self::origin::Origin;
+use self::plan::{admission, order};
+use self::refusals::requeue::{self, Requeued};
+use self::refusals::{Device, LockedDevice};
+use self::sender::Sender;
 pub use self::write::materialize::materialize;
-use crate::catalog::{Catalog, Generation, settings};
+use crate::catalog::{Catalog, settings};
+use crate::log::own_versions;
 use crate::{device_script, execution_budget};
 
 /// Bounds the memory that gathering a payload's rows takes.
 const MAX_CHANGES: u32 = 10_000_000;
-
-/// Where changes came from.
-#[derive(Clone, Copy)]
-pub struct Sender {
-    /// The generation of the catalog that had the sender's schema hash, if any had.
-    generation: Option<Generation>,
-    schema_hash: u64,
-    payload_version: u8,
-}
-
-impl Sender {
-    /// A sender that calls tables and columns by their present names.
-    const CURRENT: Self =
-        Self { generation: None, schema_hash: 0, payload_version: CHANGES_VERSION };
-}
 
 /// Returns how many changes the payload held, or for fragments, how many values they completed.
 pub fn apply_payload(bytes: &[u8]) -> Result<u32> {
@@ -77,7 +74,7 @@ pub fn apply_payload(bytes: &[u8]) -> Result<u32> {
                 None => fragment.change,
             });
         }
-        merge(&catalog, Received::Changes(&changes), sender, is_first_write)?;
+        apply_from_device(&catalog, Received::Changes(&changes), sender, is_first_write)?;
         for (fragment, _) in completed.iter().filter(|(_, whole)| whole.is_none()) {
             if fragments::may_be_staged(fragment, sender)? {
                 return Err(Error::retry("the role's privileges have changed during its upload"));
@@ -85,32 +82,102 @@ pub fn apply_payload(bytes: &[u8]) -> Result<u32> {
         }
         return Ok(changes.len() as u32);
     }
-    let origin = merge(&catalog, Received::Payload(&payload), sender, is_first_write)?;
+    let origin = apply_from_device(&catalog, Received::Payload(&payload), sender, is_first_write)?;
     if let Some((db_version, seq)) = origin.last_position {
         settings::note_applied(db_version, seq)?;
     }
     Ok(payload.rows())
 }
 
-fn merge(
+/// Applies the changes, and records how far their device has come.
+fn apply_from_device(
     catalog: &Catalog,
     received: Received,
     sender: Sender,
     is_first_write: bool,
 ) -> Result<Origin> {
-    if let Some(device) = refusals::Device::behind(catalog, received, sender)? {
-        refusals::merge(received, sender, &device)?;
-        return Ok(device.origin);
+    let device = Device::behind(catalog, received, sender)?;
+    let origin = apply(received, sender, device.as_ref())?;
+    if device.is_none() {
+        origin.record_if_needed(sender, is_first_write)?;
     }
-    let origin = attempts::merge(received, sender)?;
-    origin.record_if_needed(sender, is_first_write)?;
     Ok(origin)
 }
 
 /// Applies a single change, which names its table and column as they are named now.
 pub fn apply_change(change: Change) -> Result<()> {
     Catalog::initialised()?;
-    attempts::merge(Received::Changes(&[change]), Sender::CURRENT).map(drop)
+    apply(Received::Changes(&[change]), Sender::CURRENT, None).map(drop)
+}
+
+/// Catching the error of a key's cast is costly, so a partial upload does that only once one has failed.
+fn apply(received: Received, sender: Sender, device: Option<&Device>) -> Result<Origin> {
+    let mut key_casts = KeyCasts::Unguarded;
+    loop {
+        let mut context = ErrorContext::default();
+        let may_guard = device.is_some() && key_casts == KeyCasts::Unguarded;
+        match report::subtransaction(|| {
+            apply_once(received, sender, device, key_casts, &mut context)
+        }) {
+            Err(error) if may_guard && error.cause().depends_on_the_row() => {
+                key_casts = KeyCasts::Guarded
+            }
+            Err(error) if may_be_about_a_row(&error) => return Err(context.explain(error)),
+            outcome => return outcome,
+        }
+    }
+}
+
+fn apply_once(
+    received: Received,
+    sender: Sender,
+    device: Option<&Device>,
+    key_casts: KeyCasts,
+    context: &mut ErrorContext,
+) -> Result<Origin> {
+    let mut locked = device.map(LockedDevice::lock).transpose()?;
+    let mode = locked.as_ref().map_or(Mode::AllOrNothing, LockedDevice::mode);
+    let mut skipped = BTreeSet::new();
+    let arrived = gather::gather(received, sender, mode, key_casts, context, &mut skipped)?;
+    let mut origin = arrived.origin.clone();
+
+    let mut requeued = Requeued::default();
+    if let Some(locked) = &locked {
+        requeued = requeue::earlier_changes(&arrived, &locked.rejected_rows)?;
+    }
+    let earlier_payloads = requeued.payloads()?;
+    let joined;
+    let mut upload = arrived;
+    if !earlier_payloads.is_empty() {
+        joined = requeued.join(&earlier_payloads, &upload)?;
+        upload = gather::gather(
+            Received::Changes(&joined),
+            sender,
+            mode,
+            key_casts,
+            context,
+            &mut skipped,
+        )?;
+    }
+
+    let unknown_deletes = admission::admit(&mut upload, context)?;
+    let rows = order::parents_first(&upload, context)?;
+    upload.forget_keys();
+
+    let logged_before = own_versions::next_position();
+    let outcome = driver::write_rows(&upload, &rows, context)?;
+    origin.has_had_effect = own_versions::next_position() != logged_before;
+
+    if let Some(locked) = &mut locked {
+        locked.record_rejections(&upload, outcome, &requeued, context)?;
+    }
+    unknown_deletes.charge()?;
+    if let Some(locked) = locked {
+        origin.to_withdraw = unknown_deletes.dropped_in;
+        locked.finish(&origin, sender)?;
+    }
+    gather::warn_of_skipped(&skipped);
+    Ok(origin)
 }
 
 fn unknown_schema(catalog: &Catalog, hash: u64) -> Error {

@@ -7,7 +7,7 @@ use cloudsync_error::Result;
 use cloudsync_pg::{Snapshot, xact};
 use cloudsync_wire::{BLOCK_SEPARATOR, Change};
 
-use super::Sender;
+use super::sender::Sender;
 use crate::access::record::catch_up;
 use crate::catalog::Catalog;
 use crate::device::greeting::{Greeting, Hello};

@@ -8,65 +8,52 @@ use std::collections::BTreeMap;
 use cloudsync_error::Result;
 use cloudsync_pg::report;
 
-use super::sift::Refused;
-use crate::upload::error_context::ErrorContext;
-use crate::upload::gather::rows::{RowWrite, Upload};
-use crate::upload::write::applier::{self, Batching};
+use crate::upload::gather::rows::{Rejections, RowWrite};
+use crate::upload::write::applier::{Batching, UploadWriter};
 
 /// For the suspects that share a SQLSTATE. Those that it leaves unexamined stay suspects.
 const MAX_TRIALS: usize = 1000;
 
 /// Takes out of `suspects` those that pass beside the others. No constraint may be deferred.
-pub fn clear_the_innocent(
-    upload: &Upload,
-    suspects: &mut Refused,
-    context: &mut ErrorContext,
-) -> Result<()> {
+pub fn clear_the_innocent(writer: &mut UploadWriter, suspects: &mut Rejections) -> Result<()> {
     let mut by_sqlstate = BTreeMap::<String, Vec<RowWrite>>::new();
     for (&row, reason) in suspects.iter() {
-        cloudsync_host::push(
-            by_sqlstate.entry(reason.sqlstate.clone()).or_default(),
-            upload.whole_row(row),
-        );
+        let group = by_sqlstate.entry(reason.sqlstate.clone()).or_default();
+        cloudsync_host::push(group, writer.upload.whole_row(row));
     }
     for group in by_sqlstate.into_values().filter(|group| group.len() > 1) {
-        Search { upload, suspects, trials_left: MAX_TRIALS }.examine(&group, context)?;
+        bisect(writer, &group, suspects, &mut { MAX_TRIALS })?;
     }
     Ok(())
 }
 
-struct Search<'a, 'p> {
-    upload: &'a Upload<'p>,
-    suspects: &'a mut Refused,
-    trials_left: usize,
-}
-
-impl Search<'_, '_> {
-    /// The other suspects have been written, unchecked.
-    fn examine(&mut self, rows: &[RowWrite], context: &mut ErrorContext) -> Result<()> {
-        let upload = self.upload;
-        let write = || applier::with_applier(upload, Batching::RowByRow, context, |it| it(rows));
-        match report::trial(write) {
-            Ok(()) => {
-                rows.iter().for_each(|step| _ = self.suspects.remove(&step.row()));
-                return Ok(());
-            }
-            Err(error) if context.is_rows_own_fault(&error) => {}
-            Err(error) => return Err(error),
+/// The suspects other than `rows` have been written, unchecked.
+fn bisect(
+    writer: &mut UploadWriter,
+    rows: &[RowWrite],
+    suspects: &mut Rejections,
+    trials_left: &mut usize,
+) -> Result<()> {
+    match report::trial(|| writer.as_one_statement(rows, Batching::RowByRow)) {
+        Ok(()) => {
+            rows.iter().for_each(|write| _ = suspects.remove(&write.row()));
+            return Ok(());
         }
-        let (first, second) = rows.split_at(rows.len() / 2);
-        for (written, examined) in [(second, first), (first, second)] {
-            if rows.len() == 1 || self.trials_left == 0 {
-                break;
-            }
-            self.trials_left -= 1;
-            match applier::with_unchecked(upload, written, context, |context| {
-                self.examine(examined, context)
-            }) {
-                Err(error) if !context.is_rows_own_fault(&error) => return Err(error),
-                _ => {}
-            }
-        }
-        Ok(())
+        Err(error) if writer.context.is_rows_own_fault(&error) => {}
+        Err(error) => return Err(error),
     }
+    let (first, second) = rows.split_at(rows.len() / 2);
+    for (written, examined) in [(second, first), (first, second)] {
+        if rows.len() == 1 || *trials_left == 0 {
+            break;
+        }
+        *trials_left -= 1;
+        match writer
+            .with_unchecked(written, |writer| bisect(writer, examined, suspects, trials_left))
+        {
+            Err(error) if !writer.context.is_rows_own_fault(&error) => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(())
 }

@@ -1,126 +1,144 @@
-//! Applies an upload one step at a time, as separate statements would have.
+//! Writes an upload that has failed as a whole, with a statement for each row or edit.
 //!
-//! This is for an upload that has failed as a whole. Each step's AFTER triggers run before the next
-//! step. One that fails is set aside, and tried again after the others.
+//! One that fails is set aside, and tried again after the others.
+
+use std::collections::BTreeMap;
 
 use cloudsync_error::{Error, Result};
 use cloudsync_host as host;
 use cloudsync_pg::report;
 
-use crate::upload::error_context::ErrorContext;
-use crate::upload::gather::rows::{RowWrite, Upload};
-use crate::upload::write::applier::{self, Batching};
+use crate::device::rejected_rows::RefusalReason;
+use crate::upload::error_context::{ErrorContext, TakenKey};
+use crate::upload::gather::rows::{Rejections, RowWrite};
+use crate::upload::write::applier::{Batching, UploadWriter};
 
-/// A subtransaction for every step would use up transaction ids. So steps share one, and those
+/// A subtransaction for every write would use up transaction ids. So writes share one, and those
 /// before a failure are done once more.
-const STEPS_PER_SUBTRANSACTION: usize = 256;
+const WRITES_PER_SUBTRANSACTION: usize = 256;
 
 /// With these, the cost of trying again stays in proportion to the upload.
-const RETRIES_PER_STEP: usize = 4;
+const RETRIES_PER_WRITE: usize = 4;
 const SPARE_RETRIES: usize = 1000;
 
-/// Hears of the rows that are set aside.
-pub trait Failures {
-    /// Whether the row is set aside. Any other error ends the apply.
-    fn sets_aside(&self, error: &Error, context: &ErrorContext) -> bool;
-    /// All that have been noted are about to be tried again.
-    fn clear(&mut self);
-    fn note(&mut self, row: usize, error: Error, context: &ErrorContext);
+/// An error, and what it is about.
+pub struct Failure {
+    pub error: Error,
+    pub context: ErrorContext,
 }
 
-struct Pass<'a, 'p> {
-    upload: &'a Upload<'p>,
-    failures: &'a mut dyn Failures,
+/// One pass over the writes that are left.
+#[derive(Default)]
+struct Pass {
     set_aside: Vec<RowWrite>,
-    /// By row, whether it has been tried whole, which leaves nothing for its later steps to do.
-    is_taken_whole: Vec<bool>,
+    rejected: Rejections,
+    /// The first, unless a later one has the error that the upload as a whole has had.
+    failure: Option<Failure>,
 }
 
-/// Leaves in `failures` the rows that never succeeded. The caller must roll back its subtransaction
-/// if this fails.
-pub fn apply(
-    upload: &Upload,
-    mut steps: Vec<RowWrite>,
-    failures: &mut dyn Failures,
-    context: &mut ErrorContext,
-) -> Result<()> {
-    let mut retries_left = RETRIES_PER_STEP * steps.len() + SPARE_RETRIES;
-    let is_taken_whole = host::collect(upload.rows.iter().map(|_| false));
-    let mut pass = Pass { upload, failures, set_aside: Vec::new(), is_taken_whole };
-    for number in 1.. {
-        pass.failures.clear();
-        pass.run(&mut steps, context)?;
-        let has_advanced = pass.set_aside.len() < steps.len();
-        steps = std::mem::take(&mut pass.set_aside);
-        if steps.is_empty() || !has_advanced || steps.len() > retries_left {
-            break;
+/// Returns the rows that never pass. `failure` comes with the error of the upload as a whole, and is
+/// replaced by that of one such row. The caller must roll back its subtransaction if this fails.
+pub fn write(
+    writer: &mut UploadWriter,
+    mut writes: Vec<RowWrite>,
+    failure: &mut Option<Failure>,
+) -> Result<Rejections> {
+    let mut retries_left = RETRIES_PER_WRITE * writes.len() + SPARE_RETRIES;
+    // By row, whether it has been tried whole, which leaves nothing for its later edits to do.
+    let mut is_taken_whole = host::collect(writer.upload.rows.iter().map(|_| false));
+    let mut is_first_retry = true;
+    loop {
+        let sought = failure.as_ref().map(|it| it.error.0.message.as_str());
+        let mut pass = Pass::run(writer, &mut writes, &mut is_taken_whole, sought)?;
+        let left = pass.set_aside.len();
+        if left == 0 || left >= writes.len() || left > retries_left {
+            *failure = pass.failure.or(failure.take());
+            if writer.upload.is_partial() {
+                try_transactions_whole(writer, &mut pass.rejected)?;
+            }
+            return Ok(pass.rejected);
         }
-        retries_left -= steps.len();
+        retries_left -= left;
+        writes = pass.set_aside;
         // The first retry keeps the device's order. After it the direction alternates, so that rows
         // which each wait for the next take one more pass, and not one each.
-        if number > 1 {
-            steps.reverse();
+        if !std::mem::take(&mut is_first_retry) {
+            writes.reverse();
         }
     }
-    Ok(())
 }
 
-impl Pass<'_, '_> {
-    /// Tries each step in turn, and sets aside those that fail.
-    fn run(&mut self, steps: &mut [RowWrite], context: &mut ErrorContext) -> Result<()> {
+impl Pass {
+    /// `sought` is the message of the error that is to be preferred.
+    fn run(
+        writer: &mut UploadWriter,
+        writes: &mut [RowWrite],
+        is_taken_whole: &mut [bool],
+        sought: Option<&str>,
+    ) -> Result<Self> {
+        let upload = writer.upload;
+        let is_sought = |error: &Error| sought == Some(&error.0.message);
+        let mut pass = Self::default();
         let mut next = 0;
-        let mut group_size = STEPS_PER_SUBTRANSACTION;
-        while next < steps.len() {
-            let group = &steps[next..steps.len().min(next + group_size)];
-            group_size = STEPS_PER_SUBTRANSACTION;
-            let mut done = 0;
-            let Err(error) = self.try_group(group, &mut done, context) else {
+        let mut group_size = WRITES_PER_SUBTRANSACTION;
+        while next < writes.len() {
+            let group = &writes[next..writes.len().min(next + group_size)];
+            group_size = WRITES_PER_SUBTRANSACTION;
+            let mut last_begun = 0;
+            let due = group.iter().enumerate().filter_map(|(index, &write)| {
+                last_begun = index;
+                (!is_taken_whole[write.row()] || write == upload.whole_row(write.row()))
+                    .then_some(write)
+            });
+            let Err(error) = report::subtransaction(|| writer.as_separate_statements(due)) else {
                 next += group.len();
                 continue;
             };
+            let context = &*writer.context;
+            let is_set_aside = if upload.is_partial() {
+                context.is_rows_own_fault(&error)
+            } else {
+                context.may_pass_later(&error)
+            };
             // If another transaction has just inserted this very row, a new attempt merges with it.
-            let own_key = self.upload.canonical_key(group[done.min(group.len() - 1)].row());
-            let lost_race = context.key_in_the_way(&error)?.is_some_and(|key| key == own_key);
-            if lost_race || !self.failures.sets_aside(&error, context) {
+            if !is_set_aside || context.taken_key(&error)? == Some(TakenKey::Same) {
                 return Err(error);
             }
-            let failed = &mut steps[next];
-            let whole = self.upload.whole_row(failed.row());
-            if done > 0 {
-                group_size = done;
-            } else if *failed != whole {
+            let whole = upload.whole_row(writes[next].row());
+            if last_begun > 0 {
+                group_size = last_begun;
+            } else if writes[next] != whole {
                 // The row may need a column that the device has edited since.
-                self.is_taken_whole[failed.row()] = true;
-                *failed = whole;
+                is_taken_whole[whole.row()] = true;
+                writes[next] = whole;
             } else {
-                host::push(&mut self.set_aside, whole);
-                self.failures.note(whole.row(), error, context);
+                host::push(&mut pass.set_aside, whole);
+                pass.rejected.insert(whole.row(), RefusalReason::from(&error));
+                if pass.failure.as_ref().is_none_or(|it| is_sought(&error) && !is_sought(&it.error))
+                {
+                    pass.failure = Some(Failure { error, context: context.clone() });
+                }
                 next += 1;
             }
         }
-        Ok(())
+        Ok(pass)
     }
+}
 
-    /// Counts the steps that succeed in `done`. If one fails, all of them are undone.
-    fn try_group(
-        &self,
-        group: &[RowWrite],
-        done: &mut usize,
-        context: &mut ErrorContext,
-    ) -> Result<()> {
-        let is_due = |step: &RowWrite| {
-            !self.is_taken_whole[step.row()] || *step == self.upload.whole_row(step.row())
-        };
-        report::subtransaction(|| {
-            applier::with_applier(self.upload, Batching::RowByRow, context, |statement| {
-                for step in group {
-                    if is_due(step) {
-                        statement(std::slice::from_ref(step))?;
-                    }
-                    *done += 1;
-                }
-                Ok(())
-            })
-        })
+/// Rows that need each other, as in a circle of foreign keys, pass only as one statement. So the
+/// rejected rows of each of the device's transactions get one more try together.
+fn try_transactions_whole(writer: &mut UploadWriter, rejected: &mut Rejections) -> Result<()> {
+    let mut by_version = BTreeMap::<i64, Vec<RowWrite>>::new();
+    for &row in rejected.keys() {
+        let version = writer.upload.last_change_of(row).db_version;
+        host::push(by_version.entry(version).or_default(), writer.upload.whole_row(row));
     }
+    for writes in by_version.into_values().filter(|writes| writes.len() > 1) {
+        match report::subtransaction(|| writer.as_one_statement(&writes, Batching::RowByRow)) {
+            Ok(()) => writes.iter().for_each(|write| _ = rejected.remove(&write.row())),
+            Err(error) if writer.context.is_rows_own_fault(&error) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
 }

@@ -16,7 +16,8 @@ use crate::catalog::settings::MAX_STAGED_BYTES;
 use crate::execution_budget;
 use crate::store::{FragmentRow, Private, PrivateTable, PrivateWriter, Stored};
 use crate::typed::LazyBytes;
-use crate::upload::{Sender, gather};
+use crate::upload::gather;
+use crate::upload::sender::Sender;
 
 /// Pieces adopted from sqlite-sync, which did not record who sent them. No role has this name.
 const ANY_UPLOADER: &str = "";

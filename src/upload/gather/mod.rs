@@ -12,9 +12,9 @@ use cloudsync_error::{Error, Result, SqlState};
 use cloudsync_pg::{Lock, MemoryContext, Relation, report};
 use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, WireError, key};
 
-use self::rows::{ChangeOffset, KeyCasts, Received, Upload};
-use super::Sender;
+use self::rows::{ChangeOffset, KeyCasts, Mode, Received, Upload};
 use super::error_context::ErrorContext;
+use super::sender::Sender;
 use crate::catalog::{Algorithm, Catalog, TableDefinition};
 use crate::device::notice;
 use crate::device::rejected_rows::RefusalReason;
@@ -141,7 +141,6 @@ struct Previous<'p> {
 
 struct Gatherer<'a, 'p> {
     upload: Upload<'p>,
-    sender: Sender,
     context: &'a mut ErrorContext,
     skipped: &'a mut BTreeSet<String>,
     /// Indexes into the upload's tables. `None` for one that is no longer synced.
@@ -154,13 +153,13 @@ struct Gatherer<'a, 'p> {
 pub fn gather<'p>(
     received: Received<'p>,
     sender: Sender,
+    mode: Mode,
     key_casts: KeyCasts,
     context: &mut ErrorContext,
     skipped: &mut BTreeSet<String>,
 ) -> Result<Upload<'p>> {
     let mut gatherer = Gatherer {
-        upload: Upload::new(received, key_casts)?,
-        sender,
+        upload: Upload::new(received, sender, mode, key_casts)?,
         context,
         skipped,
         table_by_name: HashMap::new(),
@@ -187,7 +186,7 @@ pub fn warn_of_skipped(skipped: &BTreeSet<String>) {
 
 impl<'p> Gatherer<'_, 'p> {
     fn add(&mut self, offset: ChangeOffset, change: &Change<'p>) -> Result<()> {
-        if self.upload.origin.note(change, &self.upload.catalog, self.sender) {
+        if self.upload.origin.note(change, &self.upload.catalog, self.upload.sender) {
             return Ok(());
         }
         let is_same_row = |it: &Previous| it.table_name == change.table && it.key == change.key;
@@ -208,33 +207,35 @@ impl<'p> Gatherer<'_, 'p> {
         let layout = &self.upload.tables[table].1;
         self.context.on_row(layout, change.key);
         change.check_clocks()?;
-        let mut name = resolve_name(change, layout, self.sender)?;
+        let mut name = resolve_name(change, layout, self.upload.sender)?;
         if name.is_none() {
             let column = change.column.split(|&byte| byte == BLOCK_SEPARATOR).next();
             let column = shown(column.unwrap_or_default()).to_ascii_lowercase();
             self.skipped.insert(format!("column \"{column}\" of table \"{}\"", layout.table.name));
             // If all of the sender's columns have gone, nothing else would tell of a new row.
             let is_only_sign = |generation| layout.table.shares_only_its_key_with(generation);
-            name = self.sender.generation.is_some_and(is_only_sign).then_some(Name::Sentinel);
+            name =
+                self.upload.sender.generation.is_some_and(is_only_sign).then_some(Name::Sentinel);
         }
         let Some(name) = name else { return Ok(()) };
         let row = match known_row {
             Some(row) => row,
             None => {
                 self.memory.reset();
-                let parts = key::decode_from_payload(change.key, self.sender.payload_version)?;
+                let parts =
+                    key::decode_from_payload(change.key, self.upload.sender.payload_version)?;
                 match self.upload.key_casts.cast(layout, &parts, &self.memory)? {
                     Ok(key) => self.upload.find_or_add_row(table, &key.canonical, change.key),
                     Err(error) => {
                         let row = self.upload.find_or_add_row(table, change.key, change.key);
-                        self.upload.unfit_keys.insert(row, RefusalReason::from(&error));
+                        self.upload.rejected.insert(row, RefusalReason::from(&error));
                         row
                     }
                 }
             }
         };
         if let Some(denial) = self.upload.read_only_tables.get(&table) {
-            self.upload.unfit_keys.entry(row).or_insert_with(|| RefusalReason::from(denial));
+            self.upload.rejected.entry(row).or_insert_with(|| RefusalReason::from(denial));
         }
         self.previous = Some(Previous { table_name: change.table, key: change.key, row });
         self.upload.add_change(row, offset, change, name.column());
@@ -248,12 +249,12 @@ impl<'p> Gatherer<'_, 'p> {
         self.context.on_nothing();
         let tables = &mut self.upload.tables;
         let mut table = None;
-        if let Some(mut root) = find_table(name, self.sender)? {
+        if let Some(mut root) = find_table(name, self.upload.sender)? {
             table = tables.iter().position(|(known, _)| known.id() == root.id());
             if table.is_none() {
                 match require_some_write(&root) {
                     Ok(()) => root = Relation::open(root.id(), Lock::RowExclusive),
-                    Err(error) if self.upload.key_casts == KeyCasts::Trusted => return Err(error),
+                    Err(error) if self.upload.mode == Mode::AllOrNothing => return Err(error),
                     Err(error) => _ = self.upload.read_only_tables.insert(tables.len(), error),
                 }
                 table = Some(tables.len());

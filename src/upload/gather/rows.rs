@@ -18,11 +18,11 @@ use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, Value, WireError, key};
 use hashbrown::HashTable;
 
 use super::incoming::{Incoming, IncomingRow};
-use crate::catalog::{Algorithm, Catalog};
+use crate::catalog::{Algorithm, Catalog, Generation};
 use crate::device::rejected_rows::RefusalReason;
 use crate::table::{Layout, RowKey};
 use crate::upload::origin::Origin;
-use crate::upload::write::hold_back::HoldBack;
+use crate::upload::sender::Sender;
 
 /// The changes as they arrived.
 #[derive(Clone, Copy)]
@@ -86,13 +86,30 @@ impl<'p> Received<'p> {
     }
 }
 
-/// What becomes of a row that cannot be tried, such as one whose key does not fit its table's.
+/// What becomes of the rows that cannot take effect.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// The first one's error fails the upload.
+    AllOrNothing,
+    /// They are rejected, and the others take effect. That needs a device with notices.
+    Partial {
+        /// That of the device's schema.
+        generation: Generation,
+        /// The last of the device's transactions in which an earlier upload has had a delete refused.
+        refused_deletes: Option<i64>,
+    },
+}
+
+/// By index into the upload's rows.
+pub type Rejections = BTreeMap<usize, RefusalReason>;
+
+/// What becomes of a key that does not fit its table's.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum KeyCasts {
-    /// Its error ends the apply.
-    Trusted,
+    /// Its error ends the attempt.
+    Unguarded,
     /// Its error is caught, which takes a subtransaction for each key.
-    Doubted,
+    Guarded,
 }
 
 impl KeyCasts {
@@ -104,7 +121,7 @@ impl KeyCasts {
     ) -> Result<Result<RowKey>> {
         let cast =
             || Ok(layout.key_from_parts(layout.cast_key(parts, memory)?.into_iter(), memory));
-        if self == Self::Trusted {
+        if self == Self::Unguarded {
             return cast().map(Ok);
         }
         match report::subtransaction(cast) {
@@ -163,17 +180,17 @@ pub struct Upload<'p> {
     /// In the order of their first changes.
     pub rows: Vec<PackedRow>,
     pub origin: Origin,
+    pub sender: Sender,
+    pub mode: Mode,
     pub key_casts: KeyCasts,
-    /// The rows that are refused before anything is written, as when a key does not fit its table's.
-    pub unfit_keys: BTreeMap<usize, RefusalReason>,
+    /// The rows that are rejected before anything is written, as when a key does not fit its table's.
+    pub rejected: Rejections,
     /// Those that the role may not write at all, by index into `tables`.
     pub read_only_tables: BTreeMap<usize, Error>,
     /// Those with a clock that is no ordinary one.
     pub rows_with_high_clocks: BTreeSet<usize>,
     /// Deletes of unknown rows that are beyond their user's limit, and are passed over.
     pub dropped_deletes: BTreeSet<usize>,
-    /// For a device with notices.
-    pub hold_back: Option<HoldBack>,
     pub catalog: Rc<Catalog>,
     changes: Changes<'p>,
     /// Indexes into `rows`, by table and canonical key.
@@ -221,17 +238,24 @@ fn causal_length(layout: &Layout, change: &Change) -> i64 {
 }
 
 impl<'p> Upload<'p> {
-    pub fn new(received: Received<'p>, key_casts: KeyCasts) -> Result<Self> {
+    pub fn new(
+        received: Received<'p>,
+        sender: Sender,
+        mode: Mode,
+        key_casts: KeyCasts,
+    ) -> Result<Self> {
         Ok(Self {
             tables: Vec::new(),
             rows: Vec::new(),
             origin: Origin::default(),
+            sender,
+            mode,
             key_casts,
-            unfit_keys: BTreeMap::new(),
+            rejected: BTreeMap::new(),
             read_only_tables: BTreeMap::new(),
             rows_with_high_clocks: BTreeSet::new(),
             dropped_deletes: BTreeSet::new(),
-            hold_back: None,
+
             catalog: Catalog::cached()?,
             changes: Changes {
                 received,
@@ -242,6 +266,10 @@ impl<'p> Upload<'p> {
             by_key: HashTable::new(),
             hasher: RandomState::new(),
         })
+    }
+
+    pub fn is_partial(&self) -> bool {
+        self.mode != Mode::AllOrNothing
     }
 
     /// The lock that the apply takes on a table's partitions.

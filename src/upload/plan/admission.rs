@@ -16,7 +16,7 @@ use crate::log::Log;
 use crate::table::RowFinder;
 use crate::upload::error_context::ErrorContext;
 use crate::upload::gather::incoming::IncomingRow;
-use crate::upload::gather::rows::{KeyCasts, Upload};
+use crate::upload::gather::rows::Upload;
 
 /// About what a tombstone takes in the log and its indexes, besides its key.
 const TOMBSTONE_OVERHEAD: u64 = 150;
@@ -49,7 +49,7 @@ pub fn admit(upload: &mut Upload, context: &mut ErrorContext) -> Result<UnknownD
 
 fn check_clocks(upload: &mut Upload, context: &mut ErrorContext) -> Result<()> {
     for index in std::mem::take(&mut upload.rows_with_high_clocks) {
-        if upload.unfit_keys.contains_key(&index) {
+        if upload.rejected.contains_key(&index) {
             continue;
         }
         let row = upload.unpack(upload.whole_row(index))?;
@@ -58,11 +58,11 @@ fn check_clocks(upload: &mut Upload, context: &mut ErrorContext) -> Result<()> {
         let message = format!("the clock {number} is too far ahead of this row's");
         let error = Error::new(SqlState::ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE, message)
             .hint("No device counts that far by itself. Make the edit again after a download.");
-        if upload.key_casts == KeyCasts::Trusted {
+        if !upload.is_partial() {
             context.on_row(&upload.tables[row.table].1, &row.spelled);
             return Err(error);
         }
-        upload.unfit_keys.insert(index, RefusalReason::from(&error));
+        upload.rejected.insert(index, RefusalReason::from(&error));
     }
     Ok(())
 }
@@ -81,7 +81,7 @@ fn excessive_clock(row: &IncomingRow, history: &History) -> Option<i64> {
 fn limit_unknown_deletes(upload: &mut Upload) -> Result<UnknownDeletes> {
     let mut unknown = UnknownDeletes::default();
     let is_delete =
-        |&row: &usize| !is_alive(upload.rows[row].cl) && !upload.unfit_keys.contains_key(&row);
+        |&row: &usize| !is_alive(upload.rows[row].cl) && !upload.rejected.contains_key(&row);
     let mut deletes = cloudsync_host::collect((0..upload.rows.len()).filter(is_delete));
     deletes.sort_by_key(|&row| upload.rows[row].table());
     let mut room = None;

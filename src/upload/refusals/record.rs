@@ -15,8 +15,7 @@ use crate::device::rejected_rows::{RefusalReason, RejectedRow, RejectedRows, Rej
 use crate::device::state::{self, Uploader};
 use crate::log::Log;
 use crate::table::{Layout, RowFinder};
-use crate::upload::Sender;
-use crate::upload::driver::sift::Refused;
+use crate::upload::driver::Outcome;
 use crate::upload::error_context::ErrorContext;
 use crate::upload::gather::rows::Upload;
 use crate::upload::plan::parents::Reference;
@@ -27,12 +26,6 @@ const ALWAYS_KEPT_KEY_LEN: usize = 256;
 /// Each takes a lock.
 const MAX_DEVICES_TO_DROP_FROM: usize = 8;
 
-pub struct Outcome<'a, 'p> {
-    pub upload: &'a Upload<'p>,
-    pub refused: Refused,
-    pub requeued: &'a Requeued,
-}
-
 fn refused(sqlstate: SqlState, message: &str) -> RejectionState {
     RejectionState::Refused {
         reason: RefusalReason::from(&Error::new(sqlstate, message)),
@@ -42,7 +35,6 @@ fn refused(sqlstate: SqlState, message: &str) -> RejectionState {
 
 struct RejectionWriter<'a, 'p> {
     upload: &'a Upload<'p>,
-    sender: Sender,
     limits: DeviceLimits,
     rejected_rows: &'a mut RejectedRows,
     /// The cases that this upload has written.
@@ -54,33 +46,21 @@ struct RejectionWriter<'a, 'p> {
 
 /// Returns the cases that the upload has made or repeated.
 pub fn record(
-    outcome: Outcome,
-    sender: Sender,
+    upload: &Upload,
+    Outcome { rejected: refused_rows, held_back: mut held }: Outcome,
+    Requeued { replaced, overwritten, outdated, .. }: &Requeued,
     limits: DeviceLimits,
     uploader: &mut Uploader,
     rejected_rows: &mut RejectedRows,
     context: &mut ErrorContext,
 ) -> Result<BTreeSet<RejectionId>> {
-    let Outcome {
-        upload,
-        refused: refused_rows,
-        requeued: Requeued { replaced, overwritten, outdated, .. },
-    } = outcome;
-    let mut held = required(upload.hold_back.as_ref())?.rows.take();
     if refused_rows.is_empty() && held.is_empty() && !rejected_rows.had_any {
         return Ok(BTreeSet::new());
     }
     let parents = upload.tables.iter().map(|_| None).collect();
     let log = Log::open()?;
-    let mut writer = RejectionWriter {
-        upload,
-        sender,
-        limits,
-        rejected_rows,
-        written: BTreeSet::new(),
-        parents,
-        log,
-    };
+    let mut writer =
+        RejectionWriter { upload, limits, rejected_rows, written: BTreeSet::new(), parents, log };
 
     for (row, reason) in refused_rows {
         held.remove(&row);
@@ -196,7 +176,8 @@ impl RejectionWriter<'_, '_> {
             }
             writer.push(&change)?;
         }
-        let payload = writer.finish(CHANGES_VERSION, self.sender.schema_hash, Compression::None)?;
+        let payload =
+            writer.finish(CHANGES_VERSION, self.upload.sender.schema_hash, Compression::None)?;
         Ok(Some(host::copy(payload)))
     }
 
@@ -207,7 +188,7 @@ impl RejectionWriter<'_, '_> {
         context: &mut ErrorContext,
     ) -> Result<Option<RejectionId>> {
         let upload = self.upload;
-        if upload.unfit_keys.contains_key(&row) {
+        if upload.rejected.contains_key(&row) {
             return Ok(None);
         }
         let table = upload.rows[row].table();

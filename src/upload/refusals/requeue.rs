@@ -15,8 +15,8 @@ use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL};
 use crate::device::RejectionId;
 use crate::device::rejected_rows::{RejectedRow, RejectedRows, RejectionState};
 use crate::log::Log;
-use crate::upload::Sender;
 use crate::upload::gather::rows::Upload;
+use crate::upload::sender::Sender;
 
 struct Earlier {
     payload: Vec<u8>,
@@ -89,11 +89,7 @@ fn bearing(
     })
 }
 
-pub fn earlier_changes(
-    upload: &Upload,
-    rejected_rows: &RejectedRows,
-    sender: Sender,
-) -> Result<Requeued> {
+pub fn earlier_changes(upload: &Upload, rejected_rows: &RejectedRows) -> Result<Requeued> {
     let mut requeued = Requeued::default();
     if !rejected_rows.had_any {
         return Ok(requeued);
@@ -108,7 +104,7 @@ pub fn earlier_changes(
             orphans.extend(rejected_rows.children_of(id)?);
         }
         let Some(rejected) = rejected_rows.get(id)? else { continue };
-        let Some(kept) = changes_in(&rejected, sender)? else { continue };
+        let Some(kept) = changes_in(&rejected, upload.sender)? else { continue };
         match bearing(&rejected, &kept, upload, row, &mut log)? {
             Bearing::BelongsWithThem => requeued.add(rejected, Some(row)),
             Bearing::Overwritten => {
@@ -132,7 +128,7 @@ pub fn earlier_changes(
         cloudsync_pg::check_for_interrupts();
         if !requeued.replaced.contains(&id)
             && let Some(rejected) = rejected_rows.get(id)?
-            && changes_in(&rejected, sender)?.is_some()
+            && changes_in(&rejected, upload.sender)?.is_some()
         {
             requeued.add(rejected, in_upload.get(&id).copied());
             orphans.extend(rejected_rows.children_of(id)?);

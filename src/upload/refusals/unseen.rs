@@ -6,14 +6,13 @@
 
 use std::collections::BTreeSet;
 
-use cloudsync_crdt::{Control, is_alive};
-use cloudsync_error::Result;
+use cloudsync_crdt::{Control, TableId, is_alive};
+use cloudsync_error::{Result, required};
 use cloudsync_host as host;
 use cloudsync_pg::types::UUIDOID;
 use cloudsync_pg::{Lock, MemoryContext, ScanSnapshot, Snapshot, xact};
 use cloudsync_wire::{Change, Value};
 
-use super::Device;
 use crate::access::record::recheck;
 use crate::access::visibility::Visibility;
 use crate::catalog::Generation;
@@ -28,13 +27,13 @@ pub fn record(
     upload: &Upload,
     kept: &BTreeSet<RejectionId>,
     uploader: &Uploader,
-    sender: &Device,
+    notices: TableId,
 ) -> Result<()> {
     let is_candidate = |&row: &usize| {
         let packed = &upload.rows[row];
         upload.tables[packed.table()].1.table.is_tracked()
             && is_alive(packed.cl)
-            && !upload.unfit_keys.contains_key(&row)
+            && !upload.rejected.contains_key(&row)
             && (kept.is_empty() || !kept.contains(&uploader.id.rejection_id(&upload.log_key(row))))
     };
     let mut rows = host::collect((0..upload.rows.len()).filter(is_candidate));
@@ -49,7 +48,7 @@ pub fn record(
         own_versions::take_another(0)?;
     }
     let may_miss_a_recheck = recheck::is_another_in_flight()?;
-    let stray = stray_among(upload, &rows, sender.generation)?;
+    let stray = stray_among(upload, &rows, required(upload.sender.generation)?)?;
     let logs_a_control_entry = !kept.is_empty() || !stray.is_empty();
     let unseen = if may_miss_a_recheck && logs_a_control_entry { rows } else { stray };
 
@@ -59,7 +58,7 @@ pub fn record(
         let sent_key = upload.last_change_of(row).key;
         let control =
             Control::Unseen { acknowledged: uploader.acknowledged, row: key.as_bytes(), sent_key };
-        let (device, notices) = (uploader.id, sender.notices);
+        let device = uploader.id;
         log.put_control_entry(
             &device.key_of_unseen(notices, &key),
             &control,

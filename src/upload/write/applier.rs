@@ -9,12 +9,13 @@ use cloudsync_pg::{MemoryContext, ScanSnapshot, Snapshot, xact};
 
 use super::column_rules::Writing;
 use super::decide::{Changed, Decision, judge};
+use super::hold_back::{self, HeldBackRows};
 use super::table_writer::{Merged, Shared, TableWriter};
 use crate::access::visibility::Visibility;
 use crate::capture::exempt::AppliedWrites;
 use crate::log::{Log, RowLog};
 use crate::table::{Layout, Located, MAX_PINNING_TABLES, RowFinder};
-use crate::upload::error_context::{ErrorContext, Phase};
+use crate::upload::error_context::{ErrorContext, Running};
 use crate::upload::gather::incoming::IncomingRow;
 use crate::upload::gather::rows::{RowWrite, Upload};
 
@@ -35,14 +36,14 @@ pub enum Batching {
 
 /// What became of one try at applying a row.
 #[derive(PartialEq, Eq)]
-enum Outcome {
+enum Try {
     Done,
     /// The table may have changed since the row was looked up, so the lookups must be repeated.
     LookAgain,
 }
 
 struct Table<'c> {
-    target: TableWriter<'c>,
+    writer: TableWriter<'c>,
     /// Finds rows before they are written, and holds on to their old values.
     finder: RowFinder<'static>,
     /// What the caller may read, worked out when a tie or a block first needs it. The inner `None`
@@ -53,6 +54,7 @@ struct Table<'c> {
 struct Applier<'c, 'p> {
     upload: &'c Upload<'p>,
     batching: Batching,
+    held_back: &'c mut HeldBackRows,
     tables: Vec<Table<'c>>,
     snapshot: &'c Snapshot,
     /// New rows that wait to be inserted together. They all write the same columns of one table.
@@ -63,72 +65,89 @@ struct Applier<'c, 'p> {
     memory: MemoryContext,
 }
 
-/// Applies some steps as if they were one statement: their AFTER triggers, and so their foreign key
-/// checks, run at its end.
-pub type Statement<'a> = &'a mut dyn FnMut(&[RowWrite]) -> Result<()>;
-
-/// Lends `work` the means to apply steps. The caller must roll back its subtransaction if this fails.
-pub fn with_applier(
-    upload: &Upload,
-    batching: Batching,
-    context: &mut ErrorContext,
-    work: impl FnOnce(Statement) -> Result<()>,
-) -> Result<()> {
-    lend(upload, batching, |write| {
-        work(&mut |steps| spi::with_after_triggers_last(|queue| write(steps, queue, context)))
-    })
+/// Writes an upload's rows. After an error, the caller must roll back its subtransaction.
+pub struct UploadWriter<'a, 'p> {
+    pub upload: &'a Upload<'p>,
+    pub context: &'a mut ErrorContext,
+    pub held_back: HeldBackRows,
 }
 
-/// Runs `then` with the steps applied and their AFTER triggers still to come, and undoes both.
-pub fn with_unchecked(
-    upload: &Upload,
-    steps: &[RowWrite],
-    context: &mut ErrorContext,
-    then: impl FnOnce(&mut ErrorContext) -> Result<()>,
-) -> Result<()> {
-    spi::trial_without_after_triggers(|queue| {
-        lend(upload, Batching::RowByRow, |write| write(steps, queue, context))?;
-        then(context)
-    })
-}
+type WriteInto<'a> = &'a mut dyn FnMut(&[RowWrite], &TriggerQueue) -> Result<()>;
 
-type Write<'a> = &'a mut dyn FnMut(&[RowWrite], &TriggerQueue, &mut ErrorContext) -> Result<()>;
+impl UploadWriter<'_, '_> {
+    /// The AFTER triggers, and so the foreign key checks, run once all of the rows are written.
+    pub fn as_one_statement(&mut self, writes: &[RowWrite], batching: Batching) -> Result<()> {
+        self.with_applier(batching, |write| {
+            spi::with_after_triggers_last(|queue| write(writes, queue))
+        })
+    }
 
-fn lend(upload: &Upload, batching: Batching, work: impl FnOnce(Write) -> Result<()>) -> Result<()> {
-    let spi = Spi::connect();
-    let snapshot = Snapshot::next();
-    let applied = AppliedWrites::begin(upload.origin.author);
-    let mut log = Log::open()?;
-    let mut applier = Applier::new(upload, batching, &spi, &snapshot)?;
-    work(&mut |steps, queue, context| {
-        context.phase = Phase::Merging;
-        let mut shared = Shared { log: &mut log, context, applied: &applied, queue };
-        for &step in steps.iter().filter(|it| !upload.dropped_deletes.contains(&it.row())) {
-            applier.apply_row(&upload.unpack(step)?, &mut shared)?;
-        }
-        applier.flush(&mut shared)?;
-        shared.context.phase = Phase::AfterTriggers;
-        Ok(())
-    })
+    /// Each write's AFTER triggers run before the next write is taken from `writes`.
+    pub fn as_separate_statements(
+        &mut self,
+        mut writes: impl Iterator<Item = RowWrite>,
+    ) -> Result<()> {
+        self.with_applier(Batching::RowByRow, |write| {
+            writes.try_for_each(|one| spi::with_after_triggers_last(|queue| write(&[one], queue)))
+        })
+    }
+
+    /// Runs `then` with the rows written and their AFTER triggers still to come, and undoes both.
+    pub fn with_unchecked(
+        &mut self,
+        writes: &[RowWrite],
+        then: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        spi::trial_without_after_triggers(|queue| {
+            self.with_applier(Batching::RowByRow, |write| write(writes, queue))?;
+            then(self)
+        })
+    }
+
+    fn with_applier(
+        &mut self,
+        batching: Batching,
+        work: impl FnOnce(WriteInto) -> Result<()>,
+    ) -> Result<()> {
+        let Self { upload, context, held_back } = self;
+        let spi = Spi::connect();
+        let snapshot = Snapshot::next();
+        let applied = AppliedWrites::begin(upload.origin.author);
+        let mut log = Log::open()?;
+        let mut applier = Applier::new(upload, batching, held_back, &spi, &snapshot)?;
+        work(&mut |writes, queue| {
+            context.running = None;
+            let mut shared = Shared { log: &mut log, context, applied: &applied, queue };
+            for &write in writes.iter().filter(|it| !upload.dropped_deletes.contains(&it.row())) {
+                let row = upload.unpack(write)?;
+                while applier.try_row(&row, &mut shared)? == Try::LookAgain {}
+            }
+            applier.flush(&mut shared)?;
+            shared.context.running = Some(Running::AfterTriggers);
+            Ok(())
+        })
+    }
 }
 
 impl<'c, 'p> Applier<'c, 'p> {
     fn new(
         upload: &'c Upload<'p>,
         batching: Batching,
+        held_back: &'c mut HeldBackRows,
         spi: &'c Spi,
         snapshot: &'c Snapshot,
     ) -> Result<Self> {
         let mut tables = Vec::new();
         for (index, (root, layout)) in upload.tables.iter().enumerate() {
             let lock = upload.lock_on(index);
-            let target = TableWriter::new(spi, root, layout, lock)?;
+            let writer = TableWriter::new(spi, root, layout, lock)?;
             let finder = RowFinder::new(root, lock, ScanSnapshot::Latest)?;
-            tables.push(Table { target, finder, visibility: None });
+            tables.push(Table { writer, finder, visibility: None });
         }
         Ok(Self {
             upload,
             batching,
+            held_back,
             tables,
             snapshot,
             pending: Vec::new(),
@@ -180,13 +199,13 @@ impl<'c, 'p> Applier<'c, 'p> {
         }
         // A partial batch goes in row by row, since each size of statement needs a plan of its own.
         let size = if self.pending.len() == self.batch_size() { self.pending.len() } else { 1 };
-        let target = &mut self.tables[self.pending_table].target;
+        let writer = &mut self.tables[self.pending_table].writer;
         for rows in self.pending.chunks_mut(size) {
-            target.insert(rows, shared)?;
+            writer.insert(rows, shared)?;
         }
         self.pending.clear();
         if self.upload.tables.len() > MAX_PINNING_TABLES {
-            target.release_pins();
+            writer.release_pins();
         }
         Ok(())
     }
@@ -231,12 +250,7 @@ impl<'c, 'p> Applier<'c, 'p> {
         Ok(row_log)
     }
 
-    fn apply_row(&mut self, row: &IncomingRow<'p>, shared: &mut Shared) -> Result<()> {
-        while self.try_row(row, shared)? == Outcome::LookAgain {}
-        Ok(())
-    }
-
-    fn try_row(&mut self, row: &IncomingRow<'p>, shared: &mut Shared) -> Result<Outcome> {
+    fn try_row(&mut self, row: &IncomingRow<'p>, shared: &mut Shared) -> Result<Try> {
         let layout = self.layout(row.table);
         self.memory.reset();
         shared.context.on_row(layout, &row.spelled);
@@ -244,27 +258,23 @@ impl<'c, 'p> Applier<'c, 'p> {
         // The history is read before the table, so that a row which another transaction inserts
         // in between is noticed when the history is saved.
         let row_log = self.load_history(row, shared.log)?;
-        if let Some(hold_back) = &self.upload.hold_back
-            && hold_back.holds(row, layout, &row_log.history, self.upload.columns_of(row.index))
+        if hold_back::holds(self.upload, row, &row_log.history, self.held_back)
+            || every_change_loses(layout, &row_log.history, row)
         {
-            return Ok(Outcome::Done);
+            return Ok(Try::Done);
         }
-        if every_change_loses(layout, &row_log.history, row) {
-            return Ok(Outcome::Done);
-        }
-
         let is_absent = self.skips_row_lookup(row, &row_log.history) || !self.is_in_table(row)?;
         let outcome = if is_absent {
-            self.apply_to_absent(row, row_log, shared).map(|()| Outcome::Done)
+            self.apply_to_absent(row, row_log, shared).map(|()| Try::Done)
         } else if self.pending.is_empty() {
             self.apply_to_existing(row, shared)
         } else {
             // The pending rows come earlier in the upload, and their triggers may change this one.
-            self.flush(shared).map(|()| Outcome::LookAgain)
+            self.flush(shared).map(|()| Try::LookAgain)
         };
         if self.upload.tables.len() > MAX_PINNING_TABLES {
             self.tables[row.table].finder.release_pins();
-            self.tables[row.table].target.release_pins();
+            self.tables[row.table].writer.release_pins();
         }
         outcome
     }
@@ -296,21 +306,21 @@ impl<'c, 'p> Applier<'c, 'p> {
             if !is_alive(cl_before) && self.upload.tables[row.table].0.applies_policies() {
                 merged.row_log.history.mark_delete_unproven(row.author(), proven_cl);
             }
-            return self.tables[row.table].target.delete(&mut merged, None, cl_before, shared);
+            return self.tables[row.table].writer.delete(&mut merged, None, cl_before, shared);
         }
-        let rules = &self.tables[row.table].target.rules;
+        let rules = &self.tables[row.table].writer.rules;
         rules.take_defaults(&mut merged.writes, &merged.row_log, Writing::Insert);
         self.queue_insert(row.table, merged, shared)
     }
 
     /// Locks a row of the table and merges the changes into it.
-    fn apply_to_existing(&mut self, row: &IncomingRow<'p>, shared: &mut Shared) -> Result<Outcome> {
+    fn apply_to_existing(&mut self, row: &IncomingRow<'p>, shared: &mut Shared) -> Result<Try> {
         let (root, layout) = &self.upload.tables[row.table];
-        let Table { target, finder, visibility } = &mut self.tables[row.table];
+        let Table { writer, finder, visibility } = &mut self.tables[row.table];
         let parts = layout.decode_key(&row.key.canonical, &self.memory)?;
         let Ok(Some(existing)) = finder.lock_by_key(&parts) else {
             // The row was changed or deleted while this waited for its lock.
-            return Ok(Outcome::LookAgain);
+            return Ok(Try::LookAgain);
         };
         check_not_newer(self.snapshot, existing)?;
 
@@ -321,7 +331,7 @@ impl<'c, 'p> Applier<'c, 'p> {
         if stored_key != row.key {
             if row_log.history.cl() != 0 {
                 self.apply_to_absent(row, row_log, shared)?;
-                return Ok(Outcome::Done);
+                return Ok(Try::Done);
             }
             row_log = shared.log.load(&stored_key.log_key)?;
         }
@@ -353,16 +363,16 @@ impl<'c, 'p> Applier<'c, 'p> {
         let mut merged = Merged { key: stored_key, writes: decision.writes, row_log };
         match changed {
             // A higher version would beat other devices' edits, so it takes the right to write.
-            Changed::HistoryAlone if target.may_update(existing)? => {
+            Changed::HistoryAlone if writer.may_update(existing)? => {
                 shared.save(&mut merged, Some(existing))?;
             }
             Changed::Nothing | Changed::HistoryAlone => {}
             Changed::Row if is_alive(merged.row_log.history.cl()) => {
-                target.update(&mut merged, existing, cl_before, shared)?;
+                writer.update(&mut merged, existing, cl_before, shared)?;
             }
-            Changed::Row => target.delete(&mut merged, Some(existing), cl_before, shared)?,
+            Changed::Row => writer.delete(&mut merged, Some(existing), cl_before, shared)?,
         }
-        Ok(Outcome::Done)
+        Ok(Try::Done)
     }
 }
 

@@ -1,6 +1,5 @@
-//! Notes the rows of a device with notices that are neither written nor refused by an error.
+//! Finds the rows of a partial upload that are not even tried, because of what their histories say.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use cloudsync_crdt::{ColumnId, History, Name, is_alive};
@@ -8,6 +7,7 @@ use cloudsync_crdt::{ColumnId, History, Name, is_alive};
 use crate::catalog::Generation;
 use crate::table::Layout;
 use crate::upload::gather::incoming::IncomingRow;
+use crate::upload::gather::rows::{Mode, Upload};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum HeldBack {
@@ -17,54 +17,48 @@ pub enum HeldBack {
     BehindTombstone,
 }
 
-pub struct HoldBack {
-    /// That of the sender's schema.
-    generation: Generation,
-    /// By index into the upload's rows, as of the last time that each was tried.
-    pub rows: RefCell<BTreeMap<usize, HeldBack>>,
+/// By index into the upload's rows.
+pub type HeldBackRows = BTreeMap<usize, HeldBack>;
+
+/// Whether `row`, which may have only some of its changes, is not to be written. It brings the row's
+/// entry in `held_back` up to date.
+pub fn holds(
+    upload: &Upload,
+    row: &IncomingRow,
+    history: &History,
+    held_back: &mut HeldBackRows,
+) -> bool {
+    let Mode::Partial { generation, .. } = upload.mode else { return false };
+    let (_, layout) = &upload.tables[row.table];
+    let row = &row.as_meant(layout, history);
+    let is_new = is_alive(row.cl) && row.cl > history.cl();
+    if is_new && lacks_columns(layout, generation, upload.columns_of(row.index)) {
+        held_back.insert(row.index, HeldBack::Incomplete);
+        return true;
+    }
+    let is_behind = is_alive(row.cl) && !is_alive(history.cl()) && row.cl < history.cl();
+    if !is_behind || history.has_synthetic_cl() && !history.has_unproven_delete() {
+        held_back.remove(&row.index);
+        return false;
+    }
+    if is_insert(row) {
+        held_back.insert(row.index, HeldBack::BehindTombstone);
+    }
+    true
 }
 
-impl HoldBack {
-    pub fn new(generation: Generation) -> Self {
-        Self { generation, rows: RefCell::default() }
+fn lacks_columns(
+    layout: &Layout,
+    generation: Generation,
+    sent: impl Iterator<Item = ColumnId>,
+) -> bool {
+    let mut is_sent = vec![false; layout.columns.len()];
+    for index in sent.filter_map(|column| layout.index_of(column)) {
+        is_sent[index] = true;
     }
-
-    /// `sent` names the columns of all the row's changes, of which `row` may have only some.
-    pub fn holds(
-        &self,
-        row: &IncomingRow,
-        layout: &Layout,
-        history: &History,
-        sent: impl Iterator<Item = ColumnId>,
-    ) -> bool {
-        let mut rows = self.rows.borrow_mut();
-        let row = &row.as_meant(layout, history);
-        if is_alive(row.cl) && row.cl > history.cl() && self.lacks_columns(layout, sent) {
-            rows.insert(row.index, HeldBack::Incomplete);
-            return true;
-        }
-        let is_behind = is_alive(row.cl) && !is_alive(history.cl()) && row.cl < history.cl();
-        if !is_behind || history.has_synthetic_cl() && !history.has_unproven_delete() {
-            rows.remove(&row.index);
-            return false;
-        }
-        if is_insert(row) {
-            rows.insert(row.index, HeldBack::BehindTombstone);
-        }
-        true
-    }
-
-    fn lacks_columns(&self, layout: &Layout, sent: impl Iterator<Item = ColumnId>) -> bool {
-        let mut is_sent = vec![false; layout.columns.len()];
-        for index in sent.filter_map(|column| layout.index_of(column)) {
-            is_sent[index] = true;
-        }
-        let mut expected = layout.table.other_columns().zip(is_sent);
-        // A block column can have no blocks, and then no change.
-        expected.any(|(column, is_sent)| {
-            !is_sent && !column.is_block && column.since <= self.generation
-        })
-    }
+    let mut expected = layout.table.other_columns().zip(is_sent);
+    // A block column can have no blocks, and then no change.
+    expected.any(|(column, is_sent)| !is_sent && !column.is_block && column.since <= generation)
 }
 
 /// An update that loses to a delete has simply lost. Only an insert writes a sentinel or version 1.

@@ -11,7 +11,8 @@ use crate::capture::exempt::{AppliedWrites, Tuple};
 use crate::catalog::Catalog;
 use crate::log::Log;
 use crate::table::{Layout, Located, RowFinder, names};
-use crate::upload::{Sender, gather};
+use crate::upload::gather;
+use crate::upload::sender::Sender;
 
 /// Sets a block column to the joined text of its blocks. This acts as an UPDATE by the caller, so a
 /// row that they cannot read and update is left alone.

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use cloudsync_crdt::{Hint, is_alive};
-use cloudsync_error::{Error, Result};
+use cloudsync_error::{Cause, Error, Result};
 use cloudsync_pg::spi::{self, Spi, TriggerQueue};
 use cloudsync_pg::{Lock, MemoryContext, Privilege, Relation, Row, ScanSnapshot, TypedDatum};
 
@@ -15,7 +15,7 @@ use crate::access::record::images::{Removed, address_tombstone};
 use crate::capture::exempt::{AppliedWrites, Tuple};
 use crate::log::{Log, RowLog};
 use crate::table::{Column, Layout, Located, RowFinder, RowKey};
-use crate::upload::error_context::{ErrorContext, Phase};
+use crate::upload::error_context::{ErrorContext, Running};
 
 /// A row on which some change has won.
 pub struct Merged<'p> {
@@ -50,7 +50,9 @@ impl Shared<'_> {
         }
         let row = row.map(|row| row.layout.location(row.row));
         let saved = self.log.save(&merged.key.log_key, &mut merged.row_log, row)?;
-        saved.map_err(|_| self.context.lose_race())
+        saved.map_err(|_| {
+            Error::retry("another transaction has changed this row").caused_by(Cause::LostRace)
+        })
     }
 }
 
@@ -124,7 +126,7 @@ impl<'c> TableWriter<'c> {
             self.cast(merged, &memory, shared.context, &mut arguments)?;
         }
         let columns: Vec<_> = rows[0].columns().collect();
-        shared.context.phase = Phase::Inserting;
+        shared.context.running = Some(Running::Insert);
         if !self.statements.insert(rows.len(), &columns, &arguments, shared.queue) {
             return Err(not_written("insert"));
         }
@@ -133,7 +135,7 @@ impl<'c> TableWriter<'c> {
             let (key, values) = arguments.split_at(self.layout.key.len());
             self.record(merged, key, values, None, &memory, shared)?;
         }
-        shared.context.phase = Phase::Merging;
+        shared.context.running = None;
         Ok(())
     }
 
@@ -159,11 +161,11 @@ impl<'c> TableWriter<'c> {
         let columns: Vec<_> = merged.columns().collect();
         let verb = Verb::Update { defaulted: merged.defaulted_columns().collect() };
         shared.context.on_columns(merged.writes.iter().map(|write| write.index));
-        shared.context.phase = Phase::Updating;
+        shared.context.running = Some(Running::Update);
         if !self.statements.on_row(verb, old, &columns, &values, shared.queue) {
             return Err(not_written("update"));
         }
-        shared.context.phase = Phase::Merging;
+        shared.context.running = None;
         let key: Vec<_> = old.layout.key_parts(old.row).collect();
         self.record(merged, &key, &values, Some(old.row), &memory, shared)
     }
@@ -215,11 +217,11 @@ impl<'c> TableWriter<'c> {
     ) -> Result<()> {
         match row {
             Some(row) => {
-                shared.context.phase = Phase::Deleting;
+                shared.context.running = Some(Running::Delete);
                 if !self.statements.on_row(Verb::Delete, row, &[], &[], shared.queue) {
                     return Err(not_written("delete"));
                 }
-                shared.context.phase = Phase::Merging;
+                shared.context.running = None;
                 shared.applied.add(Tuple::Deleted(row.relation.id(), row.row.tid()));
             }
             // With no row there is nothing for a policy to judge, so the privilege alone decides.
