@@ -6,7 +6,7 @@ use cloudsync_crdt::Position;
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::Call;
 use cloudsync_pg::deadlock::giving_way;
-use cloudsync_window::{Limits, StopReason, limit};
+use cloudsync_window::{Limits, ResumeCursor, StopReason, limit};
 use cloudsync_wire::payload::Compression;
 
 use super::download::{address, since, until};
@@ -14,7 +14,7 @@ use super::export::sql_functions;
 use crate::catalog::Catalog;
 use crate::diagnose::slow_call::log_if_slow;
 use crate::download::serve::window::{self, Request, Start};
-use crate::download::{self, Chunk, Cursor, ReadContext};
+use crate::download::{self, Chunk, ReadContext};
 use crate::guc;
 use crate::typed::function::Rows;
 use crate::typed::records;
@@ -107,7 +107,7 @@ impl ChunksArguments<'_> {
         }
         let offset = usize::try_from(offset)
             .map_err(|_| malformed_cursor("resume_frag_offset is negative"))?;
-        Ok(Start::At(Cursor { position, offset }))
+        Ok(Start::At(ResumeCursor::unpack(position, offset)))
     }
 
     fn limits(&self, catalog: &Catalog) -> Result<Limits> {
@@ -145,7 +145,7 @@ fn chunk_row<'a>(chunk: &Chunk<'a>) -> ChunkRow<'a> {
         watermark_db_version: chunk.watermark,
         next_db_version: chunk.next.position.version(),
         next_seq: chunk.next.position.seq(),
-        next_frag_offset: chunk.next.offset as u64,
+        next_frag_offset: chunk.next.frag_offset() as u64,
         is_final: chunk.is_final,
         window_capped: chunk.is_final && chunk.stop_reason != Some(StopReason::Drained),
         window_bytes: chunk.window_bytes,

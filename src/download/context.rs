@@ -5,8 +5,9 @@ use std::rc::Rc;
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::{Snapshot, xact};
 
+use super::judge::freshness::Halt;
 use super::judge::reader::{Reader, Served};
-use super::{Halt, Recipient};
+use super::judge::recipient::Recipient;
 use crate::cache;
 use crate::catalog::{Catalog, Schema};
 use crate::device::{DeviceId, state};

@@ -7,9 +7,10 @@ use cloudsync_error::Result;
 use cloudsync_wire::payload::{CHANGES_VERSION, Compression, PayloadWriter};
 
 use super::context::ReadContext;
+use super::judge::freshness::Halt;
 use super::judge::reader::Reader;
+use super::judge::recipient::Recipient;
 use super::scan::entries::Unread;
-use super::{Halt, Recipient};
 use crate::log::{LogScan, Scanned};
 
 #[derive(Debug, Default)]

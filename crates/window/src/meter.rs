@@ -116,10 +116,14 @@ impl Meter {
         self.bytes += bytes as u64;
     }
 
-    /// How many more changes this call may scan.
+    /// How many more changes this call may scan, or `u64::MAX` if it has no budget.
     #[inline]
     pub fn call_room(&self) -> u64 {
-        self.call_budget.saturating_sub(self.charged())
+        if self.call_budget == u64::MAX {
+            u64::MAX
+        } else {
+            self.call_budget.saturating_sub(self.charged())
+        }
     }
 
     /// How many changes a further version may hold and still be begun.

@@ -5,7 +5,9 @@ use cloudsync_crdt::{Bucket, TableId};
 use cloudsync_error::Result;
 use cloudsync_pg::policy::Rule;
 
+use super::freshness::Halt;
 use super::reader::Reader;
+use super::recipient::Recipient;
 use crate::access::record::{buckets, notices_id};
 use crate::access::scope::{self, Confinement};
 use crate::access::visibility::Visibility;
@@ -13,7 +15,6 @@ use crate::catalog::Membership;
 use crate::device::User;
 use crate::download::scan::bucket_merge::ScopeBucket;
 use crate::download::scan::entries::{AccessPath, Span};
-use crate::download::{Halt, Recipient};
 use crate::log::{BucketList, LogScan, Stepping};
 
 /// The plain walk passes about this many entries in the time of one probe.
@@ -59,7 +60,11 @@ enum Reach {
 }
 
 /// The route for `span`, in a call that may scan `budget` changes. Choose it before judging any row.
-pub fn path<'s>(reader: &mut Reader<'s>, span: Span, budget: u64) -> Result<AccessPath<'s>, Halt> {
+pub fn choose<'s>(
+    reader: &mut Reader<'s>,
+    span: Span,
+    budget: u64,
+) -> Result<AccessPath<'s>, Halt> {
     let snapshot = reader.log_snapshot;
     let Some((buckets, probes)) = buckets_to_read(reader, span, budget)? else {
         return Ok(AccessPath::plain(snapshot));
@@ -157,14 +162,10 @@ fn unless_too_old<T>(
     reader: &mut Reader,
     confine: impl FnOnce(&mut Reader) -> Result<T, Halt>,
 ) -> Result<Option<T>, Halt> {
-    let reach = confine(reader);
-    if reader.freshness.has_waited() {
-        return Err(Halt::StaleSnapshot);
-    }
-    match reach {
+    reader.unless_it_waits(|reader| match confine(reader) {
         Err(Halt::StaleSnapshot) => Ok(None),
         reach => reach.map(Some),
-    }
+    })
 }
 
 fn confine_table(reader: &mut Reader, id: TableId, max_values: u64) -> Result<Reach, Halt> {

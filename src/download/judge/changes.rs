@@ -5,8 +5,8 @@ use cloudsync_error::Result;
 use cloudsync_pg::MemoryContext;
 use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, SiteId, Value};
 
+use super::freshness::Halt;
 use super::names::{Names, SentAs};
-use crate::download::Halt;
 use crate::download::scan::entries::Unread;
 use crate::table::Located;
 

@@ -11,14 +11,15 @@ use cloudsync_host as host;
 use cloudsync_pg::MemoryContext;
 use cloudsync_wire::{Change, SENTINEL, Value};
 
+use super::freshness::Halt;
 use super::members::Member;
 use super::reader::{ChangesAhead, Reader, Tombstones};
+use super::recipient::Recipient;
 use crate::catalog::TableDefinition;
 use crate::device::notice::{self, Content, Notice};
 use crate::device::rejected_rows::{RejectedRow, RejectionState};
 use crate::device::{RejectionId, state};
 use crate::download::scan::entries::Unread;
-use crate::download::{Halt, Recipient};
 use crate::log::{CopiedEntry, LogScan, Scanned};
 
 /// A notice holds a key or a value. One that did not fit the smallest chunk would stop every download.
@@ -33,7 +34,7 @@ enum Item {
 }
 
 pub struct Delivery {
-    pub position: Position,
+    position: Position,
     row: LogKey,
     entries: Vec<CopiedEntry>,
     items: Vec<Item>,

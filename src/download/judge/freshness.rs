@@ -9,6 +9,19 @@ use cloudsync_error::{Error, Result};
 use cloudsync_pg::policy::Dependencies;
 use cloudsync_pg::{LockWaits, Relation, Snapshot, invalidation, lookup, xact};
 
+/// Why a read cannot go on under its snapshot.
+pub enum Halt {
+    /// A migration has committed since the snapshot was taken. A newer one may do.
+    StaleSnapshot,
+    Failed(Error),
+}
+
+impl<E: Into<Error>> From<E> for Halt {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
 pub struct Freshness<'s> {
     snapshot: &'s Snapshot,
     waits: LockWaits,

@@ -7,11 +7,11 @@ use cloudsync_error::required;
 use cloudsync_pg::policy::{PolicyCheck, Rule};
 use cloudsync_pg::{Lock, Relation};
 
+use super::freshness::Halt;
 use super::reader::{OpenMembership, Reader};
 use crate::access::record::membership::BoundMembership;
 use crate::access::visibility::{ImageCheck, Visibility};
 use crate::catalog::Membership;
-use crate::download::Halt;
 use crate::table::Layout;
 
 /// What a membership's image means to the reader.
@@ -25,12 +25,8 @@ pub enum Member {
 impl Reader<'_> {
     pub fn is_member(&mut self, id: MembershipId, image: Image) -> Result<Member, Halt> {
         if !self.memberships.contains_key(&id) {
-            self.freshness.check_waits_in_functions()?;
-            let opened = self.open_membership(id);
-            if self.freshness.has_waited() {
-                return Err(Halt::StaleSnapshot);
-            }
-            self.memberships.insert(id, opened?);
+            let opened = self.unless_it_waits(|reader| reader.open_membership(id))?;
+            self.memberships.insert(id, opened);
         }
         let Some(Some(open)) = self.memberships.get_mut(&id) else { return Ok(Member::No) };
         let OpenMembership { bound, condition, images } = open;

@@ -14,3 +14,4 @@ pub mod freshness;
 pub mod members;
 pub mod names;
 pub mod reader;
+pub mod recipient;

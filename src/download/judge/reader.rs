@@ -9,8 +9,9 @@ use cloudsync_pg::policy::PolicyCheck;
 use cloudsync_pg::{Lock, MemoryContext, Relation, ScanSnapshot, Snapshot, report};
 
 use super::changes::{Changes, Visible};
-use super::freshness::Freshness;
+use super::freshness::{Freshness, Halt};
 use super::names::Names;
+use super::recipient::Recipient;
 use crate::access::record::membership::BoundMembership;
 use crate::access::visibility::{ImageCheck, Visibility};
 use crate::catalog::{Catalog, Kind, Schema};
@@ -18,7 +19,6 @@ use crate::device::profile::Profile;
 use crate::device::rejected_rows::RejectedRow;
 use crate::device::state;
 use crate::download::scan::entries::Unread;
-use crate::download::{Halt, Recipient};
 use crate::log::{LogScan, Scanned};
 use crate::table::{Layout, MAX_PINNING_TABLES, RowFinder};
 
@@ -256,16 +256,23 @@ impl<'s> Reader<'s> {
             last.finder.release_pins();
         }
         if !self.tables.contains_key(&id) {
-            self.freshness.check_waits_in_functions()?;
-            let table = self.open_table(id, ahead);
-            // Whatever came of it, the wait is not a function's, and a new snapshot will see its cause.
-            if self.freshness.has_waited() {
-                return Err(Halt::StaleSnapshot);
-            }
-            self.tables.insert(id, table?);
+            let table = self.unless_it_waits(|reader| reader.open_table(id, ahead))?;
+            self.tables.insert(id, table);
         }
         self.last_table = id;
         Ok(())
+    }
+
+    /// Runs `open`, which takes locks. A wait for one may have let a migration commit, after which
+    /// policies would judge older rows than they were written for. So then nothing that `open` has
+    /// found may be used, and the read starts over under a new snapshot.
+    pub fn unless_it_waits<T>(
+        &mut self,
+        open: impl FnOnce(&mut Self) -> Result<T, Halt>,
+    ) -> Result<T, Halt> {
+        self.freshness.check_waits_in_functions()?;
+        let opened = open(self);
+        if self.freshness.has_waited() { Err(Halt::StaleSnapshot) } else { opened }
     }
 
     /// Locks a table and plans its policies. `None` if the user may read nothing of it.

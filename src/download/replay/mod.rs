@@ -1,92 +1,118 @@
 //! What a recheck brings one device: perhaps a notice that withdraws rows, and then a way through the
 //! older log that meets all of those rows.
 
-pub mod rows;
-pub mod segments;
+pub mod recheck;
+mod rows;
+
+use std::ops::Range;
 
 use cloudsync_crdt::{LogKey, Position, TableId};
+use cloudsync_error::Result;
+use cloudsync_window::{Meter, Segments, SourcePosition, StopReason};
 
+use self::recheck::FoundRecheck;
 use self::rows::RecheckedRows;
-use self::segments::{NOTICE, Segments};
-use super::Halt;
 use super::judge::access_path;
 use super::judge::changes::Changes;
+use super::judge::freshness::Halt;
 use super::judge::reader::{ChangesAhead, Reader};
-use super::scan::entries::{AccessPath, Span, Unread};
+use super::scan::bucket_merge::Role;
+use super::scan::entries::{AccessPath, Entries, Next, Span, Unread};
+use super::scan::lookahead::stepping;
 
-/// Where a call comes to a recheck.
-#[derive(Clone, Copy)]
-pub struct Arrival {
-    pub inner: Position,
-    /// From here on, the call has already served all that the user may see.
-    pub served_from: Position,
-    /// For probes.
-    pub budget: u64,
-}
-
-pub struct Replay<'s> {
+pub struct Replay<'r, 's> {
+    pub segments: &'r Segments,
+    /// Where this call has come in.
+    pub arrival: SourcePosition,
     /// The notice's key, if one is due.
     pub notice: Option<Vec<u8>>,
     pub path: AccessPath<'s>,
-    /// The inner positions that are left.
-    pub from: Position,
-    pub end: Position,
+    /// The part of the older log that is left. It may be empty.
+    pub sources: Range<SourcePosition>,
     pub withdraws: bool,
     tables: Vec<TableId>,
 }
 
-impl<'s> Replay<'s> {
-    /// `None` if the recheck is not for this reader.
+impl<'r, 's> Replay<'r, 's> {
+    /// `None` if the recheck is not for this reader. From `served_from` on, the call has already served
+    /// all that the user may see. `budget` is the one that probes take their share of.
     pub fn of(
-        segments: &Segments,
-        arrival: Arrival,
+        recheck: &'r FoundRecheck,
+        arrival: SourcePosition,
+        served_from: Position,
+        budget: u64,
         reader: &mut Reader<'s>,
     ) -> Result<Option<Self>, Halt> {
+        let segments = &recheck.segments;
         // What a notice has withdrawn must come back, even if the user has ceased to be meant since.
-        let has_begun = arrival.inner > NOTICE;
-        reader.freshness.check_waits_in_functions()?;
-        let rows = RecheckedRows::of(segments, has_begun, reader);
-        if reader.freshness.has_waited() {
-            return Err(Halt::StaleSnapshot);
-        }
-        let Some(rows) = rows? else { return Ok(None) };
+        let has_begun = arrival > SourcePosition::NOTICE;
+        let rows =
+            reader.unless_it_waits(|reader| RecheckedRows::of(recheck, has_begun, reader))?;
+        let Some(rows) = rows else { return Ok(None) };
 
         let notice = if rows.withdraws && !has_begun {
             rows.notice(segments.start(), reader)?
         } else {
             None
         };
-        let mut end = segments.start();
-        if !rows.withdraws {
-            end = end.min(arrival.served_from);
-        }
-        let from = arrival.inner.max(Position::start_of(1));
+        let end = if rows.withdraws { segments.start() } else { segments.start().min(served_from) };
         let mut replay = Self {
+            segments,
+            arrival,
             notice,
             path: AccessPath::plain(reader.log_snapshot),
-            from,
-            end,
+            sources: arrival.max(SourcePosition(Position::start_of(1)))..SourcePosition(end),
             withdraws: rows.withdraws,
             tables: rows.tables,
         };
-        if from < end {
+        if !replay.sources.is_empty() {
+            let span = replay.span_from(arrival);
             replay.path = match rows.buckets {
-                Some(buckets) => {
-                    AccessPath::only(reader.log_snapshot, &buckets, replay.span(), arrival.budget)?
-                }
-                None => access_path::path(reader, replay.span(), arrival.budget)?,
+                Some(buckets) => AccessPath::only(reader.log_snapshot, &buckets, span, budget)?,
+                None => access_path::choose(reader, span, budget)?,
             };
         }
         Ok(Some(replay))
     }
 
-    /// It may reach a little past the end.
-    pub fn span(&self) -> Span {
-        Span { from: self.from, until: Position(self.end.0 - 1).version() }
+    /// The older log from there on. It may reach a little past the replay's end.
+    pub fn span_from(&self, from: SourcePosition) -> Span {
+        let SourcePosition(Position(end)) = self.sources.end;
+        Span { from: from.max(self.sources.start).0, until: Position(end - 1).version() }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.from >= self.end
+    /// Why a window that has room for so many changes cannot take the rest of the segment from `from` on.
+    pub fn measure(
+        &self,
+        from: SourcePosition,
+        room: u64,
+        meter: &Meter,
+    ) -> Result<Option<StopReason>> {
+        let end = self.sources.end.min(self.segments.first_in(self.segments.version_of(from) + 1));
+        let mut count = if from == self.arrival {
+            self.path.probes + u64::from(self.notice.is_some())
+        } else {
+            0
+        };
+        if !self.sources.is_empty() {
+            let mut entries = Entries::new(
+                &self.path,
+                self.span_from(from),
+                stepping(meter),
+                Role::LookingAhead,
+            )?;
+            while count <= room {
+                match entries.pull()? {
+                    _ if meter.time_is_up() => return Ok(Some(StopReason::Time)),
+                    Next::Entry(unread) if unread.first_change()? < end.0 => {
+                        count += unread.changes
+                    }
+                    Next::Dead(_) => {}
+                    _ => break,
+                }
+            }
+        }
+        Ok((count > room).then_some(StopReason::Rows))
     }
 
     /// Judges an entry of the older log. Those of other tables count as hidden.

@@ -6,7 +6,7 @@ use cloudsync_error::{Result, required};
 use cloudsync_pg::MemoryContext;
 use cloudsync_wire::Value;
 
-use super::segments::Segments;
+use super::recheck::FoundRecheck;
 use crate::access::record::membership::BoundMembership;
 use crate::access::scope::ScopeHasher;
 use crate::access::visibility::Visibility;
@@ -15,10 +15,11 @@ use crate::codec::Codec;
 use crate::device::notice::{Content, Notice, Selector};
 use crate::device::{DeviceId, User, state};
 use crate::download::judge::delivery::MAX_KEY_LEN;
+use crate::download::judge::freshness::Halt;
 use crate::download::judge::members::Member;
 use crate::download::judge::reader::Reader;
+use crate::download::judge::recipient::Recipient;
 use crate::download::scan::bucket_merge::ScopeBucket;
-use crate::download::{Halt, Recipient};
 
 pub struct RecheckedRows<'a> {
     /// Those that the device has.
@@ -34,12 +35,12 @@ pub struct RecheckedRows<'a> {
 impl<'a> RecheckedRows<'a> {
     /// `None` if the recheck is not for this reader.
     pub fn of<'s: 'a>(
-        segments: &'a Segments,
+        recheck: &'a FoundRecheck,
         has_begun: bool,
         reader: &mut Reader<'s>,
     ) -> Result<Option<Self>, Halt> {
         let catalog = reader.catalog;
-        match segments.reason()? {
+        match recheck.reason()? {
             RecheckReason::Order { table, subject } => {
                 let user = User::current();
                 if subject.is_some_and(|it| user.names().all(|name| name.as_bytes() != it)) {
@@ -69,7 +70,7 @@ impl<'a> RecheckedRows<'a> {
                 let mut rows = Self::all_of(tables, withdraws, TableDefinition::is_tracked, reader);
                 // Anybody can make up a cursor, and the choice of rows would tell the membership's value.
                 if let Member::Yes(bound) = member {
-                    rows.narrow_to_value(&bound, image, segments.start().version(), reader)?;
+                    rows.narrow_to_value(&bound, image, recheck.segments.first_version, reader)?;
                 }
                 Ok(Some(rows))
             }

@@ -2,6 +2,7 @@
 
 use cloudsync_crdt::Position;
 use cloudsync_error::Result;
+use cloudsync_window::{Meter, StopReason};
 
 use super::bucket_merge::Role;
 use super::entries::{AccessPath, Entries, Next, Span};
@@ -105,30 +106,66 @@ impl<'s> Lookahead<'s> {
     }
 }
 
-/// Bounds a version's changes by its highest `seq`, which costs far less than counting them.
-pub struct SeqBounds<'s> {
-    entries: Entries<'s>,
-    next: Option<Position>,
+/// A call with a time limit must not pass many dead entries in one step.
+pub fn stepping(meter: &Meter) -> Stepping {
+    if meter.is_timed() { Stepping::Short } else { Stepping::Plain }
 }
 
-impl<'s> SeqBounds<'s> {
-    pub fn new(path: &AccessPath<'s>, span: Span, stepping: Stepping) -> Result<Self> {
-        let mut entries =
-            Entries::new(path, span, stepping.max(Stepping::WithPositions), Role::LookingAhead)?;
-        Ok(Self { next: entries.pull_position(), entries })
+/// Tells whether one version after another fits a window.
+#[derive(Default)]
+pub struct VersionGauge<'s> {
+    /// Reads only positions, and is on the second of the pair. It is opened when it is first needed.
+    ahead: Option<(Entries<'s>, Option<Position>)>,
+}
+
+impl<'s> VersionGauge<'s> {
+    /// Why a window that has room for so many changes cannot take the first version of `span`.
+    pub fn measure(
+        &mut self,
+        path: &AccessPath<'s>,
+        span: Span,
+        room: u64,
+        meter: &Meter,
+    ) -> Result<Option<StopReason>> {
+        if self.surely_fits(path, span, room, meter)? {
+            return Ok(None);
+        }
+        let mut lookahead =
+            Lookahead::new(path, Span { until: span.from.version(), ..span }, stepping(meter))?;
+        Ok(match lookahead.next_version(room, || meter.time_is_up())? {
+            Ahead::Fits(_) | Ahead::End => None,
+            Ahead::TooLarge { .. } => Some(StopReason::Rows),
+            Ahead::OutOfTime => Some(StopReason::Time),
+        })
     }
 
-    /// False says nothing, since overwritten changes leave gaps. Versions must be asked in order.
-    pub fn surely_fits(&mut self, version: i64, room: u64, out_of_time: impl Fn() -> bool) -> bool {
-        while let Some(position) = self.next
-            && position.version() <= version
-        {
-            let may_be_too_many = position.version() == version && position.seq() as u64 >= room;
-            if may_be_too_many || out_of_time() {
-                return false;
+    /// Bounds the version's changes by its highest `seq`, which costs far less than counting them. False
+    /// says nothing, since overwritten changes leave gaps.
+    fn surely_fits(
+        &mut self,
+        path: &AccessPath<'s>,
+        span: Span,
+        room: u64,
+        meter: &Meter,
+    ) -> Result<bool> {
+        let (entries, next) = match &mut self.ahead {
+            Some(ahead) => ahead,
+            None => {
+                let stepping = stepping(meter).max(Stepping::WithPositions);
+                let mut entries = Entries::new(path, span, stepping, Role::LookingAhead)?;
+                let first = entries.pull_position();
+                self.ahead.insert((entries, first))
             }
-            self.next = self.entries.pull_position();
+        };
+        let version = span.from.version();
+        while let Some(position) = next.filter(|position| position.version() <= version) {
+            if (position.version() == version && position.seq() as u64 >= room)
+                || meter.time_is_up()
+            {
+                return Ok(false);
+            }
+            *next = entries.pull_position();
         }
-        true
+        Ok(true)
     }
 }

@@ -5,10 +5,12 @@ use std::cell::Cell;
 
 use cloudsync_crdt::Position;
 use cloudsync_error::{Error, Result};
-use cloudsync_window::{Meter, StopReason};
+use cloudsync_window::{Ending, Meter, ResumeCursor, StopReason};
 use cloudsync_wire::Change;
 use cloudsync_wire::fragment::{self, Splitter};
 use cloudsync_wire::payload::{CHANGES_VERSION, Compression, FRAGMENTS_VERSION, PayloadWriter};
+
+use crate::download::cursor::Flow;
 
 thread_local! {
     /// The buffers of a call that left more to download. Faulting in new ones would take a quarter
@@ -21,52 +23,6 @@ const MAX_SPARE_CHUNK_SIZE: usize = 8 << 20;
 
 pub fn free_spare_buffers() {
     SPARE_WRITER.take();
-}
-
-/// Where the next call of a window goes on.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Cursor {
-    pub position: Position,
-    /// Into the value of a change that goes as fragments. Within a delivery, whose changes share a
-    /// position, the bits above a value's length count its items.
-    pub offset: usize,
-}
-
-const OFFSET_BITS: u32 = 30;
-
-impl Cursor {
-    pub fn at(position: Position) -> Self {
-        Self { position, offset: 0 }
-    }
-
-    pub fn at_item(position: Position, item: usize) -> Self {
-        Self { position, offset: item << OFFSET_BITS }
-    }
-
-    /// A delivery's item, and the offset into that item's value.
-    pub fn item_and_offset(self) -> (usize, usize) {
-        (self.offset >> OFFSET_BITS, self.offset % (1 << OFFSET_BITS))
-    }
-}
-
-/// How a call ends.
-#[derive(Debug, Clone, Copy)]
-pub enum Ending {
-    /// The window ends too, and the device may checkpoint.
-    Final { watermark: i64, reason: StopReason },
-    /// The window goes on in another call.
-    Paused { next: Cursor, reason: StopReason },
-    /// The same, but the chunk that says so has already gone out.
-    OutOfChunks,
-}
-
-impl Ending {
-    pub fn reason(self) -> StopReason {
-        match self {
-            Self::Final { reason, .. } | Self::Paused { reason, .. } => reason,
-            Self::OutOfChunks => StopReason::Chunks,
-        }
-    }
 }
 
 /// The lowest and the highest version in a chunk. Both are zero if it is empty.
@@ -83,7 +39,7 @@ pub struct Chunk<'a> {
     pub rows: u32,
     pub versions: Versions,
     pub watermark: i64,
-    pub next: Cursor,
+    pub next: ResumeCursor,
     pub is_final: bool,
     pub window_bytes: u64,
     pub window_rows: u64,
@@ -105,14 +61,6 @@ pub struct Chunker<'o> {
     compression: Compression,
     range_end: i64,
     output: &'o mut dyn FnMut(&Chunk),
-}
-
-/// Whether the call goes on after a change.
-#[derive(PartialEq, Eq)]
-pub enum Flow {
-    Continue,
-    /// The last chunk that the call may return has gone out.
-    Stop,
 }
 
 impl<'o> Chunker<'o> {
@@ -147,25 +95,25 @@ impl<'o> Chunker<'o> {
 
     /// Adds a replayed change. Its value is read anew in each call and may have changed, so an
     /// offset that no longer fits starts it over.
-    pub fn add_replayed(&mut self, change: &Change, start: Cursor, offset: usize) -> Result<Flow> {
+    pub fn add_replayed(&mut self, change: &Change, at: ResumeCursor) -> Result<Flow> {
         let still_fits = self.makes_fragments
             && fragment::is_oversized(change.encoded_len(), self.chunk_size)
-            && Splitter::new(*change, self.chunk_size)?.index_at(offset).is_some();
-        self.add(change, start, if still_fits { offset } else { 0 })
+            && Splitter::new(*change, self.chunk_size)?.index_at(at.value_offset).is_some();
+        self.add(change, if still_fits { at } else { at.start_of_change() })
     }
 
-    /// Adds a change, from that offset in its value. `start` is the cursor of its first byte.
+    /// Adds a change, from the cursor's offset into its value.
     #[inline]
-    pub fn add(&mut self, change: &Change, start: Cursor, offset: usize) -> Result<Flow> {
+    pub fn add(&mut self, change: &Change, at: ResumeCursor) -> Result<Flow> {
         let len = change.encoded_len();
         let is_oversized = fragment::is_oversized(len, self.chunk_size);
         if is_oversized && self.makes_fragments {
-            return self.add_fragments(change, start, offset);
-        } else if offset != 0 && !is_oversized {
-            return Err(bad_offset(offset));
+            return self.add_fragments(change, at);
+        } else if at.value_offset != 0 && !is_oversized {
+            return Err(bad_offset(at));
         }
         let is_full = self.holds_fragment || self.writer.size() + len > self.chunk_size;
-        if is_full && self.close_before(start)? == Flow::Stop {
+        if is_full && self.close_before(at.start_of_change())? == Flow::Stop {
             return Ok(Flow::Stop);
         }
         self.push(change)?;
@@ -174,12 +122,12 @@ impl<'o> Chunker<'o> {
     }
 
     #[cold]
-    fn add_fragments(&mut self, change: &Change, start: Cursor, offset: usize) -> Result<Flow> {
+    fn add_fragments(&mut self, change: &Change, at: ResumeCursor) -> Result<Flow> {
         let splitter = Splitter::new(*change, self.chunk_size)?;
-        let first = splitter.index_at(offset).ok_or_else(|| bad_offset(offset))?;
+        let first = splitter.index_at(at.value_offset).ok_or_else(|| bad_offset(at))?;
         for index in first..splitter.count() {
             cloudsync_pg::check_for_interrupts();
-            let cursor = Cursor { offset: start.offset + splitter.offset_of(index), ..start };
+            let cursor = ResumeCursor { value_offset: splitter.offset_of(index), ..at };
             if self.close_before(cursor)? == Flow::Stop {
                 return Ok(Flow::Stop);
             }
@@ -200,7 +148,7 @@ impl<'o> Chunker<'o> {
     }
 
     /// Sends the chunk that is being filled, if it holds anything.
-    fn close_before(&mut self, next: Cursor) -> Result<Flow> {
+    fn close_before(&mut self, next: ResumeCursor) -> Result<Flow> {
         if self.writer.rows() == 0 {
             return Ok(Flow::Continue);
         }
@@ -221,9 +169,11 @@ impl<'o> Chunker<'o> {
 
     fn send_last(&mut self, ending: Ending) -> Result<()> {
         match ending {
-            Ending::Final { watermark, reason } => {
-                self.send(Cursor::at(Position::start_of(watermark)), Some(watermark), Some(reason))
-            }
+            Ending::Final { watermark, reason } => self.send(
+                ResumeCursor::at(Position::start_of(watermark)),
+                Some(watermark),
+                Some(reason),
+            ),
             Ending::Paused { next, reason } => self.send(next, None, Some(reason)),
             Ending::OutOfChunks => Ok(()),
         }
@@ -231,7 +181,7 @@ impl<'o> Chunker<'o> {
 
     fn send(
         &mut self,
-        next: Cursor,
+        next: ResumeCursor,
         final_watermark: Option<i64>,
         stop_reason: Option<StopReason>,
     ) -> Result<()> {
@@ -261,7 +211,8 @@ impl<'o> Chunker<'o> {
     }
 }
 
-fn bad_offset(offset: usize) -> Error {
+pub fn bad_offset(cursor: ResumeCursor) -> Error {
+    let offset = cursor.frag_offset();
     Error::bad_argument(
         format!("no fragment of the change at the cursor starts at resume_frag_offset {offset}"),
         "Pass the cursor of the previous chunk. If payload_max_chunk_size has changed, start the window again.",

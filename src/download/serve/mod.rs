@@ -9,4 +9,15 @@ pub mod range;
 pub mod stream;
 pub mod window;
 pub mod window_end;
-pub mod window_replay;
+
+use cloudsync_window::StopReason;
+
+/// What one call did.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Tally {
+    pub scanned: u64,
+    pub emitted: u64,
+    /// Before compression.
+    pub bytes: u64,
+    pub stop_reason: StopReason,
+}

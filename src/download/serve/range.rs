@@ -1,22 +1,23 @@
 //! Reads that cannot carry a watermark, and so serve all of a range or refuse.
 
+use std::collections::VecDeque;
+
 use cloudsync_crdt::Position;
 use cloudsync_error::{Cause, Result};
-use cloudsync_window::{Accountant, Limit};
+use cloudsync_window::{Accountant, Limit, Limits, Meter, ResumeCursor, StopReason};
 use cloudsync_wire::Change;
 
+use super::Tally;
 use crate::catalog::settings::CEILING;
 use crate::download::context::{OwnWrites, ReadContext};
+use crate::download::cursor::{Consumer, EntryCursor, Flow, Serving};
 use crate::download::judge::access_path;
-use crate::download::judge::delivery::{Delivery, serve_notice};
+use crate::download::judge::freshness::Halt;
 use crate::download::judge::reader::Reader;
-use crate::download::replay::segments::Segments;
-use crate::download::replay::{Arrival, Replay};
-use crate::download::scan::bucket_merge::Role;
-use crate::download::scan::entries::{AccessPath, Entries, Next, Span, Unread};
-use crate::download::scan::lookahead::{count_changes, guess_changes};
-use crate::download::{Halt, Recipient, Tally};
-use crate::log::{Stepping, own_versions};
+use crate::download::judge::recipient::Recipient;
+use crate::download::scan::entries::{AccessPath, Span};
+use crate::download::scan::lookahead::count_changes;
+use crate::log::own_versions;
 
 pub struct Range {
     /// Names the caller in a budget error.
@@ -33,30 +34,33 @@ impl ReadContext {
     pub fn serve_range(
         &mut self,
         range: &Range,
-        mut serve: impl FnMut(&Change) -> Result<()>,
+        serve: impl FnMut(&Change) -> Result<()>,
     ) -> Result<Tally> {
-        let mut tally = Tally::default();
-        let mut spans = self.spans_of(range);
-        if spans.is_empty() {
-            return Ok(tally);
-        }
-        let whole = self.budget_of(range);
+        let mut spans = VecDeque::from(self.spans_of(range));
+        let Some(&first) = spans.front() else { return Ok(Tally::default()) };
+        let budget = self.budget_of(range);
+        let mut whole = WholeRange::new(budget, serve);
+        let mut cursor = EntryCursor::new(&mut whole, first);
         self.read(range.recipient, |reader| {
-            let budget = ScanBudget { spent: tally.scanned, ..whole };
-            let mut path = budget.path_within(reader, &spans)?;
-            tally.scanned += path.probes;
-            for span in &mut spans {
-                serve_span(reader, &path, span, &budget, &mut tally, &mut serve)?;
+            spans[0] = cursor.rest();
+            let meter = &mut cursor.consumer.meter;
+            let mut path = budget.path_within(reader, spans.make_contiguous(), meter.charged())?;
+            meter.charge_probes(path.probes);
+            loop {
+                cursor.serve_all(path, reader)?;
+                spans.pop_front();
+                let Some(&span) = spans.front() else { return Ok(()) };
+                cursor.move_to(span);
                 path = AccessPath::plain(reader.log_snapshot);
             }
-            Ok(tally)
-        })
+        })?;
+        Ok(whole.tally())
     }
 
     pub fn budget_of(&self, range: &Range) -> ScanBudget {
         let limits =
             [(range.max_scan_rows, "max_scan_rows"), (self.catalog.window_rows_ceiling(), CEILING)];
-        ScanBudget { operator: range.operator, limit: Limit::lowest(limits), spent: 0 }
+        ScanBudget { operator: range.operator, limit: Limit::lowest(limits) }
     }
 
     /// Between the settled version and the transaction's own lie others that may yet commit.
@@ -77,37 +81,25 @@ impl ReadContext {
 }
 
 /// What a range may scan.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct ScanBudget {
     operator: &'static str,
     limit: Option<Limit>,
-    /// By earlier runs, which a migration has overtaken.
-    spent: u64,
 }
 
 impl ScanBudget {
-    /// For a range that has been counted ahead, and which a cursor may go through more than once.
-    pub const UNLIMITED: Self = Self { operator: "", limit: None, spent: 0 };
-
-    fn room_after(&self, scanned: u64) -> u64 {
-        self.limit.map_or(u64::MAX, |limit| limit.value.saturating_sub(scanned))
-    }
-
-    /// For what a note brings, which cannot be counted ahead. Only a single payload has much of it.
-    fn charge(&self, scanned: &mut u64, changes: u64) -> Result<()> {
-        *scanned += changes;
-        Ok(Accountant::new(self.operator, self.limit, None).charge(*scanned, 0)?)
-    }
-
-    /// The route for the first span, if all of them fit. The others are the transaction's own.
+    /// The path for the first span, if all of them fit. The others are the transaction's own. `spent` is
+    /// what the call has scanned under earlier snapshots.
     pub fn path_within<'s>(
         &self,
         reader: &mut Reader<'s>,
         spans: &[Span],
+        spent: u64,
     ) -> Result<AccessPath<'s>, Halt> {
-        let mut path = access_path::path(reader, spans[0], self.room_after(self.spent))?;
+        let room = self.limit.map_or(u64::MAX, |limit| limit.value.saturating_sub(spent));
+        let mut path = access_path::choose(reader, spans[0], room)?;
         if path.buckets.is_some() {
-            match self.check(&path, spans) {
+            match self.check(&path, spans, spent) {
                 // Its probes may be all that it lacks, and a scope must never cause a refusal.
                 Err(error) if error.cause() == Cause::OverBudget => {
                     path = AccessPath::plain(path.snapshot);
@@ -115,14 +107,14 @@ impl ScanBudget {
                 outcome => return Ok(outcome.map(|()| path)?),
             }
         }
-        self.check(&path, spans)?;
+        self.check(&path, spans, spent)?;
         Ok(path)
     }
 
-    fn check(&self, first_path: &AccessPath, spans: &[Span]) -> Result<()> {
+    fn check(&self, first_path: &AccessPath, spans: &[Span], spent: u64) -> Result<()> {
         let Some(limit) = self.limit else { return Ok(()) };
         let mut accountant = Accountant::new(self.operator, Some(limit), None);
-        let mut charged = self.spent + first_path.probes;
+        let mut charged = spent + first_path.probes;
         accountant.charge(charged, 0)?;
         let mut path = first_path.clone();
         for &span in spans {
@@ -135,128 +127,57 @@ impl ScanBudget {
     }
 }
 
-/// Moves the span's start past each change that is done, so that a renewed read goes on from there.
-fn serve_span(
-    reader: &mut Reader,
-    path: &AccessPath,
-    span: &mut Span,
-    budget: &ScanBudget,
-    tally: &mut Tally,
-    serve: &mut impl FnMut(&Change) -> Result<()>,
-) -> Result<(), Halt> {
-    let mut entries = Entries::new(path, *span, Stepping::Plain, Role::Reading)?;
-    let serve = &mut |change: &Change| {
-        tally.emitted += 1;
-        tally.bytes += change.encoded_len() as u64;
-        serve(change)
-    };
-    let scanned = &mut tally.scanned;
-    let mut served_from = span.from;
-    // A replay that has begun goes on, even if its entry is no longer on the reader's route.
-    if let Some(segments) = Segments::around(span.from.version(), reader)?
-        && span.from > segments.start()
-    {
-        replay(&segments, *span, &mut served_from, reader, budget, scanned, serve)?;
-        span.from = segments.end();
-    }
-    loop {
-        let unread = match entries.pull()? {
-            Next::Entry(unread) => unread,
-            Next::Dead(_) => continue,
-            Next::End => break,
-        };
-        if unread.is_control_entry()
-            && let Some(segments) = Segments::of(&unread.stored, reader)?
-        {
-            replay(&segments, *span, &mut served_from, reader, budget, scanned, serve)?;
-        }
-        serve_entry(&unread, reader, path, span, budget, scanned, serve)?;
-    }
-    // The entry of a recheck comes after its stretches, and so can be past the end of the span.
-    if let Some(segments) = Segments::around(span.until, reader)? {
-        replay(&segments, *span, &mut served_from, reader, budget, scanned, serve)?;
-    }
-    Ok(())
+/// Takes all of a range that has been counted ahead, and passes its changes to `output`.
+pub struct WholeRange<O> {
+    pub meter: Meter,
+    pub output: O,
+    budget: Accountant,
+    emitted: u64,
+    bytes: u64,
 }
 
-/// `rest` is what is left of the span, which starts with this entry.
-#[inline]
-pub fn serve_entry(
-    unread: &Unread,
-    reader: &mut Reader,
-    path: &AccessPath,
-    rest: &mut Span,
-    budget: &ScanBudget,
-    scanned: &mut u64,
-    serve: &mut impl FnMut(&Change) -> Result<()>,
-) -> Result<(), Halt> {
-    let span = *rest;
-    let ahead = || guess_changes(path, span, u64::MAX);
-    if unread.is_control_entry()
-        && let Some(delivery) = Delivery::of(unread, reader, &ahead)?
-    {
-        budget.charge(scanned, delivery.items_from(0).len() as u64)?;
-        for item in delivery.items_from(0) {
-            delivery.serve(item, reader, &mut *serve)?;
-        }
-    } else {
-        let mut changes = reader.open(unread, &ahead)?;
-        if changes.are_all_hidden() {
-            *scanned += unread.changes;
-        } else {
-            while let Some(pending) = changes.pull()? {
-                changes.serve(&pending, &mut *serve)?;
-                *scanned += 1;
-                rest.from = pending.position().plus(1);
-            }
-        }
-    }
-    rest.from = unread.end();
-    Ok(())
+pub trait Output {
+    fn push(&mut self, change: &Change) -> Result<()>;
 }
 
-/// Serves those of a recheck's stretches that are in the span. A read that is renewed meanwhile
-/// serves them again, which does a device no harm.
-fn replay(
-    segments: &Segments,
-    span: Span,
-    served_from: &mut Position,
-    reader: &mut Reader,
-    budget: &ScanBudget,
-    scanned: &mut u64,
-    serve: &mut impl FnMut(&Change) -> Result<()>,
-) -> Result<(), Halt> {
-    if span.from >= segments.end() {
-        return Ok(());
+impl<F: FnMut(&Change) -> Result<()>> Output for F {
+    #[inline]
+    fn push(&mut self, change: &Change) -> Result<()> {
+        self(change)
     }
-    // All of a stretch goes out at its version's first position, so a start after that is past it.
-    let inner = segments.start_of(span.from.version() + i64::from(span.from.seq() > 0));
-    let arrival = Arrival { inner, served_from: *served_from, budget: budget.room_after(*scanned) };
-    let Some(replay) = Replay::of(segments, arrival, reader)? else { return Ok(()) };
-    budget.charge(scanned, replay.path.probes + u64::from(replay.notice.is_some()))?;
-    if let Some(key) = &replay.notice {
-        serve_notice(key, segments.start(), reader, &mut *serve)?;
+}
+
+impl<O> WholeRange<O> {
+    pub fn new(ScanBudget { operator, limit }: ScanBudget, output: O) -> Self {
+        // A default budget bounds the probes, and never pauses a call.
+        let meter =
+            Meter::start(Limits { default_rows: limit.map(|it| it.value), ..Limits::default() });
+        Self { meter, output, budget: Accountant::new(operator, limit, None), emitted: 0, bytes: 0 }
     }
-    if replay.withdraws {
-        *served_from = segments.end();
+
+    pub fn tally(&self) -> Tally {
+        let Self { emitted, bytes, .. } = *self;
+        Tally { scanned: self.meter.charged(), emitted, bytes, ..Tally::default() }
     }
-    if replay.is_empty() {
-        return Ok(());
+}
+
+impl<O: Output> Consumer for WholeRange<O> {
+    fn meter(&mut self) -> &mut Meter {
+        &mut self.meter
     }
-    let end = replay.end.min(segments.start_of(span.until + 1));
-    let ahead = || guess_changes(&replay.path, replay.span(), u64::MAX);
-    let mut entries = Entries::new(&replay.path, replay.span(), Stepping::Plain, Role::Reading)?;
-    loop {
-        let unread = match entries.pull()? {
-            Next::Entry(unread) if unread.first_change()? < end => unread,
-            Next::Dead(_) => continue,
-            _ => return Ok(()),
-        };
-        budget.charge(scanned, unread.changes)?;
-        let mut changes = replay.open(&unread, reader, &ahead)?;
-        while let Some(pending) = changes.pull()? {
-            let db_version = segments.version_of(pending.position()).min(span.until);
-            changes.serve(&pending, |change| serve(&Change { db_version, seq: 0, ..*change }))?;
+
+    #[inline]
+    fn reason_to_pause(&mut self, serving: Serving) -> Result<Option<StopReason>> {
+        if serving == Serving::Replayed {
+            self.budget.check(self.meter.charged() + 1, 0)?;
         }
+        Ok(None)
+    }
+
+    #[inline]
+    fn take(&mut self, change: &Change, _: ResumeCursor, _: Serving) -> Result<Flow> {
+        self.emitted += 1;
+        self.bytes += change.encoded_len() as u64;
+        self.output.push(change).map(|()| Flow::Continue)
     }
 }

@@ -11,18 +11,20 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use cloudsync_crdt::Position;
-use cloudsync_error::Result;
+use cloudsync_error::{Result, required};
 use cloudsync_pg::stream::{Batch, Direction};
 use cloudsync_pg::xact;
 use cloudsync_wire::Change;
 
-use super::range::{Range, ScanBudget, serve_entry};
+use super::Tally;
+use super::range::{Output, Range, ScanBudget, WholeRange};
+use crate::download::ReadContext;
+use crate::download::cursor::{EntryCursor, Scans, Stop};
+use crate::download::judge::freshness::Halt;
 use crate::download::judge::reader::{Reader, Served};
 use crate::download::scan::backward::Block;
-use crate::download::scan::bucket_merge::Role;
-use crate::download::scan::entries::{AccessPath, Entries, Next, Span, Unread};
-use crate::download::{Halt, ReadContext, Tally};
-use crate::log::{EntryFetch, Scanned, Stepping};
+use crate::download::scan::entries::{AccessPath, Span, Unread};
+use crate::log::{EntryFetch, Scanned};
 
 /// Batches start with one entry, for a query that wants few rows, and grow to this many.
 const MAX_ENTRIES: usize = 256;
@@ -31,23 +33,54 @@ const MAX_BYTES: usize = 256 << 10;
 const START: Position = Position(0);
 const END: Position = Position(i64::MAX);
 
+struct Batcher {
+    batch: Batch,
+    push: fn(&mut Batch, &Change),
+}
+
+impl Output for Batcher {
+    #[inline]
+    fn push(&mut self, change: &Change) -> Result<()> {
+        (self.push)(&mut self.batch, change);
+        Ok(())
+    }
+}
+
 /// What passes between a stream and its paused function.
 struct Exchange {
     direction: Direction,
-    batch: Batch,
-    /// The stretch of the log that the batch stands for. It holds only whole entries.
+    range: WholeRange<Batcher>,
+    /// The part of the log that the batch stands for. It holds only whole entries.
     covered: Between<Position>,
     /// How many entries the batch is to take, hidden ones too, and how many it has taken.
     wanted: usize,
     taken: usize,
-    tally: Tally,
     has_changed_snapshot: bool,
 }
 
 impl Exchange {
     #[inline]
-    fn is_full(&self) -> bool {
-        self.batch.rows() > 0 && (self.taken >= self.wanted || self.batch.size() >= MAX_BYTES)
+    fn is_full(&mut self) -> bool {
+        self.batch().rows() > 0 && (self.taken >= self.wanted || self.batch().size() >= MAX_BYTES)
+    }
+
+    fn batch(&mut self) -> &mut Batch {
+        &mut self.range.output.batch
+    }
+
+    /// Has `serve` add an entry's changes to the batch, and takes them back if the read is halted.
+    /// `None` if the span has ended.
+    #[inline]
+    fn take<T>(
+        &mut self,
+        span: Span,
+        serve: impl FnOnce(&mut EntryCursor<WholeRange<Batcher>>) -> Result<T, Stop>,
+    ) -> Result<Option<T>, Halt> {
+        let rows = self.batch().rows();
+        match serve(&mut EntryCursor::new(&mut self.range, span)) {
+            Ok(result) => Ok(Some(result)),
+            Err(stop) => stop.ending().map(|_| None).inspect_err(|_| self.batch().truncate(rows)),
+        }
     }
 }
 
@@ -62,19 +95,22 @@ impl Stream {
         context: ReadContext,
         range: Range,
         direction: Direction,
-        push: impl Fn(&mut Batch, &Change) + 'static,
+        push: fn(&mut Batch, &Change),
     ) -> Self {
         let edge = if direction == Direction::Forward { START } else { END };
         let exchange = Rc::new(RefCell::new(Exchange {
             direction,
-            batch: Batch::default(),
+            // A query may go through the range more than once, and so only the count ahead can refuse.
+            range: WholeRange::new(
+                ScanBudget::default(),
+                Batcher { batch: Batch::default(), push },
+            ),
             covered: edge..edge,
             wanted: 1,
             taken: 0,
-            tally: Tally::default(),
             has_changed_snapshot: false,
         }));
-        Self { task: Box::pin(serve(context, range, exchange.clone(), push)), exchange }
+        Self { task: Box::pin(serve(context, range, exchange.clone())), exchange }
     }
 
     /// See [`RowStream::read`](cloudsync_pg::stream::RowStream::read). After an error there is no more.
@@ -86,7 +122,7 @@ impl Stream {
             exchange.covered = edge..edge;
             exchange.direction = direction;
             exchange.taken = 0;
-            std::mem::swap(&mut exchange.batch, batch);
+            std::mem::swap(exchange.batch(), batch);
         }
         if let Poll::Ready(Err(error)) =
             self.task.as_mut().poll(&mut Context::from_waker(Waker::noop()))
@@ -94,7 +130,7 @@ impl Stream {
             return Err(error);
         }
         let exchange = &mut *self.exchange.borrow_mut();
-        std::mem::swap(&mut exchange.batch, batch);
+        std::mem::swap(exchange.batch(), batch);
         exchange.wanted = MAX_ENTRIES.min(4 * exchange.wanted);
         if direction == Direction::Backward {
             batch.reverse_from(0);
@@ -103,7 +139,7 @@ impl Stream {
     }
 
     pub fn tally(&self) -> Tally {
-        self.exchange.borrow().tally
+        self.exchange.borrow().range.tally()
     }
 
     /// Whether a migration has overtaken it, so that it has gone on under a newer one than its statement's.
@@ -126,7 +162,6 @@ async fn serve(
     mut context: ReadContext,
     range: Range,
     exchange: Rc<RefCell<Exchange>>,
-    push: impl Fn(&mut Batch, &Change),
 ) -> Result<Infallible> {
     let spans = context.spans_of(&range);
     if spans.is_empty() {
@@ -147,9 +182,9 @@ async fn serve(
                 let walk = match &mut walk {
                     Some(walk) => walk,
                     None => {
-                        let path = budget.path_within(&mut reader, &spans)?;
-                        exchange.tally.scanned += path.probes;
-                        walk.insert(Walk::new(&spans, path, &push))
+                        let path = budget.path_within(&mut reader, &spans, 0)?;
+                        exchange.range.meter.charge_probes(path.probes);
+                        walk.insert(Walk { spans: &spans, path, is_path_unused: true, ahead: None })
                     }
                 };
                 match exchange.direction {
@@ -173,33 +208,23 @@ async fn serve(
 }
 
 /// The way through the spans under one snapshot.
-struct Walk<'a, 's, P> {
+struct Walk<'a, 's> {
     spans: &'a [Span],
     /// For the first span. The others are the transaction's own, and take the plain walk.
     path: AccessPath<'s>,
     /// Whether the route has yet to be followed forward, which forgets what it has passed.
     is_path_unused: bool,
     /// The entries in the rest of a span.
-    ahead: Option<(Span, AccessPath<'s>, Entries<'s>)>,
-    push: &'a P,
+    ahead: Option<(Span, Scans<'s>)>,
 }
 
-impl<'a, 's, P: Fn(&mut Batch, &Change)> Walk<'a, 's, P> {
-    fn new(spans: &'a [Span], path: AccessPath<'s>, push: &'a P) -> Self {
-        Self { spans, path, is_path_unused: true, ahead: None, push }
-    }
-
+impl<'s> Walk<'_, 's> {
     fn path_for(&self, span: Span) -> AccessPath<'s> {
         let is_first = span.until == self.spans[0].until;
         if is_first { self.path.clone() } else { AccessPath::plain(self.path.snapshot) }
     }
 
-    /// `None` if no span is left.
-    fn open_from(&mut self, from: Position) -> Result<Option<(Span, AccessPath<'s>, Entries<'s>)>> {
-        let Some(&span) = self.spans.iter().find(|span| from <= span.end()) else {
-            return Ok(None);
-        };
-        let span = Span { from: from.max(span.from), ..span };
+    fn path_forward(&mut self, span: Span) -> Result<AccessPath<'s>> {
         let mut path = self.path_for(span);
         if let Some(merge) = path.buckets.clone()
             && !std::mem::take(&mut self.is_path_unused)
@@ -211,28 +236,27 @@ impl<'a, 's, P: Fn(&mut Batch, &Change)> Walk<'a, 's, P> {
                 MAX_ENTRIES as u64,
             )?;
         }
-        let entries = Entries::new(&path, span, Stepping::Plain, Role::Reading)?;
-        Ok(Some((span, path, entries)))
+        Ok(path)
     }
 
     fn fill_forward(&mut self, reader: &mut Reader, exchange: &mut Exchange) -> Result<(), Halt> {
-        self.ahead.take_if(|(rest, ..)| rest.from != exchange.covered.end);
+        self.ahead.take_if(|(rest, _)| rest.from != exchange.covered.end);
         while !exchange.is_full() {
-            if self.ahead.is_none() {
-                self.ahead = self.open_from(exchange.covered.end)?;
-            }
-            let Some((rest, path, entries)) = &mut self.ahead else { return Ok(()) };
-            match entries.pull()? {
-                Next::Entry(unread) => {
-                    take(&unread, reader, path, rest, exchange, self.push)?;
-                    exchange.covered.end = unread.end();
-                }
-                Next::Dead(_) => {}
-                Next::End => {
-                    exchange.covered.end = rest.end().plus(1);
-                    self.ahead = None;
-                }
-            }
+            let Some((rest, scans)) = &mut self.ahead else {
+                let from = exchange.covered.end;
+                let Some(&span) = self.spans.iter().find(|span| from <= span.end()) else { break };
+                let span = Span { from: from.max(span.from), ..span };
+                let path = self.path_forward(span)?;
+                self.ahead =
+                    Some((span, required(exchange.take(span, |it| it.open(path, reader))?)?));
+                continue;
+            };
+            exchange.taken += 1;
+            let next =
+                exchange.take(*rest, |it| it.serve_next(scans, reader).map(|()| it.rest().from))?;
+            rest.from = next.unwrap_or(rest.end().plus(1));
+            exchange.covered.end = rest.from;
+            self.ahead.take_if(|_| next.is_none());
         }
         Ok(())
     }
@@ -249,16 +273,14 @@ impl<'a, 's, P: Fn(&mut Batch, &Change)> Walk<'a, 's, P> {
             let wanted = MAX_ENTRIES.min(exchange.wanted.max(exchange.taken));
             let block = Block::last_of(&path, positions, wanted)?;
             for &pointer in block.pointers.iter().rev() {
-                let Scanned::Entry(stored) = fetch.fetch(pointer)? else {
-                    exchange.taken += 1;
-                    continue;
-                };
+                exchange.taken += 1;
+                let Scanned::Entry(stored) = fetch.fetch(pointer)? else { continue };
                 let unread = Unread::whole(stored);
-                let first_row = exchange.batch.rows();
-                take(&unread, reader, &path, &mut { span }, exchange, self.push)?;
-                exchange.batch.reverse_from(first_row);
+                let first_row = exchange.batch().rows();
+                exchange.take(span, |cursor| cursor.serve_entry(&unread, &path, None, reader))?;
+                exchange.batch().reverse_from(first_row);
                 exchange.covered.start = unread.first_change()?;
-                if exchange.batch.size() >= MAX_BYTES {
+                if exchange.batch().size() >= MAX_BYTES {
                     return Ok(());
                 }
             }
@@ -266,27 +288,4 @@ impl<'a, 's, P: Fn(&mut Batch, &Change)> Walk<'a, 's, P> {
         }
         Ok(())
     }
-}
-
-/// Adds all of an entry's visible changes to the batch, or none if the read is halted.
-#[inline]
-fn take(
-    unread: &Unread,
-    reader: &mut Reader,
-    path: &AccessPath,
-    rest: &mut Span,
-    exchange: &mut Exchange,
-    push: &impl Fn(&mut Batch, &Change),
-) -> Result<(), Halt> {
-    let Exchange { batch, tally, taken, .. } = exchange;
-    let rows = batch.rows();
-    *taken += 1;
-    let mut serve = |change: &Change| {
-        tally.emitted += 1;
-        tally.bytes += change.encoded_len() as u64;
-        push(batch, change);
-        Ok(())
-    };
-    serve_entry(unread, reader, path, rest, &ScanBudget::UNLIMITED, &mut tally.scanned, &mut serve)
-        .inspect_err(|_| batch.truncate(rows))
 }
