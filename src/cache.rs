@@ -42,7 +42,7 @@ impl<C: Contents> Cache<C> {
         };
         let built = build()?;
         let (contents, listener) = &mut *self.state.borrow_mut();
-        // If building it has used this cache too, a notice about it may have been used up already.
+        // If building it has used this cache too, a message about it may have been used up already.
         if *listener == listener_before {
             remember(contents, built.clone());
         }

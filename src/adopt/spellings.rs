@@ -11,7 +11,7 @@ use cloudsync_wire::{Value, key};
 use crate::log::{Expect, Log, own_versions};
 use crate::table::{Layout, RowKey};
 
-/// The clocks that were filed under one spelling of a row's key.
+/// The clocks that were stored under one spelling of a row's key.
 pub(super) struct Spelled<'a> {
     pub key: &'a [u8],
     pub row: ImportedRow,

@@ -47,7 +47,7 @@ pub(super) fn until(version: Option<i64>) -> Option<i64> {
     version.filter(|&version| version > 0)
 }
 
-/// Chooses the source's schema, and returns whose changes it is to serve: one site's, by default this
+/// Chooses the download's schema, and returns whose changes it is to serve: one site's, by default this
 /// database's own, or all but one site's.
 pub(super) fn address(
     context: &mut ReadContext,

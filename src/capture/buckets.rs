@@ -1,4 +1,4 @@
-//! Files a table's existing history under its scopes. No position moves, so no device downloads
+//! Puts a table's existing history in its scopes' buckets. No position moves, so no device downloads
 //! anything again. Callers keep writers out meanwhile.
 
 use cloudsync_crdt::{RowBuckets, RowLocation};
@@ -22,7 +22,7 @@ pub fn assign_to_table(root: &Relation) -> Result<()> {
     if !layout.scopes.is_empty() {
         return Ok(());
     }
-    // A history can outlive its row. Were the row to come back unrecorded, nothing would file it anew.
+    // A history can outlive its row. Were the row to come back unrecorded, nothing would bucket it anew.
     Log::open()?.for_each_key(layout.table.id, |log, key| {
         let hint = log.load(key)?.history.hint();
         let row = hint.map(|hint| RowLocation { hint, row_buckets: RowBuckets::default() });

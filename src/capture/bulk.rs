@@ -93,7 +93,7 @@ fn encoded_key<'a>(key: &'a LogKey, history: &'a History) -> Result<&'a [u8]> {
     required(LogKey::split(key.as_bytes())?.1.or(history.spelling.as_deref()))
 }
 
-/// Files each history under the key that its columns' types give it now, and has it go out as
+/// Stores each history under the key that its columns' types give it now, and has it go out as
 /// devices will write it. Those that change are sent again. Returns how many did.
 pub fn rekey_histories(root: &Relation) -> Result<u64> {
     let layout = Layout::of_synced(root)?;

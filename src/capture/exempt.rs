@@ -1,5 +1,5 @@
 //! Writes that this connection's triggers leave unrecorded: those to a table for which
-//! `cloudsync_disable` was called, and those that an apply has already recorded itself.
+//! `cloudsync_disable` was called, and those that an upload has already recorded itself.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use crate::catalog::TableDefinition;
 
 /// One trigger event on one tuple. The two kinds are kept apart because a cascade may delete a
-/// tuple that an apply has written, and that delete must still be recorded.
+/// tuple that an upload has written, and that delete must still be recorded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Tuple {
     Written(Oid, Tid),
@@ -67,7 +67,7 @@ struct Identity {
 
 thread_local! {
     static DISABLED: RefCell<BTreeSet<Identity>> = const { RefCell::new(BTreeSet::new()) };
-    /// The writes of the innermost apply. Applies can nest, since a trigger may run another.
+    /// The writes of the innermost upload. Uploads can nest, since a trigger may run another.
     static APPLIED: RefCell<Tuples> = RefCell::default();
     static UPLOADER: Cell<Author> = const { Cell::new(None) };
 }
@@ -94,9 +94,9 @@ pub fn is_disabled(table: &TableDefinition) -> bool {
     DISABLED.with_borrow(|tables| tables.contains(&identity(table)))
 }
 
-/// While it lives, the writes that an apply has recorded itself are not recorded again.
+/// While it lives, the writes that an upload has recorded itself are not recorded again.
 pub struct AppliedWrites {
-    /// The writes of the enclosing apply, which are put back when this one ends.
+    /// The writes of the enclosing upload, which are put back when this one ends.
     outer: Tuples,
     outer_uploader: Author,
 }
@@ -124,7 +124,7 @@ pub(super) fn uploader() -> Author {
     UPLOADER.get()
 }
 
-/// Whether an apply has already recorded this event. Each write excuses only one event.
+/// Whether an upload has already recorded this event. Each write excuses only one event.
 #[inline]
 pub(super) fn take_applied(relation: Oid, event: &Event) -> bool {
     APPLIED.with_borrow_mut(|applied| {

@@ -116,7 +116,7 @@ impl<'a> Recorder<'a> {
         self.save_removal(&self.rows.layout.key_of(row, memory), row, Some(self.rows.old_row(row)))
     }
 
-    /// Files a row's history under its present scope values, and records nothing.
+    /// Moves a row's history to the buckets of its present scope values, and records nothing.
     pub fn rebucket(&mut self, row: Row, memory: &MemoryContext) -> Result<()> {
         let layout = self.rows.layout;
         let key = layout.key_of(row, memory);

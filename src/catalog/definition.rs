@@ -100,7 +100,7 @@ impl ColumnDefinition {
 /// Tells a table's scopes apart, and orders them. It is below [`cloudsync_crdt::MAX_SCOPES`].
 pub type Slot = u8;
 
-/// A column under whose values the log files the table's entries.
+/// A column under whose values the log buckets the table's entries.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ScopeDefinition {
     /// It stays the same until the scope is cleared.

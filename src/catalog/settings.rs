@@ -150,7 +150,7 @@ pub fn read(key: &str) -> Result<Option<String>> {
     }
 }
 
-/// Moves `check_dbversion` and `check_seq` forward. Nothing depends on them, so an apply leaves
+/// Moves `check_dbversion` and `check_seq` forward. Nothing depends on them, so an upload leaves
 /// them alone rather than wait for another that is moving them.
 pub fn note_applied(db_version: i64, seq: i64) -> Result<()> {
     let stored = |key| Ok::<_, Error>(read(key)?.as_deref().and_then(number).unwrap_or(0));

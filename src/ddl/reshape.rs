@@ -21,7 +21,7 @@ pub enum Retyped {
     /// Blocks may no longer join to their column's text, or rows may have entered the filter or
     /// have other scope values.
     Values,
-    /// A key column was cast, so histories may have to be filed under another form of their keys.
+    /// A key column was cast, so histories may have to be stored under another form of their keys.
     KeyCast,
     /// A `USING` expression computed a key column, so keys may have passed between rows.
     KeyComputed,
@@ -68,7 +68,7 @@ pub fn adjust(
     if old.scopes != now.scopes {
         memberships::check_scopes_of(&change.catalog, old)?;
     }
-    // Departures name their rows by the keys that those had, and devices hold other scope values.
+    // Move-outs name their rows by the keys that those had, and devices hold other scope values.
     let mut needs_recheck = rewrite.columns.iter().any(|&(id, _)| now.scope_on(id).is_some());
     if retyped >= Retyped::KeyCast {
         needs_recheck |= bulk::rekey_histories(&root()?)? > 0 || retyped == Retyped::KeyComputed;

@@ -16,7 +16,7 @@ use crate::catalog::{ColumnDefinition, TableDefinition};
 /// skipped while the column was gone. It will never send the latter again.
 const UNSEEN_EDITS: i64 = 1000;
 
-/// Stands in for the last version of a column that was dropped without a note of it.
+/// Is taken as the last version of a column that was dropped without a record of it.
 const UNKNOWN_VERSION: i64 = 1_000_000;
 
 /// Forgets the clocks of the columns that `now` lacks, and notes there how far they had counted.

@@ -119,7 +119,7 @@ impl DeviceId {
         self.hash() as u32
     }
 
-    /// Its notices are filed as if it were a scope value, so that other readers can pass over them.
+    /// Its notices are bucketed as if it were a scope value, so that other readers can pass over them.
     pub fn bucket(&self, notices: TableId) -> Bucket {
         Bucket::new(notices, self.hash())
     }
@@ -128,7 +128,7 @@ impl DeviceId {
         [Some(self.bucket(notices)), None, None, None]
     }
 
-    /// The key of the note that it has uploaded to a row which it may not see.
+    /// The key of the control entry which says that it has uploaded to a row which it may not see.
     pub fn key_of_unseen(&self, notices: TableId, row: &LogKey) -> LogKey {
         LogKey::of_control_entry(notices, ControlKind::Unseen, &self.0, row.as_bytes())
     }
@@ -167,7 +167,7 @@ impl RejectionId {
     }
 
     pub fn device(&self) -> DeviceId {
-        DeviceId(*self.0.first_chunk().expect("a case's id starts with its device's"))
+        DeviceId(*self.0.first_chunk().expect("a rejection's id starts with its device's"))
     }
 
     /// The key of the log entry that gives its notice a position.
@@ -175,7 +175,7 @@ impl RejectionId {
         LogKey::new(notices, &joined::<49>(&[KEY_OF_A_REFUSAL], &self.0))
     }
 
-    /// The case that a log entry announces, if it is one of those.
+    /// The rejected row that a log entry announces, if it is one of those.
     #[inline]
     pub fn announced_by(log_key: &[u8], notices: TableId) -> Result<Option<Self>> {
         match LogKey::split(log_key)? {

@@ -2,7 +2,7 @@
 //! `docs/refusals.md` describes them from outside.
 //!
 //! - `identity` says who a device is.
-//! - `devices` keeps how far each has uploaded, and in which schema.
+//! - `state` keeps how far each has uploaded, and in which schema.
 //! - `greeting` is what a device uploads after a script has given it a schema.
 //! - `profile` is what the server has learnt from that.
 //! - `rejected_rows` keeps the rows of its uploads that were refused, or that wait.

@@ -1,7 +1,8 @@
-//! The rows of a device's uploads that have not taken effect: one *case* for each device and key.
+//! The rows of a device's uploads that have not taken effect, because they were refused or wait for
+//! their other columns. There is one record for each device and key.
 //!
 //! A refusal is announced by an entry in the log, which gives its notice a place among the changes.
-//! Whoever changes a device's cases holds that device's lock, and then its user's.
+//! Whoever changes a device's rejected rows holds that device's lock, and then its user's.
 //!
 //! A device can have very many, so an upload finds those that concern it by an index.
 
@@ -192,7 +193,7 @@ fn scan_between<'s>(
     scan
 }
 
-/// A case without its key and its changes.
+/// A rejected row without its key and its changes.
 #[derive(Clone, Copy)]
 pub struct Summary {
     pub made: i64,
@@ -227,7 +228,7 @@ pub(super) fn for_each_summary(
     visit_all(scan_between(&table, ScanSnapshot::Latest, *ids.start(), *ids.end()), visit)
 }
 
-/// Up to `limit` of the cases that were made before `time`, the oldest first.
+/// Up to `limit` of the rejections that were made before `time`, the oldest first.
 pub(super) fn oldest_before(time: i64, limit: usize) -> Result<Vec<RejectionId>> {
     let table = Private::Refusals.open(Lock::AccessShare)?;
     let scan =
@@ -241,11 +242,11 @@ pub(super) fn oldest_before(time: i64, limit: usize) -> Result<Vec<RejectionId>>
     Ok(ids)
 }
 
-/// One device's cases, for a transaction that holds its lock. What it changes counts once it is
+/// One device's rejected rows, for a transaction that holds its lock. What it changes counts once it is
 /// [saved](Self::save).
 pub struct RejectedRows {
     pub device: DeviceId,
-    /// The device's mark before the upload that is being applied. Notices are logged with it.
+    /// The device's acknowledged position before the upload that is being applied. Notices are logged with it.
     pub acknowledged: DevicePosition,
     /// Whether it had any to begin with. Most devices have none, and need no lookups.
     pub had_any: bool,
@@ -263,7 +264,7 @@ impl RejectedRows {
         Ok(Self { device, acknowledged: DevicePosition(0), had_any, usage: None, notices, table })
     }
 
-    /// `None` if another transaction is changing the cases of any device of its user.
+    /// `None` if another transaction is changing the rejected rows of any device of its user.
     pub(super) fn unless_busy(device: DeviceId, notices: TableId) -> Result<Option<Self>> {
         let Some(usage) = LockedUsage::try_lock(device.user())? else { return Ok(None) };
         Ok(Some(Self { usage: Some(usage), ..Self::of(device, notices)? }))
@@ -331,7 +332,7 @@ impl RejectedRows {
         Ok(all)
     }
 
-    /// Adds or replaces a case. Any notice of it stays where it is.
+    /// Adds or replaces a rejected row. Any notice of it stays where it is.
     pub fn put(&mut self, rejected: &RejectedRow) -> Result<()> {
         self.delete_row(rejected.id)?;
         let usage = self.usage()?;
@@ -341,7 +342,7 @@ impl RejectedRows {
         Ok(())
     }
 
-    /// Puts a case's notice at the end of the log, where the device's next download meets it.
+    /// Puts a refusal's notice at the end of the log, where the device's next download meets it.
     pub fn announce(&self, id: RejectionId, log: &mut Log) -> Result<()> {
         own_versions::spread()?;
         let control = Control::Refusal { acknowledged: self.acknowledged };
@@ -352,14 +353,14 @@ impl RejectedRows {
         )
     }
 
-    /// Removes a case with its notice. It may be of another of the user's devices, if that is locked.
+    /// Removes a rejected row with its notice. It may be of another of the user's devices, if that is locked.
     pub fn remove(&mut self, id: RejectionId) -> Result<()> {
         self.delete_row(id)?;
         Log::open()?.forget(&id.log_key(self.notices))
     }
 
     fn delete_row(&mut self, id: RejectionId) -> Result<()> {
-        // A user's cases may have to be counted first.
+        // A user's rejected rows may have to be counted first.
         self.usage()?;
         let mut scan = scan_between(&self.table, ScanSnapshot::Latest, id, id);
         let Some(row) = scan.next_row() else { return Ok(()) };

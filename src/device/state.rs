@@ -132,7 +132,7 @@ pub fn try_lock(device: DeviceId) -> Result<bool> {
     Ok(lock.map(NumberLock::keep_until_transaction_ends).is_some())
 }
 
-/// Drops some expired cases of the device that has the oldest. Every upload does this, so that
+/// Drops some expired rejections of the device that has the oldest. Every upload does this, so that
 /// devices which never come back are cleaned up after too.
 pub fn expire_some(notices: TableId, limits: DeviceLimits) -> Result<()> {
     const MOST_AT_ONCE: usize = 1000;
@@ -216,8 +216,8 @@ pub fn acknowledged_of(device: DeviceId, snapshot: &Snapshot) -> Result<DevicePo
     Ok(look_up(device, snapshot)?.map_or(DevicePosition(0), |seen| seen.acknowledged))
 }
 
-/// The mark for a notice that withdraws many rows, and stands at `position`. It leaves out the first
-/// later upload that has a note of its own, so that a refused row stays until it has been copied.
+/// The acknowledged position for a notice that withdraws many rows, and stands at `position`. It leaves out the first
+/// later upload that has a control entry, so that a refused row stays until it has been copied.
 pub fn acknowledged_as_of(
     device: DeviceId,
     notices: TableId,

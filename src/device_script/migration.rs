@@ -163,7 +163,7 @@ impl DeviceTable<'_> {
             && !(notices_differ && table.algorithm == Algorithm::Gos)
     }
 
-    /// Its clocks are then filed under keys in another encoding.
+    /// Its clocks are then stored under keys in another encoding.
     fn has_other_key_class(&self) -> bool {
         self.table.key_columns().any(|part| {
             self.table.column_in(part.id, self.generation).is_some_and(|it| it.class != part.class)

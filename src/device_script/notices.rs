@@ -29,7 +29,7 @@ fn holds_last_refused(clocks: &str) -> String {
 }
 
 /// Whether a clock is the device's own, and the server has yet to judge it. A device that was
-/// restored from a backup can be behind its mark, so its own record of uploads counts too. But that
+/// restored from a backup can be behind its acknowledged position, so its own record of uploads counts too. But that
 /// also lags after a lost response, which shows in its having the very change that was refused.
 fn is_unjudged(clocks: &str) -> String {
     let is_refused = format!("{OWN_POSITION} <= NEW.through AND {}", holds_last_refused(clocks));

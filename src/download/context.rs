@@ -1,4 +1,4 @@
-//! The snapshot and catalog that a call reads under, renewed when a migration has overtaken them.
+//! The snapshot and catalog that a call reads under, which are renewed when a migration makes them stale.
 
 use std::rc::Rc;
 
@@ -107,7 +107,7 @@ impl ReadContext {
         }
     }
 
-    /// Runs `read` until no migration overtakes it. Each run must go on from where the last was halted.
+    /// Runs `read` until its snapshot does not go stale. Each run must go on from where the last was halted.
     pub fn read<R>(
         &mut self,
         recipient: Recipient,
@@ -140,7 +140,7 @@ impl ReadContext {
         }
     }
 
-    /// Takes a new snapshot after a migration has overtaken the read, if the call can go on under one.
+    /// Takes a new snapshot after a migration has made the last one stale, if the call can go on under one.
     pub fn renew(&mut self, served: &Served) -> Result<()> {
         self.renewals += 1;
         if xact::isolation_uses_xact_snapshot() || self.renewals >= MAX_RENEWALS {

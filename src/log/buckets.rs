@@ -1,4 +1,4 @@
-//! Finds the log's entries by the scope values that they are filed under.
+//! Finds the log's entries by their buckets, which stand for scope values.
 //!
 //! These scans read the indexes alone and hold no place in them between calls, so that a reader can
 //! follow thousands of values with one scan. An entry is fetched afterwards by its tuple id. That is
@@ -46,7 +46,7 @@ impl<'s> BucketScan<'s> {
         Ok(Self { scan: required(scan)?.report_keys() })
     }
 
-    /// Adds about `wanted` of a shelf's entries to `pointers`, and returns where the next one is.
+    /// Adds about `wanted` of a bucket's entries to `pointers`, and returns where the next one is.
     pub fn read(
         &mut self,
         bucket: Bucket,
@@ -92,7 +92,7 @@ impl<'s> BackwardScan<'s> {
         Ok(Self { scan: BucketScan::new(snapshot, scope)?.scan.backward() })
     }
 
-    /// The last first. A scan of a scope needs a shelf, and no other takes one.
+    /// The last first. A scan of a scope needs a bucket, and no other takes one.
     pub fn pointers(
         &mut self,
         bucket: Option<Bucket>,
@@ -106,7 +106,7 @@ impl<'s> BackwardScan<'s> {
     }
 }
 
-/// Lists the shelves of a table's first scope that are in use, with one probe each.
+/// Lists the buckets of a table's first scope that are in use, with one probe each.
 pub struct BucketList<'s> {
     scan: IndexScan<'s>,
     rest: RangeInclusive<i64>,
@@ -158,7 +158,7 @@ impl<'s> EntryFetch<'s> {
     }
 }
 
-/// The first thing that `pick` makes of a shelf's live entries, in their order.
+/// The first thing that `pick` makes of a bucket's live entries, in their order.
 pub fn find_in_bucket<T>(
     snapshot: &Snapshot,
     scope: usize,
@@ -187,7 +187,7 @@ pub fn find_in_bucket<T>(
     Ok(None)
 }
 
-/// Positions that cut a shelf's entries into runs of a few hundred, in no order. Finding them reads
+/// Positions that cut a bucket's entries into runs of a few hundred, in no order. Finding them reads
 /// one page of the index for about 100,000 entries, and no entry.
 pub fn split_points_of_bucket(scope: usize, bucket: Bucket) -> Result<Vec<Position>> {
     split_points_in(&log_index::BY_SCOPE[scope], Some(bucket.0))

@@ -1,6 +1,6 @@
-//! Writes notes: those on tombstones, and those that are entries of their own.
+//! Writes control data: on tombstones, and as control entries of their own.
 //!
-//! One of the latter is stored as a history with only a sentinel, so it takes one position and is
+//! A control entry is stored as a history with only a sentinel, so it takes one position and is
 //! charged as one change.
 
 use cloudsync_crdt::{Clock, Control, ControlKind, Image, LogKey, Name, RowBuckets};
@@ -9,7 +9,7 @@ use cloudsync_error::Result;
 use super::{Log, RowLog};
 
 impl RowLog {
-    /// Says whom a tombstone is for. If it was for others before, they get a departure instead.
+    /// Says whom a tombstone is for. If it was for others before, they get a move-out instead.
     pub fn address_tombstone(&mut self, control: &Control, row_buckets: RowBuckets) {
         let control = Some(control.pack());
         if control == self.history.control {
@@ -23,7 +23,7 @@ impl RowLog {
 }
 
 impl Log {
-    /// Puts a note at the end of the log, in place of any that has its key.
+    /// Puts a control entry at the end of the log, in place of any that has its key.
     pub fn put_control_entry(
         &mut self,
         key: &LogKey,
@@ -76,7 +76,7 @@ impl Log {
         }
     }
 
-    /// Changes a history's note and filing, and moves no position. `revise` returns the new filing,
+    /// Changes a history's control data and buckets, and moves no position. `revise` returns the new buckets,
     /// or `None` to keep the old.
     pub fn revise_control(
         &mut self,
@@ -98,7 +98,7 @@ impl Log {
         }
     }
 
-    /// Removes a history or a note, and leaves no trace of it.
+    /// Removes a history or a control entry, and leaves no trace of it.
     pub fn forget(&mut self, key: &LogKey) -> Result<()> {
         loop {
             let mut row_log = self.load(key)?;

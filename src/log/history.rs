@@ -24,12 +24,12 @@ pub struct RowLog {
     entries: Vec<Found>,
     /// That of all its entries.
     pub(super) row_buckets: RowBuckets,
-    /// The note that its tombstone had, and how that was filed, if another has taken its place.
+    /// The control data that its tombstone had, with its buckets, if other data has taken its place.
     pub(super) replaced_control: Option<(Vec<u8>, RowBuckets)>,
 }
 
 impl RowLog {
-    /// Files the history as its row now demands. A tombstone without a note is for everybody.
+    /// Moves the history to its row's present buckets. A tombstone without control data is for everybody.
     fn follow_row(&mut self, row: Option<RowLocation>) {
         if is_alive(self.history.cl()) {
             if let Some(control) = self.history.control.take() {
@@ -251,7 +251,7 @@ impl Log {
         self.change_row_log(key, row, expect, |row_log| change(&mut row_log.history))
     }
 
-    /// The same, for a change that may give a tombstone its note.
+    /// The same, for a change that may give a tombstone its control data.
     #[inline]
     pub fn change_row_log(
         &mut self,

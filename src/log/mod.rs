@@ -45,7 +45,7 @@ pub struct StoredEntry<'a> {
 impl<'a> StoredEntry<'a> {
     #[inline]
     fn read(row: Row<'a>, memory: &'a MemoryContext) -> Result<Self> {
-        // Only a writer needs to know how the entry is filed.
+        // Only a writer needs to know the entry's buckets.
         const COLUMNS_BEFORE_SCOPES: usize = LogRow::COLUMNS.len() - MAX_SCOPES;
         Self::new(LogRow::of_first(COLUMNS_BEFORE_SCOPES, row, memory)?, memory)
     }

@@ -43,7 +43,7 @@ impl<'s> LogScan<'s> {
         required(Self::by_position(&log_index::UNBUCKETED, snapshot, from, until, stepping)?)
     }
 
-    /// The same for those that are filed under scope values. `None` if there cannot be any.
+    /// The same for those that are in buckets. `None` if there cannot be any.
     pub fn of_bucketed(
         snapshot: &'s Snapshot,
         from: Position,

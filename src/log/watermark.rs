@@ -48,13 +48,13 @@ impl Newest {
     }
 }
 
-/// The highest row in `view`.
-fn newest_in(table: &PrivateTable, view: ScanSnapshot) -> Result<Option<Newest>> {
+/// The highest row in `visibility`.
+fn newest_in(table: &PrivateTable, visibility: ScanSnapshot) -> Result<Option<Newest>> {
     thread_local! {
         /// A scan copies all of an index page that its condition admits, which this keeps short.
         static LAST_FOUND: Cell<i64> = const { Cell::new(0) };
     }
-    let mut scan = table.scan(view, &[("version", Compare::AtLeast)]).backward();
+    let mut scan = table.scan(visibility, &[("version", Compare::AtLeast)]).backward();
     // A restore or a new extension can leave the hint above every row.
     for lowest in [LAST_FOUND.get(), 0] {
         if let Some(row) = scan.seek(&[TypedDatum::from_i64(lowest)]).next_row() {
@@ -66,9 +66,9 @@ fn newest_in(table: &PrivateTable, view: ScanSnapshot) -> Result<Option<Newest>>
     Ok(None)
 }
 
-/// The highest version in `view` that is below `version`, or zero.
-fn highest_below(table: &PrivateTable, view: ScanSnapshot, version: i64) -> Result<i64> {
-    let mut scan = table.scan(view, &[("version", Compare::Below)]).backward();
+/// The highest version in `visibility` that is below `version`, or zero.
+fn highest_below(table: &PrivateTable, visibility: ScanSnapshot, version: i64) -> Result<i64> {
+    let mut scan = table.scan(visibility, &[("version", Compare::Below)]).backward();
     match scan.seek(&[TypedDatum::from_i64(version)]).next_row() {
         Some(row) => Ok(VersionRow::of(row, &MemoryContext::new())?.version),
         None => Ok(0),
@@ -216,8 +216,8 @@ pub fn settled(snapshot: &Snapshot) -> Result<i64> {
         return Err(super::rewritten());
     }
     let of_others = (xact::top_xid() != 0).then(|| snapshot.without_own_writes());
-    let view = ScanSnapshot::Of(of_others.as_ref().unwrap_or(snapshot));
-    let Some(newest) = newest_in(&table, view)? else {
+    let visibility = ScanSnapshot::Of(of_others.as_ref().unwrap_or(snapshot));
+    let Some(newest) = newest_in(&table, visibility)? else {
         return Ok(0);
     };
     if !newest.in_flight.is_empty() {
@@ -229,7 +229,7 @@ pub fn settled(snapshot: &Snapshot) -> Result<i64> {
                 if xact::is_own(writer)
                     || (snapshot.precedes_end_of(writer) && !xact::did_abort(writer))
                 {
-                    return highest_below(&table, view, version);
+                    return highest_below(&table, visibility, version);
                 }
             }
         }

@@ -26,7 +26,7 @@ impl Layout {
         }
     }
 
-    /// Where an image with these values is filed. `None` if it lacks a column that policies read,
+    /// The buckets of an image with these values. `None` if it lacks a column that policies read,
     /// so that nobody can tell whom it is for.
     pub fn buckets_of_image<'a>(
         &self,
@@ -44,14 +44,14 @@ impl Layout {
         Some(row_buckets)
     }
 
-    /// The image of a tracked table's row, and its filing.
+    /// The image of a tracked table's row, and its buckets.
     pub fn image_of(&self, row: Row, memory: &MemoryContext) -> (Vec<u8>, Option<RowBuckets>) {
         let value_of =
             |number| self.image.numbers().any(|it| it == number).then(|| row.get(number));
         (self.image.pack(row, memory), self.buckets_of_image(value_of))
     }
 
-    /// Where a tombstone that is for nobody is filed.
+    /// The buckets of a tombstone that is for nobody.
     pub fn buckets_for_nobody(&self) -> RowBuckets {
         let mut row_buckets = RowBuckets::default();
         for bucket in &mut row_buckets[..self.scopes.len()] {

@@ -146,7 +146,7 @@ impl<'s> RowFinder<'s> {
         Ok(is_right_row.then_some(index))
     }
 
-    /// The row whose history is filed under `log_key`. `key_parts` is asked only if the hint fails.
+    /// The row that has this log key. `key_parts` is asked only if the hint fails.
     #[inline]
     pub fn by_log_key<'a>(
         &mut self,

@@ -101,7 +101,7 @@ impl Layout {
         self.key_from_parts(self.key_parts(row), memory)
     }
 
-    /// Whether `row` is the one whose history is filed under `log_key`.
+    /// Whether `row` has that log key.
     #[inline]
     pub fn has_log_key(
         &self,

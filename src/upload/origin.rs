@@ -99,7 +99,7 @@ impl Origin {
         Some(User::current().device(&site))
     }
 
-    /// Stores the device's mark and hash, after its changes have been judged. If it has moved to
+    /// Stores the device's acknowledged position and hash, after its changes have been judged. If it has moved to
     /// another schema, it is sent what the old one had no place for.
     pub fn record(&self, mut uploader: Uploader, sender: Sender) -> Result<()> {
         let catalog = Catalog::current()?;

@@ -1,4 +1,4 @@
-//! What an entry says beside its clocks: who is to hear of a delete, or what one reader must be
+//! Control data is what an entry says beside its clocks: who is to hear of a delete, or what one reader must be
 //! told because its access may have changed. `docs/architecture.md` describes the bytes.
 
 use cloudsync_host as host;
@@ -42,7 +42,7 @@ impl<'a> Image<'a> {
     }
 }
 
-/// Each `row` is a log key. Each `acknowledged` is the device's before the upload that caused the note.
+/// Each `row` is a log key. Each `acknowledged` is the device's before the upload that caused it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Control<'a> {
     /// On a tombstone, which is for those whose policies pass the image.
@@ -79,7 +79,7 @@ pub enum Control<'a> {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Recheck<'a> {
     pub reason: RecheckReason<'a>,
-    /// They cut the older log into stretches, in ascending order. Each stretch has a version of its
+    /// They cut the older log into segments, in ascending order. Each segment has a version of its
     /// own, and the entry's version is the next after those.
     pub split_points: Vec<Position>,
 }
@@ -111,13 +111,13 @@ impl TableList<'_> {
 impl Recheck<'_> {
     pub const MAX_SEGMENTS: usize = 512;
 
-    /// The version of its first stretch, if its entry is at `position`.
+    /// The version of its first segment, if its entry is at `position`.
     pub fn first_version(&self, position: Position) -> i64 {
         position.version() - self.split_points.len() as i64 - 1
     }
 }
 
-// A note's first byte.
+// The first byte of control data.
 const DELETED: u8 = 1;
 const NEVER_HAD: u8 = 2;
 const MOVE_OUT: u8 = 3;
@@ -131,7 +131,7 @@ const ORDER_FOR_ALL: u8 = 10;
 const ORDER_FOR_ONE: u8 = 11;
 const CATCH_UP: u8 = 12;
 
-/// Every note has the same form: its kind, a number, two strings, and then any dividers.
+/// All control data has the same form: its kind, a number, two strings, and then any split points.
 fn packed(kind: u8, number: i64, first: &[u8], second: &[u8]) -> Vec<u8> {
     let mut out = host::with_capacity(32 + first.len() + second.len());
     out.push(kind);

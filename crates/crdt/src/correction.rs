@@ -1,7 +1,7 @@
 //! Brings a device into line when the database holds another value than the device has written.
 //!
 //! A cast, a default or a trigger can change a value on its way in. The result has to replace what
-//! the device holds, so it goes out under a clock of this database's. That clock only stands in for
+//! the device holds, so it goes out under a clock of this database's. That synthetic clock only represents
 //! the device's write, and gives way to the device's next.
 
 use crate::{Author, Clock, ColumnId, GivesWay, History, Name, Yields};
@@ -30,7 +30,7 @@ pub struct Correction {
 }
 
 impl Clock {
-    /// The site whose write this clock is, or stands in for.
+    /// The site whose write this clock is, or represents.
     pub fn writer(&self) -> Author {
         self.gives_way.as_ref().and_then(|gives_way| gives_way.writer).or(self.author)
     }

@@ -13,7 +13,7 @@ const MAX_INLINE_KEY: usize = 256;
 const HASHED: u8 = 0;
 
 /// What an entry that is no row's history is for. In its log key, this stands where a row's key has
-/// its count of parts. A departure is under its table's id, a catch-up under [`NO_TABLE`], and
+/// its count of parts. A move-out is under its table's id, a catch-up under [`NO_TABLE`], and
 /// the others under the id of notices.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ControlKind {
@@ -25,7 +25,7 @@ pub enum ControlKind {
     MoveOut = 0xff,
 }
 
-/// What a row's history is filed under: its table's id, then its key in canonical form.
+/// What a row's history is stored under: its table's id, then its key in canonical form.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct LogKey(Vec<u8>);
 
@@ -42,7 +42,7 @@ impl LogKey {
         Self(bytes)
     }
 
-    /// The key of a note. Those of one `owner` lie side by side, and one replaces another that has
+    /// The key of a control entry. Those of one `owner` lie side by side, and one replaces another that has
     /// the same `identity`.
     pub fn of_control_entry(
         table: TableId,
@@ -53,7 +53,7 @@ impl LogKey {
         Self::new(table, &[&[kind as u8], owner, &Sha256::digest(identity)[..16]].concat())
     }
 
-    /// Bounds, both exclusive, between which lie the keys of an owner's notes.
+    /// Bounds, both exclusive, between which lie the keys of an owner's control entries.
     pub fn control_bounds(table: TableId, kind: ControlKind, owner: &[u8]) -> (Self, Self) {
         let start = [&[kind as u8], owner].concat();
         (Self::new(table, &start), Self::new(table, &[&start, &[u8::MAX; 17][..]].concat()))

@@ -23,7 +23,7 @@ impl History {
         let Some(local) = self.clock(name).filter(|local| local.version >= version) else {
             return Verdict::Wins;
         };
-        // A change of this database's own, which a peer has passed back, stands in no device's line.
+        // A change of this database's own, which a peer has passed back, follows no device's write.
         if let Some(gives_way) = local.gives_way.as_deref().filter(|_| author.is_some()) {
             let is_writer = gives_way.is_of(author);
             if version > gives_way.above && (is_writer || gives_way.yields != Yields::ToWriter) {

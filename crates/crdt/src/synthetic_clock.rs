@@ -1,8 +1,8 @@
-//! Clocks that stand above what their device has counted to, and must not beat its next write.
+//! Synthetic clocks stand above what their device has counted to, and must not beat its next write.
 //!
 //! Sometimes the server has to raise a clock without anybody having written: its value must reach
 //! peers that hold another under the old number. A device that has not downloaded yet still counts
-//! on from that old number, so its next write would lose to a clock that only stands in for what
+//! on from that old number, so its next write would lose to a clock that only represents what
 //! came before it. Such a clock therefore remembers whom it gives way to.
 
 use crate::{Author, Clock, History, Name, is_alive};
@@ -18,7 +18,7 @@ pub enum Yields {
     ToLaterWritesAndTies,
 }
 
-/// The write that a clock stands in for.
+/// The write that a synthetic clock represents.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct GivesWay {
     pub writer: Author,

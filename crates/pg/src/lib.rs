@@ -3,7 +3,7 @@
 //! | Group | What it wraps |
 //! |---|---|
 //! | `runtime` | Entry points, triggers, errors, scopes, memory and settings |
-//! | `catalogs` | Relations, indexes, operators and privileges, and notices that they have changed |
+//! | `catalogs` | Relations, indexes, operators and privileges, and messages that they have changed |
 //! | `storage` | Scans, writes, snapshots, locks and transactions |
 //! | `values` | Datums, their types, and their forms as text |
 //! | `query` | Statements, expressions, policies, and the planner's and executor's trees |
@@ -19,7 +19,7 @@
 //! - Every wrapper runs on the backend's one thread, inside a transaction, and inside a
 //!   [scope](runtime::resource_scope). Each call from PostgreSQL opens one, and so does each subtransaction.
 //! - A wrapper that owns memory, a pin, a lock or a reference remembers its scope, and panics if it
-//!   is used after that has ended. What only borrows from one, such as a row or a field, is left to
+//!   is used after that has ended. What only borrows from one, such as a row or a datum, is left to
 //!   the borrow checker. So an owner must never be leaked to get a `'static` borrow of it.
 //! - pgrx turns a PostgreSQL error into a panic. The abort that follows releases every pin, lock
 //!   and memory context, so destructors release them only when there is no panic.

@@ -1,4 +1,4 @@
-//! The shelves of rechecks, which are no synced table's. An entry has up to four:
+//! The buckets of rechecks, which are no synced table's. An entry has up to four:
 //!
 //! 1. one that all rechecks share, by which a reader finds the one that a version belongs to;
 //! 2. that of its membership, or of whom it is for;

@@ -80,7 +80,7 @@ pub fn remove(table: TableId) -> Result<()> {
 /// A renamed label, and the columns of images that have its enum.
 pub type Relabelled<'a> = Option<(&'a Relabelling, &'a [ColumnId])>;
 
-/// Takes out of a tracked table's images what they must no longer hold, and files them anew. No
+/// Takes out of a tracked table's images what they must no longer hold, and buckets them anew. No
 /// position moves. Callers keep writers out meanwhile.
 pub fn revise(root: &Relation, relabelled: Relabelled) -> Result<()> {
     let layout = &Layout::of_synced(root)?;
@@ -93,7 +93,7 @@ pub fn revise(root: &Relation, relabelled: Relabelled) -> Result<()> {
                 if !is_tombstone(cl) {
                     return Ok(None);
                 }
-                // With a note, it is still for everybody after its key has been used again.
+                // With control data, it is still for everybody after its key has been used again.
                 let control = control.get_or_insert_with(|| Control::Deleted(Image::EMPTY).pack());
                 revise_one(layout, control, relabelled).map(Some)
             })

@@ -26,7 +26,7 @@ pub struct BoundMembership {
     pub column: Attribute,
     /// That column and those that the condition reads, numbered in their order.
     pub image: ImageShape,
-    /// The columns by which its entries are filed. Each slot is a place in a filing.
+    /// The columns that give its entries their buckets. Each slot is an index into those.
     pub bucketed_by: Vec<ScopeColumn>,
     /// The further columns whose change causes a recheck.
     watched: Vec<AttNum>,

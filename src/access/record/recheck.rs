@@ -1,5 +1,5 @@
 //! Puts a recheck in the log. Its cost hardly depends on how many rows it will replay: it reads a
-//! few upper pages of an index, to cut the older log into stretches, and takes a version for each.
+//! few upper pages of an index, to cut the older log into segments, and takes a version for each.
 
 use cloudsync_crdt::{
     Control, ControlKind, LogKey, MembershipId, Position, Recheck, RecheckReason, RowBuckets,

@@ -1,4 +1,4 @@
-//! Computes the scope values under which all rows that the current user may see are filed.
+//! Computes the scope values under which all rows that the current user may see are bucketed.
 
 use cloudsync_error::{Error, Result, SqlState};
 use cloudsync_pg::policy::{Dependencies, Rule, Term};

@@ -1,4 +1,4 @@
-//! Scopes: columns under whose values the log files its entries, so that a reader can pass over the
+//! Scopes: columns by whose values the log buckets its entries, so that a reader can pass over the
 //! rows that its policies could never let through. `docs/scopes.md` explains them.
 //!
 //! - `hasher` gives equal values one hash.

@@ -1,4 +1,4 @@
-//! Chooses a call's route through the log: by the reader's scope values if that is sure to meet all
+//! Chooses a call's access path through the log: by the reader's scope values if that is sure to meet all
 //! that they may see and is worth it, and otherwise the plain walk.
 
 use cloudsync_crdt::{Bucket, TableId};
@@ -54,12 +54,12 @@ impl Allowance<'_> {
 
 /// What the user may see of a table with scopes.
 enum Reach {
-    /// At most the rows on these shelves.
+    /// At most the rows in these buckets.
     Buckets(Vec<ScopeBucket>),
     Anything,
 }
 
-/// The route for `span`, in a call that may scan `budget` changes. Choose it before judging any row.
+/// The path for `span`, in a call that may scan `budget` changes. Choose it before judging any row.
 pub fn choose<'s>(
     reader: &mut Reader<'s>,
     span: Span,
@@ -92,7 +92,7 @@ fn buckets_to_read(
     };
     let most = MAX_PROBES.min(budget / BUDGET_PER_PROBE);
     let mut allowance = Allowance { spent: 0, most, bucketed, counted: 0 };
-    // The log is filed by the scopes that the snapshot sees, which the catalog must therefore have.
+    // The log is bucketed by the scopes that the snapshot sees, which the catalog must therefore have.
     if !allowance.covers(most.min(tables.len() as u64).max(1))
         || !catalog.is_as_seen_by(snapshot)?
     {
@@ -129,7 +129,7 @@ fn buckets_to_read(
     }
     for table in read_whole {
         for bucket in BucketList::new(snapshot, table)? {
-            // One probe has found the shelf, and another will read it.
+            // One probe has found the bucket, and another will read it.
             if !allowance.spend(2) {
                 return Ok(None);
             }
@@ -139,7 +139,7 @@ fn buckets_to_read(
     Ok(Some((buckets, allowance.spent)))
 }
 
-/// Those of its own notes, and of the rechecks that an owner may have ordered for it.
+/// Those of its own control entries, and of the rechecks that an owner may have ordered for it.
 fn buckets_of_device(reader: &Reader) -> Vec<ScopeBucket> {
     let mut own = Vec::new();
     if let Recipient::Device { device, notices } = reader.recipient {
@@ -201,7 +201,7 @@ fn confine_table(reader: &mut Reader, id: TableId, max_values: u64) -> Result<Re
     Ok(Reach::Buckets(buckets))
 }
 
-/// The shelves that have every entry of a membership whose condition holds for the user.
+/// The buckets that have every entry of a membership whose condition holds for the user.
 fn confine_membership(
     reader: &mut Reader,
     declared: &Membership,

@@ -1,6 +1,6 @@
-//! What a note about one row brings its reader: a notice, a replay of some of the row, or both.
+//! What a control entry about one row brings its reader: a notice, a replay of some of the row, or both.
 //!
-//! These are a delivery's *items*. All go out at the note's position, each is charged as one
+//! These are a delivery's *items*. All go out at the entry's position, each is charged as one
 //! change, and a call can pause between any two.
 
 use std::ops::Range;
@@ -42,7 +42,7 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    /// For an entry that is only a note. `None` if it brings this reader nothing. It evaluates the
+    /// For a control entry. `None` if it brings this reader nothing. It evaluates the
     /// policies, or a membership's condition, twice at most.
     #[cold]
     pub fn of(

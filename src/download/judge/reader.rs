@@ -80,7 +80,7 @@ pub struct Reader<'s> {
     pub policy_snapshot: &'s Snapshot,
     pub freshness: Freshness<'s>,
     pub recipient: Recipient,
-    /// Whether the device has any cases, once that has been looked up.
+    /// Whether the device has any rejected rows, once that has been looked up.
     has_rejected_rows: Option<bool>,
     served: &'s mut Served,
     /// Those whose entries have been met. `None` for one that the user may not read.

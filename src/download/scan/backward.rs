@@ -1,4 +1,4 @@
-//! Finds a route's entries from the end of a span, a block at a time.
+//! Finds an access path's entries from the end of a span, a block at a time.
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
@@ -18,7 +18,7 @@ pub struct Block {
 }
 
 impl Block {
-    /// It has about `wanted` entries, or enough to repay a probe of each of the route's shelves.
+    /// It has about `wanted` entries, or enough to repay a probe of each of the path's buckets.
     pub fn last_of(
         path: &AccessPath,
         positions: RangeInclusive<Position>,

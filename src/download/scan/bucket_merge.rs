@@ -1,6 +1,6 @@
-//! Merges the entries that are filed under a reader's scope values into the order of the log.
+//! Merges the entries in a reader's buckets into the order of the log.
 //!
-//! Each shelf is probed once, and again only if it holds more than a batch. The reader and those
+//! Each bucket is probed once, and again only if it holds more than a batch. The reader and those
 //! that look ahead of it share the result.
 
 use std::cell::RefCell;
@@ -20,10 +20,10 @@ const MAX_BATCHED_POINTERS: usize = 500_000;
 const MIN_BATCH: usize = 4;
 const MAX_BATCH: usize = 512;
 
-/// A shelf, and which of its table's scopes it is of, counted from 0.
+/// A bucket, and which of its table's scopes it is of, counted from 0.
 pub type ScopeBucket = (usize, Bucket);
 
-/// One shelf's entries.
+/// One bucket's entries.
 struct BucketStream {
     bucket: ScopeBucket,
     batch: VecDeque<EntryPointer>,
@@ -104,7 +104,7 @@ impl<'s> BucketMerge<'s> {
                 Some(next) => *head = Reverse((next, stream)),
                 None => drop(PeekMut::pop(head)),
             }
-            // A row can be on one of the reader's shelves in each of its scopes.
+            // A row can be in one of the reader's buckets in each of its scopes.
             if self.last_merged.replace(pointer) != Some(pointer) {
                 if self.merged.try_reserve(1).is_err() {
                     cloudsync_host::out_of_memory(

@@ -1,8 +1,8 @@
 //! The one source of log entries in position order. Every download pulls from it, and stops when
 //! it likes.
 //!
-//! It merges two parts of the log: the entries that are for everybody, and those that are filed
-//! under scope values. A [`AccessPath`] says whether it takes all of the latter, or only the reader's.
+//! It merges two parts of the log: the entries that are for everybody, and those that are in
+//! buckets. An [`AccessPath`] says whether it takes all of the latter, or only the reader's.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -31,7 +31,7 @@ impl<'s> AccessPath<'s> {
         Self { snapshot, buckets: None, probes: 0, takes_unbucketed: true }
     }
 
-    /// The entries on these shelves, and those that are for everybody. `budget` is the call's.
+    /// The entries in these buckets, and those that are for everybody. `budget` is the call's.
     pub fn by_buckets(
         snapshot: &'s Snapshot,
         buckets: &[ScopeBucket],
@@ -43,7 +43,7 @@ impl<'s> AccessPath<'s> {
         Ok(Self { buckets: Some(Rc::new(RefCell::new(merge))), probes, ..Self::plain(snapshot) })
     }
 
-    /// The entries on these shelves, and no others.
+    /// The entries in these buckets, and no others.
     pub fn only(
         snapshot: &'s Snapshot,
         buckets: &[ScopeBucket],
@@ -54,7 +54,7 @@ impl<'s> AccessPath<'s> {
     }
 }
 
-/// A stretch of the log: from a change, through the end of a version.
+/// A part of the log: from a change, through the end of a version.
 #[derive(Debug, Clone, Copy)]
 pub struct Span {
     pub from: Position,
@@ -97,7 +97,7 @@ impl<'a> Unread<'a> {
         Ok(Self { stored, from, changes })
     }
 
-    /// Whether it is a note of its own, and so no row's clocks or tombstone.
+    /// Whether it is a control entry, and so no row's clocks or tombstone.
     #[inline]
     pub fn is_control_entry(&self) -> bool {
         self.stored.entry.control.is_some() && is_alive(self.stored.entry.cl)
@@ -131,7 +131,7 @@ pub enum Next<'a> {
     End,
 }
 
-/// The entries that are filed under scope values.
+/// The entries that are in buckets.
 enum Bucketed<'s> {
     All(LogScan<'s>),
     Chosen(BucketCursor<'s>),
@@ -161,7 +161,7 @@ enum Part {
     Bucketed,
 }
 
-/// What it takes to merge the filed entries with the others.
+/// What it takes to merge the bucketed entries with the others.
 struct Merge<'s> {
     bucketed: Bucketed<'s>,
     /// The position that each part is on, or `None` at its end.
@@ -190,7 +190,7 @@ impl Merge<'_> {
 
 pub struct Entries<'s> {
     unbucketed: LogScan<'s>,
-    /// `None` if the span has no filed entry to read, as in a database without scopes.
+    /// `None` if the span has no bucketed entry to read, as in a database without scopes.
     merge: Option<Merge<'s>>,
     /// The span's start, until the first entry has come. Only that one can have changes before it.
     start: Option<Position>,

@@ -30,7 +30,7 @@ pub struct Range {
 
 impl ReadContext {
     /// Passes on the range's visible changes, in order: the settled ones, then the transaction's own
-    /// if this source shows them. A range over budget is refused before any row is judged.
+    /// if this context shows them. A range over budget is refused before any row is judged.
     pub fn serve_range(
         &mut self,
         range: &Range,

@@ -1,6 +1,6 @@
 //! Serves a range a batch at a time, in either direction, for as long as a query asks for more.
 //!
-//! The reader and its scans borrow from the source, and must last from one batch to the next so that
+//! The reader and its scans borrow from the context, and must last from one batch to the next so that
 //! the policies are planned only once. So they live in an `async` function, which pauses after each batch.
 
 use std::cell::RefCell;
@@ -90,7 +90,7 @@ pub struct Stream {
 }
 
 impl Stream {
-    /// `push` adds a change to a batch. The source must show its transaction's own changes.
+    /// `push` adds a change to a batch. The context must show its transaction's own changes.
     pub fn new(
         context: ReadContext,
         range: Range,
@@ -142,7 +142,7 @@ impl Stream {
         self.exchange.borrow().range.tally()
     }
 
-    /// Whether a migration has overtaken it, so that it has gone on under a newer one than its statement's.
+    /// Whether a migration has made it go on under a newer snapshot than its statement's.
     pub fn has_changed_snapshot(&self) -> bool {
         self.exchange.borrow().has_changed_snapshot
     }
@@ -212,7 +212,7 @@ struct Walk<'a, 's> {
     spans: &'a [Span],
     /// For the first span. The others are the transaction's own, and take the plain walk.
     path: AccessPath<'s>,
-    /// Whether the route has yet to be followed forward, which forgets what it has passed.
+    /// Whether the path has yet to be followed forward, which forgets what it has passed.
     is_path_unused: bool,
     /// The entries in the rest of a span.
     ahead: Option<(Span, Scans<'s>)>,

@@ -272,7 +272,7 @@ impl<'p> Upload<'p> {
         self.mode != Mode::AllOrNothing
     }
 
-    /// The lock that the apply takes on a table's partitions.
+    /// The lock that the upload takes on a table's partitions.
     pub fn lock_on(&self, table: usize) -> Lock {
         if self.read_only_tables.contains_key(&table) {
             Lock::AccessShare

@@ -1,4 +1,4 @@
-//! Brings a device's cases up to date with what has become of its upload, within their limits.
+//! Brings a device's rejected rows up to date with what has become of its upload, within their limits.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -37,14 +37,14 @@ struct RejectionWriter<'a, 'p> {
     upload: &'a Upload<'p>,
     limits: DeviceLimits,
     rejected_rows: &'a mut RejectedRows,
-    /// The cases that this upload has written.
+    /// The rejected rows that this upload has stored.
     written: BTreeSet<RejectionId>,
     /// For each of the upload's tables, once a row of it has been refused.
     parents: Vec<Option<Vec<(Reference, RowFinder<'static>)>>>,
     log: Log,
 }
 
-/// Returns the cases that the upload has made or repeated.
+/// Returns the rejected rows that the upload has added or repeated.
 pub fn record(
     upload: &Upload,
     Outcome { rejected: refused_rows, held_back: mut held }: Outcome,
@@ -111,7 +111,7 @@ impl RejectionWriter<'_, '_> {
         self.rejected_rows.device.rejection_id(&self.upload.log_key(row))
     }
 
-    /// Makes a case of the row's changes. A refusal is announced unless it has been before.
+    /// Stores the row's changes as rejected. A refusal is announced unless it has been before.
     fn keep(&mut self, row: usize, mut state: RejectionState) -> Result<()> {
         cloudsync_pg::check_for_interrupts();
         let id = self.rejection_id_of(row);
@@ -217,7 +217,7 @@ impl RejectionWriter<'_, '_> {
         self.rejected_rows.put(&rejected)
     }
 
-    /// Ends a case whose row has passed.
+    /// Closes the record of a rejected row that has now passed.
     fn close(&mut self, id: RejectionId, is_overwritten: bool) -> Result<()> {
         let rejected = required(self.rejected_rows.get(id)?)?;
         if rejected.state == RejectionState::Waiting {

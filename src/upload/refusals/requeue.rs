@@ -27,16 +27,16 @@ struct Earlier {
 #[derive(Default)]
 pub struct Requeued {
     earlier: Vec<Earlier>,
-    /// The cases that are over if their rows now pass: those recalled, and those whose changes the
+    /// The rejections that are over if their rows now pass: those requeued, and those whose changes the
     /// upload overwrites.
     pub replaced: BTreeSet<RejectionId>,
     /// Those of the latter whose changes it does not merely repeat.
     pub overwritten: BTreeSet<RejectionId>,
-    /// The cases of which the upload overwrites a part. Trying them again would undo that.
+    /// The rejected rows of which the upload overwrites a part. Trying them again would undo that.
     pub outdated: BTreeSet<RejectionId>,
 }
 
-/// How a case stands to new changes to its row.
+/// How a row's rejected changes stand to its new ones.
 enum Bearing {
     BelongsWithThem,
     Overwritten,

@@ -22,7 +22,7 @@ use crate::log::{Log, own_versions};
 use crate::table::{Located, RowFinder};
 use crate::upload::gather::rows::Upload;
 
-/// The rows that have become the cases in `kept` get notices of their own.
+/// The rejected rows in `kept` get notices of their own.
 pub fn record(
     upload: &Upload,
     kept: &BTreeSet<RejectionId>,
@@ -42,7 +42,7 @@ pub fn record(
     }
     rows.sort_by_key(|&row| upload.rows[row].table());
 
-    // A recheck spares the rows of an upload that has left any note after it in the log. That is
+    // A recheck spares the rows of an upload that has left a control entry after it in the log. That is
     // right only if the rows are judged with what the recheck is about, which must have committed.
     if own_versions::current().is_none() {
         own_versions::take_another(0)?;

@@ -1,4 +1,4 @@
-//! The SQL by which an apply writes a table, so that privileges, policies, constraints and
+//! The SQL by which an upload writes a table, so that privileges, policies, constraints and
 //! triggers act as they do on any write.
 
 use std::collections::HashMap;

@@ -35,7 +35,7 @@ impl Merged<'_> {
     }
 }
 
-/// What the writes to all tables of one apply share.
+/// What the writes to all tables of one upload share.
 pub struct Shared<'a> {
     pub log: &'a mut Log,
     pub context: &'a mut ErrorContext,
@@ -65,7 +65,7 @@ fn not_written(what: &str) -> Error {
     )
 }
 
-/// One table that an apply writes to.
+/// One table that an upload writes to.
 pub struct TableWriter<'c> {
     root: &'c Relation,
     layout: &'c Rc<Layout>,

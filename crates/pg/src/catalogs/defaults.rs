@@ -37,7 +37,7 @@ impl Relation {
     ) -> Option<DefaultValue<'a>> {
         let exists = self.attributes().iter().any(|attribute| attribute.number == column);
         assert!(exists, "the relation has that column");
-        // SAFETY: the column exists. The result is null, or an analysed tree in the arena.
+        // SAFETY: the column exists. The result is null, or an analysed tree in `memory`.
         memory.enter(|| unsafe {
             let node = pg_sys::build_column_default(self.raw(), column.into());
             (!node.is_null()).then(|| DefaultValue(Expression::new(node)))
@@ -100,7 +100,7 @@ impl<'a> DefaultValue<'a> {
         if bare.contains(may_run_users_code) || !bare.is_immutable() {
             return None;
         }
-        // SAFETY: the planner folds a copy in the arena, and the result is cast by its tag. The
+        // SAFETY: the planner folds a copy in `memory`, and the result is cast by its tag. The
         // casts that `bare` has taken off changed no byte, so the value is one of the base type.
         memory.enter(|| unsafe {
             let folded = pg_sys::expression_planner(bare.node.cast());

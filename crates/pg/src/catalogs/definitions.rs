@@ -3,7 +3,7 @@
 //! PostgreSQL reads rows under a snapshot, but policies, privileges, views and functions as they are
 //! now. Here a definition counts as changed if the snapshot sees other catalog rows for it than a
 //! new one would, whatever command changed them. The transaction's own changes do not count.
-//! Nothing is looked up unless a notice has said that something of the kind has changed.
+//! Nothing is looked up unless a message has said that something of the kind has changed.
 
 use pgrx::pg_sys::{self, Oid};
 
@@ -181,7 +181,7 @@ fn is_permanent(schema_column: &str) -> impl Fn(&Relation, Row) -> bool + Copy {
     }
 }
 
-/// A snapshot that was imported from another transaction can be older than any notice to this one.
+/// A snapshot that was imported from another transaction can be older than any message to this one.
 fn may_have_missed(topic: Topic) -> bool {
     xact::isolation_uses_xact_snapshot() || invalidation::heard_in_this_transaction(topic)
 }
@@ -241,7 +241,7 @@ impl Snapshot {
     }
 
     /// Whether this backend would run another definition of the function than the snapshot sees.
-    /// It needs no notice, which a transaction sends only a moment after its commit has shown.
+    /// It needs no message, which a transaction sends only a moment after its commit has shown.
     pub fn disagrees_on_function(&self, function: Oid) -> bool {
         // SAFETY: the cached row, if there is one, is read before it is released.
         let writer = unsafe {

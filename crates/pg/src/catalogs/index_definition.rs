@@ -38,7 +38,7 @@ pub enum Indexed<'a> {
 }
 
 impl<'a> IndexDefinition<'a> {
-    /// Locks the index for reading, and copies its expressions to the arena.
+    /// Locks the index for reading, and copies its expressions to `memory`.
     pub fn of(index: &Index, memory: &'a MemoryContext) -> Self {
         let open = Relation::open(index.id, Lock::AccessShare);
         let data = open.data();
@@ -97,7 +97,7 @@ impl<'a> ColumnExpression<'a> {
         column: AttNum,
         memory: &'a MemoryContext,
     ) -> Self {
-        // SAFETY: only the copy is changed, which is in the arena. The list points into that copy.
+        // SAFETY: only the copy is changed, which is in `memory`. The list points into that copy.
         let expression = memory.enter(|| unsafe {
             let copy = pg_sys::copyObjectImpl(original.node.cast()).cast();
             let variables = pointers::<pg_sys::Var>(pg_sys::pull_var_clause(copy, 0));

@@ -1,4 +1,4 @@
-//! PostgreSQL's notices that a relation has changed, which reach every backend, standbys included.
+//! PostgreSQL's invalidation messages that a relation has changed, which reach every backend, standbys included.
 
 use std::cell::{Cell, RefCell};
 use std::ffi::c_int;
@@ -11,14 +11,14 @@ use crate::catalogs::relation::Relation;
 const REMEMBERED: usize = 256;
 
 thread_local! {
-    /// The latest notices, each at its number modulo their count.
+    /// The latest messages, each at its number modulo their count.
     static MESSAGES: RefCell<[InvalMessage; REMEMBERED]> = const { RefCell::new([InvalMessage::Everything; REMEMBERED]) };
     static MESSAGES_SO_FAR: Cell<usize> = const { Cell::new(0) };
     /// For each topic, when the last transaction that heard of it began.
     static LAST_HEARD: [Cell<i64>; 3] = const { [const { Cell::new(0) }; 3] };
 }
 
-/// What a notice can be about.
+/// What a message can be about.
 #[derive(Clone, Copy)]
 pub enum Topic {
     Relations,
@@ -35,7 +35,7 @@ pub enum InvalMessage {
     Everything,
 }
 
-/// How far one reader of the notices has come.
+/// How far one reader of the messages has come.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Listener {
     heard: usize,
@@ -58,13 +58,13 @@ impl Listener {
     }
 }
 
-/// Passes a notice to this backend's listeners alone.
+/// Passes a message to this backend's listeners alone.
 pub fn notify_self(message: InvalMessage) {
     let number = MESSAGES_SO_FAR.replace(MESSAGES_SO_FAR.get() + 1);
     MESSAGES.with_borrow_mut(|messages| messages[number % REMEMBERED] = message);
 }
 
-/// Runs in the middle of anything, aborts included, so it only takes a note.
+/// Runs in the middle of anything, aborts included, so it only remembers the message.
 extern "C-unwind" fn on_relcache_message(_: Datum, relation: Oid) {
     hear_of(Topic::Relations as usize);
     let message = match relation {
@@ -87,13 +87,13 @@ extern "C-unwind" fn on_syscache_message(topic: Datum, _cache: c_int, _hash: u32
     hear_of(topic.value());
 }
 
-/// Whether a notice on the topic has come during this transaction. If none has, all that this
+/// Whether a message on the topic has come during this transaction. If none has, all that this
 /// backend knows of the topic was committed before the transaction began.
 pub fn heard_in_this_transaction(topic: Topic) -> bool {
     LAST_HEARD.with(|last_heard| last_heard[topic as usize].get()) == transaction_start()
 }
 
-/// Subscribes to the notices. Call it once, while the library loads.
+/// Subscribes to the messages. Call it once, while the library loads.
 pub fn listen() {
     use pg_sys::SysCacheIdentifier::*;
     // This transaction may have heard of changes before the library was loaded.
@@ -125,7 +125,7 @@ pub fn catch_up() {
     unsafe { pg_sys::AcceptInvalidationMessages() };
 }
 
-/// Sends a notice that the relation has changed. This backend hears it at its next command, and the
+/// Sends a message that the relation has changed. This backend hears it at its next command, and the
 /// others when this transaction commits.
 pub fn announce(relation: &Relation) {
     // SAFETY: the relation is open.

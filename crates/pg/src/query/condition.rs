@@ -29,7 +29,7 @@ impl<'a> Condition<'a> {
         trigger: &CStr,
         memory: &'a MemoryContext,
     ) -> Option<Self> {
-        // SAFETY: the result borrows the arena.
+        // SAFETY: the result borrows `memory`.
         memory.enter(|| unsafe { Self::compile(relation, trigger) })
     }
 

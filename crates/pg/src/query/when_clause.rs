@@ -36,7 +36,7 @@ impl<'a> WhenClause<'a> {
         let is_joined = false;
         let is_table_name_visible = true;
         let are_columns_visible = true;
-        // SAFETY: these are the steps of CREATE TRIGGER, and all that they make is in the arena.
+        // SAFETY: these are the steps of CREATE TRIGGER, and all that they make is in `memory`.
         memory.enter(|| unsafe {
             let raw = parse_one_expression(&text)?;
             let parser = pg_sys::make_parsestate(null_mut());

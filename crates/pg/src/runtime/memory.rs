@@ -38,7 +38,7 @@ pub(crate) fn lasting_context(name: &'static CStr) -> pg_sys::MemoryContext {
 
 /// A memory context for the present scope. What is allocated in it borrows from it.
 pub struct MemoryContext {
-    /// This is null until the arena is first entered, which most arenas never are.
+    /// This is null until the context is first entered, which most never are.
     context: Cell<pg_sys::MemoryContext>,
     scope: ResourceScope,
 }
@@ -89,7 +89,7 @@ impl MemoryContext {
         unsafe { in_context(self.context.get(), allocate) }
     }
 
-    /// The parent is the scope's context. The current one could be another arena's, which may be
+    /// The parent is the scope's context. The current one could be another of ours, which may be
     /// reset or dropped first.
     #[inline(never)]
     fn create(&self) {

@@ -33,7 +33,7 @@ impl LockWaits {
 /// The relations of this database that this backend has locked. It reads the shared lock table.
 pub fn locked_relations() -> Vec<Oid> {
     let mut relations = Vec::new();
-    // SAFETY: the copy has `nelements` entries, and lives in the arena.
+    // SAFETY: the copy has `nelements` entries, and lives in `memory`.
     MemoryContext::new().enter(|| unsafe {
         let all = &*pg_sys::GetLockStatusData();
         for lock in std::slice::from_raw_parts(all.locks, all.nelements as usize) {

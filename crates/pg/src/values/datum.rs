@@ -237,7 +237,7 @@ impl<'a> TypedDatum<'a> {
         self.type_id
     }
 
-    /// The datum, whatever its type. It means nothing if the field is NULL.
+    /// The datum, whatever its type. It means nothing if the value is NULL.
     #[inline]
     pub(crate) fn datum(self) -> Datum {
         self.datum
@@ -314,7 +314,7 @@ impl<'a> TypedDatum<'a> {
     pub fn uuid_text(self, memory: &'a MemoryContext) -> Option<&'a [u8]> {
         const LENGTH: usize = uuid::fmt::Hyphenated::LENGTH;
         let datum = self.expect_type(pg_sys::UUIDOID)?;
-        // SAFETY: the datum points to 16 bytes, and the text has its own zeroed space in the arena.
+        // SAFETY: the datum points to 16 bytes, and the text has its own zeroed space in `memory`.
         unsafe {
             let text = &mut *memory.enter(|| pg_sys::palloc0(LENGTH)).cast::<[u8; LENGTH]>();
             uuid::Uuid::from_bytes(*datum.cast_mut_ptr()).hyphenated().encode_lower(text);

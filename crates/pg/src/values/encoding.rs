@@ -20,7 +20,7 @@ fn database_is_utf8() -> bool {
 
 type Conversion = unsafe fn(*const c_char, c_int, c_int) -> *mut c_char;
 
-/// Most text needs no conversion and is returned as it is. The rest is copied to the arena.
+/// Most text needs no conversion and is returned as it is. The rest is copied to `memory`.
 #[inline]
 fn convert<'a>(text: &'a [u8], memory: &'a MemoryContext, conversion: Conversion) -> &'a [u8] {
     if database_is_utf8() || text.is_ascii() {

@@ -198,7 +198,7 @@ fn is_citext(type_id: Oid) -> bool {
 /// # Safety
 /// `number` is a `numeric`.
 unsafe fn digits(number: Datum, memory: &MemoryContext) -> &str {
-    // SAFETY: the caller's promise. The result is a C string in the arena.
+    // SAFETY: the caller's promise. The result is a C string in `memory`.
     let digits = memory.enter(|| unsafe {
         let number = pg_sys::pg_detoast_datum(number.cast_mut_ptr());
         CStr::from_ptr(pg_sys::numeric_normalize(number.cast()))

@@ -82,7 +82,7 @@ impl<'a> ServerText<'a> {
     pub fn lowered(self, memory: &'a MemoryContext) -> Self {
         let text = self.to_datum(memory);
         let lower = pg_sys::F_LOWER_TEXT.into();
-        // SAFETY: the function takes a text, and returns one in the arena.
+        // SAFETY: the function takes a text, and returns one in `memory`.
         unsafe {
             let lowered = memory
                 .enter(|| pg_sys::OidFunctionCall1Coll(lower, pg_sys::DEFAULT_COLLATION_OID, text));
@@ -115,7 +115,7 @@ pub fn library_version(collation: Oid) -> String {
     assert!(!is_deterministic(collation));
     let memory = MemoryContext::new();
     let function = pg_sys::F_PG_COLLATION_ACTUAL_VERSION.into();
-    // SAFETY: the function takes an oid, and returns a text in the arena.
+    // SAFETY: the function takes an oid, and returns a text in `memory`.
     let version = memory.enter(|| unsafe {
         let version = pg_sys::OidFunctionCall1Coll(function, Oid::INVALID, collation.into());
         TypedDatum::new(version, false, pg_sys::TEXTOID)

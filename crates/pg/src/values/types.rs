@@ -136,7 +136,7 @@ impl Type {
         memory: &'a MemoryContext,
     ) -> &'a [u8] {
         let datum = self.as_base(datum).expect_type(self.base).expect("the value is not NULL");
-        // SAFETY: the datum is of the function's type, and the result is a C string in the arena.
+        // SAFETY: the datum is of the function's type, and the result is a C string in `memory`.
         let text = memory.enter(|| unsafe {
             CStr::from_ptr(with_fixed(fixed, || pg_sys::OidOutputFunctionCall(self.output, datum)))
         });
@@ -152,7 +152,7 @@ impl Type {
         memory: &'a MemoryContext,
     ) -> TypedDatum<'a> {
         let text = text.0.as_ptr().cast_mut();
-        // SAFETY: the text is a C string in the database's encoding. The result is in the arena.
+        // SAFETY: the text is a C string in the database's encoding. The result is in `memory`.
         memory.enter(|| unsafe {
             let datum = with_fixed(fixed, || {
                 pg_sys::OidInputFunctionCall(self.input, text, self.input_parameter, self.modifier)
@@ -181,7 +181,7 @@ pub struct DomainRules {
 
 pub fn domain_rules(mut type_id: Oid) -> DomainRules {
     let mut rules = DomainRules::default();
-    // SAFETY: catalog lookups, of which the default is made in the arena. Each cached row is read
+    // SAFETY: catalog lookups, of which the default is made in `memory`. Each cached row is read
     // before it is released.
     MemoryContext::new().enter(|| unsafe {
         // A domain takes over the default of the one below it, but not its constraints.
@@ -210,7 +210,7 @@ pub fn type_contains(type_id: Oid, wanted: &impl Fn(Oid) -> bool) -> bool {
 
 /// The types from which a domain, range, multirange, composite type or array is directly built.
 fn parts_of(type_id: Oid) -> Vec<Oid> {
-    // SAFETY: catalog lookups. The descriptor is a copy in the arena.
+    // SAFETY: catalog lookups. The descriptor is a copy in `memory`.
     let mut parts = MemoryContext::new().enter(|| unsafe {
         pg_sys::check_stack_depth();
         let base = pg_sys::getBaseType(type_id);

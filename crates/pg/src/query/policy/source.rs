@@ -334,7 +334,7 @@ unsafe fn evaluate(
     let mut relations = null_mut();
     let mut code = null_mut();
     let mut is_null = false;
-    // SAFETY: the caller's promise. The state and the result live in the arena.
+    // SAFETY: the caller's promise. The state and the result live in `memory`.
     let datum = memory.enter(|| unsafe {
         let planned =
             pg_sys::expression_planner_with_deps(expression.cast(), &mut relations, &mut code);

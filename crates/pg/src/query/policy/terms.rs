@@ -71,7 +71,7 @@ impl<'a> Term<'a> {
         snapshot: &Snapshot,
         memory: &'a MemoryContext,
     ) -> Option<(Self, Dependencies)> {
-        // SAFETY: the query has one table, and it and all that is made of it live in the arena.
+        // SAFETY: the query has one table, and it and all that is made of it live in `memory`.
         let take_apart = || unsafe {
             let query = rewrite::query_under(table, rule)?;
             let dependencies = Dependencies::on_functions(rewrite::users_functions(query));

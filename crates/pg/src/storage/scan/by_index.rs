@@ -90,7 +90,7 @@ enum ScanState {
     OnRow,
     /// On an index entry whose row has not been fetched.
     OnEntry,
-    /// The slot is empty, or holds a row that is stale or that the view does not show.
+    /// The slot is empty, or holds a row that is stale or that the snapshot does not show.
     BetweenRows,
     /// PostgreSQL must not be asked for more, because a B-tree scan that has ended would restart.
     Ended,
