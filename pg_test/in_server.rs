@@ -102,7 +102,7 @@ mod tests {
             let columns: Vec<_> = description.columns.iter().map(column).collect();
             described.push(format!("{}: {}", description.name, columns.join(", ")));
             // Opening it compares its indexes.
-            resource_scope::run(|| drop(table.open(Lock::AccessShare).unwrap()));
+            resource_scope::run(|| drop(table.read().unwrap()));
         }
         described.sort();
         let declared = texts(

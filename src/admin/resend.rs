@@ -2,7 +2,7 @@
 
 use cloudsync_crdt::transition::{Cause, Effect, Readers, Transition};
 use cloudsync_error::Result;
-use cloudsync_pg::{Conflict, Lock, MemoryContext, ScanSnapshot, TypedDatum};
+use cloudsync_pg::{Conflict, Lock, MemoryContext, TypedDatum};
 
 use crate::capture::describe::Describer;
 use crate::log::{Expect, Log};
@@ -14,7 +14,7 @@ pub fn resend(name: &str, key: &[TypedDatum]) -> Result<bool> {
     let mut log = Log::open()?;
     let memory = MemoryContext::new();
     let parts = Layout::of_synced(&table)?.key_from_arguments(key, &memory)?;
-    let mut finder = RowFinder::new(&table, Lock::RowExclusive, ScanSnapshot::Latest)?;
+    let mut finder = RowFinder::of_latest(&table, Lock::RowExclusive)?;
     let Located { row, layout, .. } = loop {
         match finder.lock_by_key(&parts) {
             Ok(Some(found)) => break found,

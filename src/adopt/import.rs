@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use cloudsync_crdt::{BlockPosition, Clock, ImportedRow, Name, Position, is_alive};
 use cloudsync_error::{Result, required};
-use cloudsync_pg::{Lock, MemoryContext, Relation, ScanSnapshot};
+use cloudsync_pg::{Lock, MemoryContext, Relation};
 use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
 use super::TableReport;
@@ -95,7 +95,7 @@ impl Importer {
         Ok(Self {
             source,
             layout: Layout::of_synced(&root)?,
-            finder: RowFinder::new(&root, Lock::AccessShare, ScanSnapshot::Latest)?,
+            finder: RowFinder::of_latest(&root, Lock::AccessShare)?,
             root,
             spelled: Vec::new(),
             row: ImportedRow::default(),

@@ -99,11 +99,11 @@ fn store_setting(key: &str, value: Option<&str>) -> Result<()> {
     CatalogChange::begin()?.set(key, value)
 }
 
-fn set(_: &Call, Setting { key, value }: Setting) -> Result<bool> {
+fn set(_: &Call, Setting { key, value }: Setting) -> Result<()> {
     if let Some(key) = key {
         store_setting(key, value)?;
     }
-    Ok(true)
+    Ok(())
 }
 
 fn get(_: &Call, SettingKey { key }: SettingKey) -> Result<Option<String>> {
@@ -111,15 +111,14 @@ fn get(_: &Call, SettingKey { key }: SettingKey) -> Result<Option<String>> {
     key.map_or(Ok(None), settings::read)
 }
 
-fn set_schema(_: &Call, SchemaName { schema }: SchemaName) -> Result<bool> {
+fn set_schema(_: &Call, SchemaName { schema }: SchemaName) -> Result<()> {
     let stored = match schema {
         None | Some("") => None,
         Some(name) if lookup::schema_id(name).is_some() => Some(name.to_owned()),
         // No schema is spelled so, and SQL would fold the name.
         Some(name) => Some(name.to_ascii_lowercase()),
     };
-    store_setting(settings::SCHEMA, stored.as_deref())?;
-    Ok(true)
+    store_setting(settings::SCHEMA, stored.as_deref())
 }
 
 fn schema(_: &Call, (): ()) -> Result<Option<String>> {

@@ -1,7 +1,7 @@
 //! The SQL functions. Each describes its arguments and result, and calls the module that does the
 //! work. `sql/functions.sql` declares them.
 //!
-//! One whose result is `bool` and that has nothing to report returns true, or raises an error.
+//! One that has nothing to report returns `()`, which SQL sees as true.
 
 mod change_row;
 mod changes;

@@ -115,19 +115,16 @@ fn init(_: &Call, arguments: InitArguments) -> Result<Vec<u8>> {
     Ok(site.to_vec())
 }
 
-fn cleanup(_: &Call, Table { table_name }: Table) -> Result<bool> {
-    lifecycle::cleanup(table_name)?;
-    Ok(true)
+fn cleanup(_: &Call, Table { table_name }: Table) -> Result<()> {
+    lifecycle::cleanup(table_name)
 }
 
-fn enable(_: &Call, Table { table_name }: Table) -> Result<bool> {
-    lifecycle::set_recording(table_name, Recording::Enabled)?;
-    Ok(true)
+fn enable(_: &Call, Table { table_name }: Table) -> Result<()> {
+    lifecycle::set_recording(table_name, Recording::Enabled)
 }
 
-fn disable(_: &Call, Table { table_name }: Table) -> Result<bool> {
-    lifecycle::set_recording(table_name, Recording::Disabled)?;
-    Ok(true)
+fn disable(_: &Call, Table { table_name }: Table) -> Result<()> {
+    lifecycle::set_recording(table_name, Recording::Disabled)
 }
 
 fn is_enabled(_: &Call, Table { table_name }: Table) -> Result<bool> {
@@ -141,35 +138,32 @@ fn table_schema(_: &Call, Table { table_name }: Table) -> Result<Option<String>>
 }
 
 /// Capture goes on through DDL, so only the checks are left of it.
-fn begin_alter(_: &Call, Table { table_name }: Table) -> Result<bool> {
+fn begin_alter(_: &Call, Table { table_name }: Table) -> Result<()> {
     names::lock_synced(table_name, Lock::AccessShare)?;
-    Ok(true)
+    Ok(())
 }
 
-fn commit_alter(_: &Call, Table { table_name }: Table) -> Result<bool> {
-    ddl::commit_alter(table_name)?;
-    Ok(true)
+fn commit_alter(_: &Call, Table { table_name }: Table) -> Result<()> {
+    ddl::commit_alter(table_name)
 }
 
-fn set_filter(_: &Call, Filter { table_name, filter_expr }: Filter) -> Result<bool> {
-    filter::set(table_name, Some(filter_expr))?;
-    Ok(true)
+fn set_filter(_: &Call, Filter { table_name, filter_expr }: Filter) -> Result<()> {
+    filter::set(table_name, Some(filter_expr))
 }
 
-fn clear_filter(_: &Call, Table { table_name }: Table) -> Result<bool> {
-    filter::set(table_name, None)?;
-    Ok(true)
+fn clear_filter(_: &Call, Table { table_name }: Table) -> Result<()> {
+    filter::set(table_name, None)
 }
 
 /// As in sqlite-sync, a NULL table does nothing.
-fn set_table(_: &Call, TableSetting { table_name, key, value }: TableSetting) -> Result<bool> {
+fn set_table(_: &Call, TableSetting { table_name, key, value }: TableSetting) -> Result<()> {
     if let Some(table) = table_name {
         columns::set_table(table, key, value)?;
     }
-    Ok(true)
+    Ok(())
 }
 
-fn set_column(_: &Call, setting: ColumnSetting) -> Result<bool> {
+fn set_column(_: &Call, setting: ColumnSetting) -> Result<()> {
     match (setting.table_name, setting.column_name, setting.key) {
         (Some(table), None | Some("*"), key) => columns::set_table(table, key, setting.value)?,
         (Some(table), Some(column), Some(key)) => {
@@ -178,38 +172,33 @@ fn set_column(_: &Call, setting: ColumnSetting) -> Result<bool> {
         // As in sqlite-sync, a NULL table or key does nothing.
         _ => {}
     }
-    Ok(true)
+    Ok(())
 }
 
-fn set_scope(_: &Call, Scope { table_name, column_name, scope }: Scope) -> Result<bool> {
-    scopes::set(table_name, column_name, scope)?;
-    Ok(true)
+fn set_scope(_: &Call, Scope { table_name, column_name, scope }: Scope) -> Result<()> {
+    scopes::set(table_name, column_name, scope)
 }
 
-fn clear_scope(_: &Call, Column { table_name, column_name }: Column) -> Result<bool> {
-    scopes::clear(table_name, column_name)?;
-    Ok(true)
+fn clear_scope(_: &Call, Column { table_name, column_name }: Column) -> Result<()> {
+    scopes::clear(table_name, column_name)
 }
 
-fn track_access(_: &Call, Tracking { table_name, enabled }: Tracking) -> Result<bool> {
-    tracking::set(table_name, enabled)?;
-    Ok(true)
+fn track_access(_: &Call, Tracking { table_name, enabled }: Tracking) -> Result<()> {
+    tracking::set(table_name, enabled)
 }
 
-fn set_membership(_: &Call, arguments: Membership) -> Result<bool> {
+fn set_membership(_: &Call, arguments: Membership) -> Result<()> {
     memberships::set(&memberships::Declaration {
         table: arguments.table_name,
         column: arguments.column_name,
         scope: arguments.scope,
         member: arguments.member,
         further_columns: arguments.columns,
-    })?;
-    Ok(true)
+    })
 }
 
-fn recheck(_: &Call, Recheck { table_name, subject }: Recheck) -> Result<bool> {
-    tracking::order_recheck(table_name, subject)?;
-    Ok(true)
+fn recheck(_: &Call, Recheck { table_name, subject }: Recheck) -> Result<()> {
+    tracking::order_recheck(table_name, subject)
 }
 
 fn resend(call: &Call, arguments: RowByKey) -> Result<bool> {
@@ -236,7 +225,6 @@ fn adopt(call: &Call, (): ()) -> Result<Rows<'_, adopt::TableReport>> {
     Ok(rows)
 }
 
-fn adopt_finish(_: &Call, (): ()) -> Result<bool> {
-    adopt::finish()?;
-    Ok(true)
+fn adopt_finish(_: &Call, (): ()) -> Result<()> {
+    adopt::finish()
 }

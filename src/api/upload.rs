@@ -48,8 +48,7 @@ fn changes_insert(call: &Call, (): ()) -> Result<TriggerResult<'_>> {
     Ok(TriggerResult(trigger.row_as_it_is()))
 }
 
-fn text_materialize(call: &Call, arguments: BlockColumnOfRow) -> Result<bool> {
+fn text_materialize(call: &Call, arguments: BlockColumnOfRow) -> Result<()> {
     let key = variadic::<BlockColumnOfRow>(call);
-    upload::materialize(arguments.table_name, arguments.col_name, &key)?;
-    Ok(true)
+    upload::materialize(arguments.table_name, arguments.col_name, &key)
 }

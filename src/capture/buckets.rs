@@ -25,7 +25,7 @@ pub fn assign_to_table(root: &Relation) -> Result<()> {
     // A history can outlive its row. Were the row to come back unrecorded, nothing would bucket it anew.
     Log::open()?.for_each_key(layout.table.id, |log, key| {
         let hint = log.load(key)?.history.hint();
-        let row = hint.map(|hint| RowLocation { hint, row_buckets: RowBuckets::default() });
+        let row = hint.map(|hint| RowLocation { hint, buckets: RowBuckets::default() });
         log.change(key, row, Expect::Anything, |_| Ok(()))
     })
 }

@@ -113,7 +113,7 @@ pub fn rekey_histories(root: &Relation) -> Result<u64> {
         own_versions::spread()?;
         log.forget(old_key)?;
         // If two keys have become one, the history that is there first stays.
-        let row = old.hint().map(|hint| RowLocation { hint, row_buckets: RowBuckets::default() });
+        let row = old.hint().map(|hint| RowLocation { hint, buckets: RowBuckets::default() });
         log.change(&key.log_key, row, Expect::Anything, |history| {
             if history.cl() == 0 {
                 key.name_if_new(history, key.as_device_writes(spelled));
@@ -131,7 +131,7 @@ pub fn rekey_histories(root: &Relation) -> Result<u64> {
 /// Records a delete for each live history that has no row any more.
 pub fn record_vanished(root: &Relation) -> Result<()> {
     let layout = Layout::of_synced(root)?;
-    let mut finder = RowFinder::new(root, Lock::ShareRowExclusive, ScanSnapshot::Latest)?;
+    let mut finder = RowFinder::of_latest(root, Lock::ShareRowExclusive)?;
     let mut memory = MemoryContext::new();
     let rows = Describer { layout: &layout, filter: None };
     let vanishing = Transition { cause: Cause::Backfill, old: None, new: None, spelling: None };

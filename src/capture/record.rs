@@ -8,7 +8,7 @@ use cloudsync_crdt::LogKey;
 use cloudsync_crdt::transition::{Cause, Effect, Filtered, NewRow, OldRow, Readers, Transition};
 use cloudsync_error::Result;
 use cloudsync_pg::condition::Condition;
-use cloudsync_pg::{Lock, MemoryContext, Relation, Row, ScanSnapshot};
+use cloudsync_pg::{Lock, MemoryContext, Relation, Row};
 
 use super::describe::{Describer, effect_between};
 use super::rewrite::Rewrite;
@@ -187,7 +187,7 @@ impl<'a> Recorder<'a> {
         if row.is_untouched() {
             return record(self, Some(row));
         }
-        let mut finder = RowFinder::new(self.relation, Lock::NoLock, ScanSnapshot::Latest)?;
+        let mut finder = RowFinder::of_latest(self.relation, Lock::NoLock)?;
         let parts = || Ok(Some(self.rows.layout.key_parts(row).collect()));
         let current = finder.by_log_key(key.log_key.as_bytes(), None, memory, parts)?;
         record(self, current.map(|current| current.row))

@@ -11,6 +11,7 @@ use super::{
     FILTER_TRIGGER, MEMBERSHIP_TRIGGER, MEMBERSHIP_TRUNCATE_TRIGGER, ROW_TRIGGER, TRUNCATE_TRIGGER,
 };
 use crate::filter;
+use crate::typed::query;
 
 const CAPTURE_FUNCTION: ExtensionFunction =
     ExtensionFunction { extension: c"cloudsync", name: c"cloudsync_capture" };
@@ -98,10 +99,10 @@ pub enum IfMissing {
     Skip,
 }
 
-/// The trigger function, qualified with the schema that the extension is in now.
-fn function() -> Result<String> {
+/// One of our functions, qualified with the schema that the extension is in now.
+pub fn qualified(function: &str) -> Result<String> {
     let sql = "SELECT extnamespace::regnamespace::text AS text FROM pg_extension WHERE extname = 'cloudsync'";
-    Ok(format!("{}.cloudsync_capture()", crate::typed::query::texts(sql, &[])?.concat()))
+    Ok(format!("{}.{function}", query::texts(sql, &[])?.concat()))
 }
 
 /// Gives a table or leaf partition its triggers. They go on leaves rather than on a partitioned
@@ -125,7 +126,7 @@ pub fn install(leaf: Oid, purpose: Purpose, if_missing: IfMissing) -> Result<()>
             TriggerState::Missing if if_missing == IfMissing::Skip => continue,
             TriggerState::Missing => run(&format!(
                 "CREATE TRIGGER {name} {when} ON {table} FOR EACH {each} EXECUTE FUNCTION {}",
-                function()?
+                qualified("cloudsync_capture()")?
             )),
             TriggerState::NotAlwaysFiring => {}
         }
@@ -163,7 +164,7 @@ pub fn set_filter(root: Oid, filter: Option<&str>, written_by: WrittenBy) -> Res
     drop_trigger(root, FILTER_TRIGGER);
     let Some(filter) = filter else { return Ok(()) };
     let table = Relation::open(root, Lock::NoLock);
-    let function = function()?;
+    let function = qualified("cloudsync_capture()")?;
     let store = || filter::store(&table, FILTER_TRIGGER, &function, filter);
     match written_by {
         WrittenBy::Caller => store()?,

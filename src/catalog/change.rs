@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use cloudsync_crdt::TableId;
 use cloudsync_error::Result;
-use cloudsync_pg::{Lock, MemoryContext, NumberLock, TypedDatum, xact};
+use cloudsync_pg::{MemoryContext, NumberLock, TypedDatum, xact};
 use cloudsync_wire::SiteId;
 
 use super::schemas::{self, CatalogStep};
@@ -61,7 +61,7 @@ impl CatalogChange {
 
     /// Locks an id that no table has had, and that no other transaction is giving to one.
     pub fn reserve_table_id(&self) -> Result<TableId> {
-        let tables = Private::Tables.open(Lock::RowExclusive)?;
+        let tables = Private::Tables.write()?;
         let mut id = self.catalog.tables.last_key_value().map_or(0, |(id, _)| *id);
         loop {
             id += 1;

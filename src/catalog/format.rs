@@ -5,11 +5,10 @@
 use std::cmp::Ordering;
 
 use cloudsync_error::{Error, Result};
-use cloudsync_pg::{Lock, Snapshot};
+use cloudsync_pg::Snapshot;
 
 use super::Catalog;
-use super::stored::for_each_row;
-use crate::store::{FormatRow, Private};
+use crate::store::{FormatRow, Private, for_each_row};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Format(i32);
@@ -26,7 +25,7 @@ impl Format {
         let mut format =
             if Private::Memberships.exists() { Self::OF_0_3_0 } else { Self::OF_0_2_0 };
         if Private::Format.exists() {
-            Private::Format.open(Lock::AccessShare)?;
+            Private::Format.read()?;
             for_each_row::<FormatRow>(&Snapshot::latest(), |row| {
                 format = Self(row.number);
                 Ok(())

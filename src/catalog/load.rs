@@ -3,11 +3,13 @@
 use std::rc::Rc;
 
 use cloudsync_error::{Error, Result};
-use cloudsync_pg::{Lock, Snapshot};
+use cloudsync_pg::Snapshot;
 
-use super::stored::{for_each_row, places_of_definitions, stored_hashes};
+use super::stored::{places_of_definitions, stored_hashes};
 use super::{Catalog, Format, KnownHash, Membership, TableDefinition, schemas};
-use crate::store::{MembershipRow, Private, SettingRow, SiteRow, TableRow, stored_array};
+use crate::store::{
+    MembershipRow, Private, SettingRow, SiteRow, TableRow, for_each_row, stored_array,
+};
 
 fn definition_in(row: TableRow) -> Result<TableDefinition> {
     let mut table: TableDefinition = serde_json::from_str(row.definition)
@@ -23,13 +25,13 @@ fn definition_in(row: TableRow) -> Result<TableDefinition> {
 impl Catalog {
     pub(super) fn load() -> Result<Rc<Self>> {
         // All are locked before the snapshot is taken, so that none can be rewritten after it.
-        let announced_on = Private::Tables.open(Lock::AccessShare)?.table.id();
+        let announced_on = Private::Tables.read()?.table.id();
         for table in [Private::Site, Private::Settings, Private::Schemas] {
-            table.open(Lock::AccessShare)?;
+            table.read()?;
         }
         let format = Format::read()?;
         if format >= Format::OF_0_3_0 {
-            Private::Memberships.open(Lock::AccessShare)?;
+            Private::Memberships.read()?;
         }
         let snapshot = Snapshot::latest();
         let mut catalog = Self { announced_on, format, ..Self::default() };

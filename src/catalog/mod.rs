@@ -17,7 +17,7 @@ use std::rc::Rc;
 
 use cloudsync_crdt::{Author, MembershipId, TableId};
 use cloudsync_error::{Error, Result, SqlState};
-use cloudsync_pg::{Compare, Lock, Oid, ScanSnapshot, Snapshot, Tid, TypedDatum, invalidation};
+use cloudsync_pg::{Compare, Oid, ScanSnapshot, Snapshot, Tid, TypedDatum, invalidation};
 use cloudsync_wire::{SiteId, schema_hash};
 
 pub use self::change::CatalogChange;
@@ -218,7 +218,7 @@ impl Catalog {
 
     /// Whether the definition that this backend sees is one that `snapshot` does not.
     pub fn is_newer_than(id: TableId, snapshot: &Snapshot) -> Result<bool> {
-        let tables = Private::Tables.open(Lock::AccessShare)?;
+        let tables = Private::Tables.read()?;
         let mut scan = tables.scan(ScanSnapshot::Latest, &[("id", Compare::Equal)]);
         let row = scan.seek(&[TypedDatum::from_i32(id)]).next_row();
         Ok(row.is_none_or(|row| !snapshot.sees(&tables.table, row)))

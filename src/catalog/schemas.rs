@@ -11,7 +11,7 @@ use std::rc::Rc;
 
 use cloudsync_crdt::TableId;
 use cloudsync_error::Result;
-use cloudsync_pg::{Lock, MemoryContext, Oid, Snapshot, TransactionId, TypedDatum, lookup, xact};
+use cloudsync_pg::{MemoryContext, Oid, Snapshot, TransactionId, TypedDatum, lookup, xact};
 
 use super::stored::stored_hashes;
 use super::write::{announce, lock_part, put, store_table};
@@ -76,7 +76,7 @@ pub(super) fn pending_hashes() -> impl Iterator<Item = (u64, KnownHash)> {
 pub(super) fn record_at_commit(step: CatalogStep, hash: u64, generation: Generation) -> Result<()> {
     let subtransaction = xact::assign_id();
     let taken_by = (xact::top_xid(), subtransaction);
-    let destination = Private::Schemas.open(Lock::RowExclusive)?.table.id();
+    let destination = Private::Schemas.write()?.table.id();
     PENDING.with_borrow_mut(|steps| {
         steps.push(PendingStep { step, hash, generation, taken_by, destination })
     });

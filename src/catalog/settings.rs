@@ -1,12 +1,12 @@
 //! The settings that `cloudsync_set` stores. Unknown keys are stored and ignored.
 
 use cloudsync_error::{Error, Result};
-use cloudsync_pg::{Compare, Lock, MemoryContext, ScanSnapshot, TypedDatum, Wait};
+use cloudsync_pg::{Compare, MemoryContext, ScanSnapshot, TypedDatum, Wait};
 use cloudsync_wire::payload::MAX_CHUNK_LEN;
 
 use super::write::try_put;
 use super::{Catalog, Format};
-use crate::store::{Private, SettingRow, Stored};
+use crate::store::{Private, SettingRow};
 
 pub const SCHEMA: &str = "schema";
 pub const CEILING: &str = "window_rows_ceiling";
@@ -141,13 +141,11 @@ impl Catalog {
 
 /// Reads a setting from its table. The last applied position is never cached.
 pub fn read(key: &str) -> Result<Option<String>> {
-    let table = Private::Settings.open(Lock::AccessShare)?;
     let memory = MemoryContext::new();
-    let mut scan = table.scan(ScanSnapshot::Latest, &[("key", Compare::Equal)]);
-    match scan.seek(&[TypedDatum::from_text(key, &memory)]).next_row() {
-        Some(row) => Ok(Some(SettingRow::of(row, &memory)?.value.to_owned())),
-        None => Ok(None),
-    }
+    let key = TypedDatum::from_text(key, &memory);
+    let mut rows =
+        Private::Settings.read()?.find(ScanSnapshot::Latest, ("key", Compare::Equal), key);
+    Ok(rows.next_as::<SettingRow>()?.map(|(row, _)| row.value.to_owned()))
 }
 
 /// Moves `check_dbversion` and `check_seq` forward. Nothing depends on them, so an upload leaves

@@ -2,8 +2,8 @@
 
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::{
-    Compare, Conflict, Lock, MemoryContext, NumberLock, ScanSnapshot, TypedDatum, Wait,
-    invalidation, xact,
+    Compare, Conflict, MemoryContext, NumberLock, ScanSnapshot, TypedDatum, Wait, invalidation,
+    xact,
 };
 
 use super::TableDefinition;
@@ -19,11 +19,10 @@ pub(super) fn try_put<'a, R: Stored + WriteRecord<'a>>(
     wait: Wait,
     memory: &'a MemoryContext,
 ) -> Result<Result<(), Conflict>> {
-    let table = R::TABLE.open(Lock::RowExclusive)?;
+    let table = R::TABLE.write()?;
     let writer = table.writer();
-    let mut scan = table.scan(ScanSnapshot::Latest, &[(R::COLUMNS[0].name, Compare::Equal)]);
-    let existing = scan.seek(&[key]).next_row().map(|row| row.found());
-    drop(scan);
+    let is_key = (R::COLUMNS[0].name, Compare::Equal);
+    let existing = table.find(ScanSnapshot::Latest, is_key, key).next_row().map(|it| it.0.found());
     if let Some(existing) = existing
         && writer.delete(existing, wait).is_err()
     {
@@ -55,13 +54,13 @@ pub(super) fn store_table(table: &TableDefinition) -> Result<()> {
 /// Waits for any other transaction that is changing that part of a private table, and then keeps
 /// others out until this one ends.
 pub(super) fn lock_part(table: Private, part: u32) -> Result<()> {
-    NumberLock::take(&table.open(Lock::RowExclusive)?.table, part).keep_until_transaction_ends();
+    NumberLock::take(&table.write()?.table, part).keep_until_transaction_ends();
     Ok(())
 }
 
 /// Has this backend read the catalog again at once, and the others when this transaction commits.
 pub fn announce() -> Result<()> {
-    invalidation::announce(&Private::Tables.open(Lock::AccessShare)?.table);
+    invalidation::announce(&Private::Tables.read()?.table);
     xact::command_counter_increment();
     cache::clear_all();
     Ok(())

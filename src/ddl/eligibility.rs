@@ -4,9 +4,9 @@ use cloudsync_error::{Error, Result, SqlState};
 use cloudsync_pg::{AttNum, Attribute, MemoryContext, Relation, lookup, report};
 use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
+use crate::capture::triggers;
 use crate::catalog::TableDefinition;
 use crate::codec::Codec;
-use crate::typed::query;
 
 // The `init_flags` that each skip a check. sqlite-sync's 4 is for nullable keys, which cannot occur.
 const ALLOW_INTEGER_KEY: i32 = 1;
@@ -71,7 +71,11 @@ pub fn check_new(table: &Relation, name: &str, wanted: &TableDefinition) -> Resu
         return Err(error);
     };
     let function = init_function()?;
-    let call = format!("{function}({}, '{}', {flags})", literal(name), wanted.algorithm.name());
+    let call = format!(
+        "{function}({}, '{}', {flags})",
+        lookup::quote_literal(name),
+        wanted.algorithm.name()
+    );
     Err(error.hint(format!("{} {lead_in}, call: SELECT {call};", advice_on(&obstacles))))
 }
 
@@ -94,20 +98,12 @@ fn advice_on(obstacles: &[Obstacle]) -> String {
     advice.join(" ")
 }
 
-/// Quotes a text so that it reads the same whatever `standard_conforming_strings` is.
-fn literal(text: &str) -> String {
-    let prefix = if text.contains('\\') { "E" } else { "" };
-    format!("{prefix}'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
-}
-
 /// `cloudsync_init`, with its schema unless the caller's search path finds the extension.
 fn init_function() -> Result<String> {
     if lookup::relation_id(None, "cloudsync_changes").is_some() {
         return Ok("cloudsync_init".to_owned());
     }
-    let sql = "SELECT extnamespace::regnamespace::text AS text FROM pg_extension \
-               WHERE extname = 'cloudsync'";
-    Ok(format!("{}.cloudsync_init", query::texts(sql, &[])?.concat()))
+    triggers::qualified("cloudsync_init")
 }
 
 /// Fails at once for what is no table, since nothing else is worth saying about it.

@@ -51,25 +51,14 @@ fn dropped_objects() -> Result<Dropped> {
 /// The relations that the command which is ending has altered, with their heirs and typed tables.
 /// The name in the command will not do: its `USING` clause may have changed what that name means.
 fn altered_relations() -> Result<Vec<Oid>> {
-    records! {
-        read struct Altered {
-            relation: Regclass,
-        }
-    }
     let sql = "SELECT c.oid::regclass AS relation FROM pg_event_trigger_ddl_commands() \
                JOIN pg_class named ON classid = 'pg_class'::regclass AND named.oid = objid \
                JOIN pg_class c ON c.oid = named.oid OR c.reloftype = nullif(named.reltype, 0)";
-    let altered = query::all::<Altered>(sql, &[])?;
-    Ok(altered.iter().flat_map(|it| lookup::partition_tree_unlocked(it.relation.0)).collect())
+    Ok(query::relations(sql, &[])?.into_iter().flat_map(lookup::partition_tree_unlocked).collect())
 }
 
 /// The tables whose policies the command has created, altered, dropped, or turned on or off.
 fn tables_with_changed_policies(command: &Command, firing: Firing) -> Result<Vec<Oid>> {
-    records! {
-        read struct Table {
-            relation: Option<Regclass>,
-        }
-    }
     let sql = match firing {
         Firing::AfterDrop => {
             "SELECT to_regclass(format('%I.%I', address_names[1], address_names[2])) AS relation \
@@ -83,7 +72,7 @@ fn tables_with_changed_policies(command: &Command, firing: Firing) -> Result<Vec
         }
         Firing::AfterCommand => return Ok(Vec::new()),
     };
-    Ok(query::all::<Table>(sql, &[])?.iter().filter_map(|it| Some(it.relation?.0)).collect())
+    query::relations(sql, &[])
 }
 
 /// The row types that have gained or lost attributes. A column can have any relation's row type.

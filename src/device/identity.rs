@@ -124,7 +124,7 @@ impl DeviceId {
         Bucket::new(notices, self.hash())
     }
 
-    pub fn row_buckets(&self, notices: TableId) -> RowBuckets {
+    pub fn buckets(&self, notices: TableId) -> RowBuckets {
         [Some(self.bucket(notices)), None, None, None]
     }
 

@@ -9,18 +9,14 @@
 use std::ops::RangeInclusive;
 
 use cloudsync_crdt::{Control, DevicePosition, LogKey, TableId};
-use cloudsync_error::{Error, Result, required};
-use cloudsync_pg::{
-    Compare, Conflict, IndexScan, Lock, MemoryContext, ScanSnapshot, Snapshot, TableScan,
-    TypedDatum, Wait,
-};
+use cloudsync_error::{Error, Result};
+use cloudsync_host as host;
+use cloudsync_pg::{Compare, Conflict, MemoryContext, ScanSnapshot, Snapshot, TypedDatum, Wait};
 
 use super::identity::{DeviceId, RejectionId};
 use super::usage::{LockedUsage, Usage};
 use crate::log::{Log, own_versions};
-use crate::store::{
-    Private, PrivateTable, REFUSALS_BY_AGE, REFUSALS_BY_AWAITED, RefusalRow, Stored,
-};
+use crate::store::{Private, PrivateTable, RefusalRow, for_each_row};
 use crate::typed::LazyBytes;
 
 /// A notice must fit in a chunk, and a trigger can raise a message of any length.
@@ -79,7 +75,7 @@ pub enum Changes {
 }
 
 impl RejectedRow {
-    fn from_row(row: RefusalRow, changes: Changes, memory: &MemoryContext) -> Result<Self> {
+    fn from_row(row: RefusalRow, changes: Changes) -> Result<Self> {
         let awaits = row.awaits.map(RejectionId::from_stored).transpose()?;
         let reason = |(sqlstate, message): (&str, &str)| RefusalReason {
             sqlstate: sqlstate.into(),
@@ -98,8 +94,8 @@ impl RejectedRow {
             state,
             last_position: DevicePosition(row.through),
             row: LogKey::from_bytes(row.log_key),
-            sent_key: cloudsync_host::copy(row.sent_key),
-            changes: payload.map(|payload| cloudsync_host::copy(payload.get(memory))),
+            sent_key: host::copy(row.sent_key),
+            changes: payload.map(|payload| host::copy(payload.get(&MemoryContext::new()))),
         })
     }
 
@@ -134,63 +130,28 @@ impl RejectedRow {
 
     /// As a download's snapshot sees it.
     pub fn look_up(id: RejectionId, snapshot: &Snapshot) -> Result<Option<Self>> {
-        Self::find(
-            &Private::Refusals.open_for(snapshot)?,
-            ScanSnapshot::Of(snapshot),
-            id,
-            Changes::Skip,
-        )
-    }
-
-    fn find(
-        table: &PrivateTable,
-        view: ScanSnapshot,
-        id: RejectionId,
-        changes: Changes,
-    ) -> Result<Option<Self>> {
-        let memory = MemoryContext::new();
-        let mut scan = scan_between(table, view, id, id);
-        let Some(row) = scan.next_row() else { return Ok(None) };
-        Self::from_row(RefusalRow::of(row, &memory)?, changes, &memory).map(Some)
+        let table = Private::Refusals.open_for(snapshot)?;
+        let mut rows = table.between(ScanSnapshot::Of(snapshot), "id", [&id.0; 2]);
+        rows.next_as()?.map(|(row, _)| Self::from_row(row, Changes::Skip)).transpose()
     }
 
     pub fn any_of(device: DeviceId, snapshot: &Snapshot) -> Result<bool> {
-        let table = Private::Refusals.open_for(snapshot)?;
-        let ids = device.all_rejection_ids();
-        Ok(scan_between(&table, ScanSnapshot::Of(snapshot), *ids.start(), *ids.end())
-            .next_row()
-            .is_some())
+        Ok(has_any(&Private::Refusals.open_for(snapshot)?, ScanSnapshot::Of(snapshot), device))
     }
 
     /// Visits those of all devices, each with the bytes that it is charged.
     pub fn for_each(
         snapshot: &Snapshot,
         changes: Changes,
-        mut visit: impl FnMut(Self, u64) -> Result<()>,
+        mut visit: impl FnMut(u64, Self) -> Result<()>,
     ) -> Result<()> {
-        let table = Private::Refusals.open_for(snapshot)?;
-        let mut memory = MemoryContext::new();
-        let mut scan = TableScan::new(&table.table, ScanSnapshot::Of(snapshot));
-        while let Some(row) = scan.next_row() {
-            memory.reset();
-            let row = RefusalRow::of(row, &memory)?;
-            let size = row.size;
-            visit(Self::from_row(row, changes, &memory)?, size)?;
-        }
-        Ok(())
+        for_each_row::<RefusalRow>(snapshot, |row| visit(row.size, Self::from_row(row, changes)?))
     }
 }
 
-fn scan_between<'s>(
-    table: &PrivateTable,
-    view: ScanSnapshot<'s>,
-    first: RejectionId,
-    last: RejectionId,
-) -> IndexScan<'s> {
-    let memory = MemoryContext::new();
-    let mut scan = table.scan(view, &[("id", Compare::AtLeast), ("id", Compare::AtMost)]);
-    scan.seek(&[first, last].map(|id| TypedDatum::from_bytes(&id.0, &memory)));
-    scan
+fn has_any(table: &PrivateTable, snapshot: ScanSnapshot, device: DeviceId) -> bool {
+    let (first, last) = device.all_rejection_ids().into_inner();
+    table.between(snapshot, "id", [&first.0, &last.0]).next_row().is_some()
 }
 
 /// A rejected row without its key and its changes.
@@ -202,42 +163,30 @@ pub struct Summary {
     pub is_waiting: bool,
 }
 
-impl Summary {
-    fn of(row: &RefusalRow) -> Self {
+/// Those whose `id`, or the id that they await, is in that range.
+pub fn summaries(
+    column: &str,
+    ids: RangeInclusive<RejectionId>,
+) -> Result<Vec<(RejectionId, Summary)>> {
+    let bounds = [&ids.start().0[..], &ids.end().0];
+    let mut rows = Private::Refusals.read()?.between(ScanSnapshot::Latest, column, bounds);
+    let mut summaries = Vec::new();
+    while let Some((row, _)) = rows.next_as::<RefusalRow>()? {
         let is_refused = row.sqlstate.is_some() && !row.is_overwritten;
         let is_waiting = row.sqlstate.is_none() && row.awaits.is_some();
-        Self { made: row.made, size: row.size, is_refused, is_waiting }
+        let summary = Summary { made: row.made, size: row.size, is_refused, is_waiting };
+        host::push(&mut summaries, (RejectionId::from_stored(row.id)?, summary));
     }
-}
-
-fn visit_all(mut scan: IndexScan, mut visit: impl FnMut(RejectionId, Summary)) -> Result<()> {
-    let mut memory = MemoryContext::new();
-    while let Some(row) = scan.next_row() {
-        memory.reset();
-        let row = RefusalRow::of(row, &memory)?;
-        visit(RejectionId::from_stored(row.id)?, Summary::of(&row));
-    }
-    Ok(())
-}
-
-pub(super) fn for_each_summary(
-    ids: RangeInclusive<RejectionId>,
-    visit: impl FnMut(RejectionId, Summary),
-) -> Result<()> {
-    let table = Private::Refusals.open(Lock::AccessShare)?;
-    visit_all(scan_between(&table, ScanSnapshot::Latest, *ids.start(), *ids.end()), visit)
+    Ok(summaries)
 }
 
 /// Up to `limit` of the rejections that were made before `time`, the oldest first.
 pub(super) fn oldest_before(time: i64, limit: usize) -> Result<Vec<RejectionId>> {
-    let table = Private::Refusals.open(Lock::AccessShare)?;
-    let scan =
-        table.scan_index(&REFUSALS_BY_AGE, ScanSnapshot::Latest, &[("made", Compare::Below)]);
-    let mut scan = required(scan)?;
-    scan.seek(&[TypedDatum::from_i64(time)]);
+    let (is_older, time) = (("made", Compare::Below), TypedDatum::from_i64(time));
+    let mut rows = Private::Refusals.read()?.find(ScanSnapshot::Latest, is_older, time);
     let mut ids = Vec::new();
-    while let Some(row) = scan.next_row().filter(|_| ids.len() < limit) {
-        ids.push(RejectionId::from_stored(RefusalRow::of(row, &MemoryContext::new())?.id)?);
+    while let Some((row, _)) = rows.next_as::<RefusalRow>()?.filter(|_| ids.len() < limit) {
+        ids.push(RejectionId::from_stored(row.id)?);
     }
     Ok(ids)
 }
@@ -246,7 +195,7 @@ pub(super) fn oldest_before(time: i64, limit: usize) -> Result<Vec<RejectionId>>
 /// [saved](Self::save).
 pub struct RejectedRows {
     pub device: DeviceId,
-    /// The device's acknowledged position before the upload that is being applied. Notices are logged with it.
+    /// The device's as of before the upload that is being applied. Notices are logged with it.
     pub acknowledged: DevicePosition,
     /// Whether it had any to begin with. Most devices have none, and need no lookups.
     pub had_any: bool,
@@ -258,9 +207,8 @@ pub struct RejectedRows {
 
 impl RejectedRows {
     pub fn of(device: DeviceId, notices: TableId) -> Result<Self> {
-        let table = Private::Refusals.open(Lock::RowExclusive)?;
-        let (first, last) = device.all_rejection_ids().into_inner();
-        let had_any = scan_between(&table, ScanSnapshot::Latest, first, last).next_row().is_some();
+        let table = Private::Refusals.write()?;
+        let had_any = has_any(&table, ScanSnapshot::Latest, device);
         Ok(Self { device, acknowledged: DevicePosition(0), had_any, usage: None, notices, table })
     }
 
@@ -284,52 +232,25 @@ impl RejectedRows {
     }
 
     pub fn get(&self, id: RejectionId) -> Result<Option<RejectedRow>> {
-        RejectedRow::find(&self.table, ScanSnapshot::Latest, id, Changes::Read)
-    }
-
-    fn for_each_awaiting(
-        &self,
-        awaited: RangeInclusive<RejectionId>,
-        visit: impl FnMut(RejectionId, Summary),
-    ) -> Result<()> {
-        let range = [("awaits", Compare::AtLeast), ("awaits", Compare::AtMost)];
-        let mut scan =
-            required(self.table.scan_index(&REFUSALS_BY_AWAITED, ScanSnapshot::Latest, &range))?;
-        let memory = MemoryContext::new();
-        scan.seek(
-            &[awaited.start(), awaited.end()].map(|id| TypedDatum::from_bytes(&id.0, &memory)),
-        );
-        visit_all(scan, visit)
+        let mut rows = self.table.between(ScanSnapshot::Latest, "id", [&id.0; 2]);
+        rows.next_as()?.map(|(row, _)| RejectedRow::from_row(row, Changes::Read)).transpose()
     }
 
     /// Those that were refused while the row with that id was missing.
     pub fn children_of(&self, parent: RejectionId) -> Result<Vec<RejectionId>> {
-        let mut children = Vec::new();
-        self.for_each_awaiting(parent..=parent, |id, summary| {
-            if summary.is_refused {
-                cloudsync_host::push(&mut children, id);
-            }
-        })?;
-        Ok(children)
+        let awaiting = summaries("awaits", parent..=parent)?.into_iter();
+        Ok(host::collect(awaiting.filter(|(_, it)| it.is_refused).map(|(id, _)| id)))
     }
 
     /// Those that wait for their columns, each with the time since when.
     pub fn waiting(&self) -> Result<Vec<(RejectionId, i64)>> {
-        let mut waiting = Vec::new();
-        self.for_each_awaiting(self.device.all_rejection_ids(), |id, summary| {
-            if summary.is_waiting {
-                cloudsync_host::push(&mut waiting, (id, summary.made));
-            }
-        })?;
-        Ok(waiting)
+        let awaiting = summaries("awaits", self.device.all_rejection_ids())?.into_iter();
+        Ok(host::collect(awaiting.filter(|(_, it)| it.is_waiting).map(|(id, it)| (id, it.made))))
     }
 
     /// Those of all of its user's devices.
     pub fn of_same_user(&self) -> Result<Vec<(RejectionId, Summary)>> {
-        let mut all = Vec::new();
-        let add = |id, summary| cloudsync_host::push(&mut all, (id, summary));
-        for_each_summary(self.device.user().all_rejection_ids(), add)?;
-        Ok(all)
+        summaries("id", self.device.user().all_rejection_ids())
     }
 
     /// Adds or replaces a rejected row. Any notice of it stays where it is.
@@ -346,11 +267,8 @@ impl RejectedRows {
     pub fn announce(&self, id: RejectionId, log: &mut Log) -> Result<()> {
         own_versions::spread()?;
         let control = Control::Refusal { acknowledged: self.acknowledged };
-        log.put_control_entry(
-            &id.log_key(self.notices),
-            &control,
-            self.device.row_buckets(self.notices),
-        )
+        let buckets = self.device.buckets(self.notices);
+        log.put_control_entry(&id.log_key(self.notices), &control, buckets)
     }
 
     /// Removes a rejected row with its notice. It may be of another of the user's devices, if that is locked.
@@ -362,10 +280,10 @@ impl RejectedRows {
     fn delete_row(&mut self, id: RejectionId) -> Result<()> {
         // A user's rejected rows may have to be counted first.
         self.usage()?;
-        let mut scan = scan_between(&self.table, ScanSnapshot::Latest, id, id);
-        let Some(row) = scan.next_row() else { return Ok(()) };
-        let (found, size) = (row.found(), RefusalRow::of(row, &MemoryContext::new())?.size);
-        drop(scan);
+        let mut rows = self.table.between(ScanSnapshot::Latest, "id", [&id.0; 2]);
+        let Some((RefusalRow { size, .. }, row)) = rows.next_as()? else { return Ok(()) };
+        let found = row.found();
+        drop(rows);
         let usage = self.usage()?;
         usage.refusals = usage.refusals.saturating_sub(1);
         usage.refused_bytes = usage.refused_bytes.saturating_sub(size);
@@ -375,11 +293,9 @@ impl RejectedRows {
     }
 
     pub(super) fn remove_all(mut self) -> Result<()> {
-        let mut ids = Vec::new();
-        for_each_summary(self.device.all_rejection_ids(), |id, _| {
-            cloudsync_host::push(&mut ids, id)
-        })?;
-        ids.into_iter().try_for_each(|id| self.remove(id))?;
+        for (id, _) in summaries("id", self.device.all_rejection_ids())? {
+            self.remove(id)?;
+        }
         self.save()
     }
 }

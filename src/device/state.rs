@@ -5,8 +5,7 @@ use std::collections::HashMap;
 use cloudsync_crdt::{Control, DevicePosition, Position, TableId};
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::{
-    Compare, Conflict, Found, Lock, MemoryContext, NumberLock, ScanSnapshot, Snapshot, TableScan,
-    TypedDatum, Wait, xact,
+    Conflict, Found, MemoryContext, NumberLock, Row, ScanSnapshot, Snapshot, Wait, xact,
 };
 
 use super::identity::{DeviceId, RejectionId, User};
@@ -15,7 +14,7 @@ use super::rejected_rows::{self, RejectedRows};
 use crate::catalog::Catalog;
 use crate::catalog::settings::DeviceLimits;
 use crate::log::{self, Log};
-use crate::store::{DeviceRow, Private, PrivateTable, Stored};
+use crate::store::{DeviceRow, Private, PrivateTable, for_each_row};
 
 /// Only this much of a subject is kept, for the owner to read. All of it counts in a device's id.
 const MAX_SUBJECT_LEN: usize = 256;
@@ -41,32 +40,22 @@ impl Uploader {
     /// `id` is one of the current user's.
     pub fn lock(id: DeviceId) -> Result<Self> {
         let user = User::current();
-        let table = Private::Devices.open(Lock::RowExclusive)?;
+        let table = Private::Devices.write()?;
         NumberLock::take(&table.table, id.lock_number()).keep_until_transaction_ends();
-        let mut uploader = Self {
+        let mut rows = table.between(ScanSnapshot::Latest, "id", [&id.0; 2]);
+        let (stored, row) = rows.next_as::<DeviceRow>()?.unzip();
+        let stored = stored.as_ref();
+        Ok(Self {
             id,
-            acknowledged: DevicePosition(0),
-            refused_deletes: None,
-            schema_hash: None,
-            profile: Profile::default(),
-            oldest_waiting: None,
+            acknowledged: DevicePosition(stored.map_or(0, |it| it.mark)),
+            refused_deletes: stored.and_then(|it| it.refused_deletes),
+            schema_hash: stored.map(|it| it.schema_hash.cast_unsigned()),
+            profile: Profile::from_stored(stored.and_then(|it| it.profile))?,
+            oldest_waiting: stored.and_then(|it| it.oldest_waiting),
             user,
-            stored: None,
+            stored: row.map(Row::found),
             table,
-        };
-
-        let memory = MemoryContext::new();
-        let mut scan = uploader.table.scan(ScanSnapshot::Latest, &[("id", Compare::Equal)]);
-        if let Some(row) = scan.seek(&[TypedDatum::from_bytes(&id.0, &memory)]).next_row() {
-            let stored = DeviceRow::of(row, &memory)?;
-            uploader.acknowledged = DevicePosition(stored.mark);
-            uploader.refused_deletes = stored.refused_deletes;
-            uploader.schema_hash = Some(stored.schema_hash.cast_unsigned());
-            uploader.profile = Profile::from_stored(stored.profile)?;
-            uploader.oldest_waiting = stored.oldest_waiting;
-            uploader.stored = Some(row.found());
-        }
-        Ok(uploader)
+        })
     }
 
     pub fn save(self, schema_hash: u64, catalog: &Catalog) -> Result<()> {
@@ -97,18 +86,13 @@ impl Uploader {
 
     /// Forgets the user's devices that have been silent the longest, to leave room for one more.
     fn make_room(&self, catalog: &Catalog) -> Result<()> {
-        let memory = MemoryContext::new();
-        let ids = self.id.user().all_devices();
-        let range = [("id", Compare::AtLeast), ("id", Compare::AtMost)];
-        let mut scan = self.table.scan(ScanSnapshot::Latest, &range);
-        scan.seek(&[ids.start(), ids.end()].map(|id| TypedDatum::from_bytes(&id.0, &memory)));
+        let (first, last) = self.id.user().all_devices().into_inner();
+        let mut rows = self.table.between(ScanSnapshot::Latest, "id", [&first.0, &last.0]);
         let mut others = Vec::new();
-        while let Some(row) = scan.next_row() {
-            let stored = DeviceRow::of(row, &memory)?;
+        while let Some((stored, row)) = rows.next_as::<DeviceRow>()? {
             others.push((stored.last_upload, DeviceId::from_stored(stored.id)?, row.found()));
         }
-        drop(scan);
-
+        drop(rows);
         others.sort_by_key(|&(last_upload, id, _)| (last_upload, id));
         // Each takes a lock, so after the limit has been lowered they go a few at a time.
         let too_many = (others.len() + 1).saturating_sub(catalog.device_limits().devices).min(4);
@@ -127,7 +111,7 @@ impl Uploader {
 
 /// Keeps a device's uploads waiting until this transaction ends, unless one is being applied.
 pub fn try_lock(device: DeviceId) -> Result<bool> {
-    let table = Private::Devices.open(Lock::RowExclusive)?;
+    let table = Private::Devices.write()?;
     let lock = NumberLock::try_take(&table.table, device.lock_number());
     Ok(lock.map(NumberLock::keep_until_transaction_ends).is_some())
 }
@@ -156,8 +140,7 @@ pub fn expire_some(notices: TableId, limits: DeviceLimits) -> Result<()> {
 
 /// Whether any device has been recorded.
 pub fn any_is_known() -> Result<bool> {
-    let table = Private::Devices.open(Lock::AccessShare)?;
-    Ok(TableScan::new(&table.table, ScanSnapshot::Latest).next_row().is_some())
+    Ok(Private::Devices.read()?.all(ScanSnapshot::Latest).next_row().is_some())
 }
 
 /// What a snapshot sees of a device.
@@ -178,28 +161,20 @@ pub struct OnSchema {
 }
 
 pub fn count_by_hash(snapshot: &Snapshot) -> Result<HashMap<u64, OnSchema>> {
-    let table = Private::Devices.open_for(snapshot)?;
     let mut counts = HashMap::<_, OnSchema>::new();
-    let mut memory = MemoryContext::new();
-    let mut scan = TableScan::new(&table.table, ScanSnapshot::Of(snapshot));
-    while let Some(row) = scan.next_row() {
-        memory.reset();
-        let stored = DeviceRow::of(row, &memory)?;
+    for_each_row::<DeviceRow>(snapshot, |stored| {
         let count = counts.entry(stored.schema_hash.cast_unsigned()).or_default();
         count.devices += 1;
         count.last_upload = count.last_upload.max(Some(stored.last_upload));
-    }
+        Ok(())
+    })?;
     Ok(counts)
 }
 
 pub fn look_up(device: DeviceId, snapshot: &Snapshot) -> Result<Option<Seen>> {
-    let memory = MemoryContext::new();
     let table = Private::Devices.open_for(snapshot)?;
-    let mut scan = table.scan(ScanSnapshot::Of(snapshot), &[("id", Compare::Equal)]);
-    let Some(row) = scan.seek(&[TypedDatum::from_bytes(&device.0, &memory)]).next_row() else {
-        return Ok(None);
-    };
-    let stored = DeviceRow::of(row, &memory)?;
+    let mut rows = table.between(ScanSnapshot::Of(snapshot), "id", [&device.0; 2]);
+    let Some((stored, _)) = rows.next_as::<DeviceRow>()? else { return Ok(None) };
     let user =
         User { role: stored.role_name.to_owned(), subject: stored.subject.map(str::to_owned) };
     Ok(Some(Seen {
@@ -216,8 +191,8 @@ pub fn acknowledged_of(device: DeviceId, snapshot: &Snapshot) -> Result<DevicePo
     Ok(look_up(device, snapshot)?.map_or(DevicePosition(0), |seen| seen.acknowledged))
 }
 
-/// The acknowledged position for a notice that withdraws many rows, and stands at `position`. It leaves out the first
-/// later upload that has a control entry, so that a refused row stays until it has been copied.
+/// The acknowledged position for a notice at `position` that withdraws many rows. It leaves out the
+/// first later upload that has a control entry, so that a refused row stays until it has been copied.
 pub fn acknowledged_as_of(
     device: DeviceId,
     notices: TableId,

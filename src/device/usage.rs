@@ -2,13 +2,11 @@
 //! hold for all devices of a role and subject together.
 
 use cloudsync_error::{Error, Result};
-use cloudsync_pg::{
-    Compare, Conflict, Found, Lock, MemoryContext, NumberLock, ScanSnapshot, TypedDatum, Wait, xact,
-};
+use cloudsync_pg::{Conflict, Found, MemoryContext, NumberLock, ScanSnapshot, Wait, xact};
 
 use super::identity::UserId;
 use super::rejected_rows;
-use crate::store::{Private, PrivateTable, Stored, UserRow};
+use crate::store::{Private, PrivateTable, UserRow};
 
 const SECONDS_PER_DAY: i64 = 24 * 60 * 60;
 
@@ -34,12 +32,8 @@ fn today() -> i64 {
 }
 
 fn find(table: &PrivateTable, user: UserId) -> Result<Option<(Usage, Found)>> {
-    let memory = MemoryContext::new();
-    let mut scan = table.scan(ScanSnapshot::Latest, &[("id", Compare::Equal)]);
-    let Some(row) = scan.seek(&[TypedDatum::from_bytes(&user.0, &memory)]).next_row() else {
-        return Ok(None);
-    };
-    let stored = UserRow::of(row, &memory)?;
+    let mut rows = table.between(ScanSnapshot::Latest, "id", [&user.0; 2]);
+    let Some((stored, row)) = rows.next_as::<UserRow>()? else { return Ok(None) };
     let is_of_today = stored.unknown_deletes_day == today();
     let usage = Usage {
         refusals: stored.refusals,
@@ -51,21 +45,21 @@ fn find(table: &PrivateTable, user: UserId) -> Result<Option<(Usage, Found)>> {
 
 /// It takes no lock, so the user's uploads that are under way have yet to count.
 pub fn unknown_delete_bytes(user: UserId) -> Result<u64> {
-    let found = find(&Private::Users.open(Lock::AccessShare)?, user)?;
+    let found = find(&Private::Users.read()?, user)?;
     Ok(found.map_or(0, |(usage, _)| usage.unknown_delete_bytes))
 }
 
 impl LockedUsage {
     /// Take it only once the upload's rows are written, or two uploads could each wait for the other.
     pub fn lock(user: UserId) -> Result<Self> {
-        let table = Private::Users.open(Lock::RowExclusive)?;
+        let table = Private::Users.write()?;
         NumberLock::take(&table.table, user.lock_number()).keep_until_transaction_ends();
         Self::load(table, user)
     }
 
     /// `None` if another transaction has it.
     pub(super) fn try_lock(user: UserId) -> Result<Option<Self>> {
-        let table = Private::Users.open(Lock::RowExclusive)?;
+        let table = Private::Users.write()?;
         let Some(lock) = NumberLock::try_take(&table.table, user.lock_number()) else {
             return Ok(None);
         };
@@ -79,10 +73,10 @@ impl LockedUsage {
             return Ok(Self { usage, user, stored: Some(found), table });
         }
         let mut usage = Usage::default();
-        rejected_rows::for_each_summary(user.all_rejection_ids(), |_, summary| {
+        for (_, summary) in rejected_rows::summaries("id", user.all_rejection_ids())? {
             usage.refusals += 1;
             usage.refused_bytes += summary.size;
-        })?;
+        }
         Ok(Self { usage, user, stored: None, table })
     }
 

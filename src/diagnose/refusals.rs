@@ -2,13 +2,12 @@
 
 use cloudsync_crdt::LogKey;
 use cloudsync_error::{Result, required};
-use cloudsync_pg::{ScanSnapshot, Snapshot, TableScan, xact};
+use cloudsync_pg::{Snapshot, xact};
 
 use crate::admin::require_database_owner;
 use crate::catalog::Catalog;
 use crate::device::rejected_rows::{Changes, RefusalReason, RejectedRow, RejectionState};
 use crate::device::{User, state};
-use crate::store::Private;
 
 #[derive(Default)]
 pub struct KeptForDevices {
@@ -21,14 +20,10 @@ pub struct KeptForDevices {
 
 impl KeptForDevices {
     pub(super) fn count() -> Result<Self> {
-        let mut kept = Self::default();
         let snapshot = Snapshot::of_statement();
-        let devices = Private::Devices.open_for(&snapshot)?;
-        let mut scan = TableScan::new(&devices.table, ScanSnapshot::Of(&snapshot));
-        while scan.next_row().is_some() {
-            kept.devices += 1;
-        }
-        RejectedRow::for_each(&snapshot, Changes::Skip, |rejected, size| {
+        let devices = state::count_by_hash(&snapshot)?.values().map(|it| it.devices).sum();
+        let mut kept = Self { devices, ..Self::default() };
+        RejectedRow::for_each(&snapshot, Changes::Skip, |size, rejected| {
             match rejected.state {
                 RejectionState::Waiting => kept.waiting_rows += 1,
                 _ => kept.refusals += 1,
@@ -53,7 +48,7 @@ pub fn for_each(mut visit: impl FnMut(Refusal)) -> Result<()> {
     let catalog = Catalog::current()?;
     let oldest = xact::now().saturating_sub(catalog.device_limits().refusal_seconds);
     let snapshot = Snapshot::of_statement();
-    RejectedRow::for_each(&snapshot, Changes::Read, |rejected, _| {
+    RejectedRow::for_each(&snapshot, Changes::Read, |_, rejected| {
         if let RejectionState::Refused { reason, .. } = &rejected.state
             && rejected.made >= oldest
         {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cloudsync_error::{Error, Result, required};
-use cloudsync_pg::{Lock, Snapshot, TransactionId, TypedDatum, acl, activity, xact};
+use cloudsync_pg::{Snapshot, TransactionId, TypedDatum, acl, activity, xact};
 
 use super::refusals::KeptForDevices;
 use crate::ddl::private_tables;
@@ -84,7 +84,7 @@ impl Status {
         let settled = watermark::settled(&Snapshot::of_statement())?;
         // As with cloudsync_db_version, the settled version is safe as a checkpoint.
         xact::flush_wal();
-        let log = Private::Log.open(Lock::AccessShare)?.table;
+        let log = Private::Log.read()?.table;
         let sql = "SELECT pg_total_relation_size($1) AS bytes";
         let log_size =
             required(query::all::<Size>(sql, &[TypedDatum::from_regclass(log.id())])?.pop())?;

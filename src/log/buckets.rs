@@ -8,12 +8,13 @@ use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
 use cloudsync_crdt::{Bucket, Position, TableId};
-use cloudsync_error::{Result, required};
+use cloudsync_error::Result;
 use cloudsync_pg::{
-    Compare, IndexScan, Lock, MemoryContext, ScanSnapshot, Snapshot, Tid, TidFetch, TypedDatum,
-    btree,
+    Compare, IndexScan, Lock, MemoryContext, Relation, ScanSnapshot, Snapshot, Tid, TidFetch,
+    TypedDatum, btree,
 };
 
+use super::scan::Part;
 use super::{Scanned, StoredEntry};
 use crate::store::{IndexDescription, Private, log_index};
 
@@ -38,12 +39,9 @@ impl<'s> BucketScan<'s> {
             ("last_position", Compare::AtLeast),
             ("last_position", Compare::AtMost),
         ];
-        let scan = Private::Log.open(Lock::AccessShare)?.scan_index(
-            index,
-            ScanSnapshot::Of(snapshot),
-            &conditions,
-        );
-        Ok(Self { scan: required(scan)?.report_keys() })
+        Ok(Self {
+            scan: Private::Log.read()?.scan(ScanSnapshot::Of(snapshot), &conditions).report_keys(),
+        })
     }
 
     /// Adds about `wanted` of a bucket's entries to `pointers`, and returns where the next one is.
@@ -76,16 +74,8 @@ pub struct BackwardScan<'s> {
 }
 
 impl<'s> BackwardScan<'s> {
-    /// `None` if the log cannot have any such entries.
-    pub fn of_part(snapshot: &'s Snapshot, is_bucketed: bool) -> Result<Option<Self>> {
-        let index = if is_bucketed { &log_index::BUCKETED } else { &log_index::UNBUCKETED };
-        let range = [("last_position", Compare::AtLeast), ("last_position", Compare::AtMost)];
-        let scan = Private::Log.open(Lock::AccessShare)?.scan_index(
-            index,
-            ScanSnapshot::Of(snapshot),
-            &range,
-        );
-        Ok(scan.map(|scan| Self { scan: scan.report_keys().backward() }))
+    pub fn of_part(snapshot: &'s Snapshot, part: Part) -> Result<Self> {
+        Ok(Self { scan: part.scan(snapshot)?.report_keys().backward() })
     }
 
     pub fn of_scope(snapshot: &'s Snapshot, scope: usize) -> Result<Self> {
@@ -115,10 +105,9 @@ pub struct BucketList<'s> {
 impl<'s> BucketList<'s> {
     pub fn new(snapshot: &'s Snapshot, table: TableId) -> Result<Self> {
         let conditions = [("scope_1", Compare::AtLeast), ("scope_1", Compare::AtMost)];
-        let log = Private::Log.open(Lock::AccessShare)?;
-        let scan = log.scan_index(&log_index::BY_SCOPE[0], ScanSnapshot::Of(snapshot), &conditions);
+        let scan = Private::Log.read()?.scan(ScanSnapshot::Of(snapshot), &conditions);
         let all = Bucket::all_of(table);
-        Ok(Self { scan: required(scan)?.report_keys(), rest: all.start().0..=all.end().0 })
+        Ok(Self { scan: scan.report_keys(), rest: all.start().0..=all.end().0 })
     }
 }
 
@@ -140,11 +129,8 @@ pub struct EntryFetch<'s> {
 
 impl<'s> EntryFetch<'s> {
     pub fn new(snapshot: &'s Snapshot) -> Result<Self> {
-        let log = Private::Log.open(Lock::AccessShare)?;
-        Ok(Self {
-            fetch: TidFetch::new(&log.table, ScanSnapshot::Of(snapshot)),
-            memory: MemoryContext::new(),
-        })
+        let fetch = TidFetch::new(&Private::Log.read()?.table, ScanSnapshot::Of(snapshot));
+        Ok(Self { fetch, memory: MemoryContext::new() })
     }
 
     #[inline]
@@ -195,14 +181,12 @@ pub fn split_points_of_bucket(scope: usize, bucket: Bucket) -> Result<Vec<Positi
 
 /// The same for all of the log.
 pub fn split_points_of_log() -> Result<Vec<Position>> {
-    Ok([
-        split_points_in(&log_index::UNBUCKETED, None)?,
-        split_points_in(&log_index::BUCKETED, None)?,
-    ]
-    .concat())
+    let mut points = split_points_in(&log_index::UNBUCKETED, None)?;
+    points.extend(split_points_in(&log_index::BUCKETED, None)?);
+    Ok(points)
 }
 
 fn split_points_in(index: &IndexDescription, first_column: Option<i64>) -> Result<Vec<Position>> {
-    let index = required(Private::Log.open(Lock::AccessShare)?.open_index(index))?;
+    let index = Relation::open(Private::Log.read()?.id_of(index), Lock::AccessShare);
     Ok(btree::page_boundaries(&index, first_column).into_iter().map(Position).collect())
 }

@@ -10,14 +10,14 @@ use super::{Log, RowLog};
 
 impl RowLog {
     /// Says whom a tombstone is for. If it was for others before, they get a move-out instead.
-    pub fn address_tombstone(&mut self, control: &Control, row_buckets: RowBuckets) {
+    pub fn address_tombstone(&mut self, control: &Control, buckets: RowBuckets) {
         let control = Some(control.pack());
         if control == self.history.control {
             return;
         }
         let earlier = std::mem::replace(&mut self.history.control, control);
-        self.replaced_control = earlier.map(|earlier| (earlier, self.row_buckets));
-        self.move_to(row_buckets);
+        self.replaced_control = earlier.map(|earlier| (earlier, self.buckets));
+        self.move_to(buckets);
         self.history.resend();
     }
 }
@@ -28,14 +28,14 @@ impl Log {
         &mut self,
         key: &LogKey,
         control: &Control,
-        row_buckets: RowBuckets,
+        buckets: RowBuckets,
     ) -> Result<()> {
         // Most are new, and the insert shows if this one is not.
         let mut row_log = RowLog::default();
         loop {
             row_log.history.set(Name::Sentinel, Clock::new(1, None));
             row_log.history.control = Some(control.pack());
-            row_log.move_to(row_buckets);
+            row_log.move_to(buckets);
             if self.store(key, &row_log, None)?.is_ok() {
                 return Ok(());
             }
@@ -49,7 +49,7 @@ impl Log {
         row: &LogKey,
         image: Image,
         was_deleted: bool,
-        row_buckets: RowBuckets,
+        buckets: RowBuckets,
     ) -> Result<()> {
         let row = row.as_bytes();
         let control = Control::MoveOut { row, image, was_deleted };
@@ -59,7 +59,7 @@ impl Log {
             &[],
             &control.pack(),
         );
-        self.put_control_entry(&key, &control, row_buckets)
+        self.put_control_entry(&key, &control, buckets)
     }
 
     /// Those who were to hear of a delete must still hear that the row has left them.
@@ -68,10 +68,10 @@ impl Log {
         &mut self,
         row: &LogKey,
         tombstones_control: &[u8],
-        row_buckets: RowBuckets,
+        buckets: RowBuckets,
     ) -> Result<()> {
         match Control::parse(tombstones_control)? {
-            Control::Deleted(image) => self.put_move_out(row, image, true, row_buckets),
+            Control::Deleted(image) => self.put_move_out(row, image, true, buckets),
             _ => Ok(()),
         }
     }
@@ -86,8 +86,8 @@ impl Log {
         loop {
             let mut row_log = self.load(key)?;
             let before = row_log.history.control.clone();
-            if let Some(row_buckets) = revise(row_log.history.cl(), &mut row_log.history.control)? {
-                row_log.move_to(row_buckets);
+            if let Some(buckets) = revise(row_log.history.cl(), &mut row_log.history.control)? {
+                row_log.move_to(buckets);
             }
             if row_log.history.control != before {
                 row_log.history.claim();

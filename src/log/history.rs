@@ -9,7 +9,7 @@ use cloudsync_crdt::{
 };
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::{
-    Compare, Conflict, Found, IndexScan, Lock, MemoryContext, ScanSnapshot, Tid, TransactionId,
+    Compare, Conflict, Found, IndexScan, MemoryContext, ScanSnapshot, Tid, TransactionId,
     TypedDatum, Wait, xact,
 };
 
@@ -23,7 +23,7 @@ pub struct RowLog {
     pub history: History,
     entries: Vec<Found>,
     /// That of all its entries.
-    pub(super) row_buckets: RowBuckets,
+    pub(super) buckets: RowBuckets,
     /// The control data that its tombstone had, with its buckets, if other data has taken its place.
     pub(super) replaced_control: Option<(Vec<u8>, RowBuckets)>,
 }
@@ -33,17 +33,17 @@ impl RowLog {
     fn follow_row(&mut self, row: Option<RowLocation>) {
         if is_alive(self.history.cl()) {
             if let Some(control) = self.history.control.take() {
-                self.replaced_control = Some((control, self.row_buckets));
+                self.replaced_control = Some((control, self.buckets));
             }
-            self.move_to(row.map_or(self.row_buckets, |row| row.row_buckets));
+            self.move_to(row.map_or(self.buckets, |row| row.buckets));
         } else if self.history.control.is_none() {
             self.move_to(RowBuckets::default());
         }
     }
 
-    pub(super) fn move_to(&mut self, row_buckets: RowBuckets) {
-        if row_buckets != self.row_buckets {
-            self.row_buckets = row_buckets;
+    pub(super) fn move_to(&mut self, buckets: RowBuckets) {
+        if buckets != self.buckets {
+            self.buckets = buckets;
             self.history.claim();
         }
     }
@@ -72,11 +72,10 @@ pub struct Log {
 }
 
 #[inline]
-fn to_row<'a>(key: &'a LogKey, entry: &'a NewEntry, row_buckets: &RowBuckets) -> LogRow<'a> {
+fn to_row<'a>(key: &'a LogKey, entry: &'a NewEntry, buckets: &RowBuckets) -> LogRow<'a> {
     cloudsync_pg::check_for_interrupts();
     let texts = &entry.packed.texts;
-    let [scope_1, scope_2, scope_3, scope_4] =
-        row_buckets.map(|bucket| bucket.map(|bucket| bucket.0));
+    let [scope_1, scope_2, scope_3, scope_4] = buckets.map(|bucket| bucket.map(|bucket| bucket.0));
     LogRow {
         last_position: entry.position.0,
         slot: entry.slot,
@@ -93,7 +92,7 @@ fn to_row<'a>(key: &'a LogKey, entry: &'a NewEntry, row_buckets: &RowBuckets) ->
 impl Log {
     #[inline]
     pub fn open() -> Result<Self> {
-        let table = Private::Log.open(Lock::RowExclusive)?;
+        let table = Private::Log.write()?;
         Ok(Self { by_key: None, memory: MemoryContext::new(), writer: table.writer(), table })
     }
 
@@ -107,7 +106,7 @@ impl Log {
         while let Some(row) = scan.next_row() {
             let columns = LogRow::of(row, &self.memory)?;
             let buckets = [columns.scope_1, columns.scope_2, columns.scope_3, columns.scope_4];
-            row_log.row_buckets = buckets.map(|bucket| bucket.map(Bucket));
+            row_log.buckets = buckets.map(|bucket| bucket.map(Bucket));
             let stored = StoredEntry::new(columns, &self.memory)?;
             row_log.history.load(stored.slot, &stored.entry, stored.texts())?;
             cloudsync_host::push(&mut row_log.entries, row.found());
@@ -127,9 +126,9 @@ impl Log {
         row_log.follow_row(row);
         let outcome = self.store(key, row_log, row.map(|row| row.hint))?;
         if outcome.is_ok()
-            && let Some((control, row_buckets)) = row_log.replaced_control.take()
+            && let Some((control, buckets)) = row_log.replaced_control.take()
         {
-            self.keep_as_move_out(key, &control, row_buckets)?;
+            self.keep_as_move_out(key, &control, buckets)?;
         }
         Ok(outcome)
     }
@@ -142,7 +141,7 @@ impl Log {
         hint: Option<Hint>,
     ) -> Result<Result<(), Conflict>> {
         self.memory.reset();
-        let row_buckets = &row_log.row_buckets;
+        let buckets = &row_log.buckets;
         let mut first_reserved = None;
         let plan = row_log.history.plan(hint, |count| {
             let first = own_versions::reserve(count)?;
@@ -154,16 +153,14 @@ impl Log {
         let mut additions = plan.add.iter();
         if row_log.entries.is_empty()
             && let Some(first) = additions.next()
-            && self.insert_first(key, first, row_buckets).is_err()
+            && self.insert_first(key, first, buckets).is_err()
         {
             return self.give_way(key, first_reserved);
         }
         for (number, (index, replacement)) in plan.replace.iter().enumerate() {
             let found = row_log.entries[*index];
             let outcome = match replacement {
-                Some(entry) => {
-                    self.writer.update(found, to_row(key, entry, row_buckets), &self.memory)
-                }
+                Some(entry) => self.writer.update(found, to_row(key, entry, buckets), &self.memory),
                 None => self.writer.delete(found, Wait::Yes),
             };
             match outcome {
@@ -175,7 +172,7 @@ impl Log {
             }
         }
         for entry in additions {
-            self.writer.insert(to_row(key, entry, row_buckets), &self.memory);
+            self.writer.insert(to_row(key, entry, buckets), &self.memory);
         }
         Ok(Ok(()))
     }
@@ -192,7 +189,7 @@ impl Log {
         self.memory.reset();
         let first = own_versions::reserve(columns.len())?;
         let entry = NewEntry::of_new_row(columns, first, row.hint);
-        match self.insert_first(key, &entry, &row.row_buckets) {
+        match self.insert_first(key, &entry, &row.buckets) {
             Ok(()) => Ok(Ok(())),
             Err(Conflict) => self.give_way(key, Some(first)),
         }
@@ -204,11 +201,11 @@ impl Log {
         &self,
         key: &LogKey,
         entry: &NewEntry,
-        row_buckets: &RowBuckets,
+        buckets: &RowBuckets,
     ) -> Result<(), Conflict> {
         // The index also counts an entry that a writer has withdrawn after losing this same race.
         let is_taken = |ours| self.rivals(key).iter().any(|rival| rival.tid != ours);
-        self.writer.insert_new(to_row(key, entry, row_buckets), &self.memory, is_taken)
+        self.writer.insert_new(to_row(key, entry, buckets), &self.memory, is_taken)
     }
 
     /// After a conflict, hands back the positions from `reserved` on and waits for the other writer.
@@ -229,9 +226,9 @@ impl Log {
     #[cold]
     fn rivals(&self, key: &LogKey) -> Vec<Rival> {
         let mut rivals = Vec::new();
-        let mut scan = self.table.scan(ScanSnapshot::LatestOrPending, &[("key", Compare::Equal)]);
-        scan.seek(&[TypedDatum::from_bytes(key.as_bytes(), &self.memory)]);
-        while let Some(row) = scan.next_row() {
+        let mut rows =
+            self.table.between(ScanSnapshot::LatestOrPending, "key", [key.as_bytes(); 2]);
+        while let Some((row, _)) = rows.next_row() {
             if !row.is_withdrawn() {
                 rivals.push(Rival { tid: row.tid(), writer: row.inserter() });
             }
@@ -283,13 +280,8 @@ impl Log {
 
     pub fn has_history_of(&self, table: TableId) -> bool {
         let (start, end) = LogKey::table_bounds(table);
-        let mut scan = self
-            .table
-            .scan(ScanSnapshot::Latest, &[("key", Compare::Above), ("key", Compare::Below)]);
-        scan.seek(
-            &[&start, &end].map(|bound| TypedDatum::from_bytes(bound.as_bytes(), &self.memory)),
-        );
-        scan.next_row().is_some()
+        let bounds = [start.as_bytes(), end.as_bytes()];
+        self.table.between(ScanSnapshot::Latest, "key", bounds).next_row().is_some()
     }
 
     pub fn for_each_key_between(
@@ -298,20 +290,16 @@ impl Log {
         mut visit: impl FnMut(&mut Self, &LogKey) -> Result<()>,
     ) -> Result<()> {
         const BATCH: usize = 1024;
-        let mut memory = MemoryContext::new();
         loop {
-            memory.reset();
-            let mut scan = self
-                .table
-                .scan(ScanSnapshot::Latest, &[("key", Compare::Above), ("key", Compare::Below)]);
-            scan.seek(
-                &[&after, &end].map(|bound| TypedDatum::from_bytes(bound.as_bytes(), &memory)),
-            );
+            // No key lies between `after` and this.
+            let first = [after.as_bytes(), &[0]].concat();
+            let mut rows =
+                self.table.between(ScanSnapshot::Latest, "key", [&first, end.as_bytes()]);
             let mut keys = Vec::new();
-            while let Some(row) = scan.next_row().filter(|_| keys.len() < BATCH) {
-                keys.push(LogKey::from_bytes(LogRow::of(row, &memory)?.key));
+            while let Some((row, _)) = rows.next_as::<LogRow>()?.filter(|_| keys.len() < BATCH) {
+                keys.push(LogKey::from_bytes(row.key));
             }
-            drop(scan);
+            drop(rows);
             keys.dedup();
             keys.iter().try_for_each(|key| visit(self, key))?;
             match keys.pop() {

@@ -9,22 +9,22 @@ pub mod watermark;
 
 use cloudsync_crdt::{Control, Entry, LogKey, MAX_SCOPES, Position};
 use cloudsync_error::{Error, Result};
-use cloudsync_pg::{Lock, MemoryContext, Row, Snapshot};
+use cloudsync_pg::{MemoryContext, Row, Snapshot};
 
 pub use self::buckets::{
     BackwardScan, BucketList, BucketScan, EntryFetch, EntryPointer, find_in_bucket,
     split_points_of_bucket, split_points_of_log,
 };
 pub use self::history::{Expect, Log, RowLog};
-pub use self::scan::{LogScan, Scanned, Stepping};
+pub use self::scan::{LogScan, Part, Scanned, Stepping};
 use crate::store::{LogRow, Private, Stored};
 use crate::typed::{LazyBytes, Record};
 
 /// Locks the log and its versions for reading. Returns whether either has been rewritten since the
 /// snapshot was taken, which would then see rows that it should not, or miss some that it should.
 pub fn lock_and_find_rewrite(snapshot: &Snapshot) -> Result<bool> {
-    let versions = Private::Versions.open(Lock::AccessShare)?;
-    let log = Private::Log.open(Lock::AccessShare)?;
+    let versions = Private::Versions.read()?;
+    let log = Private::Log.read()?;
     Ok(snapshot.predates_rewrite_of(&versions.table) || snapshot.predates_rewrite_of(&log.table))
 }
 

@@ -1,12 +1,14 @@
 //! Reads the log under a snapshot.
 
+use std::ops::RangeInclusive;
+
 use cloudsync_crdt::{LogKey, Position};
-use cloudsync_error::{Result, required};
+use cloudsync_error::Result;
 use cloudsync_pg::scan::ScanStep;
-use cloudsync_pg::{Compare, IndexScan, Lock, MemoryContext, ScanSnapshot, Snapshot, TypedDatum};
+use cloudsync_pg::{Compare, IndexScan, MemoryContext, ScanSnapshot, Snapshot, TypedDatum};
 
 use super::StoredEntry;
-use crate::store::{IndexDescription, Private, log_index};
+use crate::store::{Private, log_index};
 
 pub enum Scanned<'a> {
     Entry(StoredEntry<'a>),
@@ -26,59 +28,51 @@ pub enum Stepping {
     Short,
 }
 
+/// Each part of the log has its own index by position.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Part {
+    /// The entries that are for everybody.
+    Unbucketed,
+    Bucketed,
+}
+
+impl Part {
+    /// It is yet to be given its lowest and its highest position.
+    pub(super) fn scan(self, snapshot: &Snapshot) -> Result<IndexScan<'_>> {
+        let index =
+            if self == Self::Bucketed { &log_index::BUCKETED } else { &log_index::UNBUCKETED };
+        let range = [("last_position", Compare::AtLeast), ("last_position", Compare::AtMost)];
+        Ok(Private::Log.read()?.scan_index(index, ScanSnapshot::Of(snapshot), &range))
+    }
+}
+
 pub struct LogScan<'s> {
     scan: IndexScan<'s>,
     memory: MemoryContext,
 }
 
 impl<'s> LogScan<'s> {
-    /// The entries that are for everybody. It starts at the one that holds `from`, or the next, and
-    /// ends with version `until`.
-    pub fn of_unbucketed(
+    /// It starts at the entry that holds the first of the positions, or at the next.
+    pub fn of_part(
         snapshot: &'s Snapshot,
-        from: Position,
-        until: i64,
+        part: Part,
+        positions: RangeInclusive<Position>,
         stepping: Stepping,
     ) -> Result<Self> {
-        required(Self::by_position(&log_index::UNBUCKETED, snapshot, from, until, stepping)?)
-    }
-
-    /// The same for those that are in buckets. `None` if there cannot be any.
-    pub fn of_bucketed(
-        snapshot: &'s Snapshot,
-        from: Position,
-        until: i64,
-        stepping: Stepping,
-    ) -> Result<Option<Self>> {
-        Self::by_position(&log_index::BUCKETED, snapshot, from, until, stepping)
-    }
-
-    fn by_position(
-        index: &IndexDescription,
-        snapshot: &'s Snapshot,
-        from: Position,
-        until: i64,
-        stepping: Stepping,
-    ) -> Result<Option<Self>> {
-        let range = [("last_position", Compare::AtLeast), ("last_position", Compare::AtMost)];
-        let log = Private::Log.open(Lock::AccessShare)?;
-        let Some(mut scan) = log.scan_index(index, ScanSnapshot::Of(snapshot), &range) else {
-            return Ok(None);
-        };
+        let mut scan = part.scan(snapshot)?;
         match stepping {
             Stepping::Plain => {}
             Stepping::WithPositions => scan = scan.report_keys(),
             Stepping::Short => scan = scan.report_keys().stop_at_every_entry(),
         }
-        scan.seek(&[from, Position::end_of(until)].map(|bound| TypedDatum::from_i64(bound.0)));
-        Ok(Some(Self { scan, memory: MemoryContext::new() }))
+        scan.seek(&[positions.start(), positions.end()].map(|bound| TypedDatum::from_i64(bound.0)));
+        Ok(Self { scan, memory: MemoryContext::new() })
     }
 
     /// The entries of one row.
     pub fn of_key(snapshot: &'s Snapshot, key: &LogKey) -> Result<Self> {
-        let mut scan = Private::Log
-            .open(Lock::AccessShare)?
-            .scan(ScanSnapshot::Of(snapshot), &[("key", Compare::Equal)]);
+        let mut scan =
+            Private::Log.read()?.scan(ScanSnapshot::Of(snapshot), &[("key", Compare::Equal)]);
         let memory = MemoryContext::new();
         scan.seek(&[TypedDatum::from_bytes(key.as_bytes(), &memory)]);
         Ok(Self { scan, memory })

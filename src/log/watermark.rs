@@ -10,8 +10,8 @@ use std::cell::Cell;
 use cloudsync_crdt::Position;
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::{
-    Compare, Lock, MemoryContext, NumberLock, Row, ScanSnapshot, Snapshot, TransactionId,
-    TypedDatum, Wait, xact,
+    Compare, MemoryContext, NumberLock, Row, ScanSnapshot, Snapshot, TransactionId, TypedDatum,
+    Wait, xact,
 };
 
 use crate::store::{Private, PrivateTable, PrivateWriter, Stored, VersionRow};
@@ -78,7 +78,7 @@ fn highest_below(table: &PrivateTable, visibility: ScanSnapshot, version: i64) -
 /// Takes the next `count` versions for the current subtransaction, and returns the last, or `floor`
 /// if that is higher. Only that one gets a row, so the settled version never falls among them.
 pub(super) fn take_versions(count: i64, floor: i64) -> Result<i64> {
-    let table = Private::Versions.open(Lock::RowExclusive)?;
+    let table = Private::Versions.write()?;
     let writer = table.writer();
     let (_one_at_a_time, newest, earlier) = lock_newest(&table)?;
     // A number above every row that has not aborted was never served, so it can be used again.
@@ -211,7 +211,7 @@ fn last_pruned_below(table: &PrivateTable, version: i64) -> Result<i64> {
 
 /// The settled version for a reader with this snapshot. The reader's own versions are not settled.
 pub fn settled(snapshot: &Snapshot) -> Result<i64> {
-    let table = Private::Versions.open(Lock::AccessShare)?;
+    let table = Private::Versions.read()?;
     if snapshot.predates_rewrite_of(&table.table) {
         return Err(super::rewritten());
     }
@@ -239,13 +239,13 @@ pub fn settled(snapshot: &Snapshot) -> Result<i64> {
 
 /// The lowest version whose writer is still running.
 pub fn lowest_in_flight() -> Result<Option<Taken>> {
-    let table = Private::Versions.open(Lock::AccessShare)?;
+    let table = Private::Versions.read()?;
     let Some(newest) = newest_in(&table, ScanSnapshot::Dirty)? else { return Ok(None) };
     Ok(Survey::of(&table, newest, &Survey::default()).running.first().copied())
 }
 
 /// The highest version that has committed by now, or that this transaction holds.
 pub fn newest() -> Result<i64> {
-    let newest = newest_in(&Private::Versions.open(Lock::AccessShare)?, ScanSnapshot::Latest)?;
+    let newest = newest_in(&Private::Versions.read()?, ScanSnapshot::Latest)?;
     Ok(newest.map_or(0, |newest| newest.taken.version))
 }

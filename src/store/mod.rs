@@ -12,14 +12,13 @@ use cloudsync_error::{Error, Result};
 use cloudsync_pg::ddl::is_locked_for_ddl;
 use cloudsync_pg::{
     AttNum, Compare, Conflict, Found, IndexScan, Lock, MemoryContext, Oid, Relation, Row,
-    ScanSnapshot, Snapshot, Tid, TypedDatum, Wait, Writer, lookup,
+    ScanSnapshot, Snapshot, TableScan, Tid, TypedDatum, Wait, Writer, lookup,
 };
 
 use self::indexes::Indexes;
 pub use self::rows::{
     DeviceRow, FormatRow, FragmentRow, IndexDescription, LogRow, MembershipRow, Private,
-    REFUSALS_BY_AGE, REFUSALS_BY_AWAITED, RefusalRow, SchemaRow, SettingRow, SiteRow, TableRow,
-    UserRow, VersionRow, log_index,
+    RefusalRow, SchemaRow, SettingRow, SiteRow, TableRow, UserRow, VersionRow, log_index,
 };
 use crate::cache::{self, Cache};
 use crate::typed::{NullIn, ReadRecord, Record, WriteRecord};
@@ -115,8 +114,17 @@ impl Private {
         Ok(table)
     }
 
+    pub fn read(self) -> Result<PrivateTable> {
+        self.open(Lock::AccessShare)
+    }
+
     #[inline]
-    pub fn open(self, lock: Lock) -> Result<PrivateTable> {
+    pub fn write(self) -> Result<PrivateTable> {
+        self.open(Lock::RowExclusive)
+    }
+
+    #[inline]
+    fn open(self, lock: Lock) -> Result<PrivateTable> {
         let at = self as usize;
         let id = KNOWN.with(|cache| {
             cache.get_or_build(
@@ -157,47 +165,65 @@ pub struct PrivateTable {
 }
 
 impl PrivateTable {
-    /// Scans the table's first index, which has all of its rows.
+    /// Scans the index that starts with the first condition's column.
     pub fn scan<'s>(
         &self,
-        view: ScanSnapshot<'s>,
+        snapshot: ScanSnapshot<'s>,
         conditions: &[(&str, Compare)],
     ) -> IndexScan<'s> {
-        self.scan_at(0, view, conditions).expect("every table has its first index")
+        let index =
+            self.which.description().indexes.iter().find(|it| it.columns[0] == conditions[0].0);
+        self.scan_index(index.expect("the table has such an index"), snapshot, conditions)
     }
 
-    /// Scans another index. `None` if the table lacks it until the extension is updated.
     pub fn scan_index<'s>(
         &self,
         index: &IndexDescription,
-        view: ScanSnapshot<'s>,
+        snapshot: ScanSnapshot<'s>,
         conditions: &[(&str, Compare)],
-    ) -> Option<IndexScan<'s>> {
-        self.scan_at(self.place_of(index), view, conditions)
-    }
-
-    pub fn open_index(&self, index: &IndexDescription) -> Option<Relation> {
-        Some(Relation::open(self.indexes.to_read[self.place_of(index)]?, Lock::AccessShare))
-    }
-
-    fn place_of(&self, index: &IndexDescription) -> usize {
-        let place = self.which.description().indexes.iter().position(|it| it == index);
-        place.expect("the table has that index")
-    }
-
-    fn scan_at<'s>(
-        &self,
-        place: usize,
-        view: ScanSnapshot<'s>,
-        conditions: &[(&str, Compare)],
-    ) -> Option<IndexScan<'s>> {
-        let columns = self.which.description().indexes[place].columns;
+    ) -> IndexScan<'s> {
         let numbered = |&(name, compare): &(&str, Compare)| {
-            let column = columns.iter().position(|&column| column == name);
+            let column = index.columns.iter().position(|&column| column == name);
             (column.expect("the index has that column"), compare)
         };
         let conditions: Vec<_> = conditions.iter().map(numbered).collect();
-        Some(IndexScan::new(&self.table, self.indexes.to_read[place]?, view, &conditions))
+        IndexScan::new(&self.table, self.id_of(index), snapshot, &conditions)
+    }
+
+    pub fn id_of(&self, index: &IndexDescription) -> Oid {
+        let number = self.which.description().indexes.iter().position(|it| it == index);
+        number.and_then(|it| self.indexes.to_read[it]).expect("only an updated extension reads it")
+    }
+
+    /// All of its rows, in no order.
+    pub fn all<'s>(&'s self, snapshot: ScanSnapshot<'s>) -> Records<'s> {
+        Records::new(Scan::Table(TableScan::new(&self.table, snapshot)))
+    }
+
+    /// The rows that have that value in an indexed column, or one that compares so.
+    pub fn find<'s>(
+        &self,
+        snapshot: ScanSnapshot<'s>,
+        condition: (&str, Compare),
+        value: TypedDatum,
+    ) -> Records<'s> {
+        let mut scan = self.scan(snapshot, &[condition]);
+        scan.seek(&[value]);
+        Records::new(Scan::Index(scan))
+    }
+
+    /// The rows whose value in an indexed `bytea` column is one of the two bounds, or between them.
+    pub fn between<'s>(
+        &self,
+        snapshot: ScanSnapshot<'s>,
+        column: &str,
+        bounds: [&[u8]; 2],
+    ) -> Records<'s> {
+        let memory = MemoryContext::new();
+        let mut scan =
+            self.scan(snapshot, &[(column, Compare::AtLeast), (column, Compare::AtMost)]);
+        scan.seek(&bounds.map(|bound| TypedDatum::from_bytes(bound, &memory)));
+        Records::new(Scan::Index(scan))
     }
 
     /// The table must have been opened with a lock that allows writing.
@@ -206,6 +232,36 @@ impl PrivateTable {
         let what = c"a change to sync metadata";
         let writer = Writer::new(self.table.clone(), self.indexes.to_write.clone(), what);
         PrivateWriter { which: self.which, writer }
+    }
+}
+
+enum Scan<'s> {
+    Index(IndexScan<'s>),
+    Table(TableScan<'s>),
+}
+
+/// Reads typed rows.
+pub struct Records<'s> {
+    scan: Scan<'s>,
+    memory: MemoryContext,
+}
+
+impl<'s> Records<'s> {
+    fn new(scan: Scan<'s>) -> Self {
+        Self { scan, memory: MemoryContext::new() }
+    }
+
+    pub fn next_row(&mut self) -> Option<(Row<'_>, &MemoryContext)> {
+        self.memory.reset();
+        let row = match &mut self.scan {
+            Scan::Index(scan) => scan.next_row(),
+            Scan::Table(scan) => scan.next_row(),
+        };
+        row.zip(Some(&self.memory))
+    }
+
+    pub fn next_as<'a, R: Stored + ReadRecord<'a>>(&'a mut self) -> Result<Option<(R, Row<'a>)>> {
+        self.next_row().map(|(row, memory)| Ok((R::of(row, memory)?, row))).transpose()
     }
 }
 
@@ -246,4 +302,20 @@ impl PrivateWriter {
     pub fn delete(&self, found: Found, wait: Wait) -> Result<(), Conflict> {
         self.writer.delete(found, wait)
     }
+}
+
+/// Visits all rows of a table that `snapshot` sees.
+pub fn for_each_row<R: Stored>(
+    snapshot: &Snapshot,
+    mut visit: impl for<'r> FnMut(R::At<'r>) -> Result<()>,
+) -> Result<()>
+where
+    for<'r> R::At<'r>: Stored + ReadRecord<'r>,
+{
+    let table = R::TABLE.open_for(snapshot)?;
+    let mut rows = table.all(ScanSnapshot::Of(snapshot));
+    while let Some((record, _)) = rows.next_as()? {
+        visit(record)?;
+    }
+    Ok(())
 }

@@ -7,22 +7,6 @@ use cloudsync_pg::index::Covers;
 use super::Stored;
 use crate::typed::{Column, LazyBytes, Record, Regclass, records};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Private {
-    Format,
-    Site,
-    Settings,
-    Tables,
-    Schemas,
-    Versions,
-    Log,
-    Fragments,
-    Devices,
-    Refusals,
-    Users,
-    Memberships,
-}
-
 records! {
     read pub struct FormatRow {
         number: i32,
@@ -152,10 +136,6 @@ const fn index_of_values(columns: &'static [&'static str]) -> IndexDescription {
     IndexDescription { columns, covers: Covers::WhereNotNull(columns[0]) }
 }
 
-pub const REFUSALS_BY_AGE: IndexDescription = index(&["made", "id"]);
-
-pub const REFUSALS_BY_AWAITED: IndexDescription = index_of_values(&["awaits", "id"]);
-
 /// The log's indexes besides that on its key.
 pub mod log_index {
     use super::{Covers, IndexDescription, index_of_values};
@@ -175,6 +155,11 @@ pub mod log_index {
 /// Ties each table to its name, its rows and its indexes.
 macro_rules! private_tables {
     ($($table:ident: $name:literal, $row:ty, $indexes:expr;)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum Private {
+            $($table),*
+        }
+
         impl Private {
             pub const ALL: [Self; [$($name),*].len()] = [$(Self::$table),*];
 
@@ -210,7 +195,7 @@ private_tables! {
     ];
     Fragments: "fragments", FragmentRow<'_>, &[index(&["value_id", "uploader", "part"])];
     Devices: "devices", DeviceRow<'_>, &[index(&["id"])];
-    Refusals: "refusals", RefusalRow<'_>, &[index(&["id"]), REFUSALS_BY_AGE, REFUSALS_BY_AWAITED];
+    Refusals: "refusals", RefusalRow<'_>, &[index(&["id"]), index(&["made", "id"]), index_of_values(&["awaits", "id"])];
     Users: "users", UserRow<'_>, &[index(&["id"])];
     Memberships: "memberships", MembershipRow<'_>, &[index(&["id"])];
 }

@@ -9,12 +9,12 @@ use crate::access::scope::ScopeHasher;
 impl Layout {
     #[inline]
     pub fn location(&self, row: Row) -> RowLocation {
-        let mut row_buckets = RowBuckets::default();
-        for (bucket, scope) in row_buckets.iter_mut().zip(&self.scopes) {
+        let mut buckets = RowBuckets::default();
+        for (bucket, scope) in buckets.iter_mut().zip(&self.scopes) {
             let hash = scope.hasher.hash(row.get(scope.number), &MemoryContext::new());
             *bucket = Some(Bucket::new(self.table.id, hash));
         }
-        RowLocation { hint: self.hint(row), row_buckets }
+        RowLocation { hint: self.hint(row), buckets }
     }
 
     /// Sends the row whole if a scope column has been written, since it may have new readers then.
@@ -35,13 +35,13 @@ impl Layout {
         if self.policy_columns.iter().any(|&number| value_of(number).is_none()) {
             return None;
         }
-        let mut row_buckets = RowBuckets::default();
-        for (bucket, scope) in row_buckets.iter_mut().zip(&self.scopes) {
+        let mut buckets = RowBuckets::default();
+        for (bucket, scope) in buckets.iter_mut().zip(&self.scopes) {
             let hash =
                 value_of(scope.number).map(|value| scope.hasher.hash(value, &MemoryContext::new()));
             *bucket = Some(Bucket::new(self.table.id, hash.unwrap_or(ScopeHasher::UNKNOWN)));
         }
-        Some(row_buckets)
+        Some(buckets)
     }
 
     /// The image of a tracked table's row, and its buckets.
@@ -53,10 +53,10 @@ impl Layout {
 
     /// The buckets of a tombstone that is for nobody.
     pub fn buckets_for_nobody(&self) -> RowBuckets {
-        let mut row_buckets = RowBuckets::default();
-        for bucket in &mut row_buckets[..self.scopes.len()] {
+        let mut buckets = RowBuckets::default();
+        for bucket in &mut buckets[..self.scopes.len()] {
             *bucket = Some(Bucket::new(self.table.id, ScopeHasher::NOBODY));
         }
-        row_buckets
+        buckets
     }
 }

@@ -49,6 +49,11 @@ pub struct RowFinder<'s> {
 }
 
 impl<'s> RowFinder<'s> {
+    /// Finds rows as they are now, with this transaction's own writes.
+    pub fn of_latest(root: &Relation, lock: Lock) -> Result<Self> {
+        Self::new(root, lock, ScanSnapshot::Latest)
+    }
+
     pub fn new(root: &Relation, lock: Lock, view: ScanSnapshot<'s>) -> Result<Self> {
         let mut leaves = Vec::new();
         for relation in root.leaves(lock) {

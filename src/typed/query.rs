@@ -1,9 +1,9 @@
 //! The rows of the extension's own queries.
 
 use cloudsync_error::{Result, required};
-use cloudsync_pg::{TypedDatum, spi};
+use cloudsync_pg::{Oid, TypedDatum, spi};
 
-use super::{ReadRecord, Record, records};
+use super::{ReadRecord, Record, Regclass, records};
 
 /// Streams the rows of a query, whose columns must be named as the record's fields.
 pub fn for_each<R: Record>(
@@ -42,4 +42,14 @@ pub fn texts(sql: &str, arguments: &[TypedDatum]) -> Result<Vec<String>> {
         }
     }
     Ok(all::<Row>(sql, arguments)?.into_iter().map(|row| row.text).collect())
+}
+
+/// The values, less any NULL, of a query whose one column is named `relation`.
+pub fn relations(sql: &str, arguments: &[TypedDatum]) -> Result<Vec<Oid>> {
+    records! {
+        read struct Row {
+            relation: Option<Regclass>,
+        }
+    }
+    Ok(all::<Row>(sql, arguments)?.into_iter().filter_map(|row| Some(row.relation?.0)).collect())
 }

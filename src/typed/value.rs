@@ -106,6 +106,7 @@ macro_rules! conversions {
 
 conversions! {
     bool = "boolean", read |datum, _| datum.bool(), write |value, _| TypedDatum::from_bool(value);
+    () = "boolean", write |(), _| TypedDatum::from_bool(true);
     i32 = "integer", read |datum, _| datum.i32(), write |value, _| TypedDatum::from_i32(value);
     i64 = "bigint", read |datum, _| datum.i64(), write |value, _| TypedDatum::from_i64(value);
     u64 = "bigint",

@@ -32,5 +32,5 @@ pub type RowBuckets = [Option<Bucket>; MAX_SCOPES];
 #[derive(Debug, Clone, Copy)]
 pub struct RowLocation {
     pub hint: Hint,
-    pub row_buckets: RowBuckets,
+    pub buckets: RowBuckets,
 }

@@ -126,10 +126,3 @@ fn broken_invariant(location: &Location) -> Error {
     )
     .hint("This is a bug in the extension. Please report it.")
 }
-
-#[test]
-fn a_broken_invariant_says_where_it_is() {
-    let (error, line) = (required::<()>(None).unwrap_err(), line!());
-    assert!(error.is(SqlState::ERRCODE_INTERNAL_ERROR));
-    assert!(error.to_string().contains(&format!("{}:{line}:", file!())), "{error}");
-}

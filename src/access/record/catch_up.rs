@@ -58,10 +58,10 @@ fn put(device: Option<DeviceId>, tables: Vec<TableId>, withdraws: bool) -> Resul
     if tables.is_empty() {
         return Ok(());
     }
-    let mut row_buckets = RowBuckets::default();
-    row_buckets[buckets::OF_AUDIENCE] = Some(buckets::of_catch_ups(device));
+    let mut buckets = RowBuckets::default();
+    buckets[buckets::OF_AUDIENCE] = Some(buckets::of_catch_ups(device));
     let tables = TableList::pack(tables);
     let device = device.as_ref().map(DeviceId::as_bytes);
     let reason = RecheckReason::CatchUp { device, tables: TableList(&tables), withdraws };
-    recheck::put(NO_TABLE, reason, row_buckets, log::split_points_of_log()?)
+    recheck::put(NO_TABLE, reason, buckets, log::split_points_of_log()?)
 }

@@ -20,9 +20,9 @@ pub fn record_move_out(layout: &Layout, old: Row, new: Row) -> Result<()> {
     if key != layout.key_of(new, &memory) {
         return Ok(());
     }
-    let (image, row_buckets) = layout.image_of(old, &memory);
-    let row_buckets = row_buckets.unwrap_or_else(|| layout.buckets_for_nobody());
-    Log::open()?.put_move_out(&key.log_key, Image(&image), false, row_buckets)
+    let (image, buckets) = layout.image_of(old, &memory);
+    let buckets = buckets.unwrap_or_else(|| layout.buckets_for_nobody());
+    Log::open()?.put_move_out(&key.log_key, Image(&image), false, buckets)
 }
 
 /// What a delete has removed.
@@ -42,11 +42,9 @@ pub fn address_tombstone(layout: &Layout, row_log: &mut RowLog, removed: Removed
     }
     match removed {
         Removed::Row(row) => {
-            let (image, row_buckets) = layout.image_of(row, &MemoryContext::new());
-            row_log.address_tombstone(
-                &Control::Deleted(Image(&image)),
-                row_buckets.unwrap_or_default(),
-            );
+            let (image, buckets) = layout.image_of(row, &MemoryContext::new());
+            row_log
+                .address_tombstone(&Control::Deleted(Image(&image)), buckets.unwrap_or_default());
         }
         Removed::Unknown => {
             row_log.address_tombstone(&Control::Deleted(Image::EMPTY), RowBuckets::default());
@@ -111,7 +109,7 @@ fn revise_one(layout: &Layout, packed: &mut Vec<u8>, relabelled: Relabelled) -> 
     let revised;
     let mut control = Control::parse(&old)?;
     let is_of_delete = !matches!(control, Control::MoveOut { was_deleted: false, .. });
-    let mut row_buckets = layout.buckets_for_nobody();
+    let mut buckets = layout.buckets_for_nobody();
     if let Some(image) = control.image_mut() {
         let tracking = required(layout.table.tracking.as_ref())?;
         let mut values = image.values()?;
@@ -130,11 +128,11 @@ fn revise_one(layout: &Layout, packed: &mut Vec<u8>, relabelled: Relabelled) -> 
         let datums = layout.image.decode(*image, &memory)?.unwrap_or_default();
         let value_of = |number| datums.iter().find(|(it, _)| *it == number).map(|found| found.1);
         match layout.buckets_of_image(value_of) {
-            Some(by_values) => row_buckets = by_values,
-            None if is_of_delete => row_buckets = RowBuckets::default(),
+            Some(by_values) => buckets = by_values,
+            None if is_of_delete => buckets = RowBuckets::default(),
             None => {}
         }
     }
     *packed = control.pack();
-    Ok(row_buckets)
+    Ok(buckets)
 }

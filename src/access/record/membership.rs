@@ -98,15 +98,15 @@ impl BoundMembership {
         })
     }
 
-    fn row_buckets(&self, notices: TableId, row: Row, memory: &MemoryContext) -> RowBuckets {
+    fn buckets(&self, notices: TableId, row: Row, memory: &MemoryContext) -> RowBuckets {
         let id = self.declared.id;
-        let mut row_buckets = RowBuckets::default();
-        row_buckets[buckets::OF_AUDIENCE] = Some(buckets::of_membership(notices, id));
+        let mut buckets = RowBuckets::default();
+        buckets[buckets::OF_AUDIENCE] = Some(buckets::of_membership(notices, id));
         for column in &self.bucketed_by {
             let hash = column.hasher.hash(row.get(column.number), memory);
-            row_buckets[usize::from(column.slot)] = Some(buckets::of_value(notices, id, hash));
+            buckets[usize::from(column.slot)] = Some(buckets::of_value(notices, id, hash));
         }
-        row_buckets
+        buckets
     }
 
     fn recheck(&self, catalog: &Catalog, row: Row, withdraws: bool) -> Result<()> {
@@ -124,7 +124,7 @@ impl BoundMembership {
         let image = self.image.pack(row, &memory);
         let reason =
             RecheckReason::Membership { id: self.declared.id, image: Image(&image), withdraws };
-        recheck::put(notices, reason, self.row_buckets(notices, row, &memory), boundaries)
+        recheck::put(notices, reason, self.buckets(notices, row, &memory), boundaries)
     }
 
     fn record_update(&self, catalog: &Catalog, old: Row, new: Row) -> Result<()> {
@@ -151,10 +151,10 @@ impl BoundMembership {
         let membership = self.declared.id;
         let control =
             Control::MembershipDelete { membership, image: Image(&image), row: row.as_bytes() };
-        let mut row_buckets = self.row_buckets(notices, old, &memory);
-        row_buckets[buckets::OF_KIND] = Some(buckets::of_membership_deletes(notices));
+        let mut buckets = self.buckets(notices, old, &memory);
+        buckets[buckets::OF_KIND] = Some(buckets::of_membership_deletes(notices));
         let key = recheck::key_of_membership(notices, membership, &control.pack());
-        Log::open()?.put_control_entry(&key, &control, row_buckets)
+        Log::open()?.put_control_entry(&key, &control, buckets)
     }
 }
 

@@ -6,7 +6,7 @@ use cloudsync_crdt::{
     TableId,
 };
 use cloudsync_error::Result;
-use cloudsync_pg::{Lock, NumberLock};
+use cloudsync_pg::NumberLock;
 
 use super::{buckets, notices_id};
 use crate::catalog::{Catalog, Membership};
@@ -23,7 +23,7 @@ const PAGES_PER_SEGMENT_OF_A_CATCH_UP: usize = 16;
 
 /// Whether a recheck with a lower version than this transaction's may have yet to commit.
 pub fn is_another_in_flight() -> Result<bool> {
-    let table = Private::Memberships.open(Lock::AccessShare)?;
+    let table = Private::Memberships.read()?;
     Ok(NumberLock::is_another_at_work(&table.table, WRITING_RECHECKS))
 }
 
@@ -31,10 +31,10 @@ pub fn is_another_in_flight() -> Result<bool> {
 pub(super) fn put(
     logged_under: TableId,
     reason: RecheckReason,
-    mut row_buckets: RowBuckets,
+    mut buckets: RowBuckets,
     boundaries: Vec<Position>,
 ) -> Result<()> {
-    NumberLock::show_work(&Private::Memberships.open(Lock::AccessShare)?.table, WRITING_RECHECKS);
+    NumberLock::show_work(&Private::Memberships.read()?.table, WRITING_RECHECKS);
     let key_of = |kind| LogKey::of_control_entry(logged_under, kind, &[], &reason.pack());
     let (key, pages) = match reason {
         RecheckReason::Membership { id, .. } => {
@@ -45,13 +45,13 @@ pub(super) fn put(
             (key_of(ControlKind::CatchUp), PAGES_PER_SEGMENT_OF_A_CATCH_UP)
         }
     };
-    row_buckets[buckets::OF_KIND] = Some(buckets::of_rechecks());
+    buckets[buckets::OF_KIND] = Some(buckets::of_rechecks());
     let split_points = split_points_among(boundaries, pages);
     own_versions::take_after_gap(split_points.len() + 1)?;
     Log::open()?.put_control_entry(
         &key,
         &Control::Recheck(Recheck { reason, split_points }),
-        row_buckets,
+        buckets,
     )
 }
 
@@ -69,10 +69,10 @@ pub(super) fn key_of_membership(notices: TableId, id: MembershipId, identity: &[
 /// Withdraws and replays a tracked table, or all of them, for one subject or role or for everybody.
 pub fn order(table: Option<TableId>, subject: Option<&str>) -> Result<()> {
     let notices = notices_id(&*Catalog::current()?)?;
-    let mut row_buckets = RowBuckets::default();
-    row_buckets[buckets::OF_AUDIENCE] = Some(buckets::of_orders(notices, subject));
+    let mut buckets = RowBuckets::default();
+    buckets[buckets::OF_AUDIENCE] = Some(buckets::of_orders(notices, subject));
     let reason = RecheckReason::Order { table, subject: subject.map(str::as_bytes) };
-    put(notices, reason, row_buckets, log::split_points_of_log()?)
+    put(notices, reason, buckets, log::split_points_of_log()?)
 }
 
 /// Removes a membership's entries, whose images can no longer be read. Devices that had yet to

@@ -15,6 +15,7 @@ use crate::catalog::Membership;
 use crate::device::User;
 use crate::download::scan::bucket_merge::ScopeBucket;
 use crate::download::scan::entries::{AccessPath, Span};
+use crate::log::Part;
 use crate::log::{BucketList, LogScan, Stepping};
 
 /// The plain walk passes about this many entries in the time of one probe.
@@ -86,10 +87,8 @@ fn buckets_to_read(
     if tables.is_empty() {
         return Ok(None);
     }
-    let Some(bucketed) = LogScan::of_bucketed(snapshot, span.from, span.until, Stepping::Short)?
-    else {
-        return Ok(None);
-    };
+    let bucketed =
+        LogScan::of_part(snapshot, Part::Bucketed, span.from..=span.end(), Stepping::Short)?;
     let most = MAX_PROBES.min(budget / BUDGET_PER_PROBE);
     let mut allowance = Allowance { spent: 0, most, bucketed, counted: 0 };
     // The log is bucketed by the scopes that the snapshot sees, which the catalog must therefore have.

@@ -16,9 +16,8 @@ use super::judge::access_path;
 use super::judge::changes::Changes;
 use super::judge::freshness::Halt;
 use super::judge::reader::{ChangesAhead, Reader};
-use super::scan::bucket_merge::Role;
-use super::scan::entries::{AccessPath, Entries, Next, Span, Unread};
-use super::scan::lookahead::stepping;
+use super::scan::entries::{AccessPath, Span, Unread};
+use super::scan::lookahead::{count_changes, excess};
 
 pub struct Replay<'r, 's> {
     pub segments: &'r Segments,
@@ -68,7 +67,10 @@ impl<'r, 's> Replay<'r, 's> {
         if !replay.sources.is_empty() {
             let span = replay.span_from(arrival);
             replay.path = match rows.buckets {
-                Some(buckets) => AccessPath::only(reader.log_snapshot, &buckets, span, budget)?,
+                Some(buckets) => AccessPath {
+                    takes_unbucketed: false,
+                    ..AccessPath::by_buckets(reader.log_snapshot, &buckets, span, budget)?
+                },
                 None => access_path::choose(reader, span, budget)?,
             };
         }
@@ -89,30 +91,16 @@ impl<'r, 's> Replay<'r, 's> {
         meter: &Meter,
     ) -> Result<Option<StopReason>> {
         let end = self.sources.end.min(self.segments.first_in(self.segments.version_of(from) + 1));
-        let mut count = if from == self.arrival {
+        let mut count = Some(0);
+        if !self.sources.is_empty() {
+            count = count_changes(&self.path, self.span_from(from), end.0, room + 1, meter)?;
+        }
+        let set_up = if from == self.arrival {
             self.path.probes + u64::from(self.notice.is_some())
         } else {
             0
         };
-        if !self.sources.is_empty() {
-            let mut entries = Entries::new(
-                &self.path,
-                self.span_from(from),
-                stepping(meter),
-                Role::LookingAhead,
-            )?;
-            while count <= room {
-                match entries.pull()? {
-                    _ if meter.time_is_up() => return Ok(Some(StopReason::Time)),
-                    Next::Entry(unread) if unread.first_change()? < end.0 => {
-                        count += unread.changes
-                    }
-                    Next::Dead(_) => {}
-                    _ => break,
-                }
-            }
-        }
-        Ok((count > room).then_some(StopReason::Rows))
+        Ok(excess(count.map(|count| count + set_up), room))
     }
 
     /// Judges an entry of the older log. Those of other tables count as hidden.

@@ -7,6 +7,7 @@ use cloudsync_crdt::Position;
 use cloudsync_error::Result;
 
 use super::entries::AccessPath;
+use crate::log::Part;
 use crate::log::{BackwardScan, EntryPointer};
 
 /// The last entries between two positions, live or dead.
@@ -28,12 +29,9 @@ impl Block {
         let buckets = path.buckets.as_ref().map(|merge| merge.borrow().buckets());
         let wanted = wanted.max(buckets.as_ref().map_or(0, Vec::len));
         let mut block = Self { pointers: BTreeSet::new(), from, wanted };
-        for is_bucketed in [false, true] {
-            if !(is_bucketed && buckets.is_some())
-                && let Some(mut scan) = BackwardScan::of_part(path.snapshot, is_bucketed)?
-            {
-                block.add(scan.pointers(None, block.from..=end));
-            }
+        let parts = [Some(Part::Unbucketed), buckets.is_none().then_some(Part::Bucketed)];
+        for part in parts.into_iter().flatten() {
+            block.add(BackwardScan::of_part(path.snapshot, part)?.pointers(None, block.from..=end));
         }
         let mut buckets = buckets.unwrap_or_default();
         buckets.sort_by_key(|&(scope, _)| scope);
@@ -46,7 +44,7 @@ impl Block {
         Ok(block)
     }
 
-    /// Takes from places in descending order until they are too early.
+    /// Takes from pointers in descending order until they are too early.
     fn add(&mut self, pointers: impl Iterator<Item = EntryPointer>) {
         for pointer in pointers {
             if pointer.position < self.from {

@@ -12,6 +12,7 @@ use cloudsync_error::Result;
 use cloudsync_pg::Snapshot;
 
 use super::bucket_merge::{BucketCursor, BucketMerge, Role, ScopeBucket};
+use crate::log::Part;
 use crate::log::{LogScan, Scanned, Stepping, StoredEntry};
 
 /// The way that a call takes through the log. `scoping` chooses it.
@@ -23,7 +24,7 @@ pub struct AccessPath<'s> {
     /// How many scope values have been looked up. Each is charged as one change.
     pub probes: u64,
     /// Whether it meets the entries that are for everybody.
-    takes_unbucketed: bool,
+    pub takes_unbucketed: bool,
 }
 
 impl<'s> AccessPath<'s> {
@@ -41,16 +42,6 @@ impl<'s> AccessPath<'s> {
         let merge = BucketMerge::new(snapshot, buckets, span.from, span.end(), budget)?;
         let probes = buckets.len() as u64;
         Ok(Self { buckets: Some(Rc::new(RefCell::new(merge))), probes, ..Self::plain(snapshot) })
-    }
-
-    /// The entries in these buckets, and no others.
-    pub fn only(
-        snapshot: &'s Snapshot,
-        buckets: &[ScopeBucket],
-        span: Span,
-        budget: u64,
-    ) -> Result<Self> {
-        Ok(Self { takes_unbucketed: false, ..Self::by_buckets(snapshot, buckets, span, budget)? })
     }
 }
 
@@ -155,12 +146,6 @@ impl Bucketed<'_> {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Part {
-    Unbucketed,
-    Bucketed,
-}
-
 /// What it takes to merge the bucketed entries with the others.
 struct Merge<'s> {
     bucketed: Bucketed<'s>,
@@ -205,18 +190,20 @@ impl<'s> Entries<'s> {
     ) -> Result<Self> {
         let snapshot = path.snapshot;
         let with_positions = stepping.max(Stepping::WithPositions);
-        let bucketed = match path.buckets.clone() {
-            Some(buckets) => {
-                let cursor = BucketCursor::new(buckets, snapshot, span.from, span.end(), role);
-                Some(Bucketed::Chosen(cursor))
+        let Span { from, .. } = span;
+        let mut bucketed = match path.buckets.clone() {
+            Some(merge) => {
+                Bucketed::Chosen(BucketCursor::new(merge, snapshot, from, span.end(), role))
             }
-            None => LogScan::of_bucketed(snapshot, span.from, span.until, with_positions)?
-                .map(Bucketed::All),
+            None => Bucketed::All(LogScan::of_part(
+                snapshot,
+                Part::Bucketed,
+                from..=span.end(),
+                with_positions,
+            )?),
         };
         let mut merge = None;
-        if let Some(mut bucketed) = bucketed
-            && let bucketed_head @ Some(_) = bucketed.next_position()
-        {
+        if let bucketed_head @ Some(_) = bucketed.next_position() {
             merge = Some(Merge {
                 bucketed,
                 bucketed_head,
@@ -225,9 +212,9 @@ impl<'s> Entries<'s> {
             });
             stepping = with_positions;
         }
-        // No entry has version 0.
-        let until = if path.takes_unbucketed { span.until } else { 0 };
-        let unbucketed = LogScan::of_unbucketed(snapshot, span.from, until, stepping)?;
+        // No entry has position 0.
+        let end = if path.takes_unbucketed { span.end() } else { Position(0) };
+        let unbucketed = LogScan::of_part(snapshot, Part::Unbucketed, from..=end, stepping)?;
         Ok(Self { unbucketed, merge, start: Some(span.from) })
     }
 

@@ -8,18 +8,35 @@ use super::bucket_merge::Role;
 use super::entries::{AccessPath, Entries, Next, Span};
 use crate::log::Stepping;
 
-/// Counts a span's changes, but no further than `enough`.
-pub fn count_changes(path: &AccessPath, span: Span, enough: u64) -> Result<u64> {
-    let mut entries = Entries::new(path, span, Stepping::Plain, Role::LookingAhead)?;
+/// Counts the changes from the start of `span` up to `end`, but no further than `enough`. `None` if
+/// the call's time runs out first.
+pub fn count_changes(
+    path: &AccessPath,
+    span: Span,
+    end: Position,
+    enough: u64,
+    meter: &Meter,
+) -> Result<Option<u64>> {
+    let mut entries = Entries::new(path, span, stepping(meter), Role::LookingAhead)?;
     let mut count = 0;
     while count < enough {
+        if meter.time_is_up() {
+            return Ok(None);
+        }
         match entries.pull()? {
-            Next::Entry(unread) => count += unread.changes,
+            Next::Entry(unread) if unread.end() <= end || unread.first_change()? < end => {
+                count += unread.changes
+            }
             Next::Dead(_) => {}
-            Next::End => break,
+            Next::Entry(_) | Next::End => break,
         }
     }
-    Ok(count.min(enough))
+    Ok(Some(count.min(enough)))
+}
+
+/// Why a window cannot take the changes that have been counted.
+pub fn excess(count: Option<u64>, room: u64) -> Option<StopReason> {
+    count.map_or(Some(StopReason::Time), |count| (count > room).then_some(StopReason::Rows))
 }
 
 /// Guesses how many of a span's changes a call with that budget will read. `None` stands for very
@@ -49,63 +66,6 @@ pub fn guess_changes(path: &AccessPath, span: Span, budget: u64) -> Option<u64> 
     (budget != u64::MAX).then_some(budget)
 }
 
-/// A version, and the changes that have been counted in it.
-#[derive(Clone, Copy)]
-pub struct Counted {
-    pub version: i64,
-    pub changes: u64,
-}
-
-pub enum Ahead {
-    Fits(Counted),
-    TooLarge { version: i64 },
-    OutOfTime,
-    End,
-}
-
-/// Measures one version after another.
-pub struct Lookahead<'s> {
-    entries: Entries<'s>,
-    /// The first entry of the next version, which showed that the last had ended.
-    peeked: Option<Counted>,
-}
-
-impl<'s> Lookahead<'s> {
-    pub fn new(path: &AccessPath<'s>, span: Span, stepping: Stepping) -> Result<Self> {
-        Ok(Self { entries: Entries::new(path, span, stepping, Role::LookingAhead)?, peeked: None })
-    }
-
-    /// Stops counting as soon as the version holds more than `room` changes.
-    pub fn next_version(&mut self, room: u64, out_of_time: impl Fn() -> bool) -> Result<Ahead> {
-        let mut counted = self.peeked.take();
-        loop {
-            if let Some(Counted { version, changes }) = counted
-                && changes > room
-            {
-                return Ok(Ahead::TooLarge { version });
-            }
-            if out_of_time() {
-                return Ok(Ahead::OutOfTime);
-            }
-            let entry = match self.entries.pull()? {
-                Next::Entry(unread) => {
-                    Counted { version: unread.version(), changes: unread.changes }
-                }
-                Next::Dead(_) => continue,
-                Next::End => return Ok(counted.map_or(Ahead::End, Ahead::Fits)),
-            };
-            match &mut counted {
-                None => counted = Some(entry),
-                Some(so_far) if so_far.version == entry.version => so_far.changes += entry.changes,
-                Some(whole) => {
-                    self.peeked = Some(entry);
-                    return Ok(Ahead::Fits(*whole));
-                }
-            }
-        }
-    }
-}
-
 /// A call with a time limit must not pass many dead entries in one step.
 pub fn stepping(meter: &Meter) -> Stepping {
     if meter.is_timed() { Stepping::Short } else { Stepping::Plain }
@@ -127,27 +87,6 @@ impl<'s> VersionGauge<'s> {
         room: u64,
         meter: &Meter,
     ) -> Result<Option<StopReason>> {
-        if self.surely_fits(path, span, room, meter)? {
-            return Ok(None);
-        }
-        let mut lookahead =
-            Lookahead::new(path, Span { until: span.from.version(), ..span }, stepping(meter))?;
-        Ok(match lookahead.next_version(room, || meter.time_is_up())? {
-            Ahead::Fits(_) | Ahead::End => None,
-            Ahead::TooLarge { .. } => Some(StopReason::Rows),
-            Ahead::OutOfTime => Some(StopReason::Time),
-        })
-    }
-
-    /// Bounds the version's changes by its highest `seq`, which costs far less than counting them. False
-    /// says nothing, since overwritten changes leave gaps.
-    fn surely_fits(
-        &mut self,
-        path: &AccessPath<'s>,
-        span: Span,
-        room: u64,
-        meter: &Meter,
-    ) -> Result<bool> {
         let (entries, next) = match &mut self.ahead {
             Some(ahead) => ahead,
             None => {
@@ -157,15 +96,17 @@ impl<'s> VersionGauge<'s> {
                 self.ahead.insert((entries, first))
             }
         };
+        // A version's highest `seq` bounds its changes, and costs far less than counting them.
         let version = span.from.version();
         while let Some(position) = next.filter(|position| position.version() <= version) {
             if (position.version() == version && position.seq() as u64 >= room)
                 || meter.time_is_up()
             {
-                return Ok(false);
+                let span = Span { until: version, ..span };
+                return Ok(excess(count_changes(path, span, span.end(), room + 1, meter)?, room));
             }
             *next = entries.pull_position();
         }
-        Ok(true)
+        Ok(None)
     }
 }

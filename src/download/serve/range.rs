@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use cloudsync_crdt::Position;
-use cloudsync_error::{Cause, Result};
+use cloudsync_error::{Cause, Result, required};
 use cloudsync_window::{Accountant, Limit, Limits, Meter, ResumeCursor, StopReason};
 use cloudsync_wire::Change;
 
@@ -113,17 +113,15 @@ impl ScanBudget {
 
     fn check(&self, first_path: &AccessPath, spans: &[Span], spent: u64) -> Result<()> {
         let Some(limit) = self.limit else { return Ok(()) };
-        let mut accountant = Accountant::new(self.operator, Some(limit), None);
+        let untimed = Meter::start(Limits::default());
         let mut charged = spent + first_path.probes;
-        accountant.charge(charged, 0)?;
-        let mut path = first_path.clone();
-        for &span in spans {
-            let changes = count_changes(&path, span, limit.value - charged + 1)?;
-            accountant.charge(changes, 0)?;
-            charged += changes;
-            path = AccessPath::plain(path.snapshot);
+        let plain = AccessPath::plain(first_path.snapshot);
+        for (index, &span) in spans.iter().enumerate() {
+            let path = if index == 0 { first_path } else { &plain };
+            let enough = (limit.value + 1).saturating_sub(charged);
+            charged += required(count_changes(path, span, span.end(), enough, &untimed)?)?;
         }
-        Ok(())
+        Ok(Accountant::new(self.operator, Some(limit), None).check(charged, 0)?)
     }
 }
 

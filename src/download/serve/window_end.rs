@@ -4,8 +4,8 @@ use cloudsync_error::Result;
 use cloudsync_pg::xact;
 
 use crate::download::ReadContext;
-use crate::download::scan::entries::{AccessPath, Span};
-use crate::download::scan::lookahead::{Ahead, Counted, Lookahead};
+use crate::download::scan::bucket_merge::Role;
+use crate::download::scan::entries::{AccessPath, Entries, Next, Span};
 use crate::log::Stepping;
 
 /// The watermark of a window that starts after `since` with a scan budget of `max_rows`.
@@ -21,28 +21,32 @@ pub fn window_end(since: i64, max_rows: Option<u64>) -> Result<i64> {
     }
 }
 
-fn last_that_fits(path: &AccessPath, since: i64, settled: i64, mut room: u64) -> Result<i64> {
+fn last_that_fits(path: &AccessPath, since: i64, settled: i64, budget: u64) -> Result<i64> {
     let after = |version: i64| {
-        Lookahead::new(path, Span::of_versions(version + 1, settled), Stepping::Plain)
+        Entries::new(
+            path,
+            Span::of_versions(version + 1, settled),
+            Stepping::Plain,
+            Role::LookingAhead,
+        )
     };
-    let mut lookahead = after(since)?;
-    let mut last_taken = None;
+    let mut entries = after(since)?;
+    let (mut finished, mut begun, mut count) = (None, None, 0);
     loop {
-        match lookahead.next_version(room, || false)? {
-            Ahead::Fits(Counted { version, changes }) => {
-                last_taken = Some(version);
-                room -= changes;
-            }
-            Ahead::TooLarge { version } => {
-                if let Some(last_taken) = last_taken {
-                    return Ok(last_taken);
-                }
-                // The first version is taken whatever its size, and leaves no room for another.
-                last_taken = Some(version);
-                room = 0;
-                lookahead = after(version)?;
-            }
-            Ahead::End | Ahead::OutOfTime => return Ok(settled),
+        let (version, changes) = match entries.pull()? {
+            Next::Entry(unread) => (unread.version(), unread.changes),
+            Next::Dead(_) => continue,
+            Next::End => return Ok(settled),
+        };
+        if begun != Some(version) {
+            finished = begun.replace(version);
+        }
+        count += changes;
+        match finished {
+            _ if count <= budget => {}
+            Some(finished) => return Ok(finished),
+            // The first version is taken whatever its size, and leaves no room for another.
+            None => entries = after(version)?,
         }
     }
 }

@@ -3,10 +3,7 @@
 use std::collections::HashMap;
 
 use cloudsync_error::{Error, Result, required};
-use cloudsync_pg::{
-    Compare, Found, Lock, MemoryContext, NumberLock, ScanSnapshot, TableScan, TypedDatum, Wait,
-    acl, xact,
-};
+use cloudsync_pg::{Found, MemoryContext, NumberLock, ScanSnapshot, Wait, acl, xact};
 use cloudsync_wire::WireError;
 use cloudsync_wire::fragment::Fragment;
 use cloudsync_wire::payload::Changes;
@@ -14,7 +11,7 @@ use cloudsync_wire::payload::Changes;
 use crate::catalog::Catalog;
 use crate::catalog::settings::MAX_STAGED_BYTES;
 use crate::execution_budget;
-use crate::store::{FragmentRow, Private, PrivateTable, PrivateWriter, Stored};
+use crate::store::{FragmentRow, Private, PrivateTable, PrivateWriter};
 use crate::typed::LazyBytes;
 use crate::upload::gather;
 use crate::upload::sender::Sender;
@@ -74,7 +71,7 @@ fn insert(writer: &PrivateWriter, uploader: &str, piece: &Piece) {
 
 /// Stores a piece that sqlite-sync had staged.
 pub fn import_piece(piece: &Piece) -> Result<()> {
-    insert(&Private::Fragments.open(Lock::RowExclusive)?.writer(), ANY_UPLOADER, piece);
+    insert(&Private::Fragments.write()?.writer(), ANY_UPLOADER, piece);
     Ok(())
 }
 
@@ -100,11 +97,11 @@ impl StagedSize {
 
 /// Of all roles.
 pub fn staged_in_all() -> Result<StagedSize> {
-    let table = Private::Fragments.open(Lock::AccessShare)?;
+    let table = Private::Fragments.read()?;
     let mut usage = StagedSize::default();
-    let mut scan = TableScan::new(&table.table, ScanSnapshot::Latest);
-    while let Some(row) = scan.next_row() {
-        usage.add(FragmentRow::of(row, &MemoryContext::new())?.size);
+    let mut rows = table.all(ScanSnapshot::Latest);
+    while let Some((FragmentRow { size, .. }, _)) = rows.next_as()? {
+        usage.add(size);
     }
     Ok(usage)
 }
@@ -128,37 +125,29 @@ struct Staging {
 impl Staging {
     /// Drops the expired values of every role, and adds up what is left of this one's.
     fn open(catalog: &Catalog) -> Result<Self> {
-        let table = Private::Fragments.open(Lock::RowExclusive)?;
+        let table = Private::Fragments.write()?;
         let writer = table.writer();
         let uploader = acl::user_name();
         let expired_before = xact::now() - EXPIRY_SECONDS;
         let mut values = HashMap::<(Vec<u8>, String), IncompleteValue>::new();
         // Uploads that have not committed yet count too.
-        let mut scan = TableScan::new(&table.table, ScanSnapshot::Dirty);
-        while let Some(row) = scan.next_row() {
-            let memory = MemoryContext::new();
-            let stored = FragmentRow::of(row, &memory)?;
+        let mut rows = table.all(ScanSnapshot::Dirty);
+        while let Some((stored, row)) = rows.next_as::<FragmentRow>()? {
             let value =
                 values.entry((stored.value_id.to_vec(), stored.uploader.to_owned())).or_default();
             value.usage.add(stored.size);
             value.has_recent_piece |=
                 stored.received >= expired_before || xact::is_running(row.inserter());
         }
-        drop(scan);
+        drop(rows);
 
         let mut usage = StagedSize::default();
         for ((id, sender), value) in values {
             if !value.has_recent_piece {
-                let memory = MemoryContext::new();
-                let of_value = [("value_id", Compare::Equal), ("uploader", Compare::Equal)];
-                let mut scan = table.scan(ScanSnapshot::Latest, &of_value);
-                scan.seek(&[
-                    TypedDatum::from_bytes(&id, &memory),
-                    TypedDatum::from_text(&sender, &memory),
-                ]);
-                while let Some(row) = scan.next_row() {
+                let mut rows = table.between(ScanSnapshot::Latest, "value_id", [&id; 2]);
+                while let Some((stored, row)) = rows.next_as::<FragmentRow>()? {
                     // A piece that another upload is deleting goes either way.
-                    _ = writer.delete(row.found(), Wait::No);
+                    _ = (stored.uploader == sender).then(|| writer.delete(row.found(), Wait::No));
                 }
             } else if sender == uploader {
                 usage.pieces += value.usage.pieces;
@@ -174,14 +163,10 @@ impl Staging {
         id: u128,
         mut visit: impl FnMut(Staged, LazyBytes, &MemoryContext) -> Result<()>,
     ) -> Result<()> {
-        let mut memory = MemoryContext::new();
-        let mut scan = self.table.scan(ScanSnapshot::Latest, &[("value_id", Compare::Equal)]);
-        scan.seek(&[TypedDatum::from_bytes(&id.to_be_bytes(), &memory)]);
-        while let Some(row) = scan.next_row() {
-            memory.reset();
-            let stored = FragmentRow::of(row, &memory)?;
+        let mut rows = self.table.between(ScanSnapshot::Latest, "value_id", [&id.to_be_bytes(); 2]);
+        while let Some((stored, row)) = rows.next_as::<FragmentRow>()? {
             if stored.uploader == self.uploader || stored.uploader == ANY_UPLOADER {
-                visit(Staged::new(row.found(), &stored), stored.piece, &memory)?;
+                visit(Staged::new(row.found(), &stored), stored.piece, &MemoryContext::new())?;
             }
         }
         Ok(())

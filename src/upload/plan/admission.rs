@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use cloudsync_crdt::{History, Name, TableId, clock_limit, is_alive};
 use cloudsync_error::{Error, Result, SqlState};
-use cloudsync_pg::{Lock, MemoryContext, Privilege, ScanSnapshot, xact};
+use cloudsync_pg::{Lock, MemoryContext, Privilege, xact};
 
 use crate::device::User;
 use crate::device::rejected_rows::RefusalReason;
@@ -93,7 +93,7 @@ fn limit_unknown_deletes(upload: &mut Upload) -> Result<UnknownDeletes> {
             continue;
         }
         let mut log = Log::open()?;
-        let mut finder = RowFinder::new(root, Lock::RowExclusive, ScanSnapshot::Latest)?;
+        let mut finder = RowFinder::of_latest(root, Lock::RowExclusive)?;
         for &row in rows {
             cloudsync_pg::check_for_interrupts();
             memory.reset();

@@ -6,7 +6,7 @@
 use cloudsync_crdt::is_alive;
 use cloudsync_error::Result;
 use cloudsync_host as host;
-use cloudsync_pg::{MemoryContext, ScanSnapshot};
+use cloudsync_pg::MemoryContext;
 
 use super::parents::Reference;
 use crate::table::RowFinder;
@@ -43,7 +43,7 @@ fn is_in_table(upload: &Upload, row: usize, memory: &MemoryContext) -> Result<bo
     let table = upload.rows[row].table();
     let (root, layout) = &upload.tables[table];
     let parts = layout.decode_key(upload.canonical_key(row), memory)?;
-    Ok(RowFinder::new(root, upload.lock_on(table), ScanSnapshot::Latest)?.by_key(&parts).is_some())
+    Ok(RowFinder::of_latest(root, upload.lock_on(table))?.by_key(&parts).is_some())
 }
 
 /// Returns the upload's rows, in the order in which to write them.

@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use cloudsync_crdt::{DevicePosition, is_alive};
 use cloudsync_error::{Error, Result, SqlState, required};
 use cloudsync_host as host;
-use cloudsync_pg::{Lock, MemoryContext, Relation, ScanSnapshot, xact};
+use cloudsync_pg::{Lock, MemoryContext, Relation, xact};
 use cloudsync_wire::payload::{CHANGES_VERSION, Compression, PayloadWriter};
 
 use super::requeue::Requeued;
 use crate::catalog::settings::{DeviceLimits, MAX_REFUSALS};
 use crate::device::RejectionId;
-use crate::device::rejected_rows::{RefusalReason, RejectedRow, RejectedRows, RejectionState};
+use crate::device::rejected_rows::RejectionState::{self, Overwritten, Refused, Resolved, Waiting};
+use crate::device::rejected_rows::{RefusalReason, RejectedRow, RejectedRows};
 use crate::device::state::{self, Uploader};
 use crate::log::Log;
 use crate::table::{Layout, RowFinder};
@@ -27,16 +28,13 @@ const ALWAYS_KEPT_KEY_LEN: usize = 256;
 const MAX_DEVICES_TO_DROP_FROM: usize = 8;
 
 fn refused(sqlstate: SqlState, message: &str) -> RejectionState {
-    RejectionState::Refused {
-        reason: RefusalReason::from(&Error::new(sqlstate, message)),
-        missing_parent: None,
-    }
+    Refused { reason: RefusalReason::from(&Error::new(sqlstate, message)), missing_parent: None }
 }
 
 struct RejectionWriter<'a, 'p> {
     upload: &'a Upload<'p>,
     limits: DeviceLimits,
-    rejected_rows: &'a mut RejectedRows,
+    stored: &'a mut RejectedRows,
     /// The rejected rows that this upload has stored.
     written: BTreeSet<RejectionId>,
     /// For each of the upload's tables, once a row of it has been refused.
@@ -51,16 +49,16 @@ pub fn record(
     Requeued { replaced, overwritten, outdated, .. }: &Requeued,
     limits: DeviceLimits,
     uploader: &mut Uploader,
-    rejected_rows: &mut RejectedRows,
+    stored: &mut RejectedRows,
     context: &mut ErrorContext,
 ) -> Result<BTreeSet<RejectionId>> {
-    if refused_rows.is_empty() && held.is_empty() && !rejected_rows.had_any {
+    if refused_rows.is_empty() && held.is_empty() && !stored.had_any {
         return Ok(BTreeSet::new());
     }
     let parents = upload.tables.iter().map(|_| None).collect();
     let log = Log::open()?;
     let mut writer =
-        RejectionWriter { upload, limits, rejected_rows, written: BTreeSet::new(), parents, log };
+        RejectionWriter { upload, limits, stored, written: BTreeSet::new(), parents, log };
 
     for (row, reason) in refused_rows {
         held.remove(&row);
@@ -71,7 +69,7 @@ pub fn record(
             let version = upload.last_change_of(row).db_version;
             uploader.refused_deletes = uploader.refused_deletes.max(Some(version));
         }
-        writer.keep(row, RejectionState::Refused { reason, missing_parent })?;
+        writer.keep(row, Refused { reason, missing_parent })?;
     }
     for (row, held) in held {
         if held == HeldBack::Incomplete {
@@ -81,7 +79,7 @@ pub fn record(
         let is_news = DevicePosition::of(&upload.last_change_of(row)) > uploader.acknowledged
             || replaced.contains(&writer.rejection_id_of(row));
         match held {
-            HeldBack::Incomplete => writer.keep(row, RejectionState::Waiting)?,
+            HeldBack::Incomplete => writer.keep(row, Waiting)?,
             HeldBack::BehindTombstone if is_news => {
                 let sqlstate = SqlState::ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION;
                 writer.keep(row, refused(sqlstate, "a row with this key has been deleted"))?;
@@ -108,16 +106,16 @@ pub fn record(
 
 impl RejectionWriter<'_, '_> {
     fn rejection_id_of(&self, row: usize) -> RejectionId {
-        self.rejected_rows.device.rejection_id(&self.upload.log_key(row))
+        self.stored.device.rejection_id(&self.upload.log_key(row))
     }
 
     /// Stores the row's changes as rejected. A refusal is announced unless it has been before.
     fn keep(&mut self, row: usize, mut state: RejectionState) -> Result<()> {
         cloudsync_pg::check_for_interrupts();
         let id = self.rejection_id_of(row);
-        let known = self.rejected_rows.get(id)?;
+        let known = self.stored.get(id)?;
         let used = self
-            .rejected_rows
+            .stored
             .usage()?
             .refused_bytes
             .saturating_sub(known.as_ref().map_or(0, RejectedRow::size));
@@ -125,7 +123,7 @@ impl RejectionWriter<'_, '_> {
         let sent_key = self.upload.last_change_of(row).key;
         let keeps_key = sent_key.len() <= ALWAYS_KEPT_KEY_LEN || sent_key.len() as u64 <= room;
         let changes = self.payload_of(row, room)?;
-        if changes.is_none() && state == RejectionState::Waiting {
+        if changes.is_none() && state == Waiting {
             let sqlstate = SqlState::ERRCODE_PROGRAM_LIMIT_EXCEEDED;
             state =
                 refused(sqlstate, "there is no room for this row to wait for its other columns");
@@ -141,8 +139,7 @@ impl RejectionWriter<'_, '_> {
             changes,
         };
 
-        let is_refused =
-            |rejected: &RejectedRow| matches!(rejected.state, RejectionState::Refused { .. });
+        let is_refused = |rejected: &RejectedRow| matches!(rejected.state, Refused { .. });
         self.written.insert(id);
         // An earlier upload has come again, or the device is back from a backup. The notice of the
         // later refusal takes back these changes too.
@@ -151,20 +148,20 @@ impl RejectionWriter<'_, '_> {
             .is_some_and(|known| is_refused(known) && known.last_position > rejected.last_position)
             && is_refused(&rejected)
         {
-            return self.rejected_rows.announce(id, &mut self.log);
+            return self.stored.announce(id, &mut self.log);
         }
         let known = known.filter(|known| {
             known.last_position == rejected.last_position
                 && known.changes == rejected.changes
                 && is_refused(known) == is_refused(&rejected)
-                && !matches!(known.state, RejectionState::Resolved | RejectionState::Overwritten(_))
+                && !matches!(known.state, Resolved | Overwritten(_))
         });
         match known {
             Some(known) => rejected.made = known.made,
-            None if is_refused(&rejected) => self.rejected_rows.announce(id, &mut self.log)?,
+            None if is_refused(&rejected) => self.stored.announce(id, &mut self.log)?,
             None => {}
         }
-        self.rejected_rows.put(&rejected)
+        self.stored.put(&rejected)
     }
 
     /// `None` if it would take more than `room` bytes.
@@ -203,34 +200,32 @@ impl RejectionWriter<'_, '_> {
                 finder.by_key(&reference.parent.decode_key(&key.canonical, &memory)?).is_some();
             finder.release_pins();
             if !is_there {
-                return Ok(Some(self.rejected_rows.device.rejection_id(&key.log_key)));
+                return Ok(Some(self.stored.device.rejection_id(&key.log_key)));
             }
         }
         Ok(None)
     }
 
     fn stop_awaiting_parent(&mut self, id: RejectionId) -> Result<()> {
-        let mut rejected = required(self.rejected_rows.get(id)?)?;
-        if let RejectionState::Refused { missing_parent, .. } = &mut rejected.state {
+        let mut rejected = required(self.stored.get(id)?)?;
+        if let Refused { missing_parent, .. } = &mut rejected.state {
             *missing_parent = None;
         }
-        self.rejected_rows.put(&rejected)
+        self.stored.put(&rejected)
     }
 
     /// Closes the record of a rejected row that has now passed.
     fn close(&mut self, id: RejectionId, is_overwritten: bool) -> Result<()> {
-        let rejected = required(self.rejected_rows.get(id)?)?;
-        if rejected.state == RejectionState::Waiting {
+        let rejected = required(self.stored.get(id)?)?;
+        if rejected.state == Waiting {
             // All of the row has just been written, and so reaches the device without a replay.
-            return self.rejected_rows.remove(id);
+            return self.stored.remove(id);
         }
         let state = match rejected.state {
-            RejectionState::Refused { reason, .. } if is_overwritten => {
-                RejectionState::Overwritten(reason)
-            }
-            _ => RejectionState::Resolved,
+            Refused { reason, .. } if is_overwritten => Overwritten(reason),
+            _ => Resolved,
         };
-        self.rejected_rows.put(&RejectedRow { state, changes: None, ..rejected })
+        self.stored.put(&RejectedRow { state, changes: None, ..rejected })
     }
 
     /// Refuses the rows whose other columns are overdue, so that their users hear of them.
@@ -239,27 +234,27 @@ impl RejectionWriter<'_, '_> {
         if uploader.oldest_waiting.is_none_or(|oldest| oldest >= since) {
             return Ok(());
         }
-        let waiting = self.rejected_rows.waiting()?;
+        let waiting = self.stored.waiting()?;
         uploader.oldest_waiting = waiting.iter().map(|it| it.1).filter(|&made| made >= since).min();
         for (id, _) in waiting.into_iter().filter(|&(_, made)| made < since) {
             let sqlstate = SqlState::ERRCODE_NOT_NULL_VIOLATION;
             let state = refused(sqlstate, "some of this new row's columns have never arrived");
-            let rejected = required(self.rejected_rows.get(id)?)?;
-            self.rejected_rows.put(&RejectedRow { state, made: xact::now(), ..rejected })?;
-            self.rejected_rows.announce(id, &mut self.log)?;
+            let rejected = required(self.stored.get(id)?)?;
+            self.stored.put(&RejectedRow { state, made: xact::now(), ..rejected })?;
+            self.stored.announce(id, &mut self.log)?;
         }
         Ok(())
     }
 
     /// Drops the oldest of the user's refusals from earlier uploads, those that were made up for first.
     fn keep_within_limit(&mut self) -> Result<()> {
-        let mut excess = self.rejected_rows.usage()?.refusals.saturating_sub(self.limits.refusals);
+        let mut excess = self.stored.usage()?.refusals.saturating_sub(self.limits.refusals);
         if excess == 0 {
             return Ok(());
         }
-        let mut earlier = self.rejected_rows.of_same_user()?;
+        let mut earlier = self.stored.of_same_user()?;
         // Another device's rows may have waited for ever, since only its own upload ends that.
-        let device = self.rejected_rows.device;
+        let device = self.stored.device;
         let must_stay = |id: &RejectionId, is_waiting| id.device() == device && is_waiting;
         earlier.retain(|(id, it)| !must_stay(id, it.is_waiting) && !self.written.contains(id));
         if (earlier.len() as u64) < excess {
@@ -279,7 +274,7 @@ impl RejectionWriter<'_, '_> {
                 is_locked.insert(id.device(), state::try_lock(id.device())?);
             }
             if is_locked.get(&id.device()) == Some(&true) {
-                self.rejected_rows.remove(id)?;
+                self.stored.remove(id)?;
                 excess -= 1;
             }
             if excess == 0 {
@@ -298,10 +293,7 @@ fn synced_parents(child: &Relation) -> Result<Vec<(Reference, RowFinder<'static>
             && let Some(layout) = Layout::of(&parent)?
             && let Some(reference) = Reference::new(&key, &layout)
         {
-            parents.push((
-                reference,
-                RowFinder::new(&parent, Lock::AccessShare, ScanSnapshot::Latest)?,
-            ));
+            parents.push((reference, RowFinder::of_latest(&parent, Lock::AccessShare)?));
         }
     }
     Ok(parents)

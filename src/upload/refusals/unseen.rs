@@ -10,7 +10,7 @@ use cloudsync_crdt::{Control, TableId, is_alive};
 use cloudsync_error::{Result, required};
 use cloudsync_host as host;
 use cloudsync_pg::types::UUIDOID;
-use cloudsync_pg::{Lock, MemoryContext, ScanSnapshot, Snapshot, xact};
+use cloudsync_pg::{Lock, MemoryContext, Snapshot, xact};
 use cloudsync_wire::{Change, Value};
 
 use crate::access::record::recheck;
@@ -62,7 +62,7 @@ pub fn record(
         log.put_control_entry(
             &device.key_of_unseen(notices, &key),
             &control,
-            device.row_buckets(notices),
+            device.buckets(notices),
         )?;
     }
     Ok(())
@@ -79,7 +79,7 @@ fn stray_among(upload: &Upload, rows: &[usize], generation: Generation) -> Resul
         for rows in rows.chunk_by(|&a, &b| table_of(a) == table_of(b)) {
             let (root, layout) = &upload.tables[table_of(rows[0])];
             let mut visibility = Visibility::of(root, layout, &snapshot, || rows.len() as f64);
-            let mut finder = RowFinder::new(root, Lock::AccessShare, ScanSnapshot::Latest)?;
+            let mut finder = RowFinder::of_latest(root, Lock::AccessShare)?;
             for &row in rows {
                 cloudsync_pg::check_for_interrupts();
                 memory.reset();

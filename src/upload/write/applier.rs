@@ -5,7 +5,7 @@ use std::rc::Rc;
 use cloudsync_crdt::{History, Verdict, is_alive};
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::spi::{self, Spi, TriggerQueue};
-use cloudsync_pg::{MemoryContext, ScanSnapshot, Snapshot, xact};
+use cloudsync_pg::{MemoryContext, Snapshot, xact};
 
 use super::column_rules::Writing;
 use super::decide::{Changed, Decision, judge};
@@ -141,7 +141,7 @@ impl<'c, 'p> Applier<'c, 'p> {
         for (index, (root, layout)) in upload.tables.iter().enumerate() {
             let lock = upload.lock_on(index);
             let writer = TableWriter::new(spi, root, layout, lock)?;
-            let finder = RowFinder::new(root, lock, ScanSnapshot::Latest)?;
+            let finder = RowFinder::of_latest(root, lock)?;
             tables.push(Table { writer, finder, visibility: None });
         }
         Ok(Self {

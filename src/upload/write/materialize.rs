@@ -2,7 +2,7 @@
 
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::spi::{self, Spi};
-use cloudsync_pg::{Lock, MemoryContext, Relation, ScanSnapshot, Snapshot, TypedDatum, report};
+use cloudsync_pg::{Lock, MemoryContext, Relation, Snapshot, TypedDatum, report};
 
 use super::decide::Winner;
 use super::statements::{Statements, Verb};
@@ -56,7 +56,7 @@ fn rewrite_column(
     let applied = AppliedWrites::begin(None);
     let parts = layout.key_from_arguments(key, &memory)?;
     spi::with_after_triggers_last(|queue| {
-        let mut finder = RowFinder::new(root, Lock::RowExclusive, ScanSnapshot::Latest)?;
+        let mut finder = RowFinder::of_latest(root, Lock::RowExclusive)?;
         let snapshot = Snapshot::next();
         let mut visibility =
             Visibility::of(root, layout, &snapshot, || 1.0).filter(|it| it.columns[index]);

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use cloudsync_crdt::{Hint, is_alive};
 use cloudsync_error::{Cause, Error, Result};
 use cloudsync_pg::spi::{self, Spi, TriggerQueue};
-use cloudsync_pg::{Lock, MemoryContext, Privilege, Relation, Row, ScanSnapshot, TypedDatum};
+use cloudsync_pg::{Lock, MemoryContext, Privilege, Relation, Row, TypedDatum};
 
 use super::column_rules::{ColumnRules, Writing};
 use super::decide::ColumnWrite;
@@ -89,7 +89,7 @@ impl<'c> TableWriter<'c> {
             layout,
             statements: Statements::new(spi, root, layout),
             rules: ColumnRules::new(root, layout),
-            finder: RowFinder::new(root, lock, ScanSnapshot::Latest)?,
+            finder: RowFinder::of_latest(root, lock)?,
             next_place: None,
         })
     }
