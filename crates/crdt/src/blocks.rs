@@ -35,7 +35,10 @@ fn pieces<'t>(text: &'t str, delimiter: &'t str) -> Result<Vec<&'t str>, TooMany
 }
 
 impl History {
-    fn blocks(&self, column: ColumnId) -> impl Iterator<Item = (&BlockPosition, &Clock)> {
+    pub(crate) fn blocks(
+        &self,
+        column: ColumnId,
+    ) -> impl Iterator<Item = (&BlockPosition, &Clock)> {
         self.clocks_from(&Name::Block(column, BlockPosition::before_all())).map_while(
             move |(name, clock)| match name {
                 Name::Block(of, position) if *of == column => Some((position, clock)),

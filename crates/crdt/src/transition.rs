@@ -155,7 +155,7 @@ impl Transition<'_> {
     /// An insert, or an update that has brought the row from another key.
     fn record_arrival(&self, history: &mut History, new: &NewRow) -> RecordResult {
         if new.filtered == Filtered::Outside {
-            history.withhold(new.cells.iter().map(|cell| Name::Column(cell.column)));
+            new.cells.iter().for_each(|cell| history.withhold_column(cell.column));
             withhold_stale_blocks(history, new);
             return Ok(());
         }
@@ -174,7 +174,7 @@ impl Transition<'_> {
     fn record_update(&self, history: &mut History, new: &NewRow) -> RecordResult {
         if new.filtered == Filtered::Outside {
             // A clock goes out with its column's present value, which this write must not do.
-            history.withhold(new.changed().map(|cell| Name::Column(cell.column)));
+            new.changed().for_each(|cell| history.withhold_column(cell.column));
             if new.readers == Readers::MayDiffer {
                 withhold_stale_blocks(history, new);
             }

@@ -26,6 +26,14 @@ impl History {
         }
     }
 
+    /// Stops serving the column's present value, for which its first block would otherwise stand.
+    pub fn withhold_column(&mut self, column: ColumnId) {
+        if self.has_blocks(column) {
+            self.spell_out_whole_text(column);
+        }
+        self.withhold([Name::Column(column)].into_iter());
+    }
+
     /// For when blocks of an upload have won. `had_text` is as it was before them.
     pub fn follow_blocks(&mut self, column: ColumnId, had_text: bool) {
         let first = Name::Block(column, BlockPosition::between(None, None));
@@ -38,7 +46,11 @@ impl History {
     /// Whether a write of the whole text is no edit of these blocks. A device that has blocks sends one
     /// for every row when its `cloudsync_init` is called again.
     pub fn outranks_whole_text(&self, name: &Name, version: i64, cl: i64) -> bool {
-        let has_blocks = matches!(*name, Name::Column(column) if self.has_blocks(column));
-        has_blocks && version <= FIRST_VERSION && cl == self.cl
+        let Name::Column(column) = *name else { return false };
+        // Version 0 is a default, or what an earlier life has left. Nobody has edited those.
+        version <= FIRST_VERSION
+            && cl == self.cl
+            && self.blocks(column).any(|(_, clock)| clock.version > 0)
+            && self.clock(name).is_none_or(|clock| clock.version > 0)
     }
 }

@@ -167,3 +167,36 @@ fn the_whole_text_of_a_second_init_loses_no_concurrent_line() {
     assert_eq!([body(&mut owner), joined_blocks(&mut owner)], ["one\nconcurrent\ntwo"; 2]);
     assert!(owner.changes().iter().all(|change| change.column != "body"));
 }
+
+#[test]
+fn a_device_without_blocks_keeps_the_text_of_a_row_that_it_inserts_again() {
+    let (db, mut owner) = Db::with(&format!("{DOCS} {CUT} {DOC}"));
+    let mut phone = Phone::known_to(&db, "alice");
+    phone.write("DELETE FROM docs; INSERT INTO docs VALUES ('d', 'again', 'new text')").sync();
+    assert_eq!([body(&mut owner), joined_blocks(&mut owner)], ["new text"; 2]);
+    phone.assert_in_step(&["docs"]);
+}
+
+#[test]
+fn the_first_edit_of_a_defaulted_text_survives_its_being_cut() {
+    let (db, mut owner) = Db::with(&format!(
+        "{DOCS} ALTER TABLE docs ALTER body SET DEFAULT 'x'; SELECT cloudsync_set('notices', 'off')"
+    ));
+    owner.merge(&[Owned { site: [7; 16], ..Owned::text("docs", "d", "title", "title", 1) }]);
+    owner.run(CUT);
+    db.connect("alice").merge(&[Owned::text("docs", "d", "body", "edited", 1)]);
+    assert_eq!([body(&mut owner), joined_blocks(&mut owner)], ["edited"; 2]);
+}
+
+#[test]
+fn text_written_outside_a_filter_reaches_no_device_without_blocks() {
+    let filter = "SELECT cloudsync_set_filter('docs', $$ title = 'title' $$);";
+    for before in ["", "UPDATE docs SET body = 'two';", "UPDATE docs SET body = NULL;"] {
+        let (db, mut owner) = Db::with(&format!("{DOCS} {CUT} {filter} {DOC} {before}"));
+        owner.run("UPDATE docs SET title = 'hidden', body = 'draft'");
+        let mut phone = Phone::known_to(&db, "alice");
+        assert_eq!(phone.device.rows("SELECT id FROM docs WHERE body = 'draft'"), NOTHING);
+        owner.run("UPDATE docs SET title = 'title'");
+        phone.sync().assert_in_step(&["docs"]);
+    }
+}

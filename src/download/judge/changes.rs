@@ -1,6 +1,8 @@
 //! Steps through the clocks of one entry, and makes a change of each that the user may see.
 
-use cloudsync_crdt::{Clocks, Entry, PackedClock, Position, Target, is_alive, whole_text};
+use cloudsync_crdt::{
+    Clocks, ColumnId, Entry, PackedClock, Position, Target, is_alive, whole_text,
+};
 use cloudsync_error::Result;
 use cloudsync_pg::MemoryContext;
 use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, SiteId, Value};
@@ -19,6 +21,8 @@ pub struct Visible<'a> {
     pub row: Option<Located<'a>>,
     /// Whether the reader needs the row's true causal length, to insert its key again.
     pub shows_unproven_delete: bool,
+    /// The block columns whose present text has been written outside the table's filter.
+    pub withheld_texts: Vec<ColumnId>,
     /// For one value at a time.
     pub memory: &'a mut MemoryContext,
     /// Set once any change has been served.
@@ -120,7 +124,9 @@ impl<'a> Changes<'a> {
                         change.value = Value::Text(pending.block_text);
                     }
                 }
-                (SentAs::WholeText(_), Target::Block(_, at)) if !whole_text::is_first_block(at) => {
+                (SentAs::WholeText(_), Target::Block(_, at))
+                    if !whole_text::is_first_block(at) || visible.withheld_texts.contains(&id) =>
+                {
                     return Ok(None);
                 }
                 (SentAs::Column(name) | SentAs::WholeText(name), target) => {

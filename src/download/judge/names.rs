@@ -52,4 +52,8 @@ impl Names {
         let columns = layout.columns.iter().zip(may_read).map(sent_as).collect();
         Self { table: table.as_bytes().to_vec(), columns }
     }
+
+    pub fn has_whole_text(&self) -> bool {
+        self.columns.iter().any(|it| matches!(it, SentAs::WholeText(_)))
+    }
 }

@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use cloudsync_crdt::{Control, Image, LogKey, MembershipId, Position, TableId, is_alive};
+use cloudsync_crdt::{
+    ColumnId, Control, Entry, Image, LogKey, MembershipId, Position, TableId, Target, is_alive,
+    whole_text,
+};
 use cloudsync_error::{Error, Result, required};
 use cloudsync_pg::policy::PolicyCheck;
 use cloudsync_pg::{Lock, MemoryContext, Relation, ScanSnapshot, Snapshot, report};
@@ -238,7 +241,12 @@ impl<'s> Reader<'s> {
                 return Ok(None);
             }
         }
+        let mut withheld_texts = Vec::new();
+        if layout.table.filter.is_some() && names.has_whole_text() && holds_first_block(entry) {
+            withheld_texts = withheld_columns(self.log_snapshot, &LogKey::from_bytes(log_key))?;
+        }
         Ok(Some(Visible {
+            withheld_texts,
             names,
             key,
             site: self.recipient.shown_as(entry.author).unwrap_or(self.catalog.site()),
@@ -371,6 +379,30 @@ impl<'s> Reader<'s> {
     fn warn_once(&mut self, table: TableId, warning: &Error) {
         if self.served.warned_about.insert(table) {
             report::warn(warning);
+        }
+    }
+}
+
+fn holds_first_block(entry: &Entry) -> bool {
+    let is_first =
+        |target| matches!(target, Target::Block(_, at) if whole_text::is_first_block(at));
+    entry.clocks().flatten().any(|clock| is_first(clock.target))
+}
+
+/// The columns whose own clocks are withheld, in any entry of the row.
+fn withheld_columns(snapshot: &Snapshot, key: &LogKey) -> Result<Vec<ColumnId>> {
+    let (mut scan, mut columns) = (LogScan::of_key(snapshot, key)?, Vec::new());
+    loop {
+        match scan.step()? {
+            Scanned::Entry(stored) => {
+                for clock in stored.entry.clocks().flatten().filter(|clock| clock.withheld) {
+                    if let Target::Column(id) | Target::WholeText(id) = clock.target {
+                        columns.push(id);
+                    }
+                }
+            }
+            Scanned::Dead(_) => {}
+            Scanned::End => return Ok(columns),
         }
     }
 }
