@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use cloudsync_pg_test::{Cluster, Conn, Db, Download, changes_in};
 use cloudsync_wire::key;
 
-use crate::fixtures::{NOTES, OWN_ROWS_ONLY, await_replay, private_notes};
+use crate::fixtures::{NOTES, OWN_ROWS_ONLY, await_replay, is_at_least, private_notes};
 
 type Keys = BTreeSet<String>;
 
@@ -397,4 +397,17 @@ fn a_migration_never_loses_to_downloads_that_run_all_the_time() {
         outcome
     });
     outcome.unwrap();
+}
+
+#[test]
+fn a_policy_may_start_a_parallel_worker() {
+    let (db, mut owner) = tenant("rule(id)");
+    owner.run(
+        "CREATE OR REPLACE FUNCTION rule(id text) RETURNS boolean STABLE LANGUAGE plpgsql
+         AS $$ BEGIN PERFORM FROM listed; RETURN id = 'a'; END $$",
+    );
+    let mut alice = impatient(&db, "alice");
+    let setting = if is_at_least(16) { "debug_parallel_query" } else { "force_parallel_mode" };
+    alice.run(&format!("SET {setting} = on"));
+    assert!(download(&mut alice).unwrap().iter().eq(["a"]));
 }

@@ -91,7 +91,8 @@ pub fn giving_way<R>(work: impl FnOnce() -> R) -> R {
             error_context: callback.previous,
             timer: start_timer((pg_sys::DeadlockTimeout / LOOKS_PER_TIMEOUT).max(1)),
         };
-        pg_sys::DeadlockTimeout = 0;
+        // The least that the setting allows: a parallel worker inherits it, and checks it.
+        pg_sys::DeadlockTimeout = 1;
         // It would write a line for each look.
         pg_sys::log_lock_waits = false;
         pg_sys::error_context_stack = &raw mut callback;
