@@ -120,3 +120,17 @@ fn a_device_whose_deletes_were_dropped_still_receives_those_keys() {
     assert_eq!(alice.sync().assert_in_step(&["notes"]).ids().len(), 300);
     assert_eq!(alice.refused(), NOTHING);
 }
+
+#[test]
+fn a_high_version_from_a_life_that_has_ended_merely_loses() {
+    both_ways(|db, _| {
+        let mut server = db.connect("alice");
+        server.merge(&new_note("x", "alice", "first"));
+        server.merge(&[Owned::text("notes", "x", "body", "planted", 1 << 24)]);
+        let mut alice = Phone::of(db, "alice");
+        alice.write("UPDATE notes SET body = 'honest'");
+        server.run("DELETE FROM notes");
+        assert_eq!(alice.sync().assert_in_step(&["notes"]).ids(), NOTHING);
+        assert_eq!(server.rows("TABLE cloudsync_refusals"), NOTHING);
+    });
+}

@@ -54,7 +54,8 @@ fn check_clocks(upload: &mut Upload, context: &mut ErrorContext) -> Result<()> {
         }
         let row = upload.unpack(upload.whole_row(index))?;
         let history = Log::open()?.load(&row.key.log_key)?.history;
-        let Some(number) = excessive_clock(&row, &history) else { continue };
+        let has_ended = row.as_meant(&upload.tables[row.table].1, &history).cl < history.cl();
+        let Some(number) = excessive_clock(&row, &history, has_ended) else { continue };
         let message = format!("the clock {number} is too far ahead of this row's");
         let error = Error::new(SqlState::ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE, message)
             .hint("No device counts that far by itself. Make the edit again after a download.");
@@ -67,11 +68,13 @@ fn check_clocks(upload: &mut Upload, context: &mut ErrorContext) -> Result<()> {
     Ok(())
 }
 
-fn excessive_clock(row: &IncomingRow, history: &History) -> Option<i64> {
+/// The columns of a life that `has_ended` lose whatever their versions.
+fn excessive_clock(row: &IncomingRow, history: &History, has_ended: bool) -> Option<i64> {
     let now = xact::now();
     // A stranger's deletes must not add up, each within a step of the last.
     let stored_cl = if is_alive(row.cl) { history.cl() } else { history.proven_cl() };
-    let columns = row.changes.iter().filter(|it| is_alive(row.cl) && it.name != Name::Sentinel);
+    let columns =
+        row.changes.iter().filter(|it| is_alive(row.cl) && !has_ended && it.name != Name::Sentinel);
     let versions =
         columns.map(|it| (it.version, history.clock(&it.name).map_or(0, |it| it.version)));
     let mut numbers = versions.chain([(row.cl, stored_cl)]);
