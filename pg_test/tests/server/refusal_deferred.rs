@@ -86,3 +86,23 @@ fn a_deferred_trigger_runs_once_for_each_upload_of_a_transaction_and_stays_defer
     assert_eq!(owner.int("SELECT last_value FROM runs"), 100);
     assert_eq!(owner.rows("TABLE cloudsync_refusals"), NOTHING);
 }
+
+#[test]
+fn a_row_that_breaks_another_rows_deferred_check_is_refused() {
+    for bad_guests in [1, 12] {
+        let (mut owner, mut alice) = seats();
+        owner.run(
+            "CREATE FUNCTION must_be_empty() RETURNS trigger LANGUAGE plpgsql AS
+                 $$ BEGIN IF EXISTS (SELECT FROM guests WHERE room = NEW.id) THEN RAISE 'taken'; END IF; RETURN NULL; END $$;
+             CREATE CONSTRAINT TRIGGER empty AFTER INSERT ON rooms INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION must_be_empty()",
+        );
+        reseat(&mut alice, &[(1, 10)]);
+        alice.write("INSERT INTO rooms VALUES ('new')");
+        for n in 0..bad_guests {
+            alice.write(&format!("INSERT INTO guests VALUES ('bad {n}', NULL, 'new')"));
+        }
+        let refused = alice.sync().assert_in_step(&["rooms", "guests"]).refused();
+        assert_eq!(refused.len(), bad_guests, "{refused:?}");
+        assert_eq!(owner.int("SELECT seat FROM guests WHERE id = 'g1'"), 10);
+    }
+}

@@ -4,10 +4,13 @@
 //! swap unique values. A row is to blame only if it still fails with all the other suspects written.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use cloudsync_error::Result;
 use cloudsync_pg::report;
 
+use super::deferred::Violation;
+use super::stepwise;
 use crate::upload::gather::rows::{Rejections, RowWrite};
 use crate::upload::write::applier::{Batching, UploadWriter};
 
@@ -56,4 +59,31 @@ fn bisect(
         }
     }
     Ok(())
+}
+
+/// For a violation that no row causes by itself, as when one row's trigger reads a later row. Returns the
+/// rows of the first of the device's transactions after which it shows, and those of all later ones.
+pub fn first_breaking_transaction(
+    writer: &mut UploadWriter,
+    mut rows: Vec<RowWrite>,
+    violation: &Violation,
+) -> Result<(Vec<RowWrite>, Vec<RowWrite>)> {
+    let upload = writer.upload;
+    let version = |write: &RowWrite| upload.last_change_of(write.row()).db_version;
+    let versions =
+        cloudsync_host::collect(BTreeSet::from_iter(rows.iter().map(version)).into_iter());
+    // That many transactions pass, and that many do not.
+    let (mut passing, mut failing) = (0, versions.len());
+    while passing + 1 < failing {
+        let middle = passing.midpoint(failing);
+        let earlier = rows.iter().copied().filter(|it| version(it) < versions[middle]);
+        let fails = report::trial(|| {
+            stepwise::write(writer, cloudsync_host::collect(earlier), &mut None)?;
+            writer.context.on_nothing();
+            violation.recurs(writer.context)
+        })?;
+        if fails { failing = middle } else { passing = middle }
+    }
+    rows.retain(|it| version(it) >= versions[passing]);
+    Ok(rows.into_iter().partition(|it| version(it) == versions[passing]))
 }

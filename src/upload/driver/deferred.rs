@@ -124,4 +124,12 @@ impl Violation {
     pub fn stop_deferring(&self) {
         set_constraints(&self.constraints, "IMMEDIATE");
     }
+
+    /// Whether what has been written breaks one of the constraints too.
+    pub fn recurs(&self, context: &ErrorContext) -> Result<bool> {
+        match try_checks(&self.constraints) {
+            Err(error) if context.is_rows_own_fault(&error) => Ok(true),
+            outcome => outcome.map(|()| false),
+        }
+    }
 }

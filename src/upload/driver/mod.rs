@@ -25,6 +25,7 @@ use super::error_context::{ErrorContext, TakenKey, may_be_about_a_row};
 use super::gather::rows::{Rejections, RowWrite, Upload};
 use super::write::applier::{Batching, UploadWriter};
 use super::write::hold_back::HeldBackRows;
+use crate::device::rejected_rows::RefusalReason;
 
 /// Each lost race means that another transaction has committed, so few attempts are ever needed.
 const MAX_RACES: usize = 100;
@@ -221,7 +222,19 @@ impl Driver<'_, '_> {
                 return Ok(self.next_round());
             }
         }
-        self.failure = Some(Failure { error: violation.error, context: ErrorContext::default() });
-        Ok(Decision::Raise)
+        let rows = self.exclusions.filter(self.rows);
+        let (mut culprits, later) =
+            blame::first_breaking_transaction(&mut self.writer, rows, &violation)?;
+        if self.round >= MAX_ROUNDS {
+            culprits.extend(later);
+        }
+        if culprits.is_empty() || self.round >= 2 * MAX_ROUNDS {
+            self.failure =
+                Some(Failure { error: violation.error, context: ErrorContext::default() });
+            return Ok(Decision::Raise);
+        }
+        let reason = RefusalReason::from(&violation.error);
+        self.exclusions.add(culprits.iter().map(|it| (it.row(), reason.clone())).collect());
+        Ok(self.next_round())
     }
 }
