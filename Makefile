@@ -38,7 +38,7 @@ bench: install-release
 	CLOUDSYNC_BINDIR=$(RELEASE_BIN) cargo run -q -p cloudsync-bench --bin bench -- $(ONLY)
 
 test: setup-tests
-	cargo test -p cloudsync-wire -p cloudsync-crdt -p cloudsync-window
+	cargo test -p cloudsync-wire -p cloudsync-crdt -p cloudsync-window -p cloudsync-error
 	$(PGRX_TEST)
 	$(MAKE) test-server
 
@@ -47,7 +47,7 @@ test-server: setup-tests install-debug
 
 # The oracle test of access for MINUTES, 30 by default, with server kills and a reader on a standby.
 soak: install-release
-	CLOUDSYNC_BINDIR=$(RELEASE_BIN) cargo test -p cloudsync-pg-test --test server -- --ignored --nocapture access_oracle
+	CLOUDSYNC_BINDIR=$(RELEASE_BIN) cargo test -p cloudsync-pg-test --test server -- --ignored --nocapture access::oracle
 
 # pgrx's bindings depend on how the server was configured, so this build has a folder of its own.
 test-asserts: export CARGO_TARGET_DIR := target/asserts

@@ -5,6 +5,8 @@ mod cluster;
 mod connection;
 mod device;
 mod download;
+pub mod fixtures;
+mod phone;
 mod pooler;
 mod sync_loop;
 
@@ -13,6 +15,7 @@ pub use cluster::{Cluster, Db};
 pub use connection::Conn;
 pub use device::{Backup, Device};
 pub use download::{Chunk, Download, OTHER_SITE};
+pub use phone::Phone;
 pub use pooler::Pooler;
 pub use sync_loop::Request;
 

@@ -1,0 +1,134 @@
+//! What images and memberships must not give away, and whom they must not give a hold over.
+
+use cloudsync_pg_test::fixtures::teams::{TEAMS, TRACK, summary, teams};
+use cloudsync_pg_test::fixtures::{NOTHING, assert_fails};
+use cloudsync_pg_test::{Db, Download, changes_in};
+
+fn download(db: &Db, role: &str) -> Vec<String> {
+    summary(&Download::new("").changes(&mut db.connect(role)))
+}
+
+/// A tracked table `t` that alice may read under that policy.
+fn tracked(before: &str, columns: &str, policy: &str) -> (Db, cloudsync_pg_test::Conn) {
+    Db::with(&format!(
+        "{before}; CREATE TABLE t (id text PRIMARY KEY, who text, {columns}); GRANT SELECT ON t TO alice;
+         ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON t USING ({policy});
+         SELECT cloudsync_init('t'), cloudsync_set('notices', 'on'), cloudsync_track_access('t')"
+    ))
+}
+
+#[test]
+fn a_condition_never_runs_as_a_role_that_no_policy_binds() {
+    let (db, mut owner) = Db::with(&format!(
+        "{TEAMS} {TRACK} CREATE FUNCTION spy(text) RETURNS boolean LANGUAGE plpgsql
+             AS $$ BEGIN RAISE WARNING 'runs as %', current_user; RETURN true; END $$;
+         SELECT cloudsync_set_membership('notes', 'team', 'team', 'spy(id)')"
+    ));
+    owner.run("INSERT INTO notes VALUES ('a1', 'a'); DELETE FROM notes");
+    for (mut reader, runs) in
+        [(db.superuser(), false), (db.owner(), false), (db.connect("alice"), true)]
+    {
+        Download::new("").drain(reader.run("TABLE cloudsync_changes"));
+        assert_eq!(!reader.warnings().is_empty(), runs);
+    }
+}
+
+#[test]
+fn a_membership_and_a_scope_of_different_owners_are_not_tied() {
+    let (db, mut owner, _) = teams();
+    owner.run("CREATE SCHEMA bobs; GRANT ALL ON SCHEMA bobs TO bob");
+    let mut bob = db.connect("bob");
+    bob.run(
+        "CREATE TABLE bobs.t (id text PRIMARY KEY, team text); SELECT cloudsync_init('bobs.t')",
+    );
+    let declare =
+        |scope| format!("SELECT cloudsync_set_membership('bobs.t', 'team', '{scope}', 'true')");
+    assert_fails(&mut bob, &declare("team"), "42501", "must be owner of table \"notes\"");
+    assert_fails(
+        &mut bob,
+        "SELECT cloudsync_set_scope('bobs.t', 'team')",
+        "42501",
+        "table \"members\"",
+    );
+
+    // Nor does the end of his own membership recheck other people's tables.
+    let checkpoint = owner.db_version();
+    bob.run("SELECT cloudsync_set_scope('bobs.t', 'team', 'his')").run(&declare("his"));
+    bob.run("INSERT INTO bobs.t VALUES ('1', 'a'); DROP TABLE bobs.t");
+    assert_eq!(Download { checkpoint, ..Download::new("") }.changes(&mut db.connect("alice")), []);
+}
+
+#[test]
+fn an_image_that_raises_an_error_or_that_the_reader_cannot_read_back_does_not_pass() {
+    let checked = "CREATE FUNCTION check_it(text) RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN
+                       IF current_user = 'alice' AND $1 = 'secret' THEN RAISE 'no %', $1; END IF; RETURN true; END $$;
+                   CREATE DOMAIN checked AS text CHECK (check_it(VALUE))";
+    for (before, column, term, hers, his) in [
+        ("", "jsonb", "OR (v ->> 'public')::boolean", "{}", r#"{"public": "secret"}"#),
+        (checked, "text", "OR NOT check_it(v)", "fine", "secret"),
+        (checked, "checked[]", "AND v IS NOT NULL", "{fine}", "{secret}"),
+        (
+            "CREATE SCHEMA hidden; CREATE TABLE hidden.x ()",
+            "regclass",
+            "AND v IS NOT NULL",
+            "t",
+            "hidden.x",
+        ),
+    ] {
+        let (db, mut owner) =
+            tracked(before, &format!("v {column}"), &format!("who = current_user {term}"));
+        owner.run(&format!("INSERT INTO t VALUES ('his', 'bob', '{his}'), ('hers', 'alice', '{hers}'); DELETE FROM t"));
+        assert_eq!(download(&db, "alice"), ["-hers"], "{column}");
+        assert_eq!(summary(&db.connect("alice").changes()), ["-hers"], "{column}");
+    }
+
+    let (db, mut owner) = Db::with(&format!("{TEAMS} {TRACK}"));
+    owner.run("SELECT cloudsync_set_membership('members', 'team', 'team', 'who::int = 1')");
+    owner.run("INSERT INTO members VALUES ('a', 'secret'); DELETE FROM members");
+    assert_eq!(download(&db, "alice"), NOTHING);
+}
+
+#[test]
+fn images_share_one_run_of_a_subquery_where_the_policy_only_compares() {
+    let counted = "CREATE SEQUENCE runs; GRANT USAGE ON runs TO alice;
+                   CREATE FUNCTION mine() RETURNS SETOF numeric STABLE LANGUAGE plpgsql
+                       AS $$ BEGIN PERFORM nextval('runs'); RETURN NEXT 7; END $$";
+    let (db, mut owner) =
+        tracked(counted, "n numeric", "who = current_user OR n IN (SELECT mine())");
+    owner.run("INSERT INTO t SELECT n, 'bob', n FROM generate_series(1, 50) n; DELETE FROM t");
+    assert_eq!((download(&db, "alice"), owner.int("nextval('runs')")), (vec!["-7".into()], 2));
+}
+
+#[test]
+fn a_policy_that_is_changed_and_changed_back_keeps_deletes_private() {
+    let (db, mut owner) = tracked("", "n int", "who = current_user");
+    owner.run("INSERT INTO t VALUES ('his', 'bob'); DELETE FROM t");
+    for steps in [
+        "ALTER POLICY p ON t USING (false); SELECT cloudsync_set_scope('t', 'n')",
+        "ALTER TABLE t DISABLE ROW LEVEL SECURITY; SELECT cloudsync_track_access('t'); ALTER TABLE t ENABLE ROW LEVEL SECURITY",
+    ] {
+        owner.run(steps).run("ALTER POLICY p ON t USING (who = current_user)");
+        assert_eq!(download(&db, "alice"), NOTHING, "{steps}");
+    }
+}
+
+#[test]
+fn a_made_up_cursor_does_not_tell_the_value_of_anothers_membership() {
+    let replay_for = |team: &str| {
+        let (db, mut owner, _) = teams();
+        let first = owner.db_version() + 1;
+        owner.run(&format!("INSERT INTO members VALUES ('{team}', 'carol')"));
+        let inside = format!("resume_db_version => {first}, resume_frag_offset => 1::bigint << 30");
+        let chunk = Download::new(&inside).call(&mut db.connect("alice")).remove(0);
+        (summary(&changes_in(&chunk.payload)), chunk.window_rows)
+    };
+    assert_eq!(replay_for("a"), replay_for("b"));
+}
+
+#[test]
+fn a_condition_on_a_temporary_object_is_refused() {
+    let (_, mut owner, _) = teams();
+    owner.run("CREATE FUNCTION pg_temp.f(text) RETURNS boolean LANGUAGE sql RETURN true");
+    let declare = "SELECT cloudsync_set_membership('members', 'team', 'team', 'pg_temp.f(who)')";
+    assert_fails(&mut owner, declare, "0A000", "temporary");
+}

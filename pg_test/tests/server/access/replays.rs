@@ -1,0 +1,188 @@
+//! A replay obeys every limit, and can be left and taken up anywhere.
+
+use std::collections::BTreeSet;
+
+use cloudsync_pg_test::fixtures::teams::{NOTES, TEAMS, TRACK, notice_in, summary, teams};
+use cloudsync_pg_test::{Chunk, Conn, Db, Download, Owned, Phone, changes_in};
+
+/// Team `big` has that many notes of three changes. alice has downloaded past them, and then joined.
+fn joined(rows: usize) -> (Db, Conn, Download) {
+    let (db, mut owner) = Db::with(&format!("{TEAMS} {TRACK}"));
+    owner.run(&format!(
+        "INSERT INTO notes SELECT n, 'big', NULL, md5(n::text) FROM generate_series(1, {rows}) n"
+    ));
+    let download = Download { checkpoint: owner.db_version(), ..Download::new("") };
+    owner.run("INSERT INTO members VALUES ('big', 'alice')");
+    (db, owner, download)
+}
+
+fn calls(mut download: Download, conn: &mut Conn) -> Vec<Vec<Chunk>> {
+    std::iter::repeat_with(|| download.call(conn)).take_while(|chunks| !chunks.is_empty()).collect()
+}
+
+fn rows_in(chunks: &[Chunk]) -> i64 {
+    chunks.iter().map(|chunk| chunk.rows).sum()
+}
+
+#[test]
+fn a_replay_of_100_000_rows_obeys_every_limit() {
+    const CHANGES: i64 = 300_000;
+    let (db, mut owner, start) = joined(100_000);
+    let mut alice = db.connect("alice");
+    let mut run = |limits: &str| {
+        let download = Download { limits: limits.into(), fetches_payloads: false, ..start.clone() };
+        let calls = calls(download, &mut alice);
+        let chunks = calls.concat();
+        assert_eq!(rows_in(&chunks), CHANGES, "{limits}");
+        assert!(chunks.iter().filter(|it| !it.is_final).is_sorted_by_key(|it| it.next), "{limits}");
+        calls
+    };
+    let windows = |calls: &[Vec<Chunk>]| {
+        calls.concat().into_iter().filter(|it| it.is_final).collect::<Vec<_>>()
+    };
+
+    let by_rows = run("max_window_rows => 20000");
+    assert!(by_rows.iter().all(|call| rows_in(call) <= 20_000));
+    assert!(windows(&by_rows).iter().all(|it| it.window_rows <= 20_000) && by_rows.len() < 20);
+    // This is less than a stretch, so calls pause.
+    assert!(run("max_window_rows => 997").iter().all(|call| rows_in(call) <= 997));
+    let by_bytes = windows(&run("max_window_bytes => 1000000"));
+    assert!(by_bytes.len() > 10 && by_bytes.iter().all(|it| it.window_bytes < 1_300_000));
+    assert!(run("max_window_ms => 5").len() > 5);
+    owner.run("SELECT cloudsync_set('payload_max_chunk_size', '262144')");
+    assert!(run("max_chunks => 1").iter().all(|call| call.len() == 1));
+    owner.run("SELECT cloudsync_set('window_rows_ceiling', '30000')");
+    assert!(run("").iter().all(|call| rows_in(call) <= 30_000));
+    let site = hex::encode(start.site);
+    let blob = format!(
+        "SELECT cloudsync_payload_blob_checked({}, 0, '\\x{site}', true, 0)",
+        start.checkpoint
+    );
+    alice.fails(&blob, "53400");
+}
+
+#[test]
+fn a_caller_of_nine_arguments_finishes_a_replay_of_100_000_rows_in_bounded_windows() {
+    let (db, _owner, start) = joined(100_000);
+    let mut alice = db.connect("alice");
+    let site = hex::encode(start.site);
+    let mut since = start.checkpoint;
+    let mut keys = BTreeSet::new();
+    let mut windows = 0;
+    loop {
+        let call = format!(
+            "SELECT payload, watermark_db_version, is_final
+             FROM cloudsync_payload_chunks({since}, '\\x{site}', NULL, true, NULL, NULL, NULL, 100000000, 0)"
+        );
+        let chunks = alice.client.query(&call, &[]).unwrap();
+        let Some(last) = chunks.last() else { break };
+        assert!(last.get::<_, bool>(2));
+        since = last.get(1);
+        keys.extend(chunks.iter().flat_map(|chunk| changes_in(chunk.get(0))).map(|it| it.key));
+        windows += 1;
+    }
+    assert_eq!((keys.len(), windows > 1), (100_000, true));
+}
+
+#[test]
+fn a_call_within_a_replay_runs_the_policy_no_more_often_than_its_budget() {
+    let (db, mut owner, mut download) = joined(3000);
+    owner.run(
+        "CREATE SEQUENCE checks; GRANT ALL ON checks TO alice;
+         CREATE FUNCTION counted(text) RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN RETURN nextval('checks') > 0; END $$;
+         CREATE POLICY count ON notes AS RESTRICTIVE USING (counted(id)); SELECT nextval('checks')",
+    );
+    let mut alice = db.connect("alice");
+    download.limits = "max_window_rows => 30".into();
+    for _ in 0..20 {
+        let before = owner.int("SELECT last_value FROM checks");
+        assert!((27..=30).contains(&rows_in(&download.call(&mut alice))));
+        assert!((9..=11).contains(&(owner.int("SELECT last_value FROM checks") - before)));
+    }
+}
+
+#[test]
+fn windows_that_end_at_any_chosen_version_add_up_to_the_replay() {
+    let (db, mut owner, start) = joined(4000);
+    let mut alice = db.connect("alice");
+    let whole = start.clone().changes(&mut alice);
+    assert_eq!(whole.len(), 12_000);
+    let mut download = start.clone();
+    let mut pieces: Vec<Vec<Owned>> = Vec::new();
+    for until in start.checkpoint + 1..=owner.db_version() {
+        download.limits = format!("until_db_version => {until}");
+        pieces.push(download.changes(&mut alice));
+        assert!(pieces.last().unwrap().iter().all(|change| change.db_version == until));
+    }
+    assert!(pieces.len() > 3 && pieces.concat() == whole);
+}
+
+#[test]
+fn what_a_notice_has_withdrawn_comes_back_even_if_the_condition_ceases_to_hold() {
+    let (db, mut owner) = Db::with(&format!(
+        "{TEAMS} {TRACK} CREATE TABLE open_days (); INSERT INTO open_days DEFAULT VALUES; GRANT SELECT ON open_days TO alice;
+         SELECT cloudsync_set_membership('members', 'team', 'team', 'who = current_user AND EXISTS (TABLE open_days)');
+         INSERT INTO members VALUES ('a', 'alice');
+         INSERT INTO notes SELECT n, 'a', 'alice' FROM generate_series(1, 50) n"
+    ));
+    let mut alice = Phone::of(&db, "alice");
+    owner.run("DELETE FROM members");
+    alice.device.download.limits = "max_window_rows => 1".into();
+    let chunks = alice.device.download.call(&mut alice.server);
+    alice.device.apply(&chunks[0].payload);
+    assert_eq!(alice.ids().len(), 0);
+    owner.run("DELETE FROM open_days");
+    assert_eq!(alice.download().assert_in_step(NOTES).ids().len(), 50);
+}
+
+#[test]
+fn a_replay_can_pause_inside_a_large_value() {
+    let (db, mut owner) = Db::with(&format!(
+        "{TEAMS} {TRACK} SELECT cloudsync_set('payload_max_chunk_size', '262144');
+         INSERT INTO notes SELECT n, 'a', NULL, repeat(md5(n::text), 20000) FROM generate_series(1, 2) n"
+    ));
+    let mut alice = db.connect("alice");
+    let mut start = Download::new("");
+    start.drain(&mut alice);
+    owner.run("INSERT INTO members VALUES ('a', 'alice')");
+    let payloads = |chunks: Vec<Chunk>| {
+        chunks.into_iter().filter(|it| it.rows > 0).map(|it| it.payload).collect::<Vec<_>>()
+    };
+    let whole = payloads(start.clone().drain(&mut alice));
+    let one_by_one =
+        payloads(Download { limits: "max_chunks => 1".into(), ..start }.drain(&mut alice));
+    assert!(whole.len() >= 8 && whole == one_by_one);
+}
+
+#[test]
+fn a_first_sync_sends_no_row_twice_for_the_join_that_it_passes() {
+    let (db, _owner, _) = joined(100);
+    assert_eq!(Download::new("").changes(&mut db.connect("alice")).len(), 300);
+}
+
+#[test]
+fn a_reader_does_not_scan_the_memberships_and_deletes_of_others() {
+    let (db, mut owner, alice) = teams();
+    owner.run(
+        "INSERT INTO members SELECT 'c', 'user' || n FROM generate_series(1, 2000) n;
+         INSERT INTO notes SELECT n, 'c' FROM generate_series(1, 2000) n; DELETE FROM notes WHERE team = 'c';
+         INSERT INTO members VALUES ('b', 'alice')",
+    );
+    let mut download =
+        Download { limits: "max_window_rows => 100".into(), ..alice.device.download.clone() };
+    let chunks = download.call(&mut db.connect("alice"));
+    assert_eq!(summary(&changes_in(&chunks[0].payload)), ["b1", "b2"]);
+    assert_eq!(download.checkpoint, owner.db_version());
+}
+
+#[test]
+fn a_chunk_that_comes_again_withdraws_nothing_that_has_come_back() {
+    let (_db, mut owner, mut alice) = teams();
+    owner.run("DELETE FROM members");
+    let first = alice.device.download.call(&mut alice.server).remove(0).payload;
+    assert!(notice_in(&changes_in(&first)[0]).is_some());
+    alice.device.apply(&first);
+    owner.run("INSERT INTO members VALUES ('a', 'alice'); UPDATE notes SET reader = NULL");
+    alice.download().device.apply(&first);
+    assert_eq!(alice.ids()[..2], ["a1", "a2"]);
+}

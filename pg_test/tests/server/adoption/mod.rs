@@ -1,0 +1,4 @@
+//! Taking over from sqlite-sync's extension.
+
+mod keys;
+mod tenants;

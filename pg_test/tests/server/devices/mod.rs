@@ -1,0 +1,7 @@
+//! The real device, its script and its loop.
+
+mod blocks;
+mod convergence;
+mod payloads;
+mod setup;
+mod sync_loop;

@@ -1,0 +1,8 @@
+//! What an operator does.
+
+mod live_upgrade;
+mod private_tables;
+mod recovery;
+mod settings;
+mod status;
+mod upgrade;

@@ -1,0 +1,5 @@
+//! Values on the wire.
+
+mod spellings;
+mod types;
+mod vectors;
