@@ -121,8 +121,9 @@ fn the_blocks_of_a_row_that_went_unrecorded_do_not_pass_to_the_next_with_its_key
         (values(&mut owner), owner.rows("SELECT body FROM notes")),
         (vec!["theirs".into()], vec!["mine".into(), "theirs".into()])
     );
+    let since = owner.db_version();
     assert_eq!(
-        owner.run("UPDATE notes SET owner = 'in' WHERE id = 'a'").clocks(2),
+        owner.run("UPDATE notes SET owner = 'in' WHERE id = 'a'").clocks(since),
         ["a.owner:3/1", "a.body#a0:3/1"]
     );
 }

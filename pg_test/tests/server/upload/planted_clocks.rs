@@ -129,6 +129,6 @@ fn a_high_version_from_a_life_that_has_ended_merely_loses() {
         alice.write("UPDATE notes SET body = 'honest'");
         server.run("DELETE FROM notes");
         assert_eq!(alice.sync().assert_in_step(&["notes"]).ids(), NOTHING);
-        assert_eq!(server.rows("TABLE cloudsync_refusals"), NOTHING);
+        assert_eq!(db.owner().rows("TABLE cloudsync_refusals"), NOTHING);
     });
 }
