@@ -160,3 +160,6 @@ impl Catalog {
         self.in_schema().filter(move |it| it.has_gained_between(earlier, later)).map(|it| it.id)
     }
 }
+
+#[cfg(test)]
+mod tests;

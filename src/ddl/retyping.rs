@@ -1,6 +1,5 @@
 //! Tells which values `ALTER COLUMN ... TYPE` may have changed, as devices see them.
 
-use cloudsync_pg::Relation;
 use cloudsync_pg::attribute_changes::type_before_command;
 use cloudsync_pg::ddl::{Command, Conversion};
 use cloudsync_pg::types::{
@@ -8,6 +7,7 @@ use cloudsync_pg::types::{
     TEXTOID, TIMEOID, TIMESTAMPOID, TIMESTAMPTZOID, TIMETZOID, Type, UUIDOID, VARBITOID,
     VARCHAROID,
 };
+use cloudsync_pg::{Oid, Relation};
 
 use crate::capture::rewrite::{Affected, Rewrite};
 use crate::catalog::TableDefinition;
@@ -62,12 +62,18 @@ fn affected_by(conversion: Conversion, from: &Type, to: &Type) -> Option<Affecte
     if conversion == Conversion::OtherCasts {
         return Some(unknown);
     }
-    let is_unlimited = to.modifier() < 0;
-    let is_no_narrower = is_unlimited || (0..=to.modifier()).contains(&from.modifier());
-    let keeps_values = match (from.base(), to.base()) {
+    affected_by_cast((from.base(), from.modifier()), (to.base(), to.modifier()), unknown)
+}
+
+/// Each type is its base type and its modifier. `unknown` is what any other cast may change.
+fn affected_by_cast(from: (Oid, i32), to: (Oid, i32), unknown: Affected) -> Option<Affected> {
+    let ((from_base, from), (to_base, to)) = (from, to);
+    let is_unlimited = to < 0;
+    let is_no_narrower = is_unlimited || (0..=to).contains(&from);
+    let keeps_values = match (from_base, to_base) {
         (TEXTOID | VARCHAROID, TEXTOID | VARCHAROID) if !is_no_narrower => {
             // Even without an explicit cast, spaces beyond the length are cut off.
-            return Some(Affected::OfLength((to.modifier() - MODIFIER_OFFSET) as usize));
+            return Some(Affected::OfLength((to - MODIFIER_OFFSET) as usize));
         }
         (TEXTOID | VARCHAROID, TEXTOID | VARCHAROID) => true,
         (BPCHAROID, BPCHAROID | TEXTOID | VARCHAROID) | (VARBITOID, VARBITOID) => is_no_narrower,
@@ -75,14 +81,12 @@ fn affected_by(conversion: Conversion, from: &Type, to: &Type) -> Option<Affecte
         // A number that does not fit is an error.
         (INT2OID | INT4OID | INT8OID, INT2OID | INT4OID | INT8OID) | (FLOAT4OID, FLOAT8OID) => true,
         (INT2OID | INT4OID | INT8OID, NUMERICOID) => is_unlimited || scale(to) >= 0,
-        (NUMERICOID, NUMERICOID) => {
-            is_unlimited || (from.modifier() >= 0 && scale(to) >= scale(from))
-        }
-        (from_base, to_base) if from_base != to_base => false,
+        (NUMERICOID, NUMERICOID) => is_unlimited || (from >= 0 && scale(to) >= scale(from)),
+        _ if from_base != to_base => false,
         (TIMEOID | TIMETZOID | TIMESTAMPOID | TIMESTAMPTZOID, _) => {
-            is_no_narrower || to.modifier() == FULL_TIME_PRECISION
+            is_no_narrower || to == FULL_TIME_PRECISION
         }
-        _ => is_unlimited || to.modifier() == from.modifier(),
+        _ => is_unlimited || to == from,
     };
     (!keeps_values).then_some(unknown)
 }
@@ -92,12 +96,17 @@ fn prints_same_digits(from: &Type, to: &Type) -> bool {
     let has_scale = |it: &Type| it.base() == NUMERICOID && it.modifier() >= 0;
     match (from.base(), to.base()) {
         (FLOAT4OID, FLOAT8OID) => false,
-        _ if has_scale(to) => scale(to) == if has_scale(from) { scale(from) } else { 0 },
+        _ if has_scale(to) => {
+            scale(to.modifier()) == if has_scale(from) { scale(from.modifier()) } else { 0 }
+        }
         _ => true,
     }
 }
 
 /// The `s` of `numeric(p, s)`. It is in the modifier's lowest 11 bits, with a sign.
-fn scale(numeric: &Type) -> i32 {
-    (((numeric.modifier() - MODIFIER_OFFSET) & 0x7ff) ^ 0x400) - 0x400
+fn scale(modifier: i32) -> i32 {
+    (((modifier - MODIFIER_OFFSET) & 0x7ff) ^ 0x400) - 0x400
 }
+
+#[cfg(test)]
+mod tests;
