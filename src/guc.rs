@@ -3,6 +3,7 @@
 use std::ffi::CStr;
 use std::time::Duration;
 
+use pgrx::GucContext::{Suset, Userset};
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
 
 const ROWS_CEILING: &CStr = c"cloudsync.buffered_rows_ceiling";
@@ -23,20 +24,13 @@ static BUFFERED_BYTES_CEILING: GucSetting<f64> = GucSetting::<f64>::new(0.0);
 
 /// Registers the parameters, while the library loads.
 pub fn define() {
-    define_row_limit(c"cloudsync.max_buffered_rows", &MAX_BUFFERED_ROWS, GucContext::Userset);
-    define_row_limit(ROWS_CEILING, &BUFFERED_ROWS_CEILING, GucContext::Suset);
-    define_byte_limit(c"cloudsync.max_buffered_bytes", &MAX_BUFFERED_BYTES, GucContext::Userset);
-    define_byte_limit(BYTES_CEILING, &BUFFERED_BYTES_CEILING, GucContext::Suset);
-    GucRegistry::define_int_guc(
-        c"cloudsync.default_window_rows",
-        c"Scan budget of a window that gives max_window_bytes but no max_window_rows.",
-        c"0 means none.",
-        &DEFAULT_WINDOW_ROWS,
-        0,
-        i32::MAX,
-        GucContext::Userset,
-        GucFlags::default(),
-    );
+    let about = c"The most rows that one buffering operator may hold.";
+    define_row_limit(c"cloudsync.max_buffered_rows", about, &MAX_BUFFERED_ROWS, Userset);
+    define_row_limit(ROWS_CEILING, about, &BUFFERED_ROWS_CEILING, Suset);
+    define_byte_limit(c"cloudsync.max_buffered_bytes", &MAX_BUFFERED_BYTES, Userset);
+    define_byte_limit(BYTES_CEILING, &BUFFERED_BYTES_CEILING, Suset);
+    let about = c"Scan budget of a window that gives max_window_bytes but no max_window_rows.";
+    define_row_limit(c"cloudsync.default_window_rows", about, &DEFAULT_WINDOW_ROWS, Userset);
     GucRegistry::define_int_guc(
         LOG_DURATION,
         c"Logs each download call that takes at least this long.",
@@ -44,36 +38,28 @@ pub fn define() {
         &LOG_MIN_WINDOW_DURATION,
         -1,
         i32::MAX,
-        GucContext::Suset,
+        Suset,
         GucFlags::UNIT_MS,
     );
     cloudsync_pg::settings::reserve_prefix(c"cloudsync");
 }
 
-fn define_row_limit(name: &'static CStr, setting: &'static GucSetting<i32>, context: GucContext) {
-    GucRegistry::define_int_guc(
-        name,
-        c"The most rows that one buffering operator may hold.",
-        c"0 means no limit.",
-        setting,
-        0,
-        i32::MAX,
-        context,
-        GucFlags::default(),
-    );
+const ZERO_IS_NO_LIMIT: &CStr = c"0 means no limit.";
+
+fn define_row_limit(
+    name: &'static CStr,
+    about: &'static CStr,
+    setting: &'static GucSetting<i32>,
+    who: GucContext,
+) {
+    let flags = GucFlags::default();
+    GucRegistry::define_int_guc(name, about, ZERO_IS_NO_LIMIT, setting, 0, i32::MAX, who, flags);
 }
 
-fn define_byte_limit(name: &'static CStr, setting: &'static GucSetting<f64>, context: GucContext) {
-    GucRegistry::define_float_guc(
-        name,
-        c"The most bytes that one buffering operator may hold.",
-        c"0 means no limit.",
-        setting,
-        0.0,
-        1e18,
-        context,
-        GucFlags::UNIT_BYTE,
-    );
+fn define_byte_limit(name: &'static CStr, setting: &'static GucSetting<f64>, who: GucContext) {
+    let about = c"The most bytes that one buffering operator may hold.";
+    let flags = GucFlags::UNIT_BYTE;
+    GucRegistry::define_float_guc(name, about, ZERO_IS_NO_LIMIT, setting, 0.0, 1e18, who, flags);
 }
 
 /// Returns `None` for the value -1, which turns the log off.

@@ -47,18 +47,6 @@ records! {
         site_id: Option<&'a [u8]>,
     }
 
-    read struct HashRow {
-        hash: u64,
-    }
-
-    read struct EntriesTable {
-        relation: Regclass,
-    }
-
-    read struct Highest {
-        version: Option<i64>,
-    }
-
     read struct FragmentRow<'a> {
         value_id: &'a str,
         part_index: i32,
@@ -100,14 +88,11 @@ pub(super) fn lock() -> Result<bool> {
 
 pub(super) fn site() -> Result<SiteId> {
     let mut site = None;
-    query::for_each::<SiteRow>(
-        "SELECT site_id FROM public.cloudsync_site_id WHERE id = 0",
-        &[],
-        |row| {
-            site = site.or(row.site_id.and_then(|id| id.try_into().ok()));
-            Ok(())
-        },
-    )?;
+    let sql = "SELECT site_id FROM public.cloudsync_site_id WHERE id = 0";
+    query::for_each::<SiteRow>(sql, &[], |row| {
+        site = site.or(row.site_id.and_then(|id| id.try_into().ok()));
+        Ok(())
+    })?;
     site.ok_or_else(|| {
         Error::wrong_state(
             "sqlite-sync's tables hold no site id for this database",
@@ -146,8 +131,7 @@ pub(super) fn schema_hashes() -> Result<Vec<u64>> {
     if !lock_global("cloudsync_schema_versions")? {
         return Ok(Vec::new());
     }
-    let rows = query::all::<HashRow>("SELECT hash FROM public.cloudsync_schema_versions", &[])?;
-    Ok(rows.into_iter().map(|row| row.hash).collect())
+    query::column("hash", "SELECT hash FROM public.cloudsync_schema_versions", &[])
 }
 
 /// The highest version in any table of entries, those of dropped tables too.
@@ -156,10 +140,10 @@ pub(super) fn highest_version(tracked: &[Tracked]) -> Result<i64> {
         "SELECT oid::regclass AS relation FROM ({LEGACY_TABLES}\n) legacy WHERE holds = 'entries'"
     );
     let mut highest = 0;
-    for EntriesTable { relation } in query::all(&sql, &[])? {
-        let table = lock_plain(relation.0)?;
+    for relation in query::relations(&sql, &[])? {
+        let table = lock_plain(relation)?;
         let sql = format!("SELECT max(greatest(db_version, 1)) AS version FROM {table}");
-        let version = required(query::all::<Highest>(&sql, &[])?.pop())?.version.unwrap_or(0);
+        let version = query::column("version", &sql, &[])?.pop().unwrap_or(0);
         // Any role can have made such a table.
         let is_stray = tracked.iter().all(|it| it.entries != table);
         if is_stray && version > Position::MAX_VERSION_OF_OLD_DEVICES {

@@ -1,11 +1,9 @@
 //! Status and reports.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use cloudsync_crdt::Position;
 use cloudsync_error::{Error, Result};
-use cloudsync_pg::{Call, Oid, Snapshot, TransactionId};
+use cloudsync_pg::{Call, Oid, Snapshot};
 
 use super::export::sql_functions;
 use crate::access::record::membership;
@@ -16,7 +14,6 @@ use crate::diagnose::index_advice;
 use crate::diagnose::policy_report::Report;
 use crate::diagnose::refusals::{self, Refusal};
 use crate::diagnose::status::{self, Status};
-use crate::execution_budget::{self, Budget};
 use crate::table::names;
 use crate::typed::function::Rows;
 use crate::typed::{Regclass, records};
@@ -31,31 +28,6 @@ sql_functions!(
 );
 
 records! {
-    write struct StatusRow {
-        settled_version: i64,
-        newest_version: i64,
-        holder_version: Option<i64>,
-        holder_xid: Option<TransactionId>,
-        holder_pid: Option<i32>,
-        holder_gid: Option<String>,
-        holder_age: Option<Duration>,
-        versions_left: i64,
-        versions_left_on_old_devices: i64,
-        budget_enforced: bool,
-        preloaded: bool,
-        budget_rows: Option<u64>,
-        budget_bytes: Option<u64>,
-        staged_fragments: u64,
-        staged_bytes: u64,
-        log_entries: Option<i64>,
-        log_bytes: i64,
-        replicated_by: Vec<String>,
-        devices: u64,
-        refusals: u64,
-        waiting_rows: u64,
-        refused_bytes: u64,
-    }
-
     write struct RefusalRow<'a> {
         made: i64,
         site_id: &'a [u8],
@@ -125,35 +97,10 @@ records! {
     }
 }
 
-fn status(call: &Call, (): ()) -> Result<Rows<'_, StatusRow>> {
+fn status(call: &Call, (): ()) -> Result<Rows<'_, Status>> {
     let status = Status::read()?;
-    let budget = Budget::current();
-    let holder = status.holder.as_ref();
-    let mut rows = Rows::<StatusRow>::start(call);
-    rows.push(StatusRow {
-        settled_version: status.settled,
-        newest_version: status.newest,
-        holder_version: holder.map(|holder| holder.version),
-        holder_xid: holder.map(|holder| holder.transaction),
-        holder_pid: holder.and_then(|holder| holder.pid),
-        holder_gid: holder.and_then(|holder| holder.gid.clone()),
-        holder_age: holder.and_then(|holder| holder.age),
-        versions_left: Position::MAX_VERSION - status.newest,
-        versions_left_on_old_devices: Position::MAX_VERSION_OF_OLD_DEVICES - status.newest,
-        budget_enforced: budget.is_set() && execution_budget::is_preloaded(),
-        preloaded: execution_budget::is_preloaded(),
-        budget_rows: budget.rows.map(|limit| limit.value),
-        budget_bytes: budget.bytes.map(|limit| limit.value),
-        staged_fragments: status.staged.pieces,
-        staged_bytes: status.staged.bytes,
-        log_entries: status.log_entries.map(|entries| entries as i64),
-        log_bytes: status.log_bytes,
-        replicated_by: status.replicated_by,
-        devices: status.kept.devices,
-        refusals: status.kept.refusals,
-        waiting_rows: status.kept.waiting_rows,
-        refused_bytes: status.kept.bytes,
-    });
+    let mut rows = Rows::start(call);
+    rows.push(status);
     Ok(rows)
 }
 

@@ -21,7 +21,7 @@ use crate::typed::function::AfterInternal;
 use crate::typed::{PlacedBytes, records};
 
 sql_functions!(
-    cloudsync_payload_blob_checked => payload_blob_checked,
+    cloudsync_payload_blob_checked => blob_checked,
     cloudsync_payload_encode_transfn => encode_add [in_any_format],
     cloudsync_payload_encode_finalfn => encode_finish,
 );
@@ -99,11 +99,8 @@ fn finished_payload<'a>(
     Ok(Some(PlacedBytes::new(payload, call.memory())))
 }
 
-fn payload_blob_checked<'a>(
-    call: &'a Call,
-    arguments: BlobArguments,
-) -> Result<Option<PlacedBytes<'a>>> {
-    giving_way(|| one_payload(call, arguments))
+fn blob_checked<'a>(call: &'a Call, blob: BlobArguments) -> Result<Option<PlacedBytes<'a>>> {
+    giving_way(|| one_payload(call, blob))
 }
 
 fn one_payload<'a>(call: &'a Call, arguments: BlobArguments) -> Result<Option<PlacedBytes<'a>>> {

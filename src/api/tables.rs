@@ -85,14 +85,6 @@ records! {
         enabled: bool,
     }
 
-    read struct Membership<'a> {
-        table_name: &'a str,
-        column_name: &'a str,
-        scope: &'a str,
-        member: Option<&'a str>,
-        columns: Option<Vec<String>>,
-    }
-
     read struct Recheck<'a> {
         table_name: Option<&'a str>,
         subject: Option<&'a str>,
@@ -187,14 +179,8 @@ fn track_access(_: &Call, Tracking { table_name, enabled }: Tracking) -> Result<
     tracking::set(table_name, enabled)
 }
 
-fn set_membership(_: &Call, arguments: Membership) -> Result<()> {
-    memberships::set(&memberships::Declaration {
-        table: arguments.table_name,
-        column: arguments.column_name,
-        scope: arguments.scope,
-        member: arguments.member,
-        further_columns: arguments.columns,
-    })
+fn set_membership(_: &Call, declaration: memberships::Declaration) -> Result<()> {
+    memberships::set(&declaration)
 }
 
 fn recheck(_: &Call, Recheck { table_name, subject }: Recheck) -> Result<()> {
@@ -206,7 +192,7 @@ fn resend(call: &Call, arguments: RowByKey) -> Result<bool> {
 }
 
 fn device_schema(_: &Call, (): ()) -> Result<String> {
-    Ok(device_script::schema::ddl(&*Catalog::current()?))
+    device_script::schema::ddl(&*Catalog::current()?)
 }
 
 fn device_setup(_: &Call, (): ()) -> Result<String> {
@@ -219,9 +205,7 @@ fn device_migration(_: &Call, FromHash { from_hash }: FromHash) -> Result<String
 
 fn adopt(call: &Call, (): ()) -> Result<Rows<'_, adopt::TableReport>> {
     let mut rows = Rows::start(call);
-    for report in adopt::adopt()? {
-        rows.push(report);
-    }
+    adopt::adopt()?.into_iter().for_each(|report| rows.push(report));
     Ok(rows)
 }
 

@@ -205,13 +205,8 @@ impl<'a> Recorder<'a> {
         if filtered != Filtered::Outside && self.try_short_cut(key, row, &mut expect)? {
             return Ok(());
         }
-        let new = self.rows.new_row_as(
-            row,
-            filtered,
-            Readers::MayDiffer,
-            |_, _| Effect::Changed,
-            memory,
-        )?;
+        let all_changed = |_, _: &Column| Effect::Changed;
+        let new = self.rows.new_row_as(row, filtered, Readers::MayDiffer, all_changed, memory)?;
         let expect = expectation(&new, expect);
         self.save(key, Some(row), &transition(key, Cause::Statement, None, Some(new)), expect)
             .map(drop)

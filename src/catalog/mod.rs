@@ -119,18 +119,13 @@ impl Catalog {
         let is_reserved =
             |it: &TableDefinition| it.is_in_schema() && it.name.eq_ignore_ascii_case(REFUSED_TABLE);
         let is_notices = |it: &TableDefinition| it.kind == Kind::Notices;
-        if self.in_schema().any(|other| {
+        let meets_notices = self.in_schema().any(|other| {
             is_reserved(table) && is_notices(other) || is_notices(table) && is_reserved(other)
-        }) {
-            let message = format!("devices need the name {REFUSED_TABLE} for notices");
-            return Err(Error::new(SqlState::ERRCODE_DUPLICATE_OBJECT, message)
-                .hint("Rename the table that has it."));
-        }
+        });
         let mut helpers = [PENDING_VIEW, PENDING_LIST, NOTICE_VIEW].into_iter();
-        if let Some(name) =
-            helpers.find(|it| table.is_in_schema() && table.name.eq_ignore_ascii_case(it))
-        {
-            let message = format!("devices need the name {name} for themselves");
+        let helper = helpers.find(|it| table.is_in_schema() && table.name.eq_ignore_ascii_case(it));
+        if let Some(name) = meets_notices.then_some(REFUSED_TABLE).or(helper) {
+            let message = format!("devices need the name {name} for notices");
             return Err(Error::new(SqlState::ERRCODE_DUPLICATE_OBJECT, message)
                 .hint("Rename the table that has it."));
         }

@@ -129,10 +129,7 @@ fn follow_all(command: &Command, firing: Firing) -> Result<()> {
     if let Some(relabelling) = &command.relabelling {
         return AlteredTypes::Enum(relabelling).follow();
     }
-    let mut dropped = None;
-    if firing == Firing::AfterDrop {
-        dropped = Some(dropped_objects()?);
-    }
+    let dropped = (firing == Firing::AfterDrop).then(dropped_objects).transpose()?;
     let is_dropped =
         |relation: &Oid| dropped.as_ref().is_some_and(|all| all.contains(&(*relation, None)));
     for membership in catalog.memberships() {
@@ -196,20 +193,14 @@ fn redescribe(
             columns.retain(|column| !dropped.contains(&(root, Some(column.name.clone()))));
         }
     }
-    let mut columns = known.columns.iter_mut().chain(&mut known.server_only);
-    if let Some((from, to)) = &command.renamed_column
-        && !table.attributes().iter().any(|attribute| attribute.name == *from)
-        && let Some(column) = columns.find(|column| column.name == *from)
-    {
-        column.name = to.clone();
+    let is_there =
+        |name: &String| table.attributes().iter().any(|attribute| attribute.name == *name);
+    if let Some((from, to)) = command.renamed_column.as_ref().filter(|(from, _)| !is_there(from)) {
+        let columns = known.columns.iter_mut().chain(&mut known.server_only).map(|it| &mut it.name);
+        let in_images = known.tracking.iter_mut().flat_map(|images| images.columns.values_mut());
+        columns.chain(in_images).filter(|name| *name == from).for_each(|name| name.clone_from(to));
     }
     if let Some(images) = &mut known.tracking {
-        if let Some((from, to)) = &command.renamed_column
-            && !table.attributes().iter().any(|attribute| attribute.name == *from)
-            && let Some(name) = images.columns.values_mut().find(|name| *name == from)
-        {
-            name.clone_from(to);
-        }
         tracking::forget_columns(images, |name| {
             dropped.is_some_and(|all| all.contains(&(root, Some(name.to_owned()))))
                 || (retypes && retyping::changes_values_of(command, &table, name))

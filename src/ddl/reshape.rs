@@ -121,10 +121,8 @@ fn start_afresh(
     old: &Rc<TableDefinition>,
     mut now: TableDefinition,
 ) -> Result<()> {
-    recording::retire(
-        change,
-        &TableDefinition { was_rekeyed: true, ..TableDefinition::clone(old) },
-    )?;
+    let rekeyed = TableDefinition { was_rekeyed: true, ..TableDefinition::clone(old) };
+    recording::retire(change, &rekeyed)?;
     now.id = change.reserve_table_id()?;
     now.former_names.clear();
     now.last_versions.clear();

@@ -5,7 +5,7 @@
 //! - `state` keeps how far each has uploaded, and in which schema.
 //! - `greeting` is what a device uploads after a script has given it a schema.
 //! - `profile` is what the server has learnt from that.
-//! - `rejected_rows` keeps the rows of its uploads that were refused, or that wait.
+//! - `rejected_rows` keeps the rows of its uploads that were refused, or that wait, and `summary` lists them.
 //! - `usage` counts what all of one user's devices have made the server store.
 //! - `notice` is the form in which the device hears of one.
 
@@ -15,6 +15,7 @@ pub mod notice;
 pub mod profile;
 pub mod rejected_rows;
 pub mod state;
+mod summary;
 pub mod usage;
 
 pub use self::identity::{DeviceId, RejectionId, User, short_hash};

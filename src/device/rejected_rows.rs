@@ -6,14 +6,13 @@
 //!
 //! A device can have very many, so an upload finds those that concern it by an index.
 
-use std::ops::RangeInclusive;
-
 use cloudsync_crdt::{Control, DevicePosition, LogKey, TableId};
 use cloudsync_error::{Error, Result};
 use cloudsync_host as host;
 use cloudsync_pg::{Compare, Conflict, MemoryContext, ScanSnapshot, Snapshot, TypedDatum, Wait};
 
 use super::identity::{DeviceId, RejectionId};
+use super::summary::{Summary, summaries};
 use super::usage::{LockedUsage, Usage};
 use crate::log::{Log, own_versions};
 use crate::store::{Private, PrivateTable, RefusalRow, for_each_row};
@@ -152,32 +151,6 @@ impl RejectedRow {
 fn has_any(table: &PrivateTable, snapshot: ScanSnapshot, device: DeviceId) -> bool {
     let (first, last) = device.all_rejection_ids().into_inner();
     table.between(snapshot, "id", [&first.0, &last.0]).next_row().is_some()
-}
-
-/// A rejected row without its key and its changes.
-#[derive(Clone, Copy)]
-pub struct Summary {
-    pub made: i64,
-    pub size: u64,
-    pub is_refused: bool,
-    pub is_waiting: bool,
-}
-
-/// Those whose `id`, or the id that they await, is in that range.
-pub fn summaries(
-    column: &str,
-    ids: RangeInclusive<RejectionId>,
-) -> Result<Vec<(RejectionId, Summary)>> {
-    let bounds = [&ids.start().0[..], &ids.end().0];
-    let mut rows = Private::Refusals.read()?.between(ScanSnapshot::Latest, column, bounds);
-    let mut summaries = Vec::new();
-    while let Some((row, _)) = rows.next_as::<RefusalRow>()? {
-        let is_refused = row.sqlstate.is_some() && !row.is_overwritten;
-        let is_waiting = row.sqlstate.is_none() && row.awaits.is_some();
-        let summary = Summary { made: row.made, size: row.size, is_refused, is_waiting };
-        host::push(&mut summaries, (RejectionId::from_stored(row.id)?, summary));
-    }
-    Ok(summaries)
 }
 
 /// Up to `limit` of the rejections that were made before `time`, the oldest first.

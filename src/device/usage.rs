@@ -5,7 +5,7 @@ use cloudsync_error::{Error, Result};
 use cloudsync_pg::{Conflict, Found, MemoryContext, NumberLock, ScanSnapshot, Wait, xact};
 
 use super::identity::UserId;
-use super::rejected_rows;
+use super::summary::summaries;
 use crate::store::{Private, PrivateTable, UserRow};
 
 const SECONDS_PER_DAY: i64 = 24 * 60 * 60;
@@ -73,7 +73,7 @@ impl LockedUsage {
             return Ok(Self { usage, user, stored: Some(found), table });
         }
         let mut usage = Usage::default();
-        for (_, summary) in rejected_rows::summaries("id", user.all_rejection_ids())? {
+        for (_, summary) in summaries("id", user.all_rejection_ids())? {
             usage.refusals += 1;
             usage.refused_bytes += summary.size;
         }

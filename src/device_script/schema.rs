@@ -1,8 +1,10 @@
 //! The synced tables as a device must declare them.
 
+use cloudsync_error::Result;
 use cloudsync_pg::lookup::quote;
 
 use crate::catalog::{Catalog, TableDefinition};
+use crate::device_script::ColumnDefinition;
 
 pub(super) fn sorted_tables(catalog: &Catalog) -> Vec<&TableDefinition> {
     let mut tables: Vec<_> = catalog.in_schema().map(|table| &**table).collect();
@@ -10,22 +12,27 @@ pub(super) fn sorted_tables(catalog: &Catalog) -> Vec<&TableDefinition> {
     tables
 }
 
-fn create_table(table: &TableDefinition) -> String {
+/// `more` gives what follows a column's type.
+pub(super) fn create_table<'t>(
+    table: &TableDefinition,
+    columns: impl IntoIterator<Item = &'t ColumnDefinition>,
+    more: impl Fn(&ColumnDefinition) -> Result<String>,
+) -> Result<String> {
     let mut sql = format!("CREATE TABLE {} (\n", quote(&table.name));
-    for column in &table.columns {
+    for column in columns {
         // Only the key is NOT NULL, since a device creates a row from whichever column arrives first.
         let constraint = if table.key.contains(&column.id) { " NOT NULL" } else { "" };
         let class = column.class.to_ascii_uppercase();
-        sql += &format!("  {} {class}{constraint},\n", quote(&column.name));
+        sql += &format!("  {} {class}{constraint}{},\n", quote(&column.name), more(column)?);
     }
     let key: Vec<_> = table.key_columns().map(|part| quote(&part.name)).collect();
-    sql += &format!("  PRIMARY KEY ({})\n);\n", key.join(", "));
-    sql
+    Ok(sql + &format!("  PRIMARY KEY ({})\n);\n", key.join(", ")))
 }
 
 /// SQLite DDL that gives a device this database's schema hash.
-pub fn ddl(catalog: &Catalog) -> String {
-    sorted_tables(catalog).into_iter().map(create_table).collect()
+pub fn ddl(catalog: &Catalog) -> Result<String> {
+    let bare = |table: &TableDefinition| create_table(table, &table.columns, |_| Ok(String::new()));
+    sorted_tables(catalog).into_iter().map(bare).collect()
 }
 
 /// Everything that the schema hash covers, on one line, for the error about an unknown hash.

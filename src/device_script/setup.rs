@@ -9,7 +9,7 @@ use cloudsync_pg::{Attribute, Lock, Relation, types};
 use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
 use super::defaults::{self, ColumnRole};
-use super::schema::sorted_tables;
+use super::schema::{self, sorted_tables};
 use super::{
     Helper, blocks, clocks_of, create_blocks_of, greeting, key_of, literal, notices, pending,
     withdrawals,
@@ -107,24 +107,13 @@ fn uuid_columns(table: &TableDefinition) -> Vec<&str> {
 
 fn create_table(table: &TableDefinition, relation: Option<&Relation>) -> Result<String> {
     let attributes = relation.map_or(Vec::new(), Relation::attributes);
-    let mut sql = format!("CREATE TABLE {} (\n", quote(&table.name));
-    for column in table.columns_in_device_order() {
+    schema::create_table(table, table.columns_in_device_order(), |column| {
+        let attribute = attributes.iter().find(|attribute| attribute.name == column.name);
+        let Some((relation, attribute)) = relation.zip(attribute) else { return Ok(String::new()) };
         let role =
             if table.key.contains(&column.id) { ColumnRole::InKey } else { ColumnRole::OutsideKey };
-        sql += &format!("  {} {}", quote(&column.name), column.class.to_ascii_uppercase());
-        // Only the key is NOT NULL, since a device creates a row from whichever column arrives first.
-        if role == ColumnRole::InKey {
-            sql += " NOT NULL";
-        }
-        let attribute = attributes.iter().find(|attribute| attribute.name == column.name);
-        if let Some((relation, attribute)) = relation.zip(attribute) {
-            sql += &collation_and_default(relation, attribute, &codec_of(column, attribute), role)?;
-        }
-        sql += ",\n";
-    }
-    let key: Vec<_> = table.key_columns().map(|part| quote(&part.name)).collect();
-    sql += &format!("  PRIMARY KEY ({})\n);\n", key.join(", "));
-    Ok(sql)
+        collation_and_default(relation, attribute, &codec_of(column, attribute), role)
+    })
 }
 
 fn collation_and_default(

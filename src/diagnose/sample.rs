@@ -47,7 +47,7 @@ pub fn keys(root: &Relation, snapshot: &Snapshot) -> Result<Vec<LogKey>> {
 /// Cuts the pages into equal runs, and returns the one in the middle of each.
 fn spread_pages(all_pages: u64) -> impl Iterator<Item = u64> {
     let segments = all_pages.min(MAX_PAGES);
-    (0..segments).map(move |stretch| (2 * stretch + 1) * all_pages / (2 * segments))
+    (0..segments).map(move |segment| (2 * segment + 1) * all_pages / (2 * segments))
 }
 
 /// The shuffle is the same every time, so that two reports on the same rows can be compared.

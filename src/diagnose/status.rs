@@ -2,47 +2,59 @@
 
 use std::time::Duration;
 
+use cloudsync_crdt::Position;
 use cloudsync_error::{Error, Result, required};
 use cloudsync_pg::{Snapshot, TransactionId, TypedDatum, acl, activity, xact};
 
 use super::refusals::KeptForDevices;
 use crate::ddl::private_tables;
+use crate::execution_budget::{self, Budget};
 use crate::log::watermark;
 use crate::store::Private;
 use crate::typed::{query, records};
-use crate::upload::{self, StagedSize};
-
-pub struct Status {
-    pub settled: i64,
-    pub newest: i64,
-    pub holder: Option<Holder>,
-    pub staged: StagedSize,
-    /// As of the last VACUUM or ANALYZE.
-    pub log_entries: Option<f64>,
-    pub log_bytes: i64,
-    pub replicated_by: Vec<String>,
-    pub kept: KeptForDevices,
-}
+use crate::upload::{self};
 
 /// The open transaction with the lowest version, which downloads stay below.
-pub struct Holder {
-    pub version: i64,
-    pub transaction: TransactionId,
+struct Holder {
+    version: i64,
+    transaction: TransactionId,
     /// `None` if it is prepared, or runs on this standby's primary.
-    pub pid: Option<i32>,
+    pid: Option<i32>,
     /// Its name, if it is prepared.
-    pub gid: Option<String>,
-    pub age: Option<Duration>,
+    gid: Option<String>,
+    age: Option<Duration>,
 }
 
 records! {
+    write pub struct Status {
+        settled_version: i64,
+        newest_version: i64,
+        holder_version: Option<i64>,
+        holder_xid: Option<TransactionId>,
+        holder_pid: Option<i32>,
+        holder_gid: Option<String>,
+        holder_age: Option<Duration>,
+        versions_left: i64,
+        versions_left_on_old_devices: i64,
+        budget_enforced: bool,
+        preloaded: bool,
+        budget_rows: Option<u64>,
+        budget_bytes: Option<u64>,
+        staged_fragments: u64,
+        staged_bytes: u64,
+        /// As of the last VACUUM or ANALYZE.
+        log_entries: Option<i64>,
+        log_bytes: i64,
+        replicated_by: Vec<String>,
+        devices: u64,
+        refusals: u64,
+        waiting_rows: u64,
+        refused_bytes: u64,
+    }
+
     read struct Prepared {
         gid: String,
         age_in_microseconds: i64,
-    }
-
-    read struct Size {
-        bytes: i64,
     }
 }
 
@@ -86,17 +98,32 @@ impl Status {
         xact::flush_wal();
         let log = Private::Log.read()?.table;
         let sql = "SELECT pg_total_relation_size($1) AS bytes";
-        let log_size =
-            required(query::all::<Size>(sql, &[TypedDatum::from_regclass(log.id())])?.pop())?;
+        let mut log_size = query::column("bytes", sql, &[TypedDatum::from_regclass(log.id())])?;
+        let (newest, holder, budget) = (watermark::newest()?, Holder::find()?, Budget::current());
+        let (staged, kept) = (upload::staged_in_all()?, KeptForDevices::count()?);
         Ok(Self {
-            settled,
-            newest: watermark::newest()?,
-            holder: Holder::find()?,
-            staged: upload::staged_in_all()?,
-            log_entries: log.estimated_rows(),
-            log_bytes: log_size.bytes,
+            settled_version: settled,
+            newest_version: newest,
+            holder_version: holder.as_ref().map(|holder| holder.version),
+            holder_xid: holder.as_ref().map(|holder| holder.transaction),
+            holder_pid: holder.as_ref().and_then(|holder| holder.pid),
+            holder_age: holder.as_ref().and_then(|holder| holder.age),
+            holder_gid: holder.and_then(|holder| holder.gid),
+            versions_left: Position::MAX_VERSION - newest,
+            versions_left_on_old_devices: Position::MAX_VERSION_OF_OLD_DEVICES - newest,
+            budget_enforced: budget.is_set() && execution_budget::is_preloaded(),
+            preloaded: execution_budget::is_preloaded(),
+            budget_rows: budget.rows.map(|limit| limit.value),
+            budget_bytes: budget.bytes.map(|limit| limit.value),
+            staged_fragments: staged.pieces,
+            staged_bytes: staged.bytes,
+            log_entries: log.estimated_rows().map(|entries| entries as i64),
+            log_bytes: required(log_size.pop())?,
             replicated_by: private_tables::publications()?,
-            kept: KeptForDevices::count()?,
+            devices: kept.devices,
+            refusals: kept.refusals,
+            waiting_rows: kept.waiting_rows,
+            refused_bytes: kept.bytes,
         })
     }
 }

@@ -3,11 +3,12 @@
 //!
 //! A consumer sees only changes, and places at which it could stop. So it cannot skip a replay.
 
+use std::convert::Infallible;
+
 use cloudsync_crdt::{Entry, Position};
 use cloudsync_error::Result;
 use cloudsync_window::{Ending, Meter, ResumeCursor, Segments, SourcePosition, StopReason};
 use cloudsync_wire::Change;
-use std::convert::Infallible;
 
 use super::judge::delivery::{Delivery, serve_notice};
 use super::judge::freshness::Halt;
@@ -223,12 +224,8 @@ impl<'c, C: Consumer> EntryCursor<'c, C> {
                 }
             })?;
             let next = position.plus(1);
-            self.pass(
-                flow,
-                replay.map_or(ResumeCursor::at(next), |it| {
-                    it.segments.cursor_at(SourcePosition(next))
-                }),
-            )?;
+            let in_replay = replay.map(|it| it.segments.cursor_at(SourcePosition(next)));
+            self.pass(flow, in_replay.unwrap_or(ResumeCursor::at(next)))?;
         }
         Ok(())
     }
@@ -310,12 +307,8 @@ impl<'c, C: Consumer> EntryCursor<'c, C> {
         if sources.is_empty() {
             return Ok(());
         }
-        let mut entries = Entries::new(
-            path,
-            replay.span_from(arrival),
-            stepping(self.consumer.meter()),
-            Role::Reading,
-        )?;
+        let stepping = stepping(self.consumer.meter());
+        let mut entries = Entries::new(path, replay.span_from(arrival), stepping, Role::Reading)?;
         let mut scanned_to = sources.start.0;
         loop {
             match entries.pull()? {
@@ -380,10 +373,8 @@ impl<'c, C: Consumer> EntryCursor<'c, C> {
             None => (ResumeCursor::at(position), Serving::InPlace),
             Some(replay) => {
                 self.begin_segment(replay, SourcePosition(position))?;
-                (
-                    self.with_offset(replay.segments.cursor_at(SourcePosition(position))),
-                    Serving::Replayed,
-                )
+                let at = replay.segments.cursor_at(SourcePosition(position));
+                (self.with_offset(at), Serving::Replayed)
             }
         };
         self.pause_before(at, serving)?;

@@ -11,7 +11,7 @@ use super::judge::freshness::Halt;
 use super::judge::reader::Reader;
 use super::judge::recipient::Recipient;
 use super::scan::entries::Unread;
-use crate::log::{LogScan, Scanned};
+use crate::log::for_each_of_key;
 
 #[derive(Debug, Default)]
 pub struct Probe {
@@ -76,19 +76,15 @@ impl Probe {
             if probe.is_over(limit) {
                 break;
             }
-            let mut log = LogScan::of_key(reader.log_snapshot, key)?;
             // It stays `None` if the row has no live entry.
-            let mut is_visible = None;
-            while !probe.is_over(limit) {
-                match log.step()? {
-                    Scanned::Entry(stored) if is_alive(stored.entry.cl) => {
-                        is_visible =
-                            Some(probe.download(reader, &Unread::whole(stored), &mut writer)?);
-                    }
-                    Scanned::End => break,
-                    _ => {}
+            let mut is_visible = Ok(None);
+            for_each_of_key(reader.log_snapshot, key, |stored| {
+                if is_visible.is_ok() && is_alive(stored.entry.cl) && !probe.is_over(limit) {
+                    is_visible =
+                        probe.download(reader, &Unread::whole(stored), &mut writer).map(Some);
                 }
-            }
+            })?;
+            let is_visible = is_visible?;
             probe.keys += 1;
             probe.rows += u64::from(is_visible.is_some());
             probe.visible_rows += u64::from(is_visible == Some(true));

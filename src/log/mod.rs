@@ -16,7 +16,7 @@ pub use self::buckets::{
     split_points_of_bucket, split_points_of_log,
 };
 pub use self::history::{Expect, Log, RowLog};
-pub use self::scan::{LogScan, Part, Scanned, Stepping};
+pub use self::scan::{LogScan, Part, Scanned, Stepping, for_each_of_key};
 use crate::store::{LogRow, Private, Stored};
 use crate::typed::{LazyBytes, Record};
 

@@ -69,15 +69,6 @@ impl<'s> LogScan<'s> {
         Ok(Self { scan, memory: MemoryContext::new() })
     }
 
-    /// The entries of one row.
-    pub fn of_key(snapshot: &'s Snapshot, key: &LogKey) -> Result<Self> {
-        let mut scan =
-            Private::Log.read()?.scan(ScanSnapshot::Of(snapshot), &[("key", Compare::Equal)]);
-        let memory = MemoryContext::new();
-        scan.seek(&[TypedDatum::from_bytes(key.as_bytes(), &memory)]);
-        Ok(Self { scan, memory })
-    }
-
     /// Reads only the index, and so also meets dead entries. The scan must not be a plain one. A
     /// [`step`](Self::step) that follows reads the same entry.
     #[inline]
@@ -94,4 +85,21 @@ impl<'s> LogScan<'s> {
             ScanStep::End => Scanned::End,
         })
     }
+}
+
+/// Visits the entries of one row that the snapshot sees.
+pub fn for_each_of_key(
+    snapshot: &Snapshot,
+    key: &LogKey,
+    mut visit: impl FnMut(StoredEntry),
+) -> Result<()> {
+    let mut scan =
+        Private::Log.read()?.scan(ScanSnapshot::Of(snapshot), &[("key", Compare::Equal)]);
+    let mut memory = MemoryContext::new();
+    scan.seek(&[TypedDatum::from_bytes(key.as_bytes(), &memory)]);
+    while let Some(row) = scan.next_row() {
+        memory.reset();
+        visit(StoredEntry::read(row, &memory)?);
+    }
+    Ok(())
 }

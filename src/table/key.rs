@@ -5,7 +5,7 @@ use cloudsync_error::{Cause, Error, Result};
 use cloudsync_pg::{MemoryContext, Relation, Row, TypedDatum, report};
 use cloudsync_wire::{Value, key};
 
-use super::Layout;
+use super::{Column, Layout};
 use crate::codec::Codec;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -126,20 +126,16 @@ impl Layout {
         memory: &'a MemoryContext,
     ) -> Result<Vec<TypedDatum<'a>>> {
         if parts.len() != self.key.len() {
-            return Err(Error::bad_argument(
-                format!(
-                    "the key has {} parts, and the table's has {}",
-                    parts.len(),
-                    self.key.len()
-                ),
-                "Compare the device's table with cloudsync_device_schema().",
-            ));
+            let message = format!(
+                "the key has {} parts, and the table's has {}",
+                parts.len(),
+                self.key.len()
+            );
+            let hint = "Compare the device's table with cloudsync_device_schema().";
+            return Err(Error::bad_argument(message, hint));
         }
-        self.key
-            .iter()
-            .zip(parts)
-            .map(|(column, &part)| column.codec.decode(part, memory))
-            .collect()
+        let cast = |(column, &part): (&Column, _)| column.codec.decode(part, memory);
+        self.key.iter().zip(parts).map(cast).collect()
     }
 
     /// Casts SQL values of any type to the key's columns.

@@ -3,7 +3,8 @@
 use cloudsync_error::{Result, required};
 use cloudsync_pg::{Oid, TypedDatum, spi};
 
-use super::{ReadRecord, Record, Regclass, records};
+use super::{ReadRecord, Record, Regclass};
+use crate::typed::FromSql;
 
 /// Streams the rows of a query, whose columns must be named as the record's fields.
 pub fn for_each<R: Record>(
@@ -34,22 +35,24 @@ where
     Ok(rows)
 }
 
-/// The values of a query whose one column is named `text`.
-pub fn texts(sql: &str, arguments: &[TypedDatum]) -> Result<Vec<String>> {
-    records! {
-        read struct Row {
-            text: String,
-        }
-    }
-    Ok(all::<Row>(sql, arguments)?.into_iter().map(|row| row.text).collect())
+/// The values, less any NULL, of a query whose one column has that name.
+pub fn column<T: for<'r> FromSql<'r>>(
+    name: &str,
+    sql: &str,
+    arguments: &[TypedDatum],
+) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    spi::for_each_row(sql, arguments, &[name], |row, memory| {
+        values.extend(T::from_sql(row[0], memory));
+        Ok(())
+    })?;
+    Ok(values)
 }
 
-/// The values, less any NULL, of a query whose one column is named `relation`.
+pub fn texts(sql: &str, arguments: &[TypedDatum]) -> Result<Vec<String>> {
+    column("text", sql, arguments)
+}
+
 pub fn relations(sql: &str, arguments: &[TypedDatum]) -> Result<Vec<Oid>> {
-    records! {
-        read struct Row {
-            relation: Option<Regclass>,
-        }
-    }
-    Ok(all::<Row>(sql, arguments)?.into_iter().filter_map(|row| Some(row.relation?.0)).collect())
+    Ok(column("relation", sql, arguments)?.into_iter().map(|Regclass(id)| id).collect())
 }

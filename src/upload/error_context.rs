@@ -110,11 +110,8 @@ impl ErrorContext {
     /// Puts the table, key and columns that were being worked on in front of the error's message.
     pub fn explain(&self, error: Error) -> Error {
         let Some(layout) = &self.table else { return error.during("cannot apply the changes") };
-        let names: Vec<_> = self
-            .columns
-            .iter()
-            .map(|&index| format!("\"{}\"", layout.columns[index].name))
-            .collect();
+        let name_of = |&index: &usize| format!("\"{}\"", layout.columns[index].name);
+        let names: Vec<_> = self.columns.iter().map(name_of).collect();
         let columns = match names.len() {
             0 => String::new(),
             1 => format!(", column {}", names[0]),

@@ -17,8 +17,6 @@ mod refusals;
 mod sender;
 mod write;
 
-use std::collections::BTreeSet;
-
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::{report, xact};
 use cloudsync_wire::Change;
@@ -26,7 +24,7 @@ use cloudsync_wire::payload::{CHANGES_VERSION, Envelope, FRAGMENTS_VERSION};
 
 use self::error_context::{ErrorContext, may_be_about_a_row};
 use self::gather::fragments;
-pub use self::gather::fragments::{Piece, StagedSize, import_piece, staged_in_all};
+pub use self::gather::fragments::{Piece, import_piece, staged_in_all};
 use self::gather::rows::{KeyCasts, Mode, Received};
 use self::origin::Origin;
 use self::plan::{admission, order};
@@ -137,8 +135,8 @@ fn apply_once(
 ) -> Result<Origin> {
     let mut locked = device.map(LockedDevice::lock).transpose()?;
     let mode = locked.as_ref().map_or(Mode::AllOrNothing, LockedDevice::mode);
-    let mut skipped = BTreeSet::new();
-    let arrived = gather::gather(received, sender, mode, key_casts, context, &mut skipped)?;
+    let mut arrived = gather::gather(received, sender, mode, key_casts, context)?;
+    let skipped = std::mem::take(&mut arrived.skipped);
     let mut origin = arrived.origin.clone();
 
     let mut requeued = Requeued::default();
@@ -150,14 +148,7 @@ fn apply_once(
     let mut upload = arrived;
     if !earlier_payloads.is_empty() {
         joined = requeued.join(&earlier_payloads, &upload)?;
-        upload = gather::gather(
-            Received::Changes(&joined),
-            sender,
-            mode,
-            key_casts,
-            context,
-            &mut skipped,
-        )?;
+        upload = gather::gather(Received::Changes(&joined), sender, mode, key_casts, context)?;
     }
 
     let unknown_deletes = admission::admit(&mut upload, context)?;

@@ -59,12 +59,8 @@ impl Origin {
             self.highest = self.highest.max(DevicePosition::of(change));
         }
         if let Some(end) = change.column.iter().position(|&byte| byte == BLOCK_SEPARATOR) {
-            self.blocks_sent.extend(column_meant(
-                change.table,
-                &change.column[..end],
-                catalog,
-                sender,
-            ));
+            let column = column_meant(change.table, &change.column[..end], catalog, sender);
+            self.blocks_sent.extend(column);
         }
         let Some(greeting) = Greeting::in_change(change) else { return false };
         self.note_greeting(greeting, change, catalog, sender);

@@ -29,13 +29,11 @@ impl SqlState {
     pub const ERRCODE_DUPLICATE_OBJECT: Self = Self(*b"42710");
     pub const ERRCODE_DATATYPE_MISMATCH: Self = Self(*b"42804");
     pub const ERRCODE_WRONG_OBJECT_TYPE: Self = Self(*b"42809");
-    pub const ERRCODE_GENERATED_ALWAYS: Self = Self(*b"428C9");
     pub const ERRCODE_UNDEFINED_TABLE: Self = Self(*b"42P01");
     pub const ERRCODE_INVALID_TABLE_DEFINITION: Self = Self(*b"42P16");
     pub const ERRCODE_CONFIGURATION_LIMIT_EXCEEDED: Self = Self(*b"53400");
     pub const ERRCODE_PROGRAM_LIMIT_EXCEEDED: Self = Self(*b"54000");
     pub const ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE: Self = Self(*b"55000");
-    pub const ERRCODE_LOCK_NOT_AVAILABLE: Self = Self(*b"55P03");
     pub const ERRCODE_QUERY_CANCELED: Self = Self(*b"57014");
     pub const ERRCODE_RAISE_EXCEPTION: Self = Self(*b"P0001");
     pub const ERRCODE_INTERNAL_ERROR: Self = Self(*b"XX000");

@@ -14,28 +14,30 @@ use crate::capture::triggers::{self, IfMissing, Purpose};
 use crate::catalog::{Catalog, CatalogChange, Membership, TableDefinition};
 use crate::device::state;
 use crate::table::{Layout, names};
-use crate::typed::query;
+use crate::typed::{query, records};
 
-pub struct Declaration<'a> {
-    pub table: &'a str,
-    pub column: &'a str,
-    pub scope: &'a str,
-    /// `None` removes the membership.
-    pub member: Option<&'a str>,
-    /// `None` stands for all.
-    pub further_columns: Option<Vec<String>>,
+records! {
+    read pub struct Declaration<'a> {
+        table_name: &'a str,
+        column_name: &'a str,
+        scope: &'a str,
+        /// `None` removes the membership.
+        member: Option<&'a str>,
+        /// The further ones that its condition reads. `None` stands for all.
+        columns: Option<Vec<String>>,
+    }
 }
 
 /// A membership is known by its table, its column and its scope.
 pub fn set(declaration: &Declaration) -> Result<()> {
-    let name = declaration.table;
+    let name = declaration.table_name;
     let catalog = Catalog::current()?;
     let synced = || names::find_synced(&catalog, name)?.relation;
     let relation = names::find_relation(&catalog, name).or_else(synced);
     let relation = relation.ok_or_else(|| names::no_such_table(name))?;
     let table = names::lock_owned(relation, name, Lock::AccessExclusive)?;
     let mut change = CatalogChange::of_access()?;
-    let column = names::require_column(&table, declaration.column)?;
+    let column = names::require_column(&table, declaration.column_name)?;
     let earlier = find(&change.catalog, &table, &column, declaration.scope);
     let Some(member) = declaration.member else {
         drop(table);
@@ -53,10 +55,10 @@ pub fn set(declaration: &Declaration) -> Result<()> {
         id: earlier.as_ref().map_or(last_id + 1, |(earlier, _)| earlier.id),
         relation,
         scope: declaration.scope.to_owned(),
-        watches_all_columns: declaration.further_columns.is_none(),
+        watches_all_columns: declaration.columns.is_none(),
     };
     let mut listed = vec![column.name];
-    for name in declaration.further_columns.iter().flatten() {
+    for name in declaration.columns.iter().flatten() {
         listed.push(names::require_column(&table, name)?.name);
     }
     let command = StoredCondition::sql(&table, &membership.policy_name(), member, &listed);

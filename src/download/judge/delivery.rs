@@ -20,7 +20,7 @@ use crate::device::notice::{self, Content, Notice};
 use crate::device::rejected_rows::{RejectedRow, RejectionState};
 use crate::device::{RejectionId, state};
 use crate::download::scan::entries::Unread;
-use crate::log::{CopiedEntry, LogScan, Scanned};
+use crate::log::{CopiedEntry, StoredEntry, for_each_of_key};
 
 /// A notice holds a key or a value. One that did not fit the smallest chunk would stop every download.
 pub const MAX_KEY_LEN: usize = 128 << 10;
@@ -60,11 +60,8 @@ impl Delivery {
             (Control::Refusal { .. }, Some((device, notices)))
                 if device.is_addressed_by(log_key)? =>
             {
-                Self::of_rejected_row(
-                    required(RejectionId::announced_by(log_key, notices)?)?,
-                    position,
-                    reader,
-                )
+                let id = required(RejectionId::announced_by(log_key, notices)?)?;
+                Self::of_rejected_row(id, position, reader)
             }
             (Control::Unseen { row, sent_key, .. }, Some((device, _)))
                 if device.is_addressed_by(log_key)? =>
@@ -94,14 +91,8 @@ impl Delivery {
     /// With no items yet.
     fn of_row(row: LogKey, position: Position, reader: &Reader) -> Result<Self> {
         let mut entries = Vec::new();
-        let mut scan = LogScan::of_key(reader.log_snapshot, &row)?;
-        loop {
-            match scan.step()? {
-                Scanned::Entry(stored) => host::push(&mut entries, CopiedEntry::of(&stored)),
-                Scanned::Dead(_) => {}
-                Scanned::End => break,
-            }
-        }
+        let keep = |stored: StoredEntry| host::push(&mut entries, CopiedEntry::of(&stored));
+        for_each_of_key(reader.log_snapshot, &row, keep)?;
         Ok(Self { position, row, entries, items: Vec::new(), tombstones: Tombstones::ByImage })
     }
 
@@ -120,13 +111,8 @@ impl Delivery {
         {
             let key = &rejected.sent_key;
             let is_overwritten = matches!(rejected.state, RejectionState::Overwritten(_));
-            let content = Content::Refusal {
-                table,
-                key,
-                last_position: rejected.last_position,
-                reason,
-                is_overwritten,
-            };
+            let last_position = rejected.last_position;
+            let content = Content::Refusal { table, key, last_position, reason, is_overwritten };
             notice = delivery.notice(content, key, reader)?;
         }
         delivery.items.push(notice);

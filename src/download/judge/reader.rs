@@ -22,7 +22,7 @@ use crate::device::profile::Profile;
 use crate::device::rejected_rows::RejectedRow;
 use crate::device::state;
 use crate::download::scan::entries::Unread;
-use crate::log::{LogScan, Scanned};
+use crate::log::for_each_of_key;
 use crate::table::{Layout, MAX_PINNING_TABLES, RowFinder};
 
 /// What a call must remember when it goes on under a new snapshot.
@@ -196,14 +196,11 @@ impl<'s> Reader<'s> {
             return Ok(false);
         }
         let rejected = device.rejection_id(&LogKey::from_bytes(row));
-        let mut scan = LogScan::of_key(self.log_snapshot, &rejected.log_key(notices))?;
-        loop {
-            match scan.step()? {
-                Scanned::Entry(notice) => return Ok(notice.entry.position >= from),
-                Scanned::Dead(_) => {}
-                Scanned::End => return Ok(false),
-            }
-        }
+        let mut is_due = false;
+        for_each_of_key(self.log_snapshot, &rejected.log_key(notices), |notice| {
+            is_due = notice.entry.position >= from
+        })?;
+        Ok(is_due)
     }
 
     /// `None` if all of the entry is hidden.
@@ -361,12 +358,9 @@ impl<'s> Reader<'s> {
     pub fn warn_of_missing_privileges(&mut self, layout: &Layout, visibility: Option<&Visibility>) {
         let mut hidden = format!("table \"{}\"", layout.table.name);
         if let Some(visibility) = visibility {
-            let mut denied = Vec::new();
-            for (column, &may_read) in layout.columns.iter().zip(&visibility.columns) {
-                if !may_read {
-                    denied.push(format!("\"{}\"", column.name));
-                }
-            }
+            let denied =
+                layout.columns.iter().zip(&visibility.columns).filter(|(_, may_read)| !**may_read);
+            let denied: Vec<_> = denied.map(|(column, _)| format!("\"{}\"", column.name)).collect();
             if denied.is_empty() {
                 return;
             }
@@ -391,18 +385,13 @@ fn holds_first_block(entry: &Entry) -> bool {
 
 /// The columns whose own clocks are withheld, in any entry of the row.
 fn withheld_columns(snapshot: &Snapshot, key: &LogKey) -> Result<Vec<ColumnId>> {
-    let (mut scan, mut columns) = (LogScan::of_key(snapshot, key)?, Vec::new());
-    loop {
-        match scan.step()? {
-            Scanned::Entry(stored) => {
-                for clock in stored.entry.clocks().flatten().filter(|clock| clock.withheld) {
-                    if let Target::Column(id) | Target::WholeText(id) = clock.target {
-                        columns.push(id);
-                    }
-                }
+    let mut columns = Vec::new();
+    for_each_of_key(snapshot, key, |stored| {
+        for clock in stored.entry.clocks().flatten().filter(|clock| clock.withheld) {
+            if let Target::Column(id) | Target::WholeText(id) = clock.target {
+                columns.push(id);
             }
-            Scanned::Dead(_) => {}
-            Scanned::End => return Ok(columns),
         }
-    }
+    })?;
+    Ok(columns)
 }

@@ -64,13 +64,7 @@ impl IncomingRow<'_> {
         }
         let changes = self.changes.iter().map(|change| Incoming { author: None, ..change.clone() });
         let changes = host::collect(changes);
-        Cow::Owned(Self {
-            index: self.index,
-            table: self.table,
-            key: self.key.clone(),
-            spelled: self.spelled.clone(),
-            cl,
-            changes,
-        })
+        let (key, spelled) = (self.key.clone(), self.spelled.clone());
+        Cow::Owned(Self { key, spelled, cl, changes, ..*self })
     }
 }

@@ -61,13 +61,8 @@ pub fn find_table(name: &[u8], sender: Sender) -> Result<Option<Relation>> {
         .hint("Call cloudsync_init for it, or compare the device with cloudsync_device_schema().")
     })?;
     // A table that was cleaned up and initialised again takes the changes of its predecessor.
-    let key_names = |table: &TableDefinition| {
-        table
-            .key
-            .iter()
-            .map(|&id| table.column(id).map(|part| part.name.clone()))
-            .collect::<Vec<_>>()
-    };
+    let key_names =
+        |table: &TableDefinition| Vec::from_iter(table.key_columns().map(|it| it.name.clone()));
     let successor =
         || catalog.table_named(name).filter(|now| key_names(now) == key_names(meant))?.relation;
     let Some(relation) = meant.relation.or_else(successor) else { return Ok(None) };
@@ -142,26 +137,22 @@ struct Previous<'p> {
 struct Gatherer<'a, 'p> {
     upload: Upload<'p>,
     context: &'a mut ErrorContext,
-    skipped: &'a mut BTreeSet<String>,
     /// Indexes into the upload's tables. `None` for one that is no longer synced.
     table_by_name: HashMap<&'p [u8], Option<usize>>,
     previous: Option<Previous<'p>>,
     memory: MemoryContext,
 }
 
-/// `skipped` gains the tables and columns that have been dropped since the sender's schema.
 pub fn gather<'p>(
     received: Received<'p>,
     sender: Sender,
     mode: Mode,
     key_casts: KeyCasts,
     context: &mut ErrorContext,
-    skipped: &mut BTreeSet<String>,
 ) -> Result<Upload<'p>> {
     let mut gatherer = Gatherer {
         upload: Upload::new(received, sender, mode, key_casts)?,
         context,
-        skipped,
         table_by_name: HashMap::new(),
         previous: None,
         memory: MemoryContext::new(),
@@ -200,7 +191,9 @@ impl<'p> Gatherer<'_, 'p> {
             if change.table.eq_ignore_ascii_case(notice::TABLE.as_bytes()) {
                 return Ok(());
             }
-            self.skipped.insert(format!("table \"{}\"", shown(change.table).to_ascii_lowercase()));
+            self.upload
+                .skipped
+                .insert(format!("table \"{}\"", shown(change.table).to_ascii_lowercase()));
             return Ok(());
         };
 
@@ -211,7 +204,9 @@ impl<'p> Gatherer<'_, 'p> {
         if name.is_none() {
             let column = change.column.split(|&byte| byte == BLOCK_SEPARATOR).next();
             let column = shown(column.unwrap_or_default()).to_ascii_lowercase();
-            self.skipped.insert(format!("column \"{column}\" of table \"{}\"", layout.table.name));
+            self.upload
+                .skipped
+                .insert(format!("column \"{column}\" of table \"{}\"", layout.table.name));
             // If all of the sender's columns have gone, nothing else would tell of a new row.
             let is_only_sign = |generation| layout.table.shares_only_its_key_with(generation);
             name =

@@ -191,6 +191,8 @@ pub struct Upload<'p> {
     pub rows_with_high_clocks: BTreeSet<usize>,
     /// Deletes of unknown rows that are beyond their user's limit, and are passed over.
     pub dropped_deletes: BTreeSet<usize>,
+    /// The tables and columns that have been dropped since the sender's schema.
+    pub skipped: BTreeSet<String>,
     pub catalog: Rc<Catalog>,
     changes: Changes<'p>,
     /// Indexes into `rows`, by table and canonical key.
@@ -255,7 +257,7 @@ impl<'p> Upload<'p> {
             read_only_tables: BTreeMap::new(),
             rows_with_high_clocks: BTreeSet::new(),
             dropped_deletes: BTreeSet::new(),
-
+            skipped: BTreeSet::new(),
             catalog: Catalog::cached()?,
             changes: Changes {
                 received,

@@ -77,18 +77,9 @@ impl<'a> LockedDevice<'a> {
         requeued: &Requeued,
         context: &mut ErrorContext,
     ) -> Result<()> {
-        let Self { device, uploader, rejected_rows } = self;
-        let stored = record::record(
-            upload,
-            outcome,
-            requeued,
-            device.limits,
-            uploader,
-            rejected_rows,
-            context,
-        )?;
-        rejected_rows.save()?;
-        unseen::record(upload, &stored, uploader, device.notices)
+        let stored = record::record(upload, outcome, requeued, self, context)?;
+        self.rejected_rows.save()?;
+        unseen::record(upload, &stored, &self.uploader, self.device.notices)
     }
 
     /// This comes last, since it may log a catch-up. That must follow the upload's refusals, which copy

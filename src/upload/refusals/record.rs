@@ -8,6 +8,7 @@ use cloudsync_host as host;
 use cloudsync_pg::{Lock, MemoryContext, Relation, xact};
 use cloudsync_wire::payload::{CHANGES_VERSION, Compression, PayloadWriter};
 
+use super::LockedDevice;
 use super::requeue::Requeued;
 use crate::catalog::settings::{DeviceLimits, MAX_REFUSALS};
 use crate::device::RejectionId;
@@ -47,16 +48,14 @@ pub fn record(
     upload: &Upload,
     Outcome { rejected: refused_rows, held_back: mut held }: Outcome,
     Requeued { replaced, overwritten, outdated, .. }: &Requeued,
-    limits: DeviceLimits,
-    uploader: &mut Uploader,
-    stored: &mut RejectedRows,
+    LockedDevice { device, uploader, rejected_rows: stored }: &mut LockedDevice,
     context: &mut ErrorContext,
 ) -> Result<BTreeSet<RejectionId>> {
     if refused_rows.is_empty() && held.is_empty() && !stored.had_any {
         return Ok(BTreeSet::new());
     }
     let parents = upload.tables.iter().map(|_| None).collect();
-    let log = Log::open()?;
+    let (log, limits) = (Log::open()?, device.limits);
     let mut writer =
         RejectionWriter { upload, limits, stored, written: BTreeSet::new(), parents, log };
 

@@ -8,7 +8,7 @@ use cloudsync_pg::spi::{self, Spi, TriggerQueue};
 use cloudsync_pg::{MemoryContext, Snapshot, xact};
 
 use super::column_rules::Writing;
-use super::decide::{Changed, Decision, judge};
+use super::decide::{Changed, RowMerge, judge};
 use super::hold_back::{self, HeldBackRows};
 use super::table_writer::{Merged, Shared, TableWriter};
 use crate::access::visibility::Visibility;
@@ -242,11 +242,7 @@ impl<'c, 'p> Applier<'c, 'p> {
         } else {
             log.load(&row.key.log_key)?
         };
-        if row_log.history.cl() == 0 {
-            self.new_in_a_row += 1;
-        } else {
-            self.new_in_a_row = 0;
-        }
+        self.new_in_a_row = if row_log.history.cl() == 0 { self.new_in_a_row + 1 } else { 0 };
         Ok(row_log)
     }
 
@@ -296,12 +292,12 @@ impl<'c, 'p> Applier<'c, 'p> {
         for column in &layout.columns {
             history.withhold_blocks(column.id);
         }
-        let mut decision =
-            Decision { layout, history, existing: None, memory: &self.memory, writes: Vec::new() };
-        if decision.merge(row, |_| false, shared.context)? != Changed::Row {
+        let mut row_merge =
+            RowMerge { layout, history, existing: None, memory: &self.memory, writes: Vec::new() };
+        if row_merge.merge(row, |_| false, shared.context)? != Changed::Row {
             return Ok(());
         }
-        let mut merged = Merged { key: row.key.clone(), writes: decision.writes, row_log };
+        let mut merged = Merged { key: row.key.clone(), writes: row_merge.writes, row_log };
         if !is_alive(merged.row_log.history.cl()) {
             if !is_alive(cl_before) && self.upload.tables[row.table].0.applies_policies() {
                 merged.row_log.history.mark_delete_unproven(row.author(), proven_cl);
@@ -352,15 +348,10 @@ impl<'c, 'p> Applier<'c, 'p> {
         };
         let cl_before = row_log.history.cl();
         let history = &mut row_log.history;
-        let mut decision = Decision {
-            layout,
-            history,
-            existing: Some(existing),
-            memory: &self.memory,
-            writes: Vec::new(),
-        };
-        let changed = decision.merge(row, may_read, shared.context)?;
-        let mut merged = Merged { key: stored_key, writes: decision.writes, row_log };
+        let (memory, writes) = (&self.memory, Vec::new());
+        let mut row_merge = RowMerge { layout, history, existing: Some(existing), memory, writes };
+        let changed = row_merge.merge(row, may_read, shared.context)?;
+        let mut merged = Merged { key: stored_key, writes: row_merge.writes, row_log };
         match changed {
             // A higher version would beat other devices' edits, so it takes the right to write.
             Changed::HistoryAlone if writer.may_update(existing)? => {

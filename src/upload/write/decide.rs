@@ -109,7 +109,7 @@ fn block_text(change: &Incoming, memory: &MemoryContext) -> Result<Vec<u8>> {
 }
 
 /// The merge of one row. It updates `history` and collects `writes`, and does not touch the table.
-pub struct Decision<'a, 'p> {
+pub struct RowMerge<'a, 'p> {
     pub layout: &'a Layout,
     pub history: &'a mut History,
     /// The table's row, locked.
@@ -119,7 +119,7 @@ pub struct Decision<'a, 'p> {
     pub writes: Vec<ColumnWrite<'p>>,
 }
 
-impl<'p> Decision<'_, 'p> {
+impl<'p> RowMerge<'_, 'p> {
     /// `may_read` tells whether the caller could select the row's column at an index.
     pub fn merge(
         &mut self,
@@ -152,11 +152,8 @@ impl<'p> Decision<'_, 'p> {
                 }
                 let winner = self.accept(change, row.cl, index, &mut may_read)?;
                 if let Some(index) = index {
-                    self.set_write(ColumnWrite {
-                        index,
-                        winner,
-                        has_tied: verdict == Verdict::Ties,
-                    });
+                    let has_tied = verdict == Verdict::Ties;
+                    self.set_write(ColumnWrite { index, winner, has_tied });
                 }
                 changed = Changed::Row;
             }

@@ -256,12 +256,8 @@ impl<'c> TableWriter<'c> {
         memory: &MemoryContext,
         shared: &mut Shared,
     ) -> Result<()> {
-        let found = self.finder.by_log_key(
-            merged.key.log_key.as_bytes(),
-            self.next_place,
-            memory,
-            || Ok(Some(key.to_vec())),
-        )?;
+        let (log_key, parts) = (merged.key.log_key.as_bytes(), || Ok(Some(key.to_vec())));
+        let found = self.finder.by_log_key(log_key, self.next_place, memory, parts)?;
         let found = found.ok_or_else(|| {
             Error::unsupported(
                 "a trigger has changed the row's key, or removed the row",

@@ -18,37 +18,28 @@ use crate::values::datum::TypedDatum;
 
 /// A system catalog, and one of its indexes that starts with an oid.
 #[derive(Clone, Copy)]
-struct SystemCatalog {
-    table: Oid,
-    index: u32,
-}
+struct SystemCatalog(Oid, u32);
 
-const CLASS: SystemCatalog =
-    SystemCatalog { table: pg_sys::RelationRelationId, index: pg_sys::ClassOidIndexId };
+const CLASS: SystemCatalog = SystemCatalog(pg_sys::RelationRelationId, pg_sys::ClassOidIndexId);
 const ATTRIBUTES_BY_RELATION: SystemCatalog =
-    SystemCatalog { table: pg_sys::AttributeRelationId, index: pg_sys::AttributeRelidNumIndexId };
+    SystemCatalog(pg_sys::AttributeRelationId, pg_sys::AttributeRelidNumIndexId);
 const POLICIES_BY_RELATION: SystemCatalog =
-    SystemCatalog { table: missing::PG_POLICY, index: missing::PG_POLICY_POLRELID_POLNAME_INDEX };
+    SystemCatalog(missing::PG_POLICY, missing::PG_POLICY_POLRELID_POLNAME_INDEX);
 const RULES_BY_RELATION: SystemCatalog =
-    SystemCatalog { table: missing::PG_REWRITE, index: missing::PG_REWRITE_REL_RULENAME_INDEX };
+    SystemCatalog(missing::PG_REWRITE, missing::PG_REWRITE_REL_RULENAME_INDEX);
 const CHILDREN_BY_PARENT: SystemCatalog =
-    SystemCatalog { table: missing::PG_INHERITS, index: missing::PG_INHERITS_PARENT_INDEX };
+    SystemCatalog(missing::PG_INHERITS, missing::PG_INHERITS_PARENT_INDEX);
 const FUNCTIONS: SystemCatalog =
-    SystemCatalog { table: pg_sys::ProcedureRelationId, index: pg_sys::ProcedureOidIndexId };
+    SystemCatalog(pg_sys::ProcedureRelationId, pg_sys::ProcedureOidIndexId);
 const OPERATORS: SystemCatalog =
-    SystemCatalog { table: pg_sys::OperatorRelationId, index: pg_sys::OperatorOidIndexId };
-const CASTS: SystemCatalog =
-    SystemCatalog { table: missing::PG_CAST, index: missing::PG_CAST_OID_INDEX };
-const ENUM_LABELS: SystemCatalog =
-    SystemCatalog { table: pg_sys::EnumRelationId, index: pg_sys::EnumOidIndexId };
+    SystemCatalog(pg_sys::OperatorRelationId, pg_sys::OperatorOidIndexId);
+const CASTS: SystemCatalog = SystemCatalog(missing::PG_CAST, missing::PG_CAST_OID_INDEX);
+const ENUM_LABELS: SystemCatalog = SystemCatalog(pg_sys::EnumRelationId, pg_sys::EnumOidIndexId);
 const SCHEMAS: SystemCatalog =
-    SystemCatalog { table: pg_sys::NamespaceRelationId, index: pg_sys::NamespaceOidIndexId };
-const ROLES: SystemCatalog =
-    SystemCatalog { table: pg_sys::AuthIdRelationId, index: pg_sys::AuthIdOidIndexId };
-const MEMBERSHIPS_BY_MEMBER: SystemCatalog = SystemCatalog {
-    table: missing::PG_AUTH_MEMBERS,
-    index: missing::PG_AUTH_MEMBERS_MEMBER_ROLE_INDEX,
-};
+    SystemCatalog(pg_sys::NamespaceRelationId, pg_sys::NamespaceOidIndexId);
+const ROLES: SystemCatalog = SystemCatalog(pg_sys::AuthIdRelationId, pg_sys::AuthIdOidIndexId);
+const MEMBERSHIPS_BY_MEMBER: SystemCatalog =
+    SystemCatalog(missing::PG_AUTH_MEMBERS, missing::PG_AUTH_MEMBERS_MEMBER_ROLE_INDEX);
 
 /// The columns of `pg_class` that bear on what a query of the relation returns.
 const DEFINING_CLASS_COLUMNS: [&str; 9] = [
@@ -77,11 +68,7 @@ impl SystemCatalog {
     }
 
     fn made_by_users(self) -> CatalogRows {
-        CatalogRows {
-            catalog: self,
-            compare: Compare::AtLeast,
-            bound: pg_sys::FirstNormalObjectId.into(),
-        }
+        CatalogRows { bound: pg_sys::FirstNormalObjectId.into(), ..self.all() }
     }
 
     fn all(self) -> CatalogRows {
@@ -92,14 +79,10 @@ impl SystemCatalog {
 impl CatalogRows {
     /// Whether `snapshot` sees one of them that meets `condition`, which also gets the catalog.
     fn any(self, snapshot: &Snapshot, condition: impl Fn(&Relation, Row) -> bool) -> bool {
-        let CatalogRows { catalog, compare, bound } = self;
-        let table = Relation::open(catalog.table, Lock::AccessShare);
-        let mut scan = IndexScan::new(
-            &table,
-            catalog.index.into(),
-            ScanSnapshot::Of(snapshot),
-            &[(0, compare)],
-        );
+        let CatalogRows { catalog: SystemCatalog(table, index), compare, bound } = self;
+        let table = Relation::open(table, Lock::AccessShare);
+        let mut scan =
+            IndexScan::new(&table, index.into(), ScanSnapshot::Of(snapshot), &[(0, compare)]);
         scan.seek(&[TypedDatum::from_oid(bound)]);
         while let Some(row) = scan.next_row() {
             if condition(&table, row) {

@@ -8,7 +8,7 @@ use pgrx::pg_sys::{self, Node, NodeTag, Oid};
 
 use crate::catalogs::operator::Operator;
 use crate::catalogs::relation::AttNum;
-use crate::pointers;
+use crate::{Lock, Relation, pointers};
 
 /// A node of an expression tree, with all that is below it. The tree lasts for `'a`.
 #[derive(Clone, Copy)]
@@ -237,5 +237,20 @@ impl<'a> Operation<'a> {
     fn new(operator: Oid, collation: Oid, operands: &[Expression<'a>]) -> Option<Self> {
         let &[left, right] = operands else { return None };
         Some(Self { operator: Operator(operator), collation, left, right })
+    }
+}
+
+/// A new parser whose range table is that one table. Its columns can be named if `is_visible`. Otherwise the
+/// table is in the join list, as in a query that has been analysed.
+pub(crate) fn parser_over(table: &Relation, is_visible: bool) -> *mut pg_sys::ParseState {
+    let (lock, alias, with_children, is_in_from_clause) =
+        (Lock::AccessShare as i32, std::ptr::null_mut(), false, true);
+    // SAFETY: the table is open, and the parser is the one that was made here.
+    unsafe {
+        let parser = pg_sys::make_parsestate(std::ptr::null_mut());
+        let add_entry = pg_sys::addRangeTableEntryForRelation;
+        let item = add_entry(parser, table.raw(), lock, alias, with_children, is_in_from_clause);
+        pg_sys::addNSItemToQuery(parser, item, !is_visible, is_visible, is_visible);
+        parser
     }
 }

@@ -6,9 +6,9 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, Node, NodeTag, Oid};
 
-use crate::catalogs::relation::{Lock, Relation};
+use crate::catalogs::relation::Relation;
 use crate::pointers;
-use crate::query::expression::Expression;
+use crate::query::expression::{Expression, parser_over};
 use crate::runtime::memory::MemoryContext;
 use crate::values::encoding;
 use crate::values::format::{Fixed, with_fixed};
@@ -31,31 +31,10 @@ impl<'a> WhenClause<'a> {
         memory: &'a MemoryContext,
     ) -> Option<Self> {
         let text = encoding::c_string(text);
-        let with_children = false;
-        let is_in_from_clause = true;
-        let is_joined = false;
-        let is_table_name_visible = true;
-        let are_columns_visible = true;
         // SAFETY: these are the steps of CREATE TRIGGER, and all that they make is in `memory`.
         memory.enter(|| unsafe {
             let raw = parse_one_expression(&text)?;
-            let parser = pg_sys::make_parsestate(null_mut());
-            let lock = Lock::AccessShare as i32;
-            let item = pg_sys::addRangeTableEntryForRelation(
-                parser,
-                table.raw(),
-                lock,
-                null_mut(),
-                with_children,
-                is_in_from_clause,
-            );
-            pg_sys::addNSItemToQuery(
-                parser,
-                item,
-                is_joined,
-                is_table_name_visible,
-                are_columns_visible,
-            );
+            let parser = parser_over(table, true);
             let kind = pg_sys::ParseExprKind::EXPR_KIND_TRIGGER_WHEN;
             let analysed = pg_sys::transformExpr(parser, raw, kind);
             let boolean = pg_sys::coerce_to_boolean(parser, analysed, what.as_ptr());

@@ -8,7 +8,8 @@ use pgrx::pg_sys::panic::pgrx_extern_c_guard;
 use pgrx::pg_sys::{self, NodeTag, Oid};
 
 use super::Rule;
-use crate::catalogs::relation::{AttNum, Lock, Relation};
+use crate::catalogs::relation::{AttNum, Relation};
+use crate::query::expression::parser_over;
 use crate::{compat, new_node, pointers};
 
 pub(super) const STORE_NAME: &CStr = c"cloudsync_rows";
@@ -52,29 +53,9 @@ pub(super) fn query_under(table: &Relation, rule: Rule) -> Option<*mut pg_sys::Q
 }
 
 fn plain_query(table: &Relation) -> *mut pg_sys::Query {
-    let with_children = false;
-    let is_in_from_clause = true;
-    let is_joined = true;
-    let is_table_name_visible = false;
-    let are_columns_visible = false;
+    let parser = parser_over(table, false);
     // SAFETY: this builds the tree that the parser would, from zeroed nodes.
     unsafe {
-        let parser = pg_sys::make_parsestate(null_mut());
-        let item = pg_sys::addRangeTableEntryForRelation(
-            parser,
-            table.raw(),
-            Lock::AccessShare as i32,
-            null_mut(),
-            with_children,
-            is_in_from_clause,
-        );
-        pg_sys::addNSItemToQuery(
-            parser,
-            item,
-            is_joined,
-            is_table_name_visible,
-            are_columns_visible,
-        );
         let query = new_node::<pg_sys::Query>(NodeTag::T_Query);
         (*query).commandType = pg_sys::CmdType::CMD_SELECT;
         (*query).canSetTag = true;
