@@ -16,35 +16,35 @@ fn rust_files(path: &Path) -> Vec<PathBuf> {
     Vec::from_iter(path.extension().filter(|it| *it == "rs").map(|_| path.to_owned()))
 }
 
-fn module_name(path: &Path) -> String {
-    path.file_stem().unwrap().to_str().unwrap().to_owned()
+fn code_of(file: &Path) -> String {
+    let text = fs::read_to_string(file).unwrap();
+    text.lines().filter(|line| !line.trim().starts_with("//")).collect()
 }
 
-/// The first names that follow `prefix` in a file's code, as in `crate::a` or `crate::{a, b::c}`.
-fn names_after(prefix: &str, file: &Path) -> BTreeSet<String> {
-    let text = fs::read_to_string(file).unwrap();
-    let code: String = text.lines().filter(|line| !line.trim().starts_with("//")).collect();
-    let mut names = BTreeSet::new();
-    for rest in code.split(prefix).skip(1) {
-        let paths = match rest.strip_prefix('{') {
-            Some(list) => list.split('}').next().unwrap().split(',').collect(),
-            None => vec![rest],
-        };
-        for path in paths {
-            let is_in_name = |c: &char| c.is_alphanumeric() || *c == '_';
-            names.insert(path.trim().chars().take_while(is_in_name).collect());
+/// What follows `prefix` in a file's code, as `a/b` for `crate::a::b` or `crate::a::{b, c}`.
+fn paths_after(prefix: &str, file: &Path) -> BTreeSet<PathBuf> {
+    let mut paths = BTreeSet::new();
+    for rest in code_of(file).split(prefix).skip(1) {
+        let end =
+            rest.find(|c: char| !c.is_alphanumeric() && !"_:".contains(c)).unwrap_or(rest.len());
+        let (stem, rest) = rest.split_at(end);
+        let list = rest.strip_prefix('{').filter(|_| stem.is_empty() || stem.ends_with(':'));
+        for item in list.map_or("", |list| list.split('}').next().unwrap()).split(',') {
+            paths.insert(PathBuf::from(format!("{stem}{}", item.trim()).replace("::", "/")));
         }
     }
-    names
+    paths
 }
 
 /// Each module's row in the page's table of layers, counted from the top.
-fn documented_layers() -> BTreeMap<String, usize> {
+fn documented_layers() -> BTreeMap<PathBuf, usize> {
     let page = fs::read_to_string(project_file("docs/architecture.md")).unwrap();
     let mut layers = BTreeMap::new();
     for (row, line) in page.lines().filter(|line| line.starts_with("| `src/")).enumerate() {
         for path in line.split('|').nth(1).unwrap().split(',') {
-            layers.insert(module_name(Path::new(path.trim().trim_matches('`'))), row);
+            let path = Path::new(path.trim().trim_matches('`'));
+            assert!(project_file("").join(path).exists(), "{path:?}");
+            layers.insert(path.strip_prefix("src").unwrap().with_extension(""), row);
         }
     }
     layers
@@ -52,43 +52,55 @@ fn documented_layers() -> BTreeMap<String, usize> {
 
 #[test]
 fn a_module_uses_only_those_in_lower_layers() {
-    let layers = documented_layers();
-    let mut modules = BTreeSet::new();
-    for entry in fs::read_dir(project_file("src")).unwrap() {
-        let path = entry.unwrap().path();
-        let module = module_name(&path);
-        if module == "lib" {
+    let (root, layers) = (project_file("src"), documented_layers());
+    let layer_of = |path: &Path| {
+        let mut layers = layers.iter();
+        layers
+            .find(|(module, _)| path.starts_with(module))
+            .unwrap_or_else(|| panic!("{path:?} is in no layer"))
+    };
+    for file in rust_files(&root) {
+        let path = file.strip_prefix(&root).unwrap().with_extension("");
+        if ["lib", "access/mod"].map(Path::new).contains(&path.as_path()) {
             continue;
         }
-        for file in rust_files(&path) {
-            for used in names_after("crate::", &file) {
-                let is_lower = layers.get(&used) > layers.get(&module);
-                assert!(used == module || is_lower, "{file:?} uses crate::{used}");
-            }
+        let (module, row) = layer_of(&path);
+        for used in paths_after("crate::", &file) {
+            let (used, used_row) = layer_of(&used);
+            assert!(used == module || used_row > row, "{file:?} uses {used:?}");
         }
-        modules.insert(module);
     }
-    assert_eq!(modules, layers.into_keys().collect());
+}
+
+/// The file that defines what a path from `folder` names.
+fn file_of(folder: &Path, path: &Path) -> Option<PathBuf> {
+    let modules = path.ancestors().filter(|it| *it != Path::new("")).map(|it| folder.join(it));
+    modules.flat_map(|it| [it.with_extension("rs"), it.join("mod.rs")]).find(|it| it.is_file())
 }
 
 #[test]
-fn the_files_of_a_folder_form_no_circle() {
+fn the_files_of_a_crate_form_no_circle() {
     let mut uses = BTreeMap::new();
-    for file in rust_files(&project_file("src")) {
-        // The executor's nodes hold one another, and so do their wrappers.
-        let wraps_a_tree = file.parent().unwrap().ends_with("pg/query/executor");
-        if module_name(&file) != "mod" && !wraps_a_tree {
-            let sibling = |name: &String| file.with_file_name(name).with_extension("rs");
-            let used: Vec<_> = names_after("super::", &file).iter().map(sibling).collect();
-            uses.insert(file, used);
+    for root in ["src", "crates/pg/src"].map(project_file) {
+        for file in rust_files(&root) {
+            // The executor's nodes hold one another, and so do their wrappers.
+            let folder = file.parent().unwrap();
+            if file.ends_with("mod.rs") || folder.ends_with("query/executor") {
+                continue;
+            }
+            let used_from = |prefix, folder| {
+                paths_after(prefix, &file).into_iter().filter_map(move |it| file_of(folder, &it))
+            };
+            let used = used_from("super::", folder).chain(used_from("crate::", &root));
+            uses.insert(file.clone(), Vec::from_iter(used.filter(|it| *it != file)));
         }
     }
-    assert!(uses.len() > 100);
-    // Whatever is left once the files that use no other have been taken away is in a circle.
-    while let Some((leaf, _)) =
-        uses.iter().find(|(_, used)| used.iter().all(|it| !uses.contains_key(it)))
-    {
-        uses.remove(&leaf.clone());
+    assert!(uses.values().flatten().count() > 500);
+    // Whatever is left once the files that use no other, or that no other uses, have been taken away is in a circle.
+    while let Some((end, _)) = uses.iter().find(|(file, used)| {
+        used.iter().all(|it| !uses.contains_key(it)) || !uses.values().any(|it| it.contains(file))
+    }) {
+        uses.remove(&end.clone());
     }
     assert_eq!(Vec::from_iter(uses.keys()), Vec::<&PathBuf>::new());
 }
