@@ -11,14 +11,14 @@ use cloudsync_pg::report;
 
 use super::deferred::Violation;
 use super::stepwise;
-use crate::upload::gather::rows::{Rejections, RowWrite};
+use crate::upload::gather::rows::{RefusedRows, RowWrite};
 use crate::upload::write::applier::{Batching, UploadWriter};
 
 /// For the suspects that share a SQLSTATE. Those that it leaves unexamined stay suspects.
 const MAX_TRIALS: usize = 1000;
 
 /// Takes out of `suspects` those that pass beside the others. No constraint may be deferred.
-pub fn clear_the_innocent(writer: &mut UploadWriter, suspects: &mut Rejections) -> Result<()> {
+pub fn clear_the_innocent(writer: &mut UploadWriter, suspects: &mut RefusedRows) -> Result<()> {
     let mut by_sqlstate = BTreeMap::<String, Vec<RowWrite>>::new();
     for (&row, reason) in suspects.iter() {
         let group = by_sqlstate.entry(reason.sqlstate.clone()).or_default();
@@ -34,10 +34,10 @@ pub fn clear_the_innocent(writer: &mut UploadWriter, suspects: &mut Rejections) 
 fn bisect(
     writer: &mut UploadWriter,
     rows: &[RowWrite],
-    suspects: &mut Rejections,
+    suspects: &mut RefusedRows,
     trials_left: &mut usize,
 ) -> Result<()> {
-    match report::trial(|| writer.as_one_statement(rows, Batching::RowByRow)) {
+    match report::trial(|| writer.as_one_statement(rows, Batching::Unbatched)) {
         Ok(()) => {
             rows.iter().for_each(|write| _ = suspects.remove(&write.row()));
             return Ok(());

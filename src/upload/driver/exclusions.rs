@@ -1,7 +1,7 @@
 //! The rows of a partial upload that no attempt tries any more.
 //!
 //! An app deletes a parent's children with it, and they must not go if it stays. So the deletes of one of
-//! the device's transactions take effect together, or are all rejected.
+//! the device's transactions take effect together, or are all refused.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,24 +10,24 @@ use cloudsync_error::{Error, SqlState};
 use cloudsync_wire::SENTINEL;
 
 use crate::device::rejected_rows::RefusalReason;
-use crate::upload::gather::rows::{Mode, Rejections, RowWrite, Upload};
+use crate::upload::gather::rows::{Mode, RefusedRows, RowWrite, Upload};
 
 pub struct Exclusions<'a, 'p> {
     upload: &'a Upload<'p>,
-    pub rows: Rejections,
+    pub rows: RefusedRows,
 }
 
 impl<'a, 'p> Exclusions<'a, 'p> {
-    /// Starts with the rows that were rejected before any attempt, and the deletes that go with those or
+    /// Starts with the rows that were refused before any attempt, and the deletes that go with those or
     /// with an earlier upload's.
     pub fn new(upload: &'a Upload<'p>) -> Self {
-        let mut exclusions = Self { upload, rows: upload.rejected.clone() };
+        let mut exclusions = Self { upload, rows: upload.refused.clone() };
         if let Mode::Partial { refused_deletes: Some(version), .. } = upload.mode {
             exclusions
                 .add_deletes(|its_version| (its_version == version).then(with_another_change));
         }
         // A row whose key does not fit has never been here, so no other delete depends on its own.
-        let mut binding = upload.rejected.clone();
+        let mut binding = upload.refused.clone();
         binding.retain(|&row, _| {
             is_alive(upload.rows[row].cl)
                 || upload.read_only_tables.contains_key(&upload.rows[row].table())
@@ -48,7 +48,7 @@ impl<'a, 'p> Exclusions<'a, 'p> {
         (!is_alive(self.upload.rows[row].cl)).then(|| self.upload.last_change_of(row).db_version)
     }
 
-    /// The transaction whose deletes cannot stand if this row is rejected. A device sends a change of
+    /// The transaction whose deletes cannot stand if this row is refused. A device sends a change of
     /// key as a delete and a new row with a sentinel, which a first insert lacks.
     fn binds_deletes_in(&self, row: usize) -> Option<i64> {
         self.deleted_in(row).or_else(|| {
@@ -57,12 +57,11 @@ impl<'a, 'p> Exclusions<'a, 'p> {
         })
     }
 
-    /// Whether a delete has gone through that depends on one of the rejected rows.
-    pub fn splits_deletes(&self, rejected: &Rejections) -> bool {
+    /// Whether a delete has gone through that depends on one of the refused rows.
+    pub fn splits_deletes(&self, refused: &RefusedRows) -> bool {
         let versions: BTreeSet<_> =
-            rejected.keys().filter_map(|&row| self.binds_deletes_in(row)).collect();
-        let went_through =
-            |row: &usize| !rejected.contains_key(row) && !self.rows.contains_key(row);
+            refused.keys().filter_map(|&row| self.binds_deletes_in(row)).collect();
+        let went_through = |row: &usize| !refused.contains_key(row) && !self.rows.contains_key(row);
         !versions.is_empty()
             && (0..self.upload.rows.len())
                 .filter(went_through)
@@ -70,7 +69,7 @@ impl<'a, 'p> Exclusions<'a, 'p> {
     }
 
     /// Excludes these rows, and the deletes that depend on them.
-    pub fn add(&mut self, mut rows: Rejections) {
+    pub fn add(&mut self, mut rows: RefusedRows) {
         let mut causes = BTreeMap::new();
         for (&row, reason) in &rows {
             if let Some(version) = self.binds_deletes_in(row) {
@@ -85,7 +84,7 @@ impl<'a, 'p> Exclusions<'a, 'p> {
     }
 
     /// The same for only those rows on which deletes may depend. The others get another try.
-    pub fn add_those_with_deletes(&mut self, mut rows: Rejections) {
+    pub fn add_those_with_deletes(&mut self, mut rows: RefusedRows) {
         rows.retain(|&row, _| self.binds_deletes_in(row).is_some());
         self.add(rows);
     }

@@ -22,7 +22,7 @@ use self::exclusions::Exclusions;
 use self::retries::{Attempt, Decision, Strategy, UploadIs};
 use self::stepwise::Failure;
 use super::error_context::{ErrorContext, TakenKey, may_be_about_a_row};
-use super::gather::rows::{Rejections, RowWrite, Upload};
+use super::gather::rows::{RefusedRows, RowWrite, Upload};
 use super::write::applier::{Batching, UploadWriter};
 use super::write::hold_back::HeldBackRows;
 use crate::device::rejected_rows::RefusalReason;
@@ -39,17 +39,17 @@ const MAX_ROUNDS: usize = 8;
 
 /// The rows that have not been written.
 pub struct Outcome {
-    pub rejected: Rejections,
+    pub refused: RefusedRows,
     pub held_back: HeldBackRows,
 }
 
 /// What an attempt that has raised no error comes to. All but the first are undone.
 enum Finding {
-    Keep(Rejections),
+    Keep(RefusedRows),
     Undo(Decision),
-    /// Some deletes of a transaction have been rejected, and others have not.
-    SplitsDeletes(Rejections),
-    BreaksDeferred(Rejections, Violation),
+    /// Some deletes of a transaction have been refused, and others have not.
+    SplitsDeletes(RefusedRows),
+    BreaksDeferred(RefusedRows, Violation),
 }
 
 struct Driver<'a, 'p> {
@@ -88,14 +88,14 @@ pub fn write_rows(
         let attempt = || driver.attempt(strategy);
         let decision =
             match report::subtransaction_kept_if(attempt, |it| matches!(it, Finding::Keep(_))) {
-                Ok(Finding::Keep(mut rejected)) => {
-                    rejected.append(&mut driver.exclusions.rows);
-                    return Ok(Outcome { rejected, held_back: driver.writer.held_back });
+                Ok(Finding::Keep(mut refused)) => {
+                    refused.append(&mut driver.exclusions.rows);
+                    return Ok(Outcome { refused, held_back: driver.writer.held_back });
                 }
                 Ok(Finding::Undo(decision)) => Ok(decision),
-                Ok(Finding::SplitsDeletes(rejected)) => Ok(driver.exclude_deletes(rejected)),
-                Ok(Finding::BreaksDeferred(rejected, violation)) => {
-                    driver.exclude_culprits(&rejected, violation)
+                Ok(Finding::SplitsDeletes(refused)) => Ok(driver.exclude_deletes(refused)),
+                Ok(Finding::BreaksDeferred(refused, violation)) => {
+                    driver.exclude_culprits(&refused, violation)
                 }
                 Err(error) => Err(error),
             };
@@ -112,30 +112,39 @@ pub fn write_rows(
 impl Driver<'_, '_> {
     fn attempt(&mut self, strategy: Strategy) -> Result<Finding> {
         let upload = self.writer.upload;
-        let rejected = self.write(strategy)?;
+        let refused = self.write(strategy)?;
         self.writer.context.on_nothing();
-        let interleaved = !rejected.is_empty()
+        let interleaved = !refused.is_empty()
             && self.exclusions.filter(&upload.edits()) != self.exclusions.filter(self.rows);
         let upload_is = UploadIs { partial: upload.is_partial(), interleaved };
-        let decision = strategy.after(Attempt::Rejected(rejected.len()), upload_is);
+        let decision = strategy.after(Attempt::Refused(refused.len()), upload_is);
         if decision != Decision::Keep {
             return Ok(Finding::Undo(decision));
-        } else if self.exclusions.splits_deletes(&rejected) {
-            return Ok(Finding::SplitsDeletes(rejected));
+        } else if matches!(strategy, Strategy::ByEdit { .. }) && !refused.is_empty() {
+            // The earlier edits of a refused row may have been written.
+            self.exclusions.add(refused);
+            let is_last = self.round >= MAX_ROUNDS;
+            return Ok(Finding::Undo(if is_last {
+                Decision::Try(Strategy::ByRowAgain)
+            } else {
+                self.next_round()
+            }));
+        } else if self.exclusions.splits_deletes(&refused) {
+            return Ok(Finding::SplitsDeletes(refused));
         }
-        let Some(deferred) = &self.deferred else { return Ok(Finding::Keep(rejected)) };
+        let Some(deferred) = &self.deferred else { return Ok(Finding::Keep(refused)) };
         Ok(match deferred.run(upload, self.writer.context)? {
-            Some(violation) => Finding::BreaksDeferred(rejected, violation),
-            None => Finding::Keep(rejected),
+            Some(violation) => Finding::BreaksDeferred(refused, violation),
+            None => Finding::Keep(refused),
         })
     }
 
-    fn write(&mut self, strategy: Strategy) -> Result<Rejections> {
+    fn write(&mut self, strategy: Strategy) -> Result<RefusedRows> {
         self.writer.context.running = None;
         self.writer.held_back.clear();
         let batching = match strategy {
             Strategy::Batched => Batching::Batched,
-            Strategy::OneStatement => Batching::RowByRow,
+            Strategy::Unbatched => Batching::Unbatched,
             Strategy::ByRow | Strategy::ByRowAgain => {
                 let rows = self.exclusions.filter(self.rows);
                 return stepwise::write(&mut self.writer, rows, &mut self.failure);
@@ -147,7 +156,7 @@ impl Driver<'_, '_> {
             }
         };
         self.writer.as_one_statement(&self.exclusions.filter(self.rows), batching)?;
-        Ok(Rejections::new())
+        Ok(RefusedRows::new())
     }
 
     /// Fails with an error that no other attempt could avoid.
@@ -186,18 +195,18 @@ impl Driver<'_, '_> {
         Decision::Try(Strategy::Batched)
     }
 
-    fn exclude_deletes(&mut self, rejected: Rejections) -> Decision {
-        self.exclusions.add_those_with_deletes(rejected);
+    fn exclude_deletes(&mut self, refused: RefusedRows) -> Decision {
+        self.exclusions.add_those_with_deletes(refused);
         if self.round >= ROUNDS_UNTIL_ALL_DELETES_GO {
             self.exclusions.add_all_deletes();
         }
         self.next_round()
     }
 
-    /// Excludes the rows that break a deferred constraint. `rejected` are those that fail without it.
+    /// Excludes the rows that break a deferred constraint. `refused` are those that fail without it.
     fn exclude_culprits(
         &mut self,
-        rejected: &Rejections,
+        refused: &RefusedRows,
         violation: Violation,
     ) -> Result<Decision> {
         if required(self.deferred.as_mut())?.excuse_callers_own(&violation, self.writer.context)? {
@@ -210,7 +219,7 @@ impl Driver<'_, '_> {
                 violation.stop_deferring();
                 let mut suspects =
                     stepwise::write(&mut self.writer, self.exclusions.filter(writes), &mut None)?;
-                suspects.retain(|row, _| !rejected.contains_key(row));
+                suspects.retain(|row, _| !refused.contains_key(row));
                 let mut culprits = suspects.clone();
                 if self.round < ROUNDS_UNTIL_ALL_SUSPECTS_GO {
                     blame::clear_the_innocent(&mut self.writer, &mut culprits)?;

@@ -3,14 +3,14 @@
 /// The first is the fastest, and is nearly always the last.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Strategy {
-    /// All rows count as one statement. New rows share INSERTs, and are guessed to be new.
+    /// AFTER triggers run once all rows are written. New rows share INSERTs, and are guessed to be new.
     Batched,
     /// The same without guesses, and with an INSERT for each row.
-    OneStatement,
+    Unbatched,
     /// Each row is a statement, and one that fails is set aside.
     ByRow,
     /// The same for each of the device's edits, which may pass where whole rows have not.
-    ByEdit { rejected_by_row: usize },
+    ByEdit { refused_by_row: usize },
     /// Whole rows have turned out to be no worse than edits.
     ByRowAgain,
 }
@@ -19,7 +19,7 @@ pub enum Strategy {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Attempt {
     /// All rows but that many have been written.
-    Rejected(usize),
+    Refused(usize),
     /// An error has ended it, and a row may be the cause.
     Failed,
     /// Another transaction has spoilt it, or a guess was wrong.
@@ -47,19 +47,17 @@ impl Strategy {
     pub fn after(self, attempt: Attempt, upload: UploadIs) -> Decision {
         use {Attempt::*, Decision::*, Strategy::*};
         match (self, attempt) {
-            (_, Rejected(0)) => Keep,
-            (Batched, LostRace) => Try(OneStatement),
+            (_, Refused(0)) => Keep,
+            (Batched, LostRace) => Try(Unbatched),
             (_, LostRace) => Try(self),
-            (Batched | OneStatement, Failed) => Try(ByRow),
+            (Batched | Unbatched, Failed) => Try(ByRow),
             (_, Failed) => Raise,
-            (ByRow, Rejected(rejected_by_row)) if upload.interleaved => {
-                Try(ByEdit { rejected_by_row })
+            (ByRow, Refused(refused_by_row)) if upload.interleaved => {
+                Try(ByEdit { refused_by_row })
             }
-            (_, Rejected(_)) if !upload.partial => Raise,
-            (ByEdit { rejected_by_row }, Rejected(rows)) if rows >= rejected_by_row => {
-                Try(ByRowAgain)
-            }
-            (_, Rejected(_)) => Keep,
+            (_, Refused(_)) if !upload.partial => Raise,
+            (ByEdit { refused_by_row }, Refused(rows)) if rows >= refused_by_row => Try(ByRowAgain),
+            (_, Refused(_)) => Keep,
         }
     }
 }

@@ -10,7 +10,7 @@ use cloudsync_pg::report;
 
 use crate::device::rejected_rows::RefusalReason;
 use crate::upload::error_context::{ErrorContext, TakenKey};
-use crate::upload::gather::rows::{Rejections, RowWrite};
+use crate::upload::gather::rows::{RefusedRows, RowWrite};
 use crate::upload::write::applier::{Batching, UploadWriter};
 
 /// A subtransaction for every write would use up transaction ids. So writes share one, and those
@@ -31,7 +31,7 @@ pub struct Failure {
 #[derive(Default)]
 struct Pass {
     set_aside: Vec<RowWrite>,
-    rejected: Rejections,
+    refused: RefusedRows,
     /// The first, unless a later one has the error that the upload as a whole has had.
     failure: Option<Failure>,
 }
@@ -42,7 +42,7 @@ pub fn write(
     writer: &mut UploadWriter,
     mut writes: Vec<RowWrite>,
     failure: &mut Option<Failure>,
-) -> Result<Rejections> {
+) -> Result<RefusedRows> {
     let mut retries_left = RETRIES_PER_WRITE * writes.len() + SPARE_RETRIES;
     // By row, whether it has been tried whole, which leaves nothing for its later edits to do.
     let mut is_taken_whole = host::collect(writer.upload.rows.iter().map(|_| false));
@@ -54,9 +54,9 @@ pub fn write(
         if left == 0 || left >= writes.len() || left > retries_left {
             *failure = pass.failure.or(failure.take());
             if writer.upload.is_partial() {
-                try_transactions_whole(writer, &mut pass.rejected)?;
+                try_transactions_whole(writer, &mut pass.refused)?;
             }
-            return Ok(pass.rejected);
+            return Ok(pass.refused);
         }
         retries_left -= left;
         writes = pass.set_aside;
@@ -113,7 +113,7 @@ impl Pass {
                 writes[next] = whole;
             } else {
                 host::push(&mut pass.set_aside, whole);
-                pass.rejected.insert(whole.row(), RefusalReason::from(&error));
+                pass.refused.insert(whole.row(), RefusalReason::from(&error));
                 if pass.failure.as_ref().is_none_or(|it| is_sought(&error) && !is_sought(&it.error))
                 {
                     pass.failure = Some(Failure { error, context: context.clone() });
@@ -126,16 +126,16 @@ impl Pass {
 }
 
 /// Rows that need each other, as in a circle of foreign keys, pass only as one statement. So the
-/// rejected rows of each of the device's transactions get one more try together.
-fn try_transactions_whole(writer: &mut UploadWriter, rejected: &mut Rejections) -> Result<()> {
+/// refused rows of each of the device's transactions get one more try together.
+fn try_transactions_whole(writer: &mut UploadWriter, refused: &mut RefusedRows) -> Result<()> {
     let mut by_version = BTreeMap::<i64, Vec<RowWrite>>::new();
-    for &row in rejected.keys() {
+    for &row in refused.keys() {
         let version = writer.upload.last_change_of(row).db_version;
         host::push(by_version.entry(version).or_default(), writer.upload.whole_row(row));
     }
     for writes in by_version.into_values().filter(|writes| writes.len() > 1) {
-        match report::subtransaction(|| writer.as_one_statement(&writes, Batching::RowByRow)) {
-            Ok(()) => writes.iter().for_each(|write| _ = rejected.remove(&write.row())),
+        match report::subtransaction(|| writer.as_one_statement(&writes, Batching::Unbatched)) {
+            Ok(()) => writes.iter().for_each(|write| _ = refused.remove(&write.row())),
             Err(error) if writer.context.is_rows_own_fault(&error) => {}
             Err(error) => return Err(error),
         }
