@@ -1,4 +1,4 @@
-//! What a control entry about one row brings its reader: a notice, a replay of some of the row, or both.
+//! What a control entry about one row brings its reader: a notice, some of the row again, or both.
 //!
 //! These are a delivery's *items*. All go out at the entry's position, each is charged as one
 //! change, and a call can pause between any two.
@@ -53,7 +53,7 @@ impl Delivery {
         let position = unread.stored.entry.position;
         let log_key = unread.stored.log_key;
         let device = match reader.recipient {
-            Recipient::Device { device, notices } => Some((device, notices)),
+            Recipient::WithNotices { device, notices } => Some((device, notices)),
             _ => None,
         };
         match (required(unread.stored.control()?)?, device) {
@@ -103,7 +103,7 @@ impl Delivery {
     ) -> Result<Option<Self>, Halt> {
         let rejected = required(RejectedRow::look_up(id, reader.log_snapshot)?)?;
         let mut delivery = Self::of_row(rejected.row, position, reader)?;
-        let Some((_, table)) = delivery.table(reader)? else { return Ok(None) };
+        let Some((definition, table)) = delivery.table(reader)? else { return Ok(None) };
         // There is no notice if a later upload has made up for the refusal.
         let mut notice = Item::Nothing;
         if let RejectionState::Refused { reason, .. } | RejectionState::Overwritten(reason) =
@@ -116,7 +116,7 @@ impl Delivery {
             notice = delivery.notice(content, key, reader)?;
         }
         delivery.items.push(notice);
-        delivery.add_clocks(|_| true)?;
+        delivery.add_clocks(definition, |_| true)?;
         // Without the tombstone that an insert has lost to, a second try would lose again.
         Ok(Some(Self { tombstones: Tombstones::Regardless, ..delivery }))
     }
@@ -131,7 +131,8 @@ impl Delivery {
         if delivery.is_deleted()? {
             return delivery.of_tombstone(reader);
         }
-        let (Some(entry), Recipient::Device { .. }) = (delivery.entries.first(), reader.recipient)
+        let (Some(entry), Recipient::WithNotices { .. }) =
+            (delivery.entries.first(), reader.recipient)
         else {
             return Ok(None);
         };
@@ -147,7 +148,10 @@ impl Delivery {
         if !self.entries.is_empty() && !self.is_deleted()? && self.is_shown(reader)? {
             // A later withdrawal finds the row by these values, and may come before the row does.
             let is_scope = |id: &_| definition.scope_on(*id).is_some();
-            self.add_clocks(|target| matches!(target, Target::Column(id) if is_scope(id)))?;
+            self.add_clocks(
+                definition,
+                |target| matches!(target, Target::Column(id) if is_scope(id)),
+            )?;
         } else if !reader.has_refusal_from(self.row.as_bytes(), self.position)? {
             let notice = self.notice(Content::Withdrawal { table, key }, key, reader)?;
             self.items.push(notice);
@@ -158,7 +162,7 @@ impl Delivery {
     /// For a reader who may have had the row, whatever its last image.
     fn of_tombstone(mut self, reader: &mut Reader) -> Result<Option<Self>, Halt> {
         let is_needless = match reader.recipient {
-            Recipient::Device { .. } => {
+            Recipient::WithNotices { .. } => {
                 reader.has_refusal_from(self.row.as_bytes(), self.position)?
             }
             // It comes in its own place. A device must not count on that: it may lose its access first.
@@ -167,7 +171,10 @@ impl Delivery {
         if is_needless {
             return Ok(None);
         }
-        self.add_clocks(|_| true)?;
+        self.add_clocks(
+            required(reader.catalog.table(LogKey::split(self.row.as_bytes())?.0))?,
+            |_| true,
+        )?;
         Ok(Some(Self { tombstones: Tombstones::Regardless, ..self }))
     }
 
@@ -185,11 +192,13 @@ impl Delivery {
     fn is_shown(&self, reader: &mut Reader) -> Result<bool, Halt> {
         let memory = MemoryContext::new();
         let unread = Unread::whole(self.entries[0].borrow(&self.row, &memory)?);
-        Ok(!reader.open_to_replay(&unread, Tombstones::ByImage)?.are_all_hidden())
+        Ok(!reader.open_for_delivery(&unread, Tombstones::ByImage)?.are_all_hidden())
     }
 
     fn notice(&self, content: Content, key: &[u8], reader: &Reader) -> Result<Item> {
-        let Recipient::Device { device, .. } = reader.recipient else { return Ok(Item::Nothing) };
+        let Recipient::WithNotices { device, .. } = reader.recipient else {
+            return Ok(Item::Nothing);
+        };
         // It is empty if there was no room to keep it.
         if key.is_empty() || key.len() > MAX_KEY_LEN {
             return Ok(Item::Nothing);
@@ -198,23 +207,28 @@ impl Delivery {
         Ok(Item::Notice(Notice { position: self.position, acknowledged, content }.key()?))
     }
 
-    /// They go in the order of their names, so a write between two calls can repeat an item but
-    /// never skip one.
-    fn add_clocks(&mut self, is_wanted: impl Fn(&Target) -> bool) -> Result<()> {
+    /// They go in the order of their names, and a dropped column keeps its place. So a write or DDL between
+    /// two calls can repeat an item but never skip one.
+    fn add_clocks(
+        &mut self,
+        table: &TableDefinition,
+        is_wanted: impl Fn(&Target) -> bool,
+    ) -> Result<()> {
         let memory = MemoryContext::new();
-        let mut clocks = Vec::new();
+        let is_live = !self.entries.is_empty() && !self.is_deleted()?;
+        let dropped =
+            table.last_versions.keys().filter(|&&id| is_live && table.column(id).is_none());
+        let mut clocks = Vec::from_iter(dropped.map(|&id| (Target::Column(id), Item::Nothing)));
         for (index, entry) in self.entries.iter().enumerate() {
             for clock in entry.borrow(&self.row, &memory)?.entry.clocks() {
                 let clock = clock?;
                 if is_wanted(&clock.target) {
-                    host::push(&mut clocks, (clock.target, index, clock.position));
+                    host::push(&mut clocks, (clock.target, Item::Clock(index, clock.position)));
                 }
             }
         }
-        clocks.sort_unstable();
-        for (_, entry, position) in clocks {
-            host::push(&mut self.items, Item::Clock(entry, position));
-        }
+        clocks.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        clocks.into_iter().for_each(|(_, item)| host::push(&mut self.items, item));
         Ok(())
     }
 
@@ -241,7 +255,7 @@ impl Delivery {
         let memory = MemoryContext::new();
         let unread =
             Unread { stored: self.entries[entry].borrow(&self.row, &memory)?, from, changes: 1 };
-        let mut changes = reader.open_to_replay(&unread, self.tombstones)?;
+        let mut changes = reader.open_for_delivery(&unread, self.tombstones)?;
         let pending = required(changes.pull()?)?;
         let (db_version, seq) = (self.position.version(), self.position.seq());
         changes.serve(&pending, |change| serve(&Change { db_version, seq, ..*change }))

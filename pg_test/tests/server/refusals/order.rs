@@ -78,3 +78,31 @@ fn an_unjudged_insert_under_another_spelling_of_the_key_is_spared() {
     phone.download().sync();
     assert_eq!(phone.server.rows("SELECT v FROM u"), ["good"]);
 }
+
+#[test]
+fn no_earlier_edit_of_a_refused_row_takes_effect() {
+    let (_, mut owner, mut alice) = app();
+    alice.write("INSERT INTO lists VALUES ('new', 'New', 'alice')");
+    alice.write("INSERT INTO notes (id, list, owner) VALUES ('child', 'new', 'alice')");
+    alice.write("UPDATE lists SET name = 'far too long' WHERE id = 'new'").sync();
+    assert_eq!(owner.rows("SELECT id FROM lists"), ["home"]);
+    assert_eq!(alice.assert_in_step(TABLES).refused(), ["child|23503", "new|22001"]);
+}
+
+#[test]
+fn a_column_that_is_dropped_between_two_calls_makes_no_other_be_skipped() {
+    for calls in 1..5 {
+        let (_, mut owner, mut alice) = app();
+        alice.write("UPDATE notes SET body = 'typed' WHERE id = 'his'").upload();
+        let hash = alice.hash();
+        alice.device.download.limits = format!("max_window_rows => 1, schema_hash => {hash}");
+        for _ in 0..calls {
+            for chunk in alice.device.download.call(&mut alice.server) {
+                alice.device.apply(&chunk.payload);
+            }
+        }
+        owner.run("ALTER TABLE notes DROP list");
+        let his = alice.download().device.rows("SELECT owner, body FROM notes WHERE id = 'his'");
+        assert_eq!(his, ["bob|by bob"], "{calls}");
+    }
+}
