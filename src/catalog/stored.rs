@@ -26,10 +26,8 @@ pub(super) fn places_of_definitions(snapshot: &Snapshot) -> Result<[Vec<Tid>; 2]
 pub(super) fn stored_hashes(snapshot: &Snapshot) -> Result<HashMap<u64, KnownHash>> {
     let mut hashes = HashMap::new();
     for_each_row::<SchemaRow>(snapshot, |SchemaRow { hash, generation, is_described }| {
-        hashes.insert(
-            hash.cast_unsigned(),
-            KnownHash { generation, is_described: is_described == Some(true) },
-        );
+        let is_described = is_described == Some(true);
+        hashes.insert(hash.cast_unsigned(), KnownHash { generation, is_described });
         Ok(())
     })?;
     Ok(hashes)

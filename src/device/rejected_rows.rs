@@ -2,6 +2,7 @@
 //! their other columns. There is one record for each device and key.
 //!
 //! A refusal is announced by an entry in the log, which gives its notice a place among the changes.
+//! That entry never outlives its record, so the two are removed only together.
 //! Whoever changes a device's rejected rows holds that device's lock, and then its user's.
 //!
 //! A device can have very many, so an upload finds those that concern it by an index.
@@ -47,7 +48,7 @@ pub enum RejectionState {
         missing_parent: Option<RejectionId>,
     },
     /// It was refused, and a later upload has made up for that. The device may have withdrawn the
-    /// row by then, so its replay stays.
+    /// row by then, so its control entry stays, and sends the row again.
     Resolved,
     /// The same, if that upload had other values. A clone or a backup of the device may still hold the
     /// refused ones.
@@ -168,8 +169,9 @@ pub(super) fn oldest_before(time: i64, limit: usize) -> Result<Vec<RejectionId>>
 /// [saved](Self::save).
 pub struct RejectedRows {
     pub device: DeviceId,
-    /// The device's as of before the upload that is being applied. Notices are logged with it.
-    pub acknowledged: DevicePosition,
+    /// The device's position before this upload. Its refusals are logged with it, so that an earlier
+    /// recheck spares their rows.
+    pub acknowledged_before: DevicePosition,
     /// Whether it had any to begin with. Most devices have none, and need no lookups.
     pub had_any: bool,
     /// Locked at the first change.
@@ -182,7 +184,14 @@ impl RejectedRows {
     pub fn of(device: DeviceId, notices: TableId) -> Result<Self> {
         let table = Private::Refusals.write()?;
         let had_any = has_any(&table, ScanSnapshot::Latest, device);
-        Ok(Self { device, acknowledged: DevicePosition(0), had_any, usage: None, notices, table })
+        Ok(Self {
+            device,
+            acknowledged_before: DevicePosition(0),
+            had_any,
+            usage: None,
+            notices,
+            table,
+        })
     }
 
     /// `None` if another transaction is changing the rejected rows of any device of its user.
@@ -239,7 +248,7 @@ impl RejectedRows {
     /// Puts a refusal's notice at the end of the log, where the device's next download meets it.
     pub fn announce(&self, id: RejectionId, log: &mut Log) -> Result<()> {
         own_versions::spread()?;
-        let control = Control::Refusal { acknowledged: self.acknowledged };
+        let control = Control::Refusal { acknowledged: self.acknowledged_before };
         let buckets = self.device.buckets(self.notices);
         log.put_control_entry(&id.log_key(self.notices), &control, buckets)
     }

@@ -37,14 +37,11 @@ pub fn ddl(catalog: &Catalog) -> Result<String> {
 
 /// Everything that the schema hash covers, on one line, for the error about an unknown hash.
 pub fn summary(catalog: &Catalog) -> String {
-    let mut tables = Vec::new();
-    for table in sorted_tables(catalog) {
-        let mut columns = Vec::new();
-        for column in &table.columns {
-            let mark = if table.key.contains(&column.id) { " key" } else { "" };
-            columns.push(format!("{} {}{mark}", column.name, column.class));
-        }
-        tables.push(format!("{}({})", table.name, columns.join(", ")));
-    }
-    tables.join(", ")
+    let describe = |table: &TableDefinition| {
+        let mark = |id| if table.key.contains(id) { " key" } else { "" };
+        let columns =
+            table.columns.iter().map(|it| format!("{} {}{}", it.name, it.class, mark(&it.id)));
+        format!("{}({})", table.name, Vec::from_iter(columns).join(", "))
+    };
+    Vec::from_iter(sorted_tables(catalog).into_iter().map(describe)).join(", ")
 }

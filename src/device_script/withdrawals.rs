@@ -38,10 +38,8 @@ WHEN NOT EXISTS (SELECT 1 FROM {clocks} WHERE pk IN (NEW.pk, NEW.twin) AND site_
             pending::list(table),
         );
         if table.has_blocks() {
-            sql += &format!(
-                "  DELETE FROM {} WHERE pk IN (NEW.pk, NEW.twin);\n",
-                blocks_of(&table.name)
-            );
+            let blocks = blocks_of(&table.name);
+            sql += &format!("  DELETE FROM {blocks} WHERE pk IN (NEW.pk, NEW.twin);\n");
         }
         sql + "END;\n"
     }

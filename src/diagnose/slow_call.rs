@@ -21,7 +21,7 @@ pub fn log_if_slow(function: &str, call: impl FnOnce() -> Result<Tally>) -> Resu
 
 /// The same for a call that has ended.
 pub fn log_if_took_long(function: &str, tally: Tally, elapsed: Duration) {
-    let Tally { scanned, emitted, bytes, stop_reason } = tally;
+    let Tally { charged: scanned, emitted, bytes, stop_reason } = tally;
     if guc::log_min_window_duration().is_some_and(|threshold| elapsed >= threshold) {
         report::log(&format!(
             "cloudsync_{function}: role={} scanned={scanned} emitted={emitted} bytes={bytes} \

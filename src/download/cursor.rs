@@ -46,7 +46,7 @@ pub enum Serving {
     /// The change is at its own position in the log.
     InPlace,
     /// A control entry has brought it, so counting the log's entries could not foresee it.
-    Replayed,
+    Brought,
 }
 
 /// Whether the call goes on after a change.
@@ -96,6 +96,7 @@ pub struct EntryCursor<'c, C> {
     /// The version that must be finished before the window can end.
     begun: Option<i64>,
     /// From here on, the device has been sent all that this snapshot shows, and has withdrawn nothing.
+    /// A replay that withdraws nothing stops here. Each call starts with its own.
     served_from: Position,
 }
 
@@ -220,7 +221,7 @@ impl<'c, C: Consumer> EntryCursor<'c, C> {
                 None => self.consumer.take(change, at, Serving::InPlace),
                 Some(_) => {
                     let moved = Change { db_version: at.position.version(), seq: 0, ..*change };
-                    self.consumer.take(&moved, at, Serving::Replayed)
+                    self.consumer.take(&moved, at, Serving::Brought)
                 }
             })?;
             let next = position.plus(1);
@@ -247,9 +248,9 @@ impl<'c, C: Consumer> EntryCursor<'c, C> {
             } else {
                 ResumeCursor::at_item(first.position, item)
             };
-            self.pause_before(at, Serving::Replayed)?;
+            self.pause_before(at, Serving::Brought)?;
             let flow = delivery
-                .serve(item, reader, |change| self.consumer.take(change, at, Serving::Replayed))?;
+                .serve(item, reader, |change| self.consumer.take(change, at, Serving::Brought))?;
             self.pass(flow, ResumeCursor::at_item(first.position, item + 1))?;
         }
         Ok(())
@@ -273,6 +274,7 @@ impl<'c, C: Consumer> EntryCursor<'c, C> {
         self.end_before(at.position.version(), Some(segments), |room, _| {
             Ok((room == 0).then_some(StopReason::Rows))
         })?;
+        // Nothing may come of it, so it is not `Brought`. Past this, the call has room for one change.
         self.pause_before(at, Serving::InPlace)?;
 
         let budget = self.consumer.meter().budget_for_probes();
@@ -300,7 +302,7 @@ impl<'c, C: Consumer> EntryCursor<'c, C> {
         if let Some(key) = &replay.notice {
             let at = segments.cursor_at(SourcePosition::NOTICE);
             let flow = serve_notice(key, segments.start(), reader, |it| {
-                self.consumer.take(it, at, Serving::Replayed)
+                self.consumer.take(it, at, Serving::Brought)
             })?;
             self.pass(Some(flow), segments.cursor_at(SourcePosition::NOTICE.next()))?;
         }
@@ -374,7 +376,7 @@ impl<'c, C: Consumer> EntryCursor<'c, C> {
             Some(replay) => {
                 self.begin_segment(replay, SourcePosition(position))?;
                 let at = replay.segments.cursor_at(SourcePosition(position));
-                (self.with_offset(at), Serving::Replayed)
+                (self.with_offset(at), Serving::Brought)
             }
         };
         self.pause_before(at, serving)?;

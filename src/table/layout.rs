@@ -133,13 +133,8 @@ fn policy_columns(
 ) -> Vec<AttNum> {
     let read = root.policy_columns();
     let reads_whole_row = read.contains(&0);
-    let mut columns = Vec::new();
-    for attribute in root_attributes {
-        if reads_whole_row || read.contains(&attribute.number) {
-            columns.push(numbers[attribute.number as usize]);
-        }
-    }
-    columns
+    let all = root_attributes.iter().map(|attribute| attribute.number);
+    all.filter(|it| reads_whole_row || read.contains(it)).map(|it| numbers[it as usize]).collect()
 }
 
 impl Layout {

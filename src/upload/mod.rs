@@ -29,7 +29,7 @@ use self::gather::rows::{KeyCasts, Mode, Received};
 use self::origin::Origin;
 use self::plan::{admission, order};
 use self::refusals::requeue::{self, Requeued};
-use self::refusals::{Device, LockedDevice};
+use self::refusals::{DeviceWithNotices, LockedDevice};
 use self::sender::Sender;
 pub use self::write::materialize::materialize;
 use crate::catalog::{Catalog, settings};
@@ -94,7 +94,7 @@ fn apply_from_device(
     sender: Sender,
     is_first_write: bool,
 ) -> Result<Origin> {
-    let device = Device::behind(catalog, received, sender)?;
+    let device = DeviceWithNotices::sender_of(catalog, received, sender)?;
     let origin = apply(received, sender, device.as_ref())?;
     if device.is_none() {
         origin.record_if_needed(sender, is_first_write)?;
@@ -109,7 +109,7 @@ pub fn apply_change(change: Change) -> Result<()> {
 }
 
 /// Catching the error of a key's cast is costly, so a partial upload does that only once one has failed.
-fn apply(received: Received, sender: Sender, device: Option<&Device>) -> Result<Origin> {
+fn apply(received: Received, sender: Sender, device: Option<&DeviceWithNotices>) -> Result<Origin> {
     let mut key_casts = KeyCasts::Unguarded;
     loop {
         let mut context = ErrorContext::default();
@@ -129,7 +129,7 @@ fn apply(received: Received, sender: Sender, device: Option<&Device>) -> Result<
 fn apply_once(
     received: Received,
     sender: Sender,
-    device: Option<&Device>,
+    device: Option<&DeviceWithNotices>,
     key_casts: KeyCasts,
     context: &mut ErrorContext,
 ) -> Result<Origin> {

@@ -11,7 +11,8 @@ const VALUE_OFFSET_BITS: u32 = 30;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ResumeCursor {
     pub position: Position,
-    /// Tells apart the changes that go out at one position. It is zero for the log's own changes.
+    /// Zero for the log's own changes, and an index into a delivery's items. In a replay it is the lower
+    /// bits of the source position, whose upper bits take the place of `seq`.
     pub item: usize,
     /// How much of the change's value has gone out as fragments.
     pub value_offset: usize,

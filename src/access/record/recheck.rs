@@ -48,11 +48,8 @@ pub(super) fn put(
     buckets[buckets::OF_KIND] = Some(buckets::of_rechecks());
     let split_points = split_points_among(boundaries, pages);
     own_versions::take_after_gap(split_points.len() + 1)?;
-    Log::open()?.put_control_entry(
-        &key,
-        &Control::Recheck(Recheck { reason, split_points }),
-        buckets,
-    )
+    let control = Control::Recheck(Recheck { reason, split_points });
+    Log::open()?.put_control_entry(&key, &control, buckets)
 }
 
 fn split_points_among(mut boundaries: Vec<Position>, pages: usize) -> Vec<Position> {

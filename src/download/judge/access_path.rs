@@ -141,7 +141,7 @@ fn buckets_to_read(
 /// Those of its own control entries, and of the rechecks that an owner may have ordered for it.
 fn buckets_of_device(reader: &Reader) -> Vec<ScopeBucket> {
     let mut own = Vec::new();
-    if let Recipient::Device { device, notices } = reader.recipient {
+    if let Recipient::WithNotices { device, notices } = reader.recipient {
         own.push((0, device.bucket(notices)));
     }
     if let Some(notices) =

@@ -148,7 +148,7 @@ impl<'s> Reader<'s> {
         Ok(Changes::new(unread, self.judge(unread, Tombstones::ByImage, ahead)?))
     }
 
-    pub fn open_to_replay<'a>(
+    pub fn open_for_delivery<'a>(
         &'a mut self,
         unread: &'a Unread,
         tombstones: Tombstones,
@@ -188,7 +188,7 @@ impl<'s> Reader<'s> {
     /// Whether the device has yet to hear that its changes to the row were refused. Nothing may
     /// remove the row before that notice has had it copied.
     pub fn has_refusal_from(&mut self, row: &[u8], from: Position) -> Result<bool> {
-        let Recipient::Device { device, notices } = self.recipient else { return Ok(false) };
+        let Recipient::WithNotices { device, notices } = self.recipient else { return Ok(false) };
         if self.has_rejected_rows.is_none() {
             self.has_rejected_rows = Some(RejectedRow::any_of(device, self.log_snapshot)?);
         }

@@ -14,7 +14,7 @@ pub enum Recipient {
     /// All but its own, for a device without notices.
     PlainDevice(DeviceId),
     /// All, for a device with notices. It may have withdrawn its own changes, so they come too.
-    Device {
+    WithNotices {
         device: DeviceId,
         notices: TableId,
     },
@@ -24,7 +24,7 @@ impl Recipient {
     #[inline]
     pub fn device(&self) -> Option<&DeviceId> {
         match self {
-            Recipient::PlainDevice(device) | Recipient::Device { device, .. } => Some(device),
+            Recipient::PlainDevice(device) | Recipient::WithNotices { device, .. } => Some(device),
             _ => None,
         }
     }
@@ -32,7 +32,7 @@ impl Recipient {
     #[inline]
     pub fn include(&self, author: Option<&SiteId>) -> bool {
         match self {
-            Recipient::All | Recipient::Device { .. } => true,
+            Recipient::All | Recipient::WithNotices { .. } => true,
             Recipient::Only(site) => site.as_ref() == author,
             Recipient::Except(site) => site.as_ref() != author,
             Recipient::PlainDevice(device) => Some(device.site()) != author,

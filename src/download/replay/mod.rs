@@ -33,7 +33,7 @@ pub struct Replay<'r, 's> {
 }
 
 impl<'r, 's> Replay<'r, 's> {
-    /// `None` if the recheck is not for this reader. From `served_from` on, the call has already served
+    /// `None` if it has not begun, and the recheck is not for this reader. From `served_from` on, the call has already served
     /// all that the user may see. `budget` is the one that probes take their share of.
     pub fn of(
         recheck: &'r FoundRecheck,

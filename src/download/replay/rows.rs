@@ -150,7 +150,7 @@ impl<'a> RecheckedRows<'a> {
         }
         // All that is withdrawn must come back.
         let withdraws_a_whole_table = self.withdraws
-            && matches!(reader.recipient, Recipient::Device { .. })
+            && matches!(reader.recipient, Recipient::WithNotices { .. })
             && selectors.iter().any(|it| matches!(it, Selector::All { .. }));
         self.buckets = (!withdraws_a_whole_table).then_some(buckets);
         self.selectors = selectors;
@@ -160,7 +160,7 @@ impl<'a> RecheckedRows<'a> {
 
     /// The key of the notice that withdraws them. `None` if there is nothing to withdraw, or no way to.
     pub fn notice(&self, position: Position, reader: &Reader) -> Result<Option<Vec<u8>>> {
-        let Recipient::Device { device, notices } = reader.recipient else { return Ok(None) };
+        let Recipient::WithNotices { device, notices } = reader.recipient else { return Ok(None) };
         if self.selectors.is_empty() {
             return Ok(None);
         }

@@ -15,7 +15,7 @@ use super::bucket_merge::{BucketCursor, BucketMerge, Role, ScopeBucket};
 use crate::log::Part;
 use crate::log::{LogScan, Scanned, Stepping, StoredEntry};
 
-/// The way that a call takes through the log. `scoping` chooses it.
+/// The way that a call takes through the log. `access_path::choose` or a replay chooses it.
 #[derive(Clone)]
 pub struct AccessPath<'s> {
     pub snapshot: &'s Snapshot,

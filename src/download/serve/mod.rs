@@ -15,7 +15,8 @@ use cloudsync_window::StopReason;
 /// What one call did.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Tally {
-    pub scanned: u64,
+    /// The changes that it has scanned, and its probes.
+    pub charged: u64,
     pub emitted: u64,
     /// Before compression.
     pub bytes: u64,

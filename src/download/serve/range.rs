@@ -155,7 +155,7 @@ impl<O> WholeRange<O> {
 
     pub fn tally(&self) -> Tally {
         let Self { emitted, bytes, .. } = *self;
-        Tally { scanned: self.meter.charged(), emitted, bytes, ..Tally::default() }
+        Tally { charged: self.meter.charged(), emitted, bytes, ..Tally::default() }
     }
 }
 
@@ -166,7 +166,7 @@ impl<O: Output> Consumer for WholeRange<O> {
 
     #[inline]
     fn reason_to_pause(&mut self, serving: Serving) -> Result<Option<StopReason>> {
-        if serving == Serving::Replayed {
+        if serving == Serving::Brought {
             self.budget.check(self.meter.charged() + 1, 0)?;
         }
         Ok(None)

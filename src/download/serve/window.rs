@@ -74,7 +74,6 @@ pub fn serve(
     })?;
 
     // As in sqlite-sync, a peer that finds nothing of its own to upload gets no chunk at all.
-
     let is_empty_upload = matches!(request.recipient, Recipient::Only(_))
         && ending.reason() == StopReason::Drained
         && resumed_at.is_none()
@@ -83,7 +82,7 @@ pub fn serve(
         chunker.finish(ending)?;
     }
     Ok(Tally {
-        scanned: chunker.meter.charged(),
+        charged: chunker.meter.charged(),
         emitted: chunker.emitted,
         bytes: chunker.meter.bytes(),
         stop_reason: ending.reason(),
@@ -117,7 +116,7 @@ impl Consumer for Chunker<'_> {
         match serving {
             Serving::InPlace if at.item != 0 => Err(bad_offset(at)),
             Serving::InPlace => self.add(change, at),
-            Serving::Replayed => self.add_replayed(change, at),
+            Serving::Brought => self.add_replayed(change, at),
         }
     }
 }

@@ -223,14 +223,14 @@ impl<'p> Gatherer<'_, 'p> {
                     Ok(key) => self.upload.find_or_add_row(table, &key.canonical, change.key),
                     Err(error) => {
                         let row = self.upload.find_or_add_row(table, change.key, change.key);
-                        self.upload.rejected.insert(row, RefusalReason::from(&error));
+                        self.upload.refused.insert(row, RefusalReason::from(&error));
                         row
                     }
                 }
             }
         };
         if let Some(denial) = self.upload.read_only_tables.get(&table) {
-            self.upload.rejected.entry(row).or_insert_with(|| RefusalReason::from(denial));
+            self.upload.refused.entry(row).or_insert_with(|| RefusalReason::from(denial));
         }
         self.previous = Some(Previous { table_name: change.table, key: change.key, row });
         self.upload.add_change(row, offset, change, name.column());

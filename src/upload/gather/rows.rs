@@ -91,7 +91,7 @@ impl<'p> Received<'p> {
 pub enum Mode {
     /// The first one's error fails the upload.
     AllOrNothing,
-    /// They are rejected, and the others take effect. That needs a device with notices.
+    /// They are refused, and the others take effect. That needs a device with notices.
     Partial {
         /// That of the device's schema.
         generation: Generation,
@@ -101,7 +101,7 @@ pub enum Mode {
 }
 
 /// By index into the upload's rows.
-pub type Rejections = BTreeMap<usize, RefusalReason>;
+pub type RefusedRows = BTreeMap<usize, RefusalReason>;
 
 /// What becomes of a key that does not fit its table's.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -183,8 +183,8 @@ pub struct Upload<'p> {
     pub sender: Sender,
     pub mode: Mode,
     pub key_casts: KeyCasts,
-    /// The rows that are rejected before anything is written, as when a key does not fit its table's.
-    pub rejected: Rejections,
+    /// The rows that are refused before anything is written, as when a key does not fit its table's.
+    pub refused: RefusedRows,
     /// Those that the role may not write at all, by index into `tables`.
     pub read_only_tables: BTreeMap<usize, Error>,
     /// Those with a clock that is no ordinary one.
@@ -253,7 +253,7 @@ impl<'p> Upload<'p> {
             sender,
             mode,
             key_casts,
-            rejected: BTreeMap::new(),
+            refused: BTreeMap::new(),
             read_only_tables: BTreeMap::new(),
             rows_with_high_clocks: BTreeSet::new(),
             dropped_deletes: BTreeSet::new(),

@@ -49,7 +49,7 @@ pub fn admit(upload: &mut Upload, context: &mut ErrorContext) -> Result<UnknownD
 
 fn check_clocks(upload: &mut Upload, context: &mut ErrorContext) -> Result<()> {
     for index in std::mem::take(&mut upload.rows_with_high_clocks) {
-        if upload.rejected.contains_key(&index) {
+        if upload.refused.contains_key(&index) {
             continue;
         }
         let row = upload.unpack(upload.whole_row(index))?;
@@ -63,7 +63,7 @@ fn check_clocks(upload: &mut Upload, context: &mut ErrorContext) -> Result<()> {
             context.on_row(&upload.tables[row.table].1, &row.spelled);
             return Err(error);
         }
-        upload.rejected.insert(index, RefusalReason::from(&error));
+        upload.refused.insert(index, RefusalReason::from(&error));
     }
     Ok(())
 }
@@ -84,7 +84,7 @@ fn excessive_clock(row: &IncomingRow, history: &History, has_ended: bool) -> Opt
 fn limit_unknown_deletes(upload: &mut Upload) -> Result<UnknownDeletes> {
     let mut unknown = UnknownDeletes::default();
     let is_delete =
-        |&row: &usize| !is_alive(upload.rows[row].cl) && !upload.rejected.contains_key(&row);
+        |&row: &usize| !is_alive(upload.rows[row].cl) && !upload.refused.contains_key(&row);
     let mut deletes = cloudsync_host::collect((0..upload.rows.len()).filter(is_delete));
     deletes.sort_by_key(|&row| upload.rows[row].table());
     let mut room = None;

@@ -24,16 +24,20 @@ use crate::device::rejected_rows::RejectedRows;
 use crate::device::state::{self, Uploader};
 
 /// The sender of an upload, if it can be told of a refusal.
-pub struct Device {
+pub struct DeviceWithNotices {
     id: DeviceId,
     generation: Generation,
     notices: TableId,
     limits: DeviceLimits,
 }
 
-impl Device {
+impl DeviceWithNotices {
     /// `None` for a payload with several authors, and for a schema without notices.
-    pub fn behind(catalog: &Catalog, received: Received, sender: Sender) -> Result<Option<Self>> {
+    pub fn sender_of(
+        catalog: &Catalog,
+        received: Received,
+        sender: Sender,
+    ) -> Result<Option<Self>> {
         let Some(generation) = sender.generation else { return Ok(None) };
         let Some(notices) = catalog.notices_in(generation) else { return Ok(None) };
         let mut origin = Origin::default();
@@ -49,16 +53,16 @@ impl Device {
 
 /// A device whose upload is being applied, with what is kept of its earlier ones.
 pub struct LockedDevice<'a> {
-    device: &'a Device,
+    device: &'a DeviceWithNotices,
     uploader: Uploader,
     pub rejected_rows: RejectedRows,
 }
 
 impl<'a> LockedDevice<'a> {
-    pub fn lock(device: &'a Device) -> Result<Self> {
+    pub fn lock(device: &'a DeviceWithNotices) -> Result<Self> {
         let uploader = Uploader::lock(device.id)?;
         let mut rejected_rows = RejectedRows::of(uploader.id, device.notices)?;
-        rejected_rows.acknowledged = uploader.acknowledged;
+        rejected_rows.acknowledged_before = uploader.acknowledged;
         Ok(Self { device, uploader, rejected_rows })
     }
 

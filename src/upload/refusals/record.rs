@@ -46,7 +46,7 @@ struct RejectionWriter<'a, 'p> {
 /// Returns the rejected rows that the upload has added or repeated.
 pub fn record(
     upload: &Upload,
-    Outcome { rejected: refused_rows, held_back: mut held }: Outcome,
+    Outcome { refused: refused_rows, held_back: mut held }: Outcome,
     Requeued { replaced, overwritten, outdated, .. }: &Requeued,
     LockedDevice { device, uploader, rejected_rows: stored }: &mut LockedDevice,
     context: &mut ErrorContext,
@@ -184,7 +184,7 @@ impl RejectionWriter<'_, '_> {
         context: &mut ErrorContext,
     ) -> Result<Option<RejectionId>> {
         let upload = self.upload;
-        if upload.rejected.contains_key(&row) {
+        if upload.refused.contains_key(&row) {
             return Ok(None);
         }
         let table = upload.rows[row].table();
@@ -259,7 +259,7 @@ impl RejectionWriter<'_, '_> {
         if (earlier.len() as u64) < excess {
             return Err(Error::over_limit(
                 format!(
-                    "more than {} of this device's rows are refused or wait",
+                    "more than {} of this user's rows are refused or wait",
                     self.limits.refusals
                 ),
                 format!("Send smaller payloads, or raise the setting {MAX_REFUSALS}."),

@@ -33,7 +33,7 @@ pub fn record(
         let packed = &upload.rows[row];
         upload.tables[packed.table()].1.table.is_tracked()
             && is_alive(packed.cl)
-            && !upload.rejected.contains_key(&row)
+            && !upload.refused.contains_key(&row)
             && (kept.is_empty() || !kept.contains(&uploader.id.rejection_id(&upload.log_key(row))))
     };
     let mut rows = host::collect((0..upload.rows.len()).filter(is_candidate));
@@ -58,12 +58,8 @@ pub fn record(
         let sent_key = upload.last_change_of(row).key;
         let control =
             Control::Unseen { acknowledged: uploader.acknowledged, row: key.as_bytes(), sent_key };
-        let device = uploader.id;
-        log.put_control_entry(
-            &device.key_of_unseen(notices, &key),
-            &control,
-            device.buckets(notices),
-        )?;
+        let key = uploader.id.key_of_unseen(notices, &key);
+        log.put_control_entry(&key, &control, uploader.id.buckets(notices))?;
     }
     Ok(())
 }

@@ -31,7 +31,7 @@ pub enum Batching {
     /// New rows share INSERT statements, and lookups that will hardly find anything are skipped.
     Batched,
     /// Each row has its own statement, so that an error or a lost race is about that row.
-    RowByRow,
+    Unbatched,
 }
 
 /// What became of one try at applying a row.
@@ -87,7 +87,7 @@ impl UploadWriter<'_, '_> {
         &mut self,
         mut writes: impl Iterator<Item = RowWrite>,
     ) -> Result<()> {
-        self.with_applier(Batching::RowByRow, |write| {
+        self.with_applier(Batching::Unbatched, |write| {
             writes.try_for_each(|one| spi::with_after_triggers_last(|queue| write(&[one], queue)))
         })
     }
@@ -99,7 +99,7 @@ impl UploadWriter<'_, '_> {
         then: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         spi::trial_without_after_triggers(|queue| {
-            self.with_applier(Batching::RowByRow, |write| write(writes, queue))?;
+            self.with_applier(Batching::Unbatched, |write| write(writes, queue))?;
             then(self)
         })
     }
