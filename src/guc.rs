@@ -29,7 +29,7 @@ pub fn define() {
     define_row_limit(ROWS_CEILING, about, &BUFFERED_ROWS_CEILING, Suset);
     define_byte_limit(c"cloudsync.max_buffered_bytes", &MAX_BUFFERED_BYTES, Userset);
     define_byte_limit(BYTES_CEILING, &BUFFERED_BYTES_CEILING, Suset);
-    let about = c"Scan budget of a window that gives max_window_bytes but no max_window_rows.";
+    let about = c"Scan budget of a device's download that gives no max_window_rows.";
     define_row_limit(c"cloudsync.default_window_rows", about, &DEFAULT_WINDOW_ROWS, Userset);
     GucRegistry::define_int_guc(
         LOG_DURATION,

@@ -112,11 +112,12 @@ impl ChunksArguments<'_> {
 
     fn limits(&self, catalog: &Catalog) -> Result<Limits> {
         let bytes = limit(self.max_window_bytes);
-        // Such a caller was written for sqlite-sync, which knows no other limit.
-        let limits_only_bytes = bytes.is_some() && self.max_window_rows.is_none();
+        // A caller that limits only bytes was written for sqlite-sync, which knows no other limit.
+        let is_protected = bytes.is_some() || self.exclude_filter_site_id == Some(true);
         Ok(Limits {
             rows: limit(self.max_window_rows),
-            default_rows: guc::default_window_rows().filter(|_| limits_only_bytes),
+            default_rows: guc::default_window_rows()
+                .filter(|_| is_protected && self.max_window_rows.is_none()),
             ceiling: catalog.window_rows_ceiling(),
             bytes,
             time: limit(self.max_window_ms).map(Duration::from_millis),

@@ -8,9 +8,8 @@ use crate::capture::triggers;
 use crate::catalog::TableDefinition;
 use crate::codec::Codec;
 
-// The `init_flags` that each skip a check. sqlite-sync's 4 is for nullable keys, which cannot occur.
+// The `init_flags` that each skip a check. sqlite-sync's 2 and 4 are for checks that we have no need of.
 const ALLOW_INTEGER_KEY: i32 = 1;
-const ALLOW_NOT_NULL_WITHOUT_DEFAULT: i32 = 2;
 const ALLOW_KEY_OUT_OF_ORDER: i32 = 8;
 pub const ALL_FLAGS: i32 = 15;
 
@@ -55,7 +54,7 @@ pub fn check_key_is_valid(table: &Relation) -> Result<()> {
 pub fn check_new(table: &Relation, name: &str, wanted: &TableDefinition) -> Result<()> {
     let mut obstacles = in_shape(table, wanted)?;
     obstacles.extend(in_validity_of_key(table));
-    obstacles.extend(in_new_table(table));
+    obstacles.extend(in_type_of_key(table));
     obstacles.retain(|obstacle| obstacle.flag.is_none_or(|flag| wanted.flags & flag == 0));
     let Err(error) = refuse(table, &obstacles) else { return Ok(()) };
 
@@ -191,23 +190,14 @@ fn in_columns(table: &Relation, known: &TableDefinition) -> Vec<Obstacle> {
     obstacles
 }
 
-fn in_new_table(table: &Relation) -> Vec<Obstacle> {
+fn in_type_of_key(table: &Relation) -> Option<Obstacle> {
     let key = key_of(table);
-    let mut obstacles = Vec::new();
-    for attribute in table.attributes() {
-        if key == [attribute.number] && Codec::new(attribute.type_id, -1).is_integer() {
-            let why = "its key is a single integer";
-            let advice = "Devices would pick the same numbers. Use a uuid or text key, or pass init_flags 1.";
-            obstacles.push(Obstacle::new(why, advice).unless(ALLOW_INTEGER_KEY));
-        }
-        if !key.contains(&attribute.number) && needs_a_value(table, &attribute) {
-            let why = format!("column \"{}\" is NOT NULL and has no default", attribute.name);
-            let advice =
-                "A row can arrive in parts. Give NOT NULL columns a default, or pass init_flags 2.";
-            obstacles.push(Obstacle::new(why, advice).unless(ALLOW_NOT_NULL_WITHOUT_DEFAULT));
-        }
-    }
-    obstacles
+    let is_integer_key =
+        |it: &Attribute| key == [it.number] && Codec::new(it.type_id, -1).is_integer();
+    let advice =
+        "Devices would pick the same numbers. Use a uuid or text key, or pass init_flags 1.";
+    let obstacle = Obstacle::new("its key is a single integer", advice).unless(ALLOW_INTEGER_KEY);
+    table.attributes().iter().any(is_integer_key).then_some(obstacle)
 }
 
 /// Whether the column is NOT NULL, and neither it nor its domain has a default.
