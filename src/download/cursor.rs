@@ -187,7 +187,7 @@ impl<'c, C: Consumer> EntryCursor<'c, C> {
     }
 
     /// Judges one entry of the log or of a replay, and serves its visible changes.
-    #[inline]
+    #[inline(always)]
     pub fn serve_entry(
         &mut self,
         unread: &Unread,
@@ -198,10 +198,17 @@ impl<'c, C: Consumer> EntryCursor<'c, C> {
         if unread.changes == 0 {
             return Ok(());
         }
-        let first = unread.first_change()?;
-        let at = self.arrive_at(first, replay)?;
+        let (mut at, mut rest) = (self.next, self.rest());
+        // Finding its first change takes time, and most entries have no use for that.
+        if replay.is_some()
+            || unread.is_control_entry()
+            || self.consumer.reason_to_pause(Serving::InPlace)?.is_some()
+        {
+            let first = unread.first_change()?;
+            at = self.arrive_at(first, replay)?;
+            rest = replay.map_or(rest, |it| it.span_from(SourcePosition(first)));
+        }
         let room = self.consumer.meter().call_room();
-        let rest = replay.map_or(self.rest(), |it| it.span_from(SourcePosition(first)));
         let ahead = || guess_changes(path, rest, room);
         let mut changes = match replay {
             Some(replay) => replay.open(unread, reader, &ahead)?,
@@ -363,7 +370,7 @@ impl<'c, C: Consumer> EntryCursor<'c, C> {
 
     /// Returns the cursor of the change at that position of the log, or of the replay's source, unless the
     /// call must stop before it.
-    #[inline]
+    #[inline(always)]
     fn arrive_at(
         &mut self,
         position: Position,
