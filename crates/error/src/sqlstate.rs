@@ -10,6 +10,7 @@ impl SqlState {
     pub const ERRCODE_FEATURE_NOT_SUPPORTED: Self = Self(*b"0A000");
     pub const ERRCODE_STRING_DATA_RIGHT_TRUNCATION: Self = Self(*b"22001");
     pub const ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE: Self = Self(*b"22003");
+    pub const ERRCODE_INVALID_DATETIME_FORMAT: Self = Self(*b"22007");
     pub const ERRCODE_CHARACTER_NOT_IN_REPERTOIRE: Self = Self(*b"22021");
     pub const ERRCODE_INVALID_PARAMETER_VALUE: Self = Self(*b"22023");
     pub const ERRCODE_INVALID_BINARY_REPRESENTATION: Self = Self(*b"22P03");

@@ -37,6 +37,8 @@ pub struct Attribute {
     pub not_null: bool,
     pub has_default: bool,
     pub is_generated: bool,
+    /// Whether it is `GENERATED ALWAYS AS IDENTITY`.
+    pub is_always_identity: bool,
 }
 
 /// A foreign key, as the table that has it sees it.
@@ -196,6 +198,7 @@ impl Relation {
             not_null: attribute.attnotnull,
             has_default: attribute.atthasdef || attribute.attidentity != 0,
             is_generated: attribute.attgenerated != 0,
+            is_always_identity: attribute.attidentity as u8 == pg_sys::ATTRIBUTE_IDENTITY_ALWAYS,
         };
         all.iter().filter(|attribute| !attribute.attisdropped).map(describe).collect()
     }
@@ -266,6 +269,12 @@ impl Relation {
         unsafe { self.triggers() }.iter().any(|trigger| trigger.tgdeferrable)
     }
 
+    pub fn has_before_delete_triggers(&self) -> bool {
+        // SAFETY: the descriptor is null or valid.
+        unsafe { self.data().trigdesc.as_ref() }.is_some_and(|all| all.trig_delete_before_row)
+    }
+
+    /// On INSERT or UPDATE.
     pub fn has_before_row_triggers(&self) -> bool {
         // SAFETY: the descriptor is null or valid.
         unsafe { self.data().trigdesc.as_ref() }

@@ -4,9 +4,9 @@ use std::ffi::{CStr, CString};
 
 use pgrx::pg_sys::{self, Oid};
 pub use pgrx::pg_sys::{
-    BOOLOID, BPCHAROID, BYTEAOID, CHAROID, DATEOID, FLOAT4OID, FLOAT8OID, INT2OID, INT4OID,
-    INT8OID, NAMEOID, NUMERICOID, OIDOID, TEXTOID, TIMEOID, TIMESTAMPOID, TIMESTAMPTZOID,
-    TIMETZOID, UUIDOID, VARBITOID, VARCHAROID,
+    BOOLOID, BOXOID, BPCHAROID, BYTEAOID, CHAROID, DATEOID, FLOAT4OID, FLOAT8OID, INT2OID, INT4OID,
+    INT8OID, JSONBOID, JSONOID, MONEYOID, NAMEOID, NUMERICOID, OIDOID, TEXTOID, TIMEOID,
+    TIMESTAMPOID, TIMESTAMPTZOID, TIMETZOID, UUIDOID, VARBITOID, VARCHAROID,
 };
 
 use crate::compat;
@@ -205,27 +205,50 @@ pub fn type_contains(type_id: Oid, wanted: &impl Fn(Oid) -> bool) -> bool {
         return true;
     }
     // This ends, because a type cannot contain itself.
-    parts_of(type_id).into_iter().any(|part| type_contains(part, wanted))
+    let parts = match structure_of(type_id) {
+        Structure::Scalar => Vec::new(),
+        Structure::Domain(part)
+        | Structure::Array(part)
+        | Structure::Range(part)
+        | Structure::Multirange(part) => vec![part],
+        Structure::Composite(parts) => parts,
+    };
+    parts.into_iter().any(|part| type_contains(part, wanted))
 }
 
-/// The types from which a domain, range, multirange, composite type or array is directly built.
-fn parts_of(type_id: Oid) -> Vec<Oid> {
-    // SAFETY: catalog lookups. The descriptor is a copy in `memory`.
-    let mut parts = MemoryContext::new().enter(|| unsafe {
+/// What a type is directly built from.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Structure {
+    Scalar,
+    /// With the type below all domains.
+    Domain(Oid),
+    Array(Oid),
+    Range(Oid),
+    /// With its range type.
+    Multirange(Oid),
+    Composite(Vec<Oid>),
+}
+
+pub fn structure_of(type_id: Oid) -> Structure {
+    // SAFETY: catalog lookups. The descriptor is a copy in the new memory context.
+    unsafe {
         pg_sys::check_stack_depth();
-        let base = pg_sys::getBaseType(type_id);
         match pg_sys::get_typtype(type_id) as u8 {
-            pg_sys::TYPTYPE_DOMAIN => vec![base],
-            pg_sys::TYPTYPE_RANGE => vec![pg_sys::get_range_subtype(base)],
-            pg_sys::TYPTYPE_MULTIRANGE => vec![pg_sys::get_multirange_range(base)],
-            pg_sys::TYPTYPE_COMPOSITE => {
-                let columns = compat::attributes(pg_sys::lookup_rowtype_tupdesc_copy(base, -1));
-                columns.iter().map(|column| column.atttypid).collect()
+            pg_sys::TYPTYPE_DOMAIN => Structure::Domain(pg_sys::getBaseType(type_id)),
+            pg_sys::TYPTYPE_RANGE => Structure::Range(pg_sys::get_range_subtype(type_id)),
+            pg_sys::TYPTYPE_MULTIRANGE => {
+                Structure::Multirange(pg_sys::get_multirange_range(type_id))
             }
-            _ => vec![pg_sys::get_element_type(base)],
+            pg_sys::TYPTYPE_COMPOSITE => MemoryContext::new().enter(|| {
+                let columns = compat::attributes(pg_sys::lookup_rowtype_tupdesc_copy(type_id, -1));
+                Structure::Composite(
+                    columns.iter().filter(|it| !it.attisdropped).map(|it| it.atttypid).collect(),
+                )
+            }),
+            _ => match pg_sys::get_element_type(type_id) {
+                Oid::INVALID => Structure::Scalar,
+                element => Structure::Array(element),
+            },
         }
-    });
-    // A dropped column has no type, and a type that is not an array has no element type.
-    parts.retain(|&part| part != Oid::INVALID);
-    parts
+    }
 }
