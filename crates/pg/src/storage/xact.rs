@@ -1,6 +1,6 @@
 //! Transactions and the write-ahead log.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
 
 use cloudsync_error::Result;
@@ -111,10 +111,10 @@ pub fn tables_with_deferred_checks() -> Vec<Oid> {
 type CommitWork = fn() -> Result<()>;
 
 /// Runs `work` once, just before this backend next commits or prepares a transaction, which its
-/// error aborts. It replaces any work that is still waiting.
+/// error aborts. It comes after all other work that is waiting by now.
 pub fn before_next_commit(work: CommitWork) {
     thread_local! {
-        static WORK: Cell<Option<CommitWork>> = const { Cell::new(None) };
+        static WORK: RefCell<Vec<CommitWork>> = const { RefCell::new(Vec::new()) };
         static IS_REGISTERED: Cell<bool> = const { Cell::new(false) };
     }
     /// # Safety
@@ -122,10 +122,10 @@ pub fn before_next_commit(work: CommitWork) {
     unsafe extern "C-unwind" fn on_event(event: pg_sys::XactEvent::Type, _: *mut c_void) {
         use pg_sys::XactEvent::{XACT_EVENT_PRE_COMMIT, XACT_EVENT_PRE_PREPARE};
         if matches!(event, XACT_EVENT_PRE_COMMIT | XACT_EVENT_PRE_PREPARE)
-            && let Some(work) = WORK.take()
+            && WORK.with_borrow(|it| !it.is_empty())
         {
             // SAFETY: this frame has no destructors, and these two events may raise an error.
-            unsafe { entry_point(work) };
+            unsafe { entry_point(|| WORK.take().into_iter().try_for_each(|work| work())) };
         }
     }
     if !IS_REGISTERED.get() {
@@ -133,7 +133,23 @@ pub fn before_next_commit(work: CommitWork) {
         unsafe { pg_sys::RegisterXactCallback(Some(on_event), std::ptr::null_mut()) };
         IS_REGISTERED.set(true);
     }
-    WORK.set(Some(work));
+    WORK.with_borrow_mut(|waiting| {
+        waiting.retain(|&other| !std::ptr::fn_addr_eq(other, work));
+        waiting.push(work);
+    });
+}
+
+/// Whether all of this transaction is a DROP TABLE that the client has sent.
+pub fn is_one_drop_table() -> bool {
+    // SAFETY: reads the backend's state. The portal is null outside a statement.
+    unsafe {
+        let is_drop = |portal: &pg_sys::PortalData| {
+            portal.commandTag == pg_sys::CommandTag::CMDTAG_DROP_TABLE
+        };
+        top_xid() == 0
+            && !pg_sys::IsTransactionBlock()
+            && pg_sys::ActivePortal.as_ref().is_some_and(is_drop)
+    }
 }
 
 /// Whether the isolation level is REPEATABLE READ or SERIALIZABLE.
