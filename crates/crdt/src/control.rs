@@ -72,6 +72,16 @@ pub enum Control<'a> {
         row: &'a [u8],
         sent_key: &'a [u8],
     },
+    /// One device has spelled a row's key otherwise than it goes out, and must give up its own spelling.
+    Respelled {
+        row: &'a [u8],
+        sent_key: &'a [u8],
+    },
+    /// One device has counted a row's lives otherwise than the server has.
+    Renumbered {
+        row: &'a [u8],
+        sent_key: &'a [u8],
+    },
     Recheck(Recheck<'a>),
 }
 
@@ -130,6 +140,8 @@ const LEAVING: u8 = 9;
 const ORDER_FOR_ALL: u8 = 10;
 const ORDER_FOR_ONE: u8 = 11;
 const CATCH_UP: u8 = 12;
+const RESPELLED: u8 = 13;
+const RENUMBERED: u8 = 14;
 
 /// All control data has the same form: its kind, a number, two strings, and then any split points.
 fn packed(kind: u8, number: i64, first: &[u8], second: &[u8]) -> Vec<u8> {
@@ -175,6 +187,8 @@ impl<'a> Control<'a> {
             Self::Unseen { acknowledged, row, sent_key } => {
                 packed(UNSEEN, acknowledged.0, sent_key, row)
             }
+            Self::Respelled { row, sent_key } => packed(RESPELLED, 0, sent_key, row),
+            Self::Renumbered { row, sent_key } => packed(RENUMBERED, 0, sent_key, row),
             Self::Recheck(Recheck { reason, ref split_points }) => {
                 let mut out = reason.pack();
                 let mut previous = 0;
@@ -212,6 +226,8 @@ impl<'a> Control<'a> {
                     sent_key: first,
                 });
             }
+            RESPELLED => return Ok(Self::Respelled { row, sent_key: first }),
+            RENUMBERED => return Ok(Self::Renumbered { row, sent_key: first }),
             JOINING | LEAVING => {
                 RecheckReason::Membership { id: id()?, image, withdraws: kind == LEAVING }
             }

@@ -313,6 +313,9 @@ impl<'a> Entry<'a> {
                 put_sized(&mut texts, &clock.text);
             } else if is_whole_text {
                 put_sized(&mut out, &[]);
+            } else if !clock.text.is_empty() {
+                put_number(&mut texts, clock.text.len() as u64);
+                texts.extend_from_slice(&clock.text);
             }
             if has_synthetic_clocks {
                 put_gives_way(&mut out, clock.gives_way.as_deref());

@@ -36,7 +36,7 @@ impl Name {
 pub struct Clock {
     pub version: i64,
     pub author: Author,
-    /// A live block's text.
+    /// A live block's text, or what a tombstone keeps of its row.
     pub text: Vec<u8>,
     /// The value was written while the row was outside its table's filter, and is not served.
     pub withheld: bool,
@@ -150,7 +150,12 @@ impl History {
             clock.withheld = packed.withheld;
             clock.gives_way = packed.gives_way().map(Box::new);
             let name = match packed.target {
-                Target::Sentinel => Name::Sentinel,
+                Target::Sentinel => {
+                    if !crate::is_alive(cl) && !texts.is_empty() {
+                        clock.text = host::copy(Entry::take_text(&mut texts)?);
+                    }
+                    Name::Sentinel
+                }
                 Target::Column(column) | Target::WholeText(column) => Name::Column(column),
                 Target::Block(column, at) => {
                     clock.text = host::copy(Entry::take_text(&mut texts)?);
@@ -244,6 +249,28 @@ impl History {
                 if let ClockState::Stored(index, _) = *state {
                     self.stored[index].must_rewrite = true;
                 }
+            }
+        }
+    }
+
+    /// Those of the entries that it was loaded from.
+    pub fn positions(&self) -> impl Iterator<Item = Position> {
+        self.stored.iter().map(|entry| entry.position)
+    }
+
+    /// Repeats what has happened to `other`, an older copy of this history, wherever no later write has come since.
+    pub fn take_unsaved_of(&mut self, other: &History) {
+        let mut unsaved = host::collect(
+            other.clocks.iter().filter(|(_, (_, state))| matches!(state, ClockState::Unsaved(_))),
+        );
+        unsaved.sort_unstable_by_key(|(_, (_, state))| *state);
+        let cl = self.cl;
+        if cl == 0 {
+            self.spelling.clone_from(&other.spelling);
+        }
+        for (name, (clock, _)) in unsaved.into_iter().filter(|_| other.cl >= cl) {
+            if other.cl > cl || self.clock(name).is_none_or(|it| it.version <= clock.version) {
+                self.set(name.clone(), clock.clone());
             }
         }
     }

@@ -3,7 +3,7 @@ use sha2::{Digest, Sha256};
 /// A synced table's number. It outlives renames, dumps and restores, and is never reused.
 pub type TableId = i32;
 
-/// The id of what is logged even if notices have never been on.
+/// No synced table has it. Notices do, unless an earlier release has given them another.
 pub const NO_TABLE: TableId = 0;
 
 /// Longer keys are hashed, since an index entry must fit in a third of a page.
@@ -18,6 +18,7 @@ const HASHED: u8 = 0;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ControlKind {
     Refusal = 1,
+    /// Also for a key that is respelled, and a life that is renumbered.
     Unseen = 2,
     Membership = 3,
     Order = 4,

@@ -77,6 +77,10 @@ impl History {
             let would_have_won = is_alive(cl) && (delete.above..self.cl).contains(&cl);
             return if would_have_won && !delete.is_of(author) { self.cl + 1 } else { cl };
         }
+        if let Some(delete) = self.skipped_delete() {
+            let means_this_life = (delete.above..self.cl).contains(&cl) && !delete.is_of(author);
+            return if means_this_life { self.cl + i64::from(!is_alive(cl)) } else { cl };
+        }
         // An insert would have columns, and a delete would have none. So the device has held the row
         // under an even length, from which it has counted on.
         let is_out_of_step = is_alive(cl) == (sent == Sent::SentinelAlone);
@@ -123,6 +127,34 @@ impl History {
         }
         let has_row = cl == last_cl || is_alive(cl);
         if has_row == is_alive(self.cl) { self.cl } else { self.cl + 1 }
+    }
+
+    fn skipped_delete(&self) -> Option<GivesWay> {
+        let gives_way = self.clock(&Name::Sentinel)?.gives_way.as_deref().copied();
+        gives_way.filter(|it| is_alive(self.cl) && it.yields == Yields::ToLaterWritesAndTies)
+    }
+
+    /// Brings the row back to a device whose delete, with that causal length, a trigger has skipped. That takes
+    /// a new life, but for all other devices the row's present one goes on.
+    pub fn outlive_delete(&mut self, deleter: Author, cl: i64) {
+        let above = self.skipped_delete().map_or(self.cl, |it| it.above);
+        let gives_way = GivesWay { writer: deleter, above, yields: Yields::ToLaterWritesAndTies };
+        self.set(Name::Sentinel, Clock::synthetic(cl, gives_way));
+        // A device is not always sent its own changes.
+        let as_ours = |(name, clock): (&Name, &Clock)| {
+            (name.clone(), Clock { author: None, ..clock.clone() })
+        };
+        for (name, clock) in
+            cloudsync_host::collect(self.clocks_from(&Name::Column(0)).map(as_ours))
+        {
+            self.set(name, clock);
+        }
+    }
+
+    /// The causal length that `writer` has sent, if the present one is what it has meant by that.
+    pub fn life_as_sent_by(&self, writer: Author) -> Option<i64> {
+        let gives_way = self.clock(&Name::Sentinel)?.gives_way.as_deref()?;
+        (gives_way.yields == Yields::ToWriter && gives_way.is_of(writer)).then_some(gives_way.above)
     }
 
     /// Notes that the life or delete just accepted is what `writer` meant by the length `cl`.
