@@ -188,7 +188,15 @@ impl Transition<'_> {
             history.resend();
         }
         for cell in new.changed() {
-            record_change(history, cell, new.uploader)?;
+            // DDL that converts a value is no write of anybody's, and must not beat an edit.
+            if self.cause == (Cause::Rewrite { above: 0 })
+                && cell.blocks.is_none()
+                && is_served_whole(history, cell)
+            {
+                history.restate(cell.column);
+            } else {
+                record_change(history, cell, new.uploader)?;
+            }
         }
         if enters_filter {
             self.record_missing(history, new)?;
