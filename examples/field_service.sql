@@ -103,10 +103,9 @@ CREATE POLICY add ON comments FOR INSERT WITH CHECK (author = (SELECT auth.uid()
 CREATE POLICY edit ON comments FOR UPDATE USING (author = (SELECT auth.uid()));
 CREATE POLICY remove ON comments FOR DELETE USING (author = (SELECT auth.uid()));
 
-SELECT cloudsync_init(name, 'cls', 2) FROM unnest('{orgs, members, projects, project_members, tasks, comments}'::text[]) name;
+SELECT cloudsync_init(name) FROM unnest('{orgs, members, projects, project_members, tasks, comments}'::text[]) name;
 
 -- From here on, what makes each device hold exactly what its user may SELECT.
-SELECT cloudsync_set('notices', 'on');
 SELECT cloudsync_set_scope('orgs', 'id', 'org'), cloudsync_set_scope('projects', 'id', 'project');
 SELECT cloudsync_set_scope(name, 'org_id', 'org') FROM unnest('{members, projects, project_members, tasks, comments}'::text[]) name;
 SELECT cloudsync_set_scope(name, 'project_id', 'project') FROM unnest('{project_members, tasks, comments}'::text[]) name;

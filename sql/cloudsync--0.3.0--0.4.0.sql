@@ -9,6 +9,8 @@ CREATE TABLE cloudsync_private.format (
 CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON cloudsync_private.format
     EXECUTE FUNCTION cloudsync_private.announce();
 
+ALTER TABLE cloudsync_private.schemas ADD own_hash bigint, ADD adds_notices boolean;
+
 ALTER TABLE cloudsync_private.devices ADD profile text, ADD oldest_waiting bigint DEFAULT 0;
 
 ALTER TABLE cloudsync_private.refusals ADD is_overwritten boolean NOT NULL DEFAULT false;
@@ -75,5 +77,38 @@ CREATE OR REPLACE VIEW cloudsync_tables AS
     FROM cloudsync_private.list_tables() t
     LEFT JOIN pg_catalog.pg_class c ON c.oid OPERATOR(pg_catalog.=) t.relation::pg_catalog.oid;
 DROP FUNCTION IF EXISTS cloudsync_private.list_tables_before_update, cloudsync_private.list_scopes;
+
+ALTER FUNCTION cloudsync_private.list_schemas RENAME TO list_schemas_before_update;
+CREATE FUNCTION cloudsync_private.list_schemas() RETURNS TABLE (
+    hash bigint,
+    is_current boolean,
+    can_be_served boolean,
+    reason text,
+    devices bigint,
+    last_upload bigint,
+    setup_hash bigint
+)
+    LANGUAGE c STABLE ROWS 10 AS 'MODULE_PATHNAME', 'cloudsync_list_schemas';
+CREATE OR REPLACE VIEW cloudsync_schemas AS
+    SELECT hash, is_current, can_be_served, reason, devices, pg_catalog.to_timestamp(last_upload) AS last_upload, setup_hash
+    FROM cloudsync_private.list_schemas();
+DROP FUNCTION cloudsync_private.list_schemas_before_update;
+
+CREATE FUNCTION cloudsync_private.before_drop() RETURNS event_trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cloudsync_before_drop';
+CREATE EVENT TRIGGER cloudsync_before_drop ON ddl_command_start WHEN TAG IN ('DROP TABLE')
+    EXECUTE FUNCTION cloudsync_private.before_drop();
+COMMENT ON EVENT TRIGGER cloudsync_before_drop IS 'Notes what a synced table holds, for a copy that may take its place.';
+ALTER EVENT TRIGGER cloudsync_before_drop ENABLE ALWAYS;
+
+-- New devices keep all digits of a numeric that can have more than 15.
+UPDATE cloudsync_private.tables t SET definition = pg_catalog.jsonb_set(t.definition::pg_catalog.jsonb, '{columns}', (
+    SELECT pg_catalog.jsonb_agg(CASE WHEN EXISTS (
+        SELECT FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_type y ON y.oid = a.atttypid
+        WHERE a.attrelid = t.relation AND a.attname = c.it ->> 'name' AND c.it ->> 'class' = 'numeric'
+            AND (GREATEST(a.atttypmod, y.typtypmod) - 4) >> 16 NOT BETWEEN 1 AND 15
+    ) THEN c.it || '{"wide_since": 0}' ELSE c.it END ORDER BY c.n)
+    FROM pg_catalog.jsonb_array_elements(t.definition::pg_catalog.jsonb -> 'columns') WITH ORDINALITY c (it, n)
+))::pg_catalog.text WHERE t.relation IS NOT NULL;
 
 INSERT INTO cloudsync_private.format VALUES (4);

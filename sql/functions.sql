@@ -222,12 +222,13 @@ CREATE FUNCTION cloudsync_private.list_schemas() RETURNS TABLE (
     can_be_served boolean,
     reason text,
     devices bigint,
-    last_upload bigint
+    last_upload bigint,
+    setup_hash bigint
 )
     LANGUAGE c STABLE ROWS 10 AS 'MODULE_PATHNAME', 'cloudsync_list_schemas';
 
 CREATE VIEW cloudsync_schemas AS
-    SELECT hash, is_current, can_be_served, reason, devices, pg_catalog.to_timestamp(last_upload) AS last_upload
+    SELECT hash, is_current, can_be_served, reason, devices, pg_catalog.to_timestamp(last_upload) AS last_upload, setup_hash
     FROM cloudsync_private.list_schemas();
 COMMENT ON VIEW cloudsync_schemas IS
     'Each schema hash, whether it can be served, and how many devices are on it. For the database''s owner and pg_monitor.';
@@ -504,6 +505,13 @@ CREATE FUNCTION cloudsync_capture() RETURNS trigger
     LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION cloudsync_capture IS
     'Records writes to a synced table. cloudsync_init attaches it.';
+
+CREATE FUNCTION cloudsync_private.before_drop() RETURNS event_trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cloudsync_before_drop';
+CREATE EVENT TRIGGER cloudsync_before_drop ON ddl_command_start WHEN TAG IN ('DROP TABLE')
+    EXECUTE FUNCTION cloudsync_private.before_drop();
+COMMENT ON EVENT TRIGGER cloudsync_before_drop IS 'Notes what a synced table holds, for a copy that may take its place.';
+ALTER EVENT TRIGGER cloudsync_before_drop ENABLE ALWAYS;
 
 CREATE FUNCTION cloudsync_private.after_drop() RETURNS event_trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'cloudsync_after_drop';

@@ -32,7 +32,9 @@ CREATE TABLE cloudsync_private.tables (
 CREATE TABLE cloudsync_private.schemas (
     hash bigint PRIMARY KEY,
     generation bigint NOT NULL,
-    is_described boolean -- whether the definitions can tell its tables and columns
+    is_described boolean, -- whether the definitions can tell its tables and columns
+    own_hash bigint, -- for a hash of the set-up script's, the database's own hash of the same schema
+    adds_notices boolean
 );
 
 CREATE TABLE cloudsync_private.versions (

@@ -16,16 +16,30 @@ use crate::table::names;
 pub const CLASS: &str = "class";
 pub const SYNC: &str = "sync";
 
-/// Sends a column's numbers as their digits, or with no class, as numbers again.
+/// Sends a column's numbers as their digits or its arrays as JSON, or with no class, as its type has it.
 pub fn set_class(table_name: &str, column_name: &str, class: Option<&str>) -> Result<()> {
-    if let Some(class) = class.filter(|class| !class.eq_ignore_ascii_case("text")) {
+    let [is_text, is_json] =
+        ["text", "json"].map(|name| class.is_some_and(|it| it.eq_ignore_ascii_case(name)));
+    if let Some(class) = class.filter(|_| !is_text && !is_json) {
         let message = format!("a column cannot be given the class \"{class}\"");
-        return Err(Error::bad_argument(message, "Pass 'text', or NULL for its type's own class."));
+        return Err(Error::bad_argument(
+            message,
+            "Pass 'text', 'json', or NULL for its type's own class.",
+        ));
     }
     let (table, old) = names::lock_synced(table_name, Lock::AccessExclusive)?;
     let attribute = find_attribute(&table, column_name)?;
     let codec = Codec::new(attribute.type_id, attribute.type_modifier);
-    if class.is_some() && !codec.is_number() && codec.class() != "text" {
+    let is_in_key = old.key_columns().any(|part| part.name == attribute.name);
+    if is_json && (!codec.is_array() || is_in_key) {
+        return Err(unsuitable(
+            &table,
+            column_name,
+            "cannot be sent as JSON",
+            "The class json is for arrays outside the key.",
+        ));
+    }
+    if is_text && !codec.is_number() && codec.class() != "text" {
         let type_name = lookup::type_name(attribute.type_id);
         let why = format!("cannot be sent as text, since it has the type {type_name}");
         let hint = "The class text is for numbers. A device holds this type exactly as it is.";
@@ -37,13 +51,14 @@ pub fn set_class(table_name: &str, column_name: &str, class: Option<&str>) -> Re
     let column = all.find(|column| column.name == attribute.name).ok_or_else(|| {
         unsuitable(&table, column_name, "is not synced", "Generated columns stay on the server.")
     })?;
-    let was_sent_as_text = column.is_sent_as_text;
-    column.is_sent_as_text = class.is_some() && codec.is_number();
+    let was_sent_as = (column.is_sent_as_text, column.is_sent_as_json);
+    column.is_sent_as_text = is_text && codec.is_number();
+    column.is_sent_as_json = is_json;
     column.settings.remove(CLASS);
 
     let mut retyped = Retyped::Nothing;
     let mut rewrite = Rewrite::default();
-    if column.is_sent_as_text != was_sent_as_text {
+    if (column.is_sent_as_text, column.is_sent_as_json) != was_sent_as {
         if old.key.contains(&column.id) {
             retyped = Retyped::KeyCast;
         } else if old.column(column.id).is_some() {

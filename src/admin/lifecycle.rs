@@ -10,7 +10,7 @@ use crate::capture::exempt::{self, Recording};
 use crate::capture::triggers::{self, Purpose};
 use crate::catalog::{Algorithm, Catalog, CatalogChange, TableDefinition};
 use crate::ddl::eligibility::{self, ALL_FLAGS};
-use crate::ddl::{describe, recording};
+use crate::ddl::{describe, recording, reused_names, succession};
 use crate::table::names;
 
 /// Starts syncing a table, and returns the site id. For a table that is synced already, it records
@@ -33,6 +33,13 @@ pub fn init(name: &str, algorithm: Algorithm, flags: i32) -> Result<SiteId> {
         predecessor::refuse_if_present()?;
         change.set_site(uuid::Uuid::now_v7().into_bytes())?;
     }
+    if change.catalog.table_of(relation).is_none()
+        && succession::may_follow(&table, Some(algorithm))?
+    {
+        drop(table);
+        succession::take_over(relation)?;
+        return Ok(*change.catalog.site());
+    }
     let (definition, kind) = match change.catalog.table_of(relation).cloned() {
         Some(known) if known.algorithm != algorithm => {
             let message =
@@ -46,8 +53,13 @@ pub fn init(name: &str, algorithm: Algorithm, flags: i32) -> Result<SiteId> {
         None => {
             let wanted = TableDefinition { algorithm, flags, ..Default::default() };
             eligibility::check_new(&table, name, &wanted)?;
-            let definition =
-                change.put_table(new_definition(&change, &table, algorithm, flags)?)?;
+            let definition = new_definition(&change, &table, algorithm, flags)?;
+            let cl_floor = reused_names::cl_floor(&change.catalog, &definition);
+            let definition = change.put_table(TableDefinition {
+                spells_keys_for_sqlite: true,
+                cl_floor,
+                ..definition
+            })?;
             eligibility::warn_of_sequences(&table);
             (definition, Backfill::New)
         }

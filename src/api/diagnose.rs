@@ -70,6 +70,7 @@ records! {
         reason: Option<String>,
         devices: u64,
         last_upload: Option<i64>,
+        setup_hash: i64,
     }
 
     read struct ReportArguments<'a> {
@@ -168,9 +169,13 @@ fn list_memberships(call: &Call, (): ()) -> Result<Rows<'_, MembershipRow<'_>>> 
 fn list_schemas(call: &Call, (): ()) -> Result<Rows<'_, SchemaRow>> {
     status::require_monitor()?;
     let catalog = Catalog::current()?;
-    let counts = state::count_by_hash(&Snapshot::of_statement())?;
+    let counts = state::count_by_hash(&Snapshot::of_statement(), &catalog)?;
     let mut rows = Rows::<SchemaRow>::start(call);
-    for hash in catalog.hashes().into_iter().filter(|_| catalog.is_initialised()) {
+    for hash in catalog
+        .hashes()
+        .into_iter()
+        .filter(|&it| catalog.is_initialised() && catalog.own_hash_behind(it).is_none())
+    {
         cloudsync_pg::check_for_interrupts();
         let reason = catalog.servable(hash).err();
         let count = counts.get(&hash).copied().unwrap_or_default();
@@ -181,6 +186,7 @@ fn list_schemas(call: &Call, (): ()) -> Result<Rows<'_, SchemaRow>> {
             reason,
             devices: count.devices,
             last_upload: count.last_upload,
+            setup_hash: catalog.setup_hash_of(hash).cast_signed(),
         });
     }
     Ok(rows)

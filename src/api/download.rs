@@ -66,7 +66,7 @@ pub(super) fn address(
     let author = site.and_then(|site| context.catalog.author(site));
     let device = author.filter(|_| is_excluded).map(|site| User::current().device(&site));
     context.choose_schema(schema_hash.map(i64::cast_unsigned), device)?;
-    Ok(match (device, context.catalog.notices_in(context.schema.generation)) {
+    Ok(match (device, context.catalog.notices_for(context.schema.hash)) {
         (Some(device), Some(notices)) => Recipient::WithNotices { device, notices },
         (Some(device), None) => Recipient::PlainDevice(device),
         (None, _) if is_excluded => Recipient::Except(author),

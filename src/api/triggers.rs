@@ -12,6 +12,7 @@ sql_functions!(
     cloudsync_capture => capture [in_any_format],
     cloudsync_announce => announce [in_any_format],
     cloudsync_discard_replicated => discard_replicated [in_any_format],
+    cloudsync_before_drop => before_drop [in_any_format],
     cloudsync_after_ddl => after_ddl [in_any_format],
     cloudsync_after_drop => after_drop [in_any_format],
 );
@@ -38,6 +39,11 @@ fn discard_replicated(call: &Call, (): ()) -> Result<TriggerResult<'_>> {
     } else {
         trigger.row_as_it_is()
     }))
+}
+
+fn before_drop(call: &Call, (): ()) -> Result<EventTriggerResult> {
+    ddl::prepare_for_drop(call)?;
+    Ok(EventTriggerResult)
 }
 
 fn after_ddl(call: &Call, (): ()) -> Result<EventTriggerResult> {

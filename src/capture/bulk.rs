@@ -1,29 +1,57 @@
 //! Brings the log in line with a whole table. Callers keep writers out meanwhile.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use cloudsync_crdt::transition::{Cause, Transition};
 use cloudsync_crdt::{ColumnId, History, LogKey, Name, RowBuckets, RowLocation, TableId, is_alive};
 use cloudsync_error::{Result, required};
 use cloudsync_pg::condition::Condition;
-use cloudsync_pg::{Lock, MemoryContext, Relation, ScanSnapshot, TableScan};
+use cloudsync_pg::{Lock, MemoryContext, Relation, Row, ScanSnapshot, TableScan};
 
 use super::FILTER_TRIGGER;
 use super::describe::{Describer, filter_of};
 use super::record::{Backfill, Recorder};
+use super::returning::Detail;
 use crate::access::record::images::{self, Removed};
+use crate::catalog::TableDefinition;
 use crate::log::{Expect, Log, own_versions};
 use crate::progress::Progress;
 use crate::table::{Layout, RowFinder};
 
-pub(super) fn record_truncate(relation: &Relation, recorder: &mut Recorder) -> Result<()> {
+fn for_each_row(
+    leaf: &Relation,
+    mut visit: impl FnMut(Row, &MemoryContext) -> Result<()>,
+) -> Result<()> {
     let mut memory = MemoryContext::new();
-    let mut scan = TableScan::new(relation, ScanSnapshot::Latest);
+    let mut scan = TableScan::new(leaf, ScanSnapshot::Latest);
     while let Some(row) = scan.next_row() {
         memory.reset();
-        recorder.truncated(row, &memory)?;
+        visit(row, &memory)?;
     }
     Ok(())
+}
+
+pub(super) fn record_truncate(relation: &Relation, recorder: &mut Recorder) -> Result<()> {
+    for_each_row(relation, |row, memory| recorder.truncated(row, memory))
+}
+
+/// Records as deleted the rows of a leaf that has just been detached or is about to be dropped, while their values
+/// can still be read. So those that come back in this transaction keep their histories.
+pub fn record_parting(
+    leaf: &Relation,
+    table: &Rc<TableDefinition>,
+    is_dropped: bool,
+) -> Result<()> {
+    let layout = Layout::build(table.clone(), leaf)?;
+    let mut recorder = Recorder::new(leaf, &layout, None)?;
+    recorder.detail = if is_dropped { Detail::EachColumn } else { Detail::WholeRow };
+    leaf.as_owner(|| {
+        for_each_row(leaf, |row, memory| {
+            own_versions::spread()?;
+            recorder.detached(row, memory)
+        })
+    })
 }
 
 /// Records what the log lacks of the rows of a table or leaf partition, over many small versions.
@@ -39,15 +67,13 @@ fn backfill_rows(leaf: &Relation, kind: Backfill) -> Result<u64> {
         filter_of(&layout, || Condition::of_trigger(leaf, FILTER_TRIGGER, &filter_memory))?;
     let mut recorder = Recorder::new(leaf, &layout, filter.as_ref())?;
     let mut progress = Progress::new(format!("recording the rows of \"{}\"", leaf.name()));
-    let mut memory = MemoryContext::new();
     let mut recorded = 0;
-    let mut scan = TableScan::new(leaf, ScanSnapshot::Latest);
-    while let Some(row) = scan.next_row() {
-        memory.reset();
+    for_each_row(leaf, |row, memory| {
         own_versions::spread()?;
-        recorded += u64::from(recorder.backfill(row, kind, &memory)?);
+        recorded += u64::from(recorder.backfill(row, kind, memory)?);
         progress.advance();
-    }
+        Ok(())
+    })?;
     Ok(recorded)
 }
 

@@ -1,10 +1,10 @@
 //! Describes a table's rows as the plain data that a [`Transition`] takes. Its rules, in the crate
 //! `cloudsync-crdt`, then decide what the log gets.
 
-use cloudsync_crdt::History;
 use cloudsync_crdt::transition::{
     BlockText, Cell, Effect, Filtered, NewRow, OldRow, Readers, Transition,
 };
+use cloudsync_crdt::{Clock, History, Name};
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::condition::Condition;
 use cloudsync_pg::{MemoryContext, Row};
@@ -89,10 +89,16 @@ impl<'a> Describer<'a> {
     /// Changes the history as the transition says.
     #[inline]
     pub fn apply(&self, transition: &Transition, history: &mut History) -> Result<()> {
+        let is_new = history.cl() == 0;
         transition.apply_to(history).map_err(|error| {
             let name = self.layout.table.column(error.column).map_or("", |column| &column.name);
             Error::from(error.cause).during(&format!("cannot record column \"{name}\""))
-        })
+        })?;
+        let floor = self.layout.table.cl_floor;
+        if floor > 0 && is_new && history.cl() > 0 {
+            history.set(Name::Sentinel, Clock::new(floor + history.cl(), None));
+        }
+        Ok(())
     }
 }
 

@@ -3,8 +3,10 @@
 pub mod buckets;
 pub mod bulk;
 pub mod describe;
+pub mod dropped;
 pub mod exempt;
 mod record;
+mod returning;
 pub mod rewrite;
 pub mod triggers;
 

@@ -4,13 +4,14 @@
 //! deferrable key lets two rows share a key for a while. So whenever an event may be out of date,
 //! the row is looked up, and the history is made to agree with the table as it is now.
 
-use cloudsync_crdt::LogKey;
 use cloudsync_crdt::transition::{Cause, Effect, Filtered, NewRow, OldRow, Readers, Transition};
+use cloudsync_crdt::{Clock, LogKey, Name};
 use cloudsync_error::Result;
 use cloudsync_pg::condition::Condition;
 use cloudsync_pg::{Lock, MemoryContext, Relation, Row};
 
 use super::describe::{Describer, effect_between};
+use super::returning::{self, Detail};
 use super::rewrite::Rewrite;
 use crate::access::record::images::{self, Removed};
 use crate::log::{Expect, Log};
@@ -36,6 +37,8 @@ pub struct Recorder<'a> {
     log: Log,
     relation: &'a Relation,
     rows: Describer<'a>,
+    /// That of the tombstones which it leaves.
+    pub detail: Detail,
 }
 
 impl<'a> Recorder<'a> {
@@ -45,7 +48,12 @@ impl<'a> Recorder<'a> {
         layout: &'a Layout,
         filter: Option<&'a Condition<'a>>,
     ) -> Result<Self> {
-        Ok(Self { log: Log::open()?, relation, rows: Describer { layout, filter } })
+        Ok(Self {
+            log: Log::open()?,
+            relation,
+            rows: Describer { layout, filter },
+            detail: Detail::WholeRow,
+        })
     }
 
     #[inline]
@@ -87,7 +95,7 @@ impl<'a> Recorder<'a> {
             let Some(row) = current else { return this.save_removal(&key, new, None) };
             let new = rows.new_row(row, readers, |index, _| effects[index], memory)?;
             let transition = transition(&key, Cause::Statement, Some(rows.old_row(old)), Some(new));
-            this.save(&key, Some(row), &transition, Expect::Anything).map(drop)
+            this.save(&key, row, &transition, Expect::Anything).map(drop)
         })
     }
 
@@ -107,13 +115,18 @@ impl<'a> Recorder<'a> {
             let new = rows.new_row(row, Readers::MayDiffer, effect, memory)?;
             let expect = expectation(&new, Expect::NoHistory);
             let transition = transition(key, Cause::KeyChange, Some(rows.old_row(old)), Some(new));
-            this.save(key, Some(row), &transition, expect).map(drop)
+            this.save(key, row, &transition, expect).map(drop)
         })
     }
 
     /// For a row that is about to go with all others.
     pub fn truncated(&mut self, row: Row, memory: &MemoryContext) -> Result<()> {
         self.save_removal(&self.rows.layout.key_of(row, memory), row, Some(self.rows.old_row(row)))
+    }
+
+    /// The same for a row of a partition that has been detached, which may never have been recorded.
+    pub fn detached(&mut self, row: Row, memory: &MemoryContext) -> Result<()> {
+        self.save_removal(&self.rows.layout.key_of(row, memory), row, None)
     }
 
     /// Moves a row's history to the buckets of its present scope values, and records nothing.
@@ -152,7 +165,7 @@ impl<'a> Recorder<'a> {
         };
         let new =
             self.rows.new_row_as(row, filtered, Readers::Same, |_, _| Effect::None, memory)?;
-        self.save(&key, Some(row), &transition(&key, cause, old, Some(new)), expect)
+        self.save(&key, row, &transition(&key, cause, old, Some(new)), expect)
     }
 
     fn rewritten(&mut self, row: Row, rewrite: &Rewrite, memory: &MemoryContext) -> Result<bool> {
@@ -172,7 +185,7 @@ impl<'a> Recorder<'a> {
         let key = layout.key_of(row, memory);
         let new = self.rows.new_row(row, readers, |index, _| effects[index], memory)?;
         let cause = Cause::Rewrite { above: rewrite.above };
-        self.save(&key, Some(row), &transition(&key, cause, None, Some(new)), Expect::Anything)
+        self.save(&key, row, &transition(&key, cause, None, Some(new)), Expect::Anything)
     }
 
     /// Passes on the row that has `row`'s key now, if there is one.
@@ -208,8 +221,7 @@ impl<'a> Recorder<'a> {
         let all_changed = |_, _: &Column| Effect::Changed;
         let new = self.rows.new_row_as(row, filtered, Readers::MayDiffer, all_changed, memory)?;
         let expect = expectation(&new, expect);
-        self.save(key, Some(row), &transition(key, Cause::Statement, None, Some(new)), expect)
-            .map(drop)
+        self.save(key, row, &transition(key, Cause::Statement, None, Some(new)), expect).map(drop)
     }
 
     /// `old` is `None` for a row that was only found to be gone.
@@ -218,7 +230,12 @@ impl<'a> Recorder<'a> {
         let transition = transition(key, Cause::Statement, old, None);
         self.log.change_row_log(&key.log_key, None, Expect::Anything, |row_log| {
             let cl_before = row_log.history.cl();
+            let text = returning::digests(self.rows.layout, &row_log.history, row, self.detail);
             self.rows.apply(&transition, &mut row_log.history)?;
+            let cl = row_log.history.cl();
+            if cl != cl_before && !text.is_empty() {
+                row_log.history.set(Name::Sentinel, Clock { text, ..Clock::new(cl, None) });
+            }
             if !was_outside || row_log.history.cl() != cl_before {
                 images::address_tombstone(self.rows.layout, row_log, Removed::Row(row));
             }
@@ -250,19 +267,64 @@ impl<'a> Recorder<'a> {
     fn save(
         &mut self,
         key: &RowKey,
-        row: Option<Row>,
+        row: Row,
         transition: &Transition,
         expect: Expect,
     ) -> Result<bool> {
-        let row = row.map(|row| self.rows.layout.location(row));
-        let mut has_gained = false;
-        self.log.change(&key.log_key, row, expect, |history| {
-            self.rows.apply(transition, history)?;
-            self.rows.layout.resend_if_scope_is_written(history);
-            has_gained = history.has_unsaved();
+        let layout = self.rows.layout;
+        let is_insert = transition.cause == Cause::Statement && transition.old.is_none();
+        let may_return = is_insert || transition.cause == Cause::Backfill;
+        let (mut has_gained, mut on_return) = (false, None);
+        self.log.change_row_log(&key.log_key, Some(layout.location(row)), expect, |row_log| {
+            on_return = may_return
+                .then(|| returning::effects_on_return(layout, &row_log.history, row))
+                .flatten();
+            if on_return.is_none() && !(is_insert && returning::has_returned(layout, row_log, row))
+            {
+                self.rows.apply(transition, &mut row_log.history)?;
+                layout.resend_if_scope_is_written(&mut row_log.history);
+            }
+            has_gained = row_log.history.has_unsaved();
             Ok(())
         })?;
-        Ok(has_gained)
+        match on_return {
+            Some(effects) => self.save_return(key, row, &effects),
+            None => Ok(has_gained),
+        }
+    }
+
+    /// Records the delete and the insert together, as an update with these effects.
+    #[cold]
+    fn save_return(&mut self, key: &RowKey, row: Row, effects: &[Effect]) -> Result<bool> {
+        let (rows, layout) = (self.rows, self.rows.layout);
+        let is_unchanged = |number: &_| {
+            let unchanged =
+                layout.columns.iter().zip(effects).filter(|(_, it)| **it == Effect::None);
+            layout
+                .key
+                .iter()
+                .chain(unchanged.map(|(column, _)| column))
+                .any(|it| it.number == *number)
+        };
+        let has_same_readers = layout
+            .policy_columns
+            .iter()
+            .copied()
+            .chain(layout.image.numbers())
+            .all(|it| is_unchanged(&it));
+        let is_synced = |name: &Name| name.column().is_none_or(|id| layout.index_of(id).is_some());
+        self.log.take_back_delete(
+            &key.log_key,
+            layout.location(row),
+            !has_same_readers,
+            is_synced,
+        )?;
+
+        let memory = MemoryContext::new();
+        let readers = if has_same_readers { Readers::Same } else { Readers::MayDiffer };
+        let new = rows.new_row(row, readers, |index, _| effects[index], &memory)?;
+        let old = Some(OldRow { filtered: Filtered::NoFilter });
+        self.save(key, row, &transition(key, Cause::Statement, old, Some(new)), Expect::Anything)
     }
 }
 

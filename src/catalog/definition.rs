@@ -56,8 +56,9 @@ pub enum Kind {
     Table,
     /// The devices' table of notices, which the server does not have.
     Notices,
-    /// The same, while notices are off.
-    FormerNotices,
+    /// The same, while it is not in the database's own schema.
+    #[serde(rename = "former_notices")]
+    OptionalNotices,
 }
 
 impl Kind {
@@ -83,6 +84,12 @@ pub struct ColumnDefinition {
     /// Whether it holds numbers that are sent as their digits.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_sent_as_text: bool,
+    /// Whether it holds arrays that are sent as JSON.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_sent_as_json: bool,
+    /// The generation since which it has been a `numeric` with more digits than a double keeps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wide_since: Option<Generation>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub settings: BTreeMap<String, String>,
 }
@@ -162,6 +169,14 @@ pub struct TableDefinition {
     /// Whether it has ceased to be synced because its table went on under another key.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_rekeyed: bool,
+    /// False for a table from sqlite-sync or from a release before 0.4.0. Its histories are stored under
+    /// keys as PostgreSQL prints them, and some of its devices hold those.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub spells_keys_for_sqlite: bool,
+    /// An even number above the causal lengths that devices may hold of an earlier table with its name.
+    /// The rows that this database writes count on from it.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub cl_floor: i64,
     pub algorithm: Algorithm,
     /// The `init_flags` that it was accepted with.
     pub flags: i32,
@@ -268,6 +283,13 @@ impl TableDefinition {
         columns
     }
 
+    /// The class of the type that the set-up script declares. SQLite would round a wide `numeric` in a
+    /// NUMERIC column, and converts nothing in a BLOB column.
+    pub fn class_in_script<'c>(&self, column: &'c ColumnDefinition) -> &'c str {
+        let is_wide = column.class == "numeric" && column.wide_since.is_some();
+        if is_wide && !self.key.contains(&column.id) { "blob" } else { &column.class }
+    }
+
     /// The relations that hold its rows.
     pub fn leaves(&self) -> Vec<Oid> {
         match self.relation {
@@ -313,6 +335,8 @@ impl TableDefinition {
         for column in &mut self.columns {
             let known = old.column(column.id);
             column.since = known.map_or(generation, |known| known.since);
+            let wide_since = known.and_then(|known| known.wide_since);
+            column.wide_since = wide_since.or(column.wide_since.map(|_| generation));
             column.was_whole |= column.is_block && known.is_some_and(|known| !known.is_block);
         }
     }

@@ -18,7 +18,7 @@ impl Format {
     const OF_0_2_0: Self = Self(2);
     pub const OF_0_3_0: Self = Self(3);
     /// The number that `sql/storage.sql` stores.
-    const OF_LIBRARY: Self = Self(4);
+    pub const OF_LIBRARY: Self = Self(4);
 
     /// The first two formats stored no number, and are known by their tables.
     pub fn read() -> Result<Self> {

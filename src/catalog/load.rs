@@ -2,11 +2,12 @@
 
 use std::rc::Rc;
 
+use cloudsync_crdt::NO_TABLE;
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::Snapshot;
 
 use super::stored::{places_of_definitions, stored_hashes};
-use super::{Catalog, Format, KnownHash, Membership, TableDefinition, schemas};
+use super::{Catalog, Format, Kind, Membership, TableDefinition, notices, schemas};
 use crate::store::{
     MembershipRow, Private, SettingRow, SiteRow, TableRow, for_each_row, stored_array,
 };
@@ -53,6 +54,12 @@ impl Catalog {
                 Ok(())
             })?;
         }
+        if catalog.all_tables().all(|it| it.kind == Kind::Table) {
+            // It is stored only once the setting has been on.
+            catalog
+                .tables
+                .insert(NO_TABLE, Rc::new(notices::definition(NO_TABLE, Kind::OptionalNotices)));
+        }
         catalog.stored_at = places_of_definitions(&snapshot)?;
         catalog.known_hashes = stored_hashes(&snapshot)?;
         catalog.known_hashes.extend(schemas::pending_hashes());
@@ -60,12 +67,7 @@ impl Catalog {
             catalog.known_hashes.values().map(|it| it.generation).max().unwrap_or(0);
         catalog.schema_hash = catalog.compute_hash();
         // Others' commits can combine with this transaction's steps to a hash that neither has noted.
-        let present = KnownHash { generation: catalog.generation, is_described: true };
-        catalog.known_hashes.entry(catalog.schema_hash).or_insert(present).is_described = true;
-        let in_device_order = catalog.hash_in_device_order();
-        if in_device_order != catalog.schema_hash {
-            catalog.known_hashes.insert(in_device_order, present);
-        }
+        catalog.known_hashes.extend(catalog.present_hashes());
         Ok(Rc::new(catalog))
     }
 }

@@ -4,8 +4,10 @@
 mod change;
 mod definition;
 mod format;
+mod hashes;
 mod load;
 mod memberships;
+pub mod notices;
 pub mod old_schemas;
 mod schemas;
 pub mod settings;
@@ -18,15 +20,15 @@ use std::rc::Rc;
 use cloudsync_crdt::{Author, MembershipId, TableId};
 use cloudsync_error::{Error, Result, SqlState};
 use cloudsync_pg::{Compare, Oid, ScanSnapshot, Snapshot, Tid, TypedDatum, invalidation};
-use cloudsync_wire::{SiteId, schema_hash};
+use cloudsync_wire::SiteId;
 
 pub use self::change::CatalogChange;
 pub use self::definition::{
     Algorithm, ColumnDefinition, Generation, Kind, ScopeDefinition, Slot, TableDefinition, Tracking,
 };
 use self::format::Format;
+use self::hashes::KnownHash;
 pub use self::memberships::Membership;
-use self::old_schemas::KnownHash;
 pub use self::old_schemas::Schema;
 pub use self::schemas::on_new_meaning;
 pub use self::write::announce;
@@ -157,27 +159,6 @@ impl Catalog {
         ))
     }
 
-    fn compute_hash(&self) -> u64 {
-        self.hash_of(|table| table.columns.iter().collect())
-    }
-
-    /// The hash that a device computes from the set-up script's tables. Uploads may carry it too. It
-    /// differs from the schema hash only if some key lists its columns out of their order.
-    pub fn hash_in_device_order(&self) -> u64 {
-        self.hash_of(TableDefinition::columns_in_device_order)
-    }
-
-    fn hash_of(&self, columns_of: fn(&TableDefinition) -> Vec<&ColumnDefinition>) -> u64 {
-        schema_hash::schema_hash(self.in_schema().map(|table| {
-            let columns = columns_of(table).into_iter().map(|column| schema_hash::Column {
-                name: &column.name,
-                class: &column.class,
-                is_key: table.key.contains(&column.id),
-            });
-            (table.name.as_str(), columns.collect())
-        }))
-    }
-
     pub fn is_initialised(&self) -> bool {
         self.site.is_some()
     }
@@ -198,17 +179,6 @@ impl Catalog {
     /// The tables that devices have: the synced ones, and that of notices.
     pub fn in_schema(&self) -> impl Iterator<Item = &Rc<TableDefinition>> {
         self.tables.values().filter(|table| table.is_in_schema())
-    }
-
-    /// The table of notices, if they have ever been on.
-    pub fn notices_table(&self) -> Option<&Rc<TableDefinition>> {
-        self.tables.values().find(|table| table.kind != Kind::Table)
-    }
-
-    /// Its id, if they are on and the schema of that generation has them.
-    pub fn notices_in(&self, generation: Generation) -> Option<TableId> {
-        let table = self.notices_table()?;
-        (table.is_in_schema() && table.name_in(generation).is_some()).then_some(table.id)
     }
 
     /// Whether the definition that this backend sees is one that `snapshot` does not.

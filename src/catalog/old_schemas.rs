@@ -5,7 +5,7 @@ use cloudsync_crdt::{ColumnId, TableId};
 use cloudsync_error::{Error, Result};
 
 use super::definition::FormerName;
-use super::{Catalog, Generation, TableDefinition};
+use super::{Catalog, Generation, KnownHash, TableDefinition};
 
 /// The tables and columns that some devices have.
 #[derive(Debug, Clone, Copy)]
@@ -17,16 +17,6 @@ pub struct Schema {
 impl Schema {
     /// Stands for whichever generation is the newest.
     pub const PRESENT: Generation = Generation::MAX;
-}
-
-/// A hash that this database has had.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct KnownHash {
-    /// The last that had it.
-    pub generation: Generation,
-    /// Whether the catalog can tell its tables and columns. Release 0.2.0 did not keep enough for
-    /// that, and nor did sqlite-sync.
-    pub is_described: bool,
 }
 
 /// A column as an earlier schema had it.
@@ -118,7 +108,9 @@ impl Catalog {
     pub fn describe(&self, hash: u64) -> Result<Schema, String> {
         match self.known_hashes.get(&hash) {
             _ if hash == self.schema_hash => Ok(self.present_schema()),
-            Some(&KnownHash { generation, is_described: true }) => Ok(Schema { hash, generation }),
+            Some(&KnownHash { generation, is_described: true, .. }) => {
+                Ok(Schema { hash, generation })
+            }
             Some(_) => {
                 Err("it was given up before release 0.3.0, so its columns are not known".into())
             }
@@ -151,13 +143,13 @@ impl Catalog {
         self.tables.values().map(|table| &**table)
     }
 
-    /// Of the tables that devices have now, those that have gained a name between the two.
+    /// Of the synced tables, those that have gained a name between the two.
     pub fn gained_between(
         &self,
         earlier: Generation,
         later: Generation,
     ) -> impl Iterator<Item = TableId> {
-        self.in_schema().filter(move |it| it.has_gained_between(earlier, later)).map(|it| it.id)
+        self.synced().filter(move |it| it.has_gained_between(earlier, later)).map(|it| it.id)
     }
 }
 

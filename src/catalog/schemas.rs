@@ -69,7 +69,8 @@ fn pending() -> Vec<PendingStep> {
 
 pub(super) fn pending_hashes() -> impl Iterator<Item = (u64, KnownHash)> {
     pending().into_iter().map(|PendingStep { step, hash, generation, .. }| {
-        (hash, KnownHash { generation, is_described: matches!(step, CatalogStep::Table { .. }) })
+        let is_described = matches!(step, CatalogStep::Table { .. });
+        (hash, KnownHash { generation, is_described, setup: None })
     })
 }
 
@@ -117,8 +118,7 @@ fn replay(steps: &[PendingStep]) -> Result<BTreeSet<TableId>> {
     let mut hashes = BTreeMap::new();
     // Loading the catalog completes the present hashes. They are stored so as they are left behind.
     if catalog.in_schema().next().is_some() {
-        let left = KnownHash { generation: catalog.generation, is_described: true };
-        hashes.extend([(catalog.compute_hash(), left), (catalog.hash_in_device_order(), left)]);
+        hashes.extend(catalog.present_hashes());
     }
     // The catalog would also list the hash that these steps have led to.
     let earlier_hashes = stored_hashes(&Snapshot::latest())?;
@@ -139,7 +139,7 @@ fn replay(steps: &[PendingStep]) -> Result<BTreeSet<TableId>> {
         };
         let generation = catalog.generation;
         let is_described = hash == catalog.schema_hash;
-        let earlier = hashes.insert(hash, KnownHash { generation, is_described });
+        let earlier = hashes.insert(hash, KnownHash { generation, is_described, setup: None });
         if let Some(earlier) = earlier.or(earlier_hashes.get(&hash).copied())
             && earlier.is_described
             && is_described
@@ -151,11 +151,21 @@ fn replay(steps: &[PendingStep]) -> Result<BTreeSet<TableId>> {
     if has_added {
         catalog.refuse_too_many_tables()?;
     }
+    if catalog.in_schema().next().is_some() {
+        hashes.extend(catalog.present_hashes());
+    }
+    // No script is given out until the tables have the library's format.
+    hashes.retain(|_, known| known.setup.is_none() || stored.format >= Format::OF_LIBRARY);
 
-    for (hash, KnownHash { generation, is_described }) in hashes {
+    for (hash, KnownHash { generation, is_described, setup }) in hashes {
         let hash = hash.cast_signed();
-        let is_described = (stored.format >= Format::OF_0_3_0).then_some(is_described);
-        let row = SchemaRow { hash, generation, is_described };
+        let row = SchemaRow {
+            hash,
+            generation,
+            is_described: (stored.format >= Format::OF_0_3_0).then_some(is_described),
+            own_hash: setup.map(|it| it.own_hash.cast_signed()),
+            adds_notices: setup.map(|it| it.adds_notices),
+        };
         put(TypedDatum::from_i64(hash), Some(row), &MemoryContext::new())?;
     }
     for table in changed.into_iter().filter_map(|id| catalog.table(id)) {

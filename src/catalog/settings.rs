@@ -120,14 +120,21 @@ impl Catalog {
         }
     }
 
-    pub fn serves_old_schemas(&self) -> bool {
-        self.format >= Format::OF_0_3_0 && is_on(self.setting(SERVE_OLD_SCHEMAS))
+    /// `None` if it is not set.
+    pub(super) fn switch(&self, key: &str) -> Option<bool> {
+        self.setting(key).map(|value| is_on(Some(value)))
     }
 
-    /// Whether devices are sent tables again when their hash, or its meaning, changes. A database that
-    /// has asked for neither feature sends what release 0.2.0 did.
-    pub fn follows_devices_schemas(&self) -> bool {
-        self.serves_old_schemas() || self.notices_in(self.generation).is_some()
+    /// By default that holds for the devices of our scripts, which greet when they migrate. Any other could
+    /// have migrated long before its next upload tells of it.
+    pub fn serves_old_schemas(&self, is_from_script: bool) -> bool {
+        self.switch(SERVE_OLD_SCHEMAS).unwrap_or(is_from_script)
+    }
+
+    /// Whether such a device is sent tables again when its hash, or the meaning of that, changes.
+    pub fn follows_devices_schemas(&self, is_from_script: bool) -> bool {
+        let has_notices = self.switch(NOTICES).unwrap_or(is_from_script);
+        self.format >= Format::OF_0_3_0 && (has_notices || self.serves_old_schemas(is_from_script))
     }
 
     pub fn send_db_version(&self) -> i64 {

@@ -6,6 +6,7 @@ use cloudsync_error::Result;
 use cloudsync_pg::{ScanSnapshot, Snapshot, Tid};
 
 use super::KnownHash;
+use super::hashes::Setup;
 use crate::store::{Private, SchemaRow, for_each_row};
 
 pub(super) fn places_of_definitions(snapshot: &Snapshot) -> Result<[Vec<Tid>; 2]> {
@@ -25,9 +26,15 @@ pub(super) fn places_of_definitions(snapshot: &Snapshot) -> Result<[Vec<Tid>; 2]
 
 pub(super) fn stored_hashes(snapshot: &Snapshot) -> Result<HashMap<u64, KnownHash>> {
     let mut hashes = HashMap::new();
-    for_each_row::<SchemaRow>(snapshot, |SchemaRow { hash, generation, is_described }| {
-        let is_described = is_described == Some(true);
-        hashes.insert(hash.cast_unsigned(), KnownHash { generation, is_described });
+    for_each_row::<SchemaRow>(snapshot, |row| {
+        let setup = row.own_hash.zip(row.adds_notices);
+        let setup = setup
+            .map(|(hash, adds_notices)| Setup { own_hash: hash.cast_unsigned(), adds_notices });
+        let is_described = row.is_described == Some(true);
+        hashes.insert(
+            row.hash.cast_unsigned(),
+            KnownHash { generation: row.generation, is_described, setup },
+        );
         Ok(())
     })?;
     Ok(hashes)

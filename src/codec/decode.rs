@@ -34,7 +34,14 @@ impl Codec {
             }
 
             // These go through the type's input function, which also refuses what is out of range.
-            (Value::Text(text), _) => self.parse(valid_text(text)?, memory),
+            (Value::Text(text), _) => {
+                let text = valid_text(text)?;
+                self.refuse_bare_number(text)?;
+                match self.element.as_ref().map_or(Ok(None), |it| it.array_from_json(text, 1))? {
+                    Some(array) => self.parse(valid_text(array.as_bytes())?, memory),
+                    None => self.parse(text, memory),
+                }
+            }
             (Value::Integer(n), _) if takes_numbers => self.parse(&n.to_string(), memory),
             // A string gets the digits that a cast from `double precision` would give it.
             (Value::Float(x), _) if is_string => {
@@ -60,13 +67,29 @@ impl Codec {
         memory: &'a MemoryContext,
     ) -> Result<Option<TypedDatum<'a>>> {
         let datum = match self.kind {
-            Kind::Other => report::subtransaction(|| self.decode(value, memory)),
+            Kind::Other | Kind::HoldsZones => report::subtransaction(|| self.decode(value, memory)),
             _ => self.decode(value, memory),
         };
         match datum {
             Err(error) if error.cause() == Cause::BadValue => Ok(None),
             datum => Ok(Some(self.sql_type.as_declared(datum?))),
         }
+    }
+
+    /// PostgreSQL would read the epoch seconds 1800000315 as March 15 of the year 180000.
+    pub(super) fn refuse_bare_number(&self, text: &str) -> Result<()> {
+        let is_time = self.is_zoned()
+            || matches!(self.base_type(), types::DATEOID | types::TIMEOID | types::TIMESTAMPOID);
+        let is_number =
+            || text.contains(|it: char| it.is_ascii_digit()) && text.trim().parse::<f64>().is_ok();
+        if !(is_time && is_number()) {
+            return Ok(());
+        }
+        let type_name = lookup::type_name(self.declared_type());
+        let message = format!(
+            "a bare number is not a value of type {type_name}: write it as text, as datetime(n, 'unixepoch') does"
+        );
+        Err(Error::new(SqlState::ERRCODE_INVALID_DATETIME_FORMAT, message))
     }
 
     /// Calls the type's input function. The text must hold no NUL.

@@ -2,14 +2,18 @@
 //!
 //! - `encode` gives the form in which a value is sent, and the form that it has in a key.
 //! - `decode` reads what a device has sent.
-//! - `numeric` has the rules for the digits of a `numeric`.
+//! - `numeric` has the rules for the digits of a `numeric` and of `money`.
+//! - `zones` and `json_array` give times and arrays the forms that SQLite can use, by way of `literal`.
 
 mod decode;
 mod encode;
+mod json_array;
+mod literal;
 mod numeric;
+mod zones;
 
 use cloudsync_pg::format::{Fixed, reads_locale};
-use cloudsync_pg::types::{self, Type, type_contains};
+use cloudsync_pg::types::{self, Structure, Type, type_contains};
 use cloudsync_pg::{Oid, TypedDatum};
 
 pub use self::decode::valid_text;
@@ -23,8 +27,11 @@ enum Kind {
     Int8,
     Oid,
     Float4,
+    /// A `real` with the digits that widening it to a double makes up.
+    WidenedFloat4,
     Float8,
     Numeric,
+    Money,
     /// An integer, a float or a `numeric` in a column whose class has been set to text.
     Digits,
     Bytes,
@@ -33,6 +40,12 @@ enum Kind {
     /// `char(n)`.
     PaddedText,
     Uuid,
+    /// `timestamptz` or `timetz`.
+    Zoned,
+    /// An array, a range or a composite type that may hold those.
+    HoldsZones,
+    /// An array in a column whose class has been set to json.
+    JsonArray,
     /// Every other type is sent as the text of its output function.
     Other,
 }
@@ -52,9 +65,17 @@ impl Kind {
             types::TEXTOID | types::VARCHAROID => Self::Text,
             types::BPCHAROID => Self::PaddedText,
             types::UUIDOID => Self::Uuid,
+            types::MONEYOID => Self::Money,
+            _ if zones::is_zoned(base_type) => Self::Zoned,
+            _ if type_contains(base_type, &may_hold_zones) => Self::HoldsZones,
             _ => Self::Other,
         }
     }
+}
+
+/// A composite type can gain an attribute while its codec is in use.
+fn may_hold_zones(type_id: Oid) -> bool {
+    zones::is_zoned(type_id) || matches!(types::structure_of(type_id), Structure::Composite(_))
 }
 
 /// Converts the values of one type. A domain converts as its base type.
@@ -64,6 +85,8 @@ pub struct Codec {
     sql_type: Type,
     /// The settings that must be fixed for the type's text to be the same on every connection.
     fixed: Fixed,
+    /// `None` unless the type is an array.
+    element: Option<Box<Codec>>,
 }
 
 impl Codec {
@@ -71,12 +94,30 @@ impl Codec {
     pub fn new(declared: Oid, modifier: i32) -> Self {
         let sql_type = Type::new(declared, modifier);
         let kind = Kind::of(sql_type.base());
-        let fixed = if kind == Kind::Other && type_contains(sql_type.base(), &reads_locale) {
+        let fixed = if type_contains(sql_type.base(), &reads_locale) {
             Fixed::StylesAndLocale
         } else {
             Fixed::Styles
         };
-        Self { kind, sql_type, fixed }
+        let element = match types::structure_of(sql_type.base()) {
+            Structure::Array(element) => Some(Box::new(Self::new(element, -1))),
+            _ => None,
+        };
+        Self { kind, sql_type, fixed, element }
+    }
+
+    /// The same codec, but that arrays are sent as JSON.
+    pub fn sending_json(self) -> Self {
+        if self.is_array() { Self { kind: Kind::JsonArray, ..self } } else { self }
+    }
+
+    /// The same codec, but that it spells values as sqlite-sync's server and releases before 0.4.0 did.
+    pub fn spelling_as_postgres(self) -> Self {
+        match self.kind {
+            Kind::Float4 => Self { kind: Kind::WidenedFloat4, ..self },
+            Kind::Money | Kind::Zoned | Kind::HoldsZones => Self { kind: Kind::Other, ..self },
+            _ => self,
+        }
     }
 
     /// The same codec, but that numbers are sent as the text of their digits.
@@ -111,7 +152,7 @@ impl Codec {
     pub fn class(&self) -> &'static str {
         match self.kind {
             Kind::Bool | Kind::Int2 | Kind::Int4 | Kind::Int8 => "integer",
-            Kind::Float4 | Kind::Float8 => "real",
+            Kind::Float4 | Kind::WidenedFloat4 | Kind::Float8 => "real",
             Kind::Numeric => "numeric",
             Kind::Bytes => "blob",
             _ => "text",
@@ -124,7 +165,30 @@ impl Codec {
 
     /// Whether it sends an integer, a float or a `numeric` as a number.
     pub fn is_number(&self) -> bool {
-        self.is_integer() || matches!(self.kind, Kind::Float4 | Kind::Float8 | Kind::Numeric)
+        self.is_integer()
+            || matches!(
+                self.kind,
+                Kind::Float4 | Kind::WidenedFloat4 | Kind::Float8 | Kind::Numeric
+            )
+    }
+
+    /// Whether it is what [`spelling_as_postgres`](Self::spelling_as_postgres) gives.
+    pub fn spells_as_postgres(&self) -> bool {
+        matches!(self.kind, Kind::WidenedFloat4 | Kind::Digits | Kind::Other)
+    }
+
+    pub fn is_array(&self) -> bool {
+        self.element.is_some()
+    }
+
+    pub fn is_zoned(&self) -> bool {
+        zones::is_zoned(self.base_type())
+    }
+
+    /// Whether it is a `numeric` that can have more digits than a double keeps.
+    pub fn is_wide(&self) -> bool {
+        let precision = (self.sql_type.modifier() - types::MODIFIER_OFFSET) >> 16;
+        self.kind == Kind::Numeric && !(1..=numeric::DIGITS_IN_A_DOUBLE as i32).contains(&precision)
     }
 
     /// Whether the type is `text` or `varchar`.

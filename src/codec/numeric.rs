@@ -2,6 +2,31 @@
 
 use cloudsync_wire::Value;
 
+/// SQLite keeps no more when it converts between a REAL and TEXT.
+pub(super) const DIGITS_IN_A_DOUBLE: usize = 15;
+
+/// The double that is written with the shortest digits of a `real`, such as 0.7 and not 0.699999988.
+pub(super) fn with_same_digits(real: f32) -> f64 {
+    format!("{real:e}").parse().unwrap_or(real.into())
+}
+
+/// The digits of `money` that has been printed under the C locale.
+pub(super) fn amount_in(printed: &[u8]) -> Vec<u8> {
+    printed.iter().copied().filter(|byte| !b"$,".contains(byte)).collect()
+}
+
+/// Some devices keep `money` in a TEXT column, which would round a long FLOAT.
+pub(super) fn amount_to_value(digits: &[u8]) -> Value<'_> {
+    match to_value(digits) {
+        Value::Float(_)
+            if digits.iter().filter(|it| it.is_ascii_digit()).count() > DIGITS_IN_A_DOUBLE =>
+        {
+            Value::Text(digits)
+        }
+        value => value,
+    }
+}
+
 /// A whole number that fits is sent as an INTEGER, because a device stores it as one, and an
 /// INTEGER outranks any FLOAT in a tie. Sent as a FLOAT, it would lose that tie on the device and
 /// win it here.

@@ -51,9 +51,13 @@ pub fn describe(table: &Relation, previous: &TableDefinition) -> Result<TableDef
             definition.server_only.push(column);
             continue;
         }
-        // The setting ends when the column is given a type that holds no numbers.
+        // A class ends when the column is given a type that it is not for.
         column.is_sent_as_text &= Codec::new(attribute.type_id, -1).is_number();
-        column.class = codec_of(&column, attribute).class().to_owned();
+        column.is_sent_as_json &= Codec::new(attribute.type_id, -1).is_array();
+        let codec = codec_of(&column, attribute);
+        column.class = codec.class().to_owned();
+        // The catalog dates it. Devices keep their column's type if it is narrowed again.
+        column.wide_since = column.wide_since.or(codec.is_wide().then_some(0));
         definition.columns.push(column);
     }
     for number in key {

@@ -12,6 +12,7 @@ pub mod recording;
 pub mod reshape;
 pub mod retyping;
 pub mod reused_names;
+pub mod succession;
 
 use std::rc::Rc;
 
@@ -24,8 +25,9 @@ use self::describe::partitions_of;
 pub use self::guards::Firing;
 use self::reshape::Retyped;
 use crate::access::declare::{memberships, tracking};
+use crate::capture::dropped::Event;
 use crate::capture::rewrite::Rewrite;
-use crate::capture::{buckets, triggers};
+use crate::capture::{self, buckets, triggers};
 use crate::catalog::{Catalog, CatalogChange, TableDefinition};
 use crate::store::Private;
 use crate::table::names;
@@ -98,19 +100,35 @@ fn reshaped_row_types(command: &Command, dropped: Option<&Dropped>) -> Result<Ve
     Ok(row_types)
 }
 
+fn command_of(call: &Call) -> Result<Command> {
+    let violation = SqlState::ERRCODE_E_R_I_E_EVENT_TRIGGER_PROTOCOL_VIOLATED;
+    call.ddl_command().ok_or_else(|| Error::new(violation, "not called as an event trigger"))
+}
+
+pub fn prepare_for_drop(call: &Call) -> Result<()> {
+    let command = command_of(call)?;
+    Snapshot::of_statement().activate(|| succession::before_drop(&command))
+}
+
 pub fn follow_command(call: &Call, firing: Firing) -> Result<()> {
-    let command = call.ddl_command().ok_or_else(|| {
-        Error::new(
-            SqlState::ERRCODE_E_R_I_E_EVENT_TRIGGER_PROTOCOL_VIOLATED,
-            "not called as an event trigger",
-        )
-    })?;
-    if !triggers::is_own_ddl() {
-        // A command that spans transactions, such as CREATE INDEX CONCURRENTLY, ends without a
-        // snapshot. Writing the log and evaluating filters both need one.
-        Snapshot::of_statement().activate(|| follow_all(&command, firing))?;
+    let command = command_of(call)?;
+    if triggers::is_own_ddl() {
+        return Ok(());
     }
-    Ok(())
+    // A command that spans transactions, such as CREATE INDEX CONCURRENTLY, ends without a
+    // snapshot. Writing the log and evaluating filters both need one.
+    Snapshot::of_statement().activate(|| {
+        follow_all(&command, firing)?;
+        if firing == Firing::AfterDrop {
+            return Ok(());
+        }
+        if command.renames_table {
+            altered_relations()?
+                .into_iter()
+                .for_each(|id| capture::dropped::note(Event::Renamed(id)));
+        }
+        succession::after_command()
+    })
 }
 
 fn follow_all(command: &Command, firing: Firing) -> Result<()> {
@@ -226,6 +244,10 @@ fn follow(table: &Rc<TableDefinition>, command: &Command, dropped: Option<&Dropp
     }
     if now == **table && retyped == Retyped::Nothing && rewrite.is_empty() {
         return Ok(());
+    }
+
+    if now.name != table.name {
+        capture::dropped::note(Event::LostName(table.id, table.name.clone()));
     }
 
     // The stored definition may have changed before its lock was granted, so it is read again.

@@ -1,11 +1,11 @@
 //! Starts and ends the recording of a table's rows.
 
 use cloudsync_error::Result;
-use cloudsync_pg::{Lock, Oid, Relation};
+use cloudsync_pg::{Lock, Oid, Relation, lookup};
 
 use super::eligibility;
 use crate::capture::triggers::{self, IfMissing, Purpose};
-use crate::capture::{Backfill, bulk};
+use crate::capture::{Backfill, bulk, dropped};
 use crate::catalog::{CatalogChange, TableDefinition};
 
 /// Gives locked tables or leaf partitions their triggers, and records what the log lacks of their
@@ -22,7 +22,11 @@ pub fn start_capture(leaves: &[Oid], kind: Backfill) -> Result<u64> {
 
 /// Forgets a table's history. Its name is kept, for devices that still send changes to it.
 pub fn retire(change: &mut CatalogChange, table: &TableDefinition) -> Result<()> {
-    bulk::forget_table(table.id)?;
+    let may_be_followed =
+        table.relation.is_some_and(|it| !lookup::exists(it)) && dropped::keeps_history_of(table.id);
+    if !may_be_followed {
+        bulk::forget_table(table.id)?;
+    }
     let retired = TableDefinition {
         relation: None,
         partitions: Vec::new(),

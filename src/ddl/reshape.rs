@@ -13,6 +13,7 @@ use crate::capture::rewrite::Rewrite;
 use crate::capture::triggers::{self, Purpose};
 use crate::capture::{Backfill, buckets, bulk};
 use crate::catalog::{CatalogChange, TableDefinition};
+use crate::table::Layout;
 
 /// What a command's retyping of columns means for a table's log, from the least to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,6 +73,12 @@ pub fn adjust(
     let mut needs_recheck = rewrite.columns.iter().any(|&(id, _)| now.scope_on(id).is_some());
     if retyped >= Retyped::KeyCast {
         needs_recheck |= bulk::rekey_histories(&root()?)? > 0 || retyped == Retyped::KeyComputed;
+    }
+    for leaf in detached.iter().filter_map(|&leaf| Relation::try_open(leaf, Lock::AccessShare)) {
+        // DDL that has gone unfollowed may have left the leaf with other columns.
+        if Layout::build(now.clone(), &leaf).is_ok() {
+            bulk::record_parting(&leaf, &now, false)?;
+        }
     }
     if retyped >= Retyped::KeyCast || !detached.is_empty() {
         bulk::record_vanished(&root()?)?;

@@ -3,14 +3,14 @@
 use cloudsync_pg::attribute_changes::type_before_command;
 use cloudsync_pg::ddl::{Command, Conversion};
 use cloudsync_pg::types::{
-    BPCHAROID, FLOAT4OID, FLOAT8OID, INT2OID, INT4OID, INT8OID, MODIFIER_OFFSET, NUMERICOID,
-    TEXTOID, TIMEOID, TIMESTAMPOID, TIMESTAMPTZOID, TIMETZOID, Type, UUIDOID, VARBITOID,
-    VARCHAROID,
+    BPCHAROID, INT2OID, INT4OID, INT8OID, MODIFIER_OFFSET, NUMERICOID, TEXTOID, TIMEOID,
+    TIMESTAMPOID, TIMESTAMPTZOID, TIMETZOID, Type, UUIDOID, VARBITOID, VARCHAROID,
 };
-use cloudsync_pg::{Oid, Relation};
+use cloudsync_pg::{Oid, Relation, TypedDatum};
 
 use crate::capture::rewrite::{Affected, Rewrite};
 use crate::catalog::TableDefinition;
+use crate::typed::query;
 
 /// The most digits that the time types keep after the second.
 const FULL_TIME_PRECISION: i32 = 6;
@@ -59,10 +59,23 @@ fn affected_by(conversion: Conversion, from: &Type, to: &Type) -> Option<Affecte
     // A user's cast can make something of NULL.
     let unknown =
         if from.is_built_in() && to.is_built_in() { Affected::NotNull } else { Affected::All };
-    if conversion == Conversion::OtherCasts {
+    if conversion == Conversion::ThroughText && are_plain_enums(from, to) {
+        return None;
+    } else if matches!(conversion, Conversion::ThroughText | Conversion::OtherCasts) {
         return Some(unknown);
     }
     affected_by_cast((from.base(), from.modifier()), (to.base(), to.modifier()), unknown)
+}
+
+/// Whether both are enums, or arrays of them, with no cast of a user's. Each label then stays as it is.
+fn are_plain_enums(from: &Type, to: &Type) -> bool {
+    let sql = "SELECT 'plain' AS text FROM pg_type t JOIN pg_type e ON e.oid IN (t.oid, t.typelem) \
+               WHERE t.oid = $1 AND e.typtype = 'e' AND NOT EXISTS (SELECT FROM pg_cast \
+                   WHERE castmethod = 'f' AND ARRAY[castsource, casttarget] && ARRAY[t.oid, e.oid])";
+    let is_plain = |it: &Type| {
+        query::texts(sql, &[TypedDatum::from_oid(it.base())]).is_ok_and(|it| !it.is_empty())
+    };
+    is_plain(from) && is_plain(to)
 }
 
 /// Each type is its base type and its modifier. `unknown` is what any other cast may change.
@@ -79,7 +92,7 @@ fn affected_by_cast(from: (Oid, i32), to: (Oid, i32), unknown: Affected) -> Opti
         (BPCHAROID, BPCHAROID | TEXTOID | VARCHAROID) | (VARBITOID, VARBITOID) => is_no_narrower,
         (UUIDOID, TEXTOID | VARCHAROID) => is_unlimited,
         // A number that does not fit is an error.
-        (INT2OID | INT4OID | INT8OID, INT2OID | INT4OID | INT8OID) | (FLOAT4OID, FLOAT8OID) => true,
+        (INT2OID | INT4OID | INT8OID, INT2OID | INT4OID | INT8OID) => true,
         (INT2OID | INT4OID | INT8OID, NUMERICOID) => is_unlimited || scale(to) >= 0,
         (NUMERICOID, NUMERICOID) => is_unlimited || (from >= 0 && scale(to) >= scale(from)),
         _ if from_base != to_base => false,
@@ -94,13 +107,8 @@ fn affected_by_cast(from: (Oid, i32), to: (Oid, i32), unknown: Affected) -> Opti
 /// Whether a number that keeps its value is also printed as before.
 fn prints_same_digits(from: &Type, to: &Type) -> bool {
     let has_scale = |it: &Type| it.base() == NUMERICOID && it.modifier() >= 0;
-    match (from.base(), to.base()) {
-        (FLOAT4OID, FLOAT8OID) => false,
-        _ if has_scale(to) => {
-            scale(to.modifier()) == if has_scale(from) { scale(from.modifier()) } else { 0 }
-        }
-        _ => true,
-    }
+    !has_scale(to)
+        || scale(to.modifier()) == if has_scale(from) { scale(from.modifier()) } else { 0 }
 }
 
 /// The `s` of `numeric(p, s)`. It is in the modifier's lowest 11 bits, with a sign.

@@ -1,4 +1,4 @@
-//! Lets a column that takes over a name beat the clocks that devices hold under that name.
+//! Lets a table or a column that takes over a name beat the clocks that devices hold under that name.
 //!
 //! Our clocks go by a column's id, and a device's by its name. So after `DROP v, ADD v`, a device
 //! would weigh the new column's version 1 against all that the old one had counted.
@@ -10,7 +10,7 @@ use cloudsync_error::Result;
 
 use crate::capture::bulk;
 use crate::capture::rewrite::{Affected, Rewrite};
-use crate::catalog::{ColumnDefinition, TableDefinition};
+use crate::catalog::{Algorithm, Catalog, ColumnDefinition, TableDefinition};
 
 /// A device may have counted further than the log: by edits that it has not sent, or that were
 /// skipped while the column was gone. It will never send the latter again.
@@ -18,6 +18,19 @@ const UNSEEN_EDITS: i64 = 1000;
 
 /// Is taken as the last version of a column that was dropped without a record of it.
 const UNKNOWN_VERSION: i64 = 1_000_000;
+
+/// No app deletes one key and inserts it again half as many times.
+const LIVES_OF_A_TABLE: i64 = 1 << 16;
+
+/// For a table that is about to be synced. A grow-only table needs none, since the last arrival wins there.
+pub fn cl_floor(catalog: &Catalog, table: &TableDefinition) -> i64 {
+    let had_its_name = |other: &&TableDefinition| {
+        other.former_names_like(table.name.as_bytes()).any(|it| it.column.is_none())
+    };
+    let earlier =
+        catalog.all_tables().filter(had_its_name).filter(|_| table.algorithm == Algorithm::Cls);
+    earlier.map(|it| it.cl_floor + LIVES_OF_A_TABLE).max().unwrap_or(0)
+}
 
 /// Forgets the clocks of the columns that `now` lacks, and notes there how far they had counted.
 /// Adds to `rewrite` each column that has just taken a name under which devices may hold clocks.

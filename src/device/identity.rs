@@ -133,6 +133,16 @@ impl DeviceId {
         LogKey::of_control_entry(notices, ControlKind::Unseen, &self.0, row.as_bytes())
     }
 
+    /// The same for another notice about that row. There is one for each `variant`.
+    pub fn key_of_translation(&self, notices: TableId, row: &LogKey, variant: u8) -> LogKey {
+        LogKey::of_control_entry(
+            notices,
+            ControlKind::Unseen,
+            &self.0,
+            &[&[0, variant], row.as_bytes()].concat(),
+        )
+    }
+
     pub(super) fn bounds_of_unseen(&self, notices: TableId) -> (LogKey, LogKey) {
         LogKey::control_bounds(notices, ControlKind::Unseen, &self.0)
     }

@@ -3,43 +3,23 @@
 //! All of that table's columns are in its key, so one change carries a whole notice, and a trigger
 //! reads its parts without parsing anything.
 
-use cloudsync_crdt::{DevicePosition, Position, TableId};
+use cloudsync_crdt::{DevicePosition, Position};
 use cloudsync_error::Result;
 use cloudsync_wire::{Value, key};
 
 use super::rejected_rows::RefusalReason;
 use super::short_hash;
-use crate::catalog::{ColumnDefinition, Kind, TableDefinition};
-
-pub const TABLE: &str = "cloudsync_notices";
+pub use crate::catalog::notices::{COLUMNS, TABLE};
 
 // The `kind` of each [`Content`].
 pub const REFUSAL: &str = "refusal";
 pub const OVERWRITTEN_REFUSAL: &str = "overwritten refusal";
+pub const RENUMBERING: &str = "renumbering";
 pub const WITHDRAWAL: &str = "withdrawal";
 pub const WITHDRAWALS: &str = "withdrawals";
 
-/// Each with its class, in the order of [`Notice::key`].
-pub const COLUMNS: [(&str, &str); 8] = [
-    ("position", "integer"),
-    ("kind", "text"),
-    ("tbl", "text"),
-    ("pk", "blob"),
-    ("mark", "integer"),
-    ("through", "integer"),
-    ("sqlstate", "text"),
-    ("message", "text"),
-];
-
-pub fn definition(id: TableId, kind: Kind) -> TableDefinition {
-    let mut table = TableDefinition { id, name: TABLE.to_owned(), kind, ..Default::default() };
-    for (name, class) in COLUMNS {
-        let column = ColumnDefinition { class: class.to_owned(), ..table.new_column(name) };
-        table.key.push(column.id);
-        table.columns.push(column);
-    }
-    table
-}
+/// A renumbering has its two causal lengths side by side in `through`.
+pub const CL_BITS: u32 = 31;
 
 pub struct Notice<'a> {
     /// In the server's log.
@@ -59,6 +39,13 @@ pub enum Content<'a> {
         reason: &'a RefusalReason,
         /// If so, only a device that still holds the last of those changes acts on it.
         is_overwritten: bool,
+    },
+    /// The causal length that the device has `sent` is `stored` as another.
+    Renumbering {
+        table: &'a str,
+        key: &'a [u8],
+        sent: i64,
+        stored: i64,
     },
     Withdrawal {
         table: &'a str,
@@ -114,6 +101,7 @@ impl Notice<'_> {
         let (kind, table, key) = match self.content {
             Content::Refusal { table, key, is_overwritten: false, .. } => (REFUSAL, table, key),
             Content::Refusal { table, key, .. } => (OVERWRITTEN_REFUSAL, table, key),
+            Content::Renumbering { table, key, .. } => (RENUMBERING, table, key),
             Content::Withdrawal { table, key } => (WITHDRAWAL, table, key),
             Content::Withdrawals { selectors, value } => {
                 tokens = selectors.iter().map(|selector| selector.token()).collect();
@@ -122,10 +110,11 @@ impl Notice<'_> {
                 (WITHDRAWALS, &list[..], &value_as_key[..])
             }
         };
-        let (last_position, sqlstate, message) = match self.content {
+        let (through, sqlstate, message) = match self.content {
             Content::Refusal { last_position, reason, .. } => {
                 (last_position.0, &reason.sqlstate[..], &reason.message[..])
             }
+            Content::Renumbering { sent, stored, .. } => (sent << CL_BITS | stored, "", ""),
             _ => (0, "", ""),
         };
         Ok(key::encode(&[
@@ -134,7 +123,7 @@ impl Notice<'_> {
             Value::Text(table.as_bytes()),
             Value::Blob(key),
             Value::Integer(self.acknowledged.0),
-            Value::Integer(last_position),
+            Value::Integer(through),
             Value::Text(sqlstate.as_bytes()),
             Value::Text(message.as_bytes()),
         ])?)

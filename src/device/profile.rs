@@ -45,6 +45,18 @@ impl Profile {
         serde_json::to_string(self).expect("a profile has no key that JSON cannot hold")
     }
 
+    /// Whether this release's scripts have set it up or migrated it. `hash` is the one that it has.
+    pub fn is_from_script(&self, hash: u64, catalog: &Catalog) -> bool {
+        self.software.is_some() || catalog.own_hash_behind(hash).is_some()
+    }
+
+    /// Whether it holds times in keys with the minutes of their zones. Where the hash can tell, that
+    /// decides, since the device may be back from a backup.
+    pub fn has_zone_minutes(&self, hash: u64, catalog: &Catalog) -> bool {
+        let hash_tells = catalog.sets_up_notices() && !catalog.has_table_of_notices(hash);
+        self.is_from_script(hash, catalog) && !hash_tells
+    }
+
     /// One that has not said is served as sqlite-sync's server would serve it.
     pub fn reads_fragments(&self) -> bool {
         self.software.as_ref().is_none_or(|software| software.fragments)

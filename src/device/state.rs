@@ -97,10 +97,8 @@ impl Uploader {
         // Each takes a lock, so after the limit has been lowered they go a few at a time.
         let too_many = (others.len() + 1).saturating_sub(catalog.device_limits().devices).min(4);
         for &(_, id, found) in &others[..too_many] {
-            if try_lock(id)?
-                && self.table.writer().delete(found, Wait::No).is_ok()
-                && let Some(notices) = catalog.notices_table().map(|table| table.id)
-            {
+            if try_lock(id)? && self.table.writer().delete(found, Wait::No).is_ok() {
+                let notices = catalog.notices_table().id;
                 RejectedRows::of(id, notices)?.remove_all()?;
                 Log::open()?.forget_between(id.bounds_of_unseen(notices))?;
             }
@@ -160,10 +158,12 @@ pub struct OnSchema {
     pub last_upload: Option<i64>,
 }
 
-pub fn count_by_hash(snapshot: &Snapshot) -> Result<HashMap<u64, OnSchema>> {
+/// A device from the set-up script counts under the database's own hash of its schema.
+pub fn count_by_hash(snapshot: &Snapshot, catalog: &Catalog) -> Result<HashMap<u64, OnSchema>> {
     let mut counts = HashMap::<_, OnSchema>::new();
     for_each_row::<DeviceRow>(snapshot, |stored| {
-        let count = counts.entry(stored.schema_hash.cast_unsigned()).or_default();
+        let hash = stored.schema_hash.cast_unsigned();
+        let count = counts.entry(catalog.own_hash_behind(hash).unwrap_or(hash)).or_default();
         count.devices += 1;
         count.last_upload = count.last_upload.max(Some(stored.last_upload));
         Ok(())

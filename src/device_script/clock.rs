@@ -60,9 +60,9 @@ pub(super) fn translate<'a>(
     Ok(Some(match default.base_type() {
         types::DATEOID => format!("date({})", moment.arguments),
         types::TIMEOID => moment.with_seconds("%H:%M"),
-        types::TIMETZOID => moment.with_seconds("%H:%M") + " || '+00'",
+        types::TIMETZOID => moment.with_seconds("%H:%M") + " || '+00:00'",
         types::TIMESTAMPOID => moment.with_seconds("%Y-%m-%d %H:%M"),
-        types::TIMESTAMPTZOID => moment.with_seconds("%Y-%m-%d %H:%M") + " || '+00'",
+        types::TIMESTAMPTZOID => moment.with_seconds("%Y-%m-%d %H:%M") + " || '+00:00'",
         _ => return Ok(None),
     }))
 }

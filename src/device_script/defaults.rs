@@ -45,8 +45,10 @@ pub fn translate(
             ColumnRole::InKey => codec.encode_key(constant, &memory),
             ColumnRole::OutsideKey => codec.encode(constant, &memory),
         };
-        // A NUMERIC column would round these digits, and the device would upload another number.
-        let loses_digits = matches!(value, Value::Text(_)) && codec.class() == "numeric";
+        // A key's NUMERIC column would round these digits, and the device would upload another number.
+        let loses_digits = matches!(value, Value::Text(_))
+            && codec.class() == "numeric"
+            && role == ColumnRole::InKey;
         Ok(if loses_digits { None } else { literal::value(value) })
     });
     match translated {

@@ -31,12 +31,12 @@ pub(super) fn hello(catalog: &Catalog, table: &TableDefinition, lowest_version: 
         boolean(HAS_BLOCKS),
         boolean(HAS_FRAGMENTS),
     );
-    greet(table, Greeting::Hello, &json, lowest_version)
+    greet(table, Greeting::Hello, &json, lowest_version, "1")
 }
 
-/// Asks for all of the table's rows again.
-pub(super) fn catch_up(table: &TableDefinition, lowest_version: &str) -> String {
-    greet(table, Greeting::CatchUp, "randomblob(8)", lowest_version)
+/// Asks for all of the table's rows again, if the condition holds.
+pub(super) fn catch_up(table: &TableDefinition, lowest_version: &str, condition: &str) -> String {
+    greet(table, Greeting::CatchUp, "randomblob(8)", lowest_version, condition)
 }
 
 fn greet(
@@ -44,12 +44,13 @@ fn greet(
     greeting: Greeting,
     last_part: &str,
     lowest_version: &str,
+    condition: &str,
 ) -> String {
     let first_part = literal::value(Value::Blob(greeting.blob())).expect("a blob has a literal");
     format!(
         "REPLACE INTO {} ({CLOCK_COLUMNS})
-  VALUES (cloudsync_pk_encode({first_part}, {last_part}),
-    '{SENTINEL}', 2, cloudsync_db_version_next({lowest_version}), 0, cloudsync_seq());\n",
+  SELECT cloudsync_pk_encode({first_part}, {last_part}),
+    '{SENTINEL}', 2, cloudsync_db_version_next({lowest_version}), 0, cloudsync_seq() WHERE {condition};\n",
         clocks_of(&table.name),
     )
 }

@@ -9,16 +9,17 @@ use cloudsync_error::{Error, Result};
 use cloudsync_pg::lookup::quote;
 use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
-use super::notices::OWN_POSITION;
+use super::notices::create_table_of_refused;
 use super::{
-    CLOCK_COLUMNS, HAS_BLOCKS, Helper, blocks_of, clocks_of, create_blocks_of, greeting, literal,
-    setup, stale_connections,
+    CLOCK_COLUMNS, HAS_BLOCKS, Helper, OWN_POSITION, SENT, blocks_of, clocks_of, create_blocks_of,
+    greeting, literal, pending, respelling, setup, stale_connections,
 };
 use crate::catalog::{
-    Algorithm, Catalog, ColumnDefinition, Generation, PENDING_LIST, Schema, TableDefinition,
+    Algorithm, Catalog, ColumnDefinition, Generation, PENDING_LIST, REFUSED_TABLE, Schema,
+    TableDefinition,
 };
 
-/// Holds the device's next version, which removing clocks could otherwise lower. If no table stays, it is
+/// Holds the device's next version, which removing clocks could otherwise lower. If no other table stays, it is
 /// synced while the script runs, since a device that cleans up its last table forgets its site id.
 const SCRATCH: &str = "cloudsync_migration";
 
@@ -36,12 +37,15 @@ pub fn script(from_hash: u64) -> Result<String> {
     };
 
     let generation = from.generation;
-    let had_notices = catalog.notices_table().is_some_and(|it| it.name_in(generation).is_some());
-    let notices_differ = had_notices != catalog.notices_in(Schema::PRESENT).is_some();
-    let held = catalog.all_tables().filter_map(|table| {
+    let notices = catalog.notices_table();
+    let device = Device {
+        has_notices: catalog.has_table_of_notices(from_hash),
+        is_from_script: catalog.own_hash_behind(from_hash).is_some(),
+    };
+    let held = catalog.all_tables().filter(|table| table.id != notices.id).filter_map(|table| {
         Some(DeviceTable { table, old_name: table.name_in(generation)?, generation })
     });
-    let (kept, changed): (Vec<_>, Vec<_>) = held.partition(|it| it.can_stay(notices_differ));
+    let (kept, changed): (Vec<_>, Vec<_>) = held.partition(|it| it.can_stay(device));
     let remade: Vec<_> = changed.iter().filter(|it| it.table.is_in_schema()).collect();
     if let Some(DeviceTable { old_name, .. }) = remade.iter().find(|it| it.has_other_key_class()) {
         let reason = format!("the key of table \"{old_name}\" has changed its class");
@@ -52,16 +56,33 @@ pub fn script(from_hash: u64) -> Result<String> {
     sql += &format!(
         "SAVEPOINT {SCRATCH};
 CREATE TABLE {SCRATCH} (id TEXT NOT NULL PRIMARY KEY);
-CREATE TABLE {SCRATCH}_version AS SELECT cloudsync_db_version_next() AS version;\n"
+CREATE TABLE {SCRATCH}_version AS SELECT cloudsync_db_version_next() AS version,
+  EXISTS (SELECT 1 FROM sqlite_master WHERE name = '{}') AS had_notices;\n",
+        notices.name
     );
+    // One hash stands for the devices with notices and for those without.
+    if catalog.sets_up_notices() {
+        sql += &setup::create_table(notices, None)?.replacen("TABLE", "TABLE IF NOT EXISTS", 1);
+        sql += &setup::call_init(notices);
+    }
     // A device that syncs all the tables it can has no room for one more.
-    if kept.is_empty() {
+    let syncs_scratch = kept.is_empty() && !catalog.sets_up_notices();
+    if syncs_scratch {
         sql += &format!("SELECT cloudsync_init('{SCRATCH}');\n");
+    }
+    if !catalog.sets_up_notices() && catalog.table_named(notices.name.as_bytes()).is_none() {
+        sql += &remove_table(&notices.name);
+    }
+    if catalog.table_named(REFUSED_TABLE.as_bytes()).is_none() {
+        sql += &create_table_of_refused();
+        sql.extend(changed.iter().map(DeviceTable::keep_what_is_dropped));
     }
     sql.extend(kept.iter().chain(&changed).map(|it| Helper::drop_all_of(it.old_name)));
     sql.extend(remade.iter().map(|it| it.copy_out()));
-    sql.extend(changed.iter().map(DeviceTable::remove));
-    let is_made = |table: &TableDefinition| kept.iter().all(|it| it.table.id != table.id);
+    sql.extend(changed.iter().map(|it| remove_table(it.old_name)));
+    let is_made = |table: &TableDefinition| {
+        table.id != notices.id && kept.iter().all(|it| it.table.id != table.id)
+    };
     sql += &setup::create_tables(catalog, is_made)?;
     // A connection fails by itself on a table whose name it does not know.
     let may_be_stale = |table: &TableDefinition| {
@@ -72,9 +93,13 @@ CREATE TABLE {SCRATCH}_version AS SELECT cloudsync_db_version_next() AS version;
     );
     sql += &setup::start_syncing(catalog, is_made);
     sql.extend(remade.iter().map(|it| it.copy_back()));
-    sql += &setup::helpers(catalog);
+    sql += &pending::common_part();
     sql += &rename_pending(kept.iter().chain(remade.iter().copied()));
-    if kept.is_empty() {
+    for held in kept.iter().chain(remade.iter().copied()) {
+        sql += &respelling::statements(held.table)?;
+    }
+    sql += &setup::helpers(catalog);
+    if syncs_scratch {
         sql += &format!("SELECT cloudsync_cleanup('{SCRATCH}');\n");
     }
     sql += &format!("DROP TABLE {SCRATCH};\n");
@@ -82,9 +107,15 @@ CREATE TABLE {SCRATCH}_version AS SELECT cloudsync_db_version_next() AS version;
 
     let version = format!("(SELECT version FROM {SCRATCH}_version)");
     sql += &greeting::hello(catalog, first_table, &version);
-    for table in catalog.in_schema().filter(|it| it.has_gained_between(generation, Schema::PRESENT))
-    {
-        sql += &greeting::catch_up(table, &version);
+    for table in catalog.synced().filter(|it| it.has_gained_between(generation, Schema::PRESENT)) {
+        sql += &greeting::catch_up(table, &version, "1");
+    }
+    if catalog.sets_up_notices() {
+        sql += &greeting::catch_up(
+            notices,
+            &version,
+            &format!("(SELECT NOT had_notices FROM {SCRATCH}_version)"),
+        );
     }
     Ok(sql + &format!("DROP TABLE {SCRATCH}_version;\nRELEASE {SCRATCH};\n"))
 }
@@ -92,7 +123,7 @@ CREATE TABLE {SCRATCH}_version AS SELECT cloudsync_db_version_next() AS version;
 /// Fails before anything is changed if the script is not for this device, or if dropping a table would
 /// cascade. Outside a trigger, only a constraint's name can carry a message.
 fn check_device(catalog: &Catalog, from: Schema, changed: &[DeviceTable]) -> String {
-    // A device whose key is out of column order can have either of two hashes.
+    // Devices know one schema under several hashes.
     let is_the_same = |&hash: &u64| {
         catalog.describe(hash).is_ok()
             && catalog.generation_of(hash) == catalog.generation_of(from.hash)
@@ -117,7 +148,7 @@ DROP TABLE {SCRATCH}_checks;\n"
 /// Until the server has heard of the new hash it may still send the old one, whose names the device
 /// would skip or misread. It must refuse that, so that its checkpoint stays.
 fn accept_only_the_present_schema(catalog: &Catalog) -> String {
-    let own_hash = catalog.hash_in_device_order().cast_signed();
+    let own_hash = catalog.setup_hash().cast_signed();
     format!("DELETE FROM cloudsync_schema_versions WHERE hash <> {own_hash};\n")
         + &setup::accept_servers_hash(catalog)
 }
@@ -137,6 +168,13 @@ DROP TABLE {SCRATCH}_pending;\n"
     )
 }
 
+fn remove_table(name: &str) -> String {
+    let (literal, table, blocks) = (literal::text(name), quote(name), blocks_of(name));
+    format!(
+        "SELECT cloudsync_cleanup({literal});\nDROP TABLE IF EXISTS {table};\nDROP TABLE IF EXISTS {blocks};\n"
+    )
+}
+
 fn list(items: impl Iterator<Item = String>) -> String {
     items.collect::<Vec<_>>().join(", ")
 }
@@ -144,6 +182,14 @@ fn list(items: impl Iterator<Item = String>) -> String {
 /// A device keeps its clocks under names with A to Z in lower case.
 fn clock_name(column: &str) -> String {
     literal::text(&column.to_ascii_lowercase())
+}
+
+/// What the hash that a script is made for shows. The database's own hash shows neither, though a device
+/// that it stands for may have both.
+#[derive(Clone, Copy)]
+struct Device {
+    has_notices: bool,
+    is_from_script: bool,
 }
 
 /// A table that the device has before the script runs.
@@ -154,13 +200,20 @@ struct DeviceTable<'a> {
 }
 
 impl DeviceTable<'_> {
-    fn can_stay(&self, notices_differ: bool) -> bool {
+    fn can_stay(&self, device: Device) -> bool {
         let Self { table, generation, .. } = *self;
         let is_same = |id| table.column_in(id, generation) == table.column_in(id, Schema::PRESENT);
-        // With notices, a grow-only table is synced in another way.
+        let has_its_type = |column: &ColumnDefinition| {
+            table.class_in_script(column) == column.class
+                || device.is_from_script
+                    && column.wide_since.is_some_and(|since| since <= generation)
+        };
+        // Earlier scripts for devices without notices left a grow-only table to the device's own triggers.
+        let has_our_guards = device.is_from_script || device.has_notices;
         table.name_in(Schema::PRESENT) == Some(self.old_name)
             && (1..=table.last_column_id).all(is_same)
-            && !(notices_differ && table.algorithm == Algorithm::Gos)
+            && table.columns.iter().all(has_its_type)
+            && (table.algorithm == Algorithm::Cls || has_our_guards)
     }
 
     /// Its clocks are then stored under keys in another encoding.
@@ -194,13 +247,29 @@ impl DeviceTable<'_> {
         sql
     }
 
-    fn remove(&self) -> String {
-        format!(
-            "SELECT cloudsync_cleanup({});\nDROP TABLE {};\nDROP TABLE IF EXISTS {};\n",
-            literal::text(self.old_name),
-            quote(self.old_name),
-            blocks_of(self.old_name)
-        )
+    /// Reports as refused what the user has typed into columns that the device is about to lose, and has
+    /// not uploaded.
+    fn keep_what_is_dropped(&self) -> String {
+        let Self { table, old_name, generation } = *self;
+        let is_dropped = |&id: &_| !table.is_in_schema() || table.column(id).is_none();
+        let past = |id| table.column_in(id, generation).map(|it| it.name);
+        let key =
+            list(table.key.iter().filter_map(|&id| past(id)).map(|it| format!("it.{}", quote(it))));
+        let keep = |column: &str| {
+            format!(
+                "INSERT INTO {REFUSED_TABLE} SELECT {}, cloudsync_pk_encode({key}), '42703', 'this column is no longer synced', {}, it.{}
+  FROM {} AS it WHERE it.{2} NOT NULL AND EXISTS (SELECT 1 FROM {} AS clock WHERE clock.pk = cloudsync_pk_encode({key})
+    AND {} = substr(lower(clock.col_name), 1, instr(clock.col_name || char({BLOCK_SEPARATOR}), char({BLOCK_SEPARATOR})) - 1)
+    AND clock.site_id = 0 AND clock.db_version > coalesce({SENT}, 0));\n",
+                literal::text(old_name),
+                literal::text(column),
+                quote(column),
+                quote(old_name),
+                clocks_of(old_name),
+                clock_name(column),
+            )
+        };
+        (1..=table.last_column_id).filter(is_dropped).filter_map(past).map(keep).collect()
     }
 
     fn copy_back(&self) -> String {
@@ -267,7 +336,7 @@ DROP TABLE {blocks};\n",
         format!(
             "INSERT OR IGNORE INTO {} ({CLOCK_COLUMNS})
   SELECT pk, {name}, {version}, first >> 30, 0, first & ((1 << 30) - 1) FROM (
-    SELECT pk, CASE max(site_id) WHEN 0 THEN min({OWN_POSITION}) ELSE 0 END AS first FROM {}
+    SELECT pk, CASE max(site_id) WHEN 0 THEN coalesce(min(nullif({OWN_POSITION}, 0)), 0) ELSE 0 END AS first FROM {}
     GROUP BY pk HAVING NOT max(col_name = '{SENTINEL}' AND col_version % 2 = 0))
   WHERE {condition};\n",
             clocks_of(&self.table.name),

@@ -3,7 +3,8 @@
 //! - `schema` declares the bare tables.
 //! - `setup` writes the whole script for a new device, with the `defaults` that SQLite can compute.
 //! - `migration` writes the script that takes a device from an earlier schema to the present one.
-//! - `stale_connections` guards the tables that it has changed.
+//! - `stale_connections` guards the tables that it has changed, and `respelling` renews old values.
+//! - `writes` has both add the triggers by which the clocks tell what the app has written.
 //! - `blocks` has both turn block columns on.
 //! - `greeting` ends both with what tells the server of the device.
 //! - `notices` adds the triggers that undo what the server has refused.
@@ -19,10 +20,12 @@ mod literal;
 pub mod migration;
 mod notices;
 mod pending;
+mod respelling;
 pub mod schema;
 pub mod setup;
 mod stale_connections;
 mod withdrawals;
+mod writes;
 
 use cloudsync_pg::lookup::quote;
 
@@ -30,6 +33,13 @@ use crate::catalog::{ColumnDefinition, TableDefinition};
 
 /// Those of a table of clocks.
 const CLOCK_COLUMNS: &str = "pk, col_name, col_version, db_version, site_id, seq";
+
+/// A clock's position among the device's own changes, as the server packs it.
+const OWN_POSITION: &str = "(db_version << 30 | seq)";
+
+/// The last of its versions that the device knows itself to have uploaded, or NULL.
+const SENT: &str =
+    "(SELECT CAST(value AS INTEGER) FROM cloudsync_settings WHERE key = 'send_dbversion')";
 
 /// Whether the device's release has block columns, as SQL.
 const HAS_BLOCKS: &str =
@@ -39,6 +49,11 @@ const HAS_BLOCKS: &str =
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Helper {
     StepsVersions,
+    MarksLeftOutColumns,
+    MarksFirstEdits,
+    MarksReplacedRows,
+    MarksEditedInserts,
+    RenumbersLives,
     ForbidsUpdates,
     ForbidsDeletes,
     UndoesRefusals,
@@ -54,8 +69,13 @@ enum Helper {
 
 impl Helper {
     /// Each with what follows the table's name in its own.
-    const ALL: [(Self, &str); 12] = [
+    const ALL: [(Self, &str); 17] = [
         (Self::StepsVersions, "steps to odd versions"),
+        (Self::MarksLeftOutColumns, "marks left-out columns"),
+        (Self::MarksFirstEdits, "marks first edits"),
+        (Self::MarksReplacedRows, "marks replaced rows"),
+        (Self::MarksEditedInserts, "marks edited inserts"),
+        (Self::RenumbersLives, "renumbers lives"),
         (Self::ForbidsUpdates, "forbids UPDATE"),
         (Self::ForbidsDeletes, "forbids DELETE"),
         (Self::UndoesRefusals, "undoes refusals"),

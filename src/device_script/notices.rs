@@ -9,16 +9,9 @@ use cloudsync_pg::lookup::quote;
 use cloudsync_wire::SENTINEL;
 
 use super::blocks::is_block_of;
-use super::{Helper, blocks_of, clocks_of, literal, pending};
+use super::{Helper, OWN_POSITION, SENT, blocks_of, clocks_of, literal, pending, writes};
 use crate::catalog::{NOTICE_VIEW, PENDING_LIST, PENDING_VIEW, REFUSED_TABLE, TableDefinition};
-use crate::device::notice::{COLUMNS, OVERWRITTEN_REFUSAL, REFUSAL, TABLE};
-
-/// A clock's position among the device's own changes, as the server packs it.
-pub(super) const OWN_POSITION: &str = "(db_version << 30 | seq)";
-
-/// The last of its versions that the device knows itself to have uploaded, or NULL.
-pub(super) const SENT: &str =
-    "(SELECT CAST(value AS INTEGER) FROM cloudsync_settings WHERE key = 'send_dbversion')";
+use crate::device::notice::{CL_BITS, COLUMNS, OVERWRITTEN_REFUSAL, REFUSAL, RENUMBERING, TABLE};
 
 /// Whether the device still has the last of the changes that a refusal is about.
 fn holds_last_refused(clocks: &str) -> String {
@@ -35,6 +28,12 @@ fn is_unjudged(clocks: &str) -> String {
     let is_refused = format!("{OWN_POSITION} <= NEW.through AND {}", holds_last_refused(clocks));
     format!(
         "site_id = 0 AND ({OWN_POSITION} > NEW.mark OR db_version > {SENT} AND NOT ({is_refused}))"
+    )
+}
+
+pub(super) fn create_table_of_refused() -> String {
+    format!(
+        "CREATE TABLE IF NOT EXISTS {REFUSED_TABLE} (tbl TEXT, pk BLOB, sqlstate TEXT, message TEXT, col TEXT, value);\n"
     )
 }
 
@@ -55,9 +54,9 @@ pub(super) fn common_part() -> String {
     let parts = (1..=COLUMNS.len()).map(|number| format!("cloudsync_pk_decode(NEW.pk, {number})"));
     let parts = parts.collect::<Vec<_>>().join(", ");
     let is_deferred = pending::IS_DEFERRED;
-    format!(
-        "CREATE TABLE IF NOT EXISTS {REFUSED_TABLE} (tbl TEXT, pk BLOB, sqlstate TEXT, message TEXT, col TEXT, value);
-CREATE TRIGGER IF NOT EXISTS \"{TABLE} keeps the newest\" AFTER INSERT ON {TABLE} BEGIN
+    create_table_of_refused()
+        + &format!(
+        "CREATE TRIGGER IF NOT EXISTS \"{TABLE} keeps the newest\" AFTER INSERT ON {TABLE} BEGIN
   DELETE FROM {TABLE} WHERE position < NEW.position;
   DELETE FROM {clocks} WHERE cloudsync_pk_decode(pk, 1) < NEW.position;
 END;
@@ -145,4 +144,22 @@ WHEN NEW.tbl = {} AND (NEW.kind = '{REFUSAL}' OR NEW.kind = '{OVERWRITTEN_REFUSA
         );
     }
     sql + "END;\n"
+}
+
+/// Has the device count a row's lives as the server does, and keep its columns' clocks. The row's new causal
+/// length would otherwise arrive as somebody else's insert, and undo the edits that are not sent yet.
+pub(super) fn renumber(table: &TableDefinition) -> String {
+    let sent = format!("(NEW.through >> {CL_BITS})");
+    let stored = format!("(NEW.through & ((1 << {CL_BITS}) - 1))");
+    format!(
+        "CREATE TRIGGER {} INSTEAD OF INSERT ON {NOTICE_VIEW} WHEN NEW.kind = '{RENUMBERING}' AND NEW.tbl = {} BEGIN
+  {}
+  UPDATE {} SET col_version = col_version + {stored} - {sent} WHERE pk = NEW.pk AND col_name = '{SENTINEL}'
+    AND col_version >= {sent} AND (col_version < {stored} OR site_id = 0 AND {OWN_POSITION} > NEW.mark);
+END;\n",
+        Helper::RenumbersLives.of(&table.name),
+        literal::text(&table.name),
+        writes::add_sentinel(table, "NEW.pk"),
+        clocks_of(&table.name),
+    )
 }

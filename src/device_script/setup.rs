@@ -5,14 +5,14 @@ use std::rc::Rc;
 
 use cloudsync_error::Result;
 use cloudsync_pg::lookup::{self, quote};
-use cloudsync_pg::{Attribute, Lock, Relation, types};
-use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
+use cloudsync_pg::scalar::{self, ScalarType};
+use cloudsync_pg::{Attribute, Lock, MemoryContext, Relation, types};
 
 use super::defaults::{self, ColumnRole};
-use super::schema::{self, sorted_tables};
+use super::schema::{self, sorted};
 use super::{
-    Helper, blocks, clocks_of, create_blocks_of, greeting, key_of, literal, notices, pending,
-    withdrawals,
+    Helper, blocks, create_blocks_of, greeting, key_of, literal, notices, pending, withdrawals,
+    writes,
 };
 use crate::catalog::{Algorithm, Catalog, ColumnDefinition, Kind, TableDefinition};
 use crate::codec::Codec;
@@ -44,7 +44,7 @@ pub(super) fn create_tables(
     catalog: &Catalog,
     is_wanted: impl Fn(&TableDefinition) -> bool,
 ) -> Result<String> {
-    let mut tables = sorted_tables(catalog);
+    let mut tables = sorted(catalog.tables_to_set_up());
     let mut names: BTreeSet<_> = tables.iter().map(|it| it.name.to_ascii_lowercase()).collect();
     tables.retain(|table| is_wanted(table));
     let mut script = String::new();
@@ -63,29 +63,32 @@ pub(super) fn start_syncing(
     catalog: &Catalog,
     is_wanted: impl Fn(&TableDefinition) -> bool,
 ) -> String {
-    let tables = sorted_tables(catalog).into_iter().filter(|table| is_wanted(table));
-    tables.map(|table| call_init(table, catalog)).collect()
+    let tables = sorted(catalog.tables_to_set_up()).into_iter().filter(|table| is_wanted(table));
+    tables.map(call_init).collect()
 }
 
 /// Block columns, and our own triggers and views, for all tables.
 pub(super) fn helpers(catalog: &Catalog) -> String {
-    let has_notices = catalog.notices_in(catalog.generation).is_some();
+    let has_notices = catalog.sets_up_notices();
     let mut script = pending::common_part();
     if has_notices {
         script += &notices::common_part();
     }
-    for table in sorted_tables(catalog).into_iter().filter(|table| table.kind == Kind::Table) {
+    for table in
+        sorted(catalog.tables_to_set_up()).into_iter().filter(|table| table.kind == Kind::Table)
+    {
         if table.has_blocks() {
             script += &blocks::turn_on(table);
             script += &create_blocks_of(&table.name);
         }
-        script += &step_to_odd_versions(table);
+        script += &writes::triggers(table);
         script += &pending::triggers(table);
-        if needs_our_guards(table, catalog) {
+        if table.algorithm == Algorithm::Gos {
             script += &forbid_changes(table);
         }
         if has_notices {
             script += &notices::undo_refusals(table);
+            script += &notices::renumber(table);
             script += &withdrawals::triggers(table, &uuid_columns(table));
         }
     }
@@ -93,7 +96,7 @@ pub(super) fn helpers(catalog: &Catalog) -> String {
 }
 
 /// `None` if the table was dropped while event triggers were off.
-fn open(table: &TableDefinition) -> Option<Relation> {
+pub(super) fn open(table: &TableDefinition) -> Option<Relation> {
     Relation::try_open(table.relation?, Lock::AccessShare)
 }
 
@@ -105,42 +108,69 @@ fn uuid_columns(table: &TableDefinition) -> Vec<&str> {
     table.columns.iter().map(|column| column.name.as_str()).filter(is_uuid).collect()
 }
 
-fn create_table(table: &TableDefinition, relation: Option<&Relation>) -> Result<String> {
+pub(super) fn create_table(table: &TableDefinition, relation: Option<&Relation>) -> Result<String> {
     let attributes = relation.map_or(Vec::new(), Relation::attributes);
     schema::create_table(table, table.columns_in_device_order(), |column| {
         let attribute = attributes.iter().find(|attribute| attribute.name == column.name);
-        let Some((relation, attribute)) = relation.zip(attribute) else { return Ok(String::new()) };
-        let role =
-            if table.key.contains(&column.id) { ColumnRole::InKey } else { ColumnRole::OutsideKey };
-        collation_and_default(relation, attribute, &codec_of(column, attribute), role)
+        match relation.zip(attribute) {
+            Some((relation, attribute)) => declare(table, column, relation, attribute),
+            None => Ok(schema::type_of(table, column, table.class_in_script(column))),
+        }
     })
 }
 
-fn collation_and_default(
+/// A column's type, collation and default.
+fn declare(
+    table: &TableDefinition,
+    column: &ColumnDefinition,
     relation: &Relation,
     attribute: &Attribute,
-    codec: &Codec,
-    role: ColumnRole,
 ) -> Result<String> {
-    // A key goes out as its creator spelled it, and a column that refers to it as the server does.
-    let collation = match codec.base_type() {
+    let codec = codec_of(column, attribute);
+    let role =
+        if table.key.contains(&column.id) { ColumnRole::InKey } else { ColumnRole::OutsideKey };
+    // SQLite keeps numbers in a column of this type, and the schema hash takes it for text.
+    let class =
+        if codec.base_type() == types::MONEYOID { "money" } else { table.class_in_script(column) };
+    let mut sql = schema::type_of(table, column, class);
+    // A key goes out as its creator spelled it, and a column that refers to it as the server does. A citext key
+    // has no collation, since a notice must be able to remove one spelling and leave the other.
+    let is_citext =
+        ScalarType::of(attribute.type_id).is_some_and(|it| it.kind() == scalar::Kind::Citext);
+    sql += match codec.base_type() {
         types::UUIDOID => " COLLATE NOCASE",
         types::BPCHAROID => " COLLATE RTRIM",
+        _ if is_citext && role == ColumnRole::OutsideKey => " COLLATE NOCASE",
         _ => "",
     };
-    let Some(default) = defaults::translate(relation, attribute.number, codec, role)? else {
-        return Ok(collation.to_owned());
-    };
-    Ok(match role {
-        ColumnRole::InKey => format!("{collation} DEFAULT ({default})"),
+    let mut default = defaults::translate(relation, attribute.number, &codec, role)?;
+    if default.is_none()
+        && role == ColumnRole::OutsideKey
+        && is_default_ambiguous(column, relation, attribute)
+    {
+        default = Some(writes::left_out());
+    }
+    Ok(match (default, role) {
+        (None, _) => sql,
+        (Some(default), ColumnRole::InKey) => format!("{sql} DEFAULT ({default})"),
         // A row that a download creates must not take defaults for the columns that have yet to
         // arrive, or that the user may not read. The device's next `cloudsync_init` would record
         // them as its own writes. Asked about no table, this function tells only whether the device
         // is applying a payload.
-        ColumnRole::OutsideKey => {
-            format!("{collation} DEFAULT (CASE WHEN NOT cloudsync_is_sync('') THEN {default} END)")
+        (Some(default), ColumnRole::OutsideKey) => {
+            format!("{sql} DEFAULT (CASE WHEN NOT cloudsync_is_sync('') THEN {default} END)")
         }
     })
+}
+
+/// Whether the server must hear that an INSERT has left the column out, since NULL is a value for it too.
+fn is_default_ambiguous(
+    column: &ColumnDefinition,
+    relation: &Relation,
+    attribute: &Attribute,
+) -> bool {
+    let has_default = relation.default_of(attribute.number, &MemoryContext::new()).is_some();
+    has_default && !attribute.not_null && !column.is_block
 }
 
 /// The columns of each foreign key, where neither the primary key nor another of them has an index
@@ -187,65 +217,35 @@ fn create_index(
     format!("CREATE INDEX {} ON {} ({});\n", quote(&name), quote(&table.name), quoted.join(", "))
 }
 
-fn call_init(table: &TableDefinition, catalog: &Catalog) -> String {
+pub(super) fn call_init(table: &TableDefinition) -> String {
     let name = literal::text(&table.name);
     // The device's table can fail only this one of its checks. A boolean key is an integer there.
     let has_integer_key =
         table.key.len() == 1 && table.key_columns().all(|part| part.class == "integer");
     let flags = i32::from(has_integer_key);
-    let algorithm = if needs_our_guards(table, catalog) { Algorithm::Cls } else { table.algorithm };
-    format!("SELECT cloudsync_init({name}, '{}', {flags});\n", algorithm.name())
+    format!("SELECT cloudsync_init({name}, 'cls', {flags});\n")
 }
 
-/// Has a device count a column's writes 1, 3, 5, as releases from 1.2 on do by themselves. A
-/// correction comes one above the write, and would otherwise tie with an edit that is not sent yet.
-///
-/// The first edit to a column that a migration has added goes to 3. The value that the server gave to
-/// every row has version 1, and may be yet to arrive.
-fn step_to_odd_versions(table: &TableDefinition) -> String {
-    let clocks = clocks_of(&table.name);
-    format!(
-        "CREATE TRIGGER {} AFTER UPDATE OF col_version ON {clocks}\n  \
-         WHEN NEW.site_id = 0 AND NEW.col_version = OLD.col_version + 1\n    \
-         AND (NEW.col_version % 2 = 0 OR OLD.db_version = 0)\n    \
-         AND NEW.col_name <> '{SENTINEL}' AND instr(NEW.col_name, char({BLOCK_SEPARATOR})) = 0\n  \
-         BEGIN UPDATE {clocks} SET col_version = col_version + 1 + col_version % 2\n    \
-         WHERE pk = NEW.pk AND col_name = NEW.col_name; END;\n",
-        Helper::StepsVersions.of(&table.name)
-    )
-}
-
-/// A device pastes a grow-only table's name into its triggers without escaping it, and those
-/// triggers would not let a notice withdraw a row.
-fn needs_our_guards(table: &TableDefinition, catalog: &Catalog) -> bool {
-    table.algorithm == Algorithm::Gos
-        && (table.name.contains('\'') || catalog.notices_in(catalog.generation).is_some())
-}
-
-/// The triggers that keep a table grow-only, for one that the device does not know to be so.
+/// A device's own triggers for a grow-only table would not let ours withdraw a row or fill in a NULL, and
+/// they have its name pasted in without escaping. So the device is told that the table is an ordinary one.
 fn forbid_changes(table: &TableDefinition) -> String {
     let trigger = |(helper, event): (Helper, _)| {
         format!(
             "CREATE TRIGGER {} BEFORE {event} ON {} WHEN NOT cloudsync_is_sync({}) AND NOT {}\n  \
-             BEGIN SELECT RAISE(ABORT, 'the table is grow-only'); END;\n",
+             AND NOT {} BEGIN SELECT RAISE(ABORT, 'the table is grow-only'); END;\n",
             helper.of(&table.name),
             quote(&table.name),
             literal::text(&table.name),
             pending::is_leaving(table, &key_of(table, "OLD")),
+            writes::has_left_out(table, "OLD"),
         )
     };
     [(Helper::ForbidsUpdates, "UPDATE"), (Helper::ForbidsDeletes, "DELETE")].map(trigger).concat()
 }
 
-/// Adds the server's hash to those that a device has had, as its latest, if it computes another one.
-/// It does if it has any key's columns in another order.
+/// A device that the server has yet to hear of is served under the database's own hash. The device's
+/// own stays its latest.
 pub(super) fn accept_servers_hash(catalog: &Catalog) -> String {
-    if catalog.hash_in_device_order() == catalog.schema_hash {
-        return String::new();
-    }
-    format!(
-        "REPLACE INTO cloudsync_schema_versions (hash, seq)\n  \
-         SELECT {}, max(seq) + 1 FROM cloudsync_schema_versions;\n",
-        catalog.schema_hash.cast_signed()
-    )
+    let hash = catalog.schema_hash.cast_signed();
+    format!("INSERT OR IGNORE INTO cloudsync_schema_versions (hash, seq) VALUES ({hash}, 0);\n")
 }

@@ -8,8 +8,7 @@ use cloudsync_pg::lookup::quote;
 use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
 use super::blocks::is_block_of;
-use super::notices::SENT;
-use super::{clocks_of, key_of, literal};
+use super::{SENT, clocks_of, key_of, literal};
 use crate::catalog::{ColumnDefinition, TableDefinition};
 
 const MESSAGE: &str =

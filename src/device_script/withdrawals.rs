@@ -4,8 +4,7 @@
 use cloudsync_pg::lookup::quote;
 use cloudsync_wire::SENTINEL;
 
-use super::notices::{OWN_POSITION, SENT};
-use super::{Helper, blocks_of, clocks_of, has_key, literal, pending};
+use super::{Helper, OWN_POSITION, SENT, blocks_of, clocks_of, has_key, literal, pending};
 use crate::catalog::{ColumnDefinition, NOTICE_VIEW, TableDefinition};
 use crate::device::notice::{Selector, WITHDRAWAL, WITHDRAWALS, token_of};
 

@@ -21,7 +21,10 @@ pub struct KeptForDevices {
 impl KeptForDevices {
     pub(super) fn count() -> Result<Self> {
         let snapshot = Snapshot::of_statement();
-        let devices = state::count_by_hash(&snapshot)?.values().map(|it| it.devices).sum();
+        let devices = state::count_by_hash(&snapshot, &*Catalog::current()?)?
+            .values()
+            .map(|it| it.devices)
+            .sum();
         let mut kept = Self { devices, ..Self::default() };
         RejectedRow::for_each(&snapshot, Changes::Skip, |size, rejected| {
             match rejected.state {

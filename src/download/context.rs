@@ -10,6 +10,7 @@ use super::judge::reader::{Reader, Served};
 use super::judge::recipient::Recipient;
 use crate::cache;
 use crate::catalog::{Catalog, Schema};
+use crate::device::state::Seen;
 use crate::device::{DeviceId, state};
 use crate::log::{self, watermark};
 
@@ -60,13 +61,18 @@ impl ReadContext {
         Ok(Self { catalog, settled, schema, wanted_hash: None, own_writes, snapshot, renewals: 0 })
     }
 
-    /// With no hash, it takes that of the device's latest upload if the database is set to. A snapshot
+    /// With no hash, it takes that of the device's latest upload, if that may be served. A snapshot
     /// that sees a new hash also sees the catch-up that came with it.
     pub fn choose_schema(&mut self, hash: Option<u64>, device: Option<DeviceId>) -> Result<()> {
         self.wanted_hash = hash;
-        if let (None, Some(device), true) = (hash, device, self.catalog.serves_old_schemas()) {
+        if let (None, Some(device)) = (hash, device) {
+            let catalog = &self.catalog;
+            let may_be_served = |Seen { schema_hash, profile, .. }: &Seen| {
+                catalog.own_hash_behind(*schema_hash) == Some(catalog.schema_hash)
+                    || catalog.serves_old_schemas(profile.is_from_script(*schema_hash, catalog))
+            };
             let seen = self.with_log_snapshot(|snapshot| state::look_up(device, snapshot))?;
-            self.wanted_hash = seen.map(|seen| seen.schema_hash);
+            self.wanted_hash = seen.filter(may_be_served).map(|seen| seen.schema_hash);
         }
         self.resolve_schema()
     }

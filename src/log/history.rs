@@ -4,15 +4,16 @@
 //! meet in the log itself: on the entries that both replace, or on slot 0 of a new history.
 
 use cloudsync_crdt::{
-    Bucket, ColumnId, Hint, History, LogKey, NewEntry, Position, RowBuckets, RowLocation, TableId,
-    is_alive,
+    Bucket, ColumnId, Hint, History, LogKey, Name, NewEntry, Position, RowBuckets, RowLocation,
+    TableId, is_alive,
 };
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::{
-    Compare, Conflict, Found, IndexScan, MemoryContext, ScanSnapshot, Tid, TransactionId,
+    Compare, Conflict, Found, IndexScan, MemoryContext, ScanSnapshot, Snapshot, Tid, TransactionId,
     TypedDatum, Wait, xact,
 };
 
+use super::scan::for_each_of_key;
 use super::{StoredEntry, own_versions};
 use crate::store::{LogRow, Private, PrivateTable, PrivateWriter, Stored};
 use crate::typed::LazyBytes;
@@ -22,6 +23,8 @@ use crate::typed::LazyBytes;
 pub struct RowLog {
     pub history: History,
     entries: Vec<Found>,
+    /// Whether this transaction has stored any of them.
+    pub has_own_entry: bool,
     /// That of all its entries.
     pub(super) buckets: RowBuckets,
     /// The control data that its tombstone had, with its buckets, if other data has taken its place.
@@ -109,6 +112,7 @@ impl Log {
             row_log.buckets = buckets.map(|bucket| bucket.map(Bucket));
             let stored = StoredEntry::new(columns, &self.memory)?;
             row_log.history.load(stored.slot, &stored.entry, stored.texts())?;
+            row_log.has_own_entry |= xact::is_own(row.inserter());
             cloudsync_host::push(&mut row_log.entries, row.found());
         }
         Ok(row_log)
@@ -175,6 +179,35 @@ impl Log {
             self.writer.insert(to_row(key, entry, buckets), &self.memory);
         }
         Ok(Ok(()))
+    }
+
+    /// Takes back this transaction's delete of a row that is there again. The history that the row had before
+    /// the transaction returns to its old positions, so no device is sent anything. It leaves out the clocks
+    /// that are not `wanted`, and with `as_move_out` still has those hear of the delete whom it was for.
+    pub fn take_back_delete(
+        &mut self,
+        key: &LogKey,
+        row: RowLocation,
+        as_move_out: bool,
+        wanted: impl FnMut(&Name) -> bool,
+    ) -> Result<()> {
+        let tombstone = self.load(key)?;
+        let (mut history, mut loaded) = (History::default(), Ok(()));
+        for_each_of_key(&Snapshot::latest().without_own_writes(), key, |stored| {
+            loaded = loaded.and(history.load(stored.slot, &stored.entry, stored.texts()));
+        })?;
+        loaded?;
+        history.retain(wanted);
+        history.claim();
+        self.forget(key)?;
+        let plan = history.plan(Some(row.hint), own_versions::reserve)?;
+        for entry in plan.replace.iter().filter_map(|(_, entry)| entry.as_ref()) {
+            self.writer.insert(to_row(key, entry, &row.buckets), &self.memory);
+        }
+        match tombstone.history.control.filter(|_| as_move_out) {
+            Some(control) => self.keep_as_move_out(key, &control, tombstone.buckets),
+            None => Ok(()),
+        }
     }
 
     /// Stores the history of a row that this database has just created, as [`save`](Self::save) would.

@@ -48,6 +48,13 @@ pub fn all() -> Vec<RangeInclusive<i64>> {
     with_held(|held| held.iter().map(|held| held.first_version..=held.version).collect())
 }
 
+pub fn holds(version: i64) -> bool {
+    with_held(|held| {
+        let first_not_below = held.get(held.partition_point(|it| it.version < version));
+        first_not_below.is_some_and(|it| it.first_version <= version)
+    })
+}
+
 /// The version that the transaction is writing under, if it has taken one.
 pub fn current() -> Option<i64> {
     with_held(|held| held.last().map(|held| held.version))

@@ -40,6 +40,8 @@ records! {
         hash: i64,
         generation: i64,
         is_described: Option<bool>,
+        own_hash: Option<i64>,
+        adds_notices: Option<bool>,
     }
 
     read_write pub struct VersionRow<'a> {

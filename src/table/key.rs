@@ -2,6 +2,7 @@
 
 use cloudsync_crdt::{History, LogKey};
 use cloudsync_error::{Cause, Error, Result};
+use cloudsync_pg::types::UUIDOID;
 use cloudsync_pg::{MemoryContext, Relation, Row, TypedDatum, report};
 use cloudsync_wire::{Value, key};
 
@@ -117,6 +118,38 @@ impl Layout {
             (_, Some(canonical)) => canonical == scratch,
             (table, None) => LogKey::new(table, scratch).as_bytes() == log_key,
         })
+    }
+
+    /// Whether a device takes two encoded keys, which mean one row here, for one row too.
+    pub fn is_one_key_on_a_device(&self, a: &[u8], b: &[u8]) -> Result<bool> {
+        let mut parts = self.key.iter().zip(key::decode(a)?).zip(key::decode(b)?);
+        Ok(parts.all(|((column, a), b)| column.codec.is_one_key_on_a_device(&a, &b)))
+    }
+
+    /// How a new row's key goes out, if its creator can be made to give up the spelling that it has sent.
+    pub fn corrected_key(&self, sent: &[u8], canonical: &[u8]) -> Result<Vec<u8>> {
+        let parts = self.key.iter().zip(key::decode(sent)?).zip(key::decode(canonical)?);
+        let parts = parts.map(|((Column { codec, .. }, sent), canonical)| {
+            let stays =
+                codec.base_type() == UUIDOID || codec.is_one_key_on_a_device(&sent, &canonical);
+            if stays { sent } else { canonical }
+        });
+        Ok(key::encode(&Vec::from_iter(parts))?)
+    }
+
+    /// Whether some devices hold its keys or foreign keys with another spelling of their time zones.
+    pub fn has_two_spellings(&self) -> bool {
+        !self.table.spells_keys_for_sqlite
+            && self.key.iter().chain(&self.columns).any(|it| it.codec.is_zoned())
+    }
+
+    /// The key as a device from this release's scripts holds it, in such a table.
+    pub fn key_with_zone_minutes(&self, key: &[u8]) -> Result<Vec<u8>> {
+        let memory = MemoryContext::new();
+        let parts = self.key.iter().zip(key::decode(key)?);
+        Ok(key::encode(&Vec::from_iter(
+            parts.map(|(it, part)| it.codec.with_zone_minutes(part, &memory)),
+        ))?)
     }
 
     /// Casts received values to the key's columns.

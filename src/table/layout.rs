@@ -80,7 +80,11 @@ thread_local! {
 /// The codec for the attribute's type, under the column's settings.
 pub fn codec_of(column: &ColumnDefinition, attribute: &Attribute) -> Codec {
     let codec = Codec::new(attribute.type_id, attribute.type_modifier);
-    if column.is_sent_as_text { codec.sending_text() } else { codec }
+    match column {
+        ColumnDefinition { is_sent_as_text: true, .. } => codec.sending_text(),
+        ColumnDefinition { is_sent_as_json: true, .. } => codec.sending_json(),
+        _ => codec,
+    }
 }
 
 fn out_of_step(table: &TableDefinition, how: &str) -> Error {
@@ -167,17 +171,25 @@ impl Layout {
         })
     }
 
-    fn build(table: Rc<TableDefinition>, relation: &Relation) -> Result<Self> {
+    /// The relation need not be part of the table any more, but must have its columns.
+    pub fn build(table: Rc<TableDefinition>, relation: &Relation) -> Result<Self> {
         let attributes = relation.attributes();
         let mut constraints = relation.indexes();
         constraints.retain(|index| index.is_unique && !index.is_primary);
         let bind = |column: &ColumnDefinition| {
             let attribute = find_attribute(&table, &attributes, &column.name)?;
+            let mut codec = codec_of(column, attribute);
+            // A column that refers to a key must be spelled as that is, or the two would not join.
+            let refers =
+                || relation.foreign_keys().iter().any(|it| it.columns.contains(&attribute.number));
+            if !table.spells_keys_for_sqlite && (table.key.contains(&column.id) || refers()) {
+                codec = codec.spelling_as_postgres();
+            }
             Ok(Column {
                 id: column.id,
                 name: column.name.clone(),
                 number: attribute.number,
-                codec: codec_of(column, attribute),
+                codec,
                 delimiter: column.delimiter().map(str::to_owned),
                 is_constrained: constraints
                     .iter()
@@ -208,13 +220,14 @@ impl Layout {
         for (index, column) in columns.iter().enumerate() {
             by_id[column.id as usize] = Some(index);
         }
+        let is_plain =
+            table.cl_floor == 0 && columns.iter().all(|column| column.delimiter.is_none());
         Ok(Self {
             table,
             relation: relation.id(),
             key_index: index.id,
             key_is_deferrable: !index.is_immediate,
-            fits_one_entry: NewEntry::can_hold(columns.len())
-                && columns.iter().all(|column| column.delimiter.is_none()),
+            fits_one_entry: is_plain && NewEntry::can_hold(columns.len()),
             key,
             columns,
             scopes,

@@ -25,7 +25,8 @@ use cloudsync_wire::payload::{CHANGES_VERSION, Envelope, FRAGMENTS_VERSION};
 use self::error_context::{ErrorContext, may_be_about_a_row};
 use self::gather::fragments;
 pub use self::gather::fragments::{Piece, import_piece, staged_in_all};
-use self::gather::rows::{KeyCasts, Mode, Received};
+use self::gather::received::Received;
+use self::gather::rows::{KeyCasts, Mode};
 use self::origin::Origin;
 use self::plan::{admission, order};
 use self::refusals::requeue::{self, Requeued};
@@ -134,9 +135,12 @@ fn apply_once(
     context: &mut ErrorContext,
 ) -> Result<Origin> {
     let mut locked = device.map(LockedDevice::lock).transpose()?;
-    let mode = locked.as_ref().map_or(Mode::AllOrNothing, LockedDevice::mode);
+    let mode = match &locked {
+        Some(locked) => locked.mode(&*Catalog::cached()?),
+        None => Mode::AllOrNothing,
+    };
     let mut arrived = gather::gather(received, sender, mode, key_casts, context)?;
-    let skipped = std::mem::take(&mut arrived.skipped);
+    let unsynced = std::mem::take(&mut arrived.unsynced);
     let mut origin = arrived.origin.clone();
 
     let mut requeued = Requeued::default();
@@ -150,6 +154,9 @@ fn apply_once(
         joined = requeued.join(&earlier_payloads, &upload)?;
         upload = gather::gather(Received::Changes(&joined), sender, mode, key_casts, context)?;
     }
+
+    upload.unsynced = unsynced;
+    upload.retried.clone_from(&requeued.replaced);
 
     let unknown_deletes = admission::admit(&mut upload, context)?;
     let rows = order::parents_first(&upload, context)?;
@@ -167,7 +174,7 @@ fn apply_once(
         origin.to_withdraw = unknown_deletes.dropped_in;
         locked.finish(&origin, sender)?;
     }
-    gather::warn_of_skipped(&skipped);
+    gather::warn_of_skipped(&upload.unsynced.skipped);
     Ok(origin)
 }
 

@@ -34,7 +34,7 @@ pub struct Origin {
     /// The columns of which it holds blocks.
     blocks_sent: Columns,
     /// The last that it holds.
-    hello: Option<Hello>,
+    pub hello: Option<Hello>,
     /// The tables that greetings ask for, each with a digest of its greeting.
     asked_for: BTreeMap<TableId, u64>,
 }
@@ -80,8 +80,10 @@ impl Origin {
             return;
         }
         let is_notices = change.table.eq_ignore_ascii_case(notice::TABLE.as_bytes());
-        let notices = catalog.notices_table().filter(|_| is_notices);
-        if let Some(table) = notices.or(catalog.table_meant(change.table, sender.generation)) {
+        let notices = is_notices.then(|| catalog.notices_table());
+        if let Some(table) =
+            notices.or(catalog.table_meant(change.table, sender.generation).map(|it| &**it))
+        {
             // Those of 0.3.0's scripts differ only in their positions.
             let identity = [change.key, &DevicePosition::of(change).0.to_be_bytes()].concat();
             self.asked_for.insert(table.id, short_hash(&identity));
@@ -99,17 +101,26 @@ impl Origin {
     /// another schema, it is sent what the old one had no place for.
     pub fn record(&self, mut uploader: Uploader, sender: Sender) -> Result<()> {
         let catalog = Catalog::current()?;
+        if let Some(hello) = &self.hello {
+            uploader.profile.learn_from(hello);
+        }
         let mut hash = sender.schema_hash;
         let mut gained = BTreeSet::new();
         if let Some(former_hash) = uploader.schema_hash.filter(|&former| former != hash)
             && let Some((former, now)) = catalog.generation_of(former_hash).zip(sender.generation)
         {
-            if self.highest < uploader.acknowledged && now < former && !self.has_had_effect {
+            let [had_notices, has_notices] =
+                [former_hash, hash].map(|it| catalog.has_table_of_notices(it));
+            let is_older = (now, has_notices) < (former, had_notices);
+            if self.highest < uploader.acknowledged && is_older && !self.has_had_effect {
                 // This upload was under way while the device migrated, and has been sent again since.
                 // One with news is from a device that is back from a backup.
                 hash = former_hash;
-            } else if catalog.follows_devices_schemas() {
+            } else if catalog
+                .follows_devices_schemas(uploader.profile.is_from_script(hash, &catalog))
+            {
                 gained.extend(catalog.gained_between(former, now));
+                gained.extend((has_notices && !had_notices).then(|| catalog.notices_table().id));
             }
         }
         for (&table, &digest) in &self.asked_for {
@@ -117,9 +128,6 @@ impl Origin {
             if uploader.profile.catch_ups.insert(table, digest) != Some(digest) {
                 gained.insert(table);
             }
-        }
-        if let Some(hello) = &self.hello {
-            uploader.profile.learn_from(hello);
         }
 
         // A device that the server had not heard of has been sent blocks.
@@ -187,7 +195,8 @@ impl Origin {
             || self.hello.is_some()
             || !self.asked_for.is_empty()
             || !is_on_record
-                && (catalog.follows_devices_schemas() || is_first_write && state::try_lock(device)?)
+                && (catalog.follows_devices_schemas(false)
+                    || is_first_write && state::try_lock(device)?)
         {
             self.record(Uploader::lock(device)?, sender)?;
         }

@@ -10,11 +10,11 @@ use crate::catalog::Catalog;
 
 /// `what` is the subject of the error's sentence.
 fn require_notices(catalog: &Catalog, what: &str) -> Result<()> {
-    match catalog.notices_in(catalog.generation) {
-        Some(_) => Ok(()),
-        None => Err(Error::wrong_state(
-            format!("{what} needs notices, which are off"),
-            "Call cloudsync_set('notices', 'on') first.",
-        )),
+    if catalog.sets_up_notices() {
+        return Ok(());
     }
+    Err(Error::wrong_state(
+        format!("{what} needs notices, which are off"),
+        "Call cloudsync_set('notices', NULL) first.",
+    ))
 }

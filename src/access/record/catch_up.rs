@@ -22,7 +22,7 @@ pub fn for_device(
     stale: &BTreeSet<TableId>,
 ) -> Result<()> {
     let catalog = Catalog::current()?;
-    let has_gained_notices = catalog.notices_table().is_some_and(|it| gained.contains(&it.id));
+    let has_gained_notices = gained.contains(&catalog.notices_table().id);
     let mut to_withdraw = Vec::new();
     let mut to_replay = Vec::new();
     for table in catalog.synced() {
@@ -51,7 +51,11 @@ pub fn for_everybody(mut tables: BTreeSet<TableId>) -> Result<()> {
     }
     let catalog = Catalog::current()?;
     tables.retain(|&id| catalog.table(id).is_some_and(|table| table.relation.is_some()));
-    if catalog.follows_devices_schemas() { put(None, Vec::from_iter(tables), true) } else { Ok(()) }
+    if catalog.follows_devices_schemas(true) {
+        put(None, Vec::from_iter(tables), true)
+    } else {
+        Ok(())
+    }
 }
 
 fn put(device: Option<DeviceId>, tables: Vec<TableId>, withdraws: bool) -> Result<()> {

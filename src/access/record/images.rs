@@ -20,9 +20,18 @@ pub fn record_move_out(layout: &Layout, old: Row, new: Row) -> Result<()> {
     if key != layout.key_of(new, &memory) {
         return Ok(());
     }
+    record_leaving(layout, old)
+}
+
+/// For a row that may have ceased to have this image, and leaves no tombstone.
+pub fn record_leaving(layout: &Layout, old: Row) -> Result<()> {
+    if !layout.table.is_tracked() {
+        return Ok(());
+    }
+    let memory = MemoryContext::new();
     let (image, buckets) = layout.image_of(old, &memory);
     let buckets = buckets.unwrap_or_else(|| layout.buckets_for_nobody());
-    Log::open()?.put_move_out(&key.log_key, Image(&image), false, buckets)
+    Log::open()?.put_move_out(&layout.key_of(old, &memory).log_key, Image(&image), false, buckets)
 }
 
 /// What a delete has removed.

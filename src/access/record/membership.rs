@@ -11,7 +11,7 @@ use cloudsync_pg::{
     AttNum, Attribute, Lock, MemoryContext, Oid, Relation, Row, ScanSnapshot, TableScan,
 };
 
-use super::{buckets, notices_id, recheck};
+use super::{buckets, recheck};
 use crate::access::image::ImageShape;
 use crate::access::scope::{ScopeColumn, ScopeHasher};
 use crate::cache::{self, Cache};
@@ -120,7 +120,7 @@ impl BoundMembership {
         for (table, place, _) in catalog.scopes_named(&self.declared.scope) {
             boundaries.extend(log::split_points_of_bucket(place, Bucket::new(table.id, hash))?);
         }
-        let notices = notices_id(catalog)?;
+        let notices = catalog.notices_table().id;
         let image = self.image.pack(row, &memory);
         let reason =
             RecheckReason::Membership { id: self.declared.id, image: Image(&image), withdraws };
@@ -145,7 +145,7 @@ impl BoundMembership {
             return Ok(());
         };
         let memory = MemoryContext::new();
-        let notices = notices_id(catalog)?;
+        let notices = catalog.notices_table().id;
         let image = self.image.pack(old, &memory);
         let row = layout.key_of(old, &memory).log_key;
         let membership = self.declared.id;

@@ -11,13 +11,3 @@ pub mod catch_up;
 pub mod images;
 pub mod membership;
 pub mod recheck;
-
-use cloudsync_crdt::TableId;
-use cloudsync_error::{Result, required};
-
-use crate::catalog::Catalog;
-
-/// The id that rechecks are logged under. Notices are on while there can be any.
-pub fn notices_id(catalog: &Catalog) -> Result<TableId> {
-    Ok(required(catalog.notices_table())?.id)
-}

@@ -8,7 +8,7 @@ use cloudsync_crdt::{
 use cloudsync_error::Result;
 use cloudsync_pg::NumberLock;
 
-use super::{buckets, notices_id};
+use super::buckets;
 use crate::catalog::{Catalog, Membership};
 use crate::log::{self, Log, own_versions};
 use crate::store::Private;
@@ -65,7 +65,7 @@ pub(super) fn key_of_membership(notices: TableId, id: MembershipId, identity: &[
 
 /// Withdraws and replays a tracked table, or all of them, for one subject or role or for everybody.
 pub fn order(table: Option<TableId>, subject: Option<&str>) -> Result<()> {
-    let notices = notices_id(&*Catalog::current()?)?;
+    let notices = Catalog::current()?.notices_table().id;
     let mut buckets = RowBuckets::default();
     buckets[buckets::OF_AUDIENCE] = Some(buckets::of_orders(notices, subject));
     let reason = RecheckReason::Order { table, subject: subject.map(str::as_bytes) };
@@ -77,7 +77,8 @@ pub fn order(table: Option<TableId>, subject: Option<&str>) -> Result<()> {
 pub fn replace_those_of(membership: &Membership) -> Result<()> {
     let catalog = Catalog::current()?;
     let owner = membership.id.to_be_bytes();
-    let bounds = LogKey::control_bounds(notices_id(&catalog)?, ControlKind::Membership, &owner);
+    let bounds =
+        LogKey::control_bounds(catalog.notices_table().id, ControlKind::Membership, &owner);
     if !Log::open()?.forget_between(bounds)? {
         return Ok(());
     }
@@ -92,6 +93,6 @@ pub fn replace_those_of(membership: &Membership) -> Result<()> {
 /// For when no table is tracked any more.
 pub fn forget_orders() -> Result<()> {
     let bounds =
-        LogKey::control_bounds(notices_id(&*Catalog::current()?)?, ControlKind::Order, &[]);
+        LogKey::control_bounds(Catalog::current()?.notices_table().id, ControlKind::Order, &[]);
     Log::open()?.forget_between(bounds).map(drop)
 }

@@ -8,7 +8,7 @@ use cloudsync_pg::policy::Rule;
 use super::freshness::Halt;
 use super::reader::Reader;
 use super::recipient::Recipient;
-use crate::access::record::{buckets, notices_id};
+use crate::access::record::buckets;
 use crate::access::scope::{self, Confinement};
 use crate::access::visibility::Visibility;
 use crate::catalog::Membership;
@@ -144,10 +144,8 @@ fn buckets_of_device(reader: &Reader) -> Vec<ScopeBucket> {
     if let Recipient::WithNotices { device, notices } = reader.recipient {
         own.push((0, device.bucket(notices)));
     }
-    if let Some(notices) =
-        reader.recipient.device().and(reader.catalog.notices_table()).map(|it| it.id)
-        && reader.catalog.tracked().next().is_some()
-    {
+    if reader.recipient.device().is_some() && reader.catalog.tracked().next().is_some() {
+        let notices = reader.catalog.notices_table().id;
         let user = User::current();
         let subjects = user.names().map(Some).chain([None]);
         own.extend(subjects.map(|it| (buckets::OF_AUDIENCE, buckets::of_orders(notices, it))));
@@ -207,7 +205,7 @@ fn confine_membership(
     max_values: u64,
 ) -> Result<Vec<ScopeBucket>, Halt> {
     let Some((table, bound)) = reader.lock_membership(declared)? else { return Ok(Vec::new()) };
-    let notices = notices_id(reader.catalog)?;
+    let notices = reader.catalog.notices_table().id;
     let rule = Rule::Condition(&bound.condition);
     let confinement = scope::confine(
         &table,

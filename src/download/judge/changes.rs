@@ -1,5 +1,7 @@
 //! Steps through the clocks of one entry, and makes a change of each that the user may see.
 
+use std::borrow::Cow;
+
 use cloudsync_crdt::{
     Clocks, ColumnId, Entry, PackedClock, Position, Target, is_alive, whole_text,
 };
@@ -15,7 +17,7 @@ use crate::table::Located;
 /// What the changes of an entry have in common, if the user may see its row.
 pub struct Visible<'a> {
     pub names: &'a Names,
-    pub key: &'a [u8],
+    pub key: Cow<'a, [u8]>,
     pub site: &'a SiteId,
     /// `None` for a delete.
     pub row: Option<Located<'a>>,
@@ -88,7 +90,7 @@ impl<'a> Changes<'a> {
         visible.memory.reset();
         let mut change = Change {
             table: &visible.names.table,
-            key: visible.key,
+            key: &visible.key,
             column: SENTINEL.as_bytes(),
             value: Value::Null,
             col_version: clock.version,
@@ -136,6 +138,9 @@ impl<'a> Changes<'a> {
                     let column = &layout.columns[index];
                     change.column = name;
                     change.value = column.codec.encode(row.get(column.number), visible.memory);
+                    if visible.names.adds_zone_minutes {
+                        change.value = column.codec.with_zone_minutes(change.value, visible.memory);
+                    }
                 }
             }
         }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use cloudsync_crdt::{Control, LogKey, Position, Target, is_alive};
+use cloudsync_crdt::{Control, History, LogKey, Position, Target, is_alive};
 use cloudsync_error::{Result, required};
 use cloudsync_host as host;
 use cloudsync_pg::MemoryContext;
@@ -18,7 +18,7 @@ use super::recipient::Recipient;
 use crate::catalog::TableDefinition;
 use crate::device::notice::{self, Content, Notice};
 use crate::device::rejected_rows::{RejectedRow, RejectionState};
-use crate::device::{RejectionId, state};
+use crate::device::{DeviceId, RejectionId, state};
 use crate::download::scan::entries::Unread;
 use crate::log::{CopiedEntry, StoredEntry, for_each_of_key};
 
@@ -68,6 +68,18 @@ impl Delivery {
             {
                 Self::of_row(LogKey::from_bytes(row), position, reader)?
                     .of_stray_row(sent_key, reader)
+            }
+            (Control::Respelled { row, sent_key }, Some((device, _)))
+                if device.is_addressed_by(log_key)? =>
+            {
+                Ok(Self::of_row(LogKey::from_bytes(row), position, reader)?
+                    .withdrawing(sent_key, reader)?)
+            }
+            (Control::Renumbered { row, sent_key }, Some((device, _)))
+                if device.is_addressed_by(log_key)? =>
+            {
+                Ok(Self::of_row(LogKey::from_bytes(row), position, reader)?
+                    .renumbering(sent_key, device, reader)?)
             }
             (Control::MoveOut { row, image, was_deleted }, _) => {
                 let shows = reader.shows_image(LogKey::split(row)?.0, image, ahead)?;
@@ -138,25 +150,61 @@ impl Delivery {
         };
         let memory = MemoryContext::new();
         let spelling = entry.borrow(&delivery.row, &memory)?.entry.spelling;
-        let key = host::copy(required(spelling.or(LogKey::split(row)?.1))?);
+        let (table, canonical) = LogKey::split(row)?;
+        let mut key = host::copy(required(spelling.or(canonical))?);
+        if let Some((_, layout)) = reader.unless_it_waits(|reader| reader.lock_layout(table))?
+            && reader.adds_zone_minutes(&layout)?
+        {
+            key = layout.key_with_zone_minutes(&key)?;
+        }
         delivery.of_stray_row(&key, reader)
     }
 
     /// For a device that may hold the row under other scope values than it has.
     fn of_stray_row(mut self, key: &[u8], reader: &mut Reader) -> Result<Option<Self>, Halt> {
-        let Some((definition, table)) = self.table(reader)? else { return Ok(None) };
-        if !self.entries.is_empty() && !self.is_deleted()? && self.is_shown(reader)? {
-            // A later withdrawal finds the row by these values, and may come before the row does.
-            let is_scope = |id: &_| definition.scope_on(*id).is_some();
-            self.add_clocks(
-                definition,
-                |target| matches!(target, Target::Column(id) if is_scope(id)),
-            )?;
-        } else if !reader.has_refusal_from(self.row.as_bytes(), self.position)? {
-            let notice = self.notice(Content::Withdrawal { table, key }, key, reader)?;
-            self.items.push(notice);
+        let Some((definition, _)) = self.table(reader)? else { return Ok(None) };
+        if self.entries.is_empty() || self.is_deleted()? || !self.is_shown(reader)? {
+            return Ok(self.withdrawing(key, reader)?);
         }
+        // A later withdrawal finds the row by these values, and may come before the row does.
+        let is_scope = |id: &_| definition.scope_on(*id).is_some();
+        self.add_clocks(definition, |target| matches!(target, Target::Column(id) if is_scope(id)))?;
         Ok(Some(self).filter(|delivery| !delivery.items.is_empty()))
+    }
+
+    /// A refusal that is yet to come removes the row itself, once it has copied it.
+    fn withdrawing(mut self, key: &[u8], reader: &mut Reader) -> Result<Option<Self>> {
+        let Some((_, table)) = self.table(reader)? else { return Ok(None) };
+        if reader.has_refusal_from(self.row.as_bytes(), self.position)? {
+            return Ok(None);
+        }
+        self.items.push(self.notice(Content::Withdrawal { table, key }, key, reader)?);
+        Ok(Some(self))
+    }
+
+    /// It brings nothing once somebody else has ended the life that the device meant.
+    fn renumbering(
+        mut self,
+        key: &[u8],
+        device: DeviceId,
+        reader: &Reader,
+    ) -> Result<Option<Self>> {
+        let (mut history, memory) = (History::default(), MemoryContext::new());
+        for entry in &self.entries {
+            let stored = entry.borrow(&self.row, &memory)?;
+            history.load(0, &stored.entry, stored.texts())?;
+        }
+        let stored = history.cl();
+        // An odd difference comes of adoption, which needs no notice.
+        let sent =
+            history.life_as_sent_by(Some(*device.site())).filter(|sent| (stored - sent) % 2 == 0);
+        let Some((sent, (_, table))) = sent.zip(self.table(reader)?) else { return Ok(None) };
+        self.items.push(self.notice(
+            Content::Renumbering { table, key, sent, stored },
+            key,
+            reader,
+        )?);
+        Ok(Some(self))
     }
 
     /// For a reader who may have had the row, whatever its last image.
@@ -180,8 +228,13 @@ impl Delivery {
 
     /// It comes with its name in the download's schema.
     fn table<'s>(&self, reader: &Reader<'s>) -> Result<Option<(&'s TableDefinition, &'s str)>> {
-        let id = LogKey::split(self.row.as_bytes())?.0;
-        Ok(reader.catalog.table(id).map(|table| &**table).zip(reader.name_of(id)))
+        let Some(table) = reader.catalog.table(LogKey::split(self.row.as_bytes())?.0) else {
+            return Ok(None);
+        };
+        // A device may have written a table that is no longer synced, or this one's predecessor.
+        let successors_name =
+            table.is_in_schema().then_some(table.name.as_str()).filter(|_| table.cl_floor > 0);
+        Ok(table.name_in(reader.schema.generation).or(successors_name).map(|name| (&**table, name)))
     }
 
     fn is_deleted(&self) -> Result<bool> {

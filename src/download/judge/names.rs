@@ -19,6 +19,8 @@ pub struct Names {
     pub table: Vec<u8>,
     /// By index into the layout's columns.
     pub columns: Vec<SentAs>,
+    /// Whether the table spells zones in keys and foreign keys as PostgreSQL does, and the device does not.
+    pub adds_zone_minutes: bool,
 }
 
 impl Names {
@@ -50,7 +52,7 @@ impl Names {
             }
         };
         let columns = layout.columns.iter().zip(may_read).map(sent_as).collect();
-        Self { table: table.as_bytes().to_vec(), columns }
+        Self { table: table.as_bytes().to_vec(), columns, adds_zone_minutes: false }
     }
 
     pub fn has_whole_text(&self) -> bool {

@@ -17,6 +17,7 @@ use super::names::Names;
 use super::recipient::Recipient;
 use crate::access::record::membership::BoundMembership;
 use crate::access::visibility::{ImageCheck, Visibility};
+use crate::capture::dropped;
 use crate::catalog::{Catalog, Kind, Schema};
 use crate::device::profile::Profile;
 use crate::device::rejected_rows::RejectedRow;
@@ -131,18 +132,20 @@ impl<'s> Reader<'s> {
         if !self.recipient.include(unread.stored.entry.author) {
             return Ok(Changes::new(unread, None));
         }
-        self.open_of_any_author(unread, ahead)
+        self.open_of_any_author(unread, unread.end(), ahead)
     }
 
-    /// The same for a recheck's replay, since a device may have lost its own changes too.
+    /// The same for a recheck's replay, since a device may have lost its own changes too. The entry goes
+    /// out at `served_at`.
     #[inline]
     pub fn open_of_any_author<'a>(
         &'a mut self,
         unread: &'a Unread,
+        served_at: Position,
         ahead: ChangesAhead,
     ) -> Result<Changes<'a>, Halt> {
         let stored = &unread.stored;
-        if !is_alive(stored.entry.cl) && self.has_refusal_from(stored.log_key, unread.end())? {
+        if stored.entry.cl > 1 && self.has_refusal_from(stored.log_key, served_at)? {
             return Ok(Changes::new(unread, None));
         }
         Ok(Changes::new(unread, self.judge(unread, Tombstones::ByImage, ahead)?))
@@ -181,12 +184,19 @@ impl<'s> Reader<'s> {
         Ok(state::look_up(device, self.log_snapshot)?.map(|seen| seen.profile))
     }
 
+    pub fn adds_zone_minutes(&self, layout: &Layout) -> Result<bool> {
+        if !layout.has_two_spellings() {
+            return Ok(false);
+        }
+        Ok(self.profile()?.unwrap_or_default().has_zone_minutes(self.schema.hash, self.catalog))
+    }
+
     pub fn note_served(&mut self) {
         self.served.any_change = true;
     }
 
-    /// Whether the device has yet to hear that its changes to the row were refused. Nothing may
-    /// remove the row before that notice has had it copied.
+    /// Whether the device has yet to hear that its changes to the row were refused. No delete
+    /// or new life may reach the row before that notice has had it copied.
     pub fn has_refusal_from(&mut self, row: &[u8], from: Position) -> Result<bool> {
         let Recipient::WithNotices { device, notices } = self.recipient else { return Ok(false) };
         if self.has_rejected_rows.is_none() {
@@ -242,10 +252,12 @@ impl<'s> Reader<'s> {
         if layout.table.filter.is_some() && names.has_whole_text() && holds_first_block(entry) {
             withheld_texts = withheld_columns(self.log_snapshot, &LogKey::from_bytes(log_key))?;
         }
+        let respells_key =
+            names.adds_zone_minutes && layout.key.iter().any(|it| it.codec.is_zoned());
         Ok(Some(Visible {
             withheld_texts,
+            key: if respells_key { layout.key_with_zone_minutes(key)?.into() } else { key.into() },
             names,
-            key,
             site: self.recipient.shown_as(entry.author).unwrap_or(self.catalog.site()),
             row,
             shows_unproven_delete: tombstones == Tombstones::Regardless,
@@ -316,7 +328,9 @@ impl<'s> Reader<'s> {
         let finder = RowFinder::new(&root, Lock::AccessShare, ScanSnapshot::Of(self.log_snapshot))?;
         let profile = if layout.table.has_blocks() { self.profile()? } else { None };
         let generation = self.schema.generation;
-        let names = Names::new(name, &layout, &visibility.columns, generation, profile.as_ref());
+        let mut names =
+            Names::new(name, &layout, &visibility.columns, generation, profile.as_ref());
+        names.adds_zone_minutes = self.adds_zone_minutes(&layout)?;
         Ok(Some(OpenTable { visibility, finder, layout, names }))
     }
 
@@ -329,7 +343,7 @@ impl<'s> Reader<'s> {
     pub fn lock_root(&mut self, id: TableId) -> Result<Option<Relation>, Halt> {
         // A table's entries go with it, so a snapshot that still has them is older than the catalog.
         let table = self.catalog.table(id).ok_or(Halt::StaleSnapshot)?;
-        if table.kind != Kind::Table {
+        if table.kind != Kind::Table || table.relation.is_none() && dropped::keeps_history_of(id) {
             return Ok(None);
         }
         let relation = table.relation.ok_or(Halt::StaleSnapshot)?;

@@ -113,6 +113,6 @@ impl<'r, 's> Replay<'r, 's> {
         if !self.tables.contains(&LogKey::split(unread.stored.log_key)?.0) {
             return Ok(Changes::new(unread, None));
         }
-        reader.open_of_any_author(unread, ahead)
+        reader.open_of_any_author(unread, self.segments.start(), ahead)
     }
 }

@@ -10,7 +10,7 @@ use cloudsync_error::{Error, SqlState};
 use cloudsync_wire::SENTINEL;
 
 use crate::device::rejected_rows::RefusalReason;
-use crate::upload::gather::rows::{Mode, RefusedRows, RowWrite, Upload};
+use crate::upload::gather::rows::{RefusedRows, RowWrite, Upload};
 
 pub struct Exclusions<'a, 'p> {
     upload: &'a Upload<'p>,
@@ -22,7 +22,7 @@ impl<'a, 'p> Exclusions<'a, 'p> {
     /// with an earlier upload's.
     pub fn new(upload: &'a Upload<'p>) -> Self {
         let mut exclusions = Self { upload, rows: upload.refused.clone() };
-        if let Mode::Partial { refused_deletes: Some(version), .. } = upload.mode {
+        if let Some(version) = upload.partial().and_then(|it| it.refused_deletes) {
             exclusions
                 .add_deletes(|its_version| (its_version == version).then(with_another_change));
         }

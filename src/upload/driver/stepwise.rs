@@ -4,12 +4,12 @@
 
 use std::collections::BTreeMap;
 
-use cloudsync_error::{Error, Result};
+use cloudsync_error::{Error, Result, SqlState};
 use cloudsync_host as host;
 use cloudsync_pg::report;
 
 use crate::device::rejected_rows::RefusalReason;
-use crate::upload::error_context::{ErrorContext, TakenKey};
+use crate::upload::error_context::{ErrorContext, Running, TakenKey};
 use crate::upload::gather::rows::{RefusedRows, RowWrite};
 use crate::upload::write::applier::{Batching, UploadWriter};
 
@@ -32,6 +32,8 @@ pub struct Failure {
 struct Pass {
     set_aside: Vec<RowWrite>,
     refused: RefusedRows,
+    /// Those of them whose UPDATE has met a unique value that is taken.
+    taking_unique_values: Vec<usize>,
     /// The first, unless a later one has the error that the upload as a whole has had.
     failure: Option<Failure>,
 }
@@ -52,6 +54,7 @@ pub fn write(
         let mut pass = Pass::run(writer, &mut writes, &mut is_taken_whole, sought)?;
         let left = pass.set_aside.len();
         if left == 0 || left >= writes.len() || left > retries_left {
+            pass.advise_on_swaps();
             *failure = pass.failure.or(failure.take());
             if writer.upload.is_partial() {
                 try_transactions_whole(writer, &mut pass.refused)?;
@@ -69,6 +72,22 @@ pub fn write(
 }
 
 impl Pass {
+    /// A payload lacks the values in between that a device has used for a swap, and no order of the rows helps.
+    fn advise_on_swaps(&mut self) {
+        const ADVICE: &str = "if rows swap their values, declare the constraint DEFERRABLE";
+        if self.taking_unique_values.len() < 2 {
+            return;
+        }
+        for row in &self.taking_unique_values {
+            self.refused.entry(*row).and_modify(|reason| reason.message += &format!(" ({ADVICE})"));
+        }
+        if let Some(failure) =
+            self.failure.as_mut().filter(|it| it.error.is(SqlState::ERRCODE_UNIQUE_VIOLATION))
+        {
+            failure.error.0.message += &format!(" ({ADVICE})");
+        }
+    }
+
     /// `sought` is the message of the error that is to be preferred.
     fn run(
         writer: &mut UploadWriter,
@@ -113,6 +132,11 @@ impl Pass {
                 writes[next] = whole;
             } else {
                 host::push(&mut pass.set_aside, whole);
+                if context.running == Some(Running::Update)
+                    && error.is(SqlState::ERRCODE_UNIQUE_VIOLATION)
+                {
+                    host::push(&mut pass.taking_unique_values, whole.row());
+                }
                 pass.refused.insert(whole.row(), RefusalReason::from(&error));
                 if pass.failure.as_ref().is_none_or(|it| is_sought(&error) && !is_sought(&it.error))
                 {

@@ -27,6 +27,10 @@ pub struct IncomingRow<'p> {
     pub spelled: Cow<'p, [u8]>,
     /// The highest among its changes.
     pub cl: i64,
+    /// Whether a device with notices has inserted the row, and no earlier upload has done so for it.
+    pub is_new_insert: bool,
+    /// Whether its sender can be told of a refusal.
+    pub is_partial: bool,
     /// Those with that causal length. Those of earlier lives would only be undone.
     pub changes: Vec<Incoming<'p>>,
 }
@@ -40,14 +44,42 @@ impl IncomingRow<'_> {
     /// The row as its sender means it, which is nearly always as it came. Changes that are moved to
     /// another life become this database's, so that they reach the sender too.
     pub fn as_meant(&self, layout: &Layout, history: &History) -> Cow<'_, Self> {
-        if !history.has_synthetic_cl() || self.changes.iter().any(|change| change.author.is_none())
-        {
+        let cl = self.life_meant(layout, history);
+        if cl == self.cl || self.changes.iter().any(|change| change.author.is_none()) {
             return Cow::Borrowed(self);
         }
+        let changes = self.changes.iter().map(|change| Incoming { author: None, ..change.clone() });
+        let (key, spelled, changes) =
+            (self.key.clone(), self.spelled.clone(), host::collect(changes));
+        Cow::Owned(Self { key, spelled, cl, changes, ..*self })
+    }
+
+    /// Whether its changes are to a row of an earlier table that had this one's name.
+    pub fn is_of_earlier_table(&self, layout: &Layout, history: &History) -> bool {
+        self.cl < layout.table.cl_floor && layout.table.cl_floor < history.cl()
+    }
+
+    fn life_meant(&self, layout: &Layout, history: &History) -> i64 {
+        let mut cl = self.cl;
+        if history.has_synthetic_cl() {
+            cl = history.life_meant(cl, self.sent(layout, history), self.author());
+        }
+        // An edit that cannot be reported must not be lost to the new table's clocks.
+        let takes_over = || {
+            !self.is_partial && self.is_of_earlier_table(layout, history) && is_alive(history.cl())
+        };
+        if cl >= history.cl() || !(self.is_new_insert || takes_over()) {
+            return cl;
+        }
+        // The device has not received all of the key's deletes.
+        history.cl() + i64::from(is_alive(cl) != is_alive(history.cl()))
+    }
+
+    fn sent(&self, layout: &Layout, history: &History) -> Sent {
         let columns = || self.changes.iter().filter(|change| change.name != Name::Sentinel);
         let is_sent =
             |column: &Column| columns().any(|change| change.name.column() == Some(column.id));
-        let sent = match columns().map(|change| change.version).max() {
+        match columns().map(|change| change.version).max() {
             // In a key-only table an insert is a sentinel too, and is all that can follow a delete.
             None if layout.columns.is_empty() && is_alive(self.cl) && !is_alive(history.cl()) => {
                 Sent::EveryColumn { highest_version: 1 }
@@ -57,14 +89,6 @@ impl IncomingRow<'_> {
                 Sent::EveryColumn { highest_version }
             }
             Some(_) => Sent::SomeColumns,
-        };
-        let cl = history.life_meant(self.cl, sent, self.author());
-        if cl == self.cl {
-            return Cow::Borrowed(self);
         }
-        let changes = self.changes.iter().map(|change| Incoming { author: None, ..change.clone() });
-        let changes = host::collect(changes);
-        let (key, spelled) = (self.key.clone(), self.spelled.clone());
-        Cow::Owned(Self { key, spelled, cl, changes, ..*self })
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod fragments;
 pub mod incoming;
+pub mod received;
 pub mod rows;
 
 use std::collections::{BTreeSet, HashMap};
@@ -10,9 +11,10 @@ use std::rc::Rc;
 use cloudsync_crdt::{BlockPosition, Name, is_alive};
 use cloudsync_error::{Error, Result, SqlState};
 use cloudsync_pg::{Lock, MemoryContext, Relation, report};
-use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, WireError, key};
+use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, Value, WireError, key};
 
-use self::rows::{ChangeOffset, KeyCasts, Mode, Received, Upload};
+use self::received::{ChangeOffset, Received};
+use self::rows::{KeyCasts, Mode, UNSYNCED_COLUMN, Upload};
 use super::error_context::ErrorContext;
 use super::sender::Sender;
 use crate::catalog::{Algorithm, Catalog, TableDefinition};
@@ -47,10 +49,7 @@ pub fn require_some_write(root: &Relation) -> Result<()> {
 /// The same as [`open_table`], with only a reader's lock.
 pub fn find_table(name: &[u8], sender: Sender) -> Result<Option<Relation>> {
     let catalog = Catalog::cached()?;
-    if catalog.notices_table().is_some()
-        && name.eq_ignore_ascii_case(notice::TABLE.as_bytes())
-        && catalog.table_named(name).is_none()
-    {
+    if name.eq_ignore_ascii_case(notice::TABLE.as_bytes()) && catalog.table_named(name).is_none() {
         return Ok(None);
     }
     let meant = catalog.table_meant(name, sender.generation).ok_or_else(|| {
@@ -187,13 +186,7 @@ impl<'p> Gatherer<'_, 'p> {
             None => self.table_named(change.table)?,
         };
         let Some(table) = table else {
-            // Only the server makes notices. A peer may pass its own on, and that is no mistake.
-            if change.table.eq_ignore_ascii_case(notice::TABLE.as_bytes()) {
-                return Ok(());
-            }
-            self.upload
-                .skipped
-                .insert(format!("table \"{}\"", shown(change.table).to_ascii_lowercase()));
+            self.add_to_unsynced_table(change);
             return Ok(());
         };
 
@@ -201,18 +194,31 @@ impl<'p> Gatherer<'_, 'p> {
         self.context.on_row(layout, change.key);
         change.check_clocks()?;
         let mut name = resolve_name(change, layout, self.upload.sender)?;
+        let mut refusal = None;
         if name.is_none() {
             let column = change.column.split(|&byte| byte == BLOCK_SEPARATOR).next();
             let column = shown(column.unwrap_or_default()).to_ascii_lowercase();
-            self.upload
-                .skipped
-                .insert(format!("column \"{column}\" of table \"{}\"", layout.table.name));
+            if !self.upload.is_partial() {
+                self.upload
+                    .unsynced
+                    .skipped
+                    .insert(format!("column \"{column}\" of table \"{}\"", layout.table.name));
+            } else if change.value != Value::Null {
+                let message = format!(
+                    "column \"{column}\" is no longer synced; the row's other changes have taken effect"
+                );
+                refusal = Some(Error::new(SqlState::ERRCODE_UNDEFINED_COLUMN, message));
+            }
             // If all of the sender's columns have gone, nothing else would tell of a new row.
             let is_only_sign = |generation| layout.table.shares_only_its_key_with(generation);
             name =
                 self.upload.sender.generation.is_some_and(is_only_sign).then_some(Name::Sentinel);
         }
-        let Some(name) = name else { return Ok(()) };
+        let column = match name {
+            Some(name) => name.column(),
+            None if refusal.is_some() => Some(UNSYNCED_COLUMN),
+            None => return Ok(()),
+        };
         let row = match known_row {
             Some(row) => row,
             None => {
@@ -232,9 +238,31 @@ impl<'p> Gatherer<'_, 'p> {
         if let Some(denial) = self.upload.read_only_tables.get(&table) {
             self.upload.refused.entry(row).or_insert_with(|| RefusalReason::from(denial));
         }
+        if let Some(error) = refusal {
+            self.upload.partly_refused.entry(row).or_insert_with(|| RefusalReason::from(&error));
+        }
         self.previous = Some(Previous { table_name: change.table, key: change.key, row });
-        self.upload.add_change(row, offset, change, name.column());
+        self.upload.add_change(row, offset, change, column, known_row.is_none());
         Ok(())
+    }
+
+    #[cold]
+    fn add_to_unsynced_table(&mut self, change: &Change<'p>) {
+        // Only the server makes notices. A peer may pass its own on, and that is no mistake.
+        if change.table.eq_ignore_ascii_case(notice::TABLE.as_bytes()) {
+            return;
+        }
+        let is_partial = self.upload.is_partial();
+        let Upload { unsynced, catalog, sender, .. } = &mut self.upload;
+        if !is_partial {
+            unsynced
+                .skipped
+                .insert(format!("table \"{}\"", shown(change.table).to_ascii_lowercase()));
+        } else if let Some(table) =
+            catalog.table_meant(change.table, sender.generation).filter(|_| is_alive(change.cl))
+        {
+            cloudsync_host::push(&mut unsynced.changes, (table.id, *change));
+        }
     }
 
     fn table_named(&mut self, name: &'p [u8]) -> Result<Option<usize>> {

@@ -3,88 +3,28 @@
 //! An upload can hold millions of rows, so little is kept for each. Its changes stay where they
 //! arrived, linked by their places, and are decoded again when the row's turn comes.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroU32;
 use std::rc::Rc;
 
-use cloudsync_crdt::{BlockPosition, ColumnId, LogKey, Name, clock_limit, is_alive};
+use cloudsync_crdt::{
+    BlockPosition, ColumnId, DevicePosition, LogKey, Name, TableId, clock_limit, is_alive,
+};
 use cloudsync_error::{Error, Result, required};
 use cloudsync_host as host;
 use cloudsync_pg::{Lock, MemoryContext, Relation, report};
-use cloudsync_wire::payload::Payload;
-use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, Value, WireError, key};
+use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, Value};
 use hashbrown::HashTable;
 
 use super::incoming::{Incoming, IncomingRow};
+use super::received::{ChangeOffset, Received};
 use crate::catalog::{Algorithm, Catalog, Generation};
 use crate::device::rejected_rows::RefusalReason;
+use crate::device::{DeviceId, RejectionId};
 use crate::table::{Layout, RowKey};
 use crate::upload::origin::Origin;
 use crate::upload::sender::Sender;
-
-/// The changes as they arrived.
-#[derive(Clone, Copy)]
-pub enum Received<'p> {
-    Payload(&'p Payload<'p>),
-    Changes(&'p [Change<'p>]),
-}
-
-/// An offset into a payload's body, which is under 1 GB, or an index into a list of changes.
-pub type ChangeOffset = u32;
-
-impl<'p> Received<'p> {
-    fn count(self) -> usize {
-        match self {
-            Self::Payload(payload) => payload.rows() as usize,
-            Self::Changes(changes) => changes.len(),
-        }
-    }
-
-    pub fn for_each(
-        self,
-        mut visit: impl FnMut(ChangeOffset, Result<Change<'p>, WireError>) -> Result<()>,
-    ) -> Result<()> {
-        match self {
-            Self::Payload(payload) => {
-                let mut changes = payload.changes();
-                loop {
-                    let offset = changes.offset() as ChangeOffset;
-                    let Some(change) = changes.next() else { return Ok(()) };
-                    visit(offset, change)?;
-                }
-            }
-            Self::Changes(changes) => {
-                (0..).zip(changes).try_for_each(|(offset, &change)| visit(offset, Ok(change)))
-            }
-        }
-    }
-
-    fn at(self, offset: ChangeOffset) -> Result<Change<'p>> {
-        match self {
-            Self::Payload(payload) => Ok(payload.change_at(offset as usize)?),
-            Self::Changes(changes) => Ok(changes[offset as usize]),
-        }
-    }
-
-    fn key_at(self, offset: ChangeOffset) -> Result<&'p [u8]> {
-        match self {
-            Self::Payload(payload) => Ok(payload.key_at(offset as usize)?),
-            Self::Changes(changes) => Ok(changes[offset as usize].key),
-        }
-    }
-
-    /// A change's key, as a payload of the present version would hold it.
-    fn spelling(self, key: &'p [u8]) -> Result<Cow<'p, [u8]>> {
-        match self {
-            Self::Payload(payload) if payload.version() == 1 => {
-                Ok(key::encode(&key::decode_from_payload(key, 1)?)?.into())
-            }
-            _ => Ok(key.into()),
-        }
-    }
-}
 
 /// What becomes of the rows that cannot take effect.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -92,12 +32,22 @@ pub enum Mode {
     /// The first one's error fails the upload.
     AllOrNothing,
     /// They are refused, and the others take effect. That needs a device with notices.
-    Partial {
-        /// That of the device's schema.
-        generation: Generation,
-        /// The last of the device's transactions in which an earlier upload has had a delete refused.
-        refused_deletes: Option<i64>,
-    },
+    Partial(PartialUpload),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct PartialUpload {
+    pub device: DeviceId,
+    /// The id that its notices are logged under.
+    pub notices: TableId,
+    /// That of the device's schema.
+    pub generation: Generation,
+    /// Earlier uploads have held its changes up to here.
+    pub acknowledged: DevicePosition,
+    /// The last of the device's transactions in which an earlier upload has had a delete refused.
+    pub refused_deletes: Option<i64>,
+    /// Whether it holds times in keys with the minutes of their zones.
+    pub has_zone_minutes: bool,
 }
 
 /// By index into the upload's rows.
@@ -131,6 +81,9 @@ impl KeyCasts {
     }
 }
 
+/// Stands for a column that is no longer synced. Its change is kept only to be refused.
+pub const UNSYNCED_COLUMN: ColumnId = ColumnId::MAX;
+
 struct Link {
     offset: ChangeOffset,
     /// Zero for the sentinel.
@@ -151,6 +104,8 @@ pub struct PackedRow {
     /// canonical key.
     respelled: Option<NonZeroU32>,
     pub cl: i64,
+    /// Whether its changes spell its key in more than one way.
+    pub has_several_spellings: bool,
 }
 
 impl PackedRow {
@@ -191,13 +146,25 @@ pub struct Upload<'p> {
     pub rows_with_high_clocks: BTreeSet<usize>,
     /// Deletes of unknown rows that are beyond their user's limit, and are passed over.
     pub dropped_deletes: BTreeSet<usize>,
-    /// The tables and columns that have been dropped since the sender's schema.
-    pub skipped: BTreeSet<String>,
+    /// The rows that are written, but for a column that is no longer synced.
+    pub partly_refused: RefusedRows,
+    pub unsynced: Unsynced<'p>,
+    /// The rejected rows that it tries again or overwrites. Their earlier changes have had no effect.
+    pub retried: BTreeSet<RejectionId>,
     pub catalog: Rc<Catalog>,
     changes: Changes<'p>,
     /// Indexes into `rows`, by table and canonical key.
     by_key: HashTable<u32>,
     hasher: RandomState,
+}
+
+/// What is left of the changes to tables and columns that are no longer synced.
+#[derive(Default)]
+pub struct Unsynced<'p> {
+    /// Their names, for a sender that cannot be told of a refusal.
+    pub skipped: BTreeSet<String>,
+    /// For any other, the changes to such tables.
+    pub changes: Vec<(TableId, Change<'p>)>,
 }
 
 /// The changes, and what it takes to find a row's key among them.
@@ -257,7 +224,9 @@ impl<'p> Upload<'p> {
             read_only_tables: BTreeMap::new(),
             rows_with_high_clocks: BTreeSet::new(),
             dropped_deletes: BTreeSet::new(),
-            skipped: BTreeSet::new(),
+            partly_refused: BTreeMap::new(),
+            unsynced: Unsynced::default(),
+            retried: BTreeSet::new(),
             catalog: Catalog::cached()?,
             changes: Changes {
                 received,
@@ -271,7 +240,14 @@ impl<'p> Upload<'p> {
     }
 
     pub fn is_partial(&self) -> bool {
-        self.mode != Mode::AllOrNothing
+        self.partial().is_some()
+    }
+
+    pub fn partial(&self) -> Option<&PartialUpload> {
+        match &self.mode {
+            Mode::Partial(partial) => Some(partial),
+            Mode::AllOrNothing => None,
+        }
     }
 
     /// The lock that the upload takes on a table's partitions.
@@ -312,7 +288,15 @@ impl<'p> Upload<'p> {
             let table = table as u32;
             host::push(
                 rows,
-                PackedRow { table, first, last: first, turn: first, respelled, cl: 0 },
+                PackedRow {
+                    table,
+                    first,
+                    last: first,
+                    turn: first,
+                    respelled,
+                    cl: 0,
+                    has_several_spellings: false,
+                },
             );
         }
         row
@@ -330,6 +314,7 @@ impl<'p> Upload<'p> {
         offset: ChangeOffset,
         change: &Change,
         column: Option<ColumnId>,
+        may_have_other_spelling: bool,
     ) {
         if !clock_limit::is_ordinary(change.cl.max(change.col_version)) {
             self.rows_with_high_clocks.insert(row);
@@ -339,6 +324,9 @@ impl<'p> Upload<'p> {
         let index = self.changes.links.len() as u32;
         host::push(&mut self.changes.links, Link { offset, column: column.unwrap_or(0), next: 0 });
         if row.first != index {
+            let last = &self.changes.links[row.last as usize];
+            row.has_several_spellings |=
+                may_have_other_spelling && self.changes.at(last).key != change.key;
             self.changes.links[row.last as usize].next = index;
         }
         let named = column.and_then(|id| layout.index_of(id));
@@ -411,12 +399,16 @@ impl<'p> Upload<'p> {
         let mut first_key = None;
         let mut changes = Vec::with_capacity(layout.columns.len());
         let mut index = step.first;
+        let mut inserted_at = None;
         loop {
             cloudsync_pg::check_for_interrupts();
             let link = &self.changes.links[index as usize];
             let change = self.changes.received.at(link.offset)?;
             first_key.get_or_insert(change.key);
-            if causal_length(layout, &change) == row.cl {
+            if causal_length(layout, &change) == row.cl && link.column != UNSYNCED_COLUMN {
+                if is_from_an_insert(&change) {
+                    inserted_at = inserted_at.max(Some(DevicePosition::of(&change)));
+                }
                 let stands_for_its_row = link.column == 0
                     && is_alive(change.cl)
                     && !change.column.eq_ignore_ascii_case(SENTINEL.as_bytes());
@@ -438,8 +430,31 @@ impl<'p> Upload<'p> {
             canonical: host::copy(canonical),
         };
         let spelled = self.changes.received.spelling(required(first_key)?)?;
-        Ok(IncomingRow { index: step.row(), table, key, spelled, cl: row.cl, changes })
+        let is_new_insert = self.partial().zip(inserted_at).is_some_and(|(partial, position)| {
+            position > partial.acknowledged
+                || !self.retried.is_empty()
+                    && self.retried.contains(&partial.device.rejection_id(&key.log_key))
+        });
+        let is_partial = self.is_partial();
+        Ok(IncomingRow {
+            index: step.row(),
+            table,
+            key,
+            spelled,
+            cl: row.cl,
+            is_new_insert,
+            is_partial,
+            changes,
+        })
     }
+}
+
+/// Only an insert writes a live sentinel or version 1, or leaves a column of a first life at version 0.
+fn is_from_an_insert(change: &Change) -> bool {
+    let is_first_write = change.col_version == 1 || (change.col_version, change.cl) == (0, 1);
+    let is_whole_column = || !change.column.contains(&BLOCK_SEPARATOR);
+    is_alive(change.cl)
+        && (is_first_write && is_whole_column() || change.column == SENTINEL.as_bytes())
 }
 
 /// For a change whose name has been checked.

@@ -14,7 +14,8 @@ use cloudsync_error::Result;
 use self::requeue::Requeued;
 use super::driver::Outcome;
 use super::error_context::ErrorContext;
-use super::gather::rows::{Mode, Received, Upload};
+use super::gather::received::Received;
+use super::gather::rows::{Mode, PartialUpload, Upload};
 use super::origin::Origin;
 use super::sender::Sender;
 use crate::catalog::settings::DeviceLimits;
@@ -29,6 +30,9 @@ pub struct DeviceWithNotices {
     generation: Generation,
     notices: TableId,
     limits: DeviceLimits,
+    schema_hash: u64,
+    /// Whether this upload tells that one of our scripts has just run on it.
+    has_greeted: bool,
 }
 
 impl DeviceWithNotices {
@@ -39,7 +43,7 @@ impl DeviceWithNotices {
         sender: Sender,
     ) -> Result<Option<Self>> {
         let Some(generation) = sender.generation else { return Ok(None) };
-        let Some(notices) = catalog.notices_in(generation) else { return Ok(None) };
+        let Some(notices) = catalog.notices_for(sender.schema_hash) else { return Ok(None) };
         let mut origin = Origin::default();
         received.for_each(|_, change| {
             cloudsync_pg::check_for_interrupts();
@@ -47,7 +51,15 @@ impl DeviceWithNotices {
             Ok(())
         })?;
         let limits = catalog.device_limits();
-        Ok(origin.device().map(|id| Self { id, generation, notices, limits }))
+        let (schema_hash, has_greeted) = (sender.schema_hash, origin.hello.is_some());
+        Ok(origin.device().map(|id| Self {
+            id,
+            generation,
+            notices,
+            limits,
+            schema_hash,
+            has_greeted,
+        }))
     }
 }
 
@@ -66,11 +78,19 @@ impl<'a> LockedDevice<'a> {
         Ok(Self { device, uploader, rejected_rows })
     }
 
-    pub fn mode(&self) -> Mode {
-        Mode::Partial {
-            generation: self.device.generation,
-            refused_deletes: self.uploader.refused_deletes,
-        }
+    pub fn mode(&self, catalog: &Catalog) -> Mode {
+        let DeviceWithNotices { id: device, notices, generation, schema_hash, has_greeted, .. } =
+            *self.device;
+        let Uploader { acknowledged, refused_deletes, ref profile, .. } = self.uploader;
+        let has_zone_minutes = has_greeted || profile.has_zone_minutes(schema_hash, catalog);
+        Mode::Partial(PartialUpload {
+            device,
+            notices,
+            generation,
+            acknowledged,
+            refused_deletes,
+            has_zone_minutes,
+        })
     }
 
     /// Stores the rows that have not been written, and logs their notices.

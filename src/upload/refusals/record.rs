@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cloudsync_crdt::{DevicePosition, is_alive};
+use cloudsync_crdt::{DevicePosition, LogKey, is_alive};
 use cloudsync_error::{Error, Result, SqlState, required};
 use cloudsync_host as host;
 use cloudsync_pg::{Lock, MemoryContext, Relation, xact};
+use cloudsync_wire::Change;
 use cloudsync_wire::payload::{CHANGES_VERSION, Compression, PayloadWriter};
 
 use super::LockedDevice;
@@ -46,12 +47,19 @@ struct RejectionWriter<'a, 'p> {
 /// Returns the rejected rows that the upload has added or repeated.
 pub fn record(
     upload: &Upload,
-    Outcome { refused: refused_rows, held_back: mut held }: Outcome,
+    Outcome { refused: mut refused_rows, held_back: mut held }: Outcome,
     Requeued { replaced, overwritten, outdated, .. }: &Requeued,
     LockedDevice { device, uploader, rejected_rows: stored }: &mut LockedDevice,
     context: &mut ErrorContext,
 ) -> Result<BTreeSet<RejectionId>> {
-    if refused_rows.is_empty() && held.is_empty() && !stored.had_any {
+    for (&row, reason) in upload.partly_refused.iter().filter(|(row, _)| !held.contains_key(row)) {
+        refused_rows.entry(row).or_insert_with(|| reason.clone());
+    }
+    if refused_rows.is_empty()
+        && held.is_empty()
+        && upload.unsynced.changes.is_empty()
+        && !stored.had_any
+    {
         return Ok(BTreeSet::new());
     }
     let parents = upload.tables.iter().map(|_| None).collect();
@@ -73,19 +81,17 @@ pub fn record(
     for (row, held) in held {
         if held == HeldBack::Incomplete {
             uploader.oldest_waiting.get_or_insert_with(xact::now);
-        }
-        // An insert that took effect can come again after somebody has deleted its row.
-        let is_news = DevicePosition::of(&upload.last_change_of(row)) > uploader.acknowledged
-            || replaced.contains(&writer.rejection_id_of(row));
-        match held {
-            HeldBack::Incomplete => writer.keep(row, Waiting)?,
-            HeldBack::BehindTombstone if is_news => {
-                let sqlstate = SqlState::ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION;
-                writer.keep(row, refused(sqlstate, "a row with this key has been deleted"))?;
-            }
-            HeldBack::BehindTombstone => {}
+            writer.keep(row, Waiting)?;
+        // An edit that took effect in the earlier table can come again.
+        } else if DevicePosition::of(&upload.last_change_of(row)) > uploader.acknowledged
+            || replaced.contains(&writer.rejection_id_of(row))
+        {
+            let message = "the table has been synced anew since the device received this row";
+            writer
+                .keep(row, refused(SqlState::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, message))?;
         }
     }
+    writer.keep_those_of_unsynced_tables()?;
     for &id in replaced {
         if !writer.written.contains(&id) {
             writer.close(id, overwritten.contains(&id))?;
@@ -108,10 +114,34 @@ impl RejectionWriter<'_, '_> {
         self.stored.device.rejection_id(&self.upload.log_key(row))
     }
 
-    /// Stores the row's changes as rejected. A refusal is announced unless it has been before.
-    fn keep(&mut self, row: usize, mut state: RejectionState) -> Result<()> {
+    fn keep(&mut self, row: usize, state: RejectionState) -> Result<()> {
+        self.keep_changes(
+            self.upload.log_key(row),
+            &host::collect(self.upload.changes_of(row)),
+            state,
+        )
+    }
+
+    fn keep_those_of_unsynced_tables(&mut self) -> Result<()> {
+        let mut changes = host::collect(self.upload.unsynced.changes.iter());
+        changes.sort_unstable_by_key(|(table, it)| (*table, it.key, it.db_version, it.seq));
+        for of_row in changes.chunk_by(|a, b| (a.0, a.1.key) == (b.0, b.1.key)) {
+            let row = LogKey::new(of_row[0].0, of_row[0].1.key);
+            let state = refused(SqlState::ERRCODE_UNDEFINED_TABLE, "the table is no longer synced");
+            self.keep_changes(row, &host::collect(of_row.iter().map(|it| it.1)), state)?;
+        }
+        Ok(())
+    }
+
+    /// Stores a row's changes as rejected. A refusal is announced unless it has been before.
+    fn keep_changes(
+        &mut self,
+        row: LogKey,
+        sent: &[Change],
+        mut state: RejectionState,
+    ) -> Result<()> {
         cloudsync_pg::check_for_interrupts();
-        let id = self.rejection_id_of(row);
+        let id = self.stored.device.rejection_id(&row);
         let known = self.stored.get(id)?;
         let used = self
             .stored
@@ -119,21 +149,21 @@ impl RejectionWriter<'_, '_> {
             .refused_bytes
             .saturating_sub(known.as_ref().map_or(0, RejectedRow::size));
         let room = self.limits.refused_bytes.saturating_sub(used);
-        let sent_key = self.upload.last_change_of(row).key;
+        let sent_key = required(sent.last())?.key;
         let keeps_key = sent_key.len() <= ALWAYS_KEPT_KEY_LEN || sent_key.len() as u64 <= room;
-        let changes = self.payload_of(row, room)?;
+        let changes = self.payload_of(sent, room)?;
         if changes.is_none() && state == Waiting {
             let sqlstate = SqlState::ERRCODE_PROGRAM_LIMIT_EXCEEDED;
             state =
                 refused(sqlstate, "there is no room for this row to wait for its other columns");
         }
-        let positions = self.upload.changes_of(row).map(|change| DevicePosition::of(&change));
+        let positions = sent.iter().map(DevicePosition::of);
         let mut rejected = RejectedRow {
             id,
             made: xact::now(),
             state,
             last_position: positions.max().unwrap_or_default(),
-            row: self.upload.log_key(row),
+            row,
             sent_key: if keeps_key { host::copy(sent_key) } else { Vec::new() },
             changes,
         };
@@ -164,13 +194,13 @@ impl RejectionWriter<'_, '_> {
     }
 
     /// `None` if it would take more than `room` bytes.
-    fn payload_of(&self, row: usize, room: u64) -> Result<Option<Vec<u8>>> {
+    fn payload_of(&self, changes: &[Change], room: u64) -> Result<Option<Vec<u8>>> {
         let mut writer = PayloadWriter::default();
-        for change in self.upload.changes_of(row) {
+        for change in changes {
             if (writer.size() + change.encoded_len()) as u64 > room {
                 return Ok(None);
             }
-            writer.push(&change)?;
+            writer.push(change)?;
         }
         let payload =
             writer.finish(CHANGES_VERSION, self.upload.sender.schema_hash, Compression::None)?;

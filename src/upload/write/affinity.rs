@@ -34,5 +34,6 @@ pub fn is_held_as_sent(codec: &Codec, value: &Value) -> bool {
 
 /// Whether a device that holds `held` takes `ours` in its place when their versions are equal.
 pub fn takes_in_a_tie(codec: &Codec, ours: &Value, held: &Value) -> bool {
-    is_held_as_sent(codec, ours) && ours.tie_order(held).is_gt()
+    let is_comparable = is_held_as_sent(codec, ours) || *held == Value::Null && !is_nan(ours);
+    is_comparable && ours.tie_order(held).is_gt()
 }

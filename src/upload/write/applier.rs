@@ -11,6 +11,7 @@ use super::column_rules::Writing;
 use super::decide::{Changed, RowMerge, judge};
 use super::hold_back::{self, HeldBackRows};
 use super::table_writer::{Merged, Shared, TableWriter};
+use super::translations;
 use crate::access::visibility::Visibility;
 use crate::capture::exempt::AppliedWrites;
 use crate::log::{Log, RowLog};
@@ -253,10 +254,11 @@ impl<'c, 'p> Applier<'c, 'p> {
 
         // The history is read before the table, so that a row which another transaction inserts
         // in between is noticed when the history is saved.
-        let row_log = self.load_history(row, shared.log)?;
-        if hold_back::holds(self.upload, row, &row_log.history, self.held_back)
-            || every_change_loses(layout, &row_log.history, row)
-        {
+        let mut row_log = self.load_history(row, shared.log)?;
+        if hold_back::holds(self.upload, row, &row_log.history, self.held_back) {
+            return Ok(Try::Done);
+        } else if every_change_loses(layout, &row_log.history, row) {
+            translations::settle_key(self.upload, row, &row.key, &mut row_log.history, shared.log)?;
             return Ok(Try::Done);
         }
         let is_absent = self.skips_row_lookup(row, &row_log.history) || !self.is_in_table(row)?;
@@ -285,7 +287,7 @@ impl<'c, 'p> Applier<'c, 'p> {
         let layout = self.layout(row.table);
         let history = &mut row_log.history;
         let (cl_before, proven_cl) = (history.cl(), history.proven_cl());
-        row.key.name_if_new(history, &row.spelled);
+        translations::settle_key(self.upload, row, &row.key, history, shared.log)?;
         history.claim();
         // If an earlier row with this key was removed unrecorded, its blocks are still in the
         // history. Their text must not pass to whoever writes the key next.
@@ -298,6 +300,9 @@ impl<'c, 'p> Applier<'c, 'p> {
             return Ok(());
         }
         let mut merged = Merged { key: row.key.clone(), writes: row_merge.writes, row_log };
+        if is_renumbered(row, cl_before, &merged) {
+            translations::renumber(self.upload, row, &merged.key, shared.log)?;
+        }
         if !is_alive(merged.row_log.history.cl()) {
             if !is_alive(cl_before) && self.upload.tables[row.table].0.applies_policies() {
                 merged.row_log.history.mark_delete_unproven(row.author(), proven_cl);
@@ -331,12 +336,12 @@ impl<'c, 'p> Applier<'c, 'p> {
             }
             row_log = shared.log.load(&stored_key.log_key)?;
         }
-        stored_key.name_if_new(&mut row_log.history, &row.spelled);
+        translations::settle_key(self.upload, row, &stored_key, &mut row_log.history, shared.log)?;
 
         let snapshot = self.snapshot;
         // The policies are asked about the row at most once, and only if the merge needs to know.
         let mut is_shown = None;
-        let may_read = |index: usize| {
+        let mut may_read = |index: usize| {
             let visibility = visibility.get_or_insert_with(|| {
                 Visibility::of(root, layout, snapshot, || EXPECTED_POLICY_CHECKS)
             });
@@ -350,8 +355,11 @@ impl<'c, 'p> Applier<'c, 'p> {
         let history = &mut row_log.history;
         let (memory, writes) = (&self.memory, Vec::new());
         let mut row_merge = RowMerge { layout, history, existing: Some(existing), memory, writes };
-        let changed = row_merge.merge(row, may_read, shared.context)?;
+        let changed = row_merge.merge(row, &mut may_read, shared.context)?;
         let mut merged = Merged { key: stored_key, writes: row_merge.writes, row_log };
+        if is_renumbered(row, cl_before, &merged) {
+            translations::renumber(self.upload, row, &merged.key, shared.log)?;
+        }
         match changed {
             // A higher version would beat other devices' edits, so it takes the right to write.
             Changed::HistoryAlone if writer.may_update(existing)? => {
@@ -359,12 +367,16 @@ impl<'c, 'p> Applier<'c, 'p> {
             }
             Changed::Nothing | Changed::HistoryAlone => {}
             Changed::Row if is_alive(merged.row_log.history.cl()) => {
-                writer.update(&mut merged, existing, cl_before, shared)?;
+                writer.update(&mut merged, existing, cl_before, may_read, shared)?;
             }
             Changed::Row => writer.delete(&mut merged, Some(existing), cl_before, shared)?,
         }
         Ok(Try::Done)
     }
+}
+
+fn is_renumbered(row: &IncomingRow, cl_before: i64, merged: &Merged) -> bool {
+    ![cl_before, row.cl].contains(&merged.row_log.history.cl())
 }
 
 /// Whether the history alone shows that the row's changes have no effect.

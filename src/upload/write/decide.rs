@@ -22,6 +22,8 @@ pub enum Winner<'p> {
     Blocks,
     /// The column's default, in place of a NULL that the device had nothing better for.
     Default,
+    /// The value that the row has already, in a column that the statement could not name.
+    Kept(Value<'p>),
 }
 
 /// A column that must be written to the table.
@@ -37,7 +39,7 @@ pub struct ColumnWrite<'p> {
 impl ColumnWrite<'_> {
     /// Whether the statement has a parameter for it.
     pub fn takes_a_value(&self) -> bool {
-        !matches!(self.winner, Winner::Default)
+        !matches!(self.winner, Winner::Default | Winner::Kept(_))
     }
 }
 
@@ -75,7 +77,7 @@ impl Winner<'_> {
     ) -> Result<TypedDatum<'a>> {
         let column = &layout.columns[index];
         match self {
-            Winner::Sent(value) => column.codec.decode(value, memory),
+            Winner::Sent(value) | Winner::Kept(value) => column.codec.decode(value, memory),
             Winner::Default => Ok(TypedDatum::null()),
             Winner::Blocks => {
                 history.check_block_count(column.id)?;
@@ -142,6 +144,10 @@ impl<'p> RowMerge<'_, 'p> {
             let decided = match verdict {
                 _ if self.history.outranks_whole_text(&change.name, change.version, row.cl) => {
                     self.keep_blocks(change, required(index)?, &mut may_read)
+                }
+                // The new life has just set the column's clock to 0, and the insert has left the column out.
+                Verdict::Ties if change.version == 0 && row.cl > cl_before => {
+                    Decided::plainly(true)
                 }
                 Verdict::Ties => self.break_tie(change, required(index)?, &mut may_read)?,
                 _ => Decided::plainly(verdict == Verdict::Wins),

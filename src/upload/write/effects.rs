@@ -94,7 +94,7 @@ fn effect_of_write(
     let stored = stored.map(|stored| column.codec.encode(stored, memory));
     let replaced = stored.filter(|stored| !affinity::is_same(stored, &given));
     let sent = match write.winner {
-        Winner::Sent(sent) => sent,
+        Winner::Sent(sent) | Winner::Kept(sent) => sent,
         Winner::Blocks | Winner::Default => given,
     };
     let stored = replaced.unwrap_or(given);

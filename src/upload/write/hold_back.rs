@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use cloudsync_crdt::{ColumnId, History, Name, is_alive};
+use cloudsync_crdt::{ColumnId, History, is_alive};
 
 use crate::catalog::Generation;
 use crate::table::Layout;
 use crate::upload::gather::incoming::IncomingRow;
-use crate::upload::gather::rows::{Mode, Upload};
+use crate::upload::gather::rows::Upload;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum HeldBack {
     /// It is new and lacks columns, so the upload must have been cut within it.
     Incomplete,
-    /// It is new to the device, and the server has a later delete of its key.
-    BehindTombstone,
+    /// It is an edit of a row of an earlier table that had this one's name.
+    OfEarlierTable,
 }
 
 /// By index into the upload's rows.
@@ -28,22 +28,20 @@ pub fn holds(
     history: &History,
     held_back: &mut HeldBackRows,
 ) -> bool {
-    let Mode::Partial { generation, .. } = upload.mode else { return false };
+    let Some(partial) = upload.partial() else { return false };
     let (_, layout) = &upload.tables[row.table];
     let row = &row.as_meant(layout, history);
     let is_new = is_alive(row.cl) && row.cl > history.cl();
-    if is_new && lacks_columns(layout, generation, upload.columns_of(row.index)) {
-        held_back.insert(row.index, HeldBack::Incomplete);
-        return true;
-    }
-    let is_behind = is_alive(row.cl) && !is_alive(history.cl()) && row.cl < history.cl();
-    if !is_behind || history.has_synthetic_cl() && !history.has_unproven_delete() {
-        held_back.remove(&row.index);
-        return false;
-    }
-    if is_insert(row) {
-        held_back.insert(row.index, HeldBack::BehindTombstone);
-    }
+    let reason =
+        if is_new && lacks_columns(layout, partial.generation, upload.columns_of(row.index)) {
+            HeldBack::Incomplete
+        } else if row.is_of_earlier_table(layout, history) && is_alive(history.cl()) {
+            HeldBack::OfEarlierTable
+        } else {
+            held_back.remove(&row.index);
+            return false;
+        };
+    held_back.insert(row.index, reason);
     true
 }
 
@@ -59,13 +57,4 @@ fn lacks_columns(
     let mut expected = layout.table.other_columns().zip(is_sent);
     // A block column can have no blocks, and then no change.
     expected.any(|(column, is_sent)| !is_sent && !column.is_block && column.since <= generation)
-}
-
-/// An update that loses to a delete has simply lost. Only an insert writes a sentinel or version 1.
-fn is_insert(row: &IncomingRow) -> bool {
-    row.changes.iter().any(|change| match change.name {
-        Name::Sentinel => true,
-        Name::Column(_) => change.version == 1,
-        Name::Block(..) => false,
-    })
 }

@@ -5,7 +5,7 @@ use cloudsync_pg::spi::{self, Spi};
 use cloudsync_pg::{Lock, MemoryContext, Relation, Snapshot, TypedDatum, report};
 
 use super::decide::Winner;
-use super::statements::{Statements, Verb};
+use super::statements::{Reach, Statements, Verb};
 use crate::access::visibility::Visibility;
 use crate::capture::exempt::{AppliedWrites, Tuple};
 use crate::catalog::Catalog;
@@ -79,12 +79,11 @@ fn rewrite_column(
         let text = Winner::Blocks.cast(layout, index, &history, &memory)?;
         let has_triggers = row.relation.has_before_row_triggers();
         let verb = Verb::Update { defaulted: Vec::new() };
-        let is_written =
-            Statements::new(&spi, root, layout).on_row(verb, row, &[index], &[text], queue);
+        let reach = Statements::new(&spi, root, layout).on_row(verb, row, &[index], &[text], queue);
         // The text equals its blocks, so the write needs no recording. But a BEFORE trigger may
         // have changed more, or the text may be a scope value. Then the write is left for capture.
         if let Some(now) = finder.by_key(&parts)
-            && is_written
+            && reach == Reach::Written
             && !has_triggers
             && layout.table.scope_on(layout.columns[index].id).is_none()
         {

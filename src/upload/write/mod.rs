@@ -12,3 +12,4 @@ pub mod hold_back;
 pub mod materialize;
 pub mod statements;
 pub mod table_writer;
+mod translations;

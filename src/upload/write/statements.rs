@@ -1,11 +1,14 @@
 //! The SQL by which an upload writes a table, so that privileges, policies, constraints and
 //! triggers act as they do on any write.
 
+use std::cell::Cell;
 use std::collections::HashMap;
+use std::ffi::CStr;
 
 use cloudsync_pg::lookup::quote;
 use cloudsync_pg::spi::{Plan, Spi, TriggerQueue};
-use cloudsync_pg::{Lock, MemoryContext, Oid, Privilege, Relation, TIDOID, TypedDatum};
+use cloudsync_pg::types::INT8OID;
+use cloudsync_pg::{Lock, MemoryContext, Oid, Privilege, Relation, TIDOID, TypedDatum, settings};
 
 use crate::table::{Column, Layout, Located};
 
@@ -25,9 +28,29 @@ pub enum Verb {
     Touch,
 }
 
+/// What has become of a statement on one row.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    Written,
+    /// A BEFORE trigger has returned NULL.
+    Skipped,
+    /// A policy hides the row, or keeps the statement from it.
+    Denied,
+}
+
+/// PostgreSQL counts neither a row that a policy hides nor one that a trigger skips. But it evaluates a condition
+/// that is not leakproof only for a row that the policies have passed. So such a condition sets this parameter.
+const REACHED: &CStr = c"cloudsync_upload.reached";
+
+thread_local! {
+    /// Gives each statement another value to set.
+    static PROBES: Cell<i64> = const { Cell::new(0) };
+}
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct PlanKey {
     verb: Verb,
+    tells_if_reached: bool,
     /// The written columns, as indexes into the layout's.
     columns: Vec<usize>,
 }
@@ -58,8 +81,9 @@ impl<'c> Statements<'c> {
         }
     }
 
-    /// The parameters are each row's key and then its `columns`. The tuple id comes last, if used.
-    fn prepare(&self, verb: &Verb, columns: &[usize]) -> Plan<'c> {
+    /// The parameters are each row's key and then its `columns`. The tuple id and the value for [`REACHED`]
+    /// come last, if used.
+    fn prepare(&self, PlanKey { verb, tells_if_reached, columns }: &PlanKey) -> Plan<'c> {
         let key = &self.layout.key;
         let written = columns.iter().map(|&index| &self.layout.columns[index]);
         let named: Vec<&Column> = key.iter().chain(written).collect();
@@ -77,6 +101,15 @@ impl<'c> Statements<'c> {
         if self.by_tid {
             types.push(TIDOID);
             condition += &format!(" AND ctid OPERATOR(pg_catalog.=) ${}", types.len());
+        }
+        if *tells_if_reached {
+            types.push(INT8OID);
+            let value =
+                format!("CASE WHEN {condition} THEN ${}::pg_catalog.text ELSE '' END", types.len());
+            condition += &format!(
+                " AND pg_catalog.set_config('{}', {value}, true) IS NOT NULL",
+                REACHED.to_string_lossy()
+            );
         }
         let sql = match verb {
             Verb::Update { defaulted } => {
@@ -135,24 +168,17 @@ impl<'c> Statements<'c> {
     }
 
     /// Returns how many rows the statement affected.
-    fn run(
-        &mut self,
-        verb: Verb,
-        columns: &[usize],
-        arguments: &[TypedDatum],
-        queue: &TriggerQueue,
-    ) -> usize {
-        let name = PlanKey { verb, columns: columns.to_vec() };
+    fn run(&mut self, name: PlanKey, arguments: &[TypedDatum], queue: &TriggerQueue) -> usize {
         if !self.plans.contains_key(&name) {
             if self.plans.len() == MAX_PLANS {
                 self.plans.clear();
             }
-            self.plans.insert(name.clone(), self.prepare(&name.verb, columns));
+            self.plans.insert(name.clone(), self.prepare(&name));
         }
         self.plans[&name].execute(arguments, queue) as usize
     }
 
-    /// Returns whether all rows were inserted.
+    /// Returns false if a trigger has skipped any row. A policy would have raised an error.
     pub fn insert(
         &mut self,
         rows: usize,
@@ -166,10 +192,14 @@ impl<'c> Statements<'c> {
             self.plans.retain(|key, _| matches!(key.verb, Verb::Insert(_)));
         }
         self.inserted += rows;
-        self.run(Verb::Insert(rows), columns, arguments, queue) == rows
+        let name = PlanKey {
+            verb: Verb::Insert(rows),
+            tells_if_reached: false,
+            columns: columns.to_vec(),
+        };
+        self.run(name, arguments, queue) == rows
     }
 
-    /// Returns whether the statement reached the row.
     pub fn on_row(
         &mut self,
         verb: Verb,
@@ -177,7 +207,7 @@ impl<'c> Statements<'c> {
         columns: &[usize],
         values: &[TypedDatum],
         queue: &TriggerQueue,
-    ) -> bool {
+    ) -> Reach {
         let memory = MemoryContext::new();
         let tid = self.by_tid.then(|| row.row.tid().to_datum(&memory));
         let key = row
@@ -185,8 +215,20 @@ impl<'c> Statements<'c> {
             .key_parts(row.row)
             .zip(&self.layout.key)
             .map(|(part, column)| column.codec.as_base(part));
-        let arguments: Vec<_> = key.chain(values.iter().copied()).chain(tid).collect();
-        self.run(verb, columns, &arguments, queue) == 1
+        let may_skip = match verb {
+            Verb::Delete => row.relation.has_before_delete_triggers(),
+            _ => row.relation.has_before_row_triggers(),
+        };
+        let probe =
+            (may_skip && self.root.applies_policies()).then(|| PROBES.replace(PROBES.get() + 1));
+        let last = tid.into_iter().chain(probe.map(TypedDatum::from_i64));
+        let arguments: Vec<_> = key.chain(values.iter().copied()).chain(last).collect();
+        let name = PlanKey { verb, tells_if_reached: probe.is_some(), columns: columns.to_vec() };
+        if self.run(name, &arguments, queue) == 1 {
+            return Reach::Written;
+        }
+        let was_reached = probe.is_none_or(|it| settings::custom(REACHED) == Some(it.to_string()));
+        if may_skip && was_reached { Reach::Skipped } else { Reach::Denied }
     }
 }
 

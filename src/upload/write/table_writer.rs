@@ -2,16 +2,16 @@
 
 use std::rc::Rc;
 
-use cloudsync_crdt::{Hint, is_alive};
+use cloudsync_crdt::{Hint, Name, is_alive};
 use cloudsync_error::{Cause, Error, Result};
 use cloudsync_pg::spi::{self, Spi, TriggerQueue};
 use cloudsync_pg::{Lock, MemoryContext, Privilege, Relation, Row, TypedDatum};
 
 use super::column_rules::{ColumnRules, Writing};
-use super::decide::ColumnWrite;
+use super::decide::{ColumnWrite, Winner};
 use super::effects::{Written, record_effects};
-use super::statements::{Statements, Verb, touchable_column};
-use crate::access::record::images::{Removed, address_tombstone};
+use super::statements::{Reach, Statements, Verb, touchable_column};
+use crate::access::record::images::{Removed, address_tombstone, record_leaving};
 use crate::capture::exempt::{AppliedWrites, Tuple};
 use crate::log::{Log, RowLog};
 use crate::table::{Column, Layout, Located, RowFinder, RowKey};
@@ -30,8 +30,20 @@ impl Merged<'_> {
         self.writes.iter().filter(|write| write.takes_a_value()).map(|write| write.index)
     }
 
+    fn needs_a_statement(&self) -> bool {
+        self.writes.iter().any(|write| !matches!(write.winner, Winner::Kept(_)))
+    }
+
+    /// For when a trigger has skipped the statement. What it has written instead is in the log by now.
+    fn reload(&mut self, log: &mut Log) -> Result<RowLog> {
+        Ok(std::mem::replace(&mut self.row_log, log.load(&self.key.log_key)?))
+    }
+
     fn defaulted_columns(&self) -> impl Iterator<Item = usize> {
-        self.writes.iter().filter(|write| !write.takes_a_value()).map(|write| write.index)
+        self.writes
+            .iter()
+            .filter(|write| matches!(write.winner, Winner::Default))
+            .map(|write| write.index)
     }
 }
 
@@ -58,9 +70,7 @@ impl Shared<'_> {
 
 fn not_written(what: &str) -> Error {
     Error::denied(
-        format!(
-            "the {what} did not take effect: a policy hides the row or forbids it, or a trigger skipped it"
-        ),
+        format!("the {what} did not take effect: a policy hides the row or forbids it"),
         "Have the device undo the change, or let this role make it.",
     )
 }
@@ -127,13 +137,13 @@ impl<'c> TableWriter<'c> {
         }
         let columns: Vec<_> = rows[0].columns().collect();
         shared.context.running = Some(Running::Insert);
-        if !self.statements.insert(rows.len(), &columns, &arguments, shared.queue) {
-            return Err(not_written("insert"));
-        }
+        let are_all_written =
+            self.statements.insert(rows.len(), &columns, &arguments, shared.queue);
+        let reach = if are_all_written { Reach::Written } else { Reach::Skipped };
         let arguments_by_row = arguments.chunks(self.layout.key.len() + columns.len());
         for (merged, arguments) in rows.iter_mut().zip(arguments_by_row) {
             let (key, values) = arguments.split_at(self.layout.key.len());
-            self.record(merged, key, values, None, &memory, shared)?;
+            self.record(merged, (key, values), None, reach, &memory, shared)?;
         }
         shared.context.running = None;
         Ok(())
@@ -145,29 +155,84 @@ impl<'c> TableWriter<'c> {
         merged: &mut Merged,
         old: Located,
         cl_before: i64,
+        may_read: impl FnMut(usize) -> bool,
         shared: &mut Shared,
     ) -> Result<()> {
-        let starts_new_life = merged.row_log.history.cl() > cl_before.max(1);
-        if merged.writes.is_empty() || starts_new_life {
-            self.check_new_life(merged, old)?;
+        let is_new_life =
+            merged.writes.is_empty() || merged.row_log.history.cl() > cl_before.max(1);
+        let writing = if is_new_life { Writing::NewLife } else { Writing::Update };
+        self.rules.take_defaults(&mut merged.writes, &merged.row_log, writing);
+        self.rules.keep_unchanged(&mut merged.writes, old, writing, may_read)?;
+        // An UPDATE is tried first, since it leaves the rows alone that refer to this one.
+        let may_update = !is_new_life || self.may_start_life_in_place(merged, old)?;
+        if may_update && self.update_in_place(merged, old, shared)? != Reach::Denied {
+            Ok(())
+        } else if is_new_life {
+            self.replace(merged, old, shared)
+        } else {
+            Err(not_written("update"))
         }
-        if merged.writes.is_empty() {
-            return shared.save(merged, Some(old));
+    }
+
+    fn update_in_place(
+        &mut self,
+        merged: &mut Merged,
+        old: Located,
+        shared: &mut Shared,
+    ) -> Result<Reach> {
+        if !merged.needs_a_statement() {
+            return shared.save(merged, Some(old)).map(|()| Reach::Written);
         }
-        self.rules.take_defaults(&mut merged.writes, &merged.row_log, Writing::Update);
         let memory = MemoryContext::new();
         let mut values = Vec::new();
         self.cast(merged, &memory, shared.context, &mut values)?;
         let columns: Vec<_> = merged.columns().collect();
         let verb = Verb::Update { defaulted: merged.defaulted_columns().collect() };
-        shared.context.on_columns(merged.writes.iter().map(|write| write.index));
+        shared.context.on_columns(merged.columns().chain(merged.defaulted_columns()));
         shared.context.running = Some(Running::Update);
-        if !self.statements.on_row(verb, old, &columns, &values, shared.queue) {
-            return Err(not_written("update"));
+        let reach = self.statements.on_row(verb, old, &columns, &values, shared.queue);
+        if reach != Reach::Denied {
+            shared.context.running = None;
+            let key: Vec<_> = old.layout.key_parts(old.row).collect();
+            self.record(merged, (&key, &values), Some(old.row), reach, &memory, shared)?;
         }
-        shared.context.running = None;
-        let key: Vec<_> = old.layout.key_parts(old.row).collect();
-        self.record(merged, &key, &values, Some(old.row), &memory, shared)
+        Ok(reach)
+    }
+
+    /// A block column with no text has no change.
+    fn has_whole_row(&self, merged: &Merged) -> bool {
+        let is_written = |index| merged.writes.iter().any(|write| write.index == index);
+        self.layout
+            .columns
+            .iter()
+            .enumerate()
+            .all(|(index, it)| it.delimiter.is_some() || is_written(index))
+    }
+
+    /// Deletes the row and inserts it again, as the device has.
+    fn replace(&mut self, merged: &mut Merged, old: Located, shared: &mut Shared) -> Result<()> {
+        if merged.writes.is_empty()
+            || !self.has_whole_row(merged)
+            || !self.root.grants(Privilege::Delete)
+        {
+            return Err(not_written("re-insert"));
+        }
+        shared.applied.add(Tuple::Deleted(old.relation.id(), old.row.tid()));
+        shared.context.running = Some(Running::Delete);
+        // Its cascades must not wait, or they would reach the rows that refer to the new one.
+        let delete =
+            |queue: &_| Ok::<_, Error>(self.statements.on_row(Verb::Delete, old, &[], &[], queue));
+        if spi::with_after_triggers_last(delete)? != Reach::Written {
+            return Err(not_written("re-insert"));
+        }
+        record_leaving(old.layout, old.row)?;
+        for write in &mut merged.writes {
+            if let Winner::Kept(value) = write.winner {
+                write.winner = Winner::Sent(value);
+            }
+        }
+        self.rules.take_defaults(&mut merged.writes, &merged.row_log, Writing::Insert);
+        self.insert(std::slice::from_mut(merged), shared)
     }
 
     /// Whether the statement would reach the row. Whatever it does is undone.
@@ -180,7 +245,7 @@ impl<'c> TableWriter<'c> {
         spi::trial_without_after_triggers(|discarded| {
             let spi = Spi::connect();
             let mut statements = Statements::new(&spi, self.root, self.layout);
-            Ok(statements.on_row(verb, row, &[], &[], discarded))
+            Ok(statements.on_row(verb, row, &[], &[], discarded) != Reach::Denied)
         })
     }
 
@@ -190,20 +255,28 @@ impl<'c> TableWriter<'c> {
             && self.would_succeed(Verb::Touch, row)?)
     }
 
-    /// Checks that the caller may insert anew a row that is still here. That resets the clock of
-    /// every column, so the caller must be able to write them all.
-    fn check_new_life(&self, merged: &Merged, row: Located) -> Result<()> {
-        let may_update = |column: &Column| self.root.grants_on(column.number, Privilege::Update);
-        let is_allowed = if self.layout.columns.is_empty() {
-            // Nobody needs to update a key-only table, so there the right to delete the row will do.
-            (may_update(&self.layout.key[0]) && self.would_succeed(Verb::Touch, row)?)
-                || self.would_succeed(Verb::Delete, row)?
+    /// Whether an UPDATE can stand for the delete and the insert. A new life resets the clock of every column,
+    /// so the caller must be able to write them all in one way or the other.
+    fn may_start_life_in_place(&self, merged: &Merged, row: Located) -> Result<bool> {
+        if !merged.writes.iter().all(|write| self.rules.may_update(write)) {
+            return Ok(false);
+        }
+        let columns = if self.layout.columns.is_empty() {
+            &self.layout.key[..1]
         } else {
-            // If a column is written, that statement puts the policies to the test.
-            self.layout.columns.iter().all(may_update)
-                && (!merged.writes.is_empty() || self.would_succeed(Verb::Touch, row)?)
+            &self.layout.columns
         };
-        if is_allowed { Ok(()) } else { Err(not_written("re-insert")) }
+        let has_on_all =
+            |privilege| columns.iter().all(|it| self.root.grants_on(it.number, privilege));
+        // If a column is written, that statement puts the policies to the test.
+        if has_on_all(Privilege::Update)
+            && (merged.needs_a_statement() || self.would_succeed(Verb::Touch, row)?)
+        {
+            return Ok(true);
+        }
+        let may_insert =
+            self.layout.key.iter().all(|it| self.root.grants_on(it.number, Privilege::Insert));
+        Ok(self.has_whole_row(merged) && may_insert && self.would_succeed(Verb::Delete, row)?)
     }
 
     /// Deletes the row, if the table holds it, and saves its history. `cl_before` is its causal
@@ -218,10 +291,14 @@ impl<'c> TableWriter<'c> {
         match row {
             Some(row) => {
                 shared.context.running = Some(Running::Delete);
-                if !self.statements.on_row(Verb::Delete, row, &[], &[], shared.queue) {
+                let reach = self.statements.on_row(Verb::Delete, row, &[], &[], shared.queue);
+                if reach == Reach::Denied {
                     return Err(not_written("delete"));
                 }
                 shared.context.running = None;
+                if reach == Reach::Skipped {
+                    return self.outlive_delete(merged, row, shared);
+                }
                 shared.applied.add(Tuple::Deleted(row.relation.id(), row.row.tid()));
             }
             // With no row there is nothing for a policy to judge, so the privilege alone decides.
@@ -246,18 +323,46 @@ impl<'c> TableWriter<'c> {
         shared.save(merged, None)
     }
 
-    /// Saves the history of a row that has just been written with `values`.
+    /// The device gets the row back as the table has it now, as after a soft delete.
+    fn outlive_delete(
+        &mut self,
+        merged: &mut Merged,
+        old: Located,
+        shared: &mut Shared,
+    ) -> Result<()> {
+        let sent = merged.reload(shared.log)?.history;
+        let Some(found) = self.finder.by_key(&Vec::from_iter(old.layout.key_parts(old.row))) else {
+            return Ok(());
+        };
+        let deleter = sent.clock(&Name::Sentinel).and_then(|clock| clock.writer());
+        merged.row_log.history.outlive_delete(deleter, sent.cl());
+        shared.save(merged, Some(found))
+    }
+
+    /// Saves the history of a row that a statement has just been given a key and values for.
     fn record(
         &mut self,
         merged: &mut Merged,
-        key: &[TypedDatum],
-        values: &[TypedDatum],
+        (key, values): (&[TypedDatum], &[TypedDatum]),
         old: Option<Row>,
+        reach: Reach,
         memory: &MemoryContext,
         shared: &mut Shared,
     ) -> Result<()> {
+        if reach == Reach::Skipped {
+            let sent = merged.reload(shared.log)?;
+            merged.row_log.history.take_unsaved_of(&sent.history);
+        }
         let (log_key, parts) = (merged.key.log_key.as_bytes(), || Ok(Some(key.to_vec())));
         let found = self.finder.by_log_key(log_key, self.next_place, memory, parts)?;
+        if found.is_none() && reach == Reach::Skipped {
+            // The table has not taken the row, so its device must not keep it.
+            if is_alive(merged.row_log.history.cl()) {
+                merged.row_log.history.record_delete();
+                address_tombstone(self.layout, &mut merged.row_log, Removed::Unknown);
+            }
+            return shared.save(merged, None);
+        }
         let found = found.ok_or_else(|| {
             Error::unsupported(
                 "a trigger has changed the row's key, or removed the row",

@@ -1,5 +1,7 @@
 //! What an event trigger was called for.
 
+use std::ffi::CStr;
+
 use pgrx::pg_sys::{self, NodeTag, ObjectType, Oid};
 
 use crate::catalogs::relation::is_locked_in;
@@ -31,6 +33,10 @@ pub struct Command {
     pub renamed_policy: Option<String>,
     /// Whether it makes or changes a publication.
     pub may_publish_tables: bool,
+    /// Whether it gives a table another name or schema.
+    pub renames_table: bool,
+    /// What the names in a DROP TABLE mean at this moment. None of them is locked.
+    pub tables_to_drop: Vec<Oid>,
 }
 
 /// An `ALTER TYPE ... RENAME VALUE`.
@@ -48,6 +54,8 @@ pub enum Conversion {
     Assignment,
     /// It casts the column to its new type.
     DirectCast,
+    /// It casts the column to `text` or `text[]`, and then to its new type.
+    ThroughText,
     /// It casts the column by way of other types.
     OtherCasts,
     Expression,
@@ -63,12 +71,19 @@ impl Call {
         let mut command = Command::default();
         // SAFETY: each node is cast by its tag, and is as the parser made it.
         unsafe {
-            let tree = (*(*self.info).context.cast::<pg_sys::EventTriggerData>()).parsetree;
+            let data = &*(*self.info).context.cast::<pg_sys::EventTriggerData>();
+            let is_at_start = CStr::from_ptr(data.event) == c"ddl_command_start";
+            let tree = data.parsetree;
             match (*tree).type_ {
                 NodeTag::T_RenameStmt => command.read_rename(&*tree.cast()),
                 NodeTag::T_AlterTableStmt => command.read_alter_table(&*tree.cast()),
                 NodeTag::T_CreateTrigStmt => command.read_create_trigger(&*tree.cast()),
                 NodeTag::T_AlterEnumStmt => command.read_alter_enum(&*tree.cast()),
+                NodeTag::T_AlterObjectSchemaStmt => {
+                    let kind = (*tree.cast::<pg_sys::AlterObjectSchemaStmt>()).objectType;
+                    command.renames_table = kind == ObjectType::OBJECT_TABLE;
+                }
+                NodeTag::T_DropStmt if is_at_start => command.read_drop(&*tree.cast()),
                 NodeTag::T_CreatePolicyStmt => command.changes_policies = true,
                 NodeTag::T_AlterPolicyStmt => {
                     let name = (*tree.cast::<pg_sys::AlterPolicyStmt>()).policy_name;
@@ -91,6 +106,28 @@ impl Call {
 impl Command {
     /// # Safety
     /// The statement is from the parser.
+    unsafe fn read_drop(&mut self, statement: &pg_sys::DropStmt) {
+        if statement.removeType != ObjectType::OBJECT_TABLE {
+            return;
+        }
+        let (lock, flags) = (pg_sys::NoLock as i32, pg_sys::RVROption::RVR_MISSING_OK);
+        // SAFETY: each of its objects is a list of names, which this looks up as the statement will.
+        unsafe {
+            for name in pointers::<pg_sys::List>(statement.objects) {
+                let name = pg_sys::makeRangeVarFromNameList(name);
+                self.tables_to_drop.push(pg_sys::RangeVarGetRelidExtended(
+                    name,
+                    lock,
+                    flags,
+                    None,
+                    std::ptr::null_mut(),
+                ));
+            }
+        }
+    }
+
+    /// # Safety
+    /// The statement is from the parser.
     unsafe fn read_rename(&mut self, statement: &pg_sys::RenameStmt) {
         // SAFETY: these kinds of statement have both names.
         unsafe {
@@ -100,6 +137,7 @@ impl Command {
                     let new = encoding::string(statement.newname);
                     self.renamed_column = Some((old, new));
                 }
+                ObjectType::OBJECT_TABLE => self.renames_table = true,
                 ObjectType::OBJECT_POLICY => {
                     self.renamed_policy = Some(encoding::string(statement.subname));
                 }
@@ -183,7 +221,13 @@ unsafe fn conversion_in(step: &pg_sys::AlterTableCmd) -> Conversion {
             let cast = &*using.cast::<pg_sys::TypeCast>();
             let is_direct = conversion == Conversion::Assignment
                 && pg_sys::equal(cast.typeName.cast(), column.typeName.cast());
-            conversion = if is_direct { Conversion::DirectCast } else { Conversion::OtherCasts };
+            let names = pointers::<pg_sys::String>((*cast.typeName).names);
+            let is_text = names.len() == 1 && encoding::string((*names[0]).sval) == "text";
+            conversion = match conversion {
+                _ if is_direct => Conversion::DirectCast,
+                Conversion::DirectCast if is_text => Conversion::ThroughText,
+                _ => Conversion::OtherCasts,
+            };
             using = cast.arg;
         }
         if !pgrx::is_a(using, NodeTag::T_ColumnRef) {

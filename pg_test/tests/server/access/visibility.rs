@@ -80,7 +80,7 @@ fn a_policy_sees_the_callers_settings_and_keeps_its_errors() {
     assert_eq!(alice.clocks(0), NOTHING);
     assert_eq!(
         alice.run("SET TimeZone = 'Asia/Tokyo'").clocks(0),
-        ["2024-01-01 23:00:00+00.v:1/1"]
+        ["2024-01-01 23:00:00+00:00.v:1/1"]
     );
     owner.run(
         "CREATE FUNCTION refuse() RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN RAISE 'no' USING ERRCODE = 'PT403'; END $$;

@@ -1,6 +1,6 @@
 //! The script of `cloudsync_device_setup()`, on the makers' device.
 
-use cloudsync_pg_test::fixtures::{NOTHING, sync_and_compare};
+use cloudsync_pg_test::fixtures::{NOTHING, sync_and_compare, with_zone_minutes};
 use cloudsync_pg_test::{Conn, Db, Device, changes_in};
 use cloudsync_wire::payload::Payload;
 
@@ -88,7 +88,7 @@ fn the_current_time_is_spelled_as_the_server_sends_it() {
     device.push(&mut owner);
     owner.run("INSERT INTO t (id) VALUES ('after')");
     let own_rows = "SELECT * FROM t WHERE id < 'a' ORDER BY id";
-    assert_eq!(device.rows(own_rows), owner.rows(own_rows));
+    assert_eq!(device.rows(own_rows), with_zone_minutes(owner.rows(own_rows)));
     for (n, column) in columns.iter().enumerate() {
         let time = if column.starts_with("time ") || column.starts_with("timetz") {
             format!("CURRENT_DATE + c{n}")
@@ -148,8 +148,11 @@ fn no_users_code_runs_and_what_only_the_server_can_compute_is_left_out() {
     let mut bob = db.connect("bob");
     let mut device = Device::set_up(bob.run("BEGIN READ ONLY"));
     assert_eq!(bob.warnings(), NOTHING);
-    let row = device.rows("INSERT INTO t (id) VALUES ('a') RETURNING *");
-    assert_eq!(row, [format!("a|5{}", "|NULL".repeat(columns.len() - 1))]);
+    let row = device.rows("INSERT INTO t (id) VALUES ('a'); SELECT * FROM t");
+    assert_eq!(
+        row,
+        [format!("a|5{}|12345678901234567.89|NULL", "|NULL".repeat(columns.len() - 3))]
+    );
 }
 
 #[test]
@@ -170,7 +173,7 @@ fn a_row_that_arrives_in_parts_takes_no_default() {
 }
 
 #[test]
-fn odd_names_stay_names_and_the_hash_is_that_of_the_device_schema() {
+fn odd_names_stay_names_and_the_hash_is_the_one_that_the_server_expects() {
     let (_, mut owner) = Db::with(
         r#"CREATE TABLE "it's ""a"" -- t" ("k';
 /*" int PRIMARY KEY, "v"" */" text DEFAULT '''', "p; --" int REFERENCES "it's ""a"" -- t");
@@ -183,14 +186,14 @@ fn odd_names_stay_names_and_the_hash_is_that_of_the_device_schema() {
         "INSERT INTO {table} (\"p; --\") VALUES (1); INSERT INTO flags VALUES (1, 'x')"
     ));
     let upload = device.take_upload().unwrap();
-    assert_eq!(Payload::parse(&upload).unwrap().schema_hash(), owner.schema_hash());
+    let setup_hash = owner.int("SELECT setup_hash FROM cloudsync_schemas WHERE is_current");
+    assert_eq!(Payload::parse(&upload).unwrap().schema_hash(), setup_hash.cast_unsigned());
     owner.apply(&upload);
     owner.run(&format!("INSERT INTO {table} VALUES (2, 'y', 1)"));
     let rows =
         sync_and_compare(&mut device, &mut owner, &format!("SELECT * FROM {table} ORDER BY 1"));
     assert_eq!(rows, ["1|'|1", "2|y|1"]);
-    let algorithm = "SELECT value FROM cloudsync_table_settings WHERE tbl_name = 'flags'";
-    assert_eq!(device.rows(algorithm), ["gos"]);
+    assert!(device.try_rows("DELETE FROM flags").unwrap_err().contains("grow-only"));
 }
 
 #[test]
@@ -223,8 +226,8 @@ fn only_a_device_that_has_blocks_is_told_of_them() {
          SELECT cloudsync_init('t', 'gos'), cloudsync_set_column('t', 'body', 'algo', 'block'),
              cloudsync_set_column('t', 'body', 'delimiter', E'''\\n--'), cloudsync_set_column('t', 'body', 'note', 'private')",
     );
-    let settings = "SELECT col_name, key, value FROM cloudsync_table_settings ORDER BY key";
-    assert_eq!(Device::set_up(&mut owner).rows(settings), ["*|algo|gos"]);
+    let settings = "SELECT col_name, key, value FROM cloudsync_table_settings WHERE tbl_name = 't' ORDER BY key";
+    assert_eq!(Device::set_up(&mut owner).rows(settings), ["*|algo|cls"]);
     // The pinned device predates blocks, so here the script looks for a function that it does have.
     let script: String = owner.one("SELECT cloudsync_device_setup()");
     let mut newer = Device::new(&script.replace("cloudsync_text_materialize", "cloudsync_uuid"));

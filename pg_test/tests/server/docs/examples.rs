@@ -80,7 +80,7 @@ fn devices_follow_sharing_and_a_change_of_owner_in_the_access_example() {
     let [declarations, report] = &sql_examples("docs/access.md")[..] else { unreachable!() };
     let (db, mut owner) = Db::with(&declarations.replace("authenticated", "alice, bob"));
     owner.run("INSERT INTO lists VALUES (cloudsync_uuid(), 'alice'); INSERT INTO items SELECT cloudsync_uuid(), id FROM lists");
-    let mut phones = ["alice", "bob"].map(|role| Phone::of(&db, role));
+    let mut phones = ["alice", "bob"].map(|role| Phone::known_to(&db, role));
     assert_eq!(phones[0].server.rows(report), ["lists|{}", "items|{}"]);
     for (step, items) in [
         ("", [1, 0]),

@@ -102,7 +102,7 @@ fn the_default_budget_caps_but_never_pauses() {
         endings(&chunks),
         [(Some(1), 40, "rows"), (Some(3), 8, "rows"), (Some(4), 4, "drained")]
     );
-    for unbounded in ["", "max_window_bytes => 1000000, max_window_rows => 0"] {
+    for unbounded in ["max_window_rows => 0", "max_window_bytes => 1000000, max_window_rows => 0"] {
         assert_eq!(
             endings(&Download::new(unbounded).drain(&mut owner)),
             [(Some(4), 52, "drained")]

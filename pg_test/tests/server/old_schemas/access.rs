@@ -14,8 +14,8 @@ fn an_old_hash_never_shows_a_column_that_has_been_taken_off_sync() {
     let hash = phone.hash();
     owner.run("SELECT cloudsync_set_column('notes', 'extra', 'sync', 'off'); ALTER TABLE notes RENAME secret TO s");
     owner.run("UPDATE notes SET extra = 'private', s = 'private'");
-    let hashes = owner.rows("SELECT hash FROM cloudsync_schemas");
-    assert!(hashes.len() == 4 && hashes.contains(&hash.to_string()), "{hashes:?}");
+    let hashes = owner.rows("SELECT unnest(ARRAY[hash, setup_hash]) FROM cloudsync_schemas");
+    assert!(hashes.len() == 8 && hashes.contains(&hash.to_string()), "{hashes:?}");
     for hash in hashes {
         let changes = Download::new(&format!("schema_hash => {hash}")).changes(&mut phone.server);
         assert!(!changes.is_empty());
@@ -25,7 +25,7 @@ fn an_old_hash_never_shows_a_column_that_has_been_taken_off_sync() {
 
 #[test]
 fn an_app_from_before_notices_gets_joins_and_no_private_delete_and_is_cleaned_when_it_migrates() {
-    let before_notices = TEAMS.replace(", cloudsync_set('notices', 'on')", "");
+    let before_notices = TEAMS.replace("'notices', 'on'", "'notices', 'off'");
     let (db, mut owner) = Db::with(&format!("{before_notices} {SERVE_OLD} {ROWS}"));
     let mut phone = Phone::known_to(&db, "alice");
     phone.write("INSERT INTO notes VALUES ('b3', 'b', NULL, 'her own')").sync();
@@ -83,7 +83,7 @@ fn a_scope_column_that_the_device_lacks_or_has_only_just_gained_still_withdraws(
 
 #[test]
 fn a_catch_up_reaches_its_device_on_the_way_by_scope_values_and_no_other_device() {
-    let before_notices = TEAMS.replace(", cloudsync_set('notices', 'on')", "");
+    let before_notices = TEAMS.replace("'notices', 'on'", "'notices', 'off'");
     let (db, mut owner) = Db::with(&format!("{before_notices} {SERVE_OLD} {ROWS}"));
     let [mut first, mut second] = [(); 2].map(|()| Phone::known_to(&db, "alice"));
     owner.run("ALTER TABLE notes ADD n int DEFAULT 1");

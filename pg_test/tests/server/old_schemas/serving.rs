@@ -164,8 +164,9 @@ fn an_upload_that_was_under_way_does_not_take_the_hash_back() {
 }
 
 #[test]
-fn the_argument_names_a_schema_without_the_setting() {
-    let (db, mut owner) = Db::with(APP);
+fn the_argument_names_a_schema_although_the_setting_is_off() {
+    let (db, mut owner) =
+        Db::with(&format!("{APP} SELECT cloudsync_set('serve_old_schemas', 'off')"));
     let mut phone = Phone::known_to(&db, "alice");
     let hash = phone.hash();
     owner.run("ALTER TABLE notes ADD n int DEFAULT 1; UPDATE notes SET body = 'later'");
@@ -269,7 +270,7 @@ fn a_schema_that_cannot_be_served_says_why() {
         owner.run(migration);
         assert_fails(&mut phone.server, &phone.device.download.sql(), "55000", reason);
         let listed = format!(
-            "SELECT can_be_served, reason, devices FROM cloudsync_schemas WHERE hash = {hash}"
+            "SELECT can_be_served, reason, devices FROM cloudsync_schemas WHERE setup_hash = {hash}"
         );
         assert_eq!(owner.rows(&listed), [format!("f|{reason}|1")]);
         phone.migrate().sync().assert_is_up_to_date(migration);

@@ -7,6 +7,7 @@ use std::path::Path;
 use cloudsync_pg_test::fixtures::everything::{assert_carries_on, fill_with_everything};
 use cloudsync_pg_test::fixtures::scopes::assert_serves_visible_rows;
 use cloudsync_pg_test::fixtures::teams::{notice_in, summary};
+use cloudsync_pg_test::fixtures::with_zone_minutes_in_hex;
 use cloudsync_pg_test::{Cluster, Conn, Db, Download, OTHER_SITE, Owned, project_file};
 
 fn definitions(conn: &mut Conn) -> Vec<String> {
@@ -19,6 +20,12 @@ fn definitions(conn: &mut Conn) -> Vec<String> {
          FROM pg_depend WHERE deptype = 'e' AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'cloudsync')
          ORDER BY 1",
     )
+}
+
+/// Those that a dump has kept from its own version, with its one time as that is sent now.
+fn expected_changes(conn: &mut Conn) -> Vec<String> {
+    let rows = conn.rows("TABLE expected ORDER BY db_version, seq");
+    rows.iter().map(|row| with_zone_minutes_in_hex(row, "2026-03-01 08:00:00+00")).collect()
 }
 
 /// Lets CREATE EXTENSION install an earlier version. Another test may be reading the same file.
@@ -64,7 +71,7 @@ fn every_earlier_version_updates_with_its_changes_intact() {
         superuser.run("ALTER EXTENSION cloudsync UPDATE");
         assert_eq!(definitions(&mut superuser), fresh, "from {version}");
         assert_eq!(superuser.int(file_of_log), file_before, "the log is not rewritten");
-        let expected = owner.rows("TABLE expected ORDER BY db_version, seq");
+        let expected = expected_changes(&mut owner);
         let changes = owner.rows("TABLE cloudsync_changes");
         assert!(changes.starts_with(&expected), "from {version}");
         assert_eq!(changes.len(), expected.len() + 3, "the new row's columns");
@@ -217,7 +224,7 @@ fn what_each_version_has_stored_opens_whole() {
     for dump in fs::read_dir(folder).unwrap().map(|file| file.unwrap().path()) {
         let db = restore(&dump);
         let mut owner = db.owner();
-        let expected = owner.rows("TABLE expected ORDER BY db_version, seq");
+        let expected = expected_changes(&mut owner);
         assert!(
             expected.len() > 20 && owner.rows("TABLE cloudsync_changes") == expected,
             "{dump:?}"

@@ -143,7 +143,7 @@ fn a_slip_of_the_servers_undoes_nobodys_work() {
 
 #[test]
 fn without_notices_in_its_schema_an_upload_is_all_or_nothing() {
-    let (db, mut owner) = Db::with(&APP.replace(", cloudsync_set('notices', 'on')", ""));
+    let (db, mut owner) = Db::with(&APP.replace("'notices', 'on'", "'notices', 'off'"));
     let mut alice = Phone::of(&db, "alice");
     alice.write("UPDATE notes SET body = 'typed' WHERE id = 'his'").write(GOOD);
     let upload = alice.device.take_upload().unwrap();
@@ -268,19 +268,13 @@ fn the_deletes_of_one_transaction_are_refused_together() {
 }
 
 #[test]
-fn an_insert_that_loses_to_a_tombstone_is_reported_and_works_the_second_time() {
+fn an_insert_behind_a_tombstone_takes_effect_once() {
     let (db, mut owner) = Db::with(APP);
     owner.run("DELETE FROM notes WHERE id = 'hers'");
     let mut server = db.connect("alice");
     // It has not downloaded the tombstone.
     let mut alice = Phone { device: Device::set_up(&mut server), server };
     let insert = "INSERT INTO notes (id, owner, body) VALUES ('hers', 'alice', 'typed')";
-    alice.write(insert).sync().assert_in_step(TABLES);
-    assert_eq!(alice.refused(), ["hers|23000"]);
-    assert_eq!(
-        alice.device.rows("SELECT value FROM cloudsync_refused WHERE col = 'body'"),
-        ["typed"]
-    );
     alice.write(insert).sync().assert_in_step(TABLES);
     assert_eq!(owner.rows("SELECT body FROM notes WHERE id = 'hers'"), ["typed"]);
 
@@ -291,7 +285,10 @@ fn an_insert_that_loses_to_a_tombstone_is_reported_and_works_the_second_time() {
     owner.run("DELETE FROM notes WHERE owner = 'alice'");
     alice.server.apply(&upload);
     alice.write("UPDATE notes SET body = 'late' WHERE id = 'hers'").sync().assert_in_step(TABLES);
-    assert_eq!(alice.refused().len(), 1);
+    assert_eq!(
+        (alice.refused().len(), owner.int("SELECT count(*) FROM notes WHERE owner = 'alice'")),
+        (0, 0)
+    );
 }
 
 #[test]

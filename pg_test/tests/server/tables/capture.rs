@@ -73,7 +73,6 @@ fn init_refuses_what_cannot_be_synced_and_says_why() {
     for (ddl, flags, sqlstate, cause) in [
         ("TABLE t (a text)", 15, "42P16", "no primary key"),
         ("TABLE t (id int PRIMARY KEY)", 1, "42P16", "single integer"),
-        ("TABLE t (id text PRIMARY KEY, a text NOT NULL)", 2, "42P16", "NOT NULL"),
         ("TABLE t (a text, b text, PRIMARY KEY (b, a))", 8, "42P16", "out of their order"),
         ("TABLE t (id text PRIMARY KEY, a text, \"A\" text)", 15, "42P16", "could not tell"),
         ("UNLOGGED TABLE t (id text PRIMARY KEY)", 15, "42P16", "unlogged"),
@@ -131,7 +130,7 @@ fn cleanup_forgets_one_table_and_keeps_the_counter() {
     assert_eq!(db.superuser().int("SELECT count(*) FROM cloudsync_private.log"), 0);
     assert_eq!(owner.clocks(0), NOTHING);
     owner.run("SELECT cloudsync_init('notes')");
-    assert_eq!((owner.clocks(2).len(), owner.site()), (4, site));
+    assert_eq!((owner.clocks(2).len(), owner.site()), (6, site));
 }
 
 #[test]

@@ -10,7 +10,8 @@ fn set(column: &str, key: &str, value: &str) -> String {
 /// Gives the device's table `t` the server's present columns. It keeps its rows and clocks.
 fn migrate(device: &mut Device, server: &mut Conn, kept_columns: &str) {
     let script: String = server.one("SELECT cloudsync_device_setup()");
-    let create_table = &script[..script.find("SELECT cloudsync_init").unwrap()];
+    let create_table = &script
+        [script.find("CREATE TABLE \"t\"").unwrap()..script.find("SELECT cloudsync_init").unwrap()];
     device.rows(&format!(
         "SELECT cloudsync_begin_alter('t'); CREATE TABLE old AS SELECT * FROM t; DROP TABLE t; {create_table}
          INSERT INTO t ({kept_columns}) SELECT {kept_columns} FROM old; DROP TABLE old;
@@ -26,7 +27,7 @@ fn numbers_of_class_text_are_exact_both_ways() {
          INSERT INTO t VALUES ('a', 12345678901234567.89, 'NaN', 9007199254740993), ('b', 'NaN', 0.1, NULL)",
     );
     let hash = owner.schema_hash();
-    let mut early = Device::set_up(&mut owner);
+    let mut early = Device::like(&mut owner, &["t"]);
     early.pull(&mut owner);
     for column in ["n", "f", "b"] {
         owner.run(&set(column, "class", "'text'"));
@@ -149,7 +150,7 @@ fn a_column_that_is_off_from_the_start_is_never_served() {
 #[test]
 fn an_old_device_cannot_write_a_column_that_is_off_and_gets_it_once_it_is_on() {
     let (_, mut owner) = Db::with(&format!("{USERS} SELECT cloudsync_init('t')"));
-    let mut device = Device::set_up(&mut owner);
+    let mut device = Device::like(&mut owner, &["t"]);
     device.pull(owner.run("UPDATE t SET secret = 'second'"));
     owner.run(&set("secret", "sync", "'off'"));
     device.rows("UPDATE t SET secret = 'mine'; UPDATE t SET name = 'anne', secret = 'mine again'");

@@ -15,9 +15,9 @@ fn open_connections_see_every_change_to_the_columns_at_once() {
         ("ADD extra int DEFAULT 7", &["a.owner:1/1", "a.body:3/1", "a.extra:1/1"][..]),
         ("RENAME body TO \"Text\"", &["a.owner:1/1", "a.text:3/1", "a.extra:1/1"]),
         ("DROP owner", &["a.text:3/1", "a.extra:1/1"]),
-        ("ALTER \"Text\" TYPE int USING \"Text\"::int", &["a.extra:1/1", "a.text:5/1"]),
-        ("DROP \"Text\", ADD \"Text\" int", &["a.extra:1/1", "a.text:1007/1"]),
-        ("RENAME id TO key", &["a.extra:1/1", "a.text:1007/1"]),
+        ("ALTER \"Text\" TYPE int USING \"Text\"::int", &["a.extra:1/1", "a.text:4/1"]),
+        ("DROP \"Text\", ADD \"Text\" int", &["a.extra:1/1", "a.text:1005/1"]),
+        ("RENAME id TO key", &["a.extra:1/1", "a.text:1005/1"]),
         ("DROP extra, DROP \"Text\"", &["a.RIP:1/1"]),
     ] {
         owner.run(&format!("ALTER TABLE notes {ddl}"));
@@ -61,7 +61,7 @@ fn a_table_is_renamed_moved_and_dropped() {
     assert!(!other.one::<String>("SELECT cloudsync_device_schema()").contains("memos"));
     assert_eq!(
         other.run(NOTES).run("INSERT INTO notes VALUES ('a'); DROP TABLE kept").clocks(0),
-        ["a.owner:1/1", "a.body:1/1"]
+        ["a.owner:1/65537", "a.body:1/65537", "a.RIP:65537/65537"]
     );
 }
 
@@ -195,7 +195,7 @@ fn truncate_is_recorded_as_deletes() {
         "CREATE TABLE child (id text PRIMARY KEY REFERENCES notes); SELECT cloudsync_init('child')",
     );
     owner.run("INSERT INTO notes VALUES ('a'), ('b'); INSERT INTO child VALUES ('a')");
-    owner.run("TRUNCATE notes CASCADE; INSERT INTO notes VALUES ('b')");
+    owner.run("TRUNCATE notes CASCADE; INSERT INTO notes VALUES ('b', 'other')");
     assert_eq!(
         owner.clocks(0),
         ["a.RIP:2/2", "a.RIP:2/2", "b.RIP:3/3", "b.owner:1/3", "b.body:1/3"]

@@ -12,21 +12,19 @@ fn call_in(hint: &str) -> &str {
 fn one_refusal_names_everything_and_its_hint_is_a_call_that_works() {
     let (_, mut owner) = Db::with("CREATE SCHEMA app");
     let cases = [
-        ("t", "t", "id int PRIMARY KEY, a text NOT NULL, b text NOT NULL", 3),
+        ("t", "t", "id int PRIMARY KEY, a text NOT NULL, b text NOT NULL", 1),
         (
             r#"app."it's \ ""odd"".""#,
             r#"app."it''s \ ""odd"".""#,
             "a text NOT NULL, b text NOT NULL, x text, y text, PRIMARY KEY (y, x)",
-            10,
+            8,
         ),
     ];
     for (table, literal, columns, flags) in cases {
         owner.run(&format!("CREATE TABLE {table} ({columns})"));
         let error = owner.fails(&format!("SELECT cloudsync_init('{literal}', 'gos', 4)"), "42P16");
-        let about_key = if flags == 3 { "single integer" } else { "out of their order" };
-        for part in [about_key, "\"a\"", "\"b\"", "NOT NULL"] {
-            assert!(error.message().contains(part), "{error:?}");
-        }
+        let about_key = if flags == 1 { "single integer" } else { "out of their order" };
+        assert!(error.message().contains(about_key), "{error:?}");
         owner.run("SET standard_conforming_strings = off");
         owner.run(call_in(error.hint().unwrap())).run("RESET ALL");
         let stored = "SELECT algorithm, init_flags FROM cloudsync_tables ORDER BY 2 DESC LIMIT 1";
@@ -39,12 +37,13 @@ fn one_refusal_names_everything_and_its_hint_is_a_call_that_works() {
 
 #[test]
 fn what_no_flag_accepts_is_named_beside_the_rest() {
-    let (_, mut owner) = Db::with("CREATE UNLOGGED TABLE t (a text NOT NULL, \"A\" text)");
+    let (_, mut owner) =
+        Db::with("CREATE UNLOGGED TABLE t (a text, \"A\" text, id int PRIMARY KEY)");
     let error = owner.fails("SELECT cloudsync_init('t')", "42P16");
-    for part in ["unlogged", "no primary key", "could not tell", "NOT NULL"] {
+    for part in ["unlogged", "could not tell", "single integer"] {
         assert!(error.message().contains(part), "{error:?}");
     }
-    owner.run("ALTER TABLE t SET LOGGED, DROP \"A\", ADD id text PRIMARY KEY");
+    owner.run("ALTER TABLE t SET LOGGED, DROP \"A\"");
     owner.run(call_in(error.hint().unwrap()));
 }
 

@@ -1,6 +1,6 @@
 //! DDL that changes values reaches devices, under clocks that beat those that they hold.
 
-use cloudsync_pg_test::fixtures::{NOTHING, sync_and_compare};
+use cloudsync_pg_test::fixtures::{NOTHING, sync_and_compare, with_zone_minutes};
 use cloudsync_pg_test::{Conn, Db, Device};
 
 const ALL_ROWS: &str = "SELECT * FROM t ORDER BY id";
@@ -29,7 +29,7 @@ fn assert_follows(device: &mut Device, server: &mut Conn, ddl: &str) {
     server.run("SET TimeZone = UTC").run(ddl);
     device.push(server);
     device.pull(server);
-    assert_eq!(device.rows(ALL_ROWS), server.rows(ALL_ROWS), "{ddl}");
+    assert_eq!(device.rows(ALL_ROWS), with_zone_minutes(server.rows(ALL_ROWS)), "{ddl}");
     assert_ne!(device.rows(ALL_ROWS), before, "{ddl}");
 }
 
@@ -106,6 +106,7 @@ fn a_retyped_column_is_sent() {
         ("numeric", "3.014", "numeric(10, 2)"),
         ("numeric(10, 3)", "3.114", "numeric(12, 1)"),
         ("numeric", "3.5", "numeric USING v::int::numeric"),
+        ("real", "0.1", "float8"),
         ("timestamp", "2026-03-01 08:00:00", "timestamptz"),
         ("timestamp", "2026-03-01 08:00:00.25", "timestamp(0)"),
         ("timestamp", "2026-03-01 08:00:00", "date"),
@@ -119,8 +120,8 @@ fn a_retyped_column_is_sent() {
 fn a_retyping_that_changes_no_value_sends_nothing() {
     let (_, mut owner) = Db::with(
         "CREATE DOMAIN word AS text;
-         CREATE TABLE t (id text PRIMARY KEY, s varchar(3), i int, n numeric(5, 2), at timestamp(0), u uuid, f real);
-         SELECT cloudsync_init('t'); INSERT INTO t VALUES ('a', 'abc', 1, 1.25, now(), gen_random_uuid(), 0.1)",
+         CREATE TABLE t (id text PRIMARY KEY, s varchar(3), i int, n numeric(5, 2), at timestamp(0), u uuid);
+         SELECT cloudsync_init('t'); INSERT INTO t VALUES ('a', 'abc', 1, 1.25, now(), gen_random_uuid())",
     );
     let before = owner.changes();
     for step in [
@@ -133,7 +134,6 @@ fn a_retyping_that_changes_no_value_sends_nothing() {
         "n TYPE numeric(9, 3)",
         "at TYPE timestamp(3)",
         "u TYPE text",
-        "f TYPE float8",
     ] {
         assert_eq!(owner.run(&format!("ALTER TABLE t ALTER {step}")).changes(), before, "{step}");
     }
@@ -189,7 +189,7 @@ fn a_row_keeps_its_keys_spelling_when_its_only_column_is_replaced() {
 fn columns_that_swap_names_beat_each_others_clocks() {
     let (_, mut owner, _) = edited("", "text", "often edited");
     owner.run("ALTER TABLE t ADD w text DEFAULT 'never edited'");
-    let mut device = Device::set_up(&mut owner);
+    let mut device = Device::like(&mut owner, &["t"]);
     device.pull(&mut owner);
     let swap =
         "ALTER TABLE t RENAME v TO x; ALTER TABLE t RENAME w TO v; ALTER TABLE t RENAME x TO w;";

@@ -55,21 +55,23 @@ fn a_write_that_waits_for_another_ends_as_if_it_came_after() {
         ),
     ];
     let (db, mut observer) = notes();
-    let (mut first_conn, mut second_conn) = (db.owner(), db.owner());
+    let (mut first_conn, mut second_conn, mut superuser) = (db.owner(), db.owner(), db.superuser());
     for (start, writes) in &starts {
         for (first, second) in
             writes.iter().flat_map(|first| writes.iter().map(move |second| (first, second)))
         {
-            let reset = format!(
-                "SELECT cloudsync_cleanup('notes'); TRUNCATE notes; SELECT cloudsync_init('notes'); {start}"
-            );
-            [first, second].iter().fold(observer.run(&reset), |conn, write| {
+            let mut reset = |conn: &mut Conn| {
+                superuser.run("TRUNCATE notes; DELETE FROM cloudsync_private.log");
+                conn.run(start);
+            };
+            reset(&mut observer);
+            [first, second].iter().fold(&mut observer, |conn, write| {
                 write.run(conn);
                 conn
             });
             let serial = state(&mut observer);
 
-            observer.run(&reset);
+            reset(&mut observer);
             first.run(first_conn.run("BEGIN"));
             let pid = second_conn.int("pg_backend_pid()");
             std::thread::scope(|scope| {

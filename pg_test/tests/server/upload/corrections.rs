@@ -1,5 +1,6 @@
 //! When the table holds another value than a device has sent, every device ends with the table's.
 
+use cloudsync_pg_test::fixtures::with_zone_minutes;
 use cloudsync_pg_test::{Conn, Db, Device, Owned};
 use cloudsync_wire::Value;
 
@@ -37,7 +38,11 @@ impl Fleet {
         self.sync();
         assert_eq!(self.server.rows(query), [expected], "the server");
         for (number, device) in self.devices.iter_mut().enumerate() {
-            assert_eq!(device.rows(query), [expected], "device {number}");
+            assert_eq!(
+                device.rows(query),
+                with_zone_minutes(vec![expected.into()]),
+                "device {number}"
+            );
             assert_eq!(device.take_upload(), None);
         }
     }
@@ -215,11 +220,11 @@ fn fleet_with_server_defaults() -> Fleet {
 fn a_new_rows_null_takes_the_default_that_only_the_server_can_compute() {
     let mut fleet = fleet_with_server_defaults();
     fleet.upload(0, "INSERT INTO t (id, v) VALUES ('new', 'typed')");
-    fleet.assert_all_hold("SELECT * FROM t WHERE id = 'new'", "new|typed|2|2|owner|8192|NULL");
+    fleet.assert_all_hold("SELECT * FROM t WHERE id = 'new'", "new|typed|2|2|owner|8192|owner");
 
     fleet.devices[0].rows("UPDATE t SET who = NULL");
-    let emptied = fleet.devices[0].take_upload().unwrap();
-    fleet.server.apply_fails(&emptied, "23502");
+    fleet.sync();
+    assert_eq!(fleet.server.rows("SELECT DISTINCT sqlstate FROM cloudsync_refusals"), ["23502"]);
 }
 
 #[test]
@@ -250,7 +255,8 @@ fn a_role_that_may_insert_only_some_columns_can_do_so_from_a_device() {
     fleet.assert_all_hold("SELECT * FROM t WHERE id = 'new'", "new|typed|alice|NULL");
 
     fleet.devices[0].rows("INSERT INTO t (id, who) VALUES ('forged', 'bob')");
-    alice.apply_fails(&fleet.devices[0].take_upload().unwrap(), "42501");
+    fleet.devices[0].push(&mut alice);
+    assert_eq!(fleet.server.rows("SELECT sqlstate FROM cloudsync_refusals"), ["42501"]);
 }
 
 #[test]

@@ -35,7 +35,7 @@ fn contents(mut rows: impl FnMut(&str) -> Vec<String>) -> Vec<Vec<String>> {
 
 /// Alice's connection and device, after she has run `earlier` on the server.
 fn alice_after(earlier: &str) -> (Conn, Device) {
-    let (db, _) = Db::with(PROJECTS);
+    let (db, _) = Db::with(&format!("{PROJECTS}; SELECT cloudsync_set('notices', 'off')"));
     let mut alice = db.connect("alice");
     let mut device = Device::set_up(alice.run(earlier));
     device.pull(&mut alice);

@@ -1,0 +1,151 @@
+//! The triggers that make a device's clocks tell the server what the app has written.
+
+use cloudsync_pg::lookup::quote;
+use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL, Value};
+
+use super::{CLOCK_COLUMNS, Helper, SENT, clocks_of, has_key, key_of, literal};
+use crate::catalog::{Algorithm, ColumnDefinition, TableDefinition};
+
+pub(super) fn triggers(table: &TableDefinition) -> String {
+    let mut sql = step_to_odd_versions(table);
+    if whole_columns(table).next().is_some() {
+        sql += &mark_left_out_columns(table);
+    }
+    // The server takes no sentinel for a grow-only table.
+    if table.algorithm == Algorithm::Cls {
+        sql +=
+            &(mark_replaced_rows(table) + &mark_edited_inserts(table) + &mark_first_edits(table));
+    }
+    sql
+}
+
+fn whole_columns(table: &TableDefinition) -> impl Iterator<Item = &ColumnDefinition> {
+    table.other_columns().filter(|column| !column.is_block)
+}
+
+/// Whether the clock `NEW` is one that the device has just stepped, of a column that is merged whole.
+fn is_own_step() -> String {
+    format!(
+        "NEW.site_id = 0 AND NEW.col_name <> '{SENTINEL}' AND instr(NEW.col_name, char({BLOCK_SEPARATOR})) = 0"
+    )
+}
+
+/// Has a device count a column's writes 1, 3, 5, as releases from 1.2 on do by themselves. A
+/// correction comes one above the write, and would otherwise tie with an edit that is not sent yet.
+///
+/// The first edit to a column at version 0 goes to 3. The value that the server gave to every row has
+/// version 1, and may be yet to arrive. But a column that an INSERT has just left out stays at 0.
+fn step_to_odd_versions(table: &TableDefinition) -> String {
+    let clocks = clocks_of(&table.name);
+    let value_of = |it: &ColumnDefinition| {
+        format!(" WHEN {} THEN {}", literal::text(&it.name), quote(&it.name))
+    };
+    let values: String = whole_columns(table).map(value_of).collect();
+    format!(
+        "CREATE TRIGGER {} AFTER UPDATE OF col_version ON {clocks}
+WHEN {} AND NEW.col_version = OLD.col_version + 1 AND (NEW.col_version % 2 = 0 OR OLD.col_version = 0) BEGIN
+  UPDATE {clocks} SET col_version = CASE WHEN (OLD.col_version, OLD.site_id, OLD.db_version) = (0, 0, NEW.db_version)
+      AND (SELECT CASE (SELECT NEW.col_name) COLLATE NOCASE WHEN NULL THEN NULL{values} END FROM {} WHERE {}) IS NULL
+    THEN 0 ELSE col_version + 1 + col_version % 2 END
+  WHERE pk = NEW.pk AND col_name = NEW.col_name;
+END;\n",
+        Helper::StepsVersions.of(&table.name),
+        is_own_step(),
+        quote(&table.name),
+        has_key(table, "(SELECT NEW.pk)"),
+    )
+}
+
+/// The device's default for a column whose default only the server can compute. SQLite has no other way
+/// to tell a column that was left out from an explicit NULL.
+pub(super) fn left_out() -> String {
+    literal::value(Value::Blob(b"\0cloudsync: default")).expect("a blob has a literal")
+}
+
+/// Whether the row with that alias holds that default. Every column is asked, since one may have lost
+/// its default on the server since the device's table was made.
+pub(super) fn has_left_out(table: &TableDefinition, row: &str) -> String {
+    let values = whole_columns(table).map(|it| format!("{row}.{}", quote(&it.name)));
+    format!("({} IN ({}) IS TRUE)", left_out(), Vec::from_iter(values).join(", "))
+}
+
+/// Puts NULL in place of that default at once, under version 0. The server takes that for a column which
+/// was never written. It does not matter whether the device's own trigger comes before this or after.
+fn mark_left_out_columns(table: &TableDefinition) -> String {
+    let (name, left_out) = (literal::text(&table.name), left_out());
+    let list = |item: &dyn Fn(&str, &str) -> String| {
+        Vec::from_iter(
+            whole_columns(table).map(|it| item(&quote(&it.name), &literal::text(&it.name))),
+        )
+        .join(", ")
+    };
+    let is_new = |part: &ColumnDefinition| format!("{0} = (SELECT NEW.{0})", quote(&part.name));
+    format!(
+        "CREATE TRIGGER {} AFTER INSERT ON {table_name} WHEN {} BEGIN
+  UPDATE {table_name} SET {} WHERE {};
+  UPDATE {} SET col_version = 0 WHERE pk = {} AND NOT cloudsync_is_sync({name})
+    AND col_name COLLATE NOCASE IN ({});
+END;\n",
+        Helper::MarksLeftOutColumns.of(&table.name),
+        has_left_out(table, "NEW"),
+        list(&|column, _| format!("{column} = nullif({column}, {left_out})")),
+        Vec::from_iter(table.key_columns().map(is_new)).join(" AND "),
+        clocks_of(&table.name),
+        key_of(table, "NEW"),
+        list(&|column, name| format!("CASE WHEN NEW.{column} IS {left_out} THEN {name} END")),
+        table_name = quote(&table.name),
+    )
+}
+
+/// Gives a row in its first life the sentinel that it has done without, at a position that is never uploaded.
+pub(super) fn add_sentinel(table: &TableDefinition, key: &str) -> String {
+    let clocks = clocks_of(&table.name);
+    format!(
+        "INSERT INTO {clocks} ({CLOCK_COLUMNS}) SELECT pk, '{SENTINEL}', 1, 0, 0, 0 FROM {clocks}
+    WHERE pk = {key} GROUP BY pk HAVING NOT max(col_name = '{SENTINEL}');"
+    )
+}
+
+/// A REPLACE starts a new life only of a row that has a sentinel. The server could not otherwise tell it from
+/// an UPDATE, for which a role needs other privileges.
+fn mark_replaced_rows(table: &TableDefinition) -> String {
+    format!(
+        "CREATE TRIGGER {} BEFORE INSERT ON {} WHEN NOT cloudsync_is_sync({}) BEGIN\n  {}\nEND;\n",
+        Helper::MarksReplacedRows.of(&table.name),
+        quote(&table.name),
+        literal::text(&table.name),
+        add_sentinel(table, &key_of(table, "NEW")),
+    )
+}
+
+/// The server knows an insert by a column at version 1. If the last of those is edited before it has been
+/// uploaded, the sentinel takes its position.
+fn mark_edited_inserts(table: &TableDefinition) -> String {
+    let clocks = clocks_of(&table.name);
+    format!(
+        "CREATE TRIGGER {} AFTER UPDATE OF col_version ON {clocks}
+WHEN (OLD.col_version, OLD.site_id) = (1, 0) AND {} AND (OLD.db_version, OLD.seq) <> (NEW.db_version, NEW.seq)
+  AND OLD.db_version > coalesce({SENT}, 0) AND NEW.col_version > 1
+  AND NOT EXISTS (SELECT 1 FROM {clocks} WHERE pk = NEW.pk AND (col_version, site_id) = (1, 0) AND db_version > 0) BEGIN
+  {}
+  UPDATE {clocks} SET db_version = OLD.db_version, seq = OLD.seq
+    WHERE pk = NEW.pk AND col_name = '{SENTINEL}' AND (col_version, db_version) = (1, 0);
+END;\n",
+        Helper::MarksEditedInserts.of(&table.name),
+        is_own_step(),
+        add_sentinel(table, "NEW.pk"),
+    )
+}
+
+/// The reverse: an edit of a column that has never arrived goes to version 3, or it could pass for an insert.
+fn mark_first_edits(table: &TableDefinition) -> String {
+    let clocks = clocks_of(&table.name);
+    format!(
+        "CREATE TRIGGER {} AFTER INSERT ON {clocks} WHEN {} AND NEW.col_version = 1 AND EXISTS (SELECT 1 FROM {clocks}
+  WHERE pk = NEW.pk AND site_id <> 0 AND (col_name <> '{SENTINEL}' OR col_version % 2 = 1)) BEGIN
+  UPDATE {clocks} SET col_version = 3 WHERE pk = NEW.pk AND col_name = NEW.col_name;
+END;\n",
+        Helper::MarksFirstEdits.of(&table.name),
+        is_own_step(),
+    )
+}
