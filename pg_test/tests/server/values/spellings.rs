@@ -60,6 +60,57 @@ const COLUMNS: &[(&str, &[&str])] = &[
     ("edits", &["0", "100"]),
 ];
 
+/// By the start of a column's declaration: what SQLite and PostgreSQL compute from its value `?`, each with
+/// its own functions.
+const COMPUTATIONS: &[(&str, &str, &str)] = &[
+    ("boolean", "NOT ?", "(NOT ?)::int"),
+    ("smallint", "? + 1", "? + 1"),
+    ("bigint", "? - 2", "? - 2"),
+    ("serial", "? * 2", "? * 2"),
+    ("real", "? IN (0.1, 2, 1000)", "(? = ANY ('{0.1, 2, 1000}'::real[]))::int"),
+    ("double", "sign(? - 0.1)", "sign(? - 0.1)"),
+    ("numeric", "CAST(round(? * 1000) AS INTEGER)", "(? * 1000)::int"),
+    ("price", "? > 1.5", "(? > 1.5)::int"),
+    (
+        "money",
+        "CAST(round(? * 200) AS INTEGER) || (? > 100)",
+        "((? * 200)::numeric::int)::text || (? > 100::money)::int",
+    ),
+    ("text[]", "json_array_length(?) || (? ->> 1)", "cardinality(?) || ?[2]"),
+    ("text", "length(?)", "length(?)"),
+    ("varchar", "length(?)", "length(?)"),
+    ("char", "? || '.'", "? || '.'"),
+    ("bytea", "lower(nullif(hex(?), ''))", "encode(?, 'hex')"),
+    (
+        "uuid",
+        "? = '0190A1B2-C3D4-7E5F-8A9B-0C1D2E3F4A5B'",
+        "(? = '0190A1B2-C3D4-7E5F-8A9B-0C1D2E3F4A5B')::int",
+    ),
+    ("date", "date(?, '+1 day')", "to_char(? + 1, 'YYYY-MM-DD')"),
+    ("timestamptz", "unixepoch(?, '+1 day')", "floor(extract(epoch FROM ?)) + 86400"),
+    ("timestamp", "unixepoch(?, '+1 hour')", "floor(extract(epoch FROM ?)) + 3600"),
+    ("timetz", "time(?)", "(? AT TIME ZONE 'UTC')::time"),
+    ("time", "strftime('%H:%M', ?, '+1 hour')", "to_char(? + '1 hour', 'HH24:MI')"),
+    ("json", "? ->> 'b'", "? ->> 'b'"),
+    ("int[]", "(? ->> 0) + (? ->> 1)", "?[1] + ?[2]"),
+    ("oid", "? + 1", "?::int + 1"),
+    ("edits", "? + 1", "? + 1"),
+];
+
+/// SQLite has no functions for the other types but those of text.
+fn computations(table: &str) -> [String; 2] {
+    let mut queries = ["SELECT id".to_owned(), "SELECT id".to_owned()];
+    for (n, (declared, _)) in COLUMNS.iter().enumerate() {
+        let found = COMPUTATIONS.iter().find(|it| declared.starts_with(it.0));
+        let (_, sqlite, postgres) =
+            found.unwrap_or(&("", "length(coalesce(?, ''))", "length(concat(?))"));
+        for (query, computation) in queries.iter_mut().zip([sqlite, postgres]) {
+            *query += &format!(", {}", computation.replace('?', &format!("c{n}")));
+        }
+    }
+    queries.map(|query| format!("{query} FROM {table} ORDER BY id"))
+}
+
 const TYPES: &str = "
     CREATE TYPE mood AS ENUM ('sad', 'ok'); CREATE DOMAIN price AS numeric(6, 2);
     CREATE TYPE pair AS (a date, b text);
@@ -83,7 +134,9 @@ fn schema() -> String {
          CREATE FUNCTION count_edit() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
              UPDATE tidied SET {edits} = coalesce({edits}, 0) + 1 WHERE id = NEW.id; RETURN NULL; END $$;
          CREATE TRIGGER count_edit AFTER UPDATE OF {lowered}, c0 ON tidied FOR EACH ROW EXECUTE FUNCTION count_edit();
-         SELECT cloudsync_init('plain'), cloudsync_init('tidied')"
+         SELECT cloudsync_init('plain'), cloudsync_init('tidied');
+         SELECT cloudsync_set_column(table_name, column_name, 'class', 'json') FROM information_schema.columns
+         WHERE table_schema = 'public' AND table_name IN ('plain', 'tidied') AND data_type = 'ARRAY'"
     )
 }
 
@@ -109,8 +162,12 @@ fn random_write(rng: &mut Rng, picked: &[usize]) -> String {
 fn rows_as_sent(server: &mut Conn, table: &str) -> Vec<String> {
     let mut cells = String::new();
     for (n, (declared, _)) in COLUMNS.iter().enumerate() {
-        let without_padding = if declared.starts_with("char(") { "::text" } else { "" };
-        cells += &format!(", cloudsync_encode_value(c{n}{without_padding})");
+        let value = match declared {
+            _ if declared.starts_with("char(") => format!("c{n}::text"),
+            _ if declared.ends_with("[]") => format!("to_json(c{n})"),
+            _ => format!("c{n}"),
+        };
+        cells += &format!(", cloudsync_encode_value({value})");
     }
     let rows = server.client.query(&format!("SELECT id{cells} FROM {table} ORDER BY id"), &[]);
     let mut shown = Vec::new();
@@ -169,6 +226,12 @@ fn all_end_equal_and_syncing_again_moves_nothing() {
                 for (number, device) in devices.iter_mut().enumerate() {
                     let held = device.rows(&format!("SELECT * FROM {table} ORDER BY id"));
                     assert_eq!(held, expected, "seed {seed}, round {round}, device {number}");
+                    let [in_sqlite, in_postgres] = computations(table);
+                    assert_eq!(
+                        device.rows(&in_sqlite),
+                        server.rows(&in_postgres),
+                        "seed {seed}, round {round}"
+                    );
                 }
             }
             let version = server.db_version();
@@ -177,7 +240,12 @@ fn all_end_equal_and_syncing_again_moves_nothing() {
                 assert_eq!(device.download.drain(&mut server), []);
             }
             uploads.iter().rev().take(5).for_each(|again| _ = server.apply(again));
-            assert_eq!(server.db_version(), version, "seed {seed}, round {round}");
+            assert_eq!(
+                server.db_version(),
+                version,
+                "seed {seed}, round {round}: {:?}",
+                server.clocks(version)
+            );
         }
     }
     assert!(rows_compared > 500);
