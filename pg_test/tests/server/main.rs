@@ -2,6 +2,7 @@
 
 mod access;
 mod adoption;
+mod defaults;
 mod devices;
 mod docs;
 mod download;

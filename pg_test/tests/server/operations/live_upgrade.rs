@@ -1,6 +1,6 @@
 //! A tenant with real devices goes from the library of the last release to this one, without stopping.
 
-use cloudsync_pg_test::{Cluster, Conn, Db, Device};
+use cloudsync_pg_test::{Cluster, Conn, Db, Device, Phone};
 
 const NOTES: &str = "SELECT id, team, body FROM notes ORDER BY id";
 
@@ -10,7 +10,10 @@ const TENANT: &str = "
     ALTER TABLE notes ENABLE ROW LEVEL SECURITY;
     CREATE POLICY own_teams ON notes USING (team IN (SELECT team FROM members WHERE who = current_user));
     GRANT ALL ON notes, members TO alice, bob;
-    SELECT cloudsync_init('notes');
+    CREATE TABLE days (at timestamptz PRIMARY KEY, due timestamptz, fee money, share real, total numeric);
+    GRANT ALL ON days TO alice, bob;
+    SELECT cloudsync_init('notes'), cloudsync_init('days');
+    INSERT INTO days VALUES ('2027-05-04 10:00Z', '2027-05-05 10:00Z', 1040.50, 0.7, 1);
     INSERT INTO members VALUES ('red', 'alice'), ('red', 'bob'), ('blue', 'bob');
     INSERT INTO notes SELECT team || n, team, 'first' FROM unnest('{red, blue}'::text[]) team, generate_series(1, 50) n";
 
@@ -47,7 +50,7 @@ struct User {
 impl User {
     fn new(db: &Db, role: &'static str) -> Self {
         let mut server = db.connect(role);
-        let mut device = Device::like(&mut server, &["notes"]);
+        let mut device = Device::like(&mut server, &["notes", "days"]);
         device.download.limits = "max_window_rows => 30".into();
         Self { role, device, server }
     }
@@ -87,6 +90,27 @@ fn work(users: &mut [User; 2], writer: &mut Conn, step: &str) {
     }
 }
 
+/// The phone has run the last release's set-up script, and holds a row in that release's spellings.
+fn respell(db: &Db, phone: &mut Phone) {
+    phone.server = db.connect("bob");
+    db.owner().run("UPDATE days SET total = 2");
+    assert_eq!(
+        phone.sync().device.rows("SELECT at, total FROM days"),
+        ["2027-05-04 10:00:00+00|2"]
+    );
+    let computed = "SELECT at, date(due), fee * 2, share, total FROM days";
+    phone.write("UPDATE days SET total = 3").migrate();
+    assert_eq!(phone.device.rows(computed), ["2027-05-04 10:00:00+00:00|2027-05-05|2081|0.7|3"]);
+    assert_eq!(phone.sync().server.int("SELECT total FROM days"), 3);
+    db.owner().run("UPDATE days SET total = 12345678901234567.89");
+    for phone in [phone.sync(), &mut Phone::of_example(db.connect("alice"))] {
+        assert_eq!(
+            phone.device.rows(computed),
+            ["2027-05-04 10:00:00+00:00|2027-05-05|2081|0.7|12345678901234567.89"]
+        );
+    }
+}
+
 fn assert_calls_work_or_say_what_to_run(owner: &mut Conn) {
     for call in CALLS {
         if let Err(error) = owner.run("BEGIN").client.batch_execute(call) {
@@ -107,6 +131,12 @@ fn the_same_devices_go_on_through_the_upgrade_and_through_turning_on_access() {
     assert_eq!(old_library.run(TENANT).rows(version), ["0.3.0"]);
     let mut users = ["alice", "bob"].map(|role| User::new(&db, role));
     work(&mut users, &mut old_library, "before");
+
+    let mut scripted = Phone::known_to(&db, "bob");
+    assert_eq!(
+        scripted.device.rows("SELECT at, fee FROM days"),
+        ["2027-05-04 10:00:00+00|$1,040.50"]
+    );
 
     let new_bindir = std::env::var_os("CLOUDSYNC_NEW_BINDIR").expect("make sets it");
     Cluster::install_extension_from(new_bindir.as_ref());
@@ -129,6 +159,8 @@ fn the_same_devices_go_on_through_the_upgrade_and_through_turning_on_access() {
         owner.rows("SELECT body FROM notes WHERE id = 'blue1'"),
         ["offline through the update"]
     );
+
+    respell(&db, &mut scripted);
 
     owner.run(
         "SELECT cloudsync_set('serve_old_schemas', 'on'), cloudsync_set_scope('notes', 'team')",
