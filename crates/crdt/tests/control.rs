@@ -1,10 +1,13 @@
 //! Notes come back as they were packed, and damaged ones are errors.
 
-use cloudsync_crdt::{Control, ControlKind, Image, LogKey, Position, Recheck, RecheckReason};
+use cloudsync_crdt::{
+    Control, ControlKind, DevicePosition, Image, LogKey, Position, Recheck, RecheckReason,
+};
 use cloudsync_wire::Value;
 
 fn one_of_each(image: Image) -> Vec<Control> {
-    let acknowledged = Position::new(7, 3);
+    let position = Position::new(7, 3);
+    let acknowledged = DevicePosition(position.0);
     let mut control = vec![
         Control::Deleted(image),
         Control::NeverHad,
@@ -20,7 +23,7 @@ fn one_of_each(image: Image) -> Vec<Control> {
         RecheckReason::Order { table: None, subject: None },
         RecheckReason::Order { table: Some(2), subject: Some(b"") },
     ] {
-        let split_points = vec![acknowledged, Position::end_of(Position::MAX_VERSION)];
+        let split_points = vec![position, Position::end_of(Position::MAX_VERSION)];
         control.push(Control::Recheck(Recheck { reason, split_points }));
     }
     control

@@ -43,6 +43,12 @@ pub struct MemoryContext {
     scope: ResourceScope,
 }
 
+impl Default for MemoryContext {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl MemoryContext {
     #[inline]
     pub fn new() -> Self {
