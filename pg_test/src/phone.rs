@@ -99,7 +99,10 @@ impl Phone {
 
     /// One that has been set up, and has synced without writing anything.
     pub fn known_to(db: &Db, role: &str) -> Self {
-        let mut server = db.connect(role);
+        Self::known_on(db.connect(role))
+    }
+
+    pub fn known_on(mut server: Conn) -> Self {
         let device = Device::new(&server.one::<String>("SELECT cloudsync_device_setup()"));
         let mut phone = Self { server, device };
         phone.write("PRAGMA trusted_schema = off").sync();

@@ -223,7 +223,7 @@ fn a_cascade_that_deletes_a_project_reaches_its_former_members_and_admins() {
          INSERT INTO projects VALUES ('{project}', '{org}', 'Project', '{member}')"
     ));
     let mut phones =
-        [admin, member, outsider].map(|user| Phone::on(try_sign_in(&db, &user).unwrap()));
+        [admin, member, outsider].map(|user| Phone::known_on(try_sign_in(&db, &user).unwrap()));
     // Some platforms spell a uuid in capitals.
     let (task, org, loud) = (id('c', 1).to_uppercase(), org.to_uppercase(), project.to_uppercase());
     phones[1].write(&format!(

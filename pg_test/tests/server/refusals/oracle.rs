@@ -75,9 +75,9 @@ impl User {
         let (chunks, is_lost) = match self.it.phone.device.request() {
             Request::Upload(payload) => {
                 let part_size = if rng.bool() { 1000 } else { rng.usize(1..5) };
-                self.it.upload_in_parts(&payload, part_size, |server, part| {
+                self.it.upload_in_parts(&payload, part_size, |server, part, encoded| {
                     trace(|| format!("  uploads {}", describe(part)));
-                    server.merge(part) > 0
+                    server.apply(encoded) > 0
                 });
                 (Vec::new(), rng.u8(..4) == 0)
             }

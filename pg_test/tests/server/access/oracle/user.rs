@@ -104,10 +104,9 @@ impl User {
         let name = self.name();
         let keys = changes_in(payload).into_iter().map(|it| name_of(&it.table, &texts_in(&it.key)));
         self.sent.borrow_mut().extend(keys);
-        self.it.upload_in_parts(payload, part_size, |server, part| {
+        self.it.upload_in_parts(payload, part_size, |server, part, encoded| {
             trace(|| format!("{name} uploads {}", describe(part)));
-            let payload = server.payload(part);
-            server.try_apply(&payload).inspect_err(|error| assert_is_passing(error, &[])).is_ok()
+            server.try_apply(encoded).inspect_err(|error| assert_is_passing(error, &[])).is_ok()
         })
     }
 
