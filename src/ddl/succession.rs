@@ -16,6 +16,7 @@ use crate::capture::rewrite::Rewrite;
 use crate::capture::triggers::{self, WrittenBy};
 use crate::capture::{Backfill, bulk};
 use crate::catalog::{Algorithm, Catalog, CatalogChange, TableDefinition};
+use crate::store::Private;
 use crate::table::Layout;
 
 /// At the start of a DROP TABLE.
@@ -148,6 +149,10 @@ pub fn take_over(id: Oid) -> Result<()> {
 }
 
 fn forget_histories() -> Result<()> {
+    // The drop may have been rolled back, or the extension dropped as well.
+    if dropped::events().is_empty() || !Private::Tables.exists() {
+        return Ok(());
+    }
     // The transaction's statements have ended, and with them their snapshots.
     Snapshot::latest().activate(|| {
         for id in renamed_tables()? {
