@@ -50,6 +50,7 @@ const HAS_BLOCKS: &str =
 enum Helper {
     StepsVersions,
     MarksLeftOutColumns,
+    KeepsLeftOutColumns,
     MarksFirstEdits,
     MarksReplacedRows,
     MarksEditedInserts,
@@ -69,9 +70,10 @@ enum Helper {
 
 impl Helper {
     /// Each with what follows the table's name in its own.
-    const ALL: [(Self, &str); 17] = [
+    const ALL: [(Self, &str); 18] = [
         (Self::StepsVersions, "steps to odd versions"),
         (Self::MarksLeftOutColumns, "marks left-out columns"),
+        (Self::KeepsLeftOutColumns, "keeps left-out columns"),
         (Self::MarksFirstEdits, "marks first edits"),
         (Self::MarksReplacedRows, "marks replaced rows"),
         (Self::MarksEditedInserts, "marks edited inserts"),
@@ -135,4 +137,10 @@ fn create_blocks_of(table: &str) -> String {
          col_value TEXT, PRIMARY KEY (pk, col_name)) WITHOUT ROWID;\n",
         blocks_of(table)
     )
+}
+
+/// A condition, for a trigger on the table, that finds the row with the key of `NEW`.
+fn is_new_row(table: &TableDefinition) -> String {
+    let equals = |part: &ColumnDefinition| format!("{0} = (SELECT NEW.{0})", quote(&part.name));
+    Vec::from_iter(table.key_columns().map(equals)).join(" AND ")
 }

@@ -11,7 +11,7 @@ use cloudsync_pg::lookup::quote;
 use cloudsync_wire::SENTINEL;
 
 use super::blocks::is_block_of;
-use super::{CLOCK_COLUMNS, Helper, blocks_of, clocks_of, has_key, key_of, literal};
+use super::{CLOCK_COLUMNS, Helper, blocks_of, clocks_of, has_key, is_new_row, key_of, literal};
 use crate::catalog::{ColumnDefinition, PENDING_LIST, PENDING_VIEW, TableDefinition};
 
 /// Whether the sync loop has said that it will remove the pending rows itself, after its download.
@@ -105,19 +105,18 @@ fn rejoin(table: &TableDefinition, column: &ColumnDefinition) -> String {
 }
 
 /// A delete that the server sends can fail as well, and a deferred foreign key would fail the whole
-/// download. The device stores the tombstone all the same.
+/// download. The device stores the tombstone all the same, and only then drops the row's other clocks. They
+/// must not go earlier: the device's version would fall, and its next edits would look uploaded.
 fn defer_deletes(table: &TableDefinition) -> String {
     let key = key_of(table, "OLD");
     format!(
         "CREATE TRIGGER {} BEFORE DELETE ON {} WHEN {IS_APPLYING} AND {IS_DEFERRED} BEGIN
   {} {key}, '', NULL;
-  DELETE FROM {clocks} WHERE pk = {key} AND NOT (col_name = '{SENTINEL}' AND col_version % 2 = 0);
   SELECT RAISE(IGNORE);
 END;\n",
         Helper::DefersDeletes.of(&table.name),
         quote(&table.name),
         list(table),
-        clocks = clocks_of(&table.name),
     )
 }
 
@@ -145,8 +144,7 @@ BEGIN SELECT RAISE(ABORT, '{message}'); END;\n",
 fn take_back(table: &TableDefinition) -> String {
     let name = quote(&table.name);
     let listed = entry(table, &key_of(table, "NEW"));
-    let equals = |part: &ColumnDefinition| format!("{0} = (SELECT NEW.{0})", quote(&part.name));
-    let same_key = table.key_columns().map(equals).collect::<Vec<_>>().join(" AND ");
+    let same_key = is_new_row(table);
     let mut sql = format!(
         "CREATE TRIGGER {} BEFORE INSERT ON {name} WHEN {} BEGIN\n",
         Helper::TakesBackPendingRows.of(&table.name),
