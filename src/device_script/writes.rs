@@ -3,13 +3,13 @@
 use cloudsync_pg::lookup::quote;
 use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL, Value};
 
-use super::{CLOCK_COLUMNS, Helper, SENT, clocks_of, has_key, key_of, literal};
+use super::{CLOCK_COLUMNS, Helper, SENT, clocks_of, has_key, is_new_row, key_of, literal};
 use crate::catalog::{Algorithm, ColumnDefinition, TableDefinition};
 
 pub(super) fn triggers(table: &TableDefinition) -> String {
     let mut sql = step_to_odd_versions(table);
-    if whole_columns(table).next().is_some() {
-        sql += &mark_left_out_columns(table);
+    if table.other_columns().next().is_some() {
+        sql += &(mark_left_out_columns(table) + &keep_left_out_columns(table));
     }
     // The server takes no sentinel for a grow-only table.
     if table.algorithm == Algorithm::Cls {
@@ -30,6 +30,19 @@ fn is_own_step() -> String {
     )
 }
 
+/// The value that the clock `NEW` stands for.
+fn value_under_clock(table: &TableDefinition) -> String {
+    let value_of = |it: &ColumnDefinition| {
+        format!(" WHEN {} THEN {}", literal::text(&it.name), quote(&it.name))
+    };
+    format!(
+        "(SELECT CASE (SELECT NEW.col_name) COLLATE NOCASE WHEN NULL THEN NULL{} END FROM {} WHERE {})",
+        String::from_iter(whole_columns(table).map(value_of)),
+        quote(&table.name),
+        has_key(table, "(SELECT NEW.pk)"),
+    )
+}
+
 /// Has a device count a column's writes 1, 3, 5, as releases from 1.2 on do by themselves. A
 /// correction comes one above the write, and would otherwise tie with an edit that is not sent yet.
 ///
@@ -37,22 +50,17 @@ fn is_own_step() -> String {
 /// version 1, and may be yet to arrive. But a column that an INSERT has just left out stays at 0.
 fn step_to_odd_versions(table: &TableDefinition) -> String {
     let clocks = clocks_of(&table.name);
-    let value_of = |it: &ColumnDefinition| {
-        format!(" WHEN {} THEN {}", literal::text(&it.name), quote(&it.name))
-    };
-    let values: String = whole_columns(table).map(value_of).collect();
     format!(
         "CREATE TRIGGER {} AFTER UPDATE OF col_version ON {clocks}
 WHEN {} AND NEW.col_version = OLD.col_version + 1 AND (NEW.col_version % 2 = 0 OR OLD.col_version = 0) BEGIN
   UPDATE {clocks} SET col_version = CASE WHEN (OLD.col_version, OLD.site_id, OLD.db_version) = (0, 0, NEW.db_version)
-      AND (SELECT CASE (SELECT NEW.col_name) COLLATE NOCASE WHEN NULL THEN NULL{values} END FROM {} WHERE {}) IS NULL
+      AND {} IS NULL
     THEN 0 ELSE col_version + 1 + col_version % 2 END
   WHERE pk = NEW.pk AND col_name = NEW.col_name;
 END;\n",
         Helper::StepsVersions.of(&table.name),
         is_own_step(),
-        quote(&table.name),
-        has_key(table, "(SELECT NEW.pk)"),
+        value_under_clock(table),
     )
 }
 
@@ -63,9 +71,9 @@ pub(super) fn left_out() -> String {
 }
 
 /// Whether the row with that alias holds that default. Every column is asked, since one may have lost
-/// its default on the server since the device's table was made.
+/// its default or become a block column since the device's table was made.
 pub(super) fn has_left_out(table: &TableDefinition, row: &str) -> String {
-    let values = whole_columns(table).map(|it| format!("{row}.{}", quote(&it.name)));
+    let values = table.other_columns().map(|it| format!("{row}.{}", quote(&it.name)));
     format!("({} IN ({}) IS TRUE)", left_out(), Vec::from_iter(values).join(", "))
 }
 
@@ -75,11 +83,10 @@ fn mark_left_out_columns(table: &TableDefinition) -> String {
     let (name, left_out) = (literal::text(&table.name), left_out());
     let list = |item: &dyn Fn(&str, &str) -> String| {
         Vec::from_iter(
-            whole_columns(table).map(|it| item(&quote(&it.name), &literal::text(&it.name))),
+            table.other_columns().map(|it| item(&quote(&it.name), &literal::text(&it.name))),
         )
         .join(", ")
     };
-    let is_new = |part: &ColumnDefinition| format!("{0} = (SELECT NEW.{0})", quote(&part.name));
     format!(
         "CREATE TRIGGER {} AFTER INSERT ON {table_name} WHEN {} BEGIN
   UPDATE {table_name} SET {} WHERE {};
@@ -89,11 +96,33 @@ END;\n",
         Helper::MarksLeftOutColumns.of(&table.name),
         has_left_out(table, "NEW"),
         list(&|column, _| format!("{column} = nullif({column}, {left_out})")),
-        Vec::from_iter(table.key_columns().map(is_new)).join(" AND "),
+        is_new_row(table),
         clocks_of(&table.name),
         key_of(table, "NEW"),
         list(&|column, name| format!("CASE WHEN NEW.{column} IS {left_out} THEN {name} END")),
         table_name = quote(&table.name),
+    )
+}
+
+/// An upsert can take that default from `excluded`. The column then keeps the value that it had.
+fn keep_left_out_columns(table: &TableDefinition) -> String {
+    let keep = |it: &ColumnDefinition| {
+        format!(
+            "{0} = CASE WHEN {0} IS {1} THEN (SELECT OLD.{0}) ELSE {0} END",
+            quote(&it.name),
+            left_out()
+        )
+    };
+    format!(
+        "CREATE TRIGGER {} AFTER UPDATE ON {name} WHEN {} AND NOT {} BEGIN
+  UPDATE {name} SET {} WHERE {};
+END;\n",
+        Helper::KeepsLeftOutColumns.of(&table.name),
+        has_left_out(table, "NEW"),
+        has_left_out(table, "OLD"),
+        Vec::from_iter(table.other_columns().map(keep)).join(", "),
+        is_new_row(table),
+        name = quote(&table.name),
     )
 }
 
@@ -138,14 +167,17 @@ END;\n",
 }
 
 /// The reverse: an edit of a column that has never arrived goes to version 3, or it could pass for an insert.
+/// A NULL there is no edit: `cloudsync_init` records one for each column that has no clock.
 fn mark_first_edits(table: &TableDefinition) -> String {
     let clocks = clocks_of(&table.name);
     format!(
         "CREATE TRIGGER {} AFTER INSERT ON {clocks} WHEN {} AND NEW.col_version = 1 AND EXISTS (SELECT 1 FROM {clocks}
-  WHERE pk = NEW.pk AND site_id <> 0 AND (col_name <> '{SENTINEL}' OR col_version % 2 = 1)) BEGIN
+  WHERE pk = NEW.pk AND site_id <> 0 AND (col_name <> '{SENTINEL}' OR col_version % 2 = 1))
+  AND {} NOT NULL BEGIN
   UPDATE {clocks} SET col_version = 3 WHERE pk = NEW.pk AND col_name = NEW.col_name;
 END;\n",
         Helper::MarksFirstEdits.of(&table.name),
         is_own_step(),
+        value_under_clock(table),
     )
 }
