@@ -237,11 +237,32 @@ impl Transition<'_> {
                 Effect::Defaulted | Effect::Replaced(_) | Effect::None => {}
             }
         }
+        if history.cl() > 1 {
+            self.supersede_earlier_life(history, new);
+        }
         if self.was_outside_filter() && new.filtered == Filtered::Inside {
             history.resend();
             self.record_missing(history, new)?;
         }
         Ok(())
+    }
+
+    /// A peer that never receives the delete keeps the earlier life's values, under version 0. So a
+    /// column that the upload has left out needs a higher one.
+    fn supersede_earlier_life(&self, history: &mut History, new: &NewRow) {
+        let is_insert = self.old.is_none();
+        for cell in new.cells.iter().filter(|cell| cell.blocks.is_none()) {
+            let name = Name::Column(cell.column);
+            if is_insert && history.clock(&name).is_none() {
+                history.set(name.clone(), Clock::new(0, None));
+            }
+            if history
+                .clock(&name)
+                .is_some_and(|it| it.version == 0 && (is_insert || it.writer().is_some()))
+            {
+                history.restate(cell.column);
+            }
+        }
     }
 
     fn record_backfill(&self, history: &mut History, new: &NewRow) -> RecordResult {

@@ -1,5 +1,6 @@
 //! What plain SQL accepts from a role, its device can write too.
 
+use cloudsync_pg_test::Phone;
 use cloudsync_pg_test::fixtures::plain_app::{app, assert_all_have};
 
 const ROWS: &str = "SELECT id, v FROM t ORDER BY id";
@@ -187,4 +188,79 @@ fn a_swap_of_unique_values_names_its_remedy_and_that_works() {
         ROWS,
         &["a|y", "b|x"],
     );
+}
+
+#[test]
+fn edits_go_on_after_the_server_has_deleted_the_row_that_was_edited_last() {
+    let (_, mut owner, mut alice, mut bob) = app(TABLE);
+    alice.write("INSERT INTO t VALUES ('a', '')");
+    for _ in 0..5 {
+        alice.write("UPDATE t SET v = v || 'x'");
+    }
+    alice.run_loop().run_loop();
+    owner.run("DELETE FROM t");
+    alice.run_loop().write("INSERT INTO t VALUES ('b', 'next')");
+    assert_all_have([&mut alice, &mut bob], ROWS, &["b|next"]);
+}
+
+#[test]
+fn a_new_life_keeps_no_value_of_the_old_one_on_other_devices() {
+    for (default, expected) in
+        [("current_user", "a|alice"), ("nullif(current_user, 'alice')", "a|NULL")]
+    {
+        let table = format!(
+            "CREATE TABLE t (id text PRIMARY KEY, v text DEFAULT {default}); INSERT INTO t VALUES ('a', 'zoe')"
+        );
+        for is_delete_synced in [false, true] {
+            let (_, _, mut alice, mut bob) = app(&table);
+            alice.write("DELETE FROM t");
+            if is_delete_synced {
+                alice.run_loop();
+            }
+            alice.write("INSERT INTO t (id) VALUES ('a')");
+            assert_all_have([&mut alice, &mut bob], ROWS, &[expected]);
+        }
+    }
+}
+
+#[test]
+fn nor_in_a_column_that_its_writer_does_not_have() {
+    for (default, expected) in [("'default'", "default"), ("NULL", "NULL")] {
+        let (db, mut owner, mut alice, _) =
+            app(&format!("{TABLE}; INSERT INTO t VALUES ('a', 'first')"));
+        owner
+            .run(&format!("ALTER TABLE t ADD w text DEFAULT {default}"))
+            .run("UPDATE t SET w = 'zoe'");
+        let mut bob = Phone::of_example(db.connect("bob"));
+        alice.run_loop().write("DELETE FROM t").run_loop();
+        alice.write("INSERT INTO t VALUES ('a', 'again')").run_loop();
+        assert_eq!(owner.rows("SELECT w FROM t"), [expected]);
+        bob.run_loop().assert_holds(&["t"]);
+    }
+}
+
+#[test]
+fn an_upsert_keeps_the_value_of_a_column_that_it_has_left_out() {
+    let (_, _, mut alice, mut bob) = app(
+        "CREATE TABLE t (id text PRIMARY KEY, v text DEFAULT current_user, w text); INSERT INTO t VALUES ('a', 'zoe')",
+    );
+    alice.write(
+        "INSERT INTO t (id, w) VALUES ('a', 'new') ON CONFLICT DO UPDATE SET w = excluded.w, v = coalesce(excluded.v, v)",
+    );
+    assert_all_have([&mut alice, &mut bob], "SELECT * FROM t", &["a|zoe|new"]);
+}
+
+#[test]
+fn a_column_can_be_left_out_after_it_has_become_a_block_column() {
+    let (_, mut owner, mut alice, mut bob) =
+        app("CREATE TABLE t (id text PRIMARY KEY, v text DEFAULT current_user)");
+    owner.run("SELECT cloudsync_set_column('t', 'v', 'algo', 'block')");
+    for phone in [&mut alice, &mut bob] {
+        phone.migrate();
+    }
+    alice.write("INSERT INTO t (id) VALUES ('a')");
+    assert_eq!(alice.device.rows(ROWS), ["a|NULL"]);
+    alice.run_loop().assert_holds(&["t"]);
+    bob.run_loop().assert_holds(&["t"]);
+    assert_eq!(owner.rows("SELECT coalesce(v, 'alice') FROM t"), ["alice"]);
 }
