@@ -82,7 +82,13 @@ impl Codec {
             || matches!(self.base_type(), types::DATEOID | types::TIMEOID | types::TIMESTAMPOID);
         let is_number =
             || text.contains(|it: char| it.is_ascii_digit()) && text.trim().parse::<f64>().is_ok();
-        if !(is_time && is_number()) {
+        // The basic format of ISO 8601, as in 20270504 and 101500.
+        let is_time_of_day = matches!(self.base_type(), types::TIMEOID | types::TIMETZOID);
+        let is_basic_format = || {
+            text.len() == if is_time_of_day { 6 } else { 8 }
+                && text.bytes().all(|it| it.is_ascii_digit())
+        };
+        if !(is_time && is_number()) || is_basic_format() {
             return Ok(());
         }
         let type_name = lookup::type_name(self.declared_type());

@@ -121,3 +121,10 @@ fn an_array_takes_json_and_the_class_json_sends_it() {
     assert_eq!(owner.rows("SELECT flags FROM t"), ["{t,f,t}"]);
     owner.fails("SELECT cloudsync_set_column('t', 'id', 'class', 'json')", "22023");
 }
+
+#[test]
+fn a_date_or_time_in_the_basic_format_of_iso_8601_is_no_bare_number() {
+    let (_, _, mut alice, mut bob) = app("CREATE TABLE t (id date PRIMARY KEY, at time)");
+    alice.write("INSERT INTO t VALUES ('20270504', '101500')");
+    assert_all_have([&mut alice, &mut bob], "SELECT * FROM t", &["2027-05-04|10:15:00"]);
+}
