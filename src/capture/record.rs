@@ -273,7 +273,9 @@ impl<'a> Recorder<'a> {
     ) -> Result<bool> {
         let layout = self.rows.layout;
         let is_insert = transition.cause == Cause::Statement && transition.old.is_none();
-        let may_return = is_insert || transition.cause == Cause::Backfill;
+        let is_outside =
+            transition.new.as_ref().is_some_and(|new| new.filtered == Filtered::Outside);
+        let may_return = (is_insert || transition.cause == Cause::Backfill) && !is_outside;
         let (mut has_gained, mut on_return) = (false, None);
         self.log.change_row_log(&key.log_key, Some(layout.location(row)), expect, |row_log| {
             on_return = may_return
@@ -297,21 +299,12 @@ impl<'a> Recorder<'a> {
     #[cold]
     fn save_return(&mut self, key: &RowKey, row: Row, effects: &[Effect]) -> Result<bool> {
         let (rows, layout) = (self.rows, self.rows.layout);
-        let is_unchanged = |number: &_| {
-            let unchanged =
-                layout.columns.iter().zip(effects).filter(|(_, it)| **it == Effect::None);
-            layout
-                .key
-                .iter()
-                .chain(unchanged.map(|(column, _)| column))
-                .any(|it| it.number == *number)
-        };
-        let has_same_readers = layout
-            .policy_columns
-            .iter()
-            .copied()
-            .chain(layout.image.numbers())
-            .all(|it| is_unchanged(&it));
+        // A copy of a table may get its policies later, so any column can turn out to decide who reads
+        // the row. Nothing is known of the old value of one that is not synced.
+        let is_known =
+            |number| layout.key.iter().chain(&layout.columns).any(|it| it.number == number);
+        let has_same_readers = effects.iter().all(|it| *it == Effect::None)
+            && layout.policy_columns.iter().copied().chain(layout.image.numbers()).all(is_known);
         let is_synced = |name: &Name| name.column().is_none_or(|id| layout.index_of(id).is_some());
         self.log.take_back_delete(
             &key.log_key,

@@ -1,5 +1,6 @@
 //! Maintenance that changes no value beats no edit that a device has yet to send.
 
+use cloudsync_pg_test::Phone;
 use cloudsync_pg_test::fixtures::NOTHING;
 use cloudsync_pg_test::fixtures::plain_app::{app, assert_all_have};
 
@@ -139,4 +140,38 @@ fn a_table_that_no_copy_follows_leaves_no_history() {
         ["the table that has taken the place of \"t\" is not synced"]
     );
     assert_eq!(db.superuser().int("SELECT count(*) FROM cloudsync_private.log"), 0);
+}
+
+#[test]
+fn one_transaction_can_drop_a_table_and_the_extension() {
+    let (db, ..) = app(&format!("CREATE TABLE t {COLUMNS}; {FILL}"));
+    let mut superuser = db.superuser();
+    superuser.run("BEGIN; DROP TABLE t; DROP EXTENSION cloudsync; COMMIT");
+    assert_eq!(
+        superuser.rows("SELECT to_regclass('t'), to_regclass('cloudsync_private.log')"),
+        ["NULL|NULL"]
+    );
+}
+
+#[test]
+fn a_copy_that_gets_its_policies_last_shows_a_new_reader_the_whole_row() {
+    let policy =
+        "ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (kind = current_user)";
+    let (_, mut owner, mut alice, _) =
+        app(&format!("CREATE TABLE t {COLUMNS}; INSERT INTO t VALUES ('a', 'v', 'bob'); {policy}"));
+    owner.run(&format!(
+        "CREATE TABLE copy {COLUMNS}; INSERT INTO copy VALUES ('a', 'v', 'alice');
+         DROP TABLE t; ALTER TABLE copy RENAME TO t; {policy}"
+    ));
+    assert_eq!(alice.run_loop().device.rows(ROWS), ["a|v"]);
+}
+
+#[test]
+fn a_row_that_comes_back_outside_the_filter_is_deleted() {
+    let (db, mut owner, ..) = app(&format!("CREATE TABLE t {COLUMNS}; {FILL}"));
+    owner.run("SELECT cloudsync_set_column('t', 'kind', 'sync', 'off'), cloudsync_set_filter('t', 'kind IS NULL')");
+    let mut alice = Phone::of_example(db.connect("alice"));
+    owner
+        .run("DELETE FROM t WHERE id = 'deleted'; INSERT INTO t VALUES ('deleted', 'z', 'hidden')");
+    assert_eq!(alice.run_loop().device.rows(ROWS), ["edited|z", "kept|z"]);
 }
