@@ -272,6 +272,7 @@ impl<'a> Entry<'a> {
         let partition = self.hint.map_or(0, |hint| hint.partition);
         let mut out = Vec::with_capacity(32 + 4 * clocks.len());
         let mut texts = Vec::new();
+        let is_alone = clocks.len() == 1;
         let has_synthetic_clocks = clocks.clone().any(|(.., clock)| clock.gives_way.is_some());
         out.push(
             flag(self.author.is_some(), HAS_AUTHOR)
@@ -313,9 +314,9 @@ impl<'a> Entry<'a> {
                 put_sized(&mut texts, &clock.text);
             } else if is_whole_text {
                 put_sized(&mut out, &[]);
-            } else if !clock.text.is_empty() {
-                put_number(&mut texts, clock.text.len() as u64);
-                texts.extend_from_slice(&clock.text);
+            } else if is_alone && !clock.text.is_empty() {
+                // A tombstone's text. Beside other clocks it could not be told from a block's.
+                put_sized(&mut texts, &clock.text);
             }
             if has_synthetic_clocks {
                 put_gives_way(&mut out, clock.gives_way.as_deref());

@@ -151,7 +151,7 @@ impl History {
             clock.gives_way = packed.gives_way().map(Box::new);
             let name = match packed.target {
                 Target::Sentinel => {
-                    if !crate::is_alive(cl) && !texts.is_empty() {
+                    if changes == 1 && !texts.is_empty() {
                         clock.text = host::copy(Entry::take_text(&mut texts)?);
                     }
                     Name::Sentinel
