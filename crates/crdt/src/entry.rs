@@ -316,7 +316,8 @@ impl<'a> Entry<'a> {
                 put_sized(&mut out, &[]);
             } else if is_alone && !clock.text.is_empty() {
                 // A tombstone's text. Beside other clocks it could not be told from a block's.
-                put_sized(&mut texts, &clock.text);
+                put_number(&mut texts, clock.text.len() as u64);
+                texts.extend_from_slice(&clock.text);
             }
             if has_synthetic_clocks {
                 put_gives_way(&mut out, clock.gives_way.as_deref());
