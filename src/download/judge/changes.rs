@@ -79,7 +79,7 @@ impl<'a> Changes<'a> {
     }
 
     /// Passes the change to `serve`. `None` if its row or its column is hidden.
-    #[inline]
+    #[inline(always)]
     pub fn serve<R>(
         &mut self,
         pending: &PendingChange,
