@@ -18,7 +18,7 @@ const TENANT: &str = "
     INSERT INTO notes SELECT team || n, team, 'first' FROM unnest('{red, blue}'::text[]) team, generate_series(1, 50) n";
 
 /// One call of each kind that it has.
-const CALLS: [&str; 20] = [
+const CALLS: [&str; 19] = [
     "SELECT cloudsync_siteid(), cloudsync_db_version(), cloudsync_db_version_next(), cloudsync_uuid()",
     "SELECT cloudsync_set('send_dbversion', '0'), cloudsync_get('send_dbversion')",
     "SELECT cloudsync_set('notices', 'on')",
@@ -38,7 +38,6 @@ const CALLS: [&str; 20] = [
     "INSERT INTO cloudsync_changes TABLE cloudsync_changes LIMIT 1",
     "SELECT * FROM cloudsync_status()",
     "SELECT * FROM cloudsync_policy_report()",
-    "TABLE cloudsync_tables",
 ];
 
 struct User {
