@@ -148,6 +148,7 @@ WHEN NEW.tbl = {} AND (NEW.kind = '{REFUSAL}' OR NEW.kind = '{OVERWRITTEN_REFUSA
 
 /// Has the device count a row's lives as the server does, and keep its columns' clocks. The row's new causal
 /// length would otherwise arrive as somebody else's insert, and undo the edits that are not sent yet.
+/// Only the life that was sent and the device's later ones move. Any other is counted as on the server.
 pub(super) fn renumber(table: &TableDefinition) -> String {
     let sent = format!("(NEW.through >> {CL_BITS})");
     let stored = format!("(NEW.through & ((1 << {CL_BITS}) - 1))");
@@ -155,7 +156,7 @@ pub(super) fn renumber(table: &TableDefinition) -> String {
         "CREATE TRIGGER {} INSTEAD OF INSERT ON {NOTICE_VIEW} WHEN NEW.kind = '{RENUMBERING}' AND NEW.tbl = {} BEGIN
   {}
   UPDATE {} SET col_version = col_version + {stored} - {sent} WHERE pk = NEW.pk AND col_name = '{SENTINEL}'
-    AND col_version >= {sent} AND (col_version < {stored} OR site_id = 0 AND {OWN_POSITION} > NEW.mark);
+    AND site_id = 0 AND (col_version = {sent} OR col_version > {sent} AND {OWN_POSITION} > NEW.mark);
 END;\n",
         Helper::RenumbersLives.of(&table.name),
         literal::text(&table.name),

@@ -264,3 +264,16 @@ fn a_column_can_be_left_out_after_it_has_become_a_block_column() {
     bob.run_loop().assert_holds(&["t"]);
     assert_eq!(owner.rows("SELECT coalesce(v, 'alice') FROM t"), ["alice"]);
 }
+
+#[test]
+fn a_restored_phone_that_holds_an_older_delete_gets_the_row_that_it_has_inserted_since() {
+    let (db, mut owner, ..) = app(TABLE);
+    let mut alice = Phone::of_example(db.connect("alice"));
+    let empty = alice.device.back_up();
+    owner.run("INSERT INTO t VALUES ('a', 'first')").run("DELETE FROM t");
+    let with_tombstone = alice.run_loop().device.back_up();
+    owner.run("INSERT INTO t VALUES ('a', 'second')").run("DELETE FROM t");
+    alice.restore(&empty).write("INSERT INTO t VALUES ('a', 'mine')").run_loop();
+    assert_eq!(owner.rows(ROWS), ["a|mine"]);
+    assert_eq!(alice.restore(&with_tombstone).run_loop().device.rows(ROWS), ["a|mine"]);
+}
