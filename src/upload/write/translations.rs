@@ -25,15 +25,12 @@ pub fn settle_key(
     log: &mut Log,
 ) -> Result<()> {
     let layout = &upload.tables[row.table].1;
-    let Some(partial) = upload.partial() else {
-        key.name_if_new(history, &row.spelled);
-        return Ok(());
-    };
-    if history.cl() == 0 && *row.spelled != key.canonical {
+    if upload.is_partial() && history.cl() == 0 && *row.spelled != key.canonical {
         key.name_if_new(history, &layout.corrected_key(&row.spelled, &key.canonical)?);
     } else {
         key.name_if_new(history, &row.spelled);
     }
+    let Some(partial) = upload.partial() else { return Ok(()) };
     let mut outgoing = history.spelling.as_deref().unwrap_or(&key.canonical);
     let respelled;
     if partial.has_zone_minutes && layout.has_two_spellings() {
