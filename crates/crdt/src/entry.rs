@@ -257,7 +257,8 @@ impl<'a> Entry<'a> {
         }
     }
 
-    /// Takes the next block's text off an entry's texts, which hold one per block clock.
+    /// Takes the next block's text off an entry's texts, which hold one per block clock. A tombstone
+    /// that is alone in its entry can have one too.
     pub fn take_text<'t>(texts: &mut &'t [u8]) -> Result<&'t [u8], CorruptEntry> {
         take_sized(texts)
     }
@@ -316,6 +317,7 @@ impl<'a> Entry<'a> {
                 put_sized(&mut out, &[]);
             } else if is_alone && !clock.text.is_empty() {
                 // A tombstone's text. Beside other clocks it could not be told from a block's.
+                // It is short, so it does without the room that `put_sized` makes.
                 put_number(&mut texts, clock.text.len() as u64);
                 texts.extend_from_slice(&clock.text);
             }
