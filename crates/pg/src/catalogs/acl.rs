@@ -42,6 +42,20 @@ pub fn owns_relation(relation: Oid) -> bool {
     compat::owns(user(), pg_sys::RelationRelationId, relation)
 }
 
+/// Whether the user may SELECT all of a table, and no policy binds them. It takes no lock, and is false
+/// for a table that is gone.
+pub fn reads_whole(relation: Oid) -> bool {
+    let (current_user, no_error, mut is_missing) = (Oid::INVALID, true, false);
+    let select = Privilege::Select as pg_sys::AclMode;
+    // SAFETY: catalog lookups, of which the first tells whether the table exists.
+    unsafe {
+        pg_sys::pg_class_aclcheck_ext(relation, user(), select, &mut is_missing) == ACLCHECK_OK
+            && compat::may_use_schema(user(), pg_sys::get_rel_namespace(relation))
+            && pg_sys::check_enable_rls(relation, current_user, no_error)
+                != pg_sys::CheckEnableRlsResult::RLS_ENABLED as i32
+    }
+}
+
 impl Relation {
     pub fn is_owned_by_superuser(&self) -> bool {
         // SAFETY: a catalog lookup.

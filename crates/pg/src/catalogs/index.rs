@@ -2,9 +2,9 @@
 
 use pgrx::pg_sys::{self, Oid};
 
-use crate::catalogs::relation::{AttNum, Relation};
+use crate::catalogs::relation::{AttNum, Lock, Relation};
 use crate::runtime::memory::MemoryContext;
-use crate::values::encoding;
+use crate::values::{encoding, text};
 use crate::{into_oids, pointers};
 
 #[derive(Debug, Clone)]
@@ -171,5 +171,23 @@ impl Relation {
 
     pub fn is_btree(&self) -> bool {
         self.class().relam == pg_sys::BTREE_AM_OID
+    }
+}
+
+impl Relation {
+    /// A B-tree that has all rows in the ascending order of that column, with NULL last, and that takes
+    /// no two texts for equal.
+    pub fn ascending_index_on(&self, column: AttNum) -> Option<Oid> {
+        let mut indexes = self.indexes();
+        indexes.retain(|it| it.is_valid && it.is_plain && it.columns[0] == column);
+        indexes.sort_by_key(|it| it.columns.len());
+        indexes.into_iter().map(|it| it.id).find(|&id| {
+            let index = Relation::open(id, Lock::AccessShare);
+            // SAFETY: an index has options for each of its columns.
+            index.is_btree() && unsafe { *index.data().rd_indoption } == 0 && {
+                let BtreeColumn { family, collation, .. } = index.btree_column(0);
+                family.to_u32() < pg_sys::FirstNormalObjectId && text::is_deterministic(collation)
+            }
+        })
     }
 }

@@ -100,6 +100,21 @@ pub fn is_partitioned(relation: Oid) -> bool {
     unsafe { pg_sys::get_rel_relkind(relation) as u8 == pg_sys::RELKIND_PARTITIONED_TABLE }
 }
 
+/// Reads the catalogs without a lock, and is false for a missing relation.
+pub fn has_row_security(relation: Oid) -> bool {
+    let cache = pg_sys::SysCacheIdentifier::RELOID as i32;
+    // SAFETY: the cached pg_class row is read before its release.
+    unsafe {
+        let Some(row) = pg_sys::SearchSysCache1(cache, relation.into()).as_mut() else {
+            return false;
+        };
+        let is_on =
+            (*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_class>(row)).relrowsecurity;
+        pg_sys::ReleaseSysCache(row);
+        is_on
+    }
+}
+
 /// A table, view or sequence that did not come with PostgreSQL. Reads the catalogs without a lock.
 pub fn is_users_relation(relation: Oid) -> bool {
     // SAFETY: a catalog lookup, which gives zero for a missing relation.

@@ -26,7 +26,7 @@ pub enum Lock {
 /// A column's number in one relation, from 1. Negative numbers are system columns.
 pub type AttNum = i16;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Attribute {
     pub number: AttNum,
     pub name: String,

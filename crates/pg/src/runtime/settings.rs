@@ -51,6 +51,12 @@ pub fn custom(name: &CStr) -> Option<String> {
     }
 }
 
+/// Whether the session is set as a dump's script sets it.
+pub fn is_like_a_restore() -> bool {
+    // SAFETY: reads variables.
+    unsafe { !pg_sys::check_function_bodies && !pg_sys::row_security }
+}
+
 /// Runs `work` with only the built-in objects on the search path.
 pub fn with_safe_search_path<R>(work: impl FnOnce() -> R) -> R {
     with(&[SAFE_SEARCH_PATH], work)

@@ -169,6 +169,11 @@ pub fn on_standby() -> bool {
     unsafe { pg_sys::RecoveryInProgress() }
 }
 
+pub fn is_read_only() -> bool {
+    // SAFETY: reads a variable.
+    unsafe { pg_sys::XactReadOnly }
+}
+
 /// Raises "cannot execute `what` in a read-only transaction" if this is one.
 pub fn forbid_if_read_only(what: &std::ffi::CStr) {
     // SAFETY: only puts the C string in its message.

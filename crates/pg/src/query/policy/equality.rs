@@ -19,6 +19,8 @@ pub struct Equality<'a> {
     pub value_casts: Casts,
     /// The collation under which they are compared. It is invalid if they have none.
     pub collation: Oid,
+    /// Whether the condition asks nothing else, and so is true for each of those values.
+    pub is_exact: bool,
 }
 
 /// The kinds that an operand passes through, from its own to the one that is compared. None of
@@ -167,9 +169,10 @@ impl Comparison {
         }
     }
 
-    /// `values` yields those of the other operand's core.
-    fn with(self, values: Source<'_>) -> Equality<'_> {
+    /// `values` yields those of the other operand's core. `is_all` tells whether the condition has no more to it.
+    fn with(self, values: Source<'_>, is_all: bool) -> Equality<'_> {
         Equality {
+            is_exact: is_all && values.is_exact(),
             column: self.column,
             column_casts: self.column_casts,
             values,
@@ -204,7 +207,7 @@ pub(super) unsafe fn implied_by<'a>(condition: *mut Node) -> Vec<Equality<'a>> {
     unsafe {
         if let Some(comparison) = Comparison::of(condition, IN_POLICY) {
             let values = Source::of_expression(comparison.other.core);
-            return vec![comparison.with(values)];
+            return vec![comparison.with(values, true)];
         }
         if is_a(condition, NodeTag::T_ScalarArrayOpExpr) {
             return Vec::from_iter(of_any_array(&*condition.cast()));
@@ -233,10 +236,12 @@ unsafe fn of_any_array<'a>(call: &pg_sys::ScalarArrayOpExpr) -> Option<Equality<
         let column = Operand::of(left)?;
         let element_type = pg_sys::get_base_element_type(pg_sys::exprType(array));
         let value_type = ScalarType::of(element_type)?;
+        let values = Source::of_array(array, element_type);
         Some(Equality {
+            is_exact: values.is_exact(),
             column: column.column(IN_POLICY)?,
             column_casts: column.casts,
-            values: Source::of_array(array, element_type),
+            values,
             value_type,
             value_casts: vec![value_type.kind()],
             collation: call.inputcollid,
@@ -256,14 +261,16 @@ unsafe fn of_in_subquery<'a>(test: *mut Node, query: *mut Query) -> Vec<Equality
         if reads_row(query.cast(), IN_SUBQUERY) {
             return equalities;
         }
-        for condition in conjuncts(test) {
+        let conditions = conjuncts(test);
+        for &condition in &conditions {
             let Some(comparison) = Comparison::of(condition, IN_POLICY) else { continue };
             let parameter = comparison.other.core.cast::<pg_sys::Param>();
             if is_a(parameter.cast(), NodeTag::T_Param)
                 && (*parameter).paramkind == pg_sys::ParamKind::PARAM_SUBLINK
             {
                 let output = (*parameter).paramid as usize - 1;
-                equalities.push(comparison.with(Source::of_query(query, output, Work::Same)));
+                let values = Source::of_query(query, output, Work::Same);
+                equalities.push(comparison.with(values, conditions.len() == 1));
             }
         }
     }
@@ -289,8 +296,10 @@ unsafe fn of_exists<'a>(original: *mut Query) -> Vec<Equality<'a>> {
         keep_only_from_and_where(&mut *query);
         let mut ties = Vec::new();
         let mut rest = null_mut();
+        let mut reading_the_row = 0;
         for condition in take_conditions((*query).jointree.cast()) {
             if reads_row(condition, IN_SUBQUERY) {
+                reading_the_row += 1;
                 ties.extend(Comparison::of(condition, IN_SUBQUERY));
             } else {
                 rest = pg_sys::lappend(rest, condition.cast());
@@ -300,9 +309,11 @@ unsafe fn of_exists<'a>(original: *mut Query) -> Vec<Equality<'a>> {
         if reads_row(query.cast(), IN_SUBQUERY) {
             return equalities;
         }
+        let is_all =
+            reading_the_row == 1 && !source::has_limit(&*original) && !(*original).hasTargetSRFs;
         for tie in ties {
             (*query).targetList = source::only_output(tie.other.core);
-            equalities.push(tie.with(Source::of_query(query, 0, Work::Wider)));
+            equalities.push(tie.with(Source::of_query(query, 0, Work::Wider), is_all));
         }
     }
     equalities

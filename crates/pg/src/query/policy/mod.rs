@@ -6,8 +6,10 @@
 //! filter on each row. So no plan can scan the table, and a subquery that is paid once per executor
 //! start is paid once.
 //!
-//! [`Term`] takes the same policies apart, to learn what they ask of a row without having one.
+//! [`Branches`] splits the same policies into parts that can be asked by themselves. [`Term`] takes
+//! them apart further, to learn what they ask of a row without having one.
 
+mod branches;
 mod dependencies;
 mod equality;
 mod fallible;
@@ -21,6 +23,7 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, Datum, NodeTag};
 
+pub use self::branches::{Branch, Branches, Part};
 pub use self::dependencies::Dependencies;
 pub use self::equality::Equality;
 use self::rewrite::{Input, STORE_NAME};
@@ -44,10 +47,11 @@ pub enum Rule<'a> {
     /// The current user's SELECT policies.
     Policies,
     Condition(&'a StoredCondition),
+    Part(Part<'a>),
 }
 
-/// A table's policies, ready to be run. Their subqueries hold pins, so rows can be checked only in
-/// the scope that started it.
+/// A table's policies, ready to be run. Their subqueries and users' functions hold pins. So if it
+/// has any, rows can be checked only in the scope that started it.
 pub struct PolicyCheck {
     query: *mut pg_sys::QueryDesc,
     /// This node holds the part of the condition that reads no column. It is null if there is none.
@@ -59,6 +63,7 @@ pub struct PolicyCheck {
     inputs: Vec<Input>,
     dependencies: Dependencies,
     may_fail_for_some_rows: bool,
+    has_subqueries: bool,
     store: *mut pg_sys::Tuplestorestate,
     table: Relation,
     _plan_memory: MemoryContext,
@@ -132,10 +137,12 @@ impl PolicyCheck {
         // only after their tags are checked.
         unsafe {
             let rewritten = memory.enter(|| rewrite::query_under(table, rule))?;
-            let mut dependencies = Dependencies::on_functions(rewrite::users_functions(rewritten));
+            let mut dependencies =
+                Dependencies::on_functions(rewrite::users_functions(rewritten.cast()));
             let may_fail_for_some_rows =
                 memory.enter(|| fallible::may_fail_for_some_rows(rewritten));
-            let expected_rows = if (*rewritten).hasSubLinks { expected_rows() } else { 1.0 };
+            let has_subqueries = (*rewritten).hasSubLinks;
+            let expected_rows = if has_subqueries { expected_rows() } else { 1.0 };
             let inputs = memory.enter(|| rewrite::replace_table(rewritten, table, expected_rows));
             let store = memory.enter(empty_store);
             let query = memory
@@ -161,6 +168,7 @@ impl PolicyCheck {
                 inputs,
                 dependencies,
                 may_fail_for_some_rows,
+                has_subqueries,
                 store,
                 table: table.clone(),
                 _plan_memory: memory,
@@ -219,7 +227,11 @@ impl PolicyCheck {
         value_of_input: impl Fn(&Input) -> TypedDatum<'a>,
         value_of_column: impl Fn(AttNum) -> TypedDatum<'a>,
     ) -> bool {
-        self.scope.assert_innermost();
+        if self.has_subqueries || self.dependencies.calls_functions {
+            self.scope.assert_innermost();
+        } else {
+            self.scope.assert_open();
+        }
         // SAFETY: this does what the two nodes would do with a row from the store. The slot has one
         // column per input, of the input's type, and is emptied before the row can go away.
         unsafe {

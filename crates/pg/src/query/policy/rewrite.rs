@@ -32,9 +32,13 @@ pub(super) struct Input {
 pub(super) fn query_under(table: &Relation, rule: Rule) -> Option<*mut pg_sys::Query> {
     // SAFETY: the query has one table. A stored condition is of that table as it is now.
     unsafe {
-        let Rule::Condition(condition) = rule else {
-            let rewrite = || pointers(pg_sys::QueryRewrite(plain_query(table)))[0];
-            return table.applies_policies().then(rewrite);
+        let condition = match rule {
+            Rule::Policies => {
+                let rewrite = || pointers(pg_sys::QueryRewrite(plain_query(table)))[0];
+                return table.applies_policies().then(rewrite);
+            }
+            Rule::Part(part) => return Some(part.query_on(table)),
+            Rule::Condition(condition) => condition,
         };
         let query = plain_query(table);
         let entry = pointers::<pg_sys::RangeTblEntry>((*query).rtable)[0];
@@ -170,15 +174,15 @@ unsafe extern "C-unwind" fn redirect(
     }
 }
 
-/// The functions that a query names, apart from those that came with PostgreSQL.
+/// The functions that a query or an expression names, apart from those that came with PostgreSQL.
 ///
 /// # Safety
-/// `query` is a rewritten query.
-pub(super) unsafe fn users_functions(query: *mut pg_sys::Query) -> Vec<Oid> {
+/// `node` is a query, or a part of one.
+pub(super) unsafe fn users_functions(node: *mut pg_sys::Node) -> Vec<Oid> {
     let mut functions = Vec::<Oid>::new();
     let found = (&raw mut functions).cast();
     // SAFETY: the caller's promise. An error leaves the callback by `longjmp`, as it would leave C.
-    unsafe { pg_guard_ffi_boundary(|| collect_functions(query.cast(), found)) };
+    unsafe { pg_guard_ffi_boundary(|| collect_functions(node, found)) };
     functions
 }
 

@@ -13,11 +13,12 @@ use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::panic::pgrx_extern_c_guard;
 use pgrx::pg_sys::{self, Datum, Node, NodeTag, Oid, Query};
 
-use super::Dependencies;
+use super::{Dependencies, Rule, StoredCondition, rewrite};
+use crate::catalogs::relation::{Attribute, Relation};
 use crate::runtime::memory::MemoryContext;
 use crate::storage::snapshot::Snapshot;
 use crate::values::datum::TypedDatum;
-use crate::{cells, check_for_interrupts, in_context, new_node, pointers};
+use crate::{cells, check_for_interrupts, compat, in_context, new_node, pointers};
 
 const QUERY_TEXT: &CStr = c"<values of a row-level security policy, by cloudsync>";
 
@@ -27,6 +28,7 @@ pub struct Source<'a> {
     tree: Tree,
     /// The type of the arrays' elements, if the tree yields arrays and the values are those.
     element_type: Option<Oid>,
+    has_lost_a_limit: bool,
     memory: PhantomData<&'a ()>,
 }
 
@@ -60,7 +62,30 @@ pub enum Reading {
 
 type Visit<'v> = &'v mut dyn FnMut(TypedDatum) -> ControlFlow<()>;
 
-impl Source<'_> {
+impl<'a> Source<'a> {
+    /// The values that a column has in the rows for which a stored condition holds. The condition runs
+    /// as the current user, who needs no privilege on the table and is not bound by its policies.
+    pub fn of_rows(
+        table: &'a Relation,
+        condition: &StoredCondition,
+        column: &Attribute,
+        memory: &'a MemoryContext,
+    ) -> Self {
+        assert!(table.attributes().contains(column), "the column is the table's");
+        let (the_table, levels_up) = (1, 0);
+        // SAFETY: the query is rewritten and has one table, whose column is described as it is.
+        memory.enter(|| unsafe {
+            let query = rewrite::query_under(table, Rule::Condition(condition));
+            let query = query.expect("a condition binds everybody");
+            compat::drop_privilege_check(&mut *query);
+            let &Attribute { number, type_id, type_modifier, collation, .. } = column;
+            let variable =
+                pg_sys::makeVar(the_table, number, type_id, type_modifier, collation, levels_up);
+            (*query).targetList = only_output(variable.cast());
+            Self::of_query(query, 0, Work::Same)
+        })
+    }
+
     /// # Safety
     /// `expression` is simplified, and reads no column. It and the current memory context last as
     /// long as the result.
@@ -85,7 +110,7 @@ impl Source<'_> {
                 Tree::Expression(expression)
             }
         };
-        Self { tree, element_type: None, memory: PhantomData }
+        Self { tree, element_type: None, has_lost_a_limit: false, memory: PhantomData }
     }
 
     /// The elements of an array.
@@ -115,17 +140,24 @@ impl Source<'_> {
         unsafe {
             let query = copy(query);
             // Which rows a limit keeps can depend on the plan. All of them are among the rest.
-            if has_limit(&*query) {
+            let has_lost_a_limit = has_limit(&*query);
+            if has_lost_a_limit {
                 (*query).limitCount = null_mut();
                 (*query).limitOffset = null_mut();
                 work = Work::Wider;
             }
             if is_bare_select(&*query) {
-                return Self::of_whole_expression(simplify(output(query, column)));
+                let bare = Self::of_whole_expression(simplify(output(query, column)));
+                return Self { has_lost_a_limit, ..bare };
             }
             let tree = Tree::Query { query, column, work };
-            Self { tree, element_type: None, memory: PhantomData }
+            Self { tree, element_type: None, has_lost_a_limit, memory: PhantomData }
         }
+    }
+
+    /// Whether it yields no more values than that part of the policy has.
+    pub fn is_exact(self) -> bool {
+        !self.has_lost_a_limit
     }
 
     pub fn needs_plan(self) -> bool {
@@ -243,7 +275,7 @@ unsafe fn select(expression: *mut Node) -> *mut Query {
     }
 }
 
-fn has_limit(query: &Query) -> bool {
+pub(super) fn has_limit(query: &Query) -> bool {
     !query.limitCount.is_null() || !query.limitOffset.is_null()
 }
 

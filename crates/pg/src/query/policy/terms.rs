@@ -74,7 +74,7 @@ impl<'a> Term<'a> {
         // SAFETY: the query has one table, and it and all that is made of it live in `memory`.
         let take_apart = || unsafe {
             let query = rewrite::query_under(table, rule)?;
-            let dependencies = Dependencies::on_functions(rewrite::users_functions(query));
+            let dependencies = Dependencies::on_functions(rewrite::users_functions(query.cast()));
             let entry = pointers::<pg_sys::RangeTblEntry>((*query).rtable)[0];
             let mut terms = Vec::new();
             for condition in pointers((*entry).securityQuals) {
