@@ -10,9 +10,10 @@ use pgrx::pg_sys::{self, Datum, Oid};
 
 use crate::compat::attributes;
 use crate::in_context;
+use crate::runtime::call::Call;
 use crate::runtime::memory::MemoryContext;
 use crate::runtime::resource_scope::ResourceScope;
-use crate::runtime::{report, settings};
+use crate::runtime::{report, resource_scope, settings};
 use crate::values::datum::TypedDatum;
 use crate::values::encoding;
 
@@ -249,4 +250,29 @@ pub fn for_each_row(
             outcome
         }
     })
+}
+
+impl Call {
+    /// Runs `step` until it returns false, and commits in between. A procedure that has been called
+    /// inside a transaction block cannot, and goes on in that transaction.
+    ///
+    /// Each step is a [`resource_scope`] of its own, so nothing that it opens outlasts its transaction.
+    pub fn in_transactions(&self, mut step: impl FnMut() -> Result<bool>) -> Result<()> {
+        // SAFETY: the context is cast by its tag.
+        let may_commit = self.context_is(pg_sys::NodeTag::T_CallContext)
+            && unsafe { !(*(*self.info).context.cast::<pg_sys::CallContext>()).atomic };
+        while resource_scope::run(&mut step)? {
+            if may_commit {
+                resource_scope::assert_nothing_is_lent();
+                // SAFETY: this is what PL/pgSQL's COMMIT does. The call's own memory belongs to its portal.
+                unsafe {
+                    pg_sys::SPI_connect_ext(pg_sys::SPI_OPT_NONATOMIC as i32);
+                    pg_sys::SPI_commit();
+                    pg_sys::SPI_finish();
+                    pg_sys::EnsurePortalSnapshotExists();
+                }
+            }
+        }
+        Ok(())
+    }
 }
