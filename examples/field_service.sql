@@ -1,4 +1,4 @@
--- A multi-tenant app as people write it on Supabase. docs/access.md explains its last part.
+-- A multi-tenant app as people write it on Supabase. Only its last statement is there for sync.
 -- A task is seen by its assignee, its project's members and its organisation's admins, and a comment with its task.
 -- It needs the role `authenticated`.
 
@@ -32,8 +32,7 @@ CREATE TABLE tasks (
     id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
     org_id uuid NOT NULL,
     project_id uuid NOT NULL,
-    -- All zeros means nobody. With NULL, the comments' foreign key would not cascade.
-    assignee uuid NOT NULL DEFAULT '00000000-0000-0000-0000-000000000000',
+    assignee uuid,
     title text NOT NULL,
     status task_status NOT NULL DEFAULT 'todo',
     due timestamptz,
@@ -42,18 +41,12 @@ CREATE TABLE tasks (
     cost numeric(12, 2),
     billable boolean NOT NULL DEFAULT true,
     updated_at timestamptz NOT NULL DEFAULT now(),
-    UNIQUE (id, org_id, project_id, assignee),
     FOREIGN KEY (project_id, org_id) REFERENCES projects (id, org_id) ON UPDATE CASCADE ON DELETE CASCADE);
 CREATE TABLE comments (
     id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
-    task_id uuid NOT NULL,
-    org_id uuid NOT NULL,
-    project_id uuid NOT NULL,
-    assignee uuid NOT NULL,
+    task_id uuid NOT NULL REFERENCES tasks ON DELETE CASCADE,
     author uuid NOT NULL DEFAULT auth.uid(),
-    body text NOT NULL,
-    FOREIGN KEY (task_id, org_id, project_id, assignee) REFERENCES tasks (id, org_id, project_id, assignee)
-        ON UPDATE CASCADE ON DELETE CASCADE);
+    body text NOT NULL);
 CREATE INDEX ON members (user_id);
 CREATE INDEX ON project_members (user_id);
 CREATE INDEX ON tasks (project_id);
@@ -69,13 +62,6 @@ BEGIN
     RETURN NULL;
 END $$;
 CREATE TRIGGER add_creator AFTER INSERT ON projects FOR EACH ROW EXECUTE FUNCTION private.add_creator();
-
-CREATE FUNCTION private.inherit() RETURNS trigger LANGUAGE plpgsql AS $$
-BEGIN
-    SELECT org_id, project_id, assignee INTO new.org_id, new.project_id, new.assignee FROM public.tasks WHERE id = new.task_id;
-    RETURN new;
-END $$;
-CREATE TRIGGER inherit BEFORE INSERT ON comments FOR EACH ROW EXECUTE FUNCTION private.inherit();
 
 CREATE FUNCTION private.my_orgs(as_role text DEFAULT NULL) RETURNS SETOF uuid LANGUAGE sql STABLE SECURITY DEFINER SET search_path = ''
 AS $$ SELECT org_id FROM public.members WHERE user_id = auth.uid() AND role = coalesce(as_role, role) $$;
@@ -98,20 +84,9 @@ CREATE POLICY edit ON projects FOR UPDATE USING (id IN (SELECT private.my_projec
 CREATE POLICY remove ON projects FOR DELETE USING (org_id IN (SELECT private.my_orgs('admin')));
 CREATE POLICY use ON project_members USING (project_id IN (SELECT private.my_projects()));
 CREATE POLICY use ON tasks USING (assignee = (SELECT auth.uid()) OR project_id IN (SELECT private.my_projects()));
-CREATE POLICY see ON comments FOR SELECT USING (assignee = (SELECT auth.uid()) OR project_id IN (SELECT private.my_projects()));
+CREATE POLICY see ON comments FOR SELECT USING (EXISTS (SELECT FROM tasks t WHERE t.id = task_id));
 CREATE POLICY add ON comments FOR INSERT WITH CHECK (author = (SELECT auth.uid()) AND EXISTS (SELECT FROM tasks t WHERE t.id = task_id));
 CREATE POLICY edit ON comments FOR UPDATE USING (author = (SELECT auth.uid()));
 CREATE POLICY remove ON comments FOR DELETE USING (author = (SELECT auth.uid()));
 
 SELECT cloudsync_init(name) FROM unnest('{orgs, members, projects, project_members, tasks, comments}'::text[]) name;
-
--- From here on, what makes each device hold exactly what its user may SELECT.
-SELECT cloudsync_set_scope('orgs', 'id', 'org'), cloudsync_set_scope('projects', 'id', 'project');
-SELECT cloudsync_set_scope(name, 'org_id', 'org') FROM unnest('{members, projects, project_members, tasks, comments}'::text[]) name;
-SELECT cloudsync_set_scope(name, 'project_id', 'project') FROM unnest('{project_members, tasks, comments}'::text[]) name;
-SELECT cloudsync_set_scope(name, 'assignee') FROM unnest('{tasks, comments}'::text[]) name;
-SELECT cloudsync_set_membership('members', 'org_id', 'org', 'user_id = (SELECT auth.uid())');
-SELECT cloudsync_set_membership('project_members', 'project_id', 'project', 'user_id = (SELECT auth.uid())');
--- my_projects() reads this table too: an admin loses a project when it is deleted or moves.
-SELECT cloudsync_set_membership('projects', 'id', 'project', $$org_id IN (SELECT private.my_orgs('admin'))$$, columns => '{}');
-SELECT cloudsync_track_access(table_name) FROM cloudsync_tables;

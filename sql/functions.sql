@@ -169,7 +169,7 @@ COMMENT ON FUNCTION cloudsync_clear_scope IS
 CREATE FUNCTION cloudsync_track_access(table_name text, enabled boolean DEFAULT true) RETURNS boolean
     LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION cloudsync_track_access IS
-    'Has devices hold exactly the rows of a table that their users may SELECT, and keeps its deletes private.';
+    'With false, devices keep the rows of a table that their users cease to see, and get all its deletes.';
 
 CREATE FUNCTION cloudsync_set_membership(
     table_name text,
@@ -180,12 +180,17 @@ CREATE FUNCTION cloudsync_set_membership(
 ) RETURNS boolean
     LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION cloudsync_set_membership IS
-    'Declares that a row opens the scope value in that column to whoever satisfies the condition. A NULL condition undoes it.';
+    'Says that a function of a scope''s column is true only for the values that a table lists for the user. A NULL condition undoes it.';
 
 CREATE FUNCTION cloudsync_recheck(table_name text DEFAULT NULL, subject text DEFAULT NULL) RETURNS boolean
     LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION cloudsync_recheck IS
-    'Withdraws and replays a tracked table, or all, for everybody or for one subject or role.';
+    'Sends a table again, or all, to everybody or to one subject or role, and withdraws the other rows.';
+
+CREATE PROCEDURE cloudsync_maintain()
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON PROCEDURE cloudsync_maintain IS
+    'Files old changes under the scopes that policies have come to need, in batches and while the app writes.';
 
 CREATE FUNCTION cloudsync_text_materialize(
     table_name text,
@@ -199,7 +204,7 @@ COMMENT ON FUNCTION cloudsync_text_materialize IS
 CREATE FUNCTION cloudsync_resend(table_name text, VARIADIC key "any") RETURNS boolean
     LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION cloudsync_resend IS
-    'Sends a whole row again, for users who have come to see it. Returns whether it exists.';
+    'Sends a whole row again. Returns whether it exists.';
 
 CREATE FUNCTION cloudsync_device_schema() RETURNS text
     LANGUAGE c STABLE AS 'MODULE_PATHNAME';
@@ -410,7 +415,8 @@ CREATE FUNCTION cloudsync_status() RETURNS TABLE (
     devices bigint,
     refusals bigint,
     waiting_rows bigint,
-    refused_bytes bigint
+    refused_bytes bigint,
+    tables_to_maintain text[]
 )
     LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION cloudsync_status IS

@@ -117,12 +117,36 @@ CREATE TABLE cloudsync_private.users (
     unknown_deletes_day bigint NOT NULL
 );
 
--- A table whose rows open a scope's values to users. Its policy cloudsync_membership_<id> has the rest.
+-- What the policies have answered for each device. Its id stands for a site id with a subject or a role.
+CREATE TABLE cloudsync_private.records (
+    id bytea PRIMARY KEY,
+    device bytea NOT NULL,
+    last_contact bigint NOT NULL,
+    state text NOT NULL -- JSON
+);
+
+-- One row for each record, question and arguments for which the question was true.
+CREATE TABLE cloudsync_private.answers (
+    id bytea PRIMARY KEY,
+    batch bigint NOT NULL, -- whose replay brings its rows, or zero
+    has_passed boolean NOT NULL, -- whether a row with these arguments has passed the whole branch
+    long_arguments bytea -- if they do not fit the id
+);
+
+-- The differences that one replay makes up for.
+CREATE TABLE cloudsync_private.batches (
+    id bytea PRIMARY KEY,
+    version bigint, -- of the replay's last entry so far
+    differences text NOT NULL -- JSON
+);
+
+-- A table that lists a scope's values for each user. Its policy cloudsync_membership_<id> has the rest.
 CREATE TABLE cloudsync_private.memberships (
     id integer PRIMARY KEY,
     relation regclass NOT NULL,
     scope text NOT NULL,
-    watches_all_columns boolean NOT NULL
+    watches_all_columns boolean NOT NULL,
+    bounds_sweeps boolean -- NULL for one that release 0.3.0 has declared, with another meaning
 );
 
 CREATE FUNCTION cloudsync_private.announce() RETURNS trigger

@@ -39,7 +39,7 @@ fn on_load() {
         out_of_memory: cloudsync_pg::allocator::out_of_memory,
     });
     guc::define();
-    catalog::on_new_meaning(access::record::catch_up::for_everybody);
+    catalog::on_new_meaning(access::control::catch_up::for_everybody);
     cloudsync_pg::invalidation::listen();
     cloudsync_pg::executor::install_hook(cloudsync_pg::executor::StartCallback {
         is_wanted: || {

@@ -3,6 +3,7 @@
 use cloudsync_crdt::{ColumnId, Image};
 use cloudsync_error::{Cause, Result};
 use cloudsync_pg::{AttNum, Attribute, MemoryContext, Row, TypedDatum};
+use cloudsync_wire::Value;
 
 use crate::codec::Codec;
 
@@ -24,7 +25,17 @@ impl ImageShape {
             number: attribute.number,
             codec: Codec::new(attribute.type_id, attribute.type_modifier).exact(),
         };
-        Self(columns.into_iter().map(bind).collect())
+        let mut columns = Vec::from_iter(columns.into_iter().map(bind));
+        columns.sort_by_key(|column| column.id);
+        Self(columns)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = ColumnId> {
+        self.0.iter().map(|column| column.id)
     }
 
     pub fn numbers(&self) -> impl Iterator<Item = AttNum> {
@@ -37,7 +48,46 @@ impl ImageShape {
     }
 
     pub fn pack(&self, row: Row, memory: &MemoryContext) -> Vec<u8> {
-        Image::pack(self.0.iter().map(|it| (it.id, it.codec.encode(row.get(it.number), memory))))
+        let mut packed = Vec::new();
+        self.pack_into(&mut packed, |number| row.get(number), memory);
+        packed
+    }
+
+    /// Replaces what `packed` holds.
+    #[inline]
+    pub fn pack_into<'a>(
+        &self,
+        packed: &mut Vec<u8>,
+        value_of: impl Fn(AttNum) -> TypedDatum<'a>,
+        memory: &'a MemoryContext,
+    ) {
+        packed.clear();
+        for column in &self.0 {
+            Image::push(packed, column.id, column.codec.encode(value_of(column.number), memory));
+        }
+    }
+
+    /// `None` if images lack that column.
+    pub fn value_of<'a>(
+        &self,
+        row: Row<'a>,
+        number: AttNum,
+        memory: &'a MemoryContext,
+    ) -> Option<Value<'a>> {
+        Some(
+            self.0
+                .iter()
+                .find(|column| column.number == number)?
+                .codec
+                .encode(row.get(number), memory),
+        )
+    }
+
+    /// The part of an image that has these columns. `None` if it lacks one.
+    pub fn part_of(&self, image: Image) -> Result<Option<Vec<u8>>> {
+        let values = image.values()?;
+        let find = |id| values.iter().find(|(it, _)| *it == id).copied();
+        Ok(self.ids().map(find).collect::<Option<Vec<_>>>().map(Image::pack))
     }
 
     /// Leaves out any column that the image lacks, or whose type no longer takes its value. `None` if

@@ -114,7 +114,7 @@ fn check_may_stay_on_server(
         let hint = "Devices know a row by its key. Choose a column outside it.";
         return Err(unsuitable(table, name, "is part of the key, and must be synced", hint));
     }
-    if definition.scope_on(column.id).is_some() {
+    if definition.scope_on(column.id).is_some_and(|scope| !scope.is_derived) {
         let hint = "Call cloudsync_clear_scope for it first.";
         return Err(unsuitable(table, name, "is a scope, and must be synced", hint));
     }

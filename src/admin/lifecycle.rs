@@ -7,7 +7,7 @@ use cloudsync_wire::SiteId;
 use super::predecessor;
 use crate::capture::Backfill;
 use crate::capture::exempt::{self, Recording};
-use crate::capture::triggers::{self, Purpose};
+use crate::capture::triggers;
 use crate::catalog::{Algorithm, Catalog, CatalogChange, TableDefinition};
 use crate::ddl::eligibility::{self, ALL_FLAGS};
 use crate::ddl::{describe, recording, reused_names, succession};
@@ -57,6 +57,7 @@ pub fn init(name: &str, algorithm: Algorithm, flags: i32) -> Result<SiteId> {
             let cl_floor = reused_names::cl_floor(&change.catalog, &definition);
             let definition = change.put_table(TableDefinition {
                 spells_keys_for_sqlite: true,
+                is_unfiled: false,
                 cl_floor,
                 ..definition
             })?;
@@ -107,7 +108,7 @@ pub fn cleanup(name: &str) -> Result<()> {
     drop(table);
     recording::retire(&mut CatalogChange::begin()?, &definition)?;
     for leaf in definition.leaves() {
-        triggers::uninstall(leaf, Purpose::Changes);
+        triggers::uninstall(leaf);
     }
     triggers::set_filter(root, None, triggers::WrittenBy::Caller)
 }

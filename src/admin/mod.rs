@@ -4,6 +4,7 @@ pub mod column_options;
 pub mod columns;
 pub mod filter;
 pub mod lifecycle;
+pub mod maintenance;
 pub mod notices;
 pub mod predecessor;
 pub mod resend;

@@ -72,6 +72,8 @@ fn adopt_definition(change: &mut CatalogChange, tracked: &Tracked, relation: Oid
             }
         }
     }
+    // The backfill files the histories that it meets, which are only those inside the filter.
+    definition.is_unfiled &= definition.filter.is_some();
     triggers::set_filter(relation, definition.filter.as_deref(), WrittenBy::Unknown)?;
     change.put_table(definition).map(drop)
 }

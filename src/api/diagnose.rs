@@ -6,7 +6,7 @@ use cloudsync_error::{Error, Result};
 use cloudsync_pg::{Call, Oid, Snapshot};
 
 use super::export::sql_functions;
-use crate::access::record::membership;
+use crate::access::membership;
 use crate::capture::exempt;
 use crate::catalog::{Catalog, ColumnDefinition};
 use crate::device::state;
@@ -94,7 +94,7 @@ records! {
         confined: Option<bool>,
         scope_values: Option<u64>,
         scope_advice: Option<String>,
-        undeclared_tables: Option<Vec<String>>,
+        undeclared_tables: Vec<String>,
     }
 }
 
@@ -242,7 +242,7 @@ fn policy_report<'a>(
             confined: report.confined,
             scope_values: report.scope_values,
             scope_advice: report.scope_advice,
-            undeclared_tables: report.undeclared_tables,
+            undeclared_tables: Vec::new(),
         });
     }
     Ok(rows)

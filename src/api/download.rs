@@ -12,7 +12,7 @@ use super::change_row::ChangeRow;
 use super::export::sql_functions;
 use super::site_id;
 use crate::catalog::Catalog;
-use crate::device::User;
+use crate::device::state;
 use crate::diagnose::slow_call::log_if_slow;
 use crate::download::serve::range::Range;
 use crate::download::{ReadContext, Recipient};
@@ -64,7 +64,7 @@ pub(super) fn address(
     }
     let site = filter_site_id.map(|site| site_id(site, "filter_site_id")).transpose()?;
     let author = site.and_then(|site| context.catalog.author(site));
-    let device = author.filter(|_| is_excluded).map(|site| User::current().device(&site));
+    let device = author.filter(|_| is_excluded).map(|site| state::identify(&site)).transpose()?;
     context.choose_schema(schema_hash.map(i64::cast_unsigned), device)?;
     Ok(match (device, context.catalog.notices_for(context.schema.hash)) {
         (Some(device), Some(notices)) => Recipient::WithNotices { device, notices },

@@ -6,11 +6,12 @@ use cloudsync_pg::{Call, Lock, lookup};
 
 use super::export::sql_functions;
 use crate::access::declare::{memberships, scopes, tracking};
+use crate::admin::maintenance::Maintenance;
 use crate::admin::{columns, filter, lifecycle, resend};
 use crate::capture::exempt::{self, Recording};
 use crate::catalog::{Algorithm, Catalog};
 use crate::table::names;
-use crate::typed::function::{Rows, variadic};
+use crate::typed::function::{NoResult, Rows, variadic};
 use crate::typed::{Variadic, records};
 use crate::{adopt, ddl, device_script};
 
@@ -32,6 +33,7 @@ sql_functions!(
     cloudsync_track_access => track_access,
     cloudsync_set_membership => set_membership,
     cloudsync_recheck => recheck,
+    cloudsync_maintain => maintain,
     cloudsync_resend => resend [in_any_format],
     cloudsync_device_schema => device_schema,
     cloudsync_device_setup => device_setup,
@@ -185,6 +187,11 @@ fn set_membership(_: &Call, declaration: memberships::Declaration) -> Result<()>
 
 fn recheck(_: &Call, Recheck { table_name, subject }: Recheck) -> Result<()> {
     tracking::order_recheck(table_name, subject)
+}
+
+fn maintain(call: &Call, (): ()) -> Result<NoResult> {
+    let mut maintenance = Maintenance::plan()?;
+    call.in_transactions(|| maintenance.step()).map(|()| NoResult)
 }
 
 fn resend(call: &Call, arguments: RowByKey) -> Result<bool> {

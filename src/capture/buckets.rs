@@ -6,7 +6,7 @@ use cloudsync_error::Result;
 use cloudsync_pg::{Lock, MemoryContext, Relation, ScanSnapshot, TableScan};
 
 use super::record::Recorder;
-use crate::access::record::images;
+use crate::access::control::images;
 use crate::log::{Expect, Log};
 use crate::progress::Progress;
 use crate::table::Layout;

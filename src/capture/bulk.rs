@@ -13,7 +13,7 @@ use super::FILTER_TRIGGER;
 use super::describe::{Describer, filter_of};
 use super::record::{Backfill, Recorder};
 use super::returning::Detail;
-use crate::access::record::images::{self, Removed};
+use crate::access::control::images::{self, Removed};
 use crate::catalog::TableDefinition;
 use crate::log::{Expect, Log, own_versions};
 use crate::progress::Progress;
@@ -115,7 +115,7 @@ pub fn forget_columns(table: TableId, gone: &[ColumnId]) -> Result<BTreeMap<Colu
     Ok(highest)
 }
 
-fn encoded_key<'a>(key: &'a LogKey, history: &'a History) -> Result<&'a [u8]> {
+pub fn encoded_key<'a>(key: &'a LogKey, history: &'a History) -> Result<&'a [u8]> {
     required(LogKey::split(key.as_bytes())?.1.or(history.spelling.as_deref()))
 }
 
@@ -161,6 +161,7 @@ pub fn record_vanished(root: &Relation) -> Result<()> {
     let mut memory = MemoryContext::new();
     let rows = Describer { layout: &layout, filter: None };
     let vanishing = Transition { cause: Cause::Backfill, old: None, new: None, spelling: None };
+    let mut has_any = false;
     Log::open()?.for_each_key(layout.table.id, |log, key| {
         log.change_row_log(key, None, Expect::Anything, |row_log| {
             memory.reset();
@@ -172,8 +173,10 @@ pub fn record_vanished(root: &Relation) -> Result<()> {
             if finder.by_log_key(key.as_bytes(), history.hint(), &memory, parts)?.is_none() {
                 rows.apply(&vanishing, history)?;
                 images::address_tombstone(&layout, row_log, Removed::Unknown);
+                has_any = true;
             }
             Ok(())
         })
-    })
+    })?;
+    if has_any { images::make_up_for_missing(&layout) } else { Ok(()) }
 }

@@ -49,7 +49,9 @@ impl<'a> Describer<'a> {
     /// Whether an update has changed what the policies read.
     pub fn readers(&self, old: Row, new: Row) -> Readers {
         let is_changed = |&column: &_| !old.same_value(new, column);
-        if self.layout.policy_columns.iter().any(is_changed) {
+        // Images also have the columns that the policies have read before, and may read again.
+        if self.layout.policy_columns.iter().any(is_changed) || self.layout.image.differs(old, new)
+        {
             Readers::MayDiffer
         } else {
             Readers::Same

@@ -19,7 +19,7 @@ use cloudsync_pg::{Call, MemoryContext, Relation};
 
 pub use self::record::Backfill;
 use self::record::Recorder;
-use crate::access::record::{images, membership};
+use crate::access::control::images;
 use crate::catalog::Algorithm;
 use crate::table::Layout;
 
@@ -29,25 +29,16 @@ pub const TRUNCATE_TRIGGER: &CStr = c"cloudsync_truncate";
 /// Never fires. Its `WHEN` clause is the table's filter.
 pub const FILTER_TRIGGER: &CStr = c"cloudsync_filter";
 
-/// The same two on a table that has memberships, synced or not.
-pub const MEMBERSHIP_TRIGGER: &CStr = c"cloudsync_membership";
-pub const MEMBERSHIP_TRUNCATE_TRIGGER: &CStr = c"cloudsync_membership_truncate";
-
-/// The work of the triggers on synced tables and on those with memberships.
+/// The work of the triggers on synced tables.
 #[inline]
 pub fn record_event(call: &Call) -> Result<()> {
     let trigger = call.trigger()?;
     let relation = trigger.relation();
     let event = trigger.event();
-    // A user may have attached the function under another name, which must not record twice.
-    let (of_table, of_memberships) = match event {
-        Event::BeforeTruncate => (TRUNCATE_TRIGGER, MEMBERSHIP_TRUNCATE_TRIGGER),
-        _ => (ROW_TRIGGER, MEMBERSHIP_TRIGGER),
-    };
-    if !trigger.is_named(of_table) {
-        if trigger.is_named(of_memberships) {
-            membership::record_event(&relation, &event)?;
-        }
+    // A user may have attached the function under another name, which must not record twice. A dump of
+    // release 0.3.0 does so for its memberships.
+    let name = if matches!(event, Event::BeforeTruncate) { TRUNCATE_TRIGGER } else { ROW_TRIGGER };
+    if !trigger.is_named(name) {
         return Ok(());
     }
     let is_applied = exempt::take_applied(relation.id(), &event);

@@ -13,7 +13,7 @@ use cloudsync_pg::{Lock, MemoryContext, Relation, Row};
 use super::describe::{Describer, effect_between};
 use super::returning::{self, Detail};
 use super::rewrite::Rewrite;
-use crate::access::record::images::{self, Removed};
+use crate::access::control::images::{self, Removed};
 use crate::log::{Expect, Log};
 use crate::table::{Column, Layout, RowFinder, RowKey};
 

@@ -7,9 +7,7 @@ use cloudsync_error::{Error, Result, SqlState};
 use cloudsync_pg::trigger::{ExtensionFunction, Timing};
 use cloudsync_pg::{Lock, Oid, Relation, spi};
 
-use super::{
-    FILTER_TRIGGER, MEMBERSHIP_TRIGGER, MEMBERSHIP_TRUNCATE_TRIGGER, ROW_TRIGGER, TRUNCATE_TRIGGER,
-};
+use super::{FILTER_TRIGGER, ROW_TRIGGER, TRUNCATE_TRIGGER};
 use crate::filter;
 use crate::typed::query;
 
@@ -18,36 +16,26 @@ const CAPTURE_FUNCTION: ExtensionFunction =
 
 /// One of the triggers that record a table's writes.
 struct CaptureTrigger {
+    trigger: &'static CStr,
     timing: Timing,
     /// The timing, as CREATE TRIGGER spells it before and after the table's name.
     when: &'static str,
     each: &'static str,
 }
 
-/// What a pair of triggers records.
-#[derive(Clone, Copy)]
-pub enum Purpose {
-    Changes,
-    Memberships,
-}
-
-impl Purpose {
-    /// That of the row trigger, and that of the one for TRUNCATE.
-    pub fn trigger_names(self) -> [&'static CStr; 2] {
-        match self {
-            Self::Changes => [ROW_TRIGGER, TRUNCATE_TRIGGER],
-            Self::Memberships => [MEMBERSHIP_TRIGGER, MEMBERSHIP_TRUNCATE_TRIGGER],
-        }
-    }
-}
-
 const CAPTURE_TRIGGERS: [CaptureTrigger; 2] = [
     CaptureTrigger {
+        trigger: ROW_TRIGGER,
         timing: Timing::AfterEachRow,
         when: "AFTER INSERT OR UPDATE OR DELETE",
         each: "ROW",
     },
-    CaptureTrigger { timing: Timing::BeforeTruncate, when: "BEFORE TRUNCATE", each: "STATEMENT" },
+    CaptureTrigger {
+        trigger: TRUNCATE_TRIGGER,
+        timing: Timing::BeforeTruncate,
+        when: "BEFORE TRUNCATE",
+        each: "STATEMENT",
+    },
 ];
 
 thread_local! {
@@ -109,9 +97,8 @@ pub fn qualified(function: &str) -> Result<String> {
 /// root, since only there does a parallel restore create them after loading the rows.
 ///
 /// They are set to ENABLE ALWAYS, or the writes of a logical replication worker would be lost.
-pub fn install(leaf: Oid, purpose: Purpose, if_missing: IfMissing) -> Result<()> {
-    let triggers = purpose.trigger_names().into_iter().zip(CAPTURE_TRIGGERS);
-    for (trigger, CaptureTrigger { timing, when, each }) in triggers {
+pub fn install(leaf: Oid, if_missing: IfMissing) -> Result<()> {
+    for CaptureTrigger { trigger, timing, when, each } in CAPTURE_TRIGGERS {
         let Some((table, state)) = inspect(leaf, trigger) else { continue };
         let name = trigger.to_string_lossy();
         if state != TriggerState::Missing
@@ -143,8 +130,8 @@ fn drop_trigger(table: Oid, trigger: &CStr) {
     }
 }
 
-pub fn uninstall(leaf: Oid, purpose: Purpose) {
-    for trigger in purpose.trigger_names() {
+pub fn uninstall(leaf: Oid) {
+    for CaptureTrigger { trigger, .. } in CAPTURE_TRIGGERS {
         drop_trigger(leaf, trigger);
     }
 }

@@ -7,6 +7,7 @@ use cloudsync_crdt::{ColumnId, TableId};
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::Oid;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 /// Counts changes to the catalog. Each schema hash is stored with the last generation that had it.
 pub type Generation = i64;
@@ -120,9 +121,9 @@ pub struct ScopeDefinition {
     /// Stands for the library, locale or labels that the normal form had when the scope was set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fingerprint: Option<String>,
-    /// The newest version when it was set. Up to there, its column may come after a row's others.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub since: i64,
+    /// Whether it comes of the policies alone, and so gives way to other scopes and to DDL.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_derived: bool,
 }
 
 /// What the images of a tracked table's rows hold.
@@ -202,7 +203,13 @@ pub struct TableDefinition {
     /// In the order of their slots.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub scopes: Vec<ScopeDefinition>,
-    /// `None` unless access to it is tracked.
+    /// Whether its older entries may lack the buckets of its present scopes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unfiled: bool,
+    /// Whether its owner has turned tracking off.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_untracked: bool,
+    /// `None` if so, and for a table from an earlier release until DDL or maintenance has reached it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tracking: Option<Tracking>,
 }
@@ -246,7 +253,7 @@ impl TableDefinition {
     }
 
     pub fn has_scope_named(&self, name: &str) -> bool {
-        self.scopes.iter().any(|scope| scope.name == name)
+        self.scopes.iter().any(|scope| scope.name == name && !scope.is_derived)
     }
 
     pub fn scope_on(&self, column: ColumnId) -> Option<&ScopeDefinition> {
@@ -258,7 +265,21 @@ impl TableDefinition {
     }
 
     pub fn is_tracked(&self) -> bool {
-        self.tracking.is_some()
+        self.relation.is_some() && !self.is_untracked
+    }
+
+    /// The id under which images hold a column. One that they are not yet known to hold goes by its own.
+    pub fn id_in_images(&self, name: &str) -> ColumnId {
+        const FIRST_OF_GENERATED_COLUMNS: ColumnId = 1 << 30;
+        let mut in_images = self.tracking.iter().flat_map(|tracking| &tracking.columns);
+        let own = || self.columns.iter().chain(&self.server_only).find(|it| it.name == name);
+        let of_name = || {
+            let digest = Sha256::digest(name);
+            FIRST_OF_GENERATED_COLUMNS
+                | ColumnId::from_be_bytes([0, digest[0], digest[1], digest[2]])
+        };
+        let known = in_images.find(|(_, known)| *known == name).map(|(&id, _)| id);
+        known.or_else(|| own().map(|column| column.id)).unwrap_or_else(of_name)
     }
 
     pub fn key_columns(&self) -> impl Iterator<Item = &ColumnDefinition> {

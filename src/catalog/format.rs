@@ -36,6 +36,10 @@ impl Format {
 }
 
 impl Catalog {
+    pub fn has_library_format(&self) -> bool {
+        self.format == Format::OF_LIBRARY
+    }
+
     /// Fails unless the private tables are those that this library describes.
     pub fn require_library_format(&self) -> Result<()> {
         let (age, hint) = match self.format.cmp(&Format::OF_LIBRARY) {

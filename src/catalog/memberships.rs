@@ -1,6 +1,5 @@
-//! The tables whose rows open a scope's values to users.
+//! The tables that list a scope's values for each user.
 
-use cloudsync_crdt::MembershipId;
 use cloudsync_error::Result;
 use cloudsync_pg::{MemoryContext, Oid, TypedDatum};
 
@@ -9,20 +8,25 @@ use super::{Catalog, CatalogChange, ScopeDefinition, TableDefinition};
 use crate::store::{MembershipRow, Private};
 use crate::typed::Regclass;
 
+pub type MembershipId = i32;
+
 /// Its columns and its condition are in a policy of its table, where PostgreSQL follows DDL for us.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Membership {
     pub id: MembershipId,
     pub relation: Oid,
     pub scope: String,
-    /// Otherwise only the columns that its policy names can cause a recheck.
+    /// Whether it was declared with no list of columns.
     pub watches_all_columns: bool,
+    /// False for one of release 0.3.0, which told who a write affects. That could be a block list too.
+    pub bounds_sweeps: bool,
 }
 
 impl Membership {
     pub(super) fn from_row(row: MembershipRow) -> Self {
-        let MembershipRow { id, relation, scope, watches_all_columns } = row;
-        Self { id, relation: relation.0, scope: scope.to_owned(), watches_all_columns }
+        let MembershipRow { id, relation, scope, watches_all_columns, bounds_sweeps } = row;
+        let (scope, bounds_sweeps) = (scope.to_owned(), bounds_sweeps == Some(true));
+        Self { id, relation: relation.0, scope, watches_all_columns, bounds_sweeps }
     }
 
     pub fn policy_name(&self) -> String {
@@ -35,10 +39,6 @@ impl Catalog {
         self.memberships.values()
     }
 
-    pub fn membership(&self, id: MembershipId) -> Option<&Membership> {
-        self.memberships.get(&id)
-    }
-
     pub fn has_same_memberships_as(&self, other: &Self) -> bool {
         self.memberships == other.memberships
     }
@@ -47,24 +47,24 @@ impl Catalog {
         self.synced().map(|table| &**table).filter(|table| table.is_tracked())
     }
 
-    pub fn tracks_any_access(&self) -> bool {
-        !self.memberships.is_empty() || self.tracked().next().is_some()
-    }
-
     /// Each column that has this scope, with its table and its place among that table's scopes.
     pub fn scopes_named<'a>(
         &'a self,
         name: &'a str,
     ) -> impl Iterator<Item = (&'a TableDefinition, usize, &'a ScopeDefinition)> {
         self.synced().flat_map(move |table| {
-            let scopes = table.scopes.iter().enumerate().filter(move |(_, it)| it.name == name);
+            let scopes = table
+                .scopes
+                .iter()
+                .enumerate()
+                .filter(move |(_, it)| it.name == name && !it.is_derived);
             scopes.map(move |(place, scope)| (&**table, place, scope))
         })
     }
 }
 
 impl CatalogChange {
-    /// For a change that depends on notices being on, or on what memberships there are. It takes the
+    /// For a change that depends on what memberships there are. It takes the
     /// settings' lock, and reads the catalog as it is then.
     pub fn of_access() -> Result<Self> {
         Self::begin()?;
@@ -73,8 +73,16 @@ impl CatalogChange {
     }
 
     pub fn put_membership(&mut self, membership: &Membership) -> Result<()> {
-        let &Membership { id, relation, ref scope, watches_all_columns } = membership;
-        let row = MembershipRow { id, relation: Regclass(relation), scope, watches_all_columns };
+        let &Membership { id, relation, ref scope, watches_all_columns, bounds_sweeps } =
+            membership;
+        let bounds_sweeps = Some(bounds_sweeps);
+        let row = MembershipRow {
+            id,
+            relation: Regclass(relation),
+            scope,
+            watches_all_columns,
+            bounds_sweeps,
+        };
         put(TypedDatum::from_i32(id), Some(row), &MemoryContext::new())?;
         self.catalog.memberships.insert(id, membership.clone());
         announce()

@@ -17,7 +17,7 @@ mod write;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-use cloudsync_crdt::{Author, MembershipId, TableId};
+use cloudsync_crdt::{Author, TableId};
 use cloudsync_error::{Error, Result, SqlState};
 use cloudsync_pg::{Compare, Oid, ScanSnapshot, Snapshot, Tid, TypedDatum, invalidation};
 use cloudsync_wire::SiteId;
@@ -29,6 +29,7 @@ pub use self::definition::{
 use self::format::Format;
 use self::hashes::KnownHash;
 pub use self::memberships::Membership;
+use self::memberships::MembershipId;
 pub use self::old_schemas::Schema;
 pub use self::schemas::on_new_meaning;
 pub use self::write::announce;
@@ -40,6 +41,8 @@ pub const REFUSED_TABLE: &str = "cloudsync_refused";
 /// The rows that a device has yet to remove: as its app sees them, and as they are stored.
 pub const PENDING_VIEW: &str = "cloudsync_pending";
 pub const PENDING_LIST: &str = "cloudsync_pending_list";
+/// The rows that a recheck has found to be still visible.
+pub const KEPT_LIST: &str = "cloudsync_kept_list";
 /// The view through which a notice reaches the triggers of each table.
 pub const NOTICE_VIEW: &str = "cloudsync_arriving_notice";
 
@@ -124,7 +127,7 @@ impl Catalog {
         let meets_notices = self.in_schema().any(|other| {
             is_reserved(table) && is_notices(other) || is_notices(table) && is_reserved(other)
         });
-        let mut helpers = [PENDING_VIEW, PENDING_LIST, NOTICE_VIEW].into_iter();
+        let mut helpers = [PENDING_VIEW, PENDING_LIST, KEPT_LIST, NOTICE_VIEW].into_iter();
         let helper = helpers.find(|it| table.is_in_schema() && table.name.eq_ignore_ascii_case(it));
         if let Some(name) = meets_notices.then_some(REFUSED_TABLE).or(helper) {
             let message = format!("devices need the name {name} for notices");

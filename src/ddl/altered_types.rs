@@ -8,8 +8,8 @@ use cloudsync_pg::types::{Type, type_contains};
 use cloudsync_pg::{Lock, Oid, Relation, lookup};
 
 use super::recording;
-use crate::access::declare::{memberships, tracking};
-use crate::access::record::images;
+use crate::access::control::images;
+use crate::access::declare::tracking;
 use crate::capture::Backfill;
 use crate::capture::rewrite::{Affected, Rewrite};
 use crate::catalog::{Catalog, CatalogChange, TableDefinition};
@@ -84,7 +84,7 @@ impl AlteredTypes<'_> {
             self.revise_images(&table)?;
             recording::start_capture(&table.leaves(), Backfill::Rewritten(&rewrite))?;
         }
-        memberships::follow_types(|type_id| self.affected_in(type_id).is_some())
+        Ok(())
     }
 
     /// The columns of a tracked table's images whose values now read differently.
@@ -99,12 +99,13 @@ impl AlteredTypes<'_> {
 
     /// A label is renamed in the images too. Any other old value ceases to count.
     fn revise_images(&self, table: &TableDefinition) -> Result<()> {
-        let affected = self.in_images_of(table)?;
+        let root = Relation::open(required(table.relation)?, Lock::NoLock);
+        let mut now = table.clone();
+        tracking::follow_columns(&root, &mut now);
+        let affected = self.in_images_of(&now)?;
         if affected.is_empty() {
             return Ok(());
         }
-        let root = Relation::open(required(table.relation)?, Lock::NoLock);
-        let mut now = table.clone();
         let mut of_enum = Vec::new();
         for (id, affected) in affected {
             let images = required(now.tracking.as_mut())?;

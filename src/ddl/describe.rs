@@ -1,11 +1,11 @@
 //! Reads a table's shape into its definition.
 
 use cloudsync_error::{Result, required};
-use cloudsync_pg::{Oid, Relation, lookup};
+use cloudsync_pg::{Oid, Relation, lookup, settings};
 
 use super::eligibility;
 use crate::access::declare::{scopes, tracking};
-use crate::catalog::TableDefinition;
+use crate::catalog::{Catalog, TableDefinition};
 use crate::codec::Codec;
 use crate::table::codec_of;
 
@@ -66,6 +66,13 @@ pub fn describe(table: &Relation, previous: &TableDefinition) -> Result<TableDef
         definition.key.push(id);
     }
     scopes::follow_columns(table, &mut definition)?;
-    tracking::follow_columns(table, &mut definition);
+    // A restore makes the policies one by one, and may have yet to load the log.
+    let derives = !settings::is_like_a_restore() && Catalog::current()?.has_library_format();
+    if derives {
+        scopes::derive(table, &mut definition);
+    }
+    if derives || definition.tracking.is_some() {
+        tracking::follow_columns(table, &mut definition);
+    }
     Ok(definition)
 }

@@ -1,4 +1,4 @@
-//! Refuses DDL that would let a synced table's rows, or a membership, change without a record.
+//! Refuses DDL that would let a synced table's rows change without a record, or break a membership.
 
 use std::ffi::CStr;
 
@@ -9,7 +9,7 @@ use cloudsync_pg::{Lock, Oid, Relation};
 
 use super::eligibility;
 use crate::access::declare::memberships;
-use crate::capture::triggers::{self, IfMissing, Purpose};
+use crate::capture::triggers::{self, IfMissing};
 use crate::capture::{FILTER_TRIGGER, ROW_TRIGGER, TRUNCATE_TRIGGER};
 use crate::catalog::{Membership, TableDefinition};
 
@@ -38,7 +38,7 @@ pub fn keep_triggers(table: &TableDefinition, command: &Command, firing: Firing)
     // triggers are enabled again.
     for leaf in leaves {
         if is_locked_for_ddl(leaf) {
-            triggers::install(leaf, Purpose::Changes, IfMissing::Skip)?;
+            triggers::install(leaf, IfMissing::Skip)?;
         }
     }
     Ok(())
@@ -74,28 +74,21 @@ fn has_lost_trigger(table: &Relation, trigger: &CStr, command: &Command, firing:
     is_gone || command.replaced_trigger.as_deref() == trigger.to_str().ok()
 }
 
-/// Keeps a membership's triggers and policy in force, on a table that the command has locked.
+/// Keeps a membership's policy in force, on a table that the command has locked.
 pub fn keep_membership(membership: &Membership, command: &Command, firing: Firing) -> Result<()> {
     let table = Relation::open(membership.relation, Lock::AccessShare);
     memberships::check_table(&table)?;
-    let needs = |what: String| {
-        let message = format!("the membership of table \"{}\" needs its {what}", table.name());
-        Err(Error::new(SqlState::ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST, message)
-            .hint("Change it with cloudsync_set_membership. A NULL condition removes it."))
-    };
-    for trigger in Purpose::Memberships.trigger_names() {
-        if has_lost_trigger(&table, trigger, command, firing) {
-            return needs(format!("trigger {}", trigger.to_string_lossy()));
-        }
-    }
     let name = &membership.policy_name();
     let may_have_removed =
         firing == Firing::AfterDrop || command.renamed_policy.as_ref() == Some(name);
     let is_gone = may_have_removed && StoredCondition::find(&table, name).is_none();
-    let is_altered = command.altered_policy.as_ref() == Some(name);
-    if is_gone || is_altered {
-        return needs(format!("policy {name} as it is, with all that it reads"));
+    if !is_gone && command.altered_policy.as_ref() != Some(name) {
+        return Ok(());
     }
-    drop(table);
-    triggers::install(membership.relation, Purpose::Memberships, IfMissing::Skip)
+    let message = format!(
+        "the membership of table \"{}\" needs its policy {name} as it is, with all that it reads",
+        table.name()
+    );
+    Err(Error::new(SqlState::ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST, message)
+        .hint("Change it with cloudsync_set_membership. A NULL condition removes it."))
 }

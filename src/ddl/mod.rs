@@ -24,7 +24,7 @@ use self::altered_types::AlteredTypes;
 use self::describe::partitions_of;
 pub use self::guards::Firing;
 use self::reshape::Retyped;
-use crate::access::declare::{memberships, tracking};
+use crate::access::declare::tracking;
 use crate::capture::dropped::Event;
 use crate::capture::rewrite::Rewrite;
 use crate::capture::{self, buckets, triggers};
@@ -57,24 +57,6 @@ fn altered_relations() -> Result<Vec<Oid>> {
                JOIN pg_class named ON classid = 'pg_class'::regclass AND named.oid = objid \
                JOIN pg_class c ON c.oid = named.oid OR c.reloftype = nullif(named.reltype, 0)";
     Ok(query::relations(sql, &[])?.into_iter().flat_map(lookup::partition_tree_unlocked).collect())
-}
-
-/// The tables whose policies the command has created, altered, dropped, or turned on or off.
-fn tables_with_changed_policies(command: &Command, firing: Firing) -> Result<Vec<Oid>> {
-    let sql = match firing {
-        Firing::AfterDrop => {
-            "SELECT to_regclass(format('%I.%I', address_names[1], address_names[2])) AS relation \
-             FROM pg_event_trigger_dropped_objects() WHERE classid = 'pg_policy'::regclass \
-                 AND has_schema_privilege(to_regnamespace(quote_ident(address_names[1])), 'USAGE')"
-        }
-        Firing::AfterCommand if command.changes_policies => {
-            "SELECT coalesce(polrelid, objid)::regclass AS relation \
-             FROM pg_event_trigger_ddl_commands() \
-             LEFT JOIN pg_policy p ON classid = 'pg_policy'::regclass AND p.oid = objid"
-        }
-        Firing::AfterCommand => return Ok(Vec::new()),
-    };
-    query::relations(sql, &[])
 }
 
 /// The row types that have gained or lost attributes. A column can have any relation's row type.
@@ -152,20 +134,13 @@ fn follow_all(command: &Command, firing: Firing) -> Result<()> {
         |relation: &Oid| dropped.as_ref().is_some_and(|all| all.contains(&(*relation, None)));
     for membership in catalog.memberships() {
         if is_dropped(&membership.relation) {
-            memberships::forget(&mut CatalogChange::of_access()?, membership)?;
+            CatalogChange::of_access()?.remove_membership(membership.id)?;
         } else if is_locked_for_ddl(membership.relation) && lookup::exists(membership.relation) {
             guards::keep_membership(membership, command, firing)?;
         }
     }
-    let mut with_other_policies = Vec::new();
-    if catalog.tracked().next().is_some() {
-        with_other_policies = tables_with_changed_policies(command, firing)?;
-    }
     for table in catalog.synced() {
         let root = required(table.relation)?;
-        if table.is_tracked() && with_other_policies.contains(&root) {
-            tracking::advise_recheck(table);
-        }
         if is_dropped(&root) {
             recording::retire(&mut CatalogChange::of_table(table.id)?, table)?;
         } else if table.partitions.iter().any(is_dropped) || is_reached(root) {

@@ -4,7 +4,7 @@ use cloudsync_error::Result;
 use cloudsync_pg::{Lock, Oid, Relation, lookup};
 
 use super::eligibility;
-use crate::capture::triggers::{self, IfMissing, Purpose};
+use crate::capture::triggers::{self, IfMissing};
 use crate::capture::{Backfill, bulk, dropped};
 use crate::catalog::{CatalogChange, TableDefinition};
 
@@ -14,7 +14,7 @@ pub fn start_capture(leaves: &[Oid], kind: Backfill) -> Result<u64> {
     let mut recorded = 0;
     for &leaf in leaves {
         eligibility::check_storage(&Relation::open(leaf, Lock::ShareRowExclusive))?;
-        triggers::install(leaf, Purpose::Changes, IfMissing::Create)?;
+        triggers::install(leaf, IfMissing::Create)?;
         recorded += bulk::backfill(&Relation::open(leaf, Lock::NoLock), kind)?;
     }
     Ok(recorded)

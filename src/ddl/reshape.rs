@@ -4,15 +4,16 @@ use std::rc::Rc;
 
 use cloudsync_error::{Result, required};
 use cloudsync_pg::ddl::{Command, Conversion};
-use cloudsync_pg::{Lock, Relation, acl};
+use cloudsync_pg::{Lock, Relation, acl, settings};
 
 use super::{recording, reused_names};
+use crate::access::control::{images, recheck};
 use crate::access::declare::memberships;
-use crate::access::record::{images, recheck};
 use crate::capture::rewrite::Rewrite;
-use crate::capture::triggers::{self, Purpose};
+use crate::capture::triggers;
 use crate::capture::{Backfill, buckets, bulk};
-use crate::catalog::{CatalogChange, TableDefinition};
+use crate::catalog::{CatalogChange, ScopeDefinition, TableDefinition};
+use crate::log::Log;
 use crate::table::Layout;
 
 /// What a command's retyping of columns means for a table's log, from the least to the most.
@@ -47,6 +48,49 @@ impl Retyped {
     }
 }
 
+/// When a table's history gets the buckets of its new definition.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Filing {
+    Needless,
+    Now,
+    /// It is left to `cloudsync_maintain`. Until then readers do without the table's scopes.
+    Later,
+}
+
+impl Filing {
+    /// A policy's DDL keeps readers out, so it rewrites no more entries than this.
+    const MOST_AT_ONCE: usize = 10_000;
+
+    fn after(old: &TableDefinition, now: &TableDefinition, retyped: Retyped) -> Result<Self> {
+        // A derived scope that has given its slot to another leaves nothing to clear up.
+        let has_lost_a_scope = old.scopes.iter().any(|scope| {
+            let is_replaced =
+                |it: &ScopeDefinition| it.slot == scope.slot && it.column != scope.column;
+            !now.scopes.contains(scope) && !now.scopes.iter().any(is_replaced)
+        });
+        if has_lost_a_scope || (!now.scopes.is_empty() && retyped != Retyped::Nothing) {
+            return Ok(Self::Now);
+        }
+        // Old images lack a column that policies have come to read, and so are for more readers.
+        let read = |table: &TableDefinition| table.tracking.clone().map(|it| it.read_by_policies);
+        let reads_more = read(now).zip(read(old)).is_some_and(|(now, old)| !now.is_subset(&old));
+        let is_like_a_restore = settings::is_like_a_restore();
+        if old.scopes == now.scopes
+            && !(reads_more && (is_like_a_restore || !now.scopes.is_empty()))
+        {
+            return Ok(Self::Needless);
+        }
+        let is_small = !is_like_a_restore
+            && Log::open()?.count_entries_of(now.id, Self::MOST_AT_ONCE) < Self::MOST_AT_ONCE;
+        Ok(if is_small { Self::Now } else { Self::Later })
+    }
+}
+
+fn has_lost_image_columns(old: &TableDefinition, now: &TableDefinition) -> bool {
+    let is_kept = |id| now.tracking.iter().any(|tracking| tracking.columns.contains_key(id));
+    !old.tracking.iter().flat_map(|tracking| tracking.columns.keys()).all(is_kept)
+}
+
 /// Stores a new definition, and makes the log fit it. `rewrite` has the values that have changed.
 pub fn adjust(
     change: &mut CatalogChange,
@@ -59,6 +103,8 @@ pub fn adjust(
         return start_afresh(change, old, now);
     }
     reused_names::hand_over(old, &mut now, &mut rewrite)?;
+    let filing = Filing::after(old, &now, retyped)?;
+    now.is_unfiled = filing == Filing::Later || now.is_unfiled && filing == Filing::Needless;
     let now = change.put_table(now)?;
     let columns_went = old.columns.iter().any(|column| now.column(column.id).is_none());
     let columns_came = now.columns.iter().any(|column| old.column(column.id).is_none());
@@ -71,6 +117,7 @@ pub fn adjust(
     }
     // Move-outs name their rows by the keys that those had, and devices hold other scope values.
     let mut needs_recheck = rewrite.columns.iter().any(|&(id, _)| now.scope_on(id).is_some());
+    let had_policies = old.tracking.iter().any(|it| !it.read_by_policies.is_empty());
     if retyped >= Retyped::KeyCast {
         needs_recheck |= bulk::rekey_histories(&root()?)? > 0 || retyped == Retyped::KeyComputed;
     }
@@ -87,14 +134,14 @@ pub fn adjust(
         // Only its owner can drop a table's triggers. Those that have to stay do nothing.
         let exists = Relation::try_open(leaf, Lock::AccessShare).is_some();
         if exists && acl::owns_relation(leaf) {
-            triggers::uninstall(leaf, Purpose::Changes);
+            triggers::uninstall(leaf);
         }
     }
 
-    if old.scopes != now.scopes || (!now.scopes.is_empty() && retyped != Retyped::Nothing) {
+    if filing == Filing::Now {
         buckets::assign_to_table(&root()?)?;
     } else {
-        if old.tracking != now.tracking || (now.is_tracked() && retyped >= Retyped::KeyCast) {
+        if has_lost_image_columns(old, &now) || (had_policies && retyped >= Retyped::KeyCast) {
             images::revise(&root()?, None)?;
         }
         // A backfill passes over the rows outside the filter, which may have a history all the same.
@@ -115,8 +162,8 @@ pub fn adjust(
     }
     let kind = if retyped == Retyped::KeyComputed { Backfill::Rekeyed } else { Backfill::Missing };
     recording::start_capture(&leaves, kind)?;
-    if needs_recheck && now.is_tracked() {
-        recheck::order(Some(now.id), None)?;
+    if needs_recheck && had_policies {
+        recheck::order_once(now.id)?;
     }
     Ok(())
 }
@@ -131,6 +178,7 @@ fn start_afresh(
     let rekeyed = TableDefinition { was_rekeyed: true, ..TableDefinition::clone(old) };
     recording::retire(change, &rekeyed)?;
     now.id = change.reserve_table_id()?;
+    now.is_unfiled = false;
     now.former_names.clear();
     now.last_versions.clear();
     let now = change.put_table(now)?;

@@ -1,9 +1,9 @@
 //! Who a device is. Site ids are neither secret nor authenticated, so one counts only together with
-//! the role and the subject that the request runs as.
+//! the subject that the request runs for, or with its role if it has no subject.
 
 use std::ops::RangeInclusive;
 
-use cloudsync_crdt::{Bucket, ControlKind, LogKey, RowBuckets, TableId};
+use cloudsync_crdt::{Bucket, ControlKind, LogKey, NO_TABLE, Position, RowBuckets, TableId};
 use cloudsync_error::Result;
 use cloudsync_pg::{acl, settings};
 use cloudsync_wire::SiteId;
@@ -46,19 +46,23 @@ impl User {
 
     pub fn id(&self) -> UserId {
         // A role's name cannot hold a NUL.
-        let name = match &self.subject {
-            Some(subject) => format!("{}\0{subject}", self.role),
-            None => self.role.clone(),
-        };
+        let name =
+            self.subject.as_ref().map_or(self.role.clone(), |subject| format!("\0{subject}"));
         UserId(digest(name.as_bytes()))
     }
 
-    pub fn device(&self, site: &SiteId) -> DeviceId {
+    /// The id that release 0.3.0 has stored such a device under, if that is another.
+    pub(super) fn former_device(&self, site: &SiteId) -> Option<DeviceId> {
+        let name = format!("{}\0{}", self.role, self.subject.as_ref()?);
+        Some(DeviceId(joined(&digest(name.as_bytes()), site)))
+    }
+
+    pub(super) fn device(&self, site: &SiteId) -> DeviceId {
         DeviceId(joined(&self.id().0, site))
     }
 }
 
-/// A digest of a role and a subject.
+/// A digest of a subject or a role.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct UserId(pub(super) [u8; DIGEST_LEN]);
 
@@ -141,6 +145,24 @@ impl DeviceId {
             &self.0,
             &[&[0, variant], row.as_bytes()].concat(),
         )
+    }
+
+    /// What the ids of its answers and batches start with.
+    pub(super) fn prefix(&self) -> [u8; DIGEST_LEN] {
+        digest(&self.0)
+    }
+
+    /// The key of the control entry for the part of a batch's replay that starts at `from`.
+    pub fn key_of_access_replay(&self, batch: i64, from: Position) -> LogKey {
+        let owner = [&self.0[..], &batch.to_be_bytes()].concat();
+        LogKey::of_control_entry(NO_TABLE, ControlKind::Access, &owner, &from.0.to_be_bytes())
+    }
+
+    /// For one batch, or for all.
+    pub(super) fn bounds_of_access_replays(&self, batch: Option<i64>) -> (LogKey, LogKey) {
+        let owner =
+            Vec::from_iter(self.0.into_iter().chain(batch.into_iter().flat_map(i64::to_be_bytes)));
+        LogKey::control_bounds(NO_TABLE, ControlKind::Access, &owner)
     }
 
     pub(super) fn bounds_of_unseen(&self, notices: TableId) -> (LogKey, LogKey) {

@@ -17,6 +17,12 @@ pub const OVERWRITTEN_REFUSAL: &str = "overwritten refusal";
 pub const RENUMBERING: &str = "renumbering";
 pub const WITHDRAWAL: &str = "withdrawal";
 pub const WITHDRAWALS: &str = "withdrawals";
+pub const RECHECK_BEGINS: &str = "recheck begins";
+pub const KEEP: &str = "keep";
+/// Withdrawals that spare the rows which a recheck has kept.
+pub const UNKEPT: &str = "unkept";
+pub const DENIAL: &str = "denial";
+pub const RECHECK_ENDS: &str = "recheck ends";
 
 /// A renumbering has its two causal lengths side by side in `through`.
 pub const CL_BITS: u32 = 31;
@@ -51,15 +57,30 @@ pub enum Content<'a> {
         table: &'a str,
         key: &'a [u8],
     },
-    /// All rows that any of the selectors picks. `value` is for those that compare a column.
+    /// The rows that have all the `values`, which are for the first selectors in turn, and those that any
+    /// further selector picks. With a recheck's number, not those that it has kept.
     Withdrawals {
         selectors: &'a [Selector<'a>],
-        value: Value<'a>,
+        values: &'a [Value<'a>],
+        recheck: Option<i64>,
     },
+    RecheckBegins(i64),
+    /// The row stays, at the end of that recheck or through the refusal at this position.
+    Keep {
+        table: &'a str,
+        key: &'a [u8],
+        recheck: i64,
+    },
+    /// The user may no longer read the columns that these selectors compare.
+    Denial {
+        selectors: &'a [Selector<'a>],
+        recheck: i64,
+    },
+    RecheckEnds(i64),
 }
 
 /// Picks some of a table's rows. A device has a statement for each that its schema allows, so its
-/// script need not change with the scopes, the memberships or what is tracked.
+/// script need not change with the policies.
 #[derive(Clone, Copy)]
 pub enum Selector<'a> {
     All {
@@ -77,6 +98,9 @@ pub enum Selector<'a> {
 }
 
 impl Selector<'_> {
+    /// That of a token and the space after it.
+    pub const WIDTH: usize = 34;
+
     /// What stands for it in a notice. A name could be part of another, and this cannot.
     pub fn token(self) -> String {
         let (kind, table, column) = match self {
@@ -93,29 +117,44 @@ pub fn token_of(name: &str) -> String {
     format!("{:016x}", short_hash(name.to_ascii_lowercase().as_bytes()))
 }
 
-impl Notice<'_> {
+impl<'a> Notice<'a> {
+    /// For content that removes no row, and so needs no acknowledged position.
+    pub fn at(position: Position, content: Content<'a>) -> Self {
+        Self { position, acknowledged: DevicePosition(0), content }
+    }
+
     pub fn key(&self) -> Result<Vec<u8>> {
-        let tokens: Vec<_>;
-        let list;
-        let value_as_key;
-        let (kind, table, key) = match self.content {
-            Content::Refusal { table, key, is_overwritten: false, .. } => (REFUSAL, table, key),
-            Content::Refusal { table, key, .. } => (OVERWRITTEN_REFUSAL, table, key),
-            Content::Renumbering { table, key, .. } => (RENUMBERING, table, key),
-            Content::Withdrawal { table, key } => (WITHDRAWAL, table, key),
-            Content::Withdrawals { selectors, value } => {
-                tokens = selectors.iter().map(|selector| selector.token()).collect();
-                list = tokens.join(" ");
-                value_as_key = key::encode(&[value])?;
-                (WITHDRAWALS, &list[..], &value_as_key[..])
+        let (mut list, mut values_as_key) = (String::new(), key::encode(&[Value::Integer(0)])?);
+        if let Content::Withdrawals { selectors, .. } | Content::Denial { selectors, .. } =
+            self.content
+        {
+            list = Vec::from_iter(selectors.iter().map(|selector| selector.token())).join(" ");
+        }
+        if let Content::Withdrawals { values, .. } = self.content {
+            values_as_key = key::encode(values)?;
+        }
+        let listing = |kind, through| (kind, &list[..], &values_as_key[..], through);
+        let (kind, table, key, through) = match self.content {
+            Content::Refusal { table, key, last_position, is_overwritten, .. } => (
+                if is_overwritten { OVERWRITTEN_REFUSAL } else { REFUSAL },
+                table,
+                key,
+                last_position.0,
+            ),
+            Content::Renumbering { table, key, sent, stored } => {
+                (RENUMBERING, table, key, sent << CL_BITS | stored)
             }
+            Content::Withdrawal { table, key } => (WITHDRAWAL, table, key, 0),
+            Content::Keep { table, key, recheck } => (KEEP, table, key, recheck),
+            Content::Withdrawals { recheck: None, .. } => listing(WITHDRAWALS, 0),
+            Content::Withdrawals { recheck: Some(recheck), .. } => listing(UNKEPT, recheck),
+            Content::RecheckBegins(recheck) => listing(RECHECK_BEGINS, recheck),
+            Content::Denial { recheck, .. } => listing(DENIAL, recheck),
+            Content::RecheckEnds(recheck) => listing(RECHECK_ENDS, recheck),
         };
-        let (through, sqlstate, message) = match self.content {
-            Content::Refusal { last_position, reason, .. } => {
-                (last_position.0, &reason.sqlstate[..], &reason.message[..])
-            }
-            Content::Renumbering { sent, stored, .. } => (sent << CL_BITS | stored, "", ""),
-            _ => (0, "", ""),
+        let (sqlstate, message) = match self.content {
+            Content::Refusal { reason, .. } => (&reason.sqlstate[..], &reason.message[..]),
+            _ => ("", ""),
         };
         Ok(key::encode(&[
             Value::Integer(self.position.0),

@@ -23,6 +23,9 @@ pub struct Profile {
     pub block_columns: Option<Columns>,
     /// For each table, a digest of the last greeting that has asked for it to be sent again.
     pub catch_ups: BTreeMap<TableId, u64>,
+    /// The tables that it has uploaded to while nothing of them was hidden from it, so that no notice
+    /// follows those rows. `None`, for a device that release 0.3.0 has recorded, stands for all.
+    pub unreviewed: Option<BTreeSet<TableId>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +37,14 @@ pub struct Software {
 }
 
 impl Profile {
+    pub(super) fn of_new_device() -> Self {
+        Self { unreviewed: Some(BTreeSet::new()), ..Self::default() }
+    }
+
+    pub fn may_hold_unreviewed_rows(&self, table: TableId) -> bool {
+        self.unreviewed.as_ref().is_none_or(|tables| tables.contains(&table))
+    }
+
     /// A device that release 0.3.0 has recorded has none stored.
     pub(super) fn from_stored(json: Option<&str>) -> Result<Self> {
         let Some(json) = json else { return Ok(Self::default()) };

@@ -8,8 +8,11 @@ use cloudsync_pg::{
     Conflict, Found, MemoryContext, NumberLock, Row, ScanSnapshot, Snapshot, Wait, xact,
 };
 
+use cloudsync_wire::SiteId;
+
 use super::identity::{DeviceId, RejectionId, User};
 use super::profile::Profile;
+use super::record;
 use super::rejected_rows::{self, RejectedRows};
 use crate::catalog::Catalog;
 use crate::catalog::settings::DeviceLimits;
@@ -41,7 +44,7 @@ impl Uploader {
     pub fn lock(id: DeviceId) -> Result<Self> {
         let user = User::current();
         let table = Private::Devices.write()?;
-        NumberLock::take(&table.table, id.lock_number()).keep_until_transaction_ends();
+        lock(id)?;
         let mut rows = table.between(ScanSnapshot::Latest, "id", [&id.0; 2]);
         let (stored, row) = rows.next_as::<DeviceRow>()?.unzip();
         let stored = stored.as_ref();
@@ -50,7 +53,8 @@ impl Uploader {
             acknowledged: DevicePosition(stored.map_or(0, |it| it.mark)),
             refused_deletes: stored.and_then(|it| it.refused_deletes),
             schema_hash: stored.map(|it| it.schema_hash.cast_unsigned()),
-            profile: Profile::from_stored(stored.and_then(|it| it.profile))?,
+            profile: stored
+                .map_or(Ok(Profile::of_new_device()), |it| Profile::from_stored(it.profile))?,
             oldest_waiting: stored.and_then(|it| it.oldest_waiting),
             user,
             stored: row.map(Row::found),
@@ -94,20 +98,45 @@ impl Uploader {
         }
         drop(rows);
         others.sort_by_key(|&(last_upload, id, _)| (last_upload, id));
-        // Each takes a lock, so after the limit has been lowered they go a few at a time.
-        let too_many = (others.len() + 1).saturating_sub(catalog.device_limits().devices).min(4);
-        for &(_, id, found) in &others[..too_many] {
+        for &(_, id, found) in &others[..too_many(others.len(), catalog)] {
             if try_lock(id)? && self.table.writer().delete(found, Wait::No).is_ok() {
                 let notices = catalog.notices_table().id;
                 RejectedRows::of(id, notices)?.remove_all()?;
                 Log::open()?.forget_between(id.bounds_of_unseen(notices))?;
+                record::forget(self.user.device(id.site()), id)?;
             }
         }
         Ok(())
     }
 }
 
-/// Keeps a device's uploads waiting until this transaction ends, unless one is being applied.
+/// How many of a user's other devices must go, to leave room for one more. Each takes a lock, so after
+/// the limit has been lowered they go a few at a time.
+pub(super) fn too_many(others: usize, catalog: &Catalog) -> usize {
+    (others + 1).saturating_sub(catalog.device_limits().devices).min(4)
+}
+
+/// The current user's device with that site id. One that release 0.3.0 has recorded keeps the id that it
+/// had, which its record then holds for it under any role.
+pub fn identify(site: &SiteId) -> Result<DeviceId> {
+    let user = User::current();
+    let id = user.device(site);
+    let Some(former) = user.former_device(site) else { return Ok(id) };
+    if let Some(device) = record::device_of(id)? {
+        return Ok(device);
+    }
+    let mut rows = Private::Devices.read()?.between(ScanSnapshot::Latest, "id", [&former.0; 2]);
+    Ok(if rows.next_row().is_some() { former } else { id })
+}
+
+/// Keeps a device's uploads, and the downloads that change its record, waiting until this transaction ends.
+pub(super) fn lock(device: DeviceId) -> Result<()> {
+    NumberLock::take(&Private::Devices.write()?.table, device.lock_number())
+        .keep_until_transaction_ends();
+    Ok(())
+}
+
+/// The same, unless one of those is under way.
 pub fn try_lock(device: DeviceId) -> Result<bool> {
     let table = Private::Devices.write()?;
     let lock = NumberLock::try_take(&table.table, device.lock_number());
@@ -134,11 +163,6 @@ pub fn expire_some(notices: TableId, limits: DeviceLimits) -> Result<()> {
         rejected_rows.save()?;
     }
     Ok(())
-}
-
-/// Whether any device has been recorded.
-pub fn any_is_known() -> Result<bool> {
-    Ok(Private::Devices.read()?.all(ScanSnapshot::Latest).next_row().is_some())
 }
 
 /// What a snapshot sees of a device.

@@ -15,8 +15,8 @@ use super::{
     greeting, literal, pending, respelling, setup, stale_connections,
 };
 use crate::catalog::{
-    Algorithm, Catalog, ColumnDefinition, Generation, PENDING_LIST, REFUSED_TABLE, Schema,
-    TableDefinition,
+    Algorithm, Catalog, ColumnDefinition, Generation, KEPT_LIST, PENDING_LIST, REFUSED_TABLE,
+    Schema, TableDefinition,
 };
 
 /// Holds the device's next version, which removing clocks could otherwise lower. If no other table stays, it is
@@ -99,6 +99,9 @@ CREATE TABLE {SCRATCH}_version AS SELECT cloudsync_db_version_next() AS version,
         sql += &respelling::statements(held.table)?;
     }
     sql += &setup::helpers(catalog);
+    if catalog.sets_up_notices() {
+        sql += &rename_kept(kept.iter().chain(remade.iter().copied()));
+    }
     if syncs_scratch {
         sql += &format!("SELECT cloudsync_cleanup('{SCRATCH}');\n");
     }
@@ -155,10 +158,7 @@ fn accept_only_the_present_schema(catalog: &Catalog) -> String {
 
 /// Takes the pending rows along to their tables' new names, and forgets those of the other tables.
 fn rename_pending<'a>(tables: impl Iterator<Item = &'a DeviceTable<'a>>) -> String {
-    let case = |held: &DeviceTable| {
-        format!(" WHEN {} THEN {}", literal::text(held.old_name), literal::text(&held.table.name))
-    };
-    let cases: String = tables.map(case).collect();
+    let cases = renaming_cases(tables);
     format!(
         "CREATE TABLE {SCRATCH}_pending AS
   SELECT CASE tbl WHEN NULL THEN NULL{cases} END AS tbl, pk, col FROM {PENDING_LIST};
@@ -166,6 +166,24 @@ DELETE FROM {PENDING_LIST};
 INSERT INTO {PENDING_LIST} (tbl, pk, col) SELECT * FROM {SCRATCH}_pending WHERE tbl NOT NULL;
 DROP TABLE {SCRATCH}_pending;\n"
     )
+}
+
+/// The same for the rows that a recheck has kept so far.
+fn rename_kept<'a>(tables: impl Iterator<Item = &'a DeviceTable<'a>>) -> String {
+    let cases = renaming_cases(tables);
+    format!(
+        "CREATE TABLE {SCRATCH}_kept AS SELECT recheck, CASE tbl WHEN '' THEN ''{cases} END AS tbl, pk FROM {KEPT_LIST};
+DELETE FROM {KEPT_LIST};
+INSERT INTO {KEPT_LIST} SELECT * FROM {SCRATCH}_kept WHERE tbl NOT NULL;
+DROP TABLE {SCRATCH}_kept;\n"
+    )
+}
+
+fn renaming_cases<'a>(tables: impl Iterator<Item = &'a DeviceTable<'a>>) -> String {
+    let case = |held: &DeviceTable| {
+        format!(" WHEN {} THEN {}", literal::text(held.old_name), literal::text(&held.table.name))
+    };
+    tables.map(case).collect()
 }
 
 fn remove_table(name: &str) -> String {

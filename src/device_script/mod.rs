@@ -9,6 +9,7 @@
 //! - `greeting` ends both with what tells the server of the device.
 //! - `notices` adds the triggers that undo what the server has refused.
 //! - `withdrawals` adds those that remove the rows which a user may no longer see.
+//! - `rechecks` adds those that note which rows the user still sees, and that forget denied columns.
 //! - `pending` adds those that delete the rows for both, and keep listed what cannot go yet.
 
 mod blocks;
@@ -20,6 +21,7 @@ mod literal;
 pub mod migration;
 mod notices;
 mod pending;
+mod rechecks;
 mod respelling;
 pub mod schema;
 pub mod setup;
@@ -61,6 +63,8 @@ enum Helper {
     WithdrawsOneRow,
     WithdrawsRows,
     WithdrawingView,
+    KeepsRows,
+    ForgetsColumns,
     RemovesPendingRows,
     DefersDeletes,
     GuardsPendingUpdates,
@@ -70,7 +74,7 @@ enum Helper {
 
 impl Helper {
     /// Each with what follows the table's name in its own.
-    const ALL: [(Self, &str); 18] = [
+    const ALL: [(Self, &str); 20] = [
         (Self::StepsVersions, "steps to odd versions"),
         (Self::MarksLeftOutColumns, "marks left-out columns"),
         (Self::KeepsLeftOutColumns, "keeps left-out columns"),
@@ -84,6 +88,8 @@ impl Helper {
         (Self::WithdrawsOneRow, "withdraws a row"),
         (Self::WithdrawsRows, "withdraws rows"),
         (Self::WithdrawingView, "to withdraw"),
+        (Self::KeepsRows, "keeps rows"),
+        (Self::ForgetsColumns, "forgets columns"),
         (Self::RemovesPendingRows, "removes pending rows"),
         (Self::DefersDeletes, "defers deletes"),
         (Self::GuardsPendingUpdates, "guards pending rows from UPDATE"),

@@ -11,7 +11,9 @@ use cloudsync_wire::SENTINEL;
 use super::blocks::is_block_of;
 use super::{Helper, OWN_POSITION, SENT, blocks_of, clocks_of, literal, pending, writes};
 use crate::catalog::{NOTICE_VIEW, PENDING_LIST, PENDING_VIEW, REFUSED_TABLE, TableDefinition};
-use crate::device::notice::{CL_BITS, COLUMNS, OVERWRITTEN_REFUSAL, REFUSAL, RENUMBERING, TABLE};
+use crate::device::notice::{
+    CL_BITS, COLUMNS, KEEP, OVERWRITTEN_REFUSAL, REFUSAL, RENUMBERING, TABLE, UNKEPT,
+};
 
 /// Whether the device still has the last of the changes that a refusal is about.
 fn holds_last_refused(clocks: &str) -> String {
@@ -41,7 +43,8 @@ pub(super) fn create_table_of_refused() -> String {
 /// newest. A chunk that comes twice brings back a notice that has been dealt with, which is passed over.
 ///
 /// A notice deletes the rows that it has listed, or else tries the older ones. So one row that cannot
-/// go holds up only those of its own notice.
+/// go holds up only those of its own notice. A refusal deletes none if it follows word to keep its row.
+/// Of the kinds that come in thousands at one position, and do no harm twice, only the last one stays.
 ///
 /// A device's next version is one above the highest in its clocks. If deleting clocks lowered that,
 /// later edits would look as if they had been uploaded. The clock of the notice that came last is
@@ -54,11 +57,15 @@ pub(super) fn common_part() -> String {
     let parts = (1..=COLUMNS.len()).map(|number| format!("cloudsync_pk_decode(NEW.pk, {number})"));
     let parts = parts.collect::<Vec<_>>().join(", ");
     let is_deferred = pending::IS_DEFERRED;
+    let many = format!("('{KEEP}', '{UNKEPT}')");
     create_table_of_refused()
         + &format!(
         "CREATE TRIGGER IF NOT EXISTS \"{TABLE} keeps the newest\" AFTER INSERT ON {TABLE} BEGIN
-  DELETE FROM {TABLE} WHERE position < NEW.position;
-  DELETE FROM {clocks} WHERE cloudsync_pk_decode(pk, 1) < NEW.position;
+  DELETE FROM {TABLE} WHERE position < NEW.position
+    OR position = NEW.position AND kind = NEW.kind AND kind IN {many} AND (tbl, pk) <> (NEW.tbl, NEW.pk);
+  DELETE FROM {clocks} WHERE cloudsync_pk_decode(pk, 1) < NEW.position
+    OR cloudsync_pk_decode(pk, 1) = NEW.position AND NEW.kind IN {many} AND cloudsync_pk_decode(pk, 2) = NEW.kind
+      AND (cloudsync_pk_decode(pk, 3), cloudsync_pk_decode(pk, 4)) <> (NEW.tbl, NEW.pk);
 END;
 CREATE VIEW IF NOT EXISTS {NOTICE_VIEW} ({names}) AS SELECT {nulls} WHERE 0;
 CREATE TRIGGER IF NOT EXISTS \"{TABLE} takes effect\" AFTER INSERT ON {clocks}
@@ -66,8 +73,10 @@ WHEN NEW.site_id <> 0 AND NOT EXISTS (SELECT 1 FROM {clocks}
   WHERE site_id <> 0 AND cloudsync_pk_decode(pk, 1) > cloudsync_pk_decode(NEW.pk, 1)) BEGIN
   INSERT INTO {NOTICE_VIEW} VALUES ({parts});
 END;
-CREATE TRIGGER IF NOT EXISTS \"{TABLE} removes rows\" AFTER INSERT ON {TABLE} BEGIN
-  DELETE FROM {PENDING_VIEW} WHERE CASE WHEN {is_deferred} THEN col <> '' ELSE notice = NEW.position
+CREATE TRIGGER IF NOT EXISTS \"{TABLE} removes rows\" AFTER INSERT ON {TABLE} WHEN NEW.kind <> '{KEEP}' BEGIN
+  DELETE FROM {PENDING_VIEW} WHERE CASE
+    WHEN {is_deferred} OR EXISTS (SELECT 1 FROM {TABLE} WHERE position = NEW.position AND kind = '{KEEP}') THEN col <> ''
+    ELSE notice = NEW.position
     OR NOT EXISTS (SELECT 1 FROM {PENDING_LIST} WHERE notice = NEW.position) END;
 END;\n"
     )

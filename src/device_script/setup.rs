@@ -11,9 +11,10 @@ use cloudsync_pg::{Attribute, Lock, MemoryContext, Relation, types};
 use super::defaults::{self, ColumnRole};
 use super::schema::{self, sorted};
 use super::{
-    Helper, blocks, create_blocks_of, greeting, key_of, literal, notices, pending, withdrawals,
-    writes,
+    Helper, blocks, create_blocks_of, greeting, key_of, literal, notices, pending, rechecks,
+    withdrawals, writes,
 };
+use crate::access::scope::best_to_file_under;
 use crate::catalog::{Algorithm, Catalog, ColumnDefinition, Kind, TableDefinition};
 use crate::codec::Codec;
 use crate::table::codec_of;
@@ -73,6 +74,7 @@ pub(super) fn helpers(catalog: &Catalog) -> String {
     let mut script = pending::common_part();
     if has_notices {
         script += &notices::common_part();
+        script += &rechecks::common_part();
     }
     for table in
         sorted(catalog.tables_to_set_up()).into_iter().filter(|table| table.kind == Kind::Table)
@@ -89,7 +91,9 @@ pub(super) fn helpers(catalog: &Catalog) -> String {
         if has_notices {
             script += &notices::undo_refusals(table);
             script += &notices::renumber(table);
-            script += &withdrawals::triggers(table, &uuid_columns(table));
+            let uuids = uuid_columns(table);
+            script += &rechecks::triggers(table);
+            script += &withdrawals::triggers(table, &uuids, &anchors_to_index(table, &uuids));
         }
     }
     script
@@ -106,6 +110,28 @@ fn uuid_columns(table: &TableDefinition) -> Vec<&str> {
         declared.is_some_and(|declared| Codec::new(declared, -1).base_type() == types::UUIDOID)
     };
     table.columns.iter().map(|column| column.name.as_str()).filter(is_uuid).collect()
+}
+
+/// The columns that the policies' branches choose rows by, but for flags and for those that have an index
+/// anyway. No such index serves for a uuid, which is compared in a normal form.
+fn anchors_to_index(table: &TableDefinition, uuids: &[&str]) -> Vec<String> {
+    let Some(relation) = open(table).filter(|_| table.is_tracked()) else { return Vec::new() };
+    let attributes = relation.attributes();
+    let mut indexed = referring_columns(table, &relation);
+    indexed.push(table.key_columns().collect());
+    let mut anchors = BTreeSet::new();
+    for numbers in relation.choosing_columns() {
+        let columns = numbers.iter().filter_map(|&it| attributes.iter().find(|a| a.number == it));
+        let best =
+            best_to_file_under(columns).filter(|(_, hasher)| hasher.kind() != scalar::Kind::Bool);
+        anchors.extend(best.map(|(attribute, _)| attribute.name.clone()));
+    }
+    anchors.retain(|name| {
+        let has_index =
+            indexed.iter().any(|index| index.first().is_some_and(|it| it.name == *name));
+        table.columns.iter().any(|it| it.name == *name) && (uuids.contains(&&**name) || !has_index)
+    });
+    Vec::from_iter(anchors)
 }
 
 pub(super) fn create_table(table: &TableDefinition, relation: Option<&Relation>) -> Result<String> {

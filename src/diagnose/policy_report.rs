@@ -10,7 +10,7 @@ use super::index_advice::{Advice, Observed, observe};
 use super::sample;
 use crate::access::scope::{self, Confinement, Reason};
 use crate::access::visibility::Visibility;
-use crate::catalog::{Algorithm, Catalog, TableDefinition};
+use crate::catalog::{Algorithm, TableDefinition};
 use crate::download::{Probe, ReadContext};
 use crate::table::Layout;
 use crate::table::names::no_such_table;
@@ -47,8 +47,6 @@ pub struct Report {
     pub confined: Option<bool>,
     pub scope_values: Option<u64>,
     pub scope_advice: Option<String>,
-    /// What its policies read that is no declared membership. `None` unless the table is tracked.
-    pub undeclared_tables: Option<Vec<String>>,
 }
 
 impl Report {
@@ -69,25 +67,7 @@ impl Report {
         };
         let layout = Layout::of_synced(&root)?;
         self.find_missing_privileges(&root, &layout)?;
-        let mut observed = Observed::default();
-        self.measure(&root, &layout, &mut observed)?;
-        if table.is_tracked() {
-            let memory = MemoryContext::new();
-            // A membership does nothing for a table that lacks its scope.
-            let declared: Vec<_> = Catalog::current()?
-                .memberships()
-                .filter(|membership| table.has_scope_named(&membership.scope))
-                .map(|membership| membership.relation)
-                .collect();
-            let arguments = [
-                TypedDatum::from_regclass(root.id()),
-                TypedDatum::from_regclasses(&observed.relations, &memory),
-                TypedDatum::from_regclasses(&declared, &memory),
-            ];
-            self.undeclared_tables =
-                Some(query::texts(include_str!("undeclared.sql"), &arguments)?);
-        }
-        Ok(())
+        self.measure(&root, &layout, &mut Observed::default())
     }
 
     fn check_scopes(
@@ -97,6 +77,11 @@ impl Report {
         snapshot: &Snapshot,
         observed: &mut Observed,
     ) -> Result<()> {
+        if layout.table.is_unfiled {
+            self.confined = Some(false);
+            self.scope_advice = Some("CALL cloudsync_maintain();".to_owned());
+            return Ok(());
+        }
         let scopes = &layout.scopes;
         let confine = || scope::confine(root, Rule::Policies, scopes, snapshot, MAX_SCOPE_VALUES);
         let confinement = observe(observed, confine)?;

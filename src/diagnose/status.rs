@@ -7,6 +7,8 @@ use cloudsync_error::{Error, Result, required};
 use cloudsync_pg::{Snapshot, TransactionId, TypedDatum, acl, activity, xact};
 
 use super::refusals::KeptForDevices;
+use crate::admin::maintenance;
+use crate::catalog::Catalog;
 use crate::ddl::private_tables;
 use crate::execution_budget::{self, Budget};
 use crate::log::watermark;
@@ -50,6 +52,7 @@ records! {
         refusals: u64,
         waiting_rows: u64,
         refused_bytes: u64,
+        tables_to_maintain: Vec<String>,
     }
 
     read struct Prepared {
@@ -101,7 +104,14 @@ impl Status {
         let mut log_size = query::column("bytes", sql, &[TypedDatum::from_regclass(log.id())])?;
         let (newest, holder, budget) = (watermark::newest()?, Holder::find()?, Budget::current());
         let (staged, kept) = (upload::staged_in_all()?, KeptForDevices::count()?);
+        let mut tables_to_maintain = Vec::new();
+        for table in Catalog::current()?.synced() {
+            if maintenance::has_work(table)? {
+                tables_to_maintain.push(table.name.clone());
+            }
+        }
         Ok(Self {
+            tables_to_maintain,
             settled_version: settled,
             newest_version: newest,
             holder_version: holder.as_ref().map(|holder| holder.version),

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::{Snapshot, xact};
 
+use super::compare::Conclusion;
 use super::judge::freshness::Halt;
 use super::judge::reader::{Reader, Served};
 use super::judge::recipient::Recipient;
@@ -117,9 +118,33 @@ impl ReadContext {
     pub fn read<R>(
         &mut self,
         recipient: Recipient,
+        read: impl FnMut(&mut Reader) -> Result<R, Halt>,
+    ) -> Result<R> {
+        self.read_with(recipient, &mut Served::default(), read)
+    }
+
+    /// The same for a reader that may be a device. It saves what `read` concludes about the device's access,
+    /// and returns whether that leaves more to download.
+    pub fn read_and_compare<R>(
+        &mut self,
+        recipient: Recipient,
+        read: impl FnMut(&mut Reader) -> Result<(R, Conclusion), Halt>,
+    ) -> Result<(R, bool)> {
+        let mut served = Served::default();
+        let (result, conclusion) = self.read_with(recipient, &mut served, read)?;
+        let has_more = conclusion.has_more;
+        if let Some(findings) = served.findings {
+            self.snapshot.activate(|| conclusion.save(findings, &self.catalog))?;
+        }
+        Ok((result, has_more))
+    }
+
+    fn read_with<R>(
+        &mut self,
+        recipient: Recipient,
+        served: &mut Served,
         mut read: impl FnMut(&mut Reader) -> Result<R, Halt>,
     ) -> Result<R> {
-        let mut served = Served::default();
         loop {
             let outcome = self.with_log_snapshot(|log_snapshot| {
                 let mut reader = Reader::new(
@@ -128,7 +153,7 @@ impl ReadContext {
                     log_snapshot,
                     &self.snapshot,
                     recipient,
-                    &mut served,
+                    served,
                 );
                 let outcome = self.snapshot.activate(|| read(&mut reader));
                 reader.freshness.check_at_end()?;
@@ -141,7 +166,7 @@ impl ReadContext {
                     return Ok(result);
                 }
                 Err(Halt::Failed(error)) => return Err(error),
-                Err(Halt::StaleSnapshot) => self.renew(&served)?,
+                Err(Halt::StaleSnapshot) => self.renew(served)?,
             }
         }
     }

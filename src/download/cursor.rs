@@ -10,11 +10,11 @@ use cloudsync_error::Result;
 use cloudsync_window::{Ending, Meter, ResumeCursor, Segments, SourcePosition, StopReason};
 use cloudsync_wire::Change;
 
-use super::judge::delivery::{Delivery, serve_notice};
+use super::judge::delivery::{Delivery, change_of_notice, serve_notice};
 use super::judge::freshness::Halt;
 use super::judge::reader::Reader;
-use super::replay::Replay;
 use super::replay::recheck::FoundRecheck;
+use super::replay::{self, Replay};
 use super::scan::bucket_merge::Role;
 use super::scan::entries::{AccessPath, Entries, Next, Span, Unread};
 use super::scan::lookahead::{VersionGauge, guess_changes, stepping};
@@ -210,12 +210,17 @@ impl<'c, C: Consumer> EntryCursor<'c, C> {
         }
         let room = self.consumer.meter().call_room();
         let ahead = || guess_changes(path, rest, room);
-        let mut changes = match replay {
+        let site = reader.catalog.site();
+        let (mut changes, mut keep) = match replay {
             Some(replay) => replay.open(unread, reader, &ahead)?,
             None if unread.is_control_entry() => {
-                return self.deliver(Delivery::of(unread, reader, &ahead)?, at, reader);
+                let delivery = match FoundRecheck::in_entry(&unread.stored, reader)? {
+                    Some(recheck) => replay::last_notices(&recheck, reader)?,
+                    None => Delivery::of(unread, reader, &ahead)?,
+                };
+                return self.deliver(delivery, at, reader);
             }
-            None => reader.open(unread, &ahead)?,
+            None => (reader.open(unread, &ahead)?, None),
         };
         if replay.is_none() && changes.are_all_hidden() && unread.changes <= room {
             self.consumer.meter().charge(unread.changes);
@@ -223,7 +228,15 @@ impl<'c, C: Consumer> EntryCursor<'c, C> {
         }
         while let Some(pending) = changes.pull()? {
             let position = pending.position();
-            let at = self.arrive_at(position, replay)?;
+            let mut at = self.arrive_at(position, replay)?;
+            if let Some(key) = keep.take().filter(|_| at.value_offset == 0) {
+                let notice =
+                    change_of_notice(&key, Position::start_of(at.position.version()), site);
+                let flow = self.consumer.take(&notice, at, Serving::Brought)?;
+                at = at.past_notice();
+                self.pass(Some(flow), at)?;
+                self.pause_before(at, Serving::Brought)?;
+            }
             let flow = changes.serve(&pending, |change| match replay {
                 None => self.consumer.take(change, at, Serving::InPlace),
                 Some(_) => {
@@ -276,7 +289,7 @@ impl<'c, C: Consumer> EntryCursor<'c, C> {
             // All of a segment goes out with `seq` 0, so a span that starts after that is past it.
             None => segments.first_in(position.version() + i64::from(position.seq() > 0)),
         };
-        // A call that must stop here may not evaluate the membership's condition.
+        // A call that must stop here may not plan the replay.
         let at = self.with_offset(segments.cursor_at(arrival));
         self.end_before(at.position.version(), Some(segments), |room, _| {
             Ok((room == 0).then_some(StopReason::Rows))
@@ -287,7 +300,7 @@ impl<'c, C: Consumer> EntryCursor<'c, C> {
         let budget = self.consumer.meter().budget_for_probes();
         if let Some(replay) = Replay::of(recheck, arrival, self.served_from, budget, reader)? {
             self.serve_replay(&replay, reader)?;
-            if replay.withdraws {
+            if replay.withdraws() {
                 self.served_from = segments.end();
             }
         }
@@ -306,12 +319,17 @@ impl<'c, C: Consumer> EntryCursor<'c, C> {
         // Whatever the budget, the call must get one change further.
         let meter = self.consumer.meter();
         meter.charge_probes(path.probes.min(meter.call_room() - 1));
-        if let Some(key) = &replay.notice {
-            let at = segments.cursor_at(SourcePosition::NOTICE);
+        let mut source = arrival;
+        for key in &replay.notices {
+            let at = segments.cursor_at(source);
+            if source > arrival {
+                self.pause_before(at, Serving::Brought)?;
+            }
             let flow = serve_notice(key, segments.start(), reader, |it| {
                 self.consumer.take(it, at, Serving::Brought)
             })?;
-            self.pass(Some(flow), segments.cursor_at(SourcePosition::NOTICE.next()))?;
+            source = source.next();
+            self.pass(Some(flow), segments.cursor_at(source))?;
         }
         if sources.is_empty() {
             return Ok(());

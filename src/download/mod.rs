@@ -4,6 +4,7 @@
 //!
 //! - `serve` has the kinds of download, which decide when to stop.
 //! - `context` holds the snapshot and the catalog, and renews them if a migration commits meanwhile.
+//! - `compare` finds what has changed about a device's access, and logs a replay of it.
 //! - `cursor` goes through the log, with every replay expanded, and charges what it scans.
 //! - `replay` says what a recheck brings one device.
 //! - `judge` decides what the user gets of an entry.
@@ -12,6 +13,7 @@
 //! `probe` and `wait` are no downloads. One times the policies for the report, and the other returns
 //! once there may be something to download.
 
+mod compare;
 mod context;
 mod cursor;
 mod judge;

@@ -179,9 +179,14 @@ pub fn split_points_of_bucket(scope: usize, bucket: Bucket) -> Result<Vec<Positi
     split_points_in(&log_index::BY_SCOPE[scope], Some(bucket.0))
 }
 
+/// The same for the entries that are for everybody.
+pub fn split_points_of_unbucketed() -> Result<Vec<Position>> {
+    split_points_in(&log_index::UNBUCKETED, None)
+}
+
 /// The same for all of the log.
 pub fn split_points_of_log() -> Result<Vec<Position>> {
-    let mut points = split_points_in(&log_index::UNBUCKETED, None)?;
+    let mut points = split_points_of_unbucketed()?;
     points.extend(split_points_in(&log_index::BUCKETED, None)?);
     Ok(points)
 }

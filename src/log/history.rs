@@ -312,9 +312,29 @@ impl Log {
     }
 
     pub fn has_history_of(&self, table: TableId) -> bool {
+        self.count_entries_of(table, 1) > 0
+    }
+
+    /// It counts no further than `enough`.
+    pub fn count_entries_of(&self, table: TableId, enough: usize) -> usize {
         let (start, end) = LogKey::table_bounds(table);
-        let bounds = [start.as_bytes(), end.as_bytes()];
-        self.table.between(ScanSnapshot::Latest, "key", bounds).next_row().is_some()
+        let mut rows =
+            self.table.between(ScanSnapshot::Latest, "key", [start.as_bytes(), end.as_bytes()]);
+        (0..enough).take_while(|_| rows.next_row().is_some()).count()
+    }
+
+    /// The first thousand or so. Both bounds are exclusive.
+    pub fn keys_between(&self, after: &LogKey, end: &LogKey) -> Result<Vec<LogKey>> {
+        const BATCH: usize = 1024;
+        // No key lies between `after` and this.
+        let first = [after.as_bytes(), &[0]].concat();
+        let mut rows = self.table.between(ScanSnapshot::Latest, "key", [&first, end.as_bytes()]);
+        let mut keys = Vec::new();
+        while let Some((row, _)) = rows.next_as::<LogRow>()?.filter(|_| keys.len() < BATCH) {
+            keys.push(LogKey::from_bytes(row.key));
+        }
+        keys.dedup();
+        Ok(keys)
     }
 
     pub fn for_each_key_between(
@@ -322,18 +342,8 @@ impl Log {
         (mut after, end): (LogKey, LogKey),
         mut visit: impl FnMut(&mut Self, &LogKey) -> Result<()>,
     ) -> Result<()> {
-        const BATCH: usize = 1024;
         loop {
-            // No key lies between `after` and this.
-            let first = [after.as_bytes(), &[0]].concat();
-            let mut rows =
-                self.table.between(ScanSnapshot::Latest, "key", [&first, end.as_bytes()]);
-            let mut keys = Vec::new();
-            while let Some((row, _)) = rows.next_as::<LogRow>()?.filter(|_| keys.len() < BATCH) {
-                keys.push(LogKey::from_bytes(row.key));
-            }
-            drop(rows);
-            keys.dedup();
+            let mut keys = self.keys_between(&after, &end)?;
             keys.iter().try_for_each(|key| visit(self, key))?;
             match keys.pop() {
                 Some(last) => after = last,

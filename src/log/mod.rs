@@ -13,10 +13,12 @@ use cloudsync_pg::{MemoryContext, Row, Snapshot};
 
 pub use self::buckets::{
     BackwardScan, BucketList, BucketScan, EntryFetch, EntryPointer, find_in_bucket,
-    split_points_of_bucket, split_points_of_log,
+    split_points_of_bucket, split_points_of_log, split_points_of_unbucketed,
 };
 pub use self::history::{Expect, Log, RowLog};
-pub use self::scan::{LogScan, Part, Scanned, Stepping, for_each_of_key};
+pub use self::scan::{
+    LogScan, Part, Scanned, Stepping, for_each_of_key, has_any_between, visit_between,
+};
 use crate::store::{LogRow, Private, Stored};
 use crate::typed::{LazyBytes, Record};
 

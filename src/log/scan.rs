@@ -1,6 +1,6 @@
 //! Reads the log under a snapshot.
 
-use std::ops::RangeInclusive;
+use std::ops::{ControlFlow, RangeInclusive};
 
 use cloudsync_crdt::{LogKey, Position};
 use cloudsync_error::Result;
@@ -85,6 +85,33 @@ impl<'s> LogScan<'s> {
             ScanStep::End => Scanned::End,
         })
     }
+}
+
+/// Visits the entries that the snapshot sees between two keys, both exclusive, in the order of the keys.
+pub fn visit_between(
+    snapshot: &Snapshot,
+    (after, end): (LogKey, LogKey),
+    mut visit: impl FnMut(&StoredEntry) -> Result<ControlFlow<()>>,
+) -> Result<()> {
+    // No key lies between `after` and this.
+    let first = [after.as_bytes(), &[0]].concat();
+    let mut rows =
+        Private::Log.read()?.between(ScanSnapshot::Of(snapshot), "key", [&first, end.as_bytes()]);
+    while let Some((row, memory)) = rows.next_row() {
+        if visit(&StoredEntry::read(row, memory)?)?.is_break() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+pub fn has_any_between(snapshot: &Snapshot, bounds: (LogKey, LogKey)) -> Result<bool> {
+    let mut has_any = false;
+    visit_between(snapshot, bounds, |_| {
+        has_any = true;
+        Ok(ControlFlow::Break(()))
+    })?;
+    Ok(has_any)
 }
 
 /// Visits the entries of one row that the snapshot sees.

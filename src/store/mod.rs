@@ -17,8 +17,9 @@ use cloudsync_pg::{
 
 use self::indexes::Indexes;
 pub use self::rows::{
-    DeviceRow, FormatRow, FragmentRow, IndexDescription, LogRow, MembershipRow, Private,
-    RefusalRow, SchemaRow, SettingRow, SiteRow, TableRow, UserRow, VersionRow, log_index,
+    AnswerRow, BatchRow, DeviceRow, FormatRow, FragmentRow, IndexDescription, LogRow,
+    MembershipRow, Private, RecordRow, RefusalRow, SchemaRow, SettingRow, SiteRow, TableRow,
+    UserRow, VersionRow, log_index,
 };
 use crate::cache::{self, Cache};
 use crate::typed::{NullIn, ReadRecord, Record, WriteRecord};
@@ -224,6 +225,27 @@ impl PrivateTable {
             self.scan(snapshot, &[(column, Compare::AtLeast), (column, Compare::AtMost)]);
         scan.seek(&bounds.map(|bound| TypedDatum::from_bytes(bound, &memory)));
         Records::new(Scan::Index(scan))
+    }
+
+    /// Replaces the row that has this `id`, or deletes it if `row` is `None`. The caller's lock must keep
+    /// other writers of it out. Returns whether there was one.
+    pub fn put<'a, R: Stored + WriteRecord<'a>>(
+        &self,
+        id: &[u8],
+        row: Option<R>,
+        memory: &'a MemoryContext,
+    ) -> Result<bool> {
+        let found =
+            self.between(ScanSnapshot::Latest, "id", [id; 2]).next_row().map(|it| it.0.found());
+        let writer = self.writer();
+        match (found, row) {
+            (Some(found), Some(row)) => writer.update(found, row, memory),
+            (Some(found), None) => writer.delete(found, Wait::Yes),
+            (None, Some(row)) => writer.insert_new(row, memory, |_| true),
+            (None, None) => Ok(()),
+        }
+        .map_err(|Conflict| Error::retry("another transaction has changed this device's state"))?;
+        Ok(found.is_some())
     }
 
     /// The table must have been opened with a lock that allows writing.

@@ -34,6 +34,7 @@ records! {
         relation: Regclass,
         scope: &'a str,
         watches_all_columns: bool,
+        bounds_sweeps: Option<bool>,
     }
 
     read_write pub struct SchemaRow {
@@ -87,6 +88,29 @@ records! {
         profile: Option<&'a str>,
         /// In seconds since 1970.
         oldest_waiting: Option<i64>,
+    }
+
+    read_write pub struct RecordRow<'a> {
+        id: &'a [u8],
+        device: &'a [u8],
+        /// In seconds since 1970.
+        last_contact: i64,
+        /// A `State` as JSON.
+        state: &'a str,
+    }
+
+    read_write pub struct AnswerRow<'a> {
+        id: &'a [u8],
+        batch: i64,
+        has_passed: bool,
+        long_arguments: Option<LazyBytes<'a>>,
+    }
+
+    read_write pub struct BatchRow<'a> {
+        id: &'a [u8],
+        version: Option<i64>,
+        /// `Differences` as JSON.
+        differences: &'a str,
     }
 
     read_write pub struct UserRow<'a> {
@@ -199,5 +223,8 @@ private_tables! {
     Devices: "devices", DeviceRow<'_>, &[index(&["id"])];
     Refusals: "refusals", RefusalRow<'_>, &[index(&["id"]), index(&["made", "id"]), index_of_values(&["awaits", "id"])];
     Users: "users", UserRow<'_>, &[index(&["id"])];
+    Records: "records", RecordRow<'_>, &[index(&["id"])];
+    Answers: "answers", AnswerRow<'_>, &[index(&["id"])];
+    Batches: "batches", BatchRow<'_>, &[index(&["id"])];
     Memberships: "memberships", MembershipRow<'_>, &[index(&["id"])];
 }

@@ -1,10 +1,11 @@
 //! How a table's scopes bear on a row's history.
 
-use cloudsync_crdt::{Bucket, History, RowBuckets, RowLocation};
+use cloudsync_crdt::{Bucket, ColumnId, History, RowBuckets, RowLocation};
 use cloudsync_pg::{AttNum, MemoryContext, Row, TypedDatum};
 
 use super::Layout;
-use crate::access::scope::ScopeHasher;
+use crate::access::scope::{ScopeColumn, ScopeHasher};
+use crate::catalog::Slot;
 
 impl Layout {
     #[inline]
@@ -49,6 +50,31 @@ impl Layout {
         let value_of =
             |number| self.image.numbers().any(|it| it == number).then(|| row.get(number));
         (self.image.pack(row, memory), self.buckets_of_image(value_of))
+    }
+
+    /// The buckets that have every entry whose row has a value with that hash in the column, each with its
+    /// scope's place. `None` if the log is not filed by that column.
+    pub fn buckets_under(&self, column: ColumnId, hash: u64) -> Option<Vec<(usize, Bucket)>> {
+        let place = self.table.scopes.iter().position(|scope| scope.column == column)?;
+        let hasher = &self.filed_scopes().get(place)?.hasher;
+        let hashes = [Some(hash), hasher.fingerprint().map(|_| ScopeHasher::UNKNOWN)];
+        let buckets =
+            hashes.into_iter().flatten().map(|it| (place, Bucket::new(self.table.id, it)));
+        (!hasher.is_outdated()).then(|| buckets.collect())
+    }
+
+    /// The buckets of the hashes in these slots, each with its scope's place.
+    pub fn buckets_of_values(&self, values: Vec<(Slot, u64)>) -> Vec<(usize, Bucket)> {
+        let bucket = |(slot, hash)| {
+            let place = self.scopes.iter().position(|scope| scope.slot == slot);
+            (place.expect("the values are of these scopes"), Bucket::new(self.table.id, hash))
+        };
+        values.into_iter().map(bucket).collect()
+    }
+
+    /// The scopes that readers can go by.
+    pub fn filed_scopes(&self) -> &[ScopeColumn] {
+        if self.table.is_unfiled { &[] } else { &self.scopes }
     }
 
     /// The buckets of a tombstone that is for nobody.

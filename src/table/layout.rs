@@ -6,7 +6,8 @@ use std::rc::Rc;
 
 use cloudsync_crdt::{ColumnId, Hint, NewEntry};
 use cloudsync_error::{Error, Result, required};
-use cloudsync_pg::{AttNum, Attribute, Lock, Oid, Relation, Row, lookup};
+use cloudsync_pg::{AttNum, Attribute, Lock, MemoryContext, Oid, Relation, Row, lookup};
+use cloudsync_wire::Value;
 
 use crate::access::image::ImageShape;
 use crate::access::scope::ScopeColumn;
@@ -37,7 +38,7 @@ pub struct Layout {
     pub columns: Vec<Column>,
     /// In the order of their slots.
     pub scopes: Vec<ScopeColumn>,
-    /// It is empty unless the table is tracked.
+    /// It is empty if the table is not tracked, or has never had a policy or a scope on a column.
     pub image: ImageShape,
     /// Whether a new row's history is one entry of plain columns.
     pub fits_one_entry: bool,
@@ -141,6 +142,23 @@ fn policy_columns(
     all.filter(|it| reads_whole_row || read.contains(it)).map(|it| numbers[it as usize]).collect()
 }
 
+/// The definition may not list all of these yet, as after the restore of an earlier release's dump.
+fn image_shape(
+    table: &TableDefinition,
+    attributes: &[Attribute],
+    scopes: &[ScopeColumn],
+    policy_columns: &[AttNum],
+) -> ImageShape {
+    let is_held = |attribute: &&Attribute| {
+        let mut listed = table.tracking.iter().flat_map(|tracking| tracking.columns.values());
+        policy_columns.contains(&attribute.number)
+            || scopes.iter().any(|scope| scope.number == attribute.number)
+            || listed.any(|name| *name == attribute.name)
+    };
+    let held = attributes.iter().filter(|_| !table.is_untracked).filter(is_held);
+    ImageShape::new(held.map(|attribute| (table.id_in_images(&attribute.name), attribute)))
+}
+
 impl Layout {
     /// `None` if the relation, which must be locked, is not a synced table or a partition of one.
     #[inline]
@@ -199,10 +217,6 @@ impl Layout {
         let key = table.key_columns().map(bind).collect::<Result<Vec<_>>>()?;
         let columns = table.other_columns().map(bind).collect::<Result<Vec<_>>>()?;
         let scopes = bind_scopes(&table, &attributes)?;
-        let in_images = table.tracking.iter().flat_map(|tracking| &tracking.columns);
-        let image = ImageShape::new(in_images.filter_map(|(&id, name)| {
-            Some((id, attributes.iter().find(|attribute| attribute.name == *name)?))
-        }));
         let index = relation
             .primary_key()
             .filter(|index| index.columns.iter().eq(key.iter().map(|part| &part.number)));
@@ -212,6 +226,8 @@ impl Layout {
         let root_attributes = root.attributes();
         let numbers = map_numbers(&table, &root_attributes, &attributes)?;
         let policy_columns = policy_columns(&root, &root_attributes, &numbers);
+
+        let image = image_shape(&table, &attributes, &scopes, &policy_columns);
 
         let key_numbers = key.iter().map(|part| part.number);
         let last_checked_column =
@@ -242,6 +258,26 @@ impl Layout {
     #[inline]
     pub fn index_of(&self, column: ColumnId) -> Option<usize> {
         *self.by_id.get(column as usize)?
+    }
+
+    /// It may be part of the key.
+    pub fn column(&self, id: ColumnId) -> Option<&Column> {
+        self.key.iter().chain(&self.columns).find(|column| column.id == id)
+    }
+
+    /// A synced column's value as images have it, whatever the column's settings.
+    pub fn plain_value<'a>(
+        &self,
+        row: Row<'a>,
+        id: ColumnId,
+        memory: &'a MemoryContext,
+    ) -> Option<Value<'a>> {
+        let column = self.column(id)?;
+        Some(
+            self.image
+                .value_of(row, column.number, memory)
+                .unwrap_or_else(|| column.codec.encode(row.get(column.number), memory)),
+        )
     }
 
     #[inline]

@@ -97,6 +97,20 @@ impl<'a, T: IntoSql<'a>> Returned<'a> for T {
     }
 }
 
+/// What a procedure returns.
+pub struct NoResult;
+
+impl<'a> Returned<'a> for NoResult {
+    fn into_result(self, _: &'a MemoryContext) -> TypedDatum<'a> {
+        TypedDatum::null()
+    }
+
+    #[cfg(any(test, feature = "pg_test"))]
+    fn declaration() -> String {
+        String::new()
+    }
+}
+
 /// The result of a set-returning function. PostgreSQL spills it to disk past `work_mem`.
 pub struct Rows<'a, R> {
     rows: ResultRows<'a>,

@@ -8,12 +8,12 @@ use cloudsync_pg::{Snapshot, xact};
 use cloudsync_wire::{BLOCK_SEPARATOR, Change};
 
 use super::sender::Sender;
-use crate::access::record::catch_up;
+use crate::access::control::catch_up;
 use crate::catalog::Catalog;
 use crate::device::greeting::{Greeting, Hello};
 use crate::device::profile::{Columns, Profile, block_columns_where};
 use crate::device::state::{self, Uploader};
-use crate::device::{DeviceId, User, notice, short_hash};
+use crate::device::{DeviceId, notice, short_hash};
 
 /// A device without notices is recorded no more often, unless it has something new to tell.
 const SECONDS_BETWEEN_RECORDS: i64 = 60 * 60;
@@ -92,9 +92,11 @@ impl Origin {
 
     /// A payload does not name its sender, but a device uploads only its own changes. So this is
     /// `None` for one with several authors.
-    pub fn device(&self) -> Option<DeviceId> {
-        let site = self.author.filter(|_| !self.has_several_authors)?;
-        Some(User::current().device(&site))
+    pub fn device(&self) -> Result<Option<DeviceId>> {
+        self.author
+            .filter(|_| !self.has_several_authors)
+            .map(|site| state::identify(&site))
+            .transpose()
     }
 
     /// Stores the device's acknowledged position and hash, after its changes have been judged. If it has moved to
@@ -180,7 +182,7 @@ impl Origin {
     pub fn record_if_needed(&self, sender: Sender, is_first_write: bool) -> Result<()> {
         let catalog = Catalog::current()?;
         let can_record = sender.generation.is_some();
-        let Some(device) = self.device().filter(|_| can_record) else { return Ok(()) };
+        let Some(device) = self.device()?.filter(|_| can_record) else { return Ok(()) };
         let mut has_new_blocks = false;
         let is_on_record = state::look_up(device, &Snapshot::latest())?.is_some_and(|seen| {
             let has_blocks =

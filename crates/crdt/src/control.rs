@@ -8,8 +8,6 @@ use crate::entry::{CorruptEntry, put_number, take_number, take_sized};
 use crate::position::DevicePosition;
 use crate::{ColumnId, Position, TableId};
 
-pub type MembershipId = i32;
-
 /// Some of the values that a row had, each with its column's number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Image<'a>(pub &'a [u8]);
@@ -22,11 +20,16 @@ impl<'a> Image<'a> {
     pub fn pack<'v>(values: impl IntoIterator<Item = (ColumnId, Value<'v>)>) -> Vec<u8> {
         let mut out = Vec::with_capacity(128);
         for (column, value) in values {
-            host::reserve(&mut out, value.encoded_len() + 8);
-            put_number(&mut out, column.into());
-            value.encode(&mut out);
+            Self::push(&mut out, column, value);
         }
         out
+    }
+
+    #[inline]
+    pub fn push(packed: &mut Vec<u8>, column: ColumnId, value: Value) {
+        host::reserve(packed, value.encoded_len() + 8);
+        put_number(packed, column.into());
+        value.encode(packed);
     }
 
     pub fn values(self) -> Result<ImageValues<'a>, CorruptEntry> {
@@ -55,13 +58,6 @@ pub enum Control<'a> {
         image: Image<'a>,
         was_deleted: bool,
     },
-    /// A row that gave a membership has been deleted. The member hears of that, whatever the policies
-    /// say now.
-    MembershipDelete {
-        membership: MembershipId,
-        image: Image<'a>,
-        row: &'a [u8],
-    },
     /// One device's changes to a row were refused.
     Refusal {
         acknowledged: DevicePosition,
@@ -83,6 +79,8 @@ pub enum Control<'a> {
         sent_key: &'a [u8],
     },
     Recheck(Recheck<'a>),
+    /// Release 0.3.0 has logged it for a write to a membership. It is for nobody.
+    OfMembership,
 }
 
 /// Has some readers go through a part of the older log again.
@@ -96,12 +94,24 @@ pub struct Recheck<'a> {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RecheckReason<'a> {
-    /// A membership has begun, or has ended if this `withdraws`.
-    Membership { id: MembershipId, image: Image<'a>, withdraws: bool },
+    /// A download has found that the policies answer otherwise than one device's record had it.
+    Access(AccessReplay<'a>),
     /// An owner has asked for it. `None` stands for all tracked tables, and for everybody.
     Order { table: Option<TableId>, subject: Option<&'a [u8]> },
     /// One device, or every device, may have passed over changes that its schema had no place for.
     CatchUp { device: Option<&'a [u8]>, tables: TableList<'a>, withdraws: bool },
+}
+
+/// One part of the replay for a batch of differences. A long one takes several, so that no request
+/// takes many versions.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct AccessReplay<'a> {
+    pub device: &'a [u8],
+    pub batch: i64,
+    /// Where in the older log it starts. That is zero for the first part.
+    pub from: Position,
+    /// Where the next part will start, if there is one.
+    pub rest: Option<Position>,
 }
 
 /// Tables' ids, of four bytes each.
@@ -142,6 +152,7 @@ const ORDER_FOR_ONE: u8 = 11;
 const CATCH_UP: u8 = 12;
 const RESPELLED: u8 = 13;
 const RENUMBERED: u8 = 14;
+const ACCESS: u8 = 15;
 
 /// All control data has the same form: its kind, a number, two strings, and then any split points.
 fn packed(kind: u8, number: i64, first: &[u8], second: &[u8]) -> Vec<u8> {
@@ -158,8 +169,9 @@ fn packed(kind: u8, number: i64, first: &[u8], second: &[u8]) -> Vec<u8> {
 impl RecheckReason<'_> {
     pub fn pack(self) -> Vec<u8> {
         match self {
-            Self::Membership { id, image, withdraws } => {
-                packed(if withdraws { LEAVING } else { JOINING }, id.into(), image.0, &[])
+            Self::Access(AccessReplay { device, batch, from, rest }) => {
+                let bounds = [from, rest.unwrap_or_default()].map(|it| it.0.to_be_bytes());
+                packed(ACCESS, batch, device, bounds.as_flattened())
             }
             Self::Order { table, subject } => {
                 let kind = if subject.is_some() { ORDER_FOR_ONE } else { ORDER_FOR_ALL };
@@ -180,9 +192,7 @@ impl<'a> Control<'a> {
             Self::MoveOut { row, image, was_deleted } => {
                 packed(if was_deleted { MOVE_OUT_BY_DELETE } else { MOVE_OUT }, 0, image.0, row)
             }
-            Self::MembershipDelete { membership, image, row } => {
-                packed(MEMBERSHIP_DELETE, membership.into(), image.0, row)
-            }
+            Self::OfMembership => packed(MEMBERSHIP_DELETE, 0, &[], &[]),
             Self::Refusal { acknowledged } => packed(REFUSAL, acknowledged.0, &[], &[]),
             Self::Unseen { acknowledged, row, sent_key } => {
                 packed(UNSEEN, acknowledged.0, sent_key, row)
@@ -215,9 +225,7 @@ impl<'a> Control<'a> {
             MOVE_OUT | MOVE_OUT_BY_DELETE => {
                 return Ok(Self::MoveOut { row, image, was_deleted: kind != MOVE_OUT });
             }
-            MEMBERSHIP_DELETE => {
-                return Ok(Self::MembershipDelete { membership: id()?, image, row });
-            }
+            MEMBERSHIP_DELETE | JOINING | LEAVING => return Ok(Self::OfMembership),
             REFUSAL => return Ok(Self::Refusal { acknowledged: DevicePosition(number) }),
             UNSEEN => {
                 return Ok(Self::Unseen {
@@ -228,8 +236,11 @@ impl<'a> Control<'a> {
             }
             RESPELLED => return Ok(Self::Respelled { row, sent_key: first }),
             RENUMBERED => return Ok(Self::Renumbered { row, sent_key: first }),
-            JOINING | LEAVING => {
-                RecheckReason::Membership { id: id()?, image, withdraws: kind == LEAVING }
+            ACCESS => {
+                let ([from, rest], []) = row.as_chunks() else { return Err(CorruptEntry) };
+                let [from, rest] = [from, rest].map(|&it| Position(i64::from_be_bytes(it)));
+                let rest = Some(rest).filter(|&rest| rest > from);
+                RecheckReason::Access(AccessReplay { device: first, batch: number, from, rest })
             }
             ORDER_FOR_ALL | ORDER_FOR_ONE => RecheckReason::Order {
                 table: Some(id()?).filter(|&table| table != 0),
@@ -254,12 +265,7 @@ impl<'a> Control<'a> {
     /// The old values that it holds, if any.
     pub fn image_mut(&mut self) -> Option<&mut Image<'a>> {
         match self {
-            Self::Deleted(image)
-            | Self::MoveOut { image, .. }
-            | Self::MembershipDelete { image, .. }
-            | Self::Recheck(Recheck { reason: RecheckReason::Membership { image, .. }, .. }) => {
-                Some(image)
-            }
+            Self::Deleted(image) | Self::MoveOut { image, .. } => Some(image),
             _ => None,
         }
     }

@@ -22,7 +22,7 @@ pub mod whole_text;
 pub use block_position::BlockPosition;
 pub use blocks::{MAX_BLOCKS, TooManyBlocks};
 pub use buckets::{Bucket, MAX_SCOPES, RowBuckets, RowLocation};
-pub use control::{Control, Image, ImageValues, MembershipId, Recheck, RecheckReason, TableList};
+pub use control::{AccessReplay, Control, Image, ImageValues, Recheck, RecheckReason, TableList};
 pub use correction::{CorrectedBy, Correction, Needs};
 pub use entry::{Clocks, CorruptEntry, Entry, Hint, Packed, PackedClock, Target};
 pub use history::{Clock, ColumnId, History, Name, NewEntry, SavePlan};

@@ -13,16 +13,18 @@ const MAX_INLINE_KEY: usize = 256;
 const HASHED: u8 = 0;
 
 /// What an entry that is no row's history is for. In its log key, this stands where a row's key has
-/// its count of parts. A move-out is under its table's id, a catch-up under [`NO_TABLE`], and
-/// the others under the id of notices.
+/// its count of parts. A move-out is under its table's id, a catch-up or an access replay
+/// under [`NO_TABLE`], and the others under the id of notices.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ControlKind {
     Refusal = 1,
     /// Also for a key that is respelled, and a life that is renumbered.
     Unseen = 2,
+    /// Only release 0.3.0 has logged these.
     Membership = 3,
     Order = 4,
     CatchUp = 5,
+    Access = 6,
     MoveOut = 0xff,
 }
 

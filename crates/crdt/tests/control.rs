@@ -1,7 +1,8 @@
 //! Notes come back as they were packed, and damaged ones are errors.
 
 use cloudsync_crdt::{
-    Control, ControlKind, DevicePosition, Image, LogKey, Position, Recheck, RecheckReason,
+    AccessReplay, Control, ControlKind, DevicePosition, Image, LogKey, Position, Recheck,
+    RecheckReason,
 };
 use cloudsync_wire::Value;
 
@@ -13,13 +14,23 @@ fn one_of_each(image: Image) -> Vec<Control> {
         Control::NeverHad,
         Control::MoveOut { row: b"row", image, was_deleted: false },
         Control::MoveOut { row: b"row", image, was_deleted: true },
-        Control::MembershipDelete { membership: 3, image, row: b"row" },
+        Control::OfMembership,
         Control::Refusal { acknowledged },
         Control::Unseen { acknowledged, row: b"row", sent_key: b"key" },
     ];
     for reason in [
-        RecheckReason::Membership { id: 300, image, withdraws: false },
-        RecheckReason::Membership { id: 300, image, withdraws: true },
+        RecheckReason::Access(AccessReplay {
+            device: b"device",
+            batch: 300,
+            from: position,
+            rest: None,
+        }),
+        RecheckReason::Access(AccessReplay {
+            device: b"device",
+            batch: 1,
+            from: Position(0),
+            rest: Some(position),
+        }),
         RecheckReason::Order { table: None, subject: None },
         RecheckReason::Order { table: Some(2), subject: Some(b"") },
     ] {

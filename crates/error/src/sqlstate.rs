@@ -19,6 +19,7 @@ impl SqlState {
     pub const ERRCODE_UNIQUE_VIOLATION: Self = Self(*b"23505");
     pub const ERRCODE_CHECK_VIOLATION: Self = Self(*b"23514");
     pub const ERRCODE_INVALID_TRANSACTION_STATE: Self = Self(*b"25000");
+    pub const ERRCODE_READ_ONLY_SQL_TRANSACTION: Self = Self(*b"25006");
     pub const ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST: Self = Self(*b"2BP01");
     pub const ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED: Self = Self(*b"39P01");
     pub const ERRCODE_E_R_I_E_EVENT_TRIGGER_PROTOCOL_VIOLATED: Self = Self(*b"39P03");

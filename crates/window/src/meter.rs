@@ -12,6 +12,8 @@ pub enum StopReason {
     Bytes,
     Time,
     Chunks,
+    /// The device's access has changed, or is still being compared with its record.
+    Access,
 }
 
 impl StopReason {
@@ -22,6 +24,7 @@ impl StopReason {
             Self::Bytes => "bytes",
             Self::Time => "time",
             Self::Chunks => "chunks",
+            Self::Access => "access",
         }
     }
 }
@@ -111,6 +114,14 @@ impl Meter {
         tighter(rows.or(default_rows), in_time).unwrap_or(u64::MAX).min(self.call_room())
     }
 
+    /// About how many changes one of this caller's windows holds, or `u64::MAX`.
+    pub fn changes_per_window(&self) -> u64 {
+        const BYTES_PER_CHANGE: u64 = 50;
+        let Limits { rows, default_rows, ceiling, bytes, .. } = self.limits;
+        let in_bytes = bytes.map(|bytes| bytes / BYTES_PER_CHANGE);
+        tighter(tighter(rows.or(default_rows), ceiling), in_bytes).unwrap_or(u64::MAX)
+    }
+
     pub fn count_chunk(&mut self, bytes: usize) {
         self.chunks += 1;
         self.bytes += bytes as u64;
@@ -124,6 +135,12 @@ impl Meter {
         } else {
             self.call_budget.saturating_sub(self.charged())
         }
+    }
+
+    /// The same under the default budget too, for work that can end the window wherever it likes.
+    pub fn room_in_call(&self) -> u64 {
+        let default = self.limits.default_rows.filter(|_| self.limits.rows.is_none());
+        self.call_room().min(default.map_or(u64::MAX, |rows| rows.saturating_sub(self.charged())))
     }
 
     /// How many changes a further version may hold and still be begun.

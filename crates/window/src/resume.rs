@@ -36,6 +36,12 @@ impl ResumeCursor {
         self.item << VALUE_OFFSET_BITS | self.value_offset
     }
 
+    /// The same, where a notice about the change's row goes out first and has done so. No value is
+    /// long enough to have this offset.
+    pub fn past_notice(self) -> Self {
+        Self { value_offset: (1 << VALUE_OFFSET_BITS) - 1, ..self }
+    }
+
     /// The cursor of the same change's first byte.
     pub fn start_of_change(self) -> Self {
         Self { value_offset: 0, ..self }

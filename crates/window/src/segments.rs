@@ -13,7 +13,7 @@ use crate::ResumeCursor;
 pub struct SourcePosition(pub Position);
 
 impl SourcePosition {
-    /// That of the replay's notice, which comes before all changes.
+    /// That of the replay's first notice. Its notices come before all changes.
     pub const NOTICE: Self = Self(Position(0));
 
     pub fn next(self) -> Self {

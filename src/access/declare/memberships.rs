@@ -3,16 +3,12 @@
 use cloudsync_error::{Error, Result, SqlState, required};
 use cloudsync_pg::lookup::{self, quote};
 use cloudsync_pg::policy::StoredCondition;
-use cloudsync_pg::{
-    AttNum, Attribute, Lock, MemoryContext, Oid, Relation, TypedDatum, acl, report,
-};
+use cloudsync_pg::{Attribute, Lock, MemoryContext, Oid, Relation, TypedDatum, acl, report};
 
-use crate::access::record::membership::{BoundMembership, has_only_plain_columns};
-use crate::access::record::recheck;
+use crate::access::membership::{BoundMembership, has_only_plain_columns};
 use crate::access::scope::ScopeHasher;
-use crate::capture::triggers::{self, IfMissing, Purpose};
+use crate::capture::triggers;
 use crate::catalog::{Catalog, CatalogChange, Membership, TableDefinition};
-use crate::device::state;
 use crate::table::{Layout, names};
 use crate::typed::{query, records};
 
@@ -23,7 +19,7 @@ records! {
         scope: &'a str,
         /// `None` removes the membership.
         member: Option<&'a str>,
-        /// The further ones that its condition reads. `None` stands for all.
+        /// They are only stored.
         columns: Option<Vec<String>>,
     }
 }
@@ -41,10 +37,9 @@ pub fn set(declaration: &Declaration) -> Result<()> {
     let earlier = find(&change.catalog, &table, &column, declaration.scope);
     let Some(member) = declaration.member else {
         drop(table);
-        return earlier.map_or(Ok(()), |(membership, _)| remove(&mut change, &membership));
+        return earlier.map_or(Ok(()), |membership| remove(&mut change, &membership));
     };
 
-    super::require_notices(&change.catalog, "a membership")?;
     check_table(&table)?;
     for (opened, ..) in change.catalog.scopes_named(declaration.scope) {
         require_say_over(required(opened.relation)?, declaration.scope)?;
@@ -52,10 +47,11 @@ pub fn set(declaration: &Declaration) -> Result<()> {
     check_scope(&change.catalog, declaration.scope, &table, &column)?;
     let last_id = change.catalog.memberships().last().map_or(0, |last| last.id);
     let membership = Membership {
-        id: earlier.as_ref().map_or(last_id + 1, |(earlier, _)| earlier.id),
+        id: earlier.as_ref().map_or(last_id + 1, |earlier| earlier.id),
         relation,
         scope: declaration.scope.to_owned(),
         watches_all_columns: declaration.columns.is_none(),
+        bounds_sweeps: true,
     };
     let mut listed = vec![column.name];
     for name in declaration.columns.iter().flatten() {
@@ -74,54 +70,27 @@ pub fn set(declaration: &Declaration) -> Result<()> {
         Ok(())
     })
     .map_err(|error| error.during("the membership's condition does not compile"))?;
-    triggers::install(relation, Purpose::Memberships, IfMissing::Create)?;
     change.put_membership(&membership)?;
     let table = Relation::open(relation, Lock::NoLock);
     let condition = required(StoredCondition::find(&table, &membership.policy_name()))?;
     check_columns(&table, &condition)?;
-    check_lasts(&table, &membership)?;
-    if earlier.is_some_and(|(_, read)| read != Some(columns_read(&condition))) {
-        recheck::replace_those_of(&membership)?;
-    }
-    if change.catalog.tracked().next().is_some() {
-        advise_of_earlier_writes("this membership")?;
-    }
-    Ok(())
+    check_lasts(&table, &membership)
 }
 
-/// For when a membership starts to reach a tracked table.
-pub fn advise_of_earlier_writes(to: &str) -> Result<()> {
-    if state::any_is_known()? {
-        report::advise(
-            format!("devices may have missed the earlier writes to {to}"),
-            "If users have gained or lost rows by them, call cloudsync_recheck.",
-        );
-    }
-    Ok(())
-}
-
-fn columns_read(condition: &StoredCondition) -> Vec<AttNum> {
-    let mut columns = condition.reads.clone();
-    columns.sort_unstable();
-    columns.dedup();
-    columns
-}
-
-/// It comes with the columns that its condition reads, unless it has lost its policy.
+/// One that has lost its policy is taken to be on any column.
 fn find(
     catalog: &Catalog,
     table: &Relation,
     column: &Attribute,
     scope: &str,
-) -> Option<(Membership, Option<Vec<AttNum>>)> {
-    let mut candidates =
-        catalog.memberships().filter(|it| it.relation == table.id() && it.scope == scope);
-    candidates.find_map(|membership| {
-        let condition = StoredCondition::find(table, &membership.policy_name());
-        let is_meant =
-            condition.as_ref().is_none_or(|it| it.listed.first() == Some(&column.number));
-        is_meant.then(|| (membership.clone(), condition.as_ref().map(columns_read)))
-    })
+) -> Option<Membership> {
+    let is_meant = |membership: &&Membership| {
+        membership.relation == table.id()
+            && membership.scope == scope
+            && StoredCondition::find(table, &membership.policy_name())
+                .is_none_or(|it| it.listed.first() == Some(&column.number))
+    };
+    catalog.memberships().find(is_meant).cloned()
 }
 
 fn drop_policy(membership: &Membership) {
@@ -136,24 +105,14 @@ fn drop_policy(membership: &Membership) {
 
 fn remove(change: &mut CatalogChange, membership: &Membership) -> Result<()> {
     drop_policy(membership);
-    forget(change, membership)?;
-    if change.catalog.memberships().all(|other| other.relation != membership.relation) {
-        triggers::uninstall(membership.relation, Purpose::Memberships);
-    }
-    Ok(())
-}
-
-/// This is all that is left to do if its table has been dropped.
-pub fn forget(change: &mut CatalogChange, membership: &Membership) -> Result<()> {
-    change.remove_membership(membership.id)?;
-    recheck::replace_those_of(membership)
+    change.remove_membership(membership.id)
 }
 
 fn unsuitable(table: &Relation, why: &str, hint: &str) -> Error {
     Error::unsupported(format!("table \"{}\" cannot have a membership: {why}", table.name()), hint)
 }
 
-/// Refuses a table whose rows could come and go without firing its own triggers.
+/// Refuses a table that a scan of its own pages may not read whole, on a standby too.
 pub fn check_table(table: &Relation) -> Result<()> {
     let family =
         "SELECT 'related' AS text FROM pg_inherits WHERE $1 IN (inhrelid, inhparent) LIMIT 1";
@@ -167,7 +126,7 @@ pub fn check_table(table: &Relation) -> Result<()> {
         return Err(unsuitable(table, "it is not an ordinary table", "Name the table under it."));
     }
     if !table.is_permanent() {
-        let hint = "Its rows could vanish unrecorded. Keep it logged.";
+        let hint = "A standby could not read it. Keep it logged.";
         return Err(unsuitable(table, "it is temporary or unlogged", hint));
     }
     Ok(())
@@ -199,8 +158,8 @@ fn check_lasts(table: &Relation, membership: &Membership) -> Result<()> {
     ))
 }
 
-/// A membership has its scope's readers run its condition and withdraw rows, and shows how many rows lie
-/// under a value. So whoever ties it to a table with that scope must own both.
+/// A membership has its scope's readers run its condition, and decides which rows they are asked about.
+/// So whoever ties it to a table with that scope must own both.
 pub fn require_say_over(other_table: Oid, scope: &str) -> Result<()> {
     if acl::owns_relation(other_table) || acl::owns_database() {
         return Ok(());
@@ -217,14 +176,14 @@ fn check_scope(catalog: &Catalog, scope: &str, table: &Relation, column: &Attrib
         let type_name = lookup::type_name(column.type_id);
         Error::unsupported(
             format!(
-                "a membership cannot open scope \"{scope}\": devices could not compare column \"{}\" of table \"{table}\", of type {type_name}, with its values",
+                "a membership cannot open scope \"{scope}\": column \"{}\" of table \"{table}\", of type {type_name}, cannot be matched with its values",
                 column.name
             ),
             "Use integers, uuid, text with a deterministic collation, an enum or bytea, and the same in every table.",
         )
     };
     let hasher =
-        ScopeHasher::new(column.type_id, column.collation).filter(ScopeHasher::suits_devices);
+        ScopeHasher::new(column.type_id, column.collation).filter(ScopeHasher::has_one_spelling);
     let hasher = hasher.ok_or_else(|| cannot_compare(&table.name(), column))?;
     if catalog.scopes_named(scope).next().is_none() {
         let message = format!(
@@ -240,7 +199,7 @@ fn check_scope(catalog: &Catalog, scope: &str, table: &Relation, column: &Attrib
             continue;
         };
         let bound = &Layout::of_synced(&root)?.scopes[place];
-        if !bound.hasher.suits_devices() || definition.form != hasher.form_name() {
+        if !bound.hasher.has_one_spelling() || definition.form != hasher.form_name() {
             let attribute = root.attributes().into_iter().find(|it| it.number == bound.number);
             return Err(cannot_compare(&other.name, &required(attribute)?));
         }
@@ -252,27 +211,9 @@ fn check_scope(catalog: &Catalog, scope: &str, table: &Relation, column: &Attrib
 pub fn check_scopes_of(catalog: &Catalog, table: &TableDefinition) -> Result<()> {
     for membership in catalog.memberships() {
         if table.has_scope_named(&membership.scope)
-            && let Some(relation) = Relation::try_open(membership.relation, Lock::AccessShare)
+            && let Some(bound) = BoundMembership::of(membership)?
         {
-            let column = &BoundMembership::of(membership, &relation)?.column;
-            check_scope(catalog, &membership.scope, &relation, column)?;
-        }
-    }
-    Ok(())
-}
-
-/// Follows DDL on a type, after which the old values of some columns read differently.
-pub fn follow_types(is_altered: impl Fn(Oid) -> bool) -> Result<()> {
-    for membership in Catalog::current()?.memberships() {
-        let Some(table) = Relation::try_open(membership.relation, Lock::AccessShare) else {
-            continue;
-        };
-        let bound = BoundMembership::of(membership, &table)?;
-        let is_in_image =
-            |attribute: &&Attribute| bound.image.numbers().any(|it| it == attribute.number);
-        if table.attributes().iter().filter(is_in_image).any(|it| is_altered(it.type_id)) {
-            Relation::open(membership.relation, Lock::ShareRowExclusive);
-            recheck::replace_those_of(membership)?;
+            check_scope(catalog, &membership.scope, &bound.table, &bound.column)?;
         }
     }
     Ok(())

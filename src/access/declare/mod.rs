@@ -1,20 +1,5 @@
-//! What an owner declares: scopes, tracking and memberships.
+//! A table's scopes and images, as they are derived from its policies, and what an owner declares besides.
 
 pub mod memberships;
 pub mod scopes;
 pub mod tracking;
-
-use cloudsync_error::{Error, Result};
-
-use crate::catalog::Catalog;
-
-/// `what` is the subject of the error's sentence.
-fn require_notices(catalog: &Catalog, what: &str) -> Result<()> {
-    if catalog.sets_up_notices() {
-        return Ok(());
-    }
-    Err(Error::wrong_state(
-        format!("{what} needs notices, which are off"),
-        "Call cloudsync_set('notices', NULL) first.",
-    ))
-}

@@ -2,40 +2,30 @@
 //! policies, and orders rechecks.
 
 use cloudsync_error::{Error, Result, required};
-use cloudsync_pg::{Lock, Relation, acl, report, xact};
+use cloudsync_pg::{Lock, Relation, acl, xact};
 
-use crate::access::record::{images, recheck};
+use crate::access::control::{images, recheck};
 use crate::catalog::{Catalog, CatalogChange, TableDefinition, Tracking};
-use crate::device::state;
 use crate::log::Log;
 use crate::table::names;
 
 pub fn set(name: &str, is_enabled: bool) -> Result<()> {
     let (table, old) = names::lock_synced(name, Lock::ShareRowExclusive)?;
-    let mut change = CatalogChange::of_access()?;
-    let mut now = TableDefinition::clone(&old);
-    if is_enabled {
-        super::require_notices(&change.catalog, "tracking access")?;
-        now.tracking.get_or_insert_default();
-        follow_columns(&table, &mut now);
-        narrow(&table, &mut now);
-    } else {
-        now.tracking = None;
-    }
+    let mut now = TableDefinition { is_untracked: !is_enabled, ..TableDefinition::clone(&old) };
+    now.tracking.take_if(|_| !is_enabled);
+    follow_columns(&table, &mut now);
+    narrow(&table, &mut now);
     if now == *old {
         return Ok(());
     }
-    change.put_table(now)?;
+    CatalogChange::begin()?.put_table(now)?;
     if !is_enabled {
-        if change.catalog.tracked().next().is_none() {
-            recheck::forget_orders()?;
-        }
         return images::remove(old.id);
     }
     images::revise(&table, None)?;
-    // Devices may hold rows that their users have long ceased to see.
-    if !old.is_tracked() && state::any_is_known()? && Log::open()?.has_history_of(old.id) {
-        recheck::order(Some(old.id), None)?;
+    // Nothing has followed the rows that have moved or been deleted meanwhile.
+    if old.is_untracked && table.has_row_security() && Log::open()?.has_history_of(old.id) {
+        recheck::order_once(old.id)?;
     }
     Ok(())
 }
@@ -58,12 +48,17 @@ fn scope_columns(definition: &TableDefinition) -> Vec<String> {
 /// A column that policies have ceased to read stays. Migrations change a policy and change it back,
 /// and a restore creates them one by one, which must not make every earlier delete public.
 pub fn follow_columns(table: &Relation, definition: &mut TableDefinition) {
-    let Some(mut tracking) = definition.tracking.take() else { return };
+    if definition.is_untracked {
+        return;
+    }
+    let is_first = definition.tracking.is_none();
+    let mut tracking = definition.tracking.take().unwrap_or_default();
     let attributes = table.attributes();
     forget_columns(&mut tracking, |name| attributes.iter().all(|it| it.name != name));
     let read = read_by_policies(table);
     for name in scope_columns(definition).iter().chain(&read) {
         let known = tracking.columns.iter().find(|(_, known)| *known == name).map(|(&id, _)| id);
+        let known = known.or_else(|| is_first.then(|| definition.id_in_images(name)));
         let id = known.unwrap_or_else(|| definition.new_column(name).id);
         tracking.columns.insert(id, name.clone());
         if read.contains(name) {
@@ -95,16 +90,6 @@ pub fn forget_former_scopes(definition: &mut TableDefinition) {
 pub fn forget_columns(tracking: &mut Tracking, is_meant: impl Fn(&str) -> bool) {
     tracking.columns.retain(|_, name| !is_meant(name));
     tracking.read_by_policies.retain(|id| tracking.columns.contains_key(id));
-}
-
-pub fn advise_recheck(table: &TableDefinition) {
-    report::advise(
-        format!(
-            "devices keep what they hold of the tracked table \"{}\" after this change to its policies",
-            table.name
-        ),
-        "If it changes who sees which rows, call cloudsync_recheck for the table.",
-    );
 }
 
 /// `None` stands for all tracked tables, and for everybody.

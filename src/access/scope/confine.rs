@@ -74,7 +74,7 @@ pub fn confine(
 
 /// Runs `work` so that its errors are only a reason. The policy may never have reached the part that
 /// failed, and if it does, the reader gets that error from the policy.
-pub(super) fn attempt<T>(work: impl FnOnce() -> T) -> Result<Result<T, Reason>> {
+pub fn attempt<T>(work: impl FnOnce() -> T) -> Result<Result<T, Reason>> {
     if !report::can_start_subtransaction() {
         let message = "errors cannot be caught during a parallel operation";
         let error = Error::new(SqlState::ERRCODE_INVALID_TRANSACTION_STATE, message);

@@ -128,13 +128,17 @@ impl ScopeHasher {
         self
     }
 
-    /// Whether SQLite takes the same values for equal as PostgreSQL does, once a uuid has been
-    /// brought into its normal form.
-    pub fn suits_devices(&self) -> bool {
-        use Kind::{Bytea, Enum, Int2, Int4, Int8, Padded, Text, Uuid};
-        let kind = self.column_type.kind();
-        matches!(kind, Int2 | Int4 | Int8 | Text | Padded | Bytea | Uuid | Enum)
-            && matches!(self.form, Form::Plain | Form::Labels(_))
+    /// Whether two values are equal only if they go out as the same bytes.
+    pub fn has_one_spelling(&self) -> bool {
+        use Kind::{Bool, Bytea, Enum, Int2, Int4, Int8, Name, Padded, Text, Uuid};
+        matches!(
+            self.kind(),
+            Bool | Int2 | Int4 | Int8 | Text | Padded | Name | Bytea | Uuid | Enum
+        ) && matches!(self.form, Form::Plain | Form::Labels(_))
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.column_type.kind()
     }
 
     pub fn is_outdated(&self) -> bool {
@@ -213,7 +217,7 @@ impl ScopeHasher {
     }
 
     /// Whether a value of the column has the hash of any value that it is equal to in this way.
-    pub(super) fn agrees_with(&self, equality: &Equality) -> bool {
+    pub fn agrees_with(&self, equality: &Equality) -> bool {
         let own_family = family(self.column_type.kind());
         for casts in [&equality.column_casts, &equality.value_casts] {
             if casts.iter().any(|&kind| family(kind) != own_family) {

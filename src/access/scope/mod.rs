@@ -11,10 +11,12 @@ mod confine;
 mod hasher;
 mod search;
 
+use cloudsync_pg::scalar::Kind;
 use cloudsync_pg::{AttNum, Attribute};
 
-pub use self::confine::{Confinement, Reason, confine};
+pub use self::confine::{Confinement, Reason, attempt, confine};
 pub use self::hasher::ScopeHasher;
+pub use self::search::{is_true, max_cost_for};
 use crate::catalog::{ScopeDefinition, Slot};
 
 /// A scope, joined to its column in one relation.
@@ -35,4 +37,18 @@ impl ScopeColumn {
             hasher: hasher.checked_against(scope),
         })
     }
+}
+
+/// Of the columns that a branch chooses rows by, the best first, the one to file those rows under.
+/// Many rows share a flag and hardly any a time, so those come last.
+pub fn best_to_file_under<'a>(
+    columns: impl Iterator<Item = &'a Attribute>,
+) -> Option<(&'a Attribute, ScopeHasher)> {
+    let with_hashers =
+        columns.filter_map(|it| Some((it, ScopeHasher::new(it.type_id, it.collation)?)));
+    with_hashers.min_by_key(|(_, hasher)| match hasher.kind() {
+        Kind::Bool => 2,
+        Kind::Date | Kind::Timestamp | Kind::TimestampTz => 1,
+        _ => 0,
+    })
 }

@@ -217,7 +217,7 @@ impl<'s> Search<'s> {
         reason: Reason,
         mut stops: impl FnMut(TypedDatum) -> bool,
     ) -> Result<(), Reason> {
-        let max_cost = BASE_COST + COST_PER_VALUE * self.max_values as f64;
+        let max_cost = max_cost_for(self.max_values);
         let max_rows = self.max_values.saturating_mul(ROWS_PER_VALUE).saturating_add(BASE_ROWS);
         let mut rows = 0;
         let mut visit = |value: TypedDatum| {
@@ -235,8 +235,12 @@ impl<'s> Search<'s> {
     }
 }
 
+pub fn max_cost_for(values: usize) -> f64 {
+    BASE_COST + COST_PER_VALUE * values as f64
+}
+
 /// The value of a condition may be of a domain over `boolean`.
-fn is_true(value: TypedDatum) -> bool {
+pub fn is_true(value: TypedDatum) -> bool {
     if value.is_null() {
         return false;
     }

@@ -1,4 +1,4 @@
-//! Asks policies, or a membership's condition, about images.
+//! Asks policies about images.
 //!
 //! A row that makes them raise an error can be mended, and an image cannot. It would stop every
 //! download for ever, with a message that may quote a hidden value. So such an image does not pass.
@@ -22,13 +22,12 @@ pub struct ImageCheck {
 }
 
 impl ImageCheck {
-    /// `check` has been started with that rule and snapshot. `None` if the image lacks a column that it reads.
+    /// `check` has been started with that snapshot. `None` if the image lacks a column that it reads.
     pub fn passes(
         &mut self,
         image: Image,
         shape: &ImageShape,
         check: &mut PolicyCheck,
-        rule: Rule,
         snapshot: &Snapshot,
     ) -> Result<Option<bool>> {
         if let Some(&answer) = self.answers.get(image.0) {
@@ -40,7 +39,7 @@ impl ImageCheck {
             return Ok(check.allows_values(&values));
         }
         let outcome = report::subtransaction(|| {
-            let own_check = PolicyCheck::start(check.table(), rule, snapshot, || 1.0);
+            let own_check = PolicyCheck::start(check.table(), Rule::Policies, snapshot, || 1.0);
             Ok(own_check.map_or(Some(true), |mut check| check.allows_values(&values)))
         });
         let answer = match outcome {

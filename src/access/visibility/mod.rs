@@ -39,15 +39,10 @@ impl Visibility {
         })
     }
 
-    /// Without that, the user gets no change of the table at all. A device withdraws the rows of a
-    /// tracked table by their scope values, so there it needs those too.
+    /// Without that, the user gets no change of the table at all.
     pub fn may_read_key(root: &Relation, layout: &Layout) -> bool {
-        let key = layout.key.iter().map(|part| part.number);
-        let scopes = layout.scopes.iter().filter(|_| layout.table.is_tracked());
-        let mut needed = key.chain(scopes.map(|scope| scope.number));
         root.may_use_schema()
-            && (root.grants(Privilege::Select)
-                || needed.all(|number| root.grants_on(number, Privilege::Select)))
+            && layout.key.iter().all(|part| root.grants_on(part.number, Privilege::Select))
     }
 
     /// The rows to expect of a table in a call that may read very many.
@@ -70,6 +65,6 @@ impl Visibility {
         snapshot: &Snapshot,
     ) -> Result<Option<bool>> {
         let Some(policies) = &mut self.policies else { return Ok(Some(true)) };
-        self.images.passes(image, &layout.image, policies, Rule::Policies, snapshot)
+        self.images.passes(image, &layout.image, policies, snapshot)
     }
 }

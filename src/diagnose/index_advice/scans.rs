@@ -23,8 +23,6 @@ pub struct SeqScan {
 #[derive(Default)]
 pub struct Observed {
     pub scans: Vec<SeqScan>,
-    /// All that they read, in whichever way.
-    pub relations: Vec<Oid>,
 }
 
 thread_local! {
@@ -64,11 +62,6 @@ pub fn note_scans(query: &StartedQuery) {
         for scan in found {
             if !observed.scans.contains(&scan) {
                 observed.scans.push(scan);
-            }
-        }
-        for relation in query.relations() {
-            if !observed.relations.contains(&relation) {
-                observed.relations.push(relation);
             }
         }
     });

@@ -1,27 +1,31 @@
 //! Chooses a call's access path through the log: by the reader's scope values if that is sure to meet all
 //! that they may see and is worth it, and otherwise the plain walk.
 
-use cloudsync_crdt::{Bucket, TableId};
-use cloudsync_error::Result;
+use std::collections::BTreeSet;
+
+use cloudsync_crdt::TableId;
+use cloudsync_error::{Result, required};
+use cloudsync_pg::Relation;
 use cloudsync_pg::policy::Rule;
 
 use super::freshness::Halt;
 use super::reader::Reader;
 use super::recipient::Recipient;
-use crate::access::record::buckets;
+use crate::access::control::buckets;
+use crate::access::question::Questions;
 use crate::access::scope::{self, Confinement};
 use crate::access::visibility::Visibility;
-use crate::catalog::Membership;
 use crate::device::User;
 use crate::download::scan::bucket_merge::ScopeBucket;
 use crate::download::scan::entries::{AccessPath, Span};
 use crate::log::Part;
 use crate::log::{BucketList, LogScan, Stepping};
+use crate::table::Layout;
 
 /// The plain walk passes about this many entries in the time of one probe.
 const ENTRIES_PER_PROBE: u64 = 8;
 /// Probes may take this share of a call's budget, so that the rest always gets it further.
-const BUDGET_PER_PROBE: u64 = 4;
+pub const BUDGET_PER_PROBE: u64 = 4;
 /// Bounds the memory of a call that has no budget.
 const MAX_PROBES: u64 = 50_000;
 
@@ -53,12 +57,17 @@ impl Allowance<'_> {
     }
 }
 
-/// What the user may see of a table with scopes.
-enum Reach {
-    /// At most the rows in these buckets.
-    Buckets(Vec<ScopeBucket>),
-    Anything,
+/// Which rows a path must meet.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// Those under the answers in the device's record. A replay brings any others.
+    Recorded,
+    /// Those, and all others that the user may see.
+    Visible,
 }
+
+/// The buckets to read of one table. `None` stands for all.
+type TableBuckets = Option<Vec<ScopeBucket>>;
 
 /// The path for `span`, in a call that may scan `budget` changes. Choose it before judging any row.
 pub fn choose<'s>(
@@ -66,8 +75,19 @@ pub fn choose<'s>(
     span: Span,
     budget: u64,
 ) -> Result<AccessPath<'s>, Halt> {
+    choose_for(reader, span, budget, Reach::Recorded, None)
+}
+
+/// The same for a replay, which may need `only` some tables and then no control entry.
+pub fn choose_for<'s>(
+    reader: &mut Reader<'s>,
+    span: Span,
+    budget: u64,
+    reach: Reach,
+    only: Option<&BTreeSet<TableId>>,
+) -> Result<AccessPath<'s>, Halt> {
     let snapshot = reader.log_snapshot;
-    let Some((buckets, probes)) = buckets_to_read(reader, span, budget)? else {
+    let Some((buckets, probes)) = buckets_to_read(reader, span, budget, reach, only)? else {
         return Ok(AccessPath::plain(snapshot));
     };
     let mut path = AccessPath::by_buckets(snapshot, &buckets, span, budget)?;
@@ -76,10 +96,12 @@ pub fn choose<'s>(
 }
 
 /// Also returns how many probes they take. `None` stands for the plain walk.
-fn buckets_to_read(
+pub fn buckets_to_read(
     reader: &mut Reader,
     span: Span,
     budget: u64,
+    reach: Reach,
+    only: Option<&BTreeSet<TableId>>,
 ) -> Result<Option<(Vec<ScopeBucket>, u64)>, Halt> {
     let catalog = reader.catalog;
     let snapshot = reader.log_snapshot;
@@ -98,33 +120,19 @@ fn buckets_to_read(
         return Ok(None);
     }
 
-    let mut buckets = buckets_of_device(reader);
-    if !allowance.spend(buckets.len() as u64) {
-        return Ok(None);
-    }
-    // These two are not charged, so that a database without catch-ups has the same windows.
-    if let Some(&device) = reader.recipient.device() {
-        let audiences = [Some(device), None];
-        buckets.extend(audiences.map(|it| (buckets::OF_AUDIENCE, buckets::of_catch_ups(it))));
-    }
+    // These are not charged, so that a device has the same windows as any other reader.
+    let mut buckets = if only.is_none() { buckets_of_device(reader) } else { Vec::new() };
     let mut read_whole = Vec::new();
-    for table in &tables {
-        let max_values = most - allowance.spent;
-        match unless_too_old(reader, |reader| confine_table(reader, table.id, max_values))? {
-            Some(Reach::Buckets(own)) if allowance.spend(own.len() as u64) => buckets.extend(own),
-            Some(Reach::Anything) => read_whole.push(table.id),
+    for table in tables.iter().filter(|table| only.is_none_or(|ids| ids.contains(&table.id))) {
+        let most = (most - allowance.spent) as usize;
+        match unless_too_old(reader, |reader| buckets_of_table(reader, table.id, most, reach))? {
+            Some(Some(own)) if allowance.spend(own.len() as u64) => buckets.extend(own),
+            Some(None) => read_whole.push(table.id),
             _ => return Ok(None),
         }
     }
     if read_whole.len() == tables.len() {
         return Ok(None);
-    }
-    for membership in catalog.memberships() {
-        let max_values = most - allowance.spent;
-        match unless_too_old(reader, |reader| confine_membership(reader, membership, max_values))? {
-            Some(own) if allowance.spend(own.len() as u64) => buckets.extend(own),
-            _ => return Ok(None),
-        }
     }
     for table in read_whole {
         for bucket in BucketList::new(snapshot, table)? {
@@ -138,17 +146,17 @@ fn buckets_to_read(
     Ok(Some((buckets, allowance.spent)))
 }
 
-/// Those of its own control entries, and of the rechecks that an owner may have ordered for it.
+/// Those of its own control entries, and of the rechecks that may be for it.
 fn buckets_of_device(reader: &Reader) -> Vec<ScopeBucket> {
-    let mut own = Vec::new();
-    if let Recipient::WithNotices { device, notices } = reader.recipient {
+    let Some(&device) = reader.recipient.device() else { return Vec::new() };
+    let notices = reader.catalog.notices_table().id;
+    let mut audiences = Vec::from([Some(device), None].map(buckets::of_device));
+    let user = User::current();
+    audiences
+        .extend(user.names().map(Some).chain([None]).map(|it| buckets::of_orders(notices, it)));
+    let mut own = Vec::from_iter(audiences.into_iter().map(|it| (buckets::OF_AUDIENCE, it)));
+    if let Recipient::WithNotices { .. } = reader.recipient {
         own.push((0, device.bucket(notices)));
-    }
-    if reader.recipient.device().is_some() && reader.catalog.tracked().next().is_some() {
-        let notices = reader.catalog.notices_table().id;
-        let user = User::current();
-        let subjects = user.names().map(Some).chain([None]);
-        own.extend(subjects.map(|it| (buckets::OF_AUDIENCE, buckets::of_orders(notices, it))));
     }
     own
 }
@@ -165,62 +173,84 @@ fn unless_too_old<T>(
     })
 }
 
-fn confine_table(reader: &mut Reader, id: TableId, max_values: u64) -> Result<Reach, Halt> {
+fn buckets_of_table(
+    reader: &mut Reader,
+    id: TableId,
+    most: usize,
+    reach: Reach,
+) -> Result<TableBuckets, Halt> {
     let Some((root, layout)) = reader.lock_layout(id)?.filter(|_| reader.name_of(id).is_some())
     else {
-        return Ok(Reach::Buckets(Vec::new()));
+        return Ok(Some(Vec::new()));
     };
+    // This notes that the table is passed over, should the user get to read it again.
+    let questions = reader.questions_of(id)?;
     if !Visibility::may_read_key(&root, &layout) {
         if reader.freshness.has_changed(&root, None) {
             return Err(Halt::StaleSnapshot);
         }
         reader.warn_of_missing_privileges(&layout, None);
-        return Ok(Reach::Buckets(Vec::new()));
+        return Ok(Some(Vec::new()));
     }
-    let confinement = scope::confine(
-        &root,
-        Rule::Policies,
-        &layout.scopes,
-        reader.policy_snapshot,
-        max_values as usize,
-    )?;
-    let Confinement::Values(values, dependencies) = confinement else {
-        return Ok(Reach::Anything);
+    if layout.table.is_unfiled {
+        return Ok(None);
+    }
+    let Some(questions) = questions.filter(|it| it.branches.is_some()) else {
+        return confine(reader, &root, &layout, Rule::Policies, most);
     };
-    if reader.freshness.has_changed(&root, Some(&dependencies)) {
-        return Err(Halt::StaleSnapshot);
+    let mut parts = vec![under_record(reader, &questions, most)?];
+    if parts[0].is_some()
+        && (reach == Reach::Visible || !required(reader.findings())?.gains_need_replay)
+    {
+        parts.push(confine(reader, &root, &layout, Rule::Policies, most)?);
     }
-    let mut buckets = Vec::new();
-    for (slot, hash) in values {
-        let scope = layout.scopes.iter().position(|scope| scope.slot == slot);
-        buckets.push((scope.expect("the values are of these scopes"), Bucket::new(id, hash)));
-    }
-    Ok(Reach::Buckets(buckets))
+    Ok(union(parts))
 }
 
-/// The buckets that have every entry of a membership whose condition holds for the user.
-fn confine_membership(
+fn union(parts: Vec<TableBuckets>) -> TableBuckets {
+    let all = parts.into_iter().collect::<Option<Vec<_>>>()?;
+    Some(Vec::from_iter(BTreeSet::from_iter(all.into_iter().flatten())))
+}
+
+/// The buckets that have every row which passes the rule.
+fn confine(
     reader: &mut Reader,
-    declared: &Membership,
-    max_values: u64,
-) -> Result<Vec<ScopeBucket>, Halt> {
-    let Some((table, bound)) = reader.lock_membership(declared)? else { return Ok(Vec::new()) };
-    let notices = reader.catalog.notices_table().id;
-    let rule = Rule::Condition(&bound.condition);
-    let confinement = scope::confine(
-        &table,
-        rule,
-        &bound.bucketed_by,
-        reader.policy_snapshot,
-        max_values as usize,
-    )?;
-    let Confinement::Values(values, dependencies) = confinement else {
-        return Ok(vec![(buckets::OF_AUDIENCE, buckets::of_membership(notices, declared.id))]);
-    };
-    if reader.freshness.has_changed(&table, Some(&dependencies)) {
+    root: &Relation,
+    layout: &Layout,
+    rule: Rule,
+    most: usize,
+) -> Result<TableBuckets, Halt> {
+    let confinement = scope::confine(root, rule, &layout.scopes, reader.policy_snapshot, most)?;
+    let Confinement::Values(values, dependencies) = confinement else { return Ok(None) };
+    if reader.freshness.has_changed(root, Some(&dependencies)) {
         return Err(Halt::StaleSnapshot);
     }
-    let bucket =
-        |(place, hash)| (usize::from(place), buckets::of_value(notices, declared.id, hash));
-    Ok(values.into_iter().map(bucket).collect())
+    Ok(Some(layout.buckets_of_values(values)))
+}
+
+/// The buckets that have every row which the device may hold, whatever the policies answer now.
+fn under_record(reader: &mut Reader, table: &Questions, most: usize) -> Result<TableBuckets, Halt> {
+    let (layout, snapshot) = (&table.layout, reader.policy_snapshot);
+    let under =
+        |anchor: Option<_>| anchor.and_then(|(column, hash)| layout.buckets_under(column, hash));
+    let mut unanchored = Vec::from_iter(table.plain_branches());
+    let findings = required(reader.findings())?;
+    let lost = findings.lost_anchors.get(&layout.table.id).into_iter().flatten();
+    let mut parts = Vec::from_iter(lost.map(|&anchor| under(anchor)));
+    for question in &table.all {
+        let column = question.anchor.as_ref().and_then(|anchor| anchor.column);
+        let column = column.filter(|&column| layout.buckets_under(column, 0).is_some());
+        let room = if column.is_some() { most.saturating_sub(parts.len()) } else { 0 };
+        match findings.record.answers.anchors(question.id, room, snapshot)? {
+            Some(hashes) => {
+                parts.extend(hashes.into_iter().map(|hash| under(column.zip(Some(hash)))))
+            }
+            None => unanchored.push(question.branch),
+        }
+    }
+    for branch in unanchored {
+        let rule = required(table.branches.as_ref())?.conditions(branch);
+        parts.push(confine(reader, &table.root, layout, rule, most)?);
+    }
+    Ok(union(parts).filter(|buckets| buckets.len() <= most))
 }

@@ -21,6 +21,8 @@ pub struct Visible<'a> {
     pub site: &'a SiteId,
     /// `None` for a delete.
     pub row: Option<Located<'a>>,
+    /// The earliest batch of the device's whose replay brings the row, or zero.
+    pub batch: i64,
     /// Whether the reader needs the row's true causal length, to insert its key again.
     pub shows_unproven_delete: bool,
     /// The block columns whose present text has been written outside the table's filter.
@@ -59,6 +61,22 @@ impl<'a> Changes<'a> {
         let entry = &unread.stored.entry;
         let texts = if visible.is_some() { unread.stored.texts() } else { &[] };
         Self { clocks: entry.clocks(), from: unread.from, cl: entry.cl, visible, texts }
+    }
+
+    /// The row with its key and its batch, if it is visible and not deleted.
+    #[inline]
+    pub fn row(&self) -> Option<(Located<'a>, &[u8], i64)> {
+        let visible = self.visible.as_ref()?;
+        Some((visible.row?, &visible.key, visible.batch))
+    }
+
+    pub fn hidden(self) -> Self {
+        Self { visible: None, ..self }
+    }
+
+    /// For a notice about the row.
+    pub fn note_served(&mut self) {
+        self.visible.iter_mut().for_each(|visible| *visible.any_served = true);
     }
 
     pub fn are_all_hidden(&self) -> bool {

@@ -9,11 +9,10 @@ use cloudsync_crdt::{Control, History, LogKey, Position, Target, is_alive};
 use cloudsync_error::{Result, required};
 use cloudsync_host as host;
 use cloudsync_pg::MemoryContext;
-use cloudsync_wire::{Change, SENTINEL, Value};
+use cloudsync_wire::{Change, SENTINEL, SiteId, Value};
 
 use super::freshness::Halt;
-use super::members::Member;
-use super::reader::{ChangesAhead, Reader, Tombstones};
+use super::reader::{ChangesAhead, Departure, Reader, Tombstones};
 use super::recipient::Recipient;
 use crate::catalog::TableDefinition;
 use crate::device::notice::{self, Content, Notice};
@@ -43,7 +42,7 @@ pub struct Delivery {
 
 impl Delivery {
     /// For a control entry. `None` if it brings this reader nothing. It evaluates the
-    /// policies, or a membership's condition, twice at most.
+    /// policies twice at most.
     #[cold]
     pub fn of(
         unread: &Unread,
@@ -82,22 +81,30 @@ impl Delivery {
                     .renumbering(sent_key, device, reader)?)
             }
             (Control::MoveOut { row, image, was_deleted }, _) => {
-                let shows = reader.shows_image(LogKey::split(row)?.0, image, ahead)?;
-                // As for a tombstone, a delete that cannot be judged must not be lost.
-                if !shows.unwrap_or(was_deleted) {
-                    return Ok(None);
+                match reader.judge_image(LogKey::split(row)?.0, image, position.version(), ahead)? {
+                    Departure::Hidden => Ok(None),
+                    // As for a tombstone, a delete that cannot be judged must not be lost.
+                    Departure::Unknown if !was_deleted => Ok(None),
+                    // The withdrawal of what it has lost will find that row.
+                    Departure::Lost if was_deleted && device.is_some() => Ok(None),
+                    _ => Self::of_move_out(row, position, reader),
                 }
-                Self::of_move_out(row, position, reader)
-            }
-            (Control::MembershipDelete { membership, image, row }, _) => {
-                if !matches!(reader.is_member(membership, image)?, Member::Yes(_)) {
-                    return Ok(None);
-                }
-                let delivery = Self::of_row(LogKey::from_bytes(row), position, reader)?;
-                if delivery.is_deleted()? { delivery.of_tombstone(reader) } else { Ok(None) }
             }
             _ => Ok(None),
         }
+    }
+
+    /// `None` if there is none.
+    pub fn of_notices(keys: Vec<Vec<u8>>, position: Position) -> Option<Self> {
+        let items = Vec::from_iter(keys.into_iter().map(Item::Notice));
+        let (row, tombstones) = (LogKey::from_bytes(&[]), Tombstones::ByImage);
+        (!items.is_empty()).then_some(Self {
+            position,
+            row,
+            entries: Vec::new(),
+            items,
+            tombstones,
+        })
     }
 
     /// With no items yet.
@@ -111,13 +118,14 @@ impl Delivery {
     fn of_rejected_row(
         id: RejectionId,
         position: Position,
-        reader: &Reader,
+        reader: &mut Reader,
     ) -> Result<Option<Self>, Halt> {
         let rejected = required(RejectedRow::look_up(id, reader.log_snapshot)?)?;
         let mut delivery = Self::of_row(rejected.row, position, reader)?;
         let Some((definition, table)) = delivery.table(reader)? else { return Ok(None) };
+        let can_keep = reader.can_keep_rows()?;
         // There is no notice if a later upload has made up for the refusal.
-        let mut notice = Item::Nothing;
+        let (mut keep, mut notice) = (Item::Nothing, Item::Nothing);
         if let RejectionState::Refused { reason, .. } | RejectionState::Overwritten(reason) =
             &rejected.state
         {
@@ -126,7 +134,12 @@ impl Delivery {
             let last_position = rejected.last_position;
             let content = Content::Refusal { table, key, last_position, reason, is_overwritten };
             notice = delivery.notice(content, key, reader)?;
+            if can_keep && delivery.is_live_and_shown(reader)? {
+                keep = delivery.notice(Content::Keep { table, key, recheck: 0 }, key, reader)?;
+            }
         }
+        // A row that its user may still see waits on the device for the server's values.
+        delivery.items.extend(can_keep.then_some(keep));
         delivery.items.push(notice);
         delivery.add_clocks(definition, |_| true)?;
         // Without the tombstone that an insert has lost to, a second try would lose again.
@@ -160,15 +173,23 @@ impl Delivery {
         delivery.of_stray_row(&key, reader)
     }
 
-    /// For a device that may hold the row under other scope values than it has.
+    /// For a device that may hold the row under other arguments than it has.
     fn of_stray_row(mut self, key: &[u8], reader: &mut Reader) -> Result<Option<Self>, Halt> {
         let Some((definition, _)) = self.table(reader)? else { return Ok(None) };
-        if self.entries.is_empty() || self.is_deleted()? || !self.is_shown(reader)? {
+        if !self.is_live_and_shown(reader)? {
             return Ok(self.withdrawing(key, reader)?);
         }
         // A later withdrawal finds the row by these values, and may come before the row does.
-        let is_scope = |id: &_| definition.scope_on(*id).is_some();
-        self.add_clocks(definition, |target| matches!(target, Target::Column(id) if is_scope(id)))?;
+        let Some((_, layout)) = reader.lock_layout(definition.id)? else { return Ok(None) };
+        let is_in_images = |&id: &_| {
+            layout
+                .column(id)
+                .is_some_and(|column| layout.image.numbers().any(|it| it == column.number))
+        };
+        self.add_clocks(
+            definition,
+            |target| matches!(target, Target::Column(id) if is_in_images(id)),
+        )?;
         Ok(Some(self).filter(|delivery| !delivery.items.is_empty()))
     }
 
@@ -240,6 +261,10 @@ impl Delivery {
     fn is_deleted(&self) -> Result<bool> {
         let Some(entry) = self.entries.first() else { return Ok(false) };
         Ok(!is_alive(entry.borrow(&self.row, &MemoryContext::new())?.entry.cl))
+    }
+
+    fn is_live_and_shown(&self, reader: &mut Reader) -> Result<bool, Halt> {
+        Ok(!self.entries.is_empty() && !self.is_deleted()? && self.is_shown(reader)?)
     }
 
     fn is_shown(&self, reader: &mut Reader) -> Result<bool, Halt> {
@@ -322,15 +347,19 @@ pub fn serve_notice<R>(
     serve: impl FnOnce(&Change) -> Result<R>,
 ) -> Result<R> {
     reader.note_served();
-    serve(&Change {
+    serve(&change_of_notice(key, position, reader.catalog.site()))
+}
+
+pub fn change_of_notice<'a>(key: &'a [u8], position: Position, site: &'a SiteId) -> Change<'a> {
+    Change {
         table: notice::TABLE.as_bytes(),
         key,
         column: SENTINEL.as_bytes(),
         value: Value::Null,
         col_version: 1,
         db_version: position.version(),
-        site: reader.catalog.site(),
+        site,
         cl: 1,
         seq: position.seq(),
-    })
+    }
 }

@@ -4,26 +4,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use cloudsync_crdt::{
-    ColumnId, Control, Entry, Image, LogKey, MembershipId, Position, TableId, Target, is_alive,
-    whole_text,
+    ColumnId, Control, Entry, Image, LogKey, Position, TableId, Target, is_alive, whole_text,
 };
 use cloudsync_error::{Error, Result, required};
-use cloudsync_pg::policy::PolicyCheck;
 use cloudsync_pg::{Lock, MemoryContext, Relation, ScanSnapshot, Snapshot, report};
 
 use super::changes::{Changes, Visible};
+use super::findings::Findings;
 use super::freshness::{Freshness, Halt};
 use super::names::Names;
 use super::recipient::Recipient;
-use crate::access::record::membership::BoundMembership;
-use crate::access::visibility::{ImageCheck, Visibility};
+use crate::access::question::{Question, Questions, Reply};
+use crate::access::visibility::Visibility;
 use crate::capture::dropped;
 use crate::catalog::{Catalog, Kind, Schema};
 use crate::device::profile::Profile;
 use crate::device::rejected_rows::RejectedRow;
 use crate::device::state;
 use crate::download::scan::entries::Unread;
-use crate::log::for_each_of_key;
+use crate::log::{CopiedEntry, for_each_of_key};
 use crate::table::{Layout, MAX_PINNING_TABLES, RowFinder};
 
 /// What a call must remember when it goes on under a new snapshot.
@@ -31,6 +30,8 @@ use crate::table::{Layout, MAX_PINNING_TABLES, RowFinder};
 pub struct Served {
     pub warned_about: BTreeSet<TableId>,
     pub any_change: bool,
+    /// `None` unless the reader is a device.
+    pub findings: Option<Findings>,
 }
 
 /// Guesses how many more changes the call will read. `None` stands for very many.
@@ -49,30 +50,73 @@ struct OpenTable<'s> {
     finder: RowFinder<'s>,
     layout: Rc<Layout>,
     names: Names,
+    /// `None` unless the reader is a device that does not read all of this tracked table.
+    questions: Option<Rc<Questions>>,
+}
+
+/// What the image of a delete or a move-out means to the reader.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Departure {
+    Hidden,
+    Shown,
+    /// It is hidden now, by a loss that the device has yet to hear of.
+    Lost,
+    /// It lacks a column that the policies read, and no recheck makes up for that.
+    Unknown,
 }
 
 impl OpenTable<'_> {
-    fn shows_image(&mut self, image: Image, snapshot: &Snapshot) -> Result<Option<bool>, Halt> {
+    fn judge_image(
+        &mut self,
+        image: Image,
+        version: i64,
+        findings: Option<&mut Findings>,
+        snapshot: &Snapshot,
+    ) -> Result<Departure, Halt> {
         // Images go when tracking ends, so a snapshot that has one is older than the catalog.
         if !self.layout.table.is_tracked() {
             return Err(Halt::StaleSnapshot);
         }
-        Ok(self.visibility.shows_image(&self.layout, image, snapshot)?)
-    }
-
-    fn shows_tombstone(&mut self, control: &[u8], snapshot: &Snapshot) -> Result<bool, Halt> {
-        match Control::parse(control)? {
-            // A delete that cannot be judged must not be lost.
-            Control::Deleted(image) => Ok(self.shows_image(image, snapshot)?.unwrap_or(true)),
-            _ => Ok(false),
+        let compared = self.questions.as_deref().filter(|it| it.branches.is_some()).zip(findings);
+        if compared.as_ref().is_some_and(|(_, findings)| findings.is_before_its_time(version)) {
+            return Ok(Departure::Hidden);
         }
+        Ok(match (self.visibility.shows_image(&self.layout, image, snapshot)?, compared) {
+            (Some(true), _) => Departure::Shown,
+            (Some(false), None) => Departure::Hidden,
+            (Some(false), Some((questions, findings))) => {
+                let is_lost = findings.compare_hidden_image(questions, image, version, snapshot)?;
+                if is_lost { Departure::Lost } else { Departure::Hidden }
+            }
+            (None, Some((questions, findings)))
+                if findings.has_notices && questions.can_judge_images() =>
+            {
+                Departure::Hidden
+            }
+            (None, _) => Departure::Unknown,
+        })
     }
-}
 
-pub struct OpenMembership {
-    pub bound: Rc<BoundMembership>,
-    pub condition: PolicyCheck,
-    pub images: ImageCheck,
+    fn shows_tombstone(
+        &mut self,
+        entry: &Entry,
+        findings: Option<&mut Findings>,
+        snapshot: &Snapshot,
+    ) -> Result<bool, Halt> {
+        let image = match entry.control.map(Control::parse).transpose()? {
+            Some(Control::Deleted(image)) => image,
+            Some(_) => return Ok(false),
+            None if self.layout.table.is_tracked() => Image::EMPTY,
+            None => return Ok(true),
+        };
+        // A device with notices withdraws the rows that it has lost.
+        let keeps_lost_rows = findings.as_ref().is_some_and(|findings| !findings.has_notices);
+        Ok(match self.judge_image(image, entry.position.version(), findings, snapshot)? {
+            Departure::Shown | Departure::Unknown => true,
+            Departure::Lost => keeps_lost_rows,
+            Departure::Hidden => false,
+        })
+    }
 }
 
 pub struct Reader<'s> {
@@ -89,8 +133,8 @@ pub struct Reader<'s> {
     served: &'s mut Served,
     /// Those whose entries have been met. `None` for one that the user may not read.
     tables: BTreeMap<TableId, Option<OpenTable<'s>>>,
-    /// The same for memberships.
-    pub memberships: BTreeMap<MembershipId, Option<OpenMembership>>,
+    /// Those whose digests have been compared with the device's record.
+    questions: BTreeMap<TableId, Option<Rc<Questions>>>,
     last_table: TableId,
     key_memory: MemoryContext,
     value_memory: MemoryContext,
@@ -115,7 +159,7 @@ impl<'s> Reader<'s> {
             has_rejected_rows: None,
             served,
             tables: BTreeMap::new(),
-            memberships: BTreeMap::new(),
+            questions: BTreeMap::new(),
             last_table: 0,
             key_memory: MemoryContext::new(),
             value_memory: MemoryContext::new(),
@@ -132,23 +176,31 @@ impl<'s> Reader<'s> {
         if !self.recipient.include(unread.stored.entry.author) {
             return Ok(Changes::new(unread, None));
         }
-        self.open_of_any_author(unread, unread.end(), ahead)
+        let open_batch = self.findings().map_or(i64::MAX, |it| it.record.state.open_batch());
+        let changes = self.open_of_any_author(unread, unread.end(), false, ahead)?;
+        // A replay that has yet to be logged will bring all of that row.
+        Ok(if changes.row().is_some_and(|(.., batch)| batch >= open_batch) {
+            changes.hidden()
+        } else {
+            changes
+        })
     }
 
     /// The same for a recheck's replay, since a device may have lost its own changes too. The entry goes
-    /// out at `served_at`.
+    /// out at `served_at`. If the row has just been lost, `may_be_stale` has its whole table rechecked.
     #[inline]
     pub fn open_of_any_author<'a>(
         &'a mut self,
         unread: &'a Unread,
         served_at: Position,
+        may_be_stale: bool,
         ahead: ChangesAhead,
     ) -> Result<Changes<'a>, Halt> {
         let stored = &unread.stored;
         if stored.entry.cl > 1 && self.has_refusal_from(stored.log_key, served_at)? {
             return Ok(Changes::new(unread, None));
         }
-        Ok(Changes::new(unread, self.judge(unread, Tombstones::ByImage, ahead)?))
+        Ok(Changes::new(unread, self.judge(unread, Tombstones::ByImage, may_be_stale, ahead)?))
     }
 
     pub fn open_for_delivery<'a>(
@@ -159,23 +211,101 @@ impl<'s> Reader<'s> {
         if !self.recipient.include(unread.stored.entry.author) {
             return Ok(Changes::new(unread, None));
         }
-        Ok(Changes::new(unread, self.judge(unread, tombstones, &|| Some(1))?))
+        Ok(Changes::new(unread, self.judge(unread, tombstones, false, &|| Some(1))?))
     }
 
-    /// Whether the user could see a row with these old values. `None` if they are incomplete.
-    pub fn shows_image(
+    /// For the old values of a row, in an entry of that version.
+    pub fn judge_image(
         &mut self,
         table: TableId,
         image: Image,
+        version: i64,
         ahead: ChangesAhead,
-    ) -> Result<Option<bool>, Halt> {
+    ) -> Result<Departure, Halt> {
         if table != self.last_table {
             self.turn_to_table(table, ahead)?;
         }
         match self.tables.get_mut(&table) {
-            Some(Some(open)) => open.shows_image(image, self.policy_snapshot),
-            _ => Ok(Some(false)),
+            Some(Some(open)) => open.judge_image(
+                image,
+                version,
+                self.served.findings.as_mut(),
+                self.policy_snapshot,
+            ),
+            _ => Ok(Departure::Hidden),
         }
+    }
+
+    /// Runs the policies on a row, for the error that they may raise.
+    pub fn judge_row(&mut self, key: &LogKey) -> Result<(), Halt> {
+        let mut first = None;
+        for_each_of_key(self.log_snapshot, key, |stored| {
+            _ = first.get_or_insert_with(|| CopiedEntry::of(&stored))
+        })?;
+        let memory = MemoryContext::new();
+        let unread = Unread::whole(required(first.as_ref())?.borrow(key, &memory)?);
+        self.judge(&unread, Tombstones::ByImage, false, &|| Some(1)).map(drop)
+    }
+
+    #[inline]
+    pub fn findings(&mut self) -> Option<&mut Findings> {
+        self.served.findings.as_mut()
+    }
+
+    pub fn set_findings(&mut self, findings: Findings) {
+        self.served.findings = Some(findings);
+    }
+
+    /// Locks a table, and compares its digest with the record's. `None` unless the reader is a device that
+    /// has this tracked table, and does not read all of it.
+    pub fn questions_of(&mut self, id: TableId) -> Result<Option<Rc<Questions>>, Halt> {
+        if let Some(questions) = self.questions.get(&id) {
+            return Ok(questions.clone());
+        }
+        let is_tracked = self.catalog.table(id).is_some_and(|table| table.is_tracked());
+        if self.findings().is_none() || !is_tracked || self.name_of(id).is_none() {
+            return Ok(None);
+        }
+        let Some((root, layout)) = self.lock_layout(id)? else { return Ok(None) };
+        let questions = Questions::of(&root, &layout).map(Rc::new);
+        let branches = questions.as_ref().and_then(|questions| questions.branches.as_ref());
+        if self.freshness.is_too_old_for(&root, branches.map(|it| it.dependencies())) {
+            return Err(Halt::StaleSnapshot);
+        }
+        let snapshot = self.policy_snapshot;
+        required(self.findings())?.compare_digest(
+            id,
+            questions.as_ref().map(|it| it.digest),
+            snapshot,
+        )?;
+        self.questions.insert(id, questions.clone());
+        Ok(questions)
+    }
+
+    /// Replies for at least one of the `arguments`, and for no more once `must_stop`.
+    pub fn ask(
+        &mut self,
+        table: &Questions,
+        question: &Question,
+        arguments: &[&[u8]],
+        must_stop: impl Fn() -> bool,
+    ) -> Result<Vec<Reply>, Halt> {
+        if arguments.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.unless_it_waits(|reader| {
+            let (replies, dependencies) =
+                table.ask(question, arguments, reader.policy_snapshot, must_stop)?;
+            if reader.freshness.has_changed(&table.root, Some(&dependencies)) {
+                return Err(Halt::StaleSnapshot);
+            }
+            Ok(replies)
+        })
+    }
+
+    /// Whether the device's script can keep rows through a recheck or a refusal.
+    pub fn can_keep_rows(&self) -> Result<bool> {
+        Ok(self.profile()?.unwrap_or_default().is_from_script(self.schema.hash, self.catalog))
     }
 
     /// `None` unless the reader is a device that has uploaded.
@@ -219,6 +349,7 @@ impl<'s> Reader<'s> {
         &'a mut self,
         unread: &'a Unread,
         tombstones: Tombstones,
+        may_be_stale: bool,
         ahead: ChangesAhead,
     ) -> Result<Option<Visible<'a>>, Halt> {
         let entry = &unread.stored.entry;
@@ -231,21 +362,36 @@ impl<'s> Reader<'s> {
             self.turn_to_table(id, ahead)?;
         }
         let Some(Some(table)) = self.tables.get_mut(&id) else { return Ok(None) };
-        if let Some(control) = entry.control
+        let snapshot = self.policy_snapshot;
+        if !is_alive(entry.cl)
             && tombstones == Tombstones::ByImage
-            && !table.shows_tombstone(control, self.policy_snapshot)?
+            && !table.shows_tombstone(entry, self.served.findings.as_mut(), snapshot)?
         {
             return Ok(None);
         }
-        let OpenTable { visibility, finder, layout, names } = table;
+        let OpenTable { visibility, finder, layout, names, questions } = table;
         let key = required(entry.spelling.or(canonical))?;
-        let mut row = None;
+        let (mut row, mut batch) = (None, 0);
         if is_alive(entry.cl) {
             self.key_memory.reset();
-            let parts = || layout.decode_key(canonical.unwrap_or(key), &self.key_memory).map(Some);
-            row = finder.by_log_key(log_key, entry.hint, &self.key_memory, parts)?;
-            if !row.is_some_and(|row| visibility.shows(row)) {
-                return Ok(None);
+            let memory = &self.key_memory;
+            let parts = || layout.decode_key(canonical.unwrap_or(key), memory).map(Some);
+            row = finder.by_log_key(log_key, entry.hint, memory, parts)?;
+            let Some(found) = row else { return Ok(None) };
+            match (visibility.shows(found), questions.as_deref().zip(self.served.findings.as_mut()))
+            {
+                (true, None) => {}
+                (true, Some((questions, findings))) => {
+                    batch = findings.compare_visible(questions, found, memory, snapshot)?
+                }
+                (false, None) => return Ok(None),
+                (false, Some((questions, findings))) => {
+                    if findings.compare_hidden(questions, found, memory, snapshot)? && may_be_stale
+                    {
+                        findings.doubt_all_of(id, snapshot)?;
+                    }
+                    return Ok(None);
+                }
             }
         }
         let mut withheld_texts = Vec::new();
@@ -260,6 +406,7 @@ impl<'s> Reader<'s> {
             names,
             site: self.recipient.shown_as(entry.author).unwrap_or(self.catalog.site()),
             row,
+            batch,
             shows_unproven_delete: tombstones == Tombstones::Regardless,
             memory: &mut self.value_memory,
             any_served: &mut self.served.any_change,
@@ -323,6 +470,7 @@ impl<'s> Reader<'s> {
         if self.freshness.is_too_old_for(&root, policies.map(|check| check.dependencies())) {
             return Err(Halt::StaleSnapshot);
         }
+        let questions = self.questions_of(id)?;
         self.warn_of_missing_privileges(&layout, visibility.as_ref());
         let Some(visibility) = visibility else { return Ok(None) };
         let finder = RowFinder::new(&root, Lock::AccessShare, ScanSnapshot::Of(self.log_snapshot))?;
@@ -331,7 +479,7 @@ impl<'s> Reader<'s> {
         let mut names =
             Names::new(name, &layout, &visibility.columns, generation, profile.as_ref());
         names.adds_zone_minutes = self.adds_zone_minutes(&layout)?;
-        Ok(Some(OpenTable { visibility, finder, layout, names }))
+        Ok(Some(OpenTable { visibility, finder, layout, names, questions }))
     }
 
     /// `None` if the table is no longer synced, or the download's schema lacks it.
@@ -357,6 +505,15 @@ impl<'s> Reader<'s> {
             format!("synced table \"{}\" was dropped while event triggers were off", table.name);
         self.warn_once(id, &Error::wrong_state(message, "Call cloudsync_cleanup for it."));
         Ok(None)
+    }
+
+    pub fn lock_layout(&mut self, id: TableId) -> Result<Option<(Relation, Rc<Layout>)>, Halt> {
+        let Some(root) = self.lock_root(id)? else { return Ok(None) };
+        if self.is_catalog_stale()? {
+            return Err(Halt::StaleSnapshot);
+        }
+        let layout = Layout::of_synced(&root)?;
+        Ok(Some((root, layout)))
     }
 
     pub fn is_catalog_stale(&self) -> Result<bool> {

@@ -4,7 +4,7 @@ use cloudsync_crdt::{Control, Position, Recheck, RecheckReason};
 use cloudsync_error::Result;
 use cloudsync_window::Segments;
 
-use crate::access::record::buckets;
+use crate::access::control::buckets;
 use crate::download::judge::reader::Reader;
 use crate::log::{self, StoredEntry};
 

@@ -1,201 +1,292 @@
-//! The rows that a recheck is about for one device: where the log has them, and how the device finds
-//! those that it must withdraw.
+//! The rows that a recheck is about for one device: which are sent again, which are in doubt, and where
+//! the log has them.
 
-use cloudsync_crdt::{Bucket, Image, Position, RecheckReason, TableId};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use cloudsync_crdt::{AccessReplay, ColumnId, Image, Position, RecheckReason, TableId};
 use cloudsync_error::{Result, required};
-use cloudsync_pg::MemoryContext;
+use cloudsync_pg::types::{DATEOID, TIMESTAMPOID, TIMESTAMPTZOID};
+use cloudsync_pg::{MemoryContext, ScanSnapshot};
 use cloudsync_wire::Value;
 
 use super::recheck::FoundRecheck;
-use crate::access::record::membership::BoundMembership;
-use crate::access::scope::ScopeHasher;
-use crate::access::visibility::Visibility;
-use crate::catalog::TableDefinition;
-use crate::codec::Codec;
-use crate::device::notice::{Content, Notice, Selector};
-use crate::device::{DeviceId, User, state};
-use crate::download::judge::delivery::MAX_KEY_LEN;
+use crate::device::record::{Differences, Loss, TableDifferences};
+use crate::device::{DeviceId, User};
+use crate::download::judge::access_path::Reach;
 use crate::download::judge::freshness::Halt;
-use crate::download::judge::members::Member;
 use crate::download::judge::reader::Reader;
 use crate::download::judge::recipient::Recipient;
 use crate::download::scan::bucket_merge::ScopeBucket;
+use crate::table::{Layout, Located};
 
-pub struct RecheckedRows<'a> {
-    /// Those that the device has.
-    pub tables: Vec<TableId>,
-    /// `None` if all rows of those tables are sent again.
-    pub buckets: Option<Vec<ScopeBucket>>,
-    pub withdraws: bool,
-    selectors: Vec<Selector<'a>>,
-    /// For the selectors that compare a column.
-    value: Value<'a>,
+/// How a device is rid of the rows in doubt that its user no longer sees.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Removal {
+    /// It has no notices.
+    Never,
+    /// It withdraws them all, and the replay brings back the others.
+    BeforeReplay,
+    /// It keeps those that the replay names, and then withdraws the others. The number tells this
+    /// recheck from any other.
+    AfterReplay(i64),
 }
 
-impl<'a> RecheckedRows<'a> {
+/// Which of a table's rows the device may have to give up.
+pub enum Doubts {
+    All,
+    /// For each list of columns, the rows that have one of these values in them, packed as images.
+    Under(BTreeMap<Vec<ColumnId>, BTreeSet<Vec<u8>>>),
+}
+
+/// Which of its other rows are sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sent {
+    /// Those that no later replay brings.
+    AllUpTo(i64),
+    /// Those that this batch brings, and no earlier one has.
+    OfBatch(i64),
+}
+
+pub struct RecheckedTable {
+    pub doubts: Doubts,
+    pub sent: Sent,
+    pub denied_columns: Vec<ColumnId>,
+}
+
+pub struct RecheckedRows {
+    /// Those that the device has.
+    pub tables: BTreeMap<TableId, RecheckedTable>,
+    pub removal: Removal,
+    /// `None` if they can be anywhere within `reach`.
+    pub buckets: Option<BTreeSet<ScopeBucket>>,
+    pub reach: Reach,
+    /// Whether the device has all the deletes and own changes that it needs.
+    pub is_of_access: bool,
+    /// The part of the older log that this entry replays. An end of zero stands for the entry's own place.
+    pub sources: Range<Position>,
+}
+
+impl Doubts {
+    fn none() -> Self {
+        Self::Under(BTreeMap::new())
+    }
+
+    pub fn are_none(&self) -> bool {
+        matches!(self, Self::Under(selectors) if selectors.is_empty())
+    }
+
+    pub fn include(&self, Located { row, layout, .. }: Located) -> bool {
+        let Self::Under(selectors) = self else { return true };
+        selectors.iter().any(|(columns, values)| {
+            let memory = MemoryContext::new();
+            let value_in = |&id: &ColumnId| Some((id, layout.plain_value(row, id, &memory)?));
+            values.contains(&Image::pack(columns.iter().filter_map(value_in)))
+        })
+    }
+}
+
+impl RecheckedRows {
     /// `None` if the recheck is not for this reader.
-    pub fn of<'s: 'a>(
-        recheck: &'a FoundRecheck,
+    pub fn of(
+        recheck: &FoundRecheck,
         has_begun: bool,
-        reader: &mut Reader<'s>,
+        reader: &mut Reader,
     ) -> Result<Option<Self>, Halt> {
         let catalog = reader.catalog;
-        match recheck.reason()? {
+        let is_own = |device| Some(device) == reader.recipient.device().map(DeviceId::as_bytes);
+        let reason = recheck.reason()?;
+        if let RecheckReason::Access(AccessReplay { device, batch, from, rest }) = reason {
+            if !is_own(device) {
+                return Ok(None);
+            }
+            let snapshot = ScanSnapshot::Of(reader.policy_snapshot);
+            let Some((differences, _)) =
+                required(reader.findings())?.record.batch(batch, snapshot)?
+            else {
+                return Ok(None);
+            };
+            let rows = Self::of_batch(&differences, batch, reader)?;
+            return Ok(Some(Self { sources: from..rest.unwrap_or_default(), ..rows }));
+        }
+        let (tables, removal, reach): (Vec<_>, _, _) = match reason {
             RecheckReason::Order { table, subject } => {
-                let user = User::current();
-                if subject.is_some_and(|it| user.names().all(|name| name.as_bytes() != it)) {
+                // What a notice has withdrawn must come back, even if the token has another role since.
+                if !has_begun
+                    && subject
+                        .is_some_and(|it| User::current().names().all(|name| name.as_bytes() != it))
+                {
                     return Ok(None);
                 }
                 let tables = catalog.tracked().filter(|it| table.is_none_or(|id| id == it.id));
-                Ok(Some(Self::all_of(tables, true, |_| true, reader)))
+                (
+                    tables.map(|it| it.id).collect(),
+                    removal_for(reader, recheck.segments.first_version)?,
+                    Reach::Visible,
+                )
             }
-            RecheckReason::CatchUp { device, tables, withdraws } => {
-                if device.is_some() && device != reader.recipient.device().map(DeviceId::as_bytes) {
-                    return Ok(None);
-                }
+            RecheckReason::CatchUp { device, tables, withdraws } if device.is_none_or(is_own) => {
                 // No lock on these tables has brought the news of what the hash means now.
                 if !catalog.is_as_seen_by(reader.log_snapshot)? {
                     return Err(Halt::StaleSnapshot);
                 }
-                let tables = catalog.all_tables().filter(|it| tables.contains(it.id));
-                Ok(Some(Self::all_of(tables, withdraws, |_| true, reader)))
+                // The device must give up its clocks too.
+                let withdraws =
+                    withdraws && matches!(reader.recipient, Recipient::WithNotices { .. });
+                let ids = catalog.all_tables().map(|it| it.id).filter(|&id| tables.contains(id));
+                (
+                    ids.collect(),
+                    if withdraws { Removal::BeforeReplay } else { Removal::Never },
+                    Reach::Recorded,
+                )
             }
-            RecheckReason::Membership { id, image, withdraws } => {
-                let member = reader.is_member(id, image)?;
-                if matches!(member, Member::No) && !has_begun {
-                    return Ok(None);
-                }
-                let scope = &required(catalog.membership(id))?.scope;
-                let tables = catalog.scopes_named(scope).map(|it| it.0);
-                let mut rows = Self::all_of(tables, withdraws, TableDefinition::is_tracked, reader);
-                // Anybody can make up a cursor, and the choice of rows would tell the membership's value.
-                if let Member::Yes(bound) = member {
-                    rows.narrow_to_value(&bound, image, recheck.segments.first_version, reader)?;
-                }
-                Ok(Some(rows))
-            }
-        }
-    }
-
-    fn all_of<'s: 'a>(
-        tables: impl Iterator<Item = &'a TableDefinition>,
-        withdraws: bool,
-        may_withdraw_from: fn(&TableDefinition) -> bool,
-        reader: &Reader<'s>,
-    ) -> Self {
-        let mut rows = Self {
-            tables: Vec::new(),
-            buckets: None,
-            withdraws,
-            selectors: Vec::new(),
-            value: Value::Integer(0),
+            _ => return Ok(None),
         };
-        for definition in tables {
-            if let Some(table) = reader.name_of(definition.id)
-                && rows.tables.last() != Some(&definition.id)
-            {
-                rows.tables.push(definition.id);
-                rows.selectors
-                    .extend(may_withdraw_from(definition).then_some(Selector::All { table }));
-            }
-        }
-        rows
-    }
-
-    /// It does nothing if the rows under the image's value cannot be told from others.
-    fn narrow_to_value<'s: 'a>(
-        &mut self,
-        membership: &BoundMembership,
-        image: Image<'a>,
-        version: i64,
-        reader: &mut Reader<'s>,
-    ) -> Result<(), Halt> {
-        let column = &membership.column;
-        let place = membership.image.numbers().position(|number| number == column.number);
-        let value = required(image.values()?.get(required(place)?).copied())?.1;
-        let memory = MemoryContext::new();
-        let datum =
-            Codec::new(column.type_id, column.type_modifier).decode_former(value, &memory)?;
-        // This hasher is new, since an enum can gain labels at any time.
-        let hasher = ScopeHasher::new(column.type_id, column.collation);
-        let Some((datum, hasher)) =
-            datum.zip(hasher).filter(|_| value.encoded_len() <= MAX_KEY_LEN)
-        else {
-            return Ok(());
-        };
-        let hash = hasher.hash(datum, &memory);
-
-        let mut buckets = Vec::new();
-        let mut selectors = Vec::new();
-        let declared = required(reader.catalog.membership(membership.declared.id))?;
-        for (table, place, scope) in reader.catalog.scopes_named(&declared.scope) {
-            let Some(name) = reader.name_of(table.id) else { continue };
-            let Some((root, layout)) = reader.lock_layout(table.id)? else { continue };
-            let own_hasher = &layout.scopes[place].hasher;
-            if own_hasher.is_outdated()
-                || !own_hasher.suits_devices()
-                || scope.form != hasher.form_name()
-            {
-                return Ok(());
-            }
-            if Visibility::may_read_key(&root, &layout) {
-                buckets.push((place, Bucket::new(table.id, hash)));
-                if own_hasher.fingerprint().is_some() {
-                    buckets.push((place, Bucket::new(table.id, ScopeHasher::UNKNOWN)));
-                }
-            }
-            if table.is_tracked() {
-                selectors.extend(selectors_in(table, name, place, version, reader));
-            }
-        }
-        // All that is withdrawn must come back.
-        let withdraws_a_whole_table = self.withdraws
-            && matches!(reader.recipient, Recipient::WithNotices { .. })
-            && selectors.iter().any(|it| matches!(it, Selector::All { .. }));
-        self.buckets = (!withdraws_a_whole_table).then_some(buckets);
-        self.selectors = selectors;
-        self.value = value;
-        Ok(())
-    }
-
-    /// The key of the notice that withdraws them. `None` if there is nothing to withdraw, or no way to.
-    pub fn notice(&self, position: Position, reader: &Reader) -> Result<Option<Vec<u8>>> {
-        let Recipient::WithNotices { device, notices } = reader.recipient else { return Ok(None) };
-        if self.selectors.is_empty() {
+        let findings = required(reader.findings())?;
+        if !findings.record.state.digests.is_empty()
+            && recheck.segments.end().version() <= findings.record.state.born
+        {
             return Ok(None);
         }
-        let content = Content::Withdrawals { selectors: &self.selectors, value: self.value };
-        let acknowledged =
-            state::acknowledged_as_of(device, notices, position, reader.log_snapshot)?;
-        Notice { position, acknowledged, content }.key().map(Some)
+        let sent = Sent::AllUpTo(findings.record.state.last_batch);
+        let mut rows = Self::empty(removal, reach);
+        for id in tables.into_iter().filter(|&id| reader.name_of(id).is_some()) {
+            let doubts = if removal == Removal::Never { Doubts::none() } else { Doubts::All };
+            rows.tables.insert(id, RecheckedTable { doubts, sent, denied_columns: Vec::new() });
+        }
+        Ok(Some(rows))
+    }
+
+    fn empty(removal: Removal, reach: Reach) -> Self {
+        let sources = Position(0)..Position(0);
+        Self {
+            tables: BTreeMap::new(),
+            removal,
+            buckets: None,
+            reach,
+            is_of_access: false,
+            sources,
+        }
+    }
+
+    pub fn of_batch(
+        differences: &Differences,
+        batch: i64,
+        reader: &mut Reader,
+    ) -> Result<Self, Halt> {
+        let removal = removal_for(reader, -batch)?;
+        let mut rows = Self {
+            buckets: Some(BTreeSet::new()),
+            is_of_access: true,
+            ..Self::empty(removal, Reach::Recorded)
+        };
+        for (&id, differences) in &differences.0 {
+            if reader.name_of(id).is_some()
+                && let Some((_, layout)) = reader.lock_layout(id)?
+            {
+                let questions = reader.questions_of(id)?;
+                let denied_columns =
+                    questions.as_ref().map(|it| it.denied_columns.clone()).unwrap_or_default();
+                let generation = reader.schema.generation;
+                let can_compare = |column| {
+                    questions.as_ref().is_none_or(|it| it.may_read_key)
+                        && !denied_columns.contains(&column)
+                        && layout.table.column_in(column, generation).is_some()
+                };
+                let doubts = rows.add(&layout, differences, can_compare)?;
+                // Without questions, no answer tells which rows have been held back for this batch.
+                let is_whole = differences.is_whole || questions.is_none();
+                let sent = if is_whole { Sent::AllUpTo(batch) } else { Sent::OfBatch(batch) };
+                if differences.is_whole
+                    || differences.has_other_gains
+                    || !differences.gains.is_empty()
+                    || !doubts.are_none()
+                {
+                    let denied_columns =
+                        if differences.is_whole { denied_columns } else { Vec::new() };
+                    rows.tables.insert(id, RecheckedTable { doubts, sent, denied_columns });
+                }
+            }
+        }
+        // The log is filed by the scopes that the snapshot sees.
+        if !reader.catalog.is_as_seen_by(reader.log_snapshot)? {
+            rows.buckets = None;
+        }
+        Ok(rows)
+    }
+
+    /// Adds the buckets that have the rows of a table's differences, and returns which are in doubt.
+    fn add(
+        &mut self,
+        layout: &Layout,
+        differences: &TableDifferences,
+        can_compare: impl Fn(ColumnId) -> bool,
+    ) -> Result<Doubts> {
+        let mut anchors = Vec::from_iter(differences.gains.iter().copied().map(Some));
+        if differences.is_whole || differences.has_other_gains {
+            anchors.push(None);
+        }
+        let mut doubts = Doubts::none();
+        if self.removal != Removal::Never {
+            if differences.is_whole {
+                doubts = Doubts::All;
+            }
+            for loss in &differences.losses {
+                let values = self.selector_of(loss, layout, &can_compare)?;
+                let columns = Vec::from_iter(values.iter().map(|(column, _)| *column));
+                anchors.push(loss.anchor.filter(|(column, _)| columns.contains(column)));
+                match &mut doubts {
+                    Doubts::Under(selectors) if !columns.is_empty() => {
+                        selectors.entry(columns).or_default().insert(Image::pack(values));
+                    }
+                    _ => doubts = Doubts::All,
+                }
+            }
+        }
+        for anchor in anchors {
+            match (
+                anchor.and_then(|(column, hash)| layout.buckets_under(column, hash)),
+                &mut self.buckets,
+            ) {
+                (Some(own), Some(buckets)) => buckets.extend(own),
+                _ => self.buckets = None,
+            }
+        }
+        Ok(doubts)
+    }
+
+    /// What the device can compare of a lost answer's arguments, the anchor first.
+    fn selector_of<'l>(
+        &self,
+        loss: &'l Loss,
+        layout: &Layout,
+        can_compare: impl Fn(ColumnId) -> bool,
+    ) -> Result<Vec<(ColumnId, Value<'l>)>> {
+        let mut values = Image(&loss.selector).values()?;
+        values.retain(|&(column, _)| can_compare(column) && layout.column(column).is_some());
+        values.sort_by_key(|&(column, _)| loss.anchor.is_none_or(|anchor| anchor.0 != column));
+        if self.removal == Removal::BeforeReplay {
+            // The script of release 0.3.0 compares one value, and its device spells times in another way.
+            let is_time = |id| {
+                layout.column(id).is_some_and(|it| {
+                    matches!(it.codec.base_type(), DATEOID | TIMESTAMPOID | TIMESTAMPTZOID)
+                })
+            };
+            values.retain(|&(column, value)| value != Value::Null && !is_time(column));
+            values.truncate(1);
+        }
+        Ok(values)
+    }
+
+    pub fn has_doubts(&self) -> bool {
+        self.tables.values().any(|table| !table.doubts.are_none())
     }
 }
 
-/// Those that find a table's rows under the value of its scope at `place`.
-///
-/// A row that lacks a scope column may be under the value. If it is not, the rest of it is yet to
-/// come, and so is all that it loses here.
-fn selectors_in<'a>(
-    definition: &'a TableDefinition,
-    table: &'a str,
-    place: usize,
-    version: i64,
-    reader: &Reader,
-) -> Vec<Selector<'a>> {
-    let mut selectors = Vec::new();
-    for (index, scope) in definition.scopes.iter().enumerate() {
-        let column = definition.column_in(scope.column, reader.schema.generation).map(|it| it.name);
-        let Some(column) = column else {
-            // A device on an old schema cannot tell which of its rows have the value.
-            selectors.extend((index == place).then_some(Selector::All { table }));
-            continue;
-        };
-        if index == place {
-            selectors.push(Selector::WithValue { table, column });
-        }
-        if scope.since < version && !definition.key.contains(&scope.column) {
-            selectors.push(Selector::Lacking { table, column });
-        }
-    }
-    selectors
+fn removal_for(reader: &Reader, number: i64) -> Result<Removal> {
+    Ok(match reader.recipient {
+        Recipient::WithNotices { .. } if reader.can_keep_rows()? => Removal::AfterReplay(number),
+        Recipient::WithNotices { .. } => Removal::BeforeReplay,
+        _ => Removal::Never,
+    })
 }

@@ -96,6 +96,13 @@ impl<'o> Chunker<'o> {
     /// Adds a replayed change. Its value is read anew in each call and may have changed, so an
     /// offset that no longer fits starts it over.
     pub fn add_replayed(&mut self, change: &Change, at: ResumeCursor) -> Result<Flow> {
+        // The next call must not start with the notice again, or it could get no further.
+        if at == at.past_notice()
+            && self.is_full_for(change.encoded_len())
+            && self.close_before(at)? == Flow::Stop
+        {
+            return Ok(Flow::Stop);
+        }
         let still_fits = self.makes_fragments
             && fragment::is_oversized(change.encoded_len(), self.chunk_size)
             && Splitter::new(*change, self.chunk_size)?.index_at(at.value_offset).is_some();
@@ -112,13 +119,17 @@ impl<'o> Chunker<'o> {
         } else if at.value_offset != 0 && !is_oversized {
             return Err(bad_offset(at));
         }
-        let is_full = self.holds_fragment || self.writer.size() + len > self.chunk_size;
-        if is_full && self.close_before(at.start_of_change())? == Flow::Stop {
+        if self.is_full_for(len) && self.close_before(at.start_of_change())? == Flow::Stop {
             return Ok(Flow::Stop);
         }
         self.push(change)?;
         self.emitted += 1;
         Ok(Flow::Continue)
+    }
+
+    #[inline]
+    fn is_full_for(&self, len: usize) -> bool {
+        self.holds_fragment || self.writer.size() + len > self.chunk_size
     }
 
     #[cold]

@@ -9,6 +9,7 @@ use cloudsync_wire::Change;
 
 use super::Tally;
 use crate::catalog::settings::CEILING;
+use crate::download::compare::{self, Drained};
 use crate::download::context::{OwnWrites, ReadContext};
 use crate::download::cursor::{Consumer, EntryCursor, Flow, Serving};
 use crate::download::judge::access_path;
@@ -37,22 +38,32 @@ impl ReadContext {
         serve: impl FnMut(&Change) -> Result<()>,
     ) -> Result<Tally> {
         let mut spans = VecDeque::from(self.spans_of(range));
-        let Some(&first) = spans.front() else { return Ok(Tally::default()) };
+        if spans.is_empty() && range.recipient.device().is_none() {
+            return Ok(Tally::default());
+        }
+        let settled = self.settled;
+        let first = spans.front().copied().unwrap_or(Span { from: range.from, until: settled });
         let budget = self.budget_of(range);
         let mut whole = WholeRange::new(budget, serve);
         let mut cursor = EntryCursor::new(&mut whole, first);
-        self.read(range.recipient, |reader| {
-            spans[0] = cursor.rest();
-            let meter = &mut cursor.consumer.meter;
-            let mut path = budget.path_within(reader, spans.make_contiguous(), meter.charged())?;
-            meter.charge_probes(path.probes);
-            loop {
-                cursor.serve_all(path, reader)?;
-                spans.pop_front();
-                let Some(&span) = spans.front() else { return Ok(()) };
-                cursor.move_to(span);
-                path = AccessPath::plain(reader.log_snapshot);
+        self.read_and_compare(range.recipient, |reader| {
+            compare::begin(reader, cursor.rest().from, settled)?;
+            if let Some(first) = spans.front_mut() {
+                *first = cursor.rest();
+                let meter = &mut cursor.consumer.meter;
+                let mut path =
+                    budget.path_within(reader, spans.make_contiguous(), meter.charged())?;
+                meter.charge_probes(path.probes);
+                loop {
+                    cursor.serve_all(path, reader)?;
+                    spans.pop_front();
+                    let Some(&span) = spans.front() else { break };
+                    cursor.move_to(span);
+                    path = AccessPath::plain(reader.log_snapshot);
+                }
             }
+            let drained = Drained { watermark: settled, settled };
+            Ok(((), compare::conclude(reader, &mut cursor.consumer.meter, Some(drained))?))
         })?;
         Ok(whole.tally())
     }

@@ -3,12 +3,13 @@
 
 use cloudsync_crdt::Position;
 use cloudsync_error::{Error, Result};
-use cloudsync_window::{Limits, Meter, ResumeCursor, StopReason};
+use cloudsync_window::{Ending, Limits, Meter, ResumeCursor, StopReason};
 use cloudsync_wire::Change;
 use cloudsync_wire::payload::Compression;
 
 use super::Tally;
 use super::chunker::{Chunk, Chunker, bad_offset, free_spare_buffers};
+use crate::download::compare::{self, Drained};
 use crate::download::context::ReadContext;
 use crate::download::cursor::{Consumer, EntryCursor, Flow, Serving};
 use crate::download::judge::access_path;
@@ -41,7 +42,7 @@ pub fn serve(
     let from = match request.start {
         Start::After(since) => {
             context.check_start(since)?;
-            if since >= until {
+            if since >= until && (request.recipient.device().is_none() || until < context.settled) {
                 free_spare_buffers();
                 return Ok(Tally::default());
             }
@@ -64,21 +65,41 @@ pub fn serve(
     if let Some(at) = resumed_at {
         cursor.resume(at);
     }
-    let ending = context.read(request.recipient, |reader| {
+    let settled = context.settled;
+    // A caller that has chosen an earlier end is not asking to be brought up to date.
+    let compares = resumed_at.is_some() || until == settled;
+    let has_nothing_new = cursor.rest().is_empty();
+    let (mut ending, has_more) = context.read_and_compare(request.recipient, |reader| {
         cursor.consumer.schema_hash = reader.schema.hash;
-        cursor.consumer.makes_fragments = reader.profile()?.is_none_or(|it| it.reads_fragments());
-        let path =
-            access_path::choose(reader, cursor.rest(), cursor.consumer.meter.budget_for_probes())?;
-        cursor.consumer.meter.charge_probes(path.probes);
-        cursor.serve_all(path, reader)
+        compare::begin(reader, cursor.rest().from, settled)?;
+        let mut ending =
+            Ending::Final { watermark: until.max(from.version() - 1), reason: StopReason::Drained };
+        if !has_nothing_new {
+            cursor.consumer.makes_fragments =
+                reader.profile()?.is_none_or(|it| it.reads_fragments());
+            let path = access_path::choose(
+                reader,
+                cursor.rest(),
+                cursor.consumer.meter.budget_for_probes(),
+            )?;
+            cursor.consumer.meter.charge_probes(path.probes);
+            ending = cursor.serve_all(path, reader)?;
+        }
+        let is_drained = compares && ending.reason() == StopReason::Drained;
+        let drained = is_drained.then_some(Drained { watermark: until, settled });
+        Ok((ending, compare::conclude(reader, &mut cursor.consumer.meter, drained)?))
     })?;
+    if let Ending::Final { reason, .. } = &mut ending
+        && has_more
+    {
+        *reason = StopReason::Access;
+    }
 
     // As in sqlite-sync, a peer that finds nothing of its own to upload gets no chunk at all.
     let is_empty_upload = matches!(request.recipient, Recipient::Only(_))
-        && ending.reason() == StopReason::Drained
         && resumed_at.is_none()
         && chunker.emitted == 0;
-    if !is_empty_upload {
+    if ending.reason() != StopReason::Drained || !(is_empty_upload || has_nothing_new) {
         chunker.finish(ending)?;
     }
     Ok(Tally {

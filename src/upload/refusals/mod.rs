@@ -52,7 +52,7 @@ impl DeviceWithNotices {
         })?;
         let limits = catalog.device_limits();
         let (schema_hash, has_greeted) = (sender.schema_hash, origin.hello.is_some());
-        Ok(origin.device().map(|id| Self {
+        Ok(origin.device()?.map(|id| Self {
             id,
             generation,
             notices,
@@ -103,7 +103,7 @@ impl<'a> LockedDevice<'a> {
     ) -> Result<()> {
         let stored = record::record(upload, outcome, requeued, self, context)?;
         self.rejected_rows.save()?;
-        unseen::record(upload, &stored, &self.uploader, self.device.notices)
+        unseen::record(upload, &stored, &mut self.uploader, self.device.notices)
     }
 
     /// This comes last, since it may log a catch-up. That must follow the upload's refusals, which copy

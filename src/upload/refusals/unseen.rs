@@ -1,8 +1,9 @@
-//! Finds the uploaded rows of tracked tables that no later withdrawal would find on their device.
+//! Finds the uploaded rows that no later withdrawal would find on their device, and has each rechecked.
 //!
-//! Either the sender may not see the row afterwards: a withdrawal has spared it for its unsent edits,
-//! or the upload itself has put it out of sight. Or the device has another scope value than the server,
-//! since its write has lost or a trigger has corrected it, and might lose the row before it hears of that.
+//! The sender may not see the row afterwards: a withdrawal has spared it for its unsent edits, or the
+//! upload itself has put it out of sight. Or its access record has no answer for the row, whose loss would
+//! therefore go unnoticed. Or the device has other arguments than the server, since its write has lost or
+//! has been corrected, and might lose the row before it hears of that.
 
 use std::collections::BTreeSet;
 
@@ -13,12 +14,13 @@ use cloudsync_pg::types::UUIDOID;
 use cloudsync_pg::{Lock, MemoryContext, Snapshot, xact};
 use cloudsync_wire::{Change, Value};
 
-use crate::access::record::recheck;
+use crate::access::question::Questions;
 use crate::access::visibility::Visibility;
 use crate::catalog::Generation;
-use crate::device::RejectionId;
+use crate::device::record::Record;
 use crate::device::state::Uploader;
-use crate::log::{Log, own_versions};
+use crate::device::{DeviceId, RejectionId};
+use crate::log::Log;
 use crate::table::{Located, RowFinder};
 use crate::upload::gather::rows::Upload;
 
@@ -26,12 +28,23 @@ use crate::upload::gather::rows::Upload;
 pub fn record(
     upload: &Upload,
     kept: &BTreeSet<RejectionId>,
-    uploader: &Uploader,
+    uploader: &mut Uploader,
     notices: TableId,
 ) -> Result<()> {
+    let mut questions = Vec::new();
+    for (root, layout) in &upload.tables {
+        let of_table = layout.table.is_tracked().then(|| Questions::of(root, layout)).flatten();
+        let of_table = of_table.filter(|it| it.branches.is_some() || !it.may_read_key);
+        if let Some(unreviewed) =
+            uploader.profile.unreviewed.as_mut().filter(|_| of_table.is_none())
+        {
+            unreviewed.insert(layout.table.id);
+        }
+        questions.push(of_table);
+    }
     let is_candidate = |&row: &usize| {
         let packed = &upload.rows[row];
-        upload.tables[packed.table()].1.table.is_tracked()
+        questions[packed.table()].is_some()
             && is_alive(packed.cl)
             && !upload.refused.contains_key(&row)
             && (kept.is_empty() || !kept.contains(&uploader.id.rejection_id(&upload.log_key(row))))
@@ -41,16 +54,7 @@ pub fn record(
         return Ok(());
     }
     rows.sort_by_key(|&row| upload.rows[row].table());
-
-    // A recheck spares the rows of an upload that has left a control entry after it in the log. That is
-    // right only if the rows are judged with what the recheck is about, which must have committed.
-    if own_versions::current().is_none() {
-        own_versions::take_another(0)?;
-    }
-    let may_miss_a_recheck = recheck::is_another_in_flight()?;
-    let stray = stray_among(upload, &rows, required(upload.sender.generation)?)?;
-    let logs_a_control_entry = !kept.is_empty() || !stray.is_empty();
-    let unseen = if may_miss_a_recheck && logs_a_control_entry { rows } else { stray };
+    let unseen = stray_among(upload, &rows, &questions, uploader.id)?;
 
     let mut log = Log::open()?;
     for row in unseen {
@@ -64,27 +68,39 @@ pub fn record(
     Ok(())
 }
 
-/// `rows` are sorted by their tables.
-fn stray_among(upload: &Upload, rows: &[usize], generation: Generation) -> Result<Vec<usize>> {
+/// `rows` are sorted by their tables. The device's lock keeps its record as it is.
+fn stray_among(
+    upload: &Upload,
+    rows: &[usize],
+    questions: &[Option<Questions>],
+    device: DeviceId,
+) -> Result<Vec<usize>> {
     xact::command_counter_increment();
     let snapshot = Snapshot::latest();
+    let generation = required(upload.sender.generation)?;
+    let mut record = Record::of(device, &snapshot)?;
     let table_of = |row: usize| upload.rows[row].table();
     let mut stray = Vec::new();
     let mut memory = MemoryContext::new();
     snapshot.activate(|| {
         for rows in rows.chunk_by(|&a, &b| table_of(a) == table_of(b)) {
             let (root, layout) = &upload.tables[table_of(rows[0])];
+            let questions = required(questions[table_of(rows[0])].as_ref())?;
             let mut visibility = Visibility::of(root, layout, &snapshot, || rows.len() as f64);
             let mut finder = RowFinder::of_latest(root, Lock::AccessShare)?;
             for &row in rows {
                 cloudsync_pg::check_for_interrupts();
                 memory.reset();
                 let found = finder.by_key(&layout.decode_key(upload.canonical_key(row), &memory)?);
-                let is_in_order =
-                    found.zip(visibility.as_mut()).is_some_and(|(found, visibility)| {
-                        let is_kept = |change| is_as_stored(&change, found, generation, &memory);
-                        visibility.shows(found) && upload.changes_of(row).all(is_kept)
-                    });
+                let is_kept = |found, change| is_as_stored(&change, found, generation, &memory);
+                let is_in_order = match found.zip(visibility.as_mut()) {
+                    Some((found, visibility)) => {
+                        visibility.shows(found)
+                            && upload.changes_of(row).all(|change| is_kept(found, change))
+                            && is_recorded(found, questions, &mut record, &snapshot, &memory)?
+                    }
+                    None => false,
+                };
                 if !is_in_order {
                     host::push(&mut stray, row);
                 }
@@ -94,7 +110,42 @@ fn stray_among(upload: &Upload, rows: &[usize], generation: Generation) -> Resul
     })
 }
 
-/// False if the change is to a scope column, and the row has another value there.
+/// Whether a branch that the record has for true passes the row.
+fn is_recorded(
+    found: Located,
+    table: &Questions,
+    record: &mut Record,
+    snapshot: &Snapshot,
+    memory: &MemoryContext,
+) -> Result<bool> {
+    // Otherwise nothing would tell if the policies had changed by the device's first download.
+    if record.is_new() {
+        return Ok(false);
+    }
+    for branch in table.plain_branches() {
+        if table.row_meets_conditions(branch, found, snapshot)? {
+            return Ok(true);
+        }
+    }
+    let mut arguments = Vec::new();
+    for question in &table.all {
+        question.arguments_of(found, &mut arguments, memory);
+        let answer = record.answers.get(
+            question.id,
+            &arguments,
+            || question.hash_of_anchor(&arguments),
+            snapshot,
+        )?;
+        if answer.is_some_and(|it| it.has_passed)
+            && table.row_meets_conditions(question.branch, found, snapshot)?
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// False if the change is to a column that images hold, and the row has another value there.
 fn is_as_stored(
     change: &Change,
     found: Located,
@@ -103,9 +154,11 @@ fn is_as_stored(
 ) -> bool {
     let Located { row, layout, .. } = found;
     let id = layout.table.column_meant(change.column, Some(generation));
-    let scope = id.and_then(|id| layout.table.scope_on(id));
-    let Some(index) = scope.and_then(|scope| layout.index_of(scope.column)) else { return true };
-    let column = &layout.columns[index];
+    let column = id.and_then(|id| layout.index_of(id)).map(|index| &layout.columns[index]);
+    let Some(column) = column.filter(|it| layout.image.numbers().any(|number| number == it.number))
+    else {
+        return true;
+    };
     match (column.codec.encode(row.get(column.number), memory), change.value) {
         (Value::Text(stored), Value::Text(sent)) if column.codec.base_type() == UUIDOID => {
             stored.eq_ignore_ascii_case(sent)

@@ -11,7 +11,9 @@ use super::column_rules::{ColumnRules, Writing};
 use super::decide::{ColumnWrite, Winner};
 use super::effects::{Written, record_effects};
 use super::statements::{Reach, Statements, Verb, touchable_column};
-use crate::access::record::images::{Removed, address_tombstone, record_leaving};
+use crate::access::control::images::{
+    Removed, address_tombstone, make_up_for_missing, record_leaving,
+};
 use crate::capture::exempt::{AppliedWrites, Tuple};
 use crate::log::{Log, RowLog};
 use crate::table::{Column, Layout, Located, RowFinder, RowKey};
@@ -315,7 +317,8 @@ impl<'c> TableWriter<'c> {
             Some(row) => address_tombstone(row.layout, row_log, Removed::Row(row.row)),
             None if cl_before == 0 => address_tombstone(self.layout, row_log, Removed::Nothing),
             None if is_alive(cl_before) => {
-                address_tombstone(self.layout, row_log, Removed::Unknown)
+                address_tombstone(self.layout, row_log, Removed::Unknown);
+                make_up_for_missing(self.layout)?;
             }
             // It is for those whom the earlier tombstone was for.
             None => {}

@@ -25,8 +25,6 @@ pub struct Command {
     /// Whether it gives a generated column a new expression.
     pub recomputes: bool,
     pub relabelling: Option<Relabelling>,
-    /// Whether it creates or alters a policy, or turns row-level security on or off.
-    pub changes_policies: bool,
     /// The name in an `ALTER POLICY`.
     pub altered_policy: Option<String>,
     /// The policy's old name.
@@ -84,11 +82,9 @@ impl Call {
                     command.renames_table = kind == ObjectType::OBJECT_TABLE;
                 }
                 NodeTag::T_DropStmt if is_at_start => command.read_drop(&*tree.cast()),
-                NodeTag::T_CreatePolicyStmt => command.changes_policies = true,
                 NodeTag::T_AlterPolicyStmt => {
                     let name = (*tree.cast::<pg_sys::AlterPolicyStmt>()).policy_name;
                     command.altered_policy = Some(encoding::string(name));
-                    command.changes_policies = true;
                 }
                 NodeTag::T_ViewStmt => {
                     command.may_add_attributes = (*tree.cast::<pg_sys::ViewStmt>()).replace;
@@ -160,13 +156,6 @@ impl Command {
                 if compat::sets_expression(step.subtype) {
                     self.recomputes = true;
                 }
-                self.changes_policies |= matches!(
-                    step.subtype,
-                    pg_sys::AlterTableType::AT_EnableRowSecurity
-                        | pg_sys::AlterTableType::AT_DisableRowSecurity
-                        | pg_sys::AlterTableType::AT_ForceRowSecurity
-                        | pg_sys::AlterTableType::AT_NoForceRowSecurity
-                );
                 if step.subtype == pg_sys::AlterTableType::AT_AddColumn {
                     self.may_add_attributes = true;
                 }

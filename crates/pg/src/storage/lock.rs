@@ -56,9 +56,6 @@ pub struct NumberLock {
 }
 
 const EXCLUSIVE: pg_sys::LOCKMODE = pg_sys::ExclusiveLock as pg_sys::LOCKMODE;
-// These two conflict with each other, and neither with itself.
-const AT_WORK: pg_sys::LOCKMODE = pg_sys::RowExclusiveLock as pg_sys::LOCKMODE;
-const ASKING: pg_sys::LOCKMODE = pg_sys::ShareLock as pg_sys::LOCKMODE;
 /// The lock belongs to the transaction, so an abort releases it.
 const IS_FOR_SESSION: bool = false;
 
@@ -118,27 +115,6 @@ impl NumberLock {
             return None;
         }
         Some(Self { tag, scope: ResourceScope::current() })
-    }
-
-    /// Shows until the transaction ends that it is at some work, which any number can be at.
-    pub fn show_work(table: &Relation, number: u32) {
-        let dont_wait = false;
-        // SAFETY: the tag is whole.
-        unsafe {
-            pg_sys::LockAcquire(&Self::tag(table, number), AT_WORK, IS_FOR_SESSION, dont_wait)
-        };
-    }
-
-    /// Whether another transaction [shows](Self::show_work) that work.
-    pub fn is_another_at_work(table: &Relation, number: u32) -> bool {
-        let tag = Self::tag(table, number);
-        let dont_wait = true;
-        // SAFETY: the tag is whole, and only a lock that was granted is released.
-        unsafe {
-            pg_sys::LockAcquire(&tag, ASKING, IS_FOR_SESSION, dont_wait)
-                == pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
-                || !pg_sys::LockRelease(&tag, ASKING, IS_FOR_SESSION)
-        }
     }
 
     /// A rollback of the subtransaction that took the lock still releases it.

@@ -74,7 +74,6 @@ unsafe extern "C-unwind" fn start(query: *mut pg_sys::QueryDesc, flags: c_int) {
 /// A query that is about to run.
 pub struct StartedQuery<'q> {
     nodes: Vec<PlanNode<'q>>,
-    plan: &'q pg_sys::PlannedStmt,
     memory: pg_sys::MemoryContext,
     /// This keeps `'q` from being shortened, which would let a tap borrow the callback's variables.
     invariant: PhantomData<Cell<&'q ()>>,
@@ -99,7 +98,6 @@ impl<'q> StartedQuery<'q> {
             }
             Self {
                 nodes: found.into_iter().map(|node| PlanNode::new(node)).collect(),
-                plan: &*query.plannedstmt,
                 memory: (*query.estate).es_query_cxt,
                 invariant: PhantomData,
             }
@@ -109,18 +107,6 @@ impl<'q> StartedQuery<'q> {
     /// Every node once, with those of its subplans, in no particular order.
     pub fn nodes(&self) -> &[PlanNode<'q>] {
         &self.nodes
-    }
-
-    /// The tables and views that it reads.
-    pub fn relations(&self) -> Vec<pg_sys::Oid> {
-        // SAFETY: the list holds range table entries.
-        let entries = unsafe {
-            pointers::<pg_sys::RangeTblEntry>(self.plan.rtable).into_iter().map(|entry| &*entry)
-        };
-        entries
-            .filter(|entry| entry.rtekind == pg_sys::RTEKind::RTE_RELATION)
-            .map(|entry| entry.relid)
-            .collect()
     }
 
     /// A copy of `items` that lasts as long as the query.

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use cloudsync_crdt::{NO_TABLE, RecheckReason, RowBuckets, TableId, TableList};
+use cloudsync_crdt::{ControlKind, LogKey, NO_TABLE, RecheckReason, TableId, TableList};
 use cloudsync_error::Result;
 use cloudsync_pg::{Lock, Relation};
 
@@ -11,23 +11,23 @@ use super::{buckets, recheck};
 use crate::access::visibility::Visibility;
 use crate::catalog::Catalog;
 use crate::device::DeviceId;
-use crate::log;
 use crate::table::Layout;
 
+/// Every device has a catch-up for every migration, so these must use up few versions.
+const PAGES_PER_SEGMENT: usize = 16;
+
 /// For the current user's device, which has `gained` names in some tables, and holds `stale` clocks in
-/// others. If it has gained that of notices, it has also kept every row that its user has ever seen.
+/// others.
 pub fn for_device(
     device: DeviceId,
     gained: &BTreeSet<TableId>,
     stale: &BTreeSet<TableId>,
 ) -> Result<()> {
     let catalog = Catalog::current()?;
-    let has_gained_notices = gained.contains(&catalog.notices_table().id);
     let mut to_withdraw = Vec::new();
     let mut to_replay = Vec::new();
     for table in catalog.synced() {
         let list = match table.id {
-            _ if has_gained_notices && table.is_tracked() => &mut to_withdraw,
             id if stale.contains(&id) => &mut to_withdraw,
             id if gained.contains(&id) => &mut to_replay,
             _ => continue,
@@ -62,10 +62,10 @@ fn put(device: Option<DeviceId>, tables: Vec<TableId>, withdraws: bool) -> Resul
     if tables.is_empty() {
         return Ok(());
     }
-    let mut buckets = RowBuckets::default();
-    buckets[buckets::OF_AUDIENCE] = Some(buckets::of_catch_ups(device));
+    let audience = buckets::of_device(device);
     let tables = TableList::pack(tables);
     let device = device.as_ref().map(DeviceId::as_bytes);
     let reason = RecheckReason::CatchUp { device, tables: TableList(&tables), withdraws };
-    recheck::put(NO_TABLE, reason, buckets, log::split_points_of_log()?)
+    let key = LogKey::of_control_entry(NO_TABLE, ControlKind::CatchUp, &[], &reason.pack());
+    recheck::put(&key, reason, audience, recheck::split_points_of_log(PAGES_PER_SEGMENT)?).map(drop)
 }

@@ -4,11 +4,12 @@
 use cloudsync_crdt::{
     ColumnId, Control, ControlKind, Image, LogKey, RowBuckets, TableId, is_alive,
 };
-use cloudsync_error::{Result, required};
+use cloudsync_error::Result;
 use cloudsync_pg::ddl::Relabelling;
 use cloudsync_pg::{MemoryContext, Relation, Row};
 use cloudsync_wire::Value;
 
+use super::recheck;
 use crate::log::{Log, RowLog};
 use crate::table::Layout;
 
@@ -25,7 +26,7 @@ pub fn record_move_out(layout: &Layout, old: Row, new: Row) -> Result<()> {
 
 /// For a row that may have ceased to have this image, and leaves no tombstone.
 pub fn record_leaving(layout: &Layout, old: Row) -> Result<()> {
-    if !layout.table.is_tracked() {
+    if layout.image.is_empty() {
         return Ok(());
     }
     let memory = MemoryContext::new();
@@ -46,7 +47,7 @@ pub enum Removed<'a> {
 
 /// Says whom the tombstone of a tracked table's row is for.
 pub fn address_tombstone(layout: &Layout, row_log: &mut RowLog, removed: Removed) {
-    if !layout.table.is_tracked() || !is_tombstone(row_log.history.cl()) {
+    if layout.image.is_empty() || !is_tombstone(row_log.history.cl()) {
         return;
     }
     match removed {
@@ -64,11 +65,22 @@ pub fn address_tombstone(layout: &Layout, row_log: &mut RowLog, removed: Removed
     }
 }
 
+/// A device with notices is not sent a delete whose image cannot be judged. So whatever has logged such a
+/// one has the table rechecked.
+pub fn make_up_for_missing(layout: &Layout) -> Result<()> {
+    let is_read_by_policies =
+        layout.table.tracking.iter().any(|it| !it.read_by_policies.is_empty());
+    if layout.table.is_tracked() && (is_read_by_policies || !layout.policy_columns.is_empty()) {
+        recheck::order_once(layout.table.id)?;
+    }
+    Ok(())
+}
+
 fn is_tombstone(cl: i64) -> bool {
     cl > 0 && !is_alive(cl)
 }
 
-fn move_outs_of(table: TableId) -> (LogKey, LogKey) {
+pub fn move_outs_of(table: TableId) -> (LogKey, LogKey) {
     LogKey::control_bounds(table, ControlKind::MoveOut, &[])
 }
 
@@ -88,28 +100,32 @@ pub fn remove(table: TableId) -> Result<()> {
 pub type Relabelled<'a> = Option<(&'a Relabelling, &'a [ColumnId])>;
 
 /// Takes out of a tracked table's images what they must no longer hold, and buckets them anew. No
-/// position moves. Callers keep writers out meanwhile.
+/// position moves.
 pub fn revise(root: &Relation, relabelled: Relabelled) -> Result<()> {
     let layout = &Layout::of_synced(root)?;
     let id = layout.table.id;
     let mut log = Log::open()?;
-    // Reading an image calls its types' input functions, and through them perhaps users' code.
+    let revise = |log: &mut Log, key: &LogKey| revise_at(layout, log, key, relabelled);
     root.as_owner(|| {
-        log.for_each_key(id, |log, key| {
-            log.revise_control(key, |cl, control| {
-                if !is_tombstone(cl) {
-                    return Ok(None);
-                }
-                // With control data, it is still for everybody after its key has been used again.
-                let control = control.get_or_insert_with(|| Control::Deleted(Image::EMPTY).pack());
-                revise_one(layout, control, relabelled).map(Some)
-            })
-        })?;
-        log.for_each_key_between(move_outs_of(id), |log, key| {
-            log.revise_control(key, |_, control| {
-                control.as_mut().map(|control| revise_one(layout, control, relabelled)).transpose()
-            })
-        })
+        log.for_each_key(id, revise)?;
+        log.for_each_key_between(move_outs_of(id), revise)
+    })
+}
+
+/// The same for one tombstone or move-out. Run it as the table's owner: reading an image calls its types'
+/// input functions, and through them perhaps users' code.
+pub fn revise_at(
+    layout: &Layout,
+    log: &mut Log,
+    key: &LogKey,
+    relabelled: Relabelled,
+) -> Result<()> {
+    log.revise_control(key, |cl, control| {
+        // With control data, a delete is not forgotten when its key is used again.
+        if is_tombstone(cl) && !layout.image.is_empty() {
+            control.get_or_insert_with(|| Control::Deleted(Image::EMPTY).pack());
+        }
+        control.as_mut().map(|control| revise_one(layout, control, relabelled)).transpose()
     })
 }
 
@@ -120,9 +136,8 @@ fn revise_one(layout: &Layout, packed: &mut Vec<u8>, relabelled: Relabelled) -> 
     let is_of_delete = !matches!(control, Control::MoveOut { was_deleted: false, .. });
     let mut buckets = layout.buckets_for_nobody();
     if let Some(image) = control.image_mut() {
-        let tracking = required(layout.table.tracking.as_ref())?;
         let mut values = image.values()?;
-        values.retain(|(id, _)| tracking.columns.contains_key(id));
+        values.retain(|(id, _)| layout.image.ids().any(|it| it == *id));
         if let Some((labels, columns)) = relabelled {
             for (id, value) in &mut values {
                 if columns.contains(id) && *value == Value::Text(labels.old.as_bytes()) {

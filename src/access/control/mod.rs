@@ -1,7 +1,6 @@
-//! Logs what may have changed a user's access to rows, for downloads to act on.
+//! Logs the control data by which downloads follow a user's access to rows.
 //!
 //! - `images` records the old values of updated and deleted rows.
-//! - `membership` joins a declared membership to its table, and records the writes to it.
 //! - `catch_up` has tables sent again to devices whose schema has changed.
 //! - `recheck` puts a recheck in the log, with the versions that its replay needs.
 //! - `buckets` says which buckets rechecks are in, so that a reader meets only its own.
@@ -9,5 +8,4 @@
 pub mod buckets;
 pub mod catch_up;
 pub mod images;
-pub mod membership;
 pub mod recheck;

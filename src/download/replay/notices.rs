@@ -1,0 +1,118 @@
+//! The notices that come before and after a replay, and rid a device of the rows in doubt.
+
+use cloudsync_crdt::{Image, Position};
+use cloudsync_error::{Result, required};
+
+use super::rows::{Doubts, RecheckedRows, Removal};
+use crate::device::notice::{Content, Notice, Selector};
+use crate::device::state;
+use crate::download::judge::reader::Reader;
+use crate::download::judge::recipient::Recipient;
+
+impl RecheckedRows {
+    /// The keys of those that go out first, at that position.
+    pub fn first_notices(&self, position: Position, reader: &Reader) -> Result<Vec<Vec<u8>>> {
+        if self.sources.start > Position(0) || !self.has_doubts() {
+            return Ok(Vec::new());
+        }
+        match self.removal {
+            Removal::Never => Ok(Vec::new()),
+            // Each has a position of its own, so that the device drops the one before.
+            Removal::BeforeReplay => self.withdrawals(None, |number| position.plus(number), reader),
+            Removal::AfterReplay(recheck) => {
+                Ok(vec![Notice::at(position, Content::RecheckBegins(recheck)).key()?])
+            }
+        }
+    }
+
+    /// The keys of those that go out at the recheck's own entry.
+    pub fn last_notices(&self, position: Position, reader: &Reader) -> Result<Vec<Vec<u8>>> {
+        let Removal::AfterReplay(recheck) = self.removal else { return Ok(Vec::new()) };
+        if self.sources.end > Position(0) || !self.has_doubts() {
+            return Ok(Vec::new());
+        }
+        let mut keys = self.withdrawals(Some(recheck), |_| position, reader)?;
+        for (&id, rechecked) in &self.tables {
+            let definition = required(reader.catalog.table(id))?;
+            let table = required(reader.name_of(id))?;
+            let held = rechecked
+                .denied_columns
+                .iter()
+                .filter_map(|&it| definition.column_in(it, reader.schema.generation));
+            let selectors = &Vec::from_iter(
+                held.map(|column| Selector::WithValue { table, column: column.name }),
+            );
+            if !selectors.is_empty() {
+                let acknowledged = state::acknowledged_of(
+                    *required(reader.recipient.device())?,
+                    reader.log_snapshot,
+                )?;
+                keys.push(
+                    Notice {
+                        position,
+                        acknowledged,
+                        content: Content::Denial { selectors, recheck },
+                    }
+                    .key()?,
+                );
+            }
+        }
+        keys.push(Notice::at(position, Content::RecheckEnds(recheck)).key()?);
+        Ok(keys)
+    }
+
+    fn withdrawals(
+        &self,
+        recheck: Option<i64>,
+        position_of: impl Fn(usize) -> Position,
+        reader: &Reader,
+    ) -> Result<Vec<Vec<u8>>> {
+        let Recipient::WithNotices { device, notices } = reader.recipient else {
+            return Ok(Vec::new());
+        };
+        let acknowledged =
+            state::acknowledged_as_of(device, notices, position_of(0), reader.log_snapshot)?;
+        let mut keys = Vec::new();
+        let mut add = |selectors: &[Selector], values: &[_]| {
+            let content = Content::Withdrawals { selectors, values, recheck };
+            Notice { position: position_of(keys.len()), acknowledged, content }
+                .key()
+                .map(|key| keys.push(key))
+        };
+        let mut whole = Vec::new();
+        for (&id, rechecked) in &self.tables {
+            let definition = required(reader.catalog.table(id))?;
+            let table = required(reader.name_of(id))?;
+            let Doubts::Under(by_columns) = &rechecked.doubts else {
+                whole.push(Selector::All { table });
+                continue;
+            };
+            for (columns, all_values) in by_columns {
+                let name_of = |&id| {
+                    required(definition.column_in(id, reader.schema.generation))
+                        .map(|it| (id, it.name))
+                };
+                let names = columns.iter().map(name_of).collect::<Result<Vec<_>>>()?;
+                let mut selectors = Vec::from_iter(
+                    names.iter().map(|&(_, column)| Selector::WithValue { table, column }),
+                );
+                // A row that lacks one of them may have these values. If it has not, the rest of it is yet to
+                // come, and so is all that it loses here.
+                let outside_key = names.iter().filter(|(id, _)| !definition.key.contains(id));
+                selectors
+                    .extend(outside_key.map(|&(_, column)| Selector::Lacking { table, column }));
+                for values in all_values {
+                    add(
+                        &selectors,
+                        &Vec::from_iter(Image(values).values()?.into_iter().map(|it| it.1)),
+                    )?;
+                    selectors.truncate(names.len());
+                }
+            }
+        }
+        if !whole.is_empty() {
+            add(&whole, &[cloudsync_wire::Value::Integer(0)])?;
+        }
+        Ok(keys)
+    }
+}
