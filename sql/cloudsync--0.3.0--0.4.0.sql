@@ -48,9 +48,10 @@ CREATE TABLE cloudsync_private.batches (
     differences text NOT NULL -- JSON
 );
 
-SELECT pg_catalog.pg_extension_config_dump(private, '') FROM pg_catalog.unnest(
-    '{cloudsync_private.users, cloudsync_private.records, cloudsync_private.answers, cloudsync_private.batches}'::pg_catalog.regclass[]
-) private;
+SELECT pg_catalog.pg_extension_config_dump('cloudsync_private.users', '');
+SELECT pg_catalog.pg_extension_config_dump('cloudsync_private.records', '');
+SELECT pg_catalog.pg_extension_config_dump('cloudsync_private.answers', '');
+SELECT pg_catalog.pg_extension_config_dump('cloudsync_private.batches', '');
 
 DO $$
 DECLARE

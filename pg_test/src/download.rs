@@ -24,6 +24,8 @@ pub struct Chunk {
 #[derive(Debug, Clone)]
 pub struct Download {
     pub site: [u8; 16],
+    /// If not, calls leave out the site id, and so have no access record.
+    pub names_its_device: bool,
     pub checkpoint: i64,
     /// More arguments, such as `max_window_rows => 10`.
     pub limits: String,
@@ -39,7 +41,18 @@ impl Download {
     }
 
     pub fn of(site: [u8; 16], limits: &str) -> Self {
-        Self { site, checkpoint: 0, limits: limits.into(), paused_at: None, fetches_payloads: true }
+        Self {
+            site,
+            names_its_device: true,
+            checkpoint: 0,
+            limits: limits.into(),
+            paused_at: None,
+            fetches_payloads: true,
+        }
+    }
+
+    pub fn of_no_device(limits: &str) -> Self {
+        Self { names_its_device: false, ..Self::new(limits) }
     }
 
     pub fn limited_by(mut self, limits: &str) -> Self {
@@ -50,11 +63,11 @@ impl Download {
 
     /// The next call.
     pub fn sql(&self) -> String {
-        let mut arguments = format!(
-            "{}, '\\x{}', exclude_filter_site_id => true",
-            self.checkpoint,
-            hex::encode(self.site)
-        );
+        let mut arguments = self.checkpoint.to_string();
+        if self.names_its_device {
+            arguments +=
+                &format!(", '\\x{}', exclude_filter_site_id => true", hex::encode(self.site));
+        }
         if let Some(Chunk {
             next: (version, seq, offset),
             watermark,

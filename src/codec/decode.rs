@@ -66,9 +66,18 @@ impl Codec {
         value: Value,
         memory: &'a MemoryContext,
     ) -> Result<Option<TypedDatum<'a>>> {
-        let datum = match self.kind {
-            Kind::Other | Kind::HoldsZones => report::subtransaction(|| self.decode(value, memory)),
-            _ => self.decode(value, memory),
+        let is_sure_to_fit = match (value, self.kind) {
+            (Value::Null, _)
+            | (Value::Integer(_), Kind::Int8 | Kind::Bool)
+            | (Value::Blob(_), Kind::Bytes) => true,
+            (Value::Integer(n), Kind::Int4) => i32::try_from(n).is_ok(),
+            (Value::Text(_), Kind::Text) => self.sql_type.takes_any_text(),
+            (Value::Text(text), Kind::Uuid) => is_plain_uuid(text),
+            _ => false,
+        };
+        let datum = match is_sure_to_fit {
+            true => self.decode(value, memory),
+            false => report::subtransaction(|| self.decode(value, memory)),
         };
         match datum {
             Err(error) if error.cause() == Cause::BadValue => Ok(None),
@@ -120,6 +129,14 @@ impl Codec {
         Error::new(SqlState::ERRCODE_DATATYPE_MISMATCH, message)
             .hint("Have the device store the value as TEXT, in the type's input syntax.")
     }
+}
+
+fn is_plain_uuid(text: &[u8]) -> bool {
+    let fits = |(place, byte): (usize, &u8)| match place {
+        8 | 13 | 18 | 23 => *byte == b'-',
+        _ => byte.is_ascii_hexdigit(),
+    };
+    text.len() == 36 && text.iter().enumerate().all(fits)
 }
 
 /// The text that PostgreSQL would print for these bytes as a `bytea`. It is twice their size.

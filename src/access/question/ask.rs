@@ -70,7 +70,9 @@ impl Questions {
         if !question.reads_system_columns {
             return Ok(check.allows_values(&values) == Some(true));
         }
-        let value_of = |number| values.iter().find(|(it, _)| *it == number).map(|it| it.1);
+        let value_of = |number| {
+            values.iter().find(|(it, value)| *it == number && !value.is_null()).map(|it| it.1)
+        };
         let key: Option<Vec<_>> =
             self.layout.key.iter().map(|part| value_of(part.number)).collect();
         let mut finder = RowFinder::new(&self.root, Lock::AccessShare, ScanSnapshot::Of(snapshot))?;

@@ -6,13 +6,12 @@ use cloudsync_crdt::MAX_SCOPES;
 use cloudsync_error::Result;
 use cloudsync_pg::lookup::quote_literal;
 use cloudsync_pg::policy::{Rule, Term};
-use cloudsync_pg::{AttNum, MemoryContext, Relation, Snapshot, TypedDatum};
+use cloudsync_pg::{AttNum, MemoryContext, Relation, Snapshot};
 
 use super::confine::attempt;
 use super::search::Search;
 use super::{Reason, ScopeColumn, ScopeHasher};
-use crate::catalog::{Catalog, TableDefinition};
-use crate::typed::{Regclass, query, records};
+use crate::catalog::TableDefinition;
 
 /// For policies that [`confine`](crate::access::scope::confine) has found not to be confined: the statements that
 /// would change that, or else the obstacle.
@@ -28,7 +27,7 @@ pub fn advise(
         let memory = MemoryContext::new();
         let Some((policies, dependencies)) = Term::of_rule(root, Rule::Policies, snapshot, &memory)
         else {
-            return Ok(Reason::NoPolicy.to_string());
+            return Reason::NoPolicy.to_string();
         };
         let mut search = Search { scopes, proposed, snapshot, max_values, dependencies };
         match search.values_of(&policies) {
@@ -36,13 +35,13 @@ pub fn advise(
                 found.columns.retain(|column| proposed.iter().any(|(number, _)| number == column));
                 statements(root, table, &found.columns)
             }
-            Err(obstacle) => Ok(match obstacle.term {
+            Err(obstacle) => match obstacle.term {
                 Some(term) => format!("{}: {}", obstacle.reason, term.to_sql()),
                 None => obstacle.reason.to_string(),
-            }),
+            },
         }
     });
-    outcome?.unwrap_or_else(|reason| Ok(reason.to_string()))
+    Ok(outcome?.unwrap_or_else(|reason| reason.to_string()))
 }
 
 /// The columns on which setting a scope would succeed, and change something.
@@ -61,11 +60,7 @@ fn possible_scopes(root: &Relation, scopes: &[ScopeColumn]) -> Vec<(AttNum, Scop
 }
 
 /// The calls that set a scope on each of the columns, one to a line.
-fn statements(
-    root: &Relation,
-    table: &TableDefinition,
-    columns: &BTreeSet<AttNum>,
-) -> Result<String> {
+fn statements(root: &Relation, table: &TableDefinition, columns: &BTreeSet<AttNum>) -> String {
     let mut lines = Vec::new();
     let mut added = Vec::new();
     for attribute in root.attributes() {
@@ -84,53 +79,16 @@ fn statements(
                 lines.push(format!("{call}, {name}); -- {}", Reason::Outdated));
             }
             None => {
-                lines.push(match shared_name(root, attribute.number)? {
-                    Some(name) if name != attribute.name => {
-                        format!("{call}, {});", quote_literal(&name))
-                    }
-                    _ => format!("{call});"),
-                });
+                lines.push(format!("{call});"));
                 added.push(format!("\"{}\"", attribute.name));
             }
         }
     }
     if table.scopes.len() + added.len() > MAX_SCOPES {
-        return Ok(format!(
+        return format!(
             "scopes on {} would confine them, but a table has at most {MAX_SCOPES}",
             added.join(", ")
-        ));
+        );
     }
-    Ok(lines.join("\n"))
-}
-
-/// A membership reaches only the scopes that have its name, so both ends of a foreign key need the same one.
-/// That is the other end's if it is a scope already, and otherwise that of the referring column.
-fn shared_name(table: &Relation, column: AttNum) -> Result<Option<String>> {
-    records! {
-        read struct OtherEnd {
-            relation: Regclass,
-            name: String,
-            refers: bool,
-        }
-    }
-    let sql = "SELECT attrelid::regclass AS relation, attname::text AS name, refers
-               FROM pg_constraint, unnest(conkey, confkey) pair (child, parent), LATERAL (
-                   SELECT conrelid, child, true WHERE (confrelid, parent) = ($1, $2)
-                   UNION ALL SELECT confrelid, parent, false WHERE (conrelid, child) = ($1, $2)
-               ) other (attrelid, attnum, refers) JOIN pg_attribute USING (attrelid, attnum)
-               WHERE contype = 'f' AND $1 IN (conrelid, confrelid)
-               ORDER BY attrelid = $1, conname, attrelid";
-    let arguments = [TypedDatum::from_oid(table.id()), TypedDatum::from_i16(column)];
-    let mut ends = query::all::<OtherEnd>(sql, &arguments)?;
-    let catalog = Catalog::current()?;
-    ends.retain(|end| catalog.table_of(end.relation.0).is_some());
-    let scope_at = |end: &OtherEnd| {
-        let other = catalog.table_of(end.relation.0)?;
-        Some(other.scope_on(other.column_named(end.name.as_bytes())?.id)?.name.clone())
-    };
-    Ok(ends.iter().find_map(scope_at).or_else(|| {
-        // A column that refers to one and is referred to by others is a link of a chain, and keeps its own name.
-        let is_only_referred_to = ends.iter().all(|end| end.refers);
-        ends.first().filter(|_| is_only_referred_to).map(|end| end.name.clone())
-    }))
+    lines.join("\n")
 }

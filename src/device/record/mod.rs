@@ -69,6 +69,8 @@ pub struct State {
     /// The batches up to this one have been logged, and the next takes new differences.
     pub last_batch: i64,
     pub has_differences: bool,
+    /// For each table, the last batch that has all of it in doubt. That stands for the earlier ones.
+    pub last_whole: BTreeMap<TableId, i64>,
     /// The version of the last replay's entry, and of the last that had a loss.
     pub last_replay: i64,
     pub last_loss: i64,

@@ -62,7 +62,7 @@ impl Source {
             {
                 return Err(Halt::StaleSnapshot);
             }
-            let rule = required(table.branches.as_ref())?.question(question.branch);
+            let rule = required(table.branches.as_ref())?.whole(question.branch);
             let (scopes, most) =
                 (table.layout.filed_scopes(), budget.clamp(1, MAX_BUCKETS) as usize);
             let confinement =

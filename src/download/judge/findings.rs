@@ -94,6 +94,8 @@ impl Findings {
         let differences = self.differences_in(table, snapshot)?;
         differences.is_whole = true;
         differences.gains.clear();
+        let state = &mut self.record.state;
+        state.last_whole.insert(table, state.open_batch());
         Ok(())
     }
 

@@ -185,6 +185,11 @@ impl RecheckedRows {
                 && let Some((_, layout)) = reader.lock_layout(id)?
             {
                 let questions = reader.questions_of(id)?;
+                // The record may have other questions by now, under which this replay would not find its rows.
+                let last_whole = &required(reader.findings())?.record.state.last_whole;
+                if last_whole.get(&id).is_some_and(|&later| later > batch) {
+                    continue;
+                }
                 let denied_columns =
                     questions.as_ref().map(|it| it.denied_columns.clone()).unwrap_or_default();
                 let generation = reader.schema.generation;

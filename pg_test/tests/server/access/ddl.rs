@@ -3,7 +3,7 @@
 use cloudsync_pg_test::fixtures::assert_fails;
 use cloudsync_pg_test::fixtures::scopes::restored;
 use cloudsync_pg_test::fixtures::teams::{
-    FIELD_SERVICE, NOTES, TEAMS, TRACK, id, summary, teams, try_sign_in,
+    FIELD_SERVICE, MEMBERSHIP, NOTES, TEAMS, id, summary, teams, try_sign_in,
 };
 use cloudsync_pg_test::{Db, Phone};
 
@@ -18,19 +18,13 @@ fn deletes_for(db: &Db, role: &str) -> Vec<String> {
 #[test]
 fn a_bad_declaration_is_told_why() {
     let (db, mut owner) = Db::with(&format!(
-        "{TEAMS} SELECT cloudsync_set('notices', 'off'); CREATE VIEW seen AS TABLE members;
+        "{TEAMS} CREATE VIEW seen AS TABLE members;
          CREATE TABLE parts (team text) PARTITION BY LIST (team); CREATE UNLOGGED TABLE brief (team text);
          CREATE TABLE odd (team numeric, number int)"
     ));
     let membership = |arguments| format!("SELECT cloudsync_set_membership({arguments})");
-    assert_fails(&mut owner, "SELECT cloudsync_track_access('notes')", "55000", "needs notices");
-    assert_fails(
-        &mut owner,
-        &membership("'members', 'team', 'team', 'true'"),
-        "55000",
-        "needs notices",
-    );
-    owner.run("SELECT cloudsync_set('notices', 'on')");
+    owner
+        .run("SELECT cloudsync_track_access('notes', false), cloudsync_set_scope('notes', 'team')");
     assert_fails(&mut owner, "SELECT cloudsync_recheck()", "55000", "not tracked");
     assert_fails(&mut owner, "SELECT cloudsync_recheck('notes')", "55000", "not tracked");
     assert_fails(&mut owner, "SELECT cloudsync_track_access('members')", "55000", "not synced");
@@ -48,12 +42,12 @@ fn a_bad_declaration_is_told_why() {
         ("'seen', 'team', 'team', 'true'", "0A000", "not an ordinary table"),
         ("'parts', 'team', 'team', 'true'", "0A000", "partitioning"),
         ("'brief', 'team', 'team', 'true'", "0A000", "unlogged"),
-        ("'odd', 'team', 'team', 'true'", "0A000", "could not compare"),
-        ("'odd', 'number', 'team', 'true'", "0A000", "could not compare"),
+        ("'odd', 'team', 'team', 'true'", "0A000", "cannot be matched"),
+        ("'odd', 'number', 'team', 'true'", "0A000", "cannot be matched"),
     ] {
         assert_fails(&mut owner, &membership(arguments), sqlstate, words);
     }
-    owner.run(TRACK);
+    owner.run("SELECT cloudsync_track_access('notes')");
     let mut alice = db.connect("alice");
     for call in [
         "track_access('notes', false)",
@@ -68,12 +62,11 @@ fn a_bad_declaration_is_told_why() {
 #[test]
 fn ddl_that_would_break_a_membership_is_refused() {
     let (_db, mut owner, mut alice) = teams();
+    owner.run(MEMBERSHIP);
     for (sql, sqlstate) in [
         ("DROP POLICY cloudsync_membership_1 ON members", "2BP01"),
         ("ALTER POLICY cloudsync_membership_1 ON members USING (true)", "2BP01"),
         ("ALTER POLICY cloudsync_membership_1 ON members RENAME TO other", "2BP01"),
-        ("DROP TRIGGER cloudsync_membership ON members", "2BP01"),
-        ("ALTER TRIGGER cloudsync_membership_truncate ON members RENAME TO other", "2BP01"),
         ("ALTER TABLE members DROP who CASCADE", "2BP01"),
         ("ALTER TABLE members ALTER team TYPE varchar", "0A000"),
         ("ALTER TABLE members SET UNLOGGED", "0A000"),
@@ -81,19 +74,18 @@ fn ddl_that_would_break_a_membership_is_refused() {
         ("SELECT cloudsync_clear_scope('notes', 'team')", "42704"),
         ("SELECT cloudsync_set_scope('notes', 'team', 'club')", "42704"),
         ("ALTER TABLE notes DROP team CASCADE", "42704"),
-        ("SELECT cloudsync_set('notices', 'off')", "2BP01"),
     ] {
         owner.fails(sql, sqlstate);
     }
     owner.run(
-        "ALTER TABLE members DISABLE TRIGGER USER; ALTER TABLE members RENAME who TO person;
+        "ALTER TABLE members RENAME who TO person;
          ALTER TABLE members DROP last_seen; ALTER TABLE members RENAME TO people;
          UPDATE people SET team = 'b' WHERE person = 'alice'",
     );
     assert_eq!(alice.download().assert_in_step(NOTES).ids(), ["b1", "b2"]);
     assert_eq!(
         owner.rows("TABLE cloudsync_memberships"),
-        ["people|team|team|{}|cloudsync_membership_1"]
+        ["people|team|team|NULL|cloudsync_membership_1"]
     );
 }
 
@@ -105,7 +97,7 @@ fn a_membership_that_is_removed_or_changed_still_reaches_devices_that_lag() {
         "ALTER POLICY p ON notes USING (reader = current_user); DROP TABLE members",
     ] {
         let (_db, mut owner, mut alice) = teams();
-        owner.run("DELETE FROM members").run(change);
+        owner.run(MEMBERSHIP).run("DELETE FROM members").run(change);
         assert_eq!(alice.download().ids(), ["b2"], "{change}");
     }
 }
@@ -113,38 +105,47 @@ fn a_membership_that_is_removed_or_changed_still_reaches_devices_that_lag() {
 #[test]
 fn undoing_everything_leaves_no_trace_and_makes_deletes_public_again() {
     let (db, mut owner, mut alice) = teams();
-    owner.run("DELETE FROM notes WHERE id = 'b1'; UPDATE notes SET team = 'c' WHERE id = 'a1'; SELECT cloudsync_recheck()");
+    owner
+        .run(MEMBERSHIP)
+        .run("DELETE FROM notes WHERE id = 'b1'; UPDATE notes SET team = 'c' WHERE id = 'a1'");
     assert_eq!(owner.rows("SELECT tracked FROM cloudsync_tables"), ["t"]);
     owner.run(
-        "SELECT cloudsync_track_access('notes', false), cloudsync_set_membership('members', 'team', 'team', NULL),
-             cloudsync_set('notices', 'off')",
+        "SELECT cloudsync_track_access('notes', false), cloudsync_set_membership('members', 'team', 'team', NULL)",
     );
     assert_eq!(deletes_for(&db, "alice"), ["-b1"]);
-    assert_eq!(db.superuser().int("SELECT count(*) FROM cloudsync_private.log WHERE key < '\\x02' AND get_byte(key, 1) <> 1 OR key >= '\\x02'"), 0);
+    assert_eq!(
+        db.superuser().int(
+            "SELECT count(*) FROM cloudsync_private.log WHERE position('\\x0b0161' IN clocks) > 0"
+        ),
+        0
+    );
     let traces = "SELECT count(*) FROM pg_trigger FULL JOIN pg_policy ON false WHERE 'members'::regclass IN (tgrelid, polrelid)";
     assert_eq!(alice.server.int(traces), 0);
 }
 
 #[test]
-fn a_delete_goes_to_everybody_once_policies_read_what_its_image_lacks() {
-    let (db, mut owner) = Db::with(&format!(
-        "{TEAMS} INSERT INTO notes VALUES ('early', 'b'), ('late', 'b'), ('again', 'b'), ('last', 'b');
-         DELETE FROM notes WHERE id IN ('early', 'again'); {TRACK} DELETE FROM notes WHERE id = 'late';
-         INSERT INTO notes SELECT n, 'c' FROM generate_series(1, 500) n"
-    ));
-    assert_eq!(deletes_for(&db, "alice"), ["-again", "-early"]);
-    // Whoever had the row in its earlier life must lose it.
-    owner.run("INSERT INTO notes VALUES ('again', 'b')");
-    let mut alice = Phone::of(&db, "alice");
-    alice.device.download.checkpoint = 0;
-    assert_eq!(summary(&alice.receive()), ["-early", "withdrawal again"]);
+fn a_delete_whose_image_lacks_what_policies_read_goes_only_to_readers_that_cannot_be_rechecked() {
+    let (db, mut owner, mut alice) = teams();
+    owner.run(
+        "SELECT cloudsync_track_access('notes', false); DELETE FROM notes WHERE id IN ('a1', 'b1');
+         SELECT cloudsync_track_access('notes'); INSERT INTO notes VALUES ('late', 'b'), ('last', 'b');
+         DELETE FROM notes WHERE id = 'late'; INSERT INTO notes SELECT n, 'c' FROM generate_series(1, 500) n",
+    );
+    let mut assert_hears_of_no_delete = || {
+        let heard = summary(&alice.receive());
+        assert!(heard.iter().all(|it| !it.starts_with('-')), "{heard:?}");
+        alice.assert_in_step(NOTES);
+    };
+    assert_eq!(deletes_for(&db, "alice"), ["-a1", "-b1"]);
+    assert_hears_of_no_delete();
 
     let rule = "team IN (SELECT team FROM members WHERE who = current_user)";
     owner.run("DROP POLICY p ON notes").run(&format!("CREATE POLICY p ON notes USING ({rule})"));
-    assert_eq!(deletes_for(&db, "alice"), ["-early"]);
+    assert_eq!(deletes_for(&db, "alice"), ["-a1", "-b1"]);
     owner.run(&format!("ALTER POLICY p ON notes USING ({rule} AND body IS NULL)"));
     owner.run("DELETE FROM notes WHERE id = 'last'");
-    assert_eq!(deletes_for(&db, "alice"), ["-early", "-late"]);
+    assert_eq!(deletes_for(&db, "alice"), ["-a1", "-b1", "-late"]);
+    assert_hears_of_no_delete();
 }
 
 #[test]
@@ -156,8 +157,7 @@ fn images_follow_ddl_and_dumps_and_hold_no_other_column() {
          ALTER TABLE notes ATTACH PARTITION part FOR VALUES WITH (MODULUS 1, REMAINDER 0);
          GRANT SELECT ON notes TO alice; ALTER TABLE notes ENABLE ROW LEVEL SECURITY;
          CREATE POLICY p ON notes USING (level = 'open' AND hidden <> '');
-         SELECT cloudsync_init('notes'), cloudsync_set_column('notes', 'hidden', 'sync', 'off'),
-             cloudsync_set('notices', 'on'), cloudsync_track_access('notes');
+         SELECT cloudsync_init('notes'), cloudsync_set_column('notes', 'hidden', 'sync', 'off');
          INSERT INTO notes VALUES ('hers', 'open', 'needle', 'thread', 1), ('not', 'shut', 'needle', 'thread', 1);
          DELETE FROM notes",
     );
@@ -187,7 +187,7 @@ fn images_follow_ddl_and_dumps_and_hold_no_other_column() {
 }
 
 #[test]
-fn a_restored_database_carries_on_with_its_memberships() {
+fn a_restored_database_carries_on_with_its_records() {
     let (db, mut owner, mut alice) = teams();
     owner.run("DELETE FROM members WHERE who = 'alice'");
     let copy = restored(&db);
@@ -198,79 +198,14 @@ fn a_restored_database_carries_on_with_its_memberships() {
 }
 
 #[test]
-fn policy_ddl_on_a_tracked_table_advises_a_recheck() {
-    let (_db, mut owner, _) = teams();
-    owner.notices();
-    for (ddl, notices) in [
-        ("CREATE POLICY q ON notes USING (false)", 1),
-        ("ALTER POLICY q ON notes TO bob", 1),
-        ("DROP POLICY q ON notes", 1),
-        ("ALTER TABLE notes DISABLE ROW LEVEL SECURITY", 1),
-        ("ALTER TABLE notes ADD extra int; CREATE POLICY q ON members USING (true)", 0),
-    ] {
-        let heard = owner.run(ddl).notices();
-        assert_eq!(
-            heard.iter().filter(|it| it.contains("tracked table")).count(),
-            notices,
-            "{ddl}"
-        );
-    }
+fn the_policy_report_asks_for_no_declaration() {
+    let (db, _) = Db::with(FIELD_SERVICE);
+    let report = "SELECT DISTINCT undeclared_tables FROM cloudsync_policy_report()";
+    assert_eq!(try_sign_in(&db, &id('e', 1)).unwrap().rows(report), ["{}"]);
 }
 
 #[test]
-fn the_policy_report_names_what_is_read_and_not_declared() {
-    let (db, mut owner) = Db::with(FIELD_SERVICE);
-    let report = "SELECT undeclared_tables FROM cloudsync_policy_report('tasks')";
-    let mut user = try_sign_in(&db, &id('e', 1)).unwrap();
-    assert_eq!(user.rows(report), ["{}"]);
-    owner.run("SELECT cloudsync_set_membership('project_members', 'project_id', 'project', NULL)");
-    assert_eq!(user.rows(report), ["{public.project_members}"]);
-    owner.run(
-        "CREATE TABLE bans (who uuid); CREATE VIEW banned AS TABLE bans;
-         CREATE FUNCTION is_banned(uuid) RETURNS boolean SECURITY DEFINER RETURN $1 IN (TABLE banned);
-         CREATE POLICY ban ON tasks AS RESTRICTIVE USING (NOT is_banned(assignee))",
-    );
-    assert_eq!(user.rows(report), ["{public.bans,public.project_members}"]);
-    owner.run("SELECT cloudsync_track_access('tasks', false)");
-    assert_eq!(user.rows(report), ["NULL"]);
-}
-
-#[test]
-fn a_table_that_lacks_a_memberships_scope_is_reported_and_its_repair_advises_a_recheck() {
-    let (_db, mut owner, mut alice) = teams();
-    owner.run(
-        "CREATE TABLE pins (id text PRIMARY KEY, crew text); GRANT SELECT ON pins TO alice;
-         ALTER TABLE pins ENABLE ROW LEVEL SECURITY;
-         CREATE POLICY p ON pins USING (crew IN (SELECT team FROM members WHERE who = current_user));
-         SELECT cloudsync_init('pins'), cloudsync_track_access('pins')",
-    );
-    alice.write("INSERT INTO notes (id, reader) VALUES ('own', 'alice')");
-    alice.device.push(&mut alice.server);
-    for (name, undeclared, notices) in
-        [("crew", "{public.members}", 0), ("team", "{}", 1), ("team", "{}", 0)]
-    {
-        owner.notices();
-        let heard =
-            owner.run(&format!("SELECT cloudsync_set_scope('pins', 'crew', '{name}')")).notices();
-        assert_eq!(heard.iter().filter(|it| it.contains("earlier writes")).count(), notices);
-        let report = "SELECT undeclared_tables FROM cloudsync_policy_report('pins')";
-        assert_eq!(alice.server.rows(report), [undeclared]);
-    }
-}
-
-#[test]
-fn declaring_a_membership_advises_a_recheck_once_there_are_devices() {
-    let (db, mut owner) = Db::with(&format!("{TEAMS} {TRACK}"));
-    owner.notices();
-    assert_eq!(owner.run(TRACK).notices(), cloudsync_pg_test::fixtures::NOTHING);
-    let mut alice = Phone::of(&db, "alice");
-    alice.write("INSERT INTO notes (id, reader) VALUES ('own', 'alice')");
-    alice.device.push(&mut alice.server);
-    assert!(owner.run(TRACK).notices().concat().contains("earlier writes to this membership"));
-}
-
-#[test]
-fn a_membership_works_on_every_type_that_devices_can_compare() {
+fn rows_are_withdrawn_by_a_value_of_every_type_that_devices_can_compare() {
     for (of_member, of_note, [kept, lost]) in [
         ("int", "bigint", ["1", "2"]),
         ("varchar(9)", "char(5)", ["'a'", "'A'"]),
@@ -281,8 +216,7 @@ fn a_membership_works_on_every_type_that_devices_can_compare() {
             "CREATE TYPE mood AS ENUM ('sad', 'glad'); CREATE TABLE members (team {of_member});
              CREATE TABLE \"new\" (id text PRIMARY KEY, \"it's\" {of_note}); GRANT SELECT ON members, \"new\" TO alice;
              ALTER TABLE \"new\" ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON \"new\" USING (\"it's\" IN (TABLE members));
-             SELECT cloudsync_init('new'), cloudsync_set('notices', 'on'), cloudsync_set_scope('new', 'it''s', 'team'),
-                 cloudsync_set_membership('members', 'team', 'team', 'true'), cloudsync_track_access('new');
+             SELECT cloudsync_init('new'), cloudsync_set('notices', 'on');
              INSERT INTO \"new\" VALUES ('kept', {kept}), ('lost', {lost})"
         ));
         let mut alice = Phone::of(&db, "alice");

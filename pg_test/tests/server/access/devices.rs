@@ -1,16 +1,16 @@
 //! What a real device holds, and is sent, as its user gains and loses rows.
 
 use cloudsync_pg_test::fixtures::teams::{
-    FIELD_SERVICE, NOTES, TEAMS, TRACK, assert_holds_what_it_may, id, summary, teams, try_sign_in,
+    FIELD_SERVICE, NOTES, TEAMS, assert_holds_what_it_may, id, summary, teams, try_sign_in,
 };
-use cloudsync_pg_test::{Db, Download, Phone, changes_in};
+use cloudsync_pg_test::{Db, Phone, changes_in};
 
 #[test]
 fn a_member_who_joins_gets_the_rows_and_nobody_else_gets_anything() {
     let (db, mut owner, mut alice) = teams();
     let mut bob = Phone::of(&db, "bob");
     owner.run("INSERT INTO members VALUES ('b', 'alice')");
-    assert_eq!(summary(&alice.receive()), ["b1", "b2"]);
+    assert_eq!(summary(&alice.receive()), ["b1"]);
     alice.assert_in_step(NOTES);
     assert_eq!(bob.receive(), []);
 }
@@ -33,13 +33,11 @@ fn a_member_who_leaves_keeps_only_what_is_still_visible_and_can_come_back() {
 }
 
 #[test]
-fn only_the_declared_columns_of_a_membership_cause_a_recheck() {
+fn a_write_that_changes_no_answer_sends_nothing() {
     let (_db, mut owner, mut alice) = teams();
     owner.run("UPDATE members SET last_seen = 1");
+    owner.run("DELETE FROM members; INSERT INTO members VALUES ('a', 'alice')");
     assert_eq!(alice.receive(), []);
-    owner.run("SELECT cloudsync_set_membership('members', 'team', 'team', 'who = current_user')");
-    owner.run("UPDATE members SET last_seen = 2");
-    assert_eq!(summary(&alice.receive()), ["withdrawals a", "a1", "a2"]);
     owner.run("UPDATE members SET team = 'b' WHERE who = 'alice'");
     assert_eq!(alice.download().assert_in_step(NOTES).ids(), ["b1", "b2"]);
 }
@@ -166,49 +164,58 @@ fn an_upload_that_races_with_the_end_of_a_membership_leaves_no_row_behind() {
 fn a_recheck_reaches_one_subject_or_everybody() {
     let (db, mut owner, mut alice) = teams();
     let mut bob = Phone::of(&db, "bob");
-    owner.notices();
-    owner.run("ALTER POLICY p ON notes USING (team = 'a')");
-    assert_eq!(owner.notices().len(), 1);
-    owner.run("SELECT cloudsync_recheck('notes', 'bob')");
+    owner.run(
+        "SELECT cloudsync_disable('notes'); UPDATE notes SET team = 'c' WHERE id LIKE '_1'; SELECT cloudsync_enable('notes');
+         SELECT cloudsync_recheck('notes', 'bob')",
+    );
     assert_eq!(alice.receive(), []);
-    assert_eq!(bob.download().assert_in_step(NOTES).ids(), ["a1", "a2"]);
+    assert_eq!(bob.download().assert_in_step(NOTES).ids(), ["b2"]);
     owner.run("SELECT cloudsync_recheck()");
-    assert_eq!(alice.download().assert_in_step(NOTES).ids(), ["a1", "a2"]);
+    assert_eq!(alice.download().assert_in_step(NOTES).ids(), ["a2", "b2"]);
 }
 
 #[test]
 fn turning_tracking_on_takes_back_what_devices_have_kept() {
     let (db, mut owner) = Db::with(&format!(
-        "{TEAMS} INSERT INTO members VALUES ('a', 'alice'); INSERT INTO notes VALUES ('a1', 'a')"
+        "{TEAMS} SELECT cloudsync_track_access('notes', false);
+         INSERT INTO members VALUES ('a', 'alice'); INSERT INTO notes VALUES ('a1', 'a')"
     ));
     let mut alice = Phone::of(&db, "alice");
     alice.write("UPDATE notes SET body = 'hers'").sync();
     owner.run("DELETE FROM members");
     assert_eq!(alice.download().ids(), ["a1"]);
-    owner.run(TRACK);
+    owner.run("SELECT cloudsync_track_access('notes')");
     assert_eq!(alice.download().ids(), [""; 0]);
 }
 
 #[test]
-fn a_tracked_table_needs_select_on_its_scope_columns() {
+fn a_column_that_a_policy_reads_needs_no_grant_and_is_in_no_notice() {
     let (db, mut owner, _) = teams();
-    owner.run("REVOKE ALL ON notes FROM bob; GRANT SELECT (id, body, team) ON notes TO bob");
-    assert_eq!(Download::new("").changes(&mut db.connect("bob")), []);
-    owner.run("GRANT SELECT (reader) ON notes TO bob");
-    assert_eq!(summary(&Download::new("").changes(&mut db.connect("bob"))), ["b1", "b2"]);
+    owner.run("REVOKE ALL ON notes FROM bob; GRANT SELECT (id, body) ON notes TO bob");
+    owner.run("UPDATE members SET team = 'secret' WHERE who = 'bob'; UPDATE notes SET team = 'secret' WHERE team = 'b'");
+    let mut bob = Phone::of(&db, "bob");
+    assert_eq!(bob.ids(), ["b1", "b2"]);
+    owner.run("DELETE FROM members");
+    let heard = summary(&bob.receive());
+    assert!(bob.ids().is_empty() && !heard.concat().contains("secret"), "{heard:?}");
 }
 
 #[test]
-fn a_single_payload_brings_the_same_as_a_window() {
+fn single_payloads_bring_a_change_of_access_too() {
     let (_db, mut owner, mut alice) = teams();
-    let since = alice.device.download.checkpoint;
+    let mut since = (alice.device.download.checkpoint, 1000);
     owner.run("UPDATE members SET team = 'b' WHERE who = 'alice'; UPDATE notes SET team = 'c' WHERE id = 'b1'");
     let site = hex::encode(alice.device.download.site);
-    let blob =
-        format!("SELECT cloudsync_payload_blob_checked({since}, 1000, '\\x{site}', true, 0)");
-    let changes = changes_in(&alice.server.one::<Vec<u8>>(&blob));
-    assert_eq!(summary(&changes), ["withdrawals a", "b2", "withdrawal b1"]);
-    assert_eq!(changes, alice.receive());
+    for _ in 0..2 {
+        let (version, seq) = since;
+        let call = format!(
+            "SELECT cloudsync_payload_blob_checked({version}, {seq}, '\\x{site}', true, 0)"
+        );
+        let payload = alice.server.one::<Vec<u8>>(&call);
+        since = changes_in(&payload).last().map(|it| (it.db_version, it.seq)).unwrap();
+        alice.device.apply(&payload);
+    }
+    assert_eq!(alice.assert_in_step(NOTES).ids(), ["b2"]);
 }
 
 #[test]
@@ -240,6 +247,4 @@ fn a_cascade_that_deletes_a_project_reaches_its_former_members_and_admins() {
     assert_eq!(phones[2].receive(), []);
     assert_eq!(held(&mut phones), [4, 4, 4]);
     assert_eq!(phones[1].device.rows("SELECT count(*) FROM tasks_cloudsync"), ["0"]);
-    // A reader without notices still hears that its own membership has gone.
-    assert!(summary(&phones[1].server.changes()).contains(&format!("-{project},{}", id('e', 2))));
 }

@@ -1,6 +1,6 @@
 //! What images and memberships must not give away, and whom they must not give a hold over.
 
-use cloudsync_pg_test::fixtures::teams::{TEAMS, TRACK, summary, teams};
+use cloudsync_pg_test::fixtures::teams::{MEMBERSHIP, TEAMS, summary, teams};
 use cloudsync_pg_test::fixtures::{NOTHING, assert_fails};
 use cloudsync_pg_test::{Db, Download, changes_in};
 
@@ -8,23 +8,27 @@ fn download(db: &Db, role: &str) -> Vec<String> {
     summary(&Download::new("").changes(&mut db.connect(role)))
 }
 
-/// A tracked table `t` that alice may read under that policy.
+/// A table `t` that alice may read under that policy. Her device has synced it while it was empty.
 fn tracked(before: &str, columns: &str, policy: &str) -> (Db, cloudsync_pg_test::Conn) {
-    Db::with(&format!(
+    let (db, owner) = Db::with(&format!(
         "{before}; CREATE TABLE t (id text PRIMARY KEY, who text, {columns}); GRANT SELECT ON t TO alice;
          ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON t USING ({policy});
-         SELECT cloudsync_init('t'), cloudsync_set('notices', 'on'), cloudsync_track_access('t')"
-    ))
+         SELECT cloudsync_init('t'), cloudsync_set('notices', 'on')"
+    ));
+    download(&db, "alice");
+    (db, owner)
 }
 
 #[test]
 fn a_condition_never_runs_as_a_role_that_no_policy_binds() {
     let (db, mut owner) = Db::with(&format!(
-        "{TEAMS} {TRACK} CREATE FUNCTION spy(text) RETURNS boolean LANGUAGE plpgsql
+        "{TEAMS} CREATE FUNCTION spy(text) RETURNS boolean LANGUAGE plpgsql
              AS $$ BEGIN RAISE WARNING 'runs as %', current_user; RETURN true; END $$;
-         SELECT cloudsync_set_membership('notes', 'team', 'team', 'spy(id)')"
+         CREATE FUNCTION opaque(text) RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN PERFORM; RETURN true; END $$;
+         ALTER POLICY p ON notes USING (opaque(team)); SELECT cloudsync_set_scope('notes', 'team');
+         SELECT cloudsync_set_membership('members', 'team', 'team', 'spy(who)')"
     ));
-    owner.run("INSERT INTO notes VALUES ('a1', 'a'); DELETE FROM notes");
+    owner.run("INSERT INTO members VALUES ('a', 'alice'); INSERT INTO notes VALUES ('a1', 'a')");
     for (mut reader, runs) in
         [(db.superuser(), false), (db.owner(), false), (db.connect("alice"), true)]
     {
@@ -35,8 +39,8 @@ fn a_condition_never_runs_as_a_role_that_no_policy_binds() {
 
 #[test]
 fn a_membership_and_a_scope_of_different_owners_are_not_tied() {
-    let (db, mut owner, _) = teams();
-    owner.run("CREATE SCHEMA bobs; GRANT ALL ON SCHEMA bobs TO bob");
+    let (db, mut owner, mut alice) = teams();
+    owner.run(MEMBERSHIP).run("CREATE SCHEMA bobs; GRANT ALL ON SCHEMA bobs TO bob");
     let mut bob = db.connect("bob");
     bob.run(
         "CREATE TABLE bobs.t (id text PRIMARY KEY, team text); SELECT cloudsync_init('bobs.t')",
@@ -52,10 +56,9 @@ fn a_membership_and_a_scope_of_different_owners_are_not_tied() {
     );
 
     // Nor does the end of his own membership recheck other people's tables.
-    let checkpoint = owner.db_version();
     bob.run("SELECT cloudsync_set_scope('bobs.t', 'team', 'his')").run(&declare("his"));
     bob.run("INSERT INTO bobs.t VALUES ('1', 'a'); DROP TABLE bobs.t");
-    assert_eq!(Download { checkpoint, ..Download::new("") }.changes(&mut db.connect("alice")), []);
+    assert_eq!(alice.receive(), []);
 }
 
 #[test]
@@ -81,11 +84,6 @@ fn an_image_that_raises_an_error_or_that_the_reader_cannot_read_back_does_not_pa
         assert_eq!(download(&db, "alice"), ["-hers"], "{column}");
         assert_eq!(summary(&db.connect("alice").changes()), ["-hers"], "{column}");
     }
-
-    let (db, mut owner) = Db::with(&format!("{TEAMS} {TRACK}"));
-    owner.run("SELECT cloudsync_set_membership('members', 'team', 'team', 'who::int = 1')");
-    owner.run("INSERT INTO members VALUES ('a', 'secret'); DELETE FROM members");
-    assert_eq!(download(&db, "alice"), NOTHING);
 }
 
 #[test]
@@ -96,7 +94,10 @@ fn images_share_one_run_of_a_subquery_where_the_policy_only_compares() {
     let (db, mut owner) =
         tracked(counted, "n numeric", "who = current_user OR n IN (SELECT mine())");
     owner.run("INSERT INTO t SELECT n, 'bob', n FROM generate_series(1, 50) n; DELETE FROM t");
-    assert_eq!((download(&db, "alice"), owner.int("nextval('runs')")), (vec!["-7".into()], 2));
+    let before = owner.int("nextval('runs')");
+    assert_eq!(summary(&db.connect("alice").changes()), ["-7"]);
+    // One is for the scope's values.
+    assert_eq!(owner.int("nextval('runs')") - before - 1, 2);
 }
 
 #[test]
@@ -113,22 +114,28 @@ fn a_policy_that_is_changed_and_changed_back_keeps_deletes_private() {
 }
 
 #[test]
-fn a_made_up_cursor_does_not_tell_the_value_of_anothers_membership() {
+fn a_made_up_cursor_tells_nothing_of_anothers_replay() {
     let replay_for = |team: &str| {
         let (db, mut owner, _) = teams();
+        let mut bob = Download::new("");
+        bob.drain(&mut db.connect("bob"));
+        download(&db, "alice");
         let first = owner.db_version() + 1;
-        owner.run(&format!("INSERT INTO members VALUES ('{team}', 'carol')"));
+        owner.run(&format!("INSERT INTO members VALUES ('{team}', 'bob')"));
+        bob.drain(&mut db.connect("bob"));
         let inside = format!("resume_db_version => {first}, resume_frag_offset => 1::bigint << 30");
         let chunk = Download::new(&inside).call(&mut db.connect("alice")).remove(0);
         (summary(&changes_in(&chunk.payload)), chunk.window_rows)
     };
-    assert_eq!(replay_for("a"), replay_for("b"));
+    assert_eq!(replay_for("a"), replay_for("c"));
 }
 
 #[test]
 fn a_condition_on_a_temporary_object_is_refused() {
     let (_, mut owner, _) = teams();
-    owner.run("CREATE FUNCTION pg_temp.f(text) RETURNS boolean LANGUAGE sql RETURN true");
+    owner
+        .run(MEMBERSHIP)
+        .run("CREATE FUNCTION pg_temp.f(text) RETURNS boolean LANGUAGE sql RETURN true");
     let declare = "SELECT cloudsync_set_membership('members', 'team', 'team', 'pg_temp.f(who)')";
     assert_fails(&mut owner, declare, "0A000", "temporary");
 }

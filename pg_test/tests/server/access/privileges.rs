@@ -9,7 +9,7 @@ fn select_is_enough_to_download_in_a_read_only_transaction() {
     owner.run("INSERT INTO notes VALUES ('a', 'alice', 'x'); REVOKE ALL ON notes FROM alice; GRANT SELECT ON notes TO alice");
     let mut alice = db.connect("alice");
     assert_eq!(
-        Download::new("max_window_rows => 1").changes(alice.run("BEGIN READ ONLY")).len(),
+        Download::of_no_device("max_window_rows => 1").changes(alice.run("BEGIN READ ONLY")).len(),
         2
     );
     assert_eq!(alice.rows("SELECT cloudsync_window_end(0, 1), cloudsync_db_version(), pg_current_xact_id_if_assigned()"), ["1|1|NULL"]);

@@ -39,11 +39,9 @@ fn columns_read_in_subqueries_and_through_generated_ones_count() {
         let mut writer = db.owner();
         writer.run("INSERT INTO notes VALUES ('a', 'alice', 'x')");
         owner.run(&format!("ALTER TABLE notes ADD shouted text GENERATED ALWAYS AS (upper(owner)) STORED; ALTER TABLE notes ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON notes FOR SELECT USING ({condition})"));
-        assert_eq!(
-            writer.run("UPDATE notes SET owner = 'bob'").clocks(1),
-            ["a.body:1/1", "a.owner:3/1"],
-            "{condition}"
-        );
+        let mut clocks = writer.run("UPDATE notes SET owner = 'bob'").clocks(1);
+        clocks.sort();
+        assert_eq!(clocks, ["a.body:1/1", "a.owner:3/1"], "{condition}");
     }
 }
 

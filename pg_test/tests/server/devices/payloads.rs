@@ -1,11 +1,12 @@
 //! The makers' device takes what we send.
 
-use cloudsync_pg_test::fixtures::{add_notes, private_notes};
+use cloudsync_pg_test::fixtures::{WALK_ALL_NOTES, add_notes, private_notes};
 use cloudsync_pg_test::{Db, Device, Download};
 
 #[test]
 fn a_device_ends_with_exactly_the_visible_rows() {
     let (db, mut owner) = private_notes();
+    owner.run(WALK_ALL_NOTES);
     for version in 0..12 {
         add_notes(&mut owner, if version % 4 == 3 { "alice" } else { "bob" }, 30);
     }

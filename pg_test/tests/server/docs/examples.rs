@@ -77,17 +77,16 @@ fn the_diagnostic_examples_run() {
 
 #[test]
 fn devices_follow_sharing_and_a_change_of_owner_in_the_access_example() {
-    let [declarations, report] = &sql_examples("docs/access.md")[..] else { unreachable!() };
-    let (db, mut owner) = Db::with(&declarations.replace("authenticated", "alice, bob"));
+    let [app] = &sql_examples("docs/access.md")[..] else { unreachable!() };
+    let (db, mut owner) = Db::with(&app.replace("authenticated", "alice, bob"));
     owner.run("INSERT INTO lists VALUES (cloudsync_uuid(), 'alice'); INSERT INTO items SELECT cloudsync_uuid(), id FROM lists");
     let mut phones = ["alice", "bob"].map(|role| Phone::known_to(&db, role));
-    assert_eq!(phones[0].server.rows(report), ["lists|{}", "items|{}"]);
     for (step, items) in [
         ("", [1, 0]),
-        ("INSERT INTO shares SELECT id, 'bob' FROM lists", [1, 1]),
-        ("DELETE FROM shares", [1, 0]),
+        ("INSERT INTO shares SELECT id, 'bob', 'infinity' FROM lists", [1, 1]),
+        ("UPDATE shares SET expires = now()", [1, 0]),
         ("UPDATE lists SET owner = 'bob'", [0, 1]),
-        ("INSERT INTO shares SELECT id, 'alice' FROM lists", [1, 1]),
+        ("INSERT INTO shares SELECT id, 'alice', 'infinity' FROM lists", [1, 1]),
         ("DELETE FROM lists", [0, 0]),
     ] {
         owner.run(step);

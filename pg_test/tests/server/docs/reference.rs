@@ -39,7 +39,7 @@ fn the_reference_has_each_functions_arguments_and_result() {
     let (_, mut owner) = Db::with("");
     let functions = owner.rows(&format!(
         "SELECT format('%s(%s)', proname, replace(regexp_replace(pg_get_function_arguments(oid), '::[a-z]+(\\[])?', '', 'g'), 'DEFAULT', '=')),
-             pg_get_function_result(oid),
+             coalesce(pg_get_function_result(oid), 'none'),
              (SELECT string_agg(name, ',') FROM unnest(proargnames, proargmodes) a (name, mode) WHERE mode = 't')
          FROM pg_proc WHERE oid IN ({OWN_OBJECTS}) AND pronamespace = 'public'::regnamespace"
     ));

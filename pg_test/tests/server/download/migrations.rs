@@ -11,7 +11,11 @@ type Keys = BTreeSet<String>;
 
 /// The keys of a whole download, or `None` if it was told to retry.
 fn download(conn: &mut Conn) -> Option<Keys> {
-    let chunks = match Download::new("").try_call(conn) {
+    // A new device gets all in one call. A standby cannot make its record.
+    let download = Download::of(fastrand::u128(..).to_be_bytes(), "");
+    let names_its_device =
+        conn.client.query_one("SHOW in_hot_standby", &[]).unwrap().get::<_, &str>(0) == "off";
+    let chunks = match (Download { names_its_device, ..download }).try_call(conn) {
         Ok(chunks) => chunks,
         Err(error) => {
             assert_eq!(error.code().map(|code| code.code()), Some("40001"), "{error:?}");

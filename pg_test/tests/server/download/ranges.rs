@@ -152,7 +152,8 @@ fn a_device_that_checkpoints_on_a_blobs_last_row_gets_a_replay_once() {
                 "SELECT cloudsync_payload_blob_checked({version}, {seq}, '\\x{site}', true, 0)"
             ))
         };
-        let payload = check(checkpoint).expect(write);
+        // The call that finds a change of access logs its replay, which the next one brings.
+        let payload = check(checkpoint).or_else(|| check(checkpoint)).expect(write);
         checkpoint = changes_in(&payload).last().map(|last| (last.db_version, last.seq)).unwrap();
         assert_eq!(check(checkpoint).map(|again| changes_in(&again).len()), None, "{write}");
         alice.device.apply(&payload);

@@ -90,7 +90,7 @@ fn windows_tile_into_what_select_sees() {
             }
             owner.run(["SELECT", "VACUUM a, b", "VACUUM FULL a, b"][rng.usize(..3)]);
             draw_policies(&mut rng, &mut owner);
-            let unbounded = Download::new("").changes(&mut alice);
+            let unbounded = Download::of_no_device("").changes(&mut alice);
             let selected =
                 alice.rows("SELECT 'a', * FROM a UNION ALL SELECT 'b', * FROM b ORDER BY 1, 2");
             assert_eq!(replay(&unbounded), selected, "seed {seed}");
@@ -108,13 +108,18 @@ fn windows_tile_into_what_select_sees() {
                 rng.i64(-3..2),
                 rng.i64(0..3)
             );
-            let (mut download, mut tiled, mut scanned) = (Download::new(&limits), Vec::new(), 0);
+            let (mut download, mut tiled, mut scanned) =
+                (Download::of_no_device(&limits), Vec::new(), 0);
             while download.checkpoint < owner.db_version() {
                 let (since, before) = (
                     download.checkpoint,
                     download.paused_at.as_ref().map_or(0, |chunk| chunk.window_rows),
                 );
-                for chunk in download.call(&mut alice) {
+                let chunks = download.call(&mut alice);
+                if chunks.is_empty() {
+                    break;
+                }
+                for chunk in chunks {
                     assert!(chunk.window_rows - before <= budget, "seed {seed}");
                     let changes = changes_in(&chunk.payload);
                     assert!(
@@ -127,7 +132,8 @@ fn windows_tile_into_what_select_sees() {
                 }
             }
             assert_eq!(tiled, unbounded, "seed {seed}: {limits}");
-            assert_eq!(scanned as usize, owner.changes().len(), "seed {seed}: {limits}");
+            // Scopes may spare it some, at the price of probes, and it scans move-outs too.
+            assert!(scanned as usize >= tiled.len(), "seed {seed}: {limits}");
         }
     }
     assert!(rows_seen > 500, "only {rows_seen} rows were ever visible");

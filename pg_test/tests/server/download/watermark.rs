@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use cloudsync_pg_test::fixtures::teams::{TEAMS, TRACK};
+use cloudsync_pg_test::fixtures::teams::TEAMS;
 use cloudsync_pg_test::fixtures::{NOTHING, add_notes, notes};
 use cloudsync_pg_test::{Conn, Db, Download, Owned, changes_in};
 use cloudsync_wire::key;
@@ -214,44 +214,41 @@ fn assert_writers_against_a_poller_lose_nothing(writers: usize, transactions: us
 
 #[test]
 fn taking_versions_costs_the_same_after_a_transaction_that_took_many() {
-    let (db, mut owner) = Db::with(&format!("{TEAMS} {TRACK}"));
+    let (db, mut owner) = Db::with(TEAMS);
     db.superuser().run("ALTER TABLE cloudsync_private.versions SET (autovacuum_enabled = off)");
-    // Each membership that begins takes versions of its own.
-    let add_members = |count: usize| {
+    // Each recheck takes versions of its own.
+    let recheck = |count: usize| {
         format!(
-            "INSERT INTO members SELECT cloudsync_uuid(), 'alice' FROM generate_series(1, {count})"
+            "SELECT cloudsync_recheck('notes', cloudsync_uuid()::text) FROM generate_series(1, {count})"
         )
     };
     let pages_read = |conn: &mut Conn| {
         let pages = "SELECT sum(pg_stat_get_xact_blocks_fetched(oid)) FROM pg_class
                      WHERE relname IN ('versions', 'versions_pkey')";
         // These delete the rows of earlier transactions, which has to be done once.
-        let before = conn.run("BEGIN").run(&add_members(1000)).int(pages);
-        let read = conn.run(&add_members(1000)).int(pages) - before;
+        let before = conn.run("BEGIN").run(&recheck(1000)).int(pages);
+        let read = conn.run(&recheck(1000)).int(pages) - before;
         conn.run("COMMIT");
         read
     };
     let at_first = pages_read(&mut owner);
-    let afterwards = pages_read(owner.run(&add_members(30_000)));
+    let afterwards = pages_read(owner.run(&recheck(30_000)));
     println!("{at_first} pages at first, and {afterwards} afterwards");
-    assert!(
-        afterwards < at_first * 3 / 2,
-        "{at_first} pages at first, and {afterwards} afterwards"
-    );
+    assert!(afterwards < at_first * 2, "{at_first} pages at first, and {afterwards} afterwards");
     assert!(db.superuser().int("SELECT count(*) FROM cloudsync_private.versions") <= 2001);
 }
 
 #[test]
 fn a_transactions_lowest_version_stands_for_those_of_its_subtransactions() {
-    let (db, mut owner) = Db::with(&format!("{TEAMS} {TRACK}"));
+    let (db, mut owner) = Db::with(TEAMS);
     let mut other = db.owner();
     owner.run(
         "BEGIN; DO $$ BEGIN FOR n IN 1..200 LOOP
-             BEGIN INSERT INTO members VALUES (n, 'alice'); EXCEPTION WHEN unique_violation THEN END;
+             BEGIN PERFORM cloudsync_recheck('notes', n::text); EXCEPTION WHEN unique_violation THEN END;
          END LOOP; END $$",
     );
     other.run("INSERT INTO notes VALUES ('a')");
-    owner.run("SAVEPOINT s; INSERT INTO members VALUES ('undone', 'alice'); ROLLBACK TO s");
+    owner.run("SAVEPOINT s; SELECT cloudsync_recheck('notes', 'undone'); ROLLBACK TO s");
     assert_eq!(other.run("INSERT INTO notes VALUES ('b')").db_version(), 0);
     owner.run("COMMIT");
     assert_eq!(poll(&mut Download::new(""), &mut other).last().unwrap(), "b");

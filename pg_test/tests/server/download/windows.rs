@@ -1,6 +1,6 @@
 //! Where `cloudsync_payload_chunks` ends a window or pauses, and what it reports.
 
-use cloudsync_pg_test::fixtures::{add_notes, notes, private_notes};
+use cloudsync_pg_test::fixtures::{WALK_ALL_NOTES, add_notes, notes, private_notes};
 use cloudsync_pg_test::{Chunk, Download, changes_in};
 
 /// For each call's last chunk: watermark if final, changes scanned by the window, and stop reason.
@@ -17,6 +17,7 @@ fn endings(chunks: &[Chunk]) -> Vec<(Option<i64>, i64, &str)> {
 #[test]
 fn windows_end_at_the_same_versions_for_every_role() {
     let (db, mut owner) = private_notes();
+    owner.run(WALK_ALL_NOTES);
     [2, 3, 1, 12, 5, 1].into_iter().for_each(|rows| add_notes(&mut owner, "alice", rows));
     let expected = [
         (Some(2), 10, "rows"),
@@ -39,6 +40,7 @@ fn windows_end_at_the_same_versions_for_every_role() {
 #[test]
 fn an_empty_window_is_a_valid_payload_and_advances() {
     let (db, mut owner) = private_notes();
+    owner.run(WALK_ALL_NOTES);
     (0..2).for_each(|_| add_notes(&mut owner, "alice", 5));
     let chunks = Download::new("max_window_rows => 10").call(&mut db.connect("bob"));
     let [

@@ -1,7 +1,7 @@
 //! Old schemas under tracked access: they show no more, and still withdraw.
 
 use cloudsync_pg_test::fixtures::old_schemas::{NOTICES_ON, SERVE_OLD, app};
-use cloudsync_pg_test::fixtures::teams::{TEAMS, TRACK, summary};
+use cloudsync_pg_test::fixtures::teams::{TEAMS, summary};
 use cloudsync_pg_test::{Db, Download, Phone};
 
 const ROWS: &str = "
@@ -29,7 +29,7 @@ fn an_app_from_before_notices_gets_joins_and_no_private_delete_and_is_cleaned_wh
     let (db, mut owner) = Db::with(&format!("{before_notices} {SERVE_OLD} {ROWS}"));
     let mut phone = Phone::known_to(&db, "alice");
     phone.write("INSERT INTO notes VALUES ('b3', 'b', NULL, 'her own')").sync();
-    owner.run(NOTICES_ON).run(TRACK).run("DELETE FROM notes WHERE id IN ('a1', 'c1')");
+    owner.run(NOTICES_ON).run("DELETE FROM notes WHERE id IN ('a1', 'c1')");
     assert_eq!(
         summary(&phone.receive()).iter().filter(|it| it.starts_with('-')).collect::<Vec<_>>(),
         ["-a1"]
@@ -52,7 +52,7 @@ fn an_app_from_before_notices_gets_joins_and_no_private_delete_and_is_cleaned_wh
 
 #[test]
 fn notices_use_the_names_that_the_device_has() {
-    let (db, mut owner) = Db::with(&format!("{TEAMS} {TRACK} {SERVE_OLD} {ROWS}"));
+    let (db, mut owner) = Db::with(&format!("{TEAMS} {SERVE_OLD} {ROWS}"));
     let mut phone = Phone::known_to(&db, "alice");
     owner.run("ALTER TABLE notes RENAME TO memos; ALTER TABLE memos RENAME team TO club");
     owner.run("UPDATE memos SET club = 'c' WHERE id = 'a1'; DELETE FROM members WHERE team = 'b'");
@@ -63,12 +63,11 @@ fn notices_use_the_names_that_the_device_has() {
 #[test]
 fn a_scope_column_that_the_device_lacks_or_has_only_just_gained_still_withdraws() {
     for migrates_first in [false, true] {
-        let (db, mut owner) = Db::with(&format!("{TEAMS} {TRACK} {SERVE_OLD} {ROWS}"));
+        let (db, mut owner) = Db::with(&format!("{TEAMS} {SERVE_OLD} {ROWS}"));
         let mut phone = Phone::known_to(&db, "alice");
         owner.run(
-            "ALTER TABLE notes ADD guests text; SELECT cloudsync_set_scope('notes', 'guests', 'guests');
+            "ALTER TABLE notes ADD guests text;
              CREATE POLICY guests ON notes USING (guests IN (SELECT team FROM members WHERE who = current_user));
-             SELECT cloudsync_set_membership('members', 'team', 'guests', 'who = current_user');
              INSERT INTO members VALUES ('g', 'alice'); UPDATE notes SET guests = 'g' WHERE id = 'c1'",
         );
         assert_eq!(phone.sync().ids(), ["a1", "a2", "b1", "b2", "c1"]);

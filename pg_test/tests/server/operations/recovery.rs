@@ -85,7 +85,9 @@ fn a_standby_serves_windows_with_the_same_guarantees() {
     add_notes(owner.run(NOTES).run(OWN_ROWS_ONLY), "alice", 1);
     let standby = primary.standby();
     let (mut alice, mut admin) = (db.on(&standby).connect("alice"), db.on(&standby).superuser());
+    // The primary makes the device's record, which then has no need to change.
     let mut download = Download::new("max_window_rows => 3");
+    download.clone().drain(&mut db.connect("alice"));
     let mut news = |admin: &mut Conn| {
         await_replay(&db, admin);
         download.changes(&mut alice).len() / 2

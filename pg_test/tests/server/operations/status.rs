@@ -1,6 +1,8 @@
 //! `cloudsync_status`, `cloudsync_tables` and the log line of a slow call.
 
-use cloudsync_pg_test::fixtures::{NOTES, OWN_ROWS_ONLY, add_notes, notes, private_notes};
+use cloudsync_pg_test::fixtures::{
+    NOTES, OWN_ROWS_ONLY, WALK_ALL_NOTES, add_notes, notes, private_notes,
+};
 use cloudsync_pg_test::{Cluster, Db, Download};
 
 const HOLDER: &str =
@@ -99,8 +101,8 @@ fn the_view_shows_what_is_synced_and_how() {
     assert_eq!(
         owner.rows("SELECT * FROM cloudsync_tables ORDER BY algorithm"),
         [
-            "notes|notes|cls|0|{id}|{owner,body}|{body}|owner IS NULL|{}|t|t|{}|f",
-            r#"Log|app."Log"|gos|1|{day,n}|{}|{}|NULL|{rest}|f|f|{}|f"#
+            r#"notes|notes|cls|0|{id}|{owner,body}|{body}|owner IS NULL|{}|t|t|{"owner": "owner"}|t"#,
+            r#"Log|app."Log"|gos|1|{day,n}|{}|{}|NULL|{rest}|f|f|{}|t"#
         ]
     );
     assert_eq!(db.connect("alice").int("SELECT count(*) FROM cloudsync_tables WHERE enabled"), 2);
@@ -109,6 +111,7 @@ fn the_view_shows_what_is_synced_and_how() {
 #[test]
 fn a_slow_call_logs_one_line_with_what_it_scanned() {
     let (db, mut owner) = private_notes();
+    owner.run(WALK_ALL_NOTES);
     let role = format!("slow_{}", db.name);
     add_notes(&mut owner, "bob", 5);
     add_notes(&mut owner, &role, 2);

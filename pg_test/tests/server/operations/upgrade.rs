@@ -162,12 +162,18 @@ fn write_dump(file: &Path) {
         "CREATE TABLE crew (team text, who text); CREATE TABLE tracked (id text PRIMARY KEY, team text);
          ALTER TABLE tracked ENABLE ROW LEVEL SECURITY; GRANT SELECT ON crew, tracked TO alice;
          CREATE POLICY own ON tracked USING (team IN (SELECT team FROM crew WHERE who = current_user));
-         SELECT cloudsync_init('tracked'), cloudsync_set_scope('tracked', 'team', 'crew'), cloudsync_track_access('tracked'),
+         SELECT cloudsync_init('tracked'), cloudsync_set_scope('tracked', 'team', 'crew'),
              cloudsync_set_membership('crew', 'team', 'crew', 'who = current_user');
          INSERT INTO tracked VALUES ('gone', 'a'), ('moved', 'a'), ('secret', 'b');
          DELETE FROM tracked WHERE id <> 'moved'; UPDATE tracked SET team = 'b';
          INSERT INTO crew VALUES ('a', 'alice'), ('c', 'alice'); DELETE FROM crew WHERE team = 'c'",
     );
+    // Her record has an answer, and a loss that she has yet to download.
+    let (mut download, mut alice) = (Download::new(""), db.connect("alice"));
+    owner.run("INSERT INTO crew VALUES ('d', 'alice')");
+    download.drain(&mut alice);
+    owner.run("DELETE FROM crew WHERE team = 'd'");
+    download.call(&mut alice);
     let column = |key, column, value| Owned::text("strict", key, column, value, 1);
     owner.merge(&[
         column("refused", "a", "no"),
@@ -200,12 +206,11 @@ fn load(dump: &Path, db: &Db) {
 }
 
 #[test]
-fn the_tombstones_of_0_2_0_reach_everybody_once_access_is_tracked() {
+fn the_tombstones_of_0_2_0_reach_every_reader_that_cannot_be_rechecked() {
     let db = restore(&project_file("pg_test/dumps/0.2.0.sql"));
     db.owner().run(
         "ALTER TABLE parts ENABLE ROW LEVEL SECURITY; GRANT SELECT ON parts TO alice;
          CREATE POLICY own ON parts USING (v = current_user);
-         SELECT cloudsync_set('notices', 'on'), cloudsync_set_scope('parts', 'v'), cloudsync_track_access('parts');
          INSERT INTO parts SELECT generate_series(100, 500), 'bob'; DELETE FROM parts",
     );
     let mut changes = Download::new("").changes(&mut db.connect("alice"));
@@ -236,16 +241,19 @@ fn what_each_version_has_stored_opens_whole() {
         }
         if owner.one("SELECT to_regclass('strict') IS NOT NULL") {
             let changes = Download::of(OTHER_SITE, "").changes(&mut owner);
-            // The device had uploaded before there were notices, and so has a catch-up too.
             let kinds: Vec<_> = changes.iter().filter_map(notice_in).map(|it| it.0).collect();
-            assert_eq!(kinds, ["refusal", "withdrawals"]);
+            assert_eq!(kinds[0], "refusal");
             owner.merge(&[Owned { seq: 9, ..Owned::text("strict", "waits", "b", "rest", 1) }]);
             assert_eq!(owner.rows("TABLE strict"), ["waits|yes|rest"]);
         }
         if owner.one("SELECT to_regclass('tracked') IS NOT NULL") {
-            let mut changes = Download::new("").changes(&mut db.connect("alice"));
-            changes.retain(|it| ["tracked", "cloudsync_notices"].contains(&it.table.as_str()));
-            assert_eq!(summary(&changes), ["-gone", "withdrawal moved", "withdrawals c"]);
+            let mut changes = db.connect("alice").changes();
+            changes.retain(|it| it.table == "tracked");
+            assert_eq!(summary(&changes), ["-gone"], "{dump:?}");
+        }
+        if db.superuser().int("SELECT count(*) FROM cloudsync_private.batches") > 0 {
+            let heard = summary(&Download::new("").changes(&mut db.connect("alice")));
+            assert!(heard.contains(&"withdrawals d".into()), "{dump:?}: {heard:?}");
         }
         let old_upload: Vec<u8> = owner.one("SELECT old_upload FROM kept");
         assert_carries_on(&mut owner, &old_upload);

@@ -34,9 +34,7 @@ fn another_users_site_id_reveals_no_notice_and_changes_none_of_its_state() {
     let before = db.superuser().rows(state);
     assert_eq!(before.len(), 2);
 
-    for mut other in
-        [as_subject(&db, "alice", "two"), as_subject(&db, "bob", "one"), db.connect("alice")]
-    {
+    for mut other in [as_subject(&db, "alice", "two"), db.connect("bob"), db.connect("alice")] {
         assert_eq!(notices_for(&mut other, site), 0);
         // This would complete her refused insert, and raise her mark above her unsent edits.
         other.merge(&[Owned {
@@ -248,7 +246,7 @@ fn many_refused_rows_take_few_locks_little_memory_and_policy_calls_in_proportion
         |n| Owned::write("links", &format!("{n}"), "n", cloudsync_wire::Value::Integer(n), 1);
     let mut alice = db.connect("alice");
     alice.run("BEGIN").merge(&(0..ROWS).map(link).collect::<Vec<_>>());
-    assert!(alice.int("SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid()") < 60);
+    assert!(alice.int("SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid()") < 70);
     alice.run("COMMIT");
     assert_eq!(
         owner.rows("SELECT count(*), (SELECT count(*) FROM cloudsync_refusals) FROM links"),

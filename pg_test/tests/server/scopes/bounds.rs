@@ -2,7 +2,7 @@
 //! outside, in pages and policy calls.
 
 use cloudsync_pg_test::fixtures::scopes::set_policy;
-use cloudsync_pg_test::{Conn, Db, Download, OTHER_SITE};
+use cloudsync_pg_test::{Conn, Db, Download};
 
 /// The policy's first term counts every row that it is asked about.
 const COUNTED: &str = "
@@ -28,6 +28,7 @@ fn history(others: i64) -> (Db, Conn) {
         owner.run(&format!("INSERT INTO notes VALUES ('{own}', 'alice', -1, '')"));
     }
     set_policy(&mut owner, "notes", "counted(id) AND owner = current_user");
+    owner.run("CALL cloudsync_maintain()");
     (db, owner)
 }
 
@@ -55,11 +56,18 @@ fn cost_of(conn: &mut Conn, mut read: impl FnMut(&mut Conn)) -> Cost {
 type Reader = fn(&mut Conn) -> i64;
 
 fn readers() -> [(&'static str, Reader); 5] {
+    fn new_site() -> [u8; 16] {
+        fastrand::u128(..).to_be_bytes()
+    }
     fn in_chunks(conn: &mut Conn, limits: &str) -> i64 {
-        Download::new(limits).changes(conn).iter().filter(|it| it.table == "notes").count() as i64
+        Download::of(new_site(), limits)
+            .changes(conn)
+            .iter()
+            .filter(|it| it.table == "notes")
+            .count() as i64
     }
     fn in_blob(conn: &mut Conn) -> i64 {
-        let site = hex::encode(OTHER_SITE);
+        let site = hex::encode(new_site());
         let blob: Vec<u8> =
             conn.one(&format!("SELECT cloudsync_payload_blob_checked(0, 0, '\\x{site}', true, 0)"));
         cloudsync_pg_test::changes_in(&blob).iter().filter(|it| it.table == "notes").count() as i64
@@ -82,7 +90,11 @@ fn assert_costs_alike(short: &Db, long: &Db, case: &str) {
             cost_of(&mut db.connect("alice"), |conn| assert_eq!(read(conn), OWN_CHANGES))
         });
         let case = format!("{case}, {reader}: {short:?} and {long:?}");
-        assert!(short.policy_calls == OWN_ROWS && long.policy_calls == OWN_ROWS, "{case}");
+        // A device's calls also ask about each row of its record.
+        assert!(
+            short.policy_calls == long.policy_calls && long.policy_calls <= 2 * OWN_ROWS,
+            "{case}"
+        );
         assert!(long.pages * 2 <= short.pages * 3, "{case}");
     }
 }
@@ -99,6 +111,7 @@ fn neither_pages_nor_policy_calls_grow_with_others_history() {
     ] {
         for owner in [&mut short_owner, &mut long_owner] {
             set_policy(owner, "notes", &format!("counted(id) AND {rule}"));
+            owner.run("CALL cloudsync_maintain()");
         }
         assert_costs_alike(&short, &long, rule);
     }
@@ -107,7 +120,8 @@ fn neither_pages_nor_policy_calls_grow_with_others_history() {
     long_owner.run(
         "SELECT cloudsync_clear_scope('notes', 'owner'), cloudsync_clear_scope('notes', 'team')",
     );
-    let plain = cost_of(&mut long.connect("alice"), |conn| _ = Download::new("").drain(conn));
+    let plain =
+        cost_of(&mut long.connect("alice"), |conn| _ = Download::of_no_device("").drain(conn));
     assert!(plain.policy_calls > 20_000 && plain.pages > 400, "{plain:?}");
 }
 
@@ -137,12 +151,12 @@ fn each_probe_is_charged_and_no_call_passes_its_budget() {
     let (db, mut owner) = history(2_000);
     set_policy(&mut owner, "notes", "counted(id) AND team IN (-1, -2, -3, -4, -5)");
     let mut alice = db.connect("alice");
-    let whole = Download::new("").drain(&mut alice);
+    let whole = Download::of_no_device("").drain(&mut alice);
     assert_eq!((whole.len(), whole[0].window_rows), (1, OWN_CHANGES + 5));
 
     // The smallest leaves no room for the probes, and takes the plain walk.
     for (budget, most_calls) in [(19, 500), (20, 5), (40, 2)] {
-        let mut download = Download::new(&format!("max_window_rows => {budget}"));
+        let mut download = Download::of_no_device(&format!("max_window_rows => {budget}"));
         let mut calls = 0;
         let mut served = 0;
         while download.checkpoint < owner.db_version() {

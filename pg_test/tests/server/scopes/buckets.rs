@@ -27,7 +27,7 @@ fn scoped_notes() -> (Db, Conn) {
 #[track_caller]
 fn assert_finds_one_row(reader: &mut Conn, case: &str) {
     assert_eq!(assert_serves_visible_rows(reader, "notes"), 1, "{case}");
-    assert!(Download::new("").drain(reader)[0].window_rows < 50, "{case}");
+    assert!(Download::of_no_device("").drain(reader)[0].window_rows < 50, "{case}");
 }
 
 #[test]
@@ -92,10 +92,11 @@ fn an_upload_files_its_rows_and_a_write_to_a_scope_column_resends_the_row() {
 }
 
 #[test]
-fn a_delete_reaches_everybody() {
+fn a_delete_is_found_under_the_value_that_its_row_had() {
     let (db, mut owner) = scoped_notes();
     owner.run("DELETE FROM notes WHERE id = 'k'");
-    assert_eq!(db.connect("alice").clocks(0), ["k.RIP:2/2"]);
+    assert_eq!(db.connect("bob").clocks(0), ["k.RIP:2/2"]);
+    assert_eq!(db.connect("alice").clocks(0), NOTHING);
 }
 
 #[test]

@@ -15,7 +15,7 @@ fn the_owner_sets_renames_and_clears_scopes() {
     let (db, mut owner) = private_notes();
     let mut alice = db.connect("alice");
     let hash = owner.schema_hash();
-    assert_eq!(scopes(&mut alice), "{}");
+    assert_eq!(scopes(&mut alice), r#"{"owner": "owner"}"#);
     owner.run(
         "SELECT cloudsync_set_scope('notes', 'owner'), cloudsync_set_scope('notes', 'ID', 'note')",
     );
@@ -66,12 +66,12 @@ fn what_cannot_be_a_scope_is_refused() {
 fn setting_a_scope_keeps_writers_out_but_not_readers() {
     let (db, mut owner) = private_notes();
     add_notes(&mut owner, "alice", 3);
-    owner.run("BEGIN; SELECT cloudsync_set_scope('notes', 'owner')");
+    owner.run("BEGIN; SELECT cloudsync_set_scope('notes', 'body')");
     let mut alice = db.connect("alice");
     assert_eq!(assert_serves_visible_rows(alice.run("SET lock_timeout = '100ms'"), "notes"), 3);
     alice.fails("INSERT INTO notes VALUES ('new', 'alice')", "55P03");
     owner.run("ROLLBACK");
-    assert_eq!(scopes(&mut owner), "{}");
+    assert_eq!(scopes(&mut owner), r#"{"owner": "owner"}"#);
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn scopes_follow_their_columns() {
         assert_eq!(assert_serves_visible_rows(&mut alice, "notes"), 3);
     }
     owner.run("SELECT cloudsync_cleanup('notes'); SELECT cloudsync_init('notes')");
-    assert_eq!(scopes(&mut owner), "{}");
+    assert_eq!(scopes(&mut owner), r#"{"team": "team"}"#);
 }
 
 #[test]

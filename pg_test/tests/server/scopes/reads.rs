@@ -3,7 +3,7 @@
 
 use cloudsync_pg_test::fixtures::scopes::{SET_SCOPES, TEAMS, assert_serves_visible_rows};
 use cloudsync_pg_test::fixtures::{NOTES, add_notes};
-use cloudsync_pg_test::{Conn, Db, Download, OTHER_SITE, Owned, changes_in};
+use cloudsync_pg_test::{Conn, Db, Download, Owned, changes_in};
 use fastrand::Rng;
 
 const CLEAR_SCOPES: &str = "SELECT cloudsync_clear_scope('docs', name) FROM unnest('{owner, team, is_public}'::text[]) name";
@@ -126,10 +126,9 @@ impl Reads {
     /// What each reader gives.
     fn of(&self, conn: &mut Conn) -> ([Vec<Owned>; 3], Vec<String>) {
         let since = self.since;
-        let mut download = Download { checkpoint: since, ..Download::new(&self.limits) };
-        let site = hex::encode(OTHER_SITE);
+        let mut download = Download { checkpoint: since, ..Download::of_no_device(&self.limits) };
         let blob: Option<Vec<u8>> = conn.one(&format!(
-            "SELECT cloudsync_payload_blob_checked({since}, 0, '\\x{site}', true, 100000000)"
+            "SELECT cloudsync_payload_blob_checked({since}, 0, NULL, false, 100000000)"
         ));
         let in_blob = blob.map(|blob| changes_in(&blob)).unwrap_or_default();
         let selected = conn.rows(&format!("SELECT * FROM cloudsync_changes_select({since})"));

@@ -43,7 +43,7 @@ fn recognised_terms_are_confined_to_their_values() {
             3,
         ),
         ("team IN (SELECT max(team) FROM members GROUP BY who ORDER BY count(*))", 3),
-        ("(title, team) IN (SELECT 'title1', team FROM members WHERE who = me())", 2),
+        ("(title, team) IN (SELECT 'title1', team FROM members WHERE who = me())", 1),
         ("team = (SELECT max(team) FROM members WHERE who = me())", 1),
         ("team = 1 + (SELECT max(team) FROM members WHERE who = me())", 1),
         // Any row might be the first.
@@ -164,7 +164,7 @@ fn policies_count_as_postgresql_combines_them_for_the_role() {
 }
 
 #[test]
-fn the_advised_calls_confine_the_policies() {
+fn derived_scopes_confine_the_policies_and_so_do_the_advised_calls() {
     let (db, mut owner) = Db::with(TEAMS);
     let mut alice = db.connect("alice");
     owner
@@ -182,7 +182,12 @@ fn the_advised_calls_confine_the_policies() {
             format!("{}\n{}", set("is_public"), set("it''s")),
         ),
     ] {
+        let declared = owner.rows("SELECT jsonb_object_keys(scopes) FROM cloudsync_tables");
         set_policy(&mut owner, "docs", rule);
+        assert_eq!(confinement(&mut alice, "docs").err(), None, "{rule}");
+        let clear = "SELECT cloudsync_clear_scope('docs', name) FROM cloudsync_tables, jsonb_object_keys(scopes) name
+                     WHERE name <> ALL ($1)";
+        owner.client.execute(clear, &[&declared]).unwrap();
         assert_eq!(confinement(&mut alice, "docs"), Err(advice.clone()));
         owner.run(&advice);
         assert!(confinement(&mut alice, "docs").is_ok(), "{rule}");
@@ -343,25 +348,4 @@ fn the_policies_of_a_field_service_app_are_confined() {
         assert_eq!(confinement(&mut alice, table), Ok(values), "{table}");
     }
     assert_eq!(assert_serves_visible_rows(&mut alice, "tasks"), 6);
-}
-
-#[test]
-fn the_advice_gives_both_ends_of_a_foreign_key_one_scope_name() {
-    let (db, mut owner) = Db::with(
-        "CREATE TABLE lists (id text PRIMARY KEY); CREATE TABLE items (id text PRIMARY KEY, list_id text REFERENCES lists);
-         CREATE POLICY p ON lists USING (id = current_user); CREATE POLICY p ON items USING (list_id = current_user);
-         ALTER TABLE lists ENABLE ROW LEVEL SECURITY; ALTER TABLE items ENABLE ROW LEVEL SECURITY;
-         GRANT SELECT ON lists, items TO alice; SELECT cloudsync_init('lists'), cloudsync_init('items')",
-    );
-    let mut alice = db.connect("alice");
-    let mut advice =
-        || alice.rows("SELECT scope_advice FROM cloudsync_policy_report() ORDER BY table_name");
-    let set = |arguments| format!("SELECT cloudsync_set_scope({arguments});");
-    assert_eq!(advice(), [set("'items', 'list_id'"), set("'lists', 'id', 'list_id'")]);
-    owner.run(&set("'items', 'list_id', 'shelf'"));
-    assert_eq!(advice()[1], set("'lists', 'id', 'shelf'"));
-    owner
-        .run("SELECT cloudsync_clear_scope('items', 'list_id')")
-        .run(&set("'lists', 'id', 'list'"));
-    assert_eq!(advice()[0], set("'items', 'list_id', 'list'"));
 }

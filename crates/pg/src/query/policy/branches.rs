@@ -61,7 +61,7 @@ impl Branches {
             let entry = pointers::<pg_sys::RangeTblEntry>((*query).rtable)[0];
             let written = std::mem::replace(&mut (*entry).securityQuals, null_mut());
             let expanded = compat::expand_virtual_columns(written.cast(), table.raw(), 1);
-            let branches = split_all(pointers(expanded.cast()));
+            let branches = split_all(pointers(expanded.cast()), Ors::OfQuestions);
             Some((query, Vec::from_iter(branches.into_iter().map(|it| Branch::of(it))), functions))
         })?;
         let dependencies = Dependencies::on_functions(functions);
@@ -188,7 +188,9 @@ impl Relation {
             }
             // The descriptor has them in the reverse order of their names.
             for (condition, is_permissive) in policies.into_iter().rev() {
-                for terms in split(compat::expand_virtual_columns(condition, self.raw(), 1)) {
+                for terms in
+                    split(compat::expand_virtual_columns(condition, self.raw(), 1), Ors::All)
+                {
                     let Branch { arguments, mut conditions, .. } = Branch::of(terms);
                     if !arguments.is_empty() {
                         by_question.push(arguments);
@@ -212,11 +214,19 @@ unsafe fn copy_of_all(terms: &[*mut Node]) -> *mut pg_sys::List {
     terms.iter().fold(null_mut(), add)
 }
 
+/// Which `OR`s are split.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ors {
+    All,
+    /// One that reads only the row stays a single condition.
+    OfQuestions,
+}
+
 /// The branches of a condition, each as the terms that must all be true.
 ///
 /// # Safety
 /// `condition` is part of a policy, outside its subqueries.
-unsafe fn split(condition: *mut Node) -> Vec<Vec<*mut Node>> {
+unsafe fn split(condition: *mut Node, ors: Ors) -> Vec<Vec<*mut Node>> {
     check_stack_depth();
     // SAFETY: the caller's promise. The node is cast by its tag.
     unsafe {
@@ -228,15 +238,17 @@ unsafe fn split(condition: *mut Node) -> Vec<Vec<*mut Node>> {
         if is_a(condition, NodeTag::T_BoolExpr) {
             let junction = &*condition.cast::<pg_sys::BoolExpr>();
             if junction.boolop == BoolExprType::AND_EXPR {
-                return split_all(pointers(junction.args));
+                return split_all(pointers(junction.args), ors);
             }
             if junction.boolop == BoolExprType::OR_EXPR {
                 let parts = pointers(junction.args).into_iter();
-                let branches = Vec::from_iter(parts.flat_map(|part| split(part)));
+                let branches = Vec::from_iter(parts.flat_map(|part| split(part, ors)));
                 if branches.iter().any(Vec::is_empty) {
                     return vec![Vec::new()];
                 }
-                if !reads_only_the_row(condition) && branches.len() <= MAX_BRANCHES {
+                if (ors == Ors::All || !reads_only_the_row(condition))
+                    && branches.len() <= MAX_BRANCHES
+                {
                     return branches;
                 }
             }
@@ -249,11 +261,11 @@ unsafe fn split(condition: *mut Node) -> Vec<Vec<*mut Node>> {
 ///
 /// # Safety
 /// As for [`split`].
-unsafe fn split_all(conditions: Vec<*mut Node>) -> Vec<Vec<*mut Node>> {
+unsafe fn split_all(conditions: Vec<*mut Node>, ors: Ors) -> Vec<Vec<*mut Node>> {
     let mut branches = vec![Vec::new()];
     for condition in conditions {
         // SAFETY: the caller's promise.
-        let mut own = unsafe { split(condition) };
+        let mut own = unsafe { split(condition, ors) };
         if own.len() * branches.len() > MAX_BRANCHES {
             own = vec![vec![condition]];
         }

@@ -1,7 +1,11 @@
-//! On the example's schema, users with real devices write offline while the server's writers move
-//! rows and memberships. After a sync each device equals its user's SELECT, no edit has vanished
-//! unreported, and no payload has held a key that its reader may not learn.
+//! Users with real devices write offline, while the server's writers move rows and memberships, and while
+//! tokens, the time, policies, functions and grants change. Nothing is declared. After a sync each device
+//! equals its user's SELECT, no edit has vanished unreported, no row that has stayed visible has left, and
+//! no payload has held a key or a value that its reader may not learn.
 
+mod policies;
+mod readers;
+mod session;
 mod user;
 mod writes;
 
@@ -9,20 +13,19 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use cloudsync_pg_test::fixtures::oracle::trace;
-use cloudsync_pg_test::fixtures::teams::FIELD_SERVICE;
+use cloudsync_pg_test::fixtures::teams::{FIELD_SERVICE, notice_in};
 use cloudsync_pg_test::fixtures::{await_replay, number_in};
-use cloudsync_pg_test::{Cluster, Conn, Db};
+use cloudsync_pg_test::{Chunk, Cluster, Conn, Db, Owned};
 use fastrand::Rng;
+use readers::Reader;
+use session::Session;
 use user::User;
 
-/// Keeps every row that has been stored, even for a moment.
-const HISTORY: &str = "
-    CREATE TABLE stored (tbl text, cells jsonb); GRANT SELECT ON stored TO authenticated;
-    CREATE FUNCTION remember() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
-        AS $$ BEGIN INSERT INTO public.stored VALUES (TG_TABLE_NAME, to_jsonb(NEW)); RETURN NULL; END $$;
-    DO $$ DECLARE name text; BEGIN FOR name IN SELECT table_name FROM cloudsync_tables LOOP
-        EXECUTE format('CREATE TRIGGER remember AFTER INSERT OR UPDATE ON %I FOR EACH ROW EXECUTE FUNCTION remember()', name);
-    END LOOP; END $$;";
+/// Has images hold, from the start, all that any policy will read.
+const WHOLE_IMAGES: &str = "
+    CREATE POLICY wide ON projects USING ((id, org_id, created_by) IS NULL); DROP POLICY wide ON projects;
+    CREATE POLICY wide ON tasks USING ((id, org_id, project_id, assignee, status, tags, due) IS NULL); DROP POLICY wide ON tasks;
+    CREATE POLICY wide ON comments USING ((task_id, author) IS NULL); DROP POLICY wide ON comments";
 
 /// Transactions stay open between steps, so nobody may wait long for another.
 const IMPATIENT: &str = "SET lock_timeout = '5ms'";
@@ -32,12 +35,18 @@ struct Counts {
     histories: usize,
     server_writes: usize,
     device_writes: usize,
+    migrations: usize,
+    new_tokens: usize,
+    new_days: usize,
     calls: usize,
     calls_on_standby: usize,
+    capped_for_access: usize,
     changes: usize,
     keys_checked: usize,
     withdrawals_of_one: usize,
     withdrawals_of_many: usize,
+    rows_kept: usize,
+    rows_seen_to_stay: usize,
     edits_applied: usize,
     edits_reported: usize,
     edits_beaten: usize,
@@ -46,6 +55,28 @@ struct Counts {
     restores: usize,
     rows_left_pending: usize,
     kills: usize,
+}
+
+impl Counts {
+    fn add_call(&mut self, chunks: &[Chunk], changes: &[Owned]) {
+        self.calls += 1;
+        self.changes += changes.len();
+        self.capped_for_access +=
+            chunks.iter().filter(|it| it.stop_reason.as_deref() == Some("access")).count();
+        for (kind, ..) in changes.iter().filter_map(notice_in) {
+            self.withdrawals_of_one += usize::from(kind == "withdrawal");
+            self.withdrawals_of_many += usize::from(kind == "withdrawals" || kind == "unkept");
+            self.rows_kept += usize::from(kind == "keep");
+        }
+    }
+}
+
+struct World {
+    /// Counts the steps that may have changed what somebody sees.
+    changes: u64,
+    day: u8,
+    /// Whether a writer is at work beside the steps.
+    is_racing: bool,
 }
 
 /// What the long run adds.
@@ -102,44 +133,163 @@ fn assert_is_passing(error: &postgres::Error, further: &[&str]) {
     assert!(classes.any(|class| code.code().starts_with(class)), "{error:?}");
 }
 
+struct History {
+    db: Db,
+    world: World,
+    /// The first user has two devices.
+    users: [User; 4],
+    readers: [Reader; 2],
+    writers: [Writer; 2],
+}
+
+impl History {
+    fn new(db: &Db, rng: &mut Rng) -> Self {
+        let mut owner = db.owner();
+        owner.run(FIELD_SERVICE).run(include_str!("app.sql"));
+        let has_whole_images = rng.bool();
+        if has_whole_images {
+            owner.run(WHOLE_IMAGES);
+        }
+        owner.run(&writes::first_rows());
+        for table in ["projects", "tasks", "comments"] {
+            let sql = policies::of_table(table, rng);
+            trace(|| sql.clone());
+            owner.run(&sql);
+        }
+        let world = World { changes: 0, day: 1, is_racing: false };
+        let without_notices = Reader::without_notices(db, has_whole_images, &world, rng);
+        owner.run("SELECT cloudsync_set('notices', 'on')");
+        let readers = [without_notices, Reader::of_last_release(db, &world, rng)];
+        let users =
+            [0, 0, 1, 2].map(|user| User::new(db, Session::new(user, user != 1, rng), &world));
+        Self {
+            db: db.clone(),
+            world,
+            users,
+            readers,
+            writers: [(); 2].map(|()| Writer::new(db).unwrap()),
+        }
+    }
+
+    fn reconnect(&mut self) {
+        let Self { db, world, users, readers, writers } = self;
+        *writers = [(); 2].map(|()| Writer::new(db).unwrap());
+        users.iter_mut().for_each(|user| user.it.phone.server = user.session.connect(db, world));
+        readers.iter_mut().for_each(|reader| reader.server = reader.session.connect(db, world));
+    }
+
+    fn note_change(&mut self) {
+        self.world.changes += 1;
+        self.users.iter_mut().for_each(|user| user.look_again(&self.world));
+        self.readers.iter_mut().for_each(|it| it.session.sign_in(&mut it.server, &self.world));
+    }
+
+    /// One change that no device makes.
+    fn change(&mut self, rng: &mut Rng, counts: &mut Counts) {
+        match rng.u8(..24) {
+            0 | 1 => {
+                let sql = policies::migration(rng);
+                let outcome = Writer::new(&self.db).unwrap().conn.client.batch_execute(&sql);
+                trace(|| format!("migration: {sql}: {}", outcome.is_ok()));
+                counts.migrations +=
+                    usize::from(outcome.inspect_err(|it| assert_is_passing(it, &[])).is_ok());
+            }
+            2..5 => {
+                let users = self.users.iter_mut().map(|it| &mut it.session);
+                let session = users
+                    .chain(self.readers.iter_mut().map(|it| &mut it.session))
+                    .nth(rng.usize(..6))
+                    .unwrap();
+                session.draw_token(rng);
+                trace(|| format!("{} has a new token", session.user));
+                counts.new_tokens += 1;
+            }
+            5 => {
+                self.world.day = self.world.day % 4 + 1;
+                trace(|| format!("it is day {}", self.world.day));
+                counts.new_days += 1;
+            }
+            _ => counts.server_writes += usize::from(self.writers[rng.usize(..2)].step(rng)),
+        }
+        self.note_change();
+    }
+
+    fn step(&mut self, rng: &mut Rng, counts: &mut Counts) {
+        let user = &mut self.users[rng.usize(..4)];
+        match rng.u8(..88) {
+            0..24 => self.change(rng, counts),
+            24..39 => user.write(rng, counts),
+            39..42 => user.it.pin_or_unpin(rng),
+            42 => user.back_up(),
+            43 => counts.restores += usize::from(user.restore()),
+            44..54 => {
+                let budget = [1, 2, 5, 20, 100, 1000][rng.usize(..6)];
+                self.readers[rng.usize(..2)].call(budget, rng.u8(..8) == 0, &self.world, counts);
+            }
+            _ => {
+                for _ in 0..rng.u8(1..4) {
+                    if self.users[rng.usize(..4)].sync_some(rng, &self.world, counts) {
+                        self.note_change();
+                    }
+                }
+            }
+        }
+    }
+
+    fn commit(&mut self) {
+        for number in 0..self.writers.len() {
+            self.writers[number].end("COMMIT");
+            self.note_change();
+        }
+    }
+
+    /// The first sync ends whichever was broken off, since the server cannot always tell that from a slow one.
+    fn sync_all(&mut self, is_first: bool, case: &str, rng: &mut Rng, counts: &mut Counts) {
+        for (number, user) in self.users.iter_mut().enumerate() {
+            let case = &format!("{case}, device {number}");
+            user.download_all(rng, &self.world, case, counts);
+            let pending = user.it.unpin_pending_rows(case);
+            counts.rows_left_pending += pending;
+            if is_first || pending > 0 {
+                user.download_all(rng, &self.world, case, counts);
+            }
+            user.compare(case, counts);
+        }
+        for (number, reader) in self.readers.iter_mut().enumerate() {
+            (0..=u8::from(is_first)).for_each(|_| reader.sync(rng, &self.world, counts));
+            reader.compare(&format!("{case}, reader {number}"), counts);
+        }
+    }
+}
+
 fn history(db: &Db, seed: u64, mut hardships: Option<Hardships>, counts: &mut Counts) {
     let rng = &mut Rng::with_seed(seed);
-    db.owner().run(FIELD_SERVICE).run(HISTORY).run(&writes::first_rows());
+    db.owner().run("REVOKE auditor FROM manager");
+    let mut history = History::new(db, rng);
     let standby = hardships.as_ref().map(|hardships| db.on(hardships.standby));
     let catch_up = || {
-        if let Some(hardships) = &standby {
+        if let Some(standby) = &standby {
             // The database itself may not have arrived yet.
-            let mut anywhere = hardships.clone();
-            anywhere.name = "postgres".into();
-            await_replay(db, &mut anywhere.superuser());
+            await_replay(db, &mut Db { name: "postgres".into(), ..standby.clone() }.superuser());
         }
     };
     catch_up();
-    // The first user has two devices.
-    let mut users = [0, 0, 1, 2].map(|number| User::new(db, number));
-    users[3].standby.clone_from(&standby);
+    history.users[3].session.standby.clone_from(&standby);
     for round in 0..6 {
         if round == 3 {
-            let [original, clone, ..] = &mut users;
+            let [original, clone, ..] = &mut history.users;
             clone.become_clone_of(original);
         }
-        let mut writers = [(); 2].map(|()| Writer::new(db).unwrap());
-        let is_over = AtomicBool::new(hardships.is_none());
+        history.world.is_racing = hardships.is_some() && round % 2 == 1;
+        history.note_change();
+        let is_over = AtomicBool::new(!history.world.is_racing);
         std::thread::scope(|scope| {
             let mut own_rng = rng.fork();
             let is_over = &is_over;
             let racing = scope.spawn(move || write_until(db, &mut own_rng, is_over));
             let _stop_it = StopOnDrop(is_over);
-            for _ in 0..80 {
-                let user = &mut users[rng.usize(..4)];
-                match rng.u8(..64) {
-                    0..20 => counts.server_writes += usize::from(writers[rng.usize(..2)].step(rng)),
-                    20..35 => user.write(rng, counts),
-                    35..38 => user.it.pin_or_unpin(rng),
-                    38 => user.back_up(),
-                    39 => counts.restores += usize::from(user.restore()),
-                    _ => user.sync_some(rng, counts),
-                }
+            for _ in 0..100 {
+                history.step(rng, counts);
                 if let Some(hardships) = hardships.as_mut().filter(|_| rng.u16(..400) == 0) {
                     let victim = if rng.u8(..4) == 0 {
                         &mut hardships.standby
@@ -149,23 +299,42 @@ fn history(db: &Db, seed: u64, mut hardships: Option<Hardships>, counts: &mut Co
                     victim.kill();
                     victim.start();
                     counts.kills += 1;
-                    writers = [(); 2].map(|()| Writer::new(db).unwrap());
-                    users.iter_mut().for_each(|user| user.reconnect(db));
+                    history.reconnect();
                 }
             }
             is_over.store(true, Ordering::Relaxed);
             counts.server_writes += racing.join().unwrap();
         });
-        writers.iter_mut().for_each(|writer| writer.end("COMMIT"));
-        users.iter_mut().for_each(User::upload_all);
-        catch_up();
-        let mut owner = db.owner();
-        for (number, user) in users.iter_mut().enumerate() {
-            let case = format!("seed {seed}, round {round}, device {number}");
-            user.finish_sync(rng, &mut owner, &case, counts);
+        history.world.is_racing = false;
+        history.commit();
+        for number in 0..history.users.len() {
+            history.users[number].upload_all();
+            history.note_change();
         }
+        catch_up();
+        let case = format!("seed {seed}, round {round}");
+        trace(|| format!("{case}: all sync"));
+        history.sync_all(true, &case, rng, counts);
+        history
+            .users
+            .iter_mut()
+            .for_each(|user| user.account_for_edits(&mut db.owner(), &case, counts));
+        history.readers[0].read_as_nobody(&history.world, counts);
+
+        (0..8).for_each(|_| history.change(rng, counts));
+        history.commit();
+        catch_up();
+        trace(|| format!("{case}: all sync once"));
+        history.sync_all(false, &format!("{case}, after one sync"), rng, counts);
     }
     counts.histories += 1;
+}
+
+/// Granting a role makes the reads of all its databases start over, so the oracle has a cluster of its own.
+fn cluster(settings: &str) -> Cluster {
+    let cluster = Cluster::new(settings);
+    cluster.connect("postgres", "postgres").run(policies::ROLES);
+    cluster
 }
 
 struct StopOnDrop<'a>(&'a AtomicBool);
@@ -196,13 +365,22 @@ fn write_until(db: &Db, rng: &mut Rng, is_over: &AtomicBool) -> usize {
 fn every_device_ends_equal_to_its_users_select() {
     let mut counts = Counts::default();
     let first = number_in("FIRST_SEED", 0);
+    let cluster = cluster("fsync = off");
     for seed in first..first + number_in("SEEDS", 3) {
-        history(&Cluster::shared().database(), seed, None, &mut counts);
+        history(&cluster.database(), seed, None, &mut counts);
     }
     let Counts { withdrawals_of_one, withdrawals_of_many, edits_applied, edits_reported, .. } =
         counts;
     assert!(counts.restores > 0 && counts.rows_left_pending > 0, "{counts:?}");
-    let seen = [withdrawals_of_one, withdrawals_of_many, edits_applied, edits_reported];
+    let seen = [
+        withdrawals_of_one,
+        withdrawals_of_many,
+        edits_applied,
+        edits_reported,
+        counts.rows_kept,
+        counts.migrations,
+        counts.rows_seen_to_stay,
+    ];
     assert!(seen.iter().all(|&count| count >= 10), "{counts:?}");
 }
 
@@ -210,7 +388,7 @@ fn every_device_ends_equal_to_its_users_select() {
 #[ignore = "make soak runs it"]
 fn so_it_does_with_kills_and_a_standby() {
     let end = Instant::now() + Duration::from_secs(60 * number_in("MINUTES", 30));
-    let mut primary = Cluster::new("wal_keep_size = 1GB");
+    let mut primary = cluster("wal_keep_size = 1GB");
     let mut standby = primary.standby();
     let mut counts = Counts::default();
     for seed in (number_in("FIRST_SEED", 1000)..).take_while(|_| Instant::now() < end) {

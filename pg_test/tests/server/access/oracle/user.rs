@@ -1,72 +1,94 @@
-//! One device of the oracle, and what it is owed and may learn.
+//! One device of the oracle that runs the shipped loop, and what it is owed.
 
-use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::rc::Rc;
 
 use cloudsync_pg_test::fixtures::oracle::{OraclePhone, Typed, describe, trace};
-use cloudsync_pg_test::fixtures::teams::{
-    SERVICE_TABLES, assert_holds_what_it_may, notice_in, texts_in, try_sign_in,
-};
-use cloudsync_pg_test::{Chunk, Conn, Db, Download, Owned, Request, changes_in};
+use cloudsync_pg_test::fixtures::teams::texts_in;
+use cloudsync_pg_test::{Chunk, Conn, Db, Request, changes_in};
 use fastrand::Rng;
 
-use super::{Counts, IMPATIENT, assert_is_passing, writes};
+use super::session::{Session, assert_holds_what_it_may, name_of};
+use super::{Counts, World, assert_is_passing, writes};
 
-/// The keys of the rows that have ever had values which the user could see now, or that were the
-/// user's own memberships. With `scope` for a table, the values that those memberships open.
-const MAY_LEARN: &str = "
-    WITH row AS (
-        SELECT tbl, (cells ->> 'id')::uuid id, (cells ->> 'org_id')::uuid org, (cells ->> 'project_id')::uuid project,
-            (cells ->> 'user_id')::uuid who, (cells ->> 'assignee')::uuid assignee FROM stored
-    ), mine AS (SELECT * FROM row WHERE who = (SELECT auth.uid()) OR tbl = 'projects' AND org IN (SELECT private.my_orgs('admin')))
-    SELECT tbl || ' ' || CASE WHEN id IS NULL THEN coalesce(project, org) || ',' || who ELSE id::text END
-    FROM (TABLE mine UNION SELECT * FROM row WHERE CASE tbl
-        WHEN 'orgs' THEN id IN (SELECT private.my_orgs())
-        WHEN 'members' THEN org IN (SELECT private.my_orgs())
-        ELSE assignee = (SELECT auth.uid()) OR coalesce(project, id) IN (SELECT private.my_projects()) END) _
-    UNION SELECT 'scope ' || coalesce(id, project, org) FROM mine";
+/// The rows whose staying is checked, each with the transaction that has written it.
+const VERSIONS: &str =
+    "SELECT 'projects ' || id, xmin FROM projects UNION ALL SELECT 'tasks ' || id, xmin FROM tasks
+                        UNION ALL SELECT 'comments ' || id, xmin FROM comments";
+const HELD: &str = "SELECT 'projects ' || lower(id) FROM projects UNION ALL SELECT 'tasks ' || lower(id) FROM tasks
+                    UNION ALL SELECT 'comments ' || lower(id) FROM comments
+                    EXCEPT SELECT tbl || ' ' || lower(cloudsync_pk_decode(pk, 1)) FROM cloudsync_pending";
 
 pub struct User {
-    id: String,
+    pub session: Session,
     /// What it has typed is tasks' titles.
     pub it: OraclePhone,
-    /// If it is set, the device downloads from there.
-    pub standby: Option<Db>,
-    /// The keys that it or its clone has uploaded, which its user knows anyway.
-    sent: Rc<RefCell<BTreeSet<String>>>,
-}
-
-fn name_of(table: &str, key: &[String]) -> String {
-    format!("{table} {}", key.join(","))
+    /// The rows that it held after its last sync, and that have been visible and unwritten ever since.
+    staying: BTreeSet<String>,
+    /// They share one record, so what the other's token does not see has been lost for both.
+    has_clone: bool,
 }
 
 impl User {
-    pub fn new(db: &Db, number: u32) -> Self {
-        let id = writes::user(number);
-        let mut it = OraclePhone::new(try_sign_in(db, &id).unwrap(), "tasks");
-        it.phone.server.run(IMPATIENT);
-        Self { id, it, standby: None, sent: Rc::default() }
+    pub fn new(db: &Db, mut session: Session, world: &World) -> Self {
+        let mut server = session.connect(db, world);
+        session.assert_leaks_nothing(&mut server, &[], world).unwrap();
+        Self {
+            it: OraclePhone::new(server, "tasks"),
+            session,
+            staying: BTreeSet::new(),
+            has_clone: false,
+        }
+    }
+
+    /// For whenever anything may have changed.
+    pub fn look_again(&mut self, world: &World) {
+        let server = &mut self.it.phone.server;
+        self.session.sign_in(server, world);
+        if world.is_racing {
+            self.staying.clear();
+        } else if !self.staying.is_empty() {
+            let visible = BTreeSet::from_iter(server.rows(VERSIONS));
+            self.staying.retain(|row| visible.contains(row));
+        }
+    }
+
+    fn assert_has_lost_no_staying_row(&mut self, counts: &mut Counts) {
+        if self.staying.is_empty() || self.has_clone {
+            return;
+        }
+        let held = BTreeSet::from_iter(self.it.phone.device.rows(HELD));
+        let unsent = self
+            .it
+            .phone
+            .device
+            .unsent()
+            .into_iter()
+            .map(|it| name_of(&it.table, &texts_in(&it.key)));
+        let (unsent, memory) = (BTreeSet::from_iter(unsent), self.session.memory.borrow());
+        for (name, _) in self.staying.iter().filter_map(|row| row.split_once('|')) {
+            let is_own = unsent.contains(name) || memory.sent.contains(name);
+            assert!(held.contains(name) || is_own, "{name} has left {}", self.name());
+            counts.rows_seen_to_stay += 1;
+        }
     }
 
     pub fn back_up(&mut self) {
         trace(|| format!("{} is backed up", self.name()));
+        self.session.memory.borrow_mut().has_copies = true;
         self.it.back_up();
     }
 
     pub fn restore(&mut self) -> bool {
         trace(|| format!("{} is restored", self.name()));
+        self.staying.clear();
         self.it.restore()
     }
 
     pub fn become_clone_of(&mut self, original: &mut Self) {
         self.it.become_clone_of(&mut original.it);
-        self.sent = original.sent.clone();
-    }
-
-    pub fn reconnect(&mut self, db: &Db) {
-        self.it.phone.server = try_sign_in(db, &self.id).unwrap();
-        self.it.phone.server.run(IMPATIENT);
+        (self.has_clone, original.has_clone) = (true, true);
+        self.session.memory = original.session.memory.clone();
+        self.session.memory.borrow_mut().has_copies = true;
     }
 
     pub fn write(&mut self, rng: &mut Rng, counts: &mut Counts) {
@@ -74,7 +96,7 @@ impl User {
         let title = format!("title {}", counts.device_writes);
         // What the user overwrites or deletes on the same device is no longer expected anywhere.
         let before = self.titles();
-        let sql = writes::on_device(rng, &self.id, &title);
+        let sql = writes::on_device(rng, &self.session.user, &title);
         trace(|| format!("{}: {sql}", self.name()));
         self.it.try_write(&sql);
         let after = self.titles();
@@ -92,7 +114,11 @@ impl User {
     }
 
     fn name(&self) -> String {
-        format!("{} on {}", self.id, hex::encode(&self.it.phone.device.download.site[14..]))
+        format!(
+            "{} on {}",
+            self.session.user,
+            hex::encode(&self.it.phone.device.download.site[14..])
+        )
     }
 
     fn titles(&mut self) -> Vec<String> {
@@ -103,7 +129,7 @@ impl User {
     fn upload(&mut self, payload: &[u8], part_size: usize) -> bool {
         let name = self.name();
         let keys = changes_in(payload).into_iter().map(|it| name_of(&it.table, &texts_in(&it.key)));
-        self.sent.borrow_mut().extend(keys);
+        self.session.memory.borrow_mut().sent.extend(keys);
         self.it.upload_in_parts(payload, part_size, |server, part, encoded| {
             trace(|| format!("{name} uploads {}", describe(part)));
             server.try_apply(encoded).inspect_err(|error| assert_is_passing(error, &[])).is_ok()
@@ -121,18 +147,28 @@ impl User {
     }
 
     /// Serves the loop's next request, whose response may be lost. A download need not end its window.
-    pub fn sync_some(&mut self, rng: &mut Rng, counts: &mut Counts) {
-        let response = match self.it.phone.device.request() {
+    /// Returns whether it was an upload.
+    pub fn sync_some(&mut self, rng: &mut Rng, world: &World, counts: &mut Counts) -> bool {
+        match self.it.phone.device.request() {
             Request::Upload(payload) => {
                 let has_arrived = self.upload(&payload, rng.usize(1..40));
-                (has_arrived && rng.u8(..4) > 0).then(Vec::new)
+                self.respond((has_arrived && rng.u8(..4) > 0).then(Vec::new));
+                true
             }
-            Request::Download(download) => {
+            Request::Download(mut download) => {
                 let budget = [1, 2, 5, 20, 100, 1000][rng.usize(..6)];
-                self.call(download, budget, rng.bool(), counts).filter(|_| rng.u8(..8) > 0)
+                let response = self.session.call(
+                    &mut self.it.phone.server,
+                    &mut download,
+                    budget,
+                    world,
+                    counts,
+                );
+                self.respond(response.filter(|_| rng.u8(..8) > 0));
+                self.assert_has_lost_no_staying_row(counts);
+                false
             }
-        };
-        self.respond(response);
+        }
     }
 
     fn respond(&mut self, response: Option<Vec<Chunk>>) {
@@ -148,75 +184,36 @@ impl User {
         self.it.phone.device.respond(&chunks);
     }
 
-    /// `None` if it has failed. What the user may learn can be told only under the call's own snapshot,
-    /// so the others go unchecked.
-    fn call(
-        &mut self,
-        download: Download,
-        budget: u32,
-        keeps_snapshot: bool,
-        counts: &mut Counts,
-    ) -> Option<Vec<Chunk>> {
-        let server = &mut self.it.phone.server;
-        let mut on_standby = self.standby.as_ref().map(|db| try_sign_in(db, &self.id).unwrap());
-        counts.calls_on_standby += usize::from(on_standby.is_some());
-        counts.calls += 1;
-        let server = on_standby.as_mut().unwrap_or(server);
-        let mut download = download.limited_by(&format!("max_window_rows => {budget}"));
-        server.run(if keeps_snapshot { "BEGIN ISOLATION LEVEL REPEATABLE READ" } else { "BEGIN" });
-        let chunks = match download.try_call(server) {
-            Ok(chunks) => chunks,
-            Err(error) => {
-                assert_is_passing(&error, &[]);
-                server.run("ROLLBACK");
-                return None;
-            }
-        };
-        let changes: Vec<_> = chunks.iter().flat_map(|chunk| changes_in(&chunk.payload)).collect();
-        assert!(changes.len() <= budget as usize);
-        if keeps_snapshot && !changes.is_empty() {
-            assert_leaks_nothing(server, &changes, &self.sent.borrow());
-            counts.keys_checked += changes.len();
-        }
-        server.run("COMMIT");
-        for (kind, ..) in changes.iter().filter_map(notice_in) {
-            counts.withdrawals_of_one += usize::from(kind == "withdrawal");
-            counts.withdrawals_of_many += usize::from(kind == "withdrawals");
-        }
-        counts.changes += changes.len();
-        Some(chunks)
-    }
-
     /// Runs the loop until a whole sync has gone through. It must have nothing to upload.
-    fn download_all(&mut self, rng: &mut Rng, case: &str, counts: &mut Counts) {
+    pub fn download_all(&mut self, rng: &mut Rng, world: &World, case: &str, counts: &mut Counts) {
         loop {
-            let Request::Download(download) = self.it.phone.device.request() else {
+            let Request::Download(mut download) = self.it.phone.device.request() else {
                 panic!("{case}: {:?}", self.it.phone.device.unsent())
             };
-            let response = self.call(download, [1, 30, 300, 100_000][rng.usize(..4)], true, counts);
+            let budget = [1, 30, 300, 100_000][rng.usize(..4)];
+            let response =
+                self.session.call(&mut self.it.phone.server, &mut download, budget, world, counts);
             let has_failed = response.is_none();
             self.respond(response);
+            self.assert_has_lost_no_staying_row(counts);
             if !has_failed && !self.it.phone.device.is_syncing() {
                 return;
             }
         }
     }
 
-    /// For when all devices have uploaded, and nobody writes.
-    pub fn finish_sync(
-        &mut self,
-        rng: &mut Rng,
-        owner: &mut Conn,
-        case: &str,
-        counts: &mut Counts,
-    ) {
-        self.download_all(rng, case, counts);
-        counts.rows_left_pending += self.it.unpin_pending_rows(case);
-        self.download_all(rng, case, counts);
-        counts.rows_compared += assert_holds_what_it_may(&mut self.it.phone, case);
+    pub fn compare(&mut self, case: &str, counts: &mut Counts) {
+        let phone = &mut self.it.phone;
+        counts.rows_compared +=
+            assert_holds_what_it_may(&mut phone.server, &mut phone.device, case);
         counts.comparisons += 1;
+        self.staying = BTreeSet::from_iter(phone.server.rows(VERSIONS));
+        self.session.forget_earlier_syncs();
+    }
 
-        let applied = owner.rows("SELECT cells ->> 'title' FROM stored");
+    /// For when all devices have synced.
+    pub fn account_for_edits(&mut self, owner: &mut Conn, case: &str, counts: &mut Counts) {
+        let applied = owner.rows("SELECT title FROM past.tasks");
         let reported =
             self.it.phone.device.rows("SELECT value FROM cloudsync_refused WHERE col = 'title'");
         let on_server = owner.changes();
@@ -240,21 +237,5 @@ impl User {
                 counts.edits_beaten += 1;
             }
         }
-    }
-}
-
-fn assert_leaks_nothing(server: &mut Conn, changes: &[Owned], sent: &BTreeSet<String>) {
-    let select =
-        |(table, key, _)| format!("SELECT '{table} ' || concat_ws(',', {key}) FROM {table}");
-    let visible = server.rows(&SERVICE_TABLES.map(select).join(" UNION ALL "));
-    let may_learn = server.rows(MAY_LEARN);
-    for change in changes {
-        let (name, has_values) = match notice_in(change) {
-            Some((kind, _, value)) if kind == "withdrawals" => (name_of("scope", &value), false),
-            Some((_, table, key)) => (name_of(&table, &key), false),
-            None => (name_of(&change.table, &texts_in(&change.key)), change.cl % 2 == 1),
-        };
-        let is_known = !has_values && (may_learn.contains(&name) || sent.contains(&name));
-        assert!(visible.contains(&name) || is_known, "{name} has leaked in {change:?}");
     }
 }

@@ -1,11 +1,7 @@
-//! Random writes to the example. Keys come from small pools, so that they meet and are used again.
+//! Random writes to the oracle's tables. Keys come from small pools, so that they meet and are used again.
 
 use cloudsync_pg_test::fixtures::teams::id;
 use fastrand::Rng;
-
-pub fn user(number: u32) -> String {
-    id('e', number)
-}
 
 /// Quoted, and each drawn anew.
 struct Keys {
@@ -32,14 +28,26 @@ impl Keys {
 pub fn first_rows() -> String {
     let rng = &mut Rng::with_seed(0);
     let mut sql = String::new();
-    for (kind, count) in [(0, 6), (2, 8), (5, 8), (8, 6), (13, 20), (18, 8)] {
+    for (kind, count) in [
+        (0, 6),
+        (2, 8),
+        (5, 8),
+        (8, 6),
+        (13, 20),
+        (18, 8),
+        (22, 5),
+        (24, 3),
+        (26, 3),
+        (28, 2),
+        (30, 12),
+    ] {
         (0..count).for_each(|_| sql += &format!("{};", of_kind(kind, rng)));
     }
     sql
 }
 
 pub fn on_server(rng: &mut Rng) -> String {
-    let kind = rng.u8(..22);
+    let kind = rng.u8(..32);
     // These take much with them.
     let is_too_soon = matches!(kind, 1 | 7) && rng.u8(..4) > 0;
     of_kind(if is_too_soon { 5 } else { kind }, rng)
@@ -49,6 +57,7 @@ fn of_kind(kind: u8, rng: &mut Rng) -> String {
     let Keys { org, project, task, comment, user } = Keys::draw(rng);
     let role = ["'admin'", "'member'"][rng.usize(..2)];
     let place = format!("org_id, id FROM projects WHERE id = {project}");
+    let day = format!("'2027-01-0{}Z'", rng.u8(1..4));
     let or_not = "ON CONFLICT DO NOTHING";
     match kind {
         0 => format!("INSERT INTO orgs VALUES ({org}, {org}) {or_not}"),
@@ -69,7 +78,8 @@ fn of_kind(kind: u8, rng: &mut Rng) -> String {
             format!("DELETE FROM project_members WHERE (project_id, user_id) = ({project}, {user})")
         }
         12 => {
-            format!("UPDATE tasks SET status = 'done', tags = tags || 'x'::text WHERE id = {task}")
+            let change = ["status = 'done'", "status = 'todo'", "tags = '{x}'", "tags = '{}'"][rng.usize(..4)];
+            format!("UPDATE tasks SET {change} WHERE id = {task}")
         }
         13 | 14 => format!(
             "INSERT INTO tasks (id, assignee, title, org_id, project_id) SELECT {task}, {user}, 'new', {place} {or_not}"
@@ -81,8 +91,30 @@ fn of_kind(kind: u8, rng: &mut Rng) -> String {
         18 | 19 => format!(
             "INSERT INTO comments (id, task_id, author, body) SELECT {comment}, id, {user}, 'new' FROM tasks WHERE id = {task} {or_not}"
         ),
-        _ => format!("DELETE FROM tasks WHERE id = {task}"),
+        21 => format!("DELETE FROM tasks WHERE id = {task}"),
+        22 | 23 => toggle("watchers", &format!("{user}, {task}")),
+        24 | 25 => toggle("blocks", &format!("{user}, {}", Keys::draw(rng).user)),
+        26 | 27 => format!(
+            "INSERT INTO passes VALUES ({user}, {project}, {day}) ON CONFLICT (who, project) DO UPDATE SET expires = {day};
+             DELETE FROM passes WHERE who = {user} AND project <> {project} AND expires = {day}"
+        ),
+        28 => format!(
+            "DELETE FROM tree WHERE child = {project}; INSERT INTO tree SELECT {project}, {0} WHERE {0} < {project}",
+            Keys::draw(rng).project
+        ),
+        29 => format!(
+            "INSERT INTO auth.users VALUES ({user}, true) ON CONFLICT (id) DO UPDATE SET is_admin = NOT users.is_admin"
+        ),
+        _ => format!("UPDATE tasks SET due = {day} WHERE id = {task}"),
     }
+}
+
+/// Deletes that row, or else inserts it.
+fn toggle(table: &str, values: &str) -> String {
+    format!(
+        "WITH gone AS (DELETE FROM {table} WHERE {table} = ({values})::{table} RETURNING 1)
+         INSERT INTO {table} SELECT {values} WHERE NOT EXISTS (TABLE gone)"
+    )
 }
 
 /// `text` is unique, and may become a task's title.
@@ -103,7 +135,8 @@ pub fn on_device(rng: &mut Rng, me: &str, text: &str) -> String {
     let (held_task, held_project, held_comment) =
         (one_of("tasks"), one_of("projects"), one_of("comments"));
     let place = format!("org_id, upper(id) FROM projects WHERE id = {held_project}");
-    match rng.u8(..14) {
+    let day = rng.u8(1..4);
+    match rng.u8(..15) {
         0..3 => format!(
             "INSERT OR IGNORE INTO tasks (id, assignee, title, org_id, project_id) SELECT {task}, {user}, '{text}', {place}"
         ),
@@ -117,6 +150,9 @@ pub fn on_device(rng: &mut Rng, me: &str, text: &str) -> String {
             "INSERT OR IGNORE INTO comments (id, task_id, author, body) VALUES ({comment}, {held_task}, '{me}', 'hi')"
         ),
         11 => format!("DELETE FROM comments WHERE id = {held_comment}"),
+        14 => {
+            format!("UPDATE tasks SET due = '2027-01-0{day}T00:00:00.000Z' WHERE id = {held_task}")
+        }
         12 => {
             format!("INSERT OR IGNORE INTO projects VALUES ({project}, {org}, {project}, '{me}')")
         }
