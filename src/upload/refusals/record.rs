@@ -94,7 +94,7 @@ pub fn record(
     writer.keep_those_of_unsynced_tables()?;
     for &id in replaced {
         if !writer.written.contains(&id) {
-            writer.close(id, overwritten.contains(&id))?;
+            writer.close(id, overwritten.get(&id).copied())?;
         }
     }
     for &id in outdated.difference(replaced) {
@@ -244,17 +244,18 @@ impl RejectionWriter<'_, '_> {
     }
 
     /// Closes the record of a rejected row that has now passed.
-    fn close(&mut self, id: RejectionId, is_overwritten: bool) -> Result<()> {
+    fn close(&mut self, id: RejectionId, overwritten: Option<DevicePosition>) -> Result<()> {
         let rejected = required(self.stored.get(id)?)?;
         if rejected.state == Waiting {
             // All of the row has just been written, and so reaches the device without a replay.
             return self.stored.remove(id);
         }
         let state = match rejected.state {
-            Refused { reason, .. } if is_overwritten => Overwritten(reason),
+            Refused { reason, .. } if overwritten.is_some() => Overwritten(reason),
             _ => Resolved,
         };
-        self.stored.put(&RejectedRow { state, changes: None, ..rejected })
+        let last_position = overwritten.unwrap_or(rejected.last_position);
+        self.stored.put(&RejectedRow { state, last_position, changes: None, ..rejected })
     }
 
     /// Refuses the rows whose other columns are overdue, so that their users hear of them.

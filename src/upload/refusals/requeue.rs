@@ -30,8 +30,9 @@ pub struct Requeued {
     /// The rejections that are over if their rows now pass: those requeued, and those whose changes the
     /// upload overwrites.
     pub replaced: BTreeSet<RejectionId>,
-    /// Those of the latter whose changes it does not merely repeat.
-    pub overwritten: BTreeSet<RejectionId>,
+    /// Those of which it overwrites a change, and does not merely repeat it, each with the position of the
+    /// last such. A copy of the device that still has that one must take it back.
+    pub overwritten: BTreeMap<RejectionId, DevicePosition>,
     /// The rejected rows of which the upload overwrites a part. Trying them again would undo that.
     pub outdated: BTreeSet<RejectionId>,
 }
@@ -105,15 +106,21 @@ pub fn earlier_changes(upload: &Upload, rejected_rows: &RejectedRows) -> Result<
         }
         let Some(rejected) = rejected_rows.get(id)? else { continue };
         let Some(kept) = changes_in(&rejected, upload.sender)? else { continue };
+        let sent: BTreeMap<_, _> = upload.changes_of(row).map(|it| (it.column, it)).collect();
         match bearing(&rejected, &kept, upload, row, &mut log)? {
-            Bearing::BelongsWithThem => requeued.add(rejected, Some(row)),
+            Bearing::BelongsWithThem => {
+                let is_overwritten =
+                    |kept: &Change| sent.get(kept.column).is_some_and(|it| it.value != kept.value);
+                let overwritten = kept.changes().flatten().filter(is_overwritten);
+                let last = overwritten.map(|it| DevicePosition::of(&it)).max();
+                requeued.overwritten.extend(last.map(|position| (id, position)));
+                requeued.add(rejected, Some(row));
+            }
             Bearing::Overwritten => {
                 requeued.replaced.insert(id);
-                let sent: BTreeMap<_, _> =
-                    upload.changes_of(row).map(|it| (it.column, it)).collect();
                 if !kept.changes().all(|kept| kept.is_ok_and(|it| sent.get(it.column) == Some(&it)))
                 {
-                    requeued.overwritten.insert(id);
+                    requeued.overwritten.insert(id, rejected.last_position);
                 }
             }
             Bearing::PartlyOverwritten => {

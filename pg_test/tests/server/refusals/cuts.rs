@@ -1,7 +1,7 @@
 //! Cutting an upload into chunks or fragments loses nothing, and a replay can pause anywhere.
 
 use cloudsync_pg_test::fixtures::NOTHING;
-use cloudsync_pg_test::fixtures::refusals::{TABLES, app};
+use cloudsync_pg_test::fixtures::refusals::{APP, TABLES, app};
 use cloudsync_pg_test::{Db, Download, Owned, Phone, changes_in, payload_of};
 use cloudsync_wire::fragment::Splitter;
 use cloudsync_wire::payload::{Compression, FRAGMENTS_VERSION, PayloadWriter};
@@ -147,4 +147,19 @@ fn a_replay_obeys_every_limit_and_its_cursor_never_falls() {
     );
     assert_eq!(changes_in(&conn.one::<Vec<u8>>(&blob)).len(), 303);
     owner.run("SELECT cloudsync_set('window_rows_ceiling', '100')").fails(&blob, "53400");
+}
+
+#[test]
+fn a_copy_takes_back_its_refused_value_once_the_other_copy_has_corrected_it() {
+    let (db, _) = Db::with(APP);
+    let (mut first, mut second) = (Phone::of(&db, "alice"), Phone::of(&db, "alice"));
+    second.restore(&first.device.back_up());
+    first.write("INSERT INTO lists VALUES ('x', 'Far too long', 'alice')").upload();
+    second.write("UPDATE lists SET owner = owner; INSERT INTO lists VALUES ('y', 'B', 'alice'); INSERT INTO lists VALUES ('x', 'A', 'alice')");
+    for change in cloudsync_pg_test::changes_in(&second.device.take_upload().unwrap()) {
+        second.server.merge(&[change]);
+    }
+    for phone in [&mut first, &mut second] {
+        phone.download().assert_holds(&["lists"]);
+    }
 }
