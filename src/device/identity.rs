@@ -39,6 +39,12 @@ impl User {
         Self { role: acl::user_name(), subject: claims.and_then(subject_in) }
     }
 
+    /// Whether other people may have this id too: it has no subject, and the app tells its users apart by
+    /// some setting of its own.
+    pub fn may_be_shared(&self) -> bool {
+        self.subject.is_none() && settings::has_any_custom()
+    }
+
     /// Those by which an owner can order a recheck for this user.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         std::iter::once(self.role.as_str()).chain(self.subject.as_deref())
@@ -51,8 +57,8 @@ impl User {
         UserId(digest(name.as_bytes()))
     }
 
-    /// The id that release 0.3.0 has stored such a device under, if that is another.
-    pub(super) fn former_device(&self, site: &SiteId) -> Option<DeviceId> {
+    /// An id for both the subject and the role, as release 0.3.0 has given every device.
+    pub(super) fn device_in_role(&self, site: &SiteId) -> Option<DeviceId> {
         let name = format!("{}\0{}", self.role, self.subject.as_ref()?);
         Some(DeviceId(joined(&digest(name.as_bytes()), site)))
     }

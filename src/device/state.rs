@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use cloudsync_crdt::{Control, DevicePosition, Position, TableId};
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::{
-    Conflict, Found, MemoryContext, NumberLock, Row, ScanSnapshot, Snapshot, Wait, xact,
+    Conflict, Found, MemoryContext, NumberLock, Row, ScanSnapshot, Snapshot, Wait, acl, xact,
 };
 
 use cloudsync_wire::SiteId;
@@ -116,17 +116,34 @@ pub(super) fn too_many(others: usize, catalog: &Catalog) -> usize {
     (others + 1).saturating_sub(catalog.device_limits().devices).min(4)
 }
 
-/// The current user's device with that site id. One that release 0.3.0 has recorded keeps the id that it
-/// had, which its record then holds for it under any role.
+/// The current user's device with that site id.
 pub fn identify(site: &SiteId) -> Result<DeviceId> {
+    Ok(ids_of(site)?.1)
+}
+
+/// The id of a device's record, and its own. One that release 0.3.0 has recorded keeps the id that it had,
+/// which its record then holds for it under any role.
+pub(super) fn ids_of(site: &SiteId) -> Result<(DeviceId, DeviceId)> {
     let user = User::current();
     let id = user.device(site);
-    let Some(former) = user.former_device(site) else { return Ok(id) };
-    if let Some(device) = record::device_of(id)? {
-        return Ok(device);
-    }
-    let mut rows = Private::Devices.read()?.between(ScanSnapshot::Latest, "id", [&former.0; 2]);
-    Ok(if rows.next_row().is_some() { former } else { id })
+    let Some(in_role) = user.device_in_role(site) else { return Ok((id, id)) };
+    let role_of = |device: DeviceId| -> Result<Option<String>> {
+        let table = Private::Devices.read()?;
+        let mut rows = table.between(ScanSnapshot::Latest, "id", [&device.0; 2]);
+        Ok(rows.next_as::<DeviceRow>()?.map(|(row, _)| row.role_name.to_owned()))
+    };
+    let known = match record::device_and_role_of(id)? {
+        None => role_of(id)?.map(|role| (id, role)),
+        known => known,
+    };
+    Ok(match known {
+        // Whoever can log in can claim any subject, but cannot take any role.
+        Some((_, role)) if role != user.role && acl::is_foreign_to_session(&role) => {
+            (in_role, in_role)
+        }
+        Some((device, _)) => (id, device),
+        None => (id, if role_of(in_role)?.is_some() { in_role } else { id }),
+    })
 }
 
 /// Keeps a device's uploads, and the downloads that change its record, waiting until this transaction ends.

@@ -263,3 +263,18 @@ pub(super) fn completion_count() -> *const u64 {
         }
     }
 }
+
+/// Every configuration parameter. They last until one is added.
+pub fn all_parameters() -> Vec<*mut pg_sys::config_generic> {
+    // SAFETY: the array has that many entries.
+    unsafe {
+        let (first, count) = cfg_select! {
+            feature = "pg15" => (pg_sys::get_guc_variables(), pg_sys::GetNumConfigOptions()),
+            _ => {{
+                let mut count = 0;
+                (pg_sys::get_guc_variables(&mut count), count)
+            }}
+        };
+        std::slice::from_raw_parts(first, count as usize).to_vec()
+    }
+}

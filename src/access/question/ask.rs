@@ -5,7 +5,7 @@ use cloudsync_error::{Result, required};
 use cloudsync_pg::policy::{Dependencies, PolicyCheck};
 use cloudsync_pg::{Lock, MemoryContext, ScanSnapshot, Snapshot, report};
 
-use super::{Question, Questions};
+use super::{Question, Questions, may_come_of_a_value};
 use crate::table::RowFinder;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -14,6 +14,8 @@ pub enum Reply {
     False,
     /// It has raised an error for these arguments. The whole policy may never have reached it.
     Failed,
+    /// The caller cannot read them back, as for the name in a `regclass`. Only a row can be asked about.
+    Unknown,
 }
 
 impl Questions {
@@ -40,14 +42,18 @@ impl Questions {
                 has_started = true;
                 while goes_on(replies.len()) {
                     cloudsync_pg::check_for_interrupts();
-                    let is_true =
-                        self.run(question, &mut check, arguments[replies.len()], snapshot)?;
-                    replies.push(if is_true { Reply::True } else { Reply::False });
+                    replies.push(
+                        match self.run(question, &mut check, arguments[replies.len()], snapshot)? {
+                            Some(true) => Reply::True,
+                            Some(false) => Reply::False,
+                            None => Reply::Unknown,
+                        },
+                    );
                 }
                 Ok(())
             });
             match outcome {
-                Err(error) if has_started && error.cause().depends_on_the_row() => {
+                Err(error) if has_started && may_come_of_a_value(&error) => {
                     replies.push(Reply::Failed);
                 }
                 outcome => outcome?,
@@ -62,13 +68,13 @@ impl Questions {
         check: &mut PolicyCheck,
         arguments: &[u8],
         snapshot: &Snapshot,
-    ) -> Result<bool> {
+    ) -> Result<Option<bool>> {
         let memory = MemoryContext::new();
         let Some(values) = question.arguments.decode(Image(arguments), &memory)? else {
-            return Ok(false);
+            return Ok(None);
         };
         if !question.reads_system_columns {
-            return Ok(check.allows_values(&values) == Some(true));
+            return Ok(Some(check.allows_values(&values) == Some(true)));
         }
         let value_of = |number| {
             values.iter().find(|(it, value)| *it == number && !value.is_null()).map(|it| it.1)
@@ -76,10 +82,12 @@ impl Questions {
         let key: Option<Vec<_>> =
             self.layout.key.iter().map(|part| value_of(part.number)).collect();
         let mut finder = RowFinder::new(&self.root, Lock::AccessShare, ScanSnapshot::Of(snapshot))?;
-        let Some(found) = key.and_then(|key| finder.by_key(&key)) else { return Ok(false) };
+        let Some(found) = key.and_then(|key| finder.by_key(&key)) else { return Ok(Some(false)) };
         let mut present = Vec::new();
         question.arguments_of(found, &mut present, &memory);
-        Ok(present == arguments
-            && check.allows(found.row, |column| found.layout.number_of_root_column(column)))
+        Ok(Some(
+            present == arguments
+                && check.allows(found.row, |column| found.layout.number_of_root_column(column)),
+        ))
     }
 }

@@ -57,6 +57,7 @@ pub enum Stage {
 pub struct State {
     /// Counts the times that it has been saved.
     pub revision: u64,
+    pub role: String,
     /// The device held nothing at this version, and so needs no word of what had gone by then.
     pub born: i64,
     /// For each table that the user does not read whole.
@@ -132,11 +133,9 @@ fn look_up(id: DeviceId, snapshot: ScanSnapshot) -> Result<Option<(DeviceId, i64
     Ok(Some((DeviceId::from_stored(row.device)?, row.last_contact, parse(row.state)?)))
 }
 
-/// The id by which the record with that id knows its device.
-pub(super) fn device_of(id: DeviceId) -> Result<Option<DeviceId>> {
-    let table = Private::Records.read()?;
-    let mut rows = table.between(ScanSnapshot::Latest, "id", [id.as_bytes(); 2]);
-    rows.next_as::<RecordRow>()?.map(|(row, _)| DeviceId::from_stored(row.device)).transpose()
+/// The id by which the record with that id knows its device, and the role that has last saved it.
+pub(super) fn device_and_role_of(id: DeviceId) -> Result<Option<(DeviceId, String)>> {
+    Ok(look_up(id, ScanSnapshot::Latest)?.map(|(device, _, state)| (device, state.role)))
 }
 
 /// The caller holds the device's lock.
@@ -170,7 +169,7 @@ fn cannot_write() -> Error {
 impl Record {
     /// `device` is the current user's. One that has no record gets a new one, in memory.
     pub fn of(device: DeviceId, snapshot: &Snapshot) -> Result<Self> {
-        let id = User::current().device(device.site());
+        let (id, _) = state::ids_of(device.site())?;
         let found = look_up(id, ScanSnapshot::Of(snapshot))?;
         let (last_contact, stored) = found.map(|(_, contact, state)| (contact, state)).unzip();
         Ok(Self {
@@ -236,6 +235,7 @@ impl Record {
     pub fn save_state(mut self) -> Result<()> {
         self.save_differences()?;
         self.state.revision += 1;
+        self.state.role = User::current().role;
         let (id, state) = (self.id.as_bytes(), &to_json(&self.state));
         let row =
             RecordRow { id, device: self.device.as_bytes(), last_contact: xact::now(), state };

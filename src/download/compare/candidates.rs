@@ -75,6 +75,10 @@ impl Source {
                 buckets.sort_unstable();
                 return Ok(Self::Buckets(buckets));
             }
+            // A SELECT would not hand the question a value of a row that fails the conditions.
+            if table.has_conditions(question.branch) {
+                return Ok(Self::Rows);
+            }
             Ok(indexes_for(question, leaves)?.map_or(Self::Rows, Self::Index))
         })
     }

@@ -267,7 +267,7 @@ impl<'a, 's> Sweep<'a, 's> {
         for (Query { arguments, stored, row, place }, reply) in
             batch.queries.into_iter().zip(replies)
         {
-            if stored.is_some() != (reply == Reply::True) {
+            if reply != Reply::Unknown && stored.is_some() != (reply == Reply::True) {
                 self.stop_if_batch_is_full()?;
             }
             match (stored, reply, row) {
@@ -285,7 +285,7 @@ impl<'a, 's> Sweep<'a, 's> {
                     )?;
                 }
                 // If the whole policy reaches that error, so must the download.
-                (None, Reply::Failed, Some(row)) => self.reader.judge_row(&row)?,
+                (None, Reply::Failed | Reply::Unknown, Some(row)) => self.reader.judge_row(&row)?,
                 _ => {}
             }
             self.place.after = place;

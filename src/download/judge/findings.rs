@@ -11,6 +11,7 @@ use cloudsync_error::{Error, Result};
 use cloudsync_pg::{MemoryContext, Snapshot};
 
 use crate::access::question::{Question, QuestionId, Questions};
+use crate::device::User;
 use crate::device::record::{
     Answer, AnswerKey, Differences, Loss, Record, TableDifferences, identity_of,
 };
@@ -52,6 +53,7 @@ pub struct Findings {
     pub lost_anchors: BTreeMap<TableId, Vec<Option<(ColumnId, u64)>>>,
     /// By how many this call has made the answers grow.
     growth: i64,
+    may_tell_of_losses: Option<bool>,
     scratch: Vec<u8>,
 }
 
@@ -78,6 +80,7 @@ impl Findings {
             losses_ahead,
             lost_anchors,
             growth: 0,
+            may_tell_of_losses: None,
             scratch: Vec::new(),
         })
     }
@@ -182,8 +185,7 @@ impl Findings {
                 None => (differences.has_other_gains, differences.gains) = (true, BTreeSet::new()),
             }
         }
-        let answer =
-            Answer { batch, has_passed: has_passed || !table.has_conditions(question.branch) };
+        let answer = Answer { batch, has_passed: has_passed || self.record.state.is_adopting };
         self.record.answers.set(key, arguments, Some(answer));
         Ok(answer)
     }
@@ -200,8 +202,14 @@ impl Findings {
         self.growth -= 1;
         if answer.has_passed {
             let id = table.layout.table.id;
-            self.losses_ahead.insert((key.question, key.identity.clone()), i64::MAX);
-            if self.record.differences(snapshot)?.listed() < 2 * Differences::MAX_LISTED {
+            // The answer may be somebody else's, whose site id the caller has taken.
+            let may_tell =
+                *self.may_tell_of_losses.get_or_insert_with(|| !User::current().may_be_shared());
+            if may_tell {
+                self.losses_ahead.insert((key.question, key.identity.clone()), i64::MAX);
+            }
+            if may_tell && self.record.differences(snapshot)?.listed() < 2 * Differences::MAX_LISTED
+            {
                 let column = question.anchor.as_ref().and_then(|anchor| anchor.column);
                 let loss = Loss {
                     question: key.question,

@@ -27,6 +27,16 @@ pub fn user_name() -> String {
     unsafe { encoding::string(pg_sys::GetUserNameFromId(user(), missing_ok)) }
 }
 
+/// Whether a role with that name exists, and the one that has logged in is no member of it.
+pub fn is_foreign_to_session(role: &str) -> bool {
+    let is_missing_ok = true;
+    // SAFETY: catalog lookups.
+    unsafe {
+        let role = pg_sys::get_role_oid(encoding::c_string(role).as_ptr(), is_missing_ok);
+        role != Oid::INVALID && !pg_sys::is_member_of_role(pg_sys::GetSessionUserId(), role)
+    }
+}
+
 pub fn owns_database() -> bool {
     // SAFETY: reads a variable.
     compat::owns(user(), pg_sys::DatabaseRelationId, unsafe { pg_sys::MyDatabaseId })

@@ -51,6 +51,19 @@ pub fn custom(name: &CStr) -> Option<String> {
     }
 }
 
+/// Whether the client has given a value to a parameter that no module defines, such as `app.user_id`.
+pub fn has_any_custom() -> bool {
+    // SAFETY: such a parameter is a string, whose variable holds null or a C string.
+    let is_one = |&parameter: &*mut pg_sys::config_generic| unsafe {
+        (*parameter).flags & pg_sys::GUC_CUSTOM_PLACEHOLDER as i32 != 0
+            && (*parameter).source >= pg_sys::GucSource::PGC_S_USER
+            && (*(*parameter.cast::<pg_sys::config_string>()).variable)
+                .as_ref()
+                .is_some_and(|&first| first != 0)
+    };
+    crate::MemoryContext::new().enter(|| crate::compat::all_parameters().iter().any(is_one))
+}
+
 /// Whether the session is set as a dump's script sets it.
 pub fn is_like_a_restore() -> bool {
     // SAFETY: reads variables.

@@ -139,3 +139,76 @@ fn a_condition_on_a_temporary_object_is_refused() {
     let declare = "SELECT cloudsync_set_membership('members', 'team', 'team', 'pg_temp.f(who)')";
     assert_fails(&mut owner, declare, "0A000", "temporary");
 }
+
+#[test]
+fn a_sweep_asks_about_no_value_of_a_row_that_fails_the_branchs_conditions() {
+    let follows = "CREATE TABLE follows (prefix text); GRANT ALL ON follows TO alice;
+        CREATE FUNCTION is_followed(who text) RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN
+            RAISE WARNING 'sees %', who; RETURN EXISTS (SELECT FROM follows WHERE starts_with(who, prefix)); END $$";
+    let (db, mut owner) = tracked(follows, "published bool", "published AND is_followed(who)");
+    owner.run(
+        "CREATE INDEX ON t (who); INSERT INTO t VALUES ('1', 'open', true), ('2', 'secret', false)",
+    );
+    let (mut download, mut alice) = (Download::new(""), db.connect("alice"));
+    download.drain(&mut alice);
+    assert_eq!(download.drain(alice.run("INSERT INTO follows VALUES ('se')")), []);
+    let seen = alice.warnings().concat();
+    assert!(seen.contains("open") && !seen.contains("secret"), "{seen}");
+}
+
+#[test]
+fn no_kind_of_error_tells_a_hidden_value_or_stops_a_sync() {
+    let (db, mut owner) = tracked("", "n int", "id = 'hers' OR pg_has_role(who, 'member')");
+    owner.run("INSERT INTO t VALUES ('hers', 'no such role'), ('gone', 'nor this'); DELETE FROM t WHERE id = 'gone'");
+    assert_eq!(download(&db, "alice"), ["hers"]);
+}
+
+#[test]
+fn a_notice_holds_no_value_that_no_row_has_had() {
+    let codes = "CREATE TABLE codes AS SELECT 'secret' AS code;
+                 CREATE FUNCTION codes() RETURNS SETOF text STABLE SECURITY DEFINER LANGUAGE sql AS 'TABLE codes'";
+    let (db, mut owner) = tracked(codes, "n int", "who IN (SELECT codes())");
+    owner.run("DELETE FROM codes");
+    assert_eq!(download(&db, "alice"), NOTHING);
+}
+
+#[test]
+fn a_site_id_tells_nothing_where_users_share_a_role_or_can_claim_any_subject() {
+    for (policy, hers, his) in [
+        (
+            "current_setting('app.who')",
+            ("alice", "SET app.who = 'alice'"),
+            ("alice", "SET app.who = 'bob'"),
+        ),
+        (
+            "current_user",
+            ("alice", r#"SET request.jwt.claims = '{"sub": "1"}'"#),
+            ("bob", r#"SET request.jwt.claims = '{"sub": "1"}'"#),
+        ),
+    ] {
+        for notices in ["on", "off"] {
+            let (db, mut owner) = Db::with(&format!(
+                "{} INSERT INTO members VALUES ('secret', 'alice'); INSERT INTO notes VALUES ('one', 'secret'), ('secret key', 'secret')",
+                TEAMS.replace("current_user", policy).replace("'on'", &format!("'{notices}'"))
+            ));
+            let mut download = Download::new("");
+            assert_eq!(download.changes(db.connect(hers.0).run(hers.1)).len(), 6);
+            owner.run("DELETE FROM notes WHERE id = 'secret key'");
+            let heard = summary(&download.changes(db.connect(his.0).run(his.1))).concat();
+            assert!(!heard.contains("secret") && !heard.contains("alice"), "{policy}: {heard}");
+        }
+    }
+}
+
+#[test]
+fn a_row_arrives_and_stays_although_its_argument_cannot_be_read_back() {
+    let before = "CREATE SCHEMA hidden; CREATE TABLE hidden.x (); CREATE TABLE open (); GRANT SELECT ON open TO alice;
+        CREATE FUNCTION is_open(regclass) RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN PERFORM; RETURN EXISTS (TABLE open); END $$";
+    let (db, mut owner) = tracked(before, "kind regclass", "is_open(kind)");
+    let (mut download, mut alice) = (Download::new(""), db.connect("alice"));
+    owner.run("INSERT INTO t VALUES ('1', NULL, 'hidden.x')");
+    assert_eq!(download.changes(&mut alice), []);
+    owner.run("INSERT INTO open DEFAULT VALUES");
+    assert_eq!(summary(&download.changes(&mut alice)), ["1"]);
+    assert_eq!(download.changes(&mut alice), []);
+}

@@ -8,6 +8,8 @@ mod oracle;
 mod pending_rows;
 mod policy_report;
 mod privileges;
+mod records;
 mod replays;
 mod resend;
 mod visibility;
+mod withdrawals;

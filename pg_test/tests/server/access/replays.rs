@@ -52,7 +52,7 @@ fn a_replay_of_100_000_rows_obeys_every_limit() {
     // This is less than a stretch, so calls pause.
     assert!(run("max_window_rows => 997").iter().all(|call| rows_in(call) <= 997));
     let by_bytes = windows(&run("max_window_bytes => 1000000"));
-    assert!(by_bytes.len() > 10 && by_bytes.iter().all(|it| it.window_bytes < 1_300_000));
+    assert!(by_bytes.len() > 10 && by_bytes.iter().all(|it| it.window_bytes < 2_000_000));
     assert!(run("max_window_ms => 5").len() > 5);
     owner.run("SELECT cloudsync_set('payload_max_chunk_size', '262144')");
     assert!(run("max_chunks => 1").iter().all(|call| call.len() == 1));

@@ -110,6 +110,55 @@ fn respell(db: &Db, phone: &mut Phone) {
     }
 }
 
+/// A tenant whose devices have yet to download a change of access when it is updated.
+struct Lagging {
+    db: Db,
+    has_declarations: bool,
+    phones: [(&'static str, Phone); 2],
+}
+
+impl Lagging {
+    fn new(cluster: &Cluster, has_declarations: bool) -> Self {
+        let db = cluster.database();
+        let mut owner = db.owner();
+        owner.run(TENANT).run("SELECT cloudsync_set('notices', 'on')");
+        if has_declarations {
+            owner.run(
+                "SELECT cloudsync_set_scope('notes', 'team'), cloudsync_track_access('notes'),
+                     cloudsync_set_membership('members', 'team', 'team', 'who = current_user')",
+            );
+        }
+        let phones = ["alice", "bob"].map(|role| (role, Phone::known_to(&db, role)));
+        owner.run(
+            "DELETE FROM notes WHERE id = 'blue1'; UPDATE notes SET team = 'green' WHERE id = 'red1';
+             UPDATE members SET who = 'alice' WHERE team = 'blue'",
+        );
+        Self { db, has_declarations, phones }
+    }
+
+    fn update_and_catch_up(&mut self) {
+        self.db.superuser().run("ALTER EXTENSION cloudsync UPDATE");
+        for (role, phone) in &mut self.phones {
+            phone.server = self.db.connect(role);
+            phone.write("UPDATE notes SET body = 'offline through the update' WHERE id = 'red2'");
+        }
+        for (step, rows) in [
+            ("", [98, 49]),
+            ("CALL cloudsync_maintain()", [98, 49]),
+            ("UPDATE members SET team = 'green' WHERE (team, who) = ('red', 'alice')", [50, 49]),
+        ] {
+            self.db.owner().run(step);
+            for ((role, phone), rows) in self.phones.iter_mut().zip(rows) {
+                let held = phone.sync().device.rows(NOTES);
+                let case = format!("{role}, declarations: {}, {step}", self.has_declarations);
+                assert_eq!((held.len(), &held), (rows, &phone.server.rows(NOTES)), "{case}");
+            }
+        }
+        let body = self.db.owner().rows("SELECT body FROM notes WHERE id = 'red2'");
+        assert_eq!(body, ["offline through the update"]);
+    }
+}
+
 fn assert_calls_work_or_say_what_to_run(owner: &mut Conn) {
     for call in CALLS {
         if let Err(error) = owner.run("BEGIN").client.batch_execute(call) {
@@ -122,7 +171,7 @@ fn assert_calls_work_or_say_what_to_run(owner: &mut Conn) {
 
 #[test]
 #[ignore = "make test-upgrade builds the old release for it"]
-fn the_same_devices_go_on_through_the_upgrade_and_through_turning_on_access() {
+fn the_same_devices_go_on_through_the_upgrade_and_end_with_what_their_users_see() {
     let cluster = Cluster::new("fsync = off");
     let db = cluster.database();
     let version = "SELECT cloudsync_version()";
@@ -136,6 +185,9 @@ fn the_same_devices_go_on_through_the_upgrade_and_through_turning_on_access() {
         scripted.device.rows("SELECT at, fee FROM days"),
         ["2027-05-04 10:00:00+00|$1,040.50"]
     );
+
+    let mut lagging =
+        [false, true].map(|has_declarations| Lagging::new(&cluster, has_declarations));
 
     let new_bindir = std::env::var_os("CLOUDSYNC_NEW_BINDIR").expect("make sets it");
     Cluster::install_extension_from(new_bindir.as_ref());
@@ -160,17 +212,13 @@ fn the_same_devices_go_on_through_the_upgrade_and_through_turning_on_access() {
     );
 
     respell(&db, &mut scripted);
+    lagging.iter_mut().for_each(Lagging::update_and_catch_up);
 
-    owner.run(
-        "SELECT cloudsync_set('serve_old_schemas', 'on'), cloudsync_set_scope('notes', 'team')",
-    );
+    owner.run("SELECT cloudsync_set('serve_old_schemas', 'on')").run("CALL cloudsync_maintain()");
     work(&mut users, &mut owner, "scoped");
     let old_hash = owner.int("SELECT hash FROM cloudsync_schemas WHERE is_current");
-    owner.run(
-        "SELECT cloudsync_set('notices', 'on'), cloudsync_track_access('notes'),
-             cloudsync_set_membership('members', 'team', 'team', 'who = current_user')",
-    );
-    work(&mut users, &mut owner, "tracked");
+    owner.run("SELECT cloudsync_set('notices', 'on')");
+    work(&mut users, &mut owner, "with notices");
 
     // Both apps are still the old one, so Alice gains the blue notes and Bob keeps them.
     owner.run("UPDATE members SET who = 'alice' WHERE team = 'blue'");

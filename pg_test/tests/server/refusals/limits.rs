@@ -34,7 +34,9 @@ fn another_users_site_id_reveals_no_notice_and_changes_none_of_its_state() {
     let before = db.superuser().rows(state);
     assert_eq!(before.len(), 2);
 
-    for mut other in [as_subject(&db, "alice", "two"), db.connect("bob"), db.connect("alice")] {
+    for mut other in
+        [as_subject(&db, "alice", "two"), as_subject(&db, "bob", "one"), db.connect("alice")]
+    {
         assert_eq!(notices_for(&mut other, site), 0);
         // This would complete her refused insert, and raise her mark above her unsent edits.
         other.merge(&[Owned {

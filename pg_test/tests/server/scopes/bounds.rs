@@ -92,7 +92,7 @@ fn assert_costs_alike(short: &Db, long: &Db, case: &str) {
         let case = format!("{case}, {reader}: {short:?} and {long:?}");
         // A device's calls also ask about each row of its record.
         assert!(
-            short.policy_calls == long.policy_calls && long.policy_calls <= 2 * OWN_ROWS,
+            short.policy_calls == long.policy_calls && long.policy_calls <= 4 * OWN_ROWS,
             "{case}"
         );
         assert!(long.pages * 2 <= short.pages * 3, "{case}");

@@ -3,6 +3,7 @@
 mod bounds;
 mod buckets;
 mod declarations;
+mod maintenance;
 mod reads;
 mod terms;
 mod types;

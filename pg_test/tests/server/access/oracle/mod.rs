@@ -332,7 +332,7 @@ fn history(db: &Db, seed: u64, mut hardships: Option<Hardships>, counts: &mut Co
 
 /// Granting a role makes the reads of all its databases start over, so the oracle has a cluster of its own.
 fn cluster(settings: &str) -> Cluster {
-    let cluster = Cluster::new(settings);
+    let cluster = Cluster::new(&format!("{settings}\njit = off"));
     cluster.connect("postgres", "postgres").run(policies::ROLES);
     cluster
 }
