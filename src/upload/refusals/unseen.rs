@@ -3,7 +3,8 @@
 //! The sender may not see the row afterwards: a withdrawal has spared it for its unsent edits, or the
 //! upload itself has put it out of sight. Or its access record has no answer for the row, whose loss would
 //! therefore go unnoticed. Or the device has other arguments than the server, since its write has lost or
-//! has been corrected, and might lose the row before it hears of that.
+//! has been corrected, and might lose the row before it hears of that. Or the row has lost to a delete that was
+//! hidden when the device passed it.
 
 use std::collections::BTreeSet;
 
@@ -42,9 +43,13 @@ pub fn record(
         }
         questions.push(of_table);
     }
+    // Nothing has ever been hidden from a device without a record.
+    let has_record = questions.iter().any(Option::is_none)
+        && !Record::of(uploader.id, &Snapshot::latest())?.is_new();
     let is_candidate = |&row: &usize| {
         let packed = &upload.rows[row];
-        questions[packed.table()].is_some()
+        (questions[packed.table()].is_some()
+            || has_record && upload.tables[packed.table()].1.table.is_tracked())
             && is_alive(packed.cl)
             && !upload.refused.contains_key(&row)
             && (kept.is_empty() || !kept.contains(&uploader.id.rejection_id(&upload.log_key(row))))
@@ -85,7 +90,7 @@ fn stray_among(
     snapshot.activate(|| {
         for rows in rows.chunk_by(|&a, &b| table_of(a) == table_of(b)) {
             let (root, layout) = &upload.tables[table_of(rows[0])];
-            let questions = required(questions[table_of(rows[0])].as_ref())?;
+            let questions = questions[table_of(rows[0])].as_ref();
             let mut visibility = Visibility::of(root, layout, &snapshot, || rows.len() as f64);
             let mut finder = RowFinder::of_latest(root, Lock::AccessShare)?;
             for &row in rows {
@@ -93,13 +98,14 @@ fn stray_among(
                 memory.reset();
                 let found = finder.by_key(&layout.decode_key(upload.canonical_key(row), &memory)?);
                 let is_kept = |found, change| is_as_stored(&change, found, generation, &memory);
-                let is_in_order = match found.zip(visibility.as_mut()) {
-                    Some((found, visibility)) => {
+                let is_in_order = match (found.zip(visibility.as_mut()), questions) {
+                    (Some(_), None) => true,
+                    (Some((found, visibility)), Some(questions)) => {
                         visibility.shows(found)
                             && upload.changes_of(row).all(|change| is_kept(found, change))
                             && is_recorded(found, questions, &mut record, &snapshot, &memory)?
                     }
-                    None => false,
+                    (None, _) => false,
                 };
                 if !is_in_order {
                     host::push(&mut stray, row);

@@ -77,3 +77,14 @@ fn a_cascade_reaches_a_device_without_notices() {
     assert_eq!(summary(&alice.receive()), ["-a1"]);
     assert_eq!(alice.ids(), [""; 0]);
 }
+
+#[test]
+fn an_insert_that_loses_to_a_delete_that_was_once_hidden_does_not_stay() {
+    let (db, mut owner, _) = teams();
+    let mut alice = Phone::known_to(&db, "alice");
+    owner.run("DELETE FROM notes WHERE id = 'b1'");
+    alice.download();
+    owner.run("ALTER TABLE notes DISABLE ROW LEVEL SECURITY");
+    alice.download().write("INSERT INTO notes VALUES ('b1', 'a', NULL, 'hers')");
+    alice.sync().assert_in_step(NOTES);
+}
