@@ -278,3 +278,59 @@ pub fn all_parameters() -> Vec<*mut pg_sys::config_generic> {
         std::slice::from_raw_parts(first, count as usize).to_vec()
     }
 }
+
+pub(super) fn may_execute(role: Oid, function: Oid) -> bool {
+    let execute = pg_sys::ACL_EXECUTE as pg_sys::AclMode;
+    // SAFETY: a catalog lookup.
+    let result = unsafe {
+        cfg_select! {
+            feature = "pg15" => pg_sys::pg_proc_aclcheck(function, role, execute),
+            _ => pg_sys::object_aclcheck(pg_sys::ProcedureRelationId, function, role, execute),
+        }
+    };
+    result == ACLCHECK_OK
+}
+
+type Mutator =
+    unsafe extern "C-unwind" fn(*mut pg_sys::Node, *mut std::ffi::c_void) -> *mut pg_sys::Node;
+
+/// PostgreSQL 15 declares a mutator without its parameters.
+#[cfg(feature = "pg15")]
+fn untyped(mutator: Mutator) -> Option<unsafe extern "C-unwind" fn() -> *mut pg_sys::Node> {
+    // SAFETY: PostgreSQL calls it with the two that it has.
+    Some(unsafe {
+        std::mem::transmute::<Mutator, unsafe extern "C-unwind" fn() -> *mut pg_sys::Node>(mutator)
+    })
+}
+
+/// # Safety
+/// As for `expression_tree_mutator`.
+pub(super) unsafe fn mutate_expression(
+    node: *mut pg_sys::Node,
+    mutator: Mutator,
+    context: *mut std::ffi::c_void,
+) -> *mut pg_sys::Node {
+    // SAFETY: the caller's promise.
+    unsafe {
+        cfg_select! {
+            feature = "pg15" => pg_sys::expression_tree_mutator(node, untyped(mutator), context),
+            _ => pg_sys::expression_tree_mutator_impl(node, Some(mutator), context),
+        }
+    }
+}
+
+/// # Safety
+/// As for `query_tree_mutator`.
+pub(super) unsafe fn mutate_query(
+    query: *mut pg_sys::Query,
+    mutator: Mutator,
+    context: *mut std::ffi::c_void,
+) -> *mut pg_sys::Query {
+    // SAFETY: the caller's promise.
+    unsafe {
+        cfg_select! {
+            feature = "pg15" => pg_sys::query_tree_mutator(query, untyped(mutator), context, 0),
+            _ => pg_sys::query_tree_mutator_impl(query, Some(mutator), context, 0),
+        }
+    }
+}

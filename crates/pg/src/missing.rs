@@ -1,18 +1,25 @@
 //! Declarations that pgrx's bindings lack, or have only with a guard. An error leaves these by
 //! `longjmp`, so a caller either uses `pg_guard_ffi_boundary` or has no destructors on its frames.
 
-use std::ffi::{c_char, c_int, c_long};
+use std::ffi::{c_char, c_int, c_long, c_void};
 
 use pgrx::pg_sys::{
-    Datum, ErrorData, ExecScanAccessMtd, ExecScanRecheckMtd, IndexScanDesc, ItemPointer, LOCKMODE,
-    List, LogicalTapeSet, MemoryContext, MemoryContextCallback, Oid, QueryDesc, Relation,
-    ScanDirection, ScanState, TupleTableSlot, Tuplestorestate,
+    Datum, ErrorData, ExecScanAccessMtd, ExecScanRecheckMtd, HeapTuple, IndexScanDesc, ItemPointer,
+    LOCKMODE, List, LogicalTapeSet, MemoryContext, MemoryContextCallback, Node, Oid, ParseState,
+    QueryDesc, Relation, ScanDirection, ScanState, TupleTableSlot, Tuplestorestate,
 };
 
 unsafe extern "C-unwind" {
     pub static mut bytea_output: c_int;
     pub static mut xmloption: c_int;
     pub static mut locale_monetary: *mut c_char;
+
+    pub fn prepare_sql_fn_parse_info(
+        function: HeapTuple,
+        call: *mut Node,
+        collation: Oid,
+    ) -> *mut c_void;
+    pub fn sql_fn_parser_setup(parser: *mut ParseState, parse_info: *mut c_void);
 
     // pgrx has these, guarded.
     pub fn CheckDeadLockAlert();

@@ -155,7 +155,7 @@ impl Lister<'_> {
         match reading {
             Reading::Whole if values.is_empty() => Bound::NOTHING,
             Reading::Whole => Bound { columns: Some([(column, values)].into()), is_exact },
-            Reading::Stopped | Reading::TooCostly => Bound::UNKNOWN,
+            _ => Bound::UNKNOWN,
         }
     }
 }
@@ -193,7 +193,7 @@ impl Questions {
             listable
                 .extend(hasher.filter(ScopeHasher::has_one_spelling).map(|it| (number, (id, it))));
         }
-        let max_cost = max_cost_for((budget as usize).min(MAX_LISTED));
+        let max_cost = max_cost_for(budget);
         let rule = required(self.branches.as_ref())?.question(question.branch);
         let listed = attempt(|| {
             let memory = MemoryContext::new();
@@ -202,7 +202,7 @@ impl Questions {
             let mut lister = Lister { listable, snapshot, max_cost, dependencies };
             let lists = question.arguments.numbers().all(|number| lister.ties(&term, number));
             let mut bound = lister.bound_of(&term, lists);
-            if !lists && bound.columns.is_some() {
+            if bound.columns.as_ref().is_some_and(BTreeMap::is_empty) && !bound.is_exact {
                 bound = bound.and(self.declared_bound(question, catalog, &mut lister)?);
             }
             let (is_exact, dependencies) = (bound.is_exact, lister.dependencies);
@@ -222,8 +222,7 @@ impl Questions {
         catalog: &Catalog,
         lister: &mut Lister,
     ) -> Result<Bound> {
-        let is_call =
-            self.each_branch()[question.branch].is_call && question.arguments.ids().count() == 1;
+        let is_call = self.is_call_on_one_column(question);
         let anchor = question
             .anchor
             .as_ref()

@@ -212,6 +212,10 @@ impl Questions {
         self.each_branch()[branch].has_conditions()
     }
 
+    pub fn is_call_on_one_column(&self, question: &Question) -> bool {
+        self.each_branch()[question.branch].is_call && question.arguments.ids().count() == 1
+    }
+
     pub fn has_one_branch(&self) -> bool {
         self.each_branch().len() == 1
     }

@@ -9,7 +9,7 @@ use cloudsync_pg::policy::{Rule, Term};
 use cloudsync_pg::{AttNum, MemoryContext, Relation, Snapshot};
 
 use super::confine::attempt;
-use super::search::Search;
+use super::search::{Search, max_cost_for};
 use super::{Reason, ScopeColumn, ScopeHasher};
 use crate::catalog::TableDefinition;
 
@@ -29,7 +29,8 @@ pub fn advise(
         else {
             return Reason::NoPolicy.to_string();
         };
-        let mut search = Search { scopes, proposed, snapshot, max_values, dependencies };
+        let max_cost = max_cost_for(u64::MAX);
+        let mut search = Search { scopes, proposed, snapshot, max_values, max_cost, dependencies };
         match search.values_of(&policies) {
             Ok(mut found) => {
                 found.columns.retain(|column| proposed.iter().any(|(number, _)| number == column));

@@ -5,7 +5,7 @@ use cloudsync_pg::policy::{Dependencies, Rule, Term};
 use cloudsync_pg::{MemoryContext, Relation, Snapshot, report};
 
 use super::ScopeColumn;
-use super::search::Search;
+use super::search::{Search, max_cost_for};
 use crate::catalog::Slot;
 
 pub enum Confinement {
@@ -36,11 +36,13 @@ pub enum Reason {
     TooManyValues,
     #[error("listing the values of this term would cost too much, perhaps for want of an index")]
     TooCostly,
+    #[error("computing the values failed inside this term's function")]
+    FailedInFunction,
     #[error("computing the values failed: {0}")]
     Failed(Error),
 }
 
-/// Confines a rule on a locked table to at most `max_values` values.
+/// Confines a rule on a locked table to at most `max_values` values, for a call with that budget.
 /// `scopes` are those of the root's layout, and the caller checks privileges on the table.
 ///
 /// It fails only if the transaction must: for a cancel, a time-out, a conflict or a lack of resources.
@@ -49,14 +51,16 @@ pub fn confine(
     rule: Rule,
     scopes: &[ScopeColumn],
     snapshot: &Snapshot,
-    max_values: usize,
+    (max_values, budget): (usize, u64),
 ) -> Result<Confinement> {
     let outcome = attempt(|| {
         let memory = MemoryContext::new();
         let Some((policies, dependencies)) = Term::of_rule(root, rule, snapshot, &memory) else {
             return Confinement::Unconfined(Reason::NoPolicy);
         };
-        let mut search = Search { scopes, proposed: &[], snapshot, max_values, dependencies };
+        let max_cost = max_cost_for(budget);
+        let mut search =
+            Search { scopes, proposed: &[], snapshot, max_values, max_cost, dependencies };
         let found = match search.values_of(&policies) {
             Ok(found) => found,
             Err(obstacle) => return Confinement::Unconfined(obstacle.reason),

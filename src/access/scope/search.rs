@@ -17,9 +17,10 @@ const BASE_ROWS: usize = 1000;
 const ROWS_PER_VALUE: usize = 10;
 
 /// The planner's cost up to which a query is run that the policy itself would not run. The base is
-/// about that of scanning 50,000 rows, and each value allows for a few lookups by index.
+/// about that of scanning 50,000 rows, and each change of the budget allows for a lookup or two by index.
 const BASE_COST: f64 = 1000.0;
-const COST_PER_VALUE: f64 = 50.0;
+const COST_PER_CHANGE: f64 = 12.5;
+const MAX_COST: f64 = 2_500_000.0;
 
 /// The order in which the terms of an `AND` are tried. One that reads no column comes first, since
 /// it leaves no row if it is false. A boolean or NULL comes late, since many rows share it.
@@ -35,6 +36,8 @@ pub(super) struct Search<'s> {
     pub proposed: &'s [(AttNum, ScopeHasher)],
     pub snapshot: &'s Snapshot,
     pub max_values: usize,
+    /// The planner's, for a query that does more than the policy would.
+    pub max_cost: f64,
     /// Of all that has been computed so far.
     pub dependencies: Dependencies,
 }
@@ -217,7 +220,6 @@ impl<'s> Search<'s> {
         reason: Reason,
         mut stops: impl FnMut(TypedDatum) -> bool,
     ) -> Result<(), Reason> {
-        let max_cost = max_cost_for(self.max_values);
         let max_rows = self.max_values.saturating_mul(ROWS_PER_VALUE).saturating_add(BASE_ROWS);
         let mut rows = 0;
         let mut visit = |value: TypedDatum| {
@@ -227,16 +229,17 @@ impl<'s> Search<'s> {
             }
             ControlFlow::Continue(())
         };
-        match source.read(self.snapshot, max_cost, &mut self.dependencies, &mut visit) {
+        match source.read(self.snapshot, self.max_cost, &mut self.dependencies, &mut visit) {
             Reading::Whole => Ok(()),
             Reading::Stopped if rows <= max_rows => Err(reason),
             Reading::Stopped | Reading::TooCostly => Err(Reason::TooCostly),
+            Reading::Failed => Err(Reason::FailedInFunction),
         }
     }
 }
 
-pub fn max_cost_for(values: usize) -> f64 {
-    BASE_COST + COST_PER_VALUE * values as f64
+pub fn max_cost_for(budget: u64) -> f64 {
+    MAX_COST.min(BASE_COST + COST_PER_CHANGE * budget as f64)
 }
 
 /// The value of a condition may be of a domain over `boolean`.

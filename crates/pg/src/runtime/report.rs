@@ -251,6 +251,12 @@ fn report(level: u32, error: &Error) {
     memory.enter(|| unsafe { pg_sys::ThrowErrorData(to_error_data(level, error)) });
 }
 
+/// For code that has no way to return an error.
+pub(crate) fn raise(error: Error) -> ! {
+    report(pg_sys::PGERROR, &error);
+    unreachable!("an ERROR does not return")
+}
+
 pub fn warn(warning: &Error) {
     report(pg_sys::WARNING, warning);
 }

@@ -94,6 +94,10 @@ impl ScalarType {
     }
 
     #[inline]
+    pub(crate) fn base(self) -> Oid {
+        self.base
+    }
+
     pub fn kind(self) -> Kind {
         self.kind
     }

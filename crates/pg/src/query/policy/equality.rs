@@ -191,8 +191,8 @@ unsafe fn reads_row(node: *mut Node, levels_up: u32) -> bool {
 }
 
 /// # Safety
-/// `condition` is null or simplified, so that its `AND`s are flat.
-unsafe fn conjuncts(condition: *mut Node) -> Vec<*mut Node> {
+/// `condition` is null or a condition. Only simplifying makes all its `AND`s flat.
+pub(super) unsafe fn conjuncts(condition: *mut Node) -> Vec<*mut Node> {
     // SAFETY: the caller's promise.
     unsafe { pointers(pg_sys::make_ands_implicit(condition.cast())) }
 }

@@ -7,16 +7,20 @@
 //! start is paid once.
 //!
 //! [`Branches`] splits the same policies into parts that can be asked by themselves. [`Term`] takes
-//! them apart further, to learn what they ask of a row without having one.
+//! them apart further, to learn what they ask of a row without having one. It looks inside
+//! functions (`function`, `wrappers`), and its sources follow one policy to the next (`chain`).
 
 mod branches;
+mod chain;
 mod dependencies;
 mod equality;
 mod fallible;
+mod function;
 mod rewrite;
 mod source;
 mod stored;
 mod terms;
+mod wrappers;
 
 use std::ffi::CStr;
 use std::ptr::null_mut;

@@ -13,14 +13,21 @@ use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::panic::pgrx_extern_c_guard;
 use pgrx::pg_sys::{self, Datum, Node, NodeTag, Oid, Query};
 
+use super::chain::Narrower;
+use super::function::{self, Calls};
 use super::{Dependencies, Rule, StoredCondition, rewrite};
 use crate::catalogs::relation::{Attribute, Relation};
 use crate::runtime::memory::MemoryContext;
 use crate::storage::snapshot::Snapshot;
 use crate::values::datum::TypedDatum;
-use crate::{cells, check_for_interrupts, compat, in_context, new_node, pointers};
+use crate::{check_for_interrupts, compat, in_context, new_node, pointers};
 
 const QUERY_TEXT: &CStr = c"<values of a row-level security policy, by cloudsync>";
+
+/// A plan that costs no more than this would gain little from being narrowed.
+const SMALL_COST: f64 = 50.0;
+/// What a narrowed query may cost for each row that it yields: a few lookups by index.
+const COST_PER_ROW: f64 = 50.0;
 
 /// Yields every value that a part of a policy can have, and perhaps more. Its tree lasts for `'a`.
 #[derive(Clone, Copy)]
@@ -29,6 +36,7 @@ pub struct Source<'a> {
     /// The type of the arrays' elements, if the tree yields arrays and the values are those.
     element_type: Option<Oid>,
     has_lost_a_limit: bool,
+    calls: Calls,
     memory: PhantomData<&'a ()>,
 }
 
@@ -58,6 +66,8 @@ pub enum Reading {
     Stopped,
     /// Nothing was read.
     TooCostly,
+    /// There was an error inside a function, which is not for the caller to see.
+    Failed,
 }
 
 type Visit<'v> = &'v mut dyn FnMut(TypedDatum) -> ControlFlow<()>;
@@ -101,7 +111,7 @@ impl<'a> Source<'a> {
 
     /// # Safety
     /// As for [`of_expression`](Self::of_expression).
-    unsafe fn of_whole_expression(expression: *mut Node) -> Self {
+    pub(super) unsafe fn of_whole_expression(expression: *mut Node) -> Self {
         // SAFETY: the caller's promise.
         let tree = unsafe {
             if pg_sys::contain_subplans(expression) {
@@ -110,7 +120,13 @@ impl<'a> Source<'a> {
                 Tree::Expression(expression)
             }
         };
-        Self { tree, element_type: None, has_lost_a_limit: false, memory: PhantomData }
+        Self {
+            tree,
+            element_type: None,
+            has_lost_a_limit: false,
+            calls: Calls::NONE,
+            memory: PhantomData,
+        }
     }
 
     /// The elements of an array.
@@ -151,8 +167,19 @@ impl<'a> Source<'a> {
                 return Self { has_lost_a_limit, ..bare };
             }
             let tree = Tree::Query { query, column, work };
-            Self { tree, element_type: None, has_lost_a_limit, memory: PhantomData }
+            Self {
+                tree,
+                element_type: None,
+                has_lost_a_limit,
+                calls: Calls::NONE,
+                memory: PhantomData,
+            }
         }
+    }
+
+    /// For a part of a function's body.
+    pub(super) fn inside(self, calls: Calls) -> Self {
+        Self { calls, ..self }
     }
 
     /// Whether it yields no more values than that part of the policy has.
@@ -164,7 +191,8 @@ impl<'a> Source<'a> {
         matches!(self.tree, Tree::Query { .. })
     }
 
-    /// Whether the policy, under the same snapshot, is sure to find no other values.
+    /// Whether the policy, under the same snapshot, is sure to find no other values. Its calls must be
+    /// entered.
     pub(super) fn is_repeatable(self) -> bool {
         let node = match self.tree {
             Tree::Expression(expression) => expression,
@@ -173,7 +201,7 @@ impl<'a> Source<'a> {
         // SAFETY: both only read the tree. An error leaves the callback by `longjmp`, as it would
         // leave C.
         unsafe {
-            !pg_sys::contain_volatile_functions(node)
+            !function::has_side_effects(node, self.calls)
                 && !pg_guard_ffi_boundary(|| can_vary(node, null_mut()))
         }
     }
@@ -187,21 +215,41 @@ impl<'a> Source<'a> {
         dependencies: &mut Dependencies,
         visit: Visit,
     ) -> Reading {
+        // SAFETY: the snapshot is active.
+        snapshot.activate(|| unsafe { self.read_now(max_cost, dependencies, visit) })
+    }
+
+    /// # Safety
+    /// A snapshot is active.
+    pub(super) unsafe fn read_now(
+        self,
+        max_cost: f64,
+        dependencies: &mut Dependencies,
+        visit: Visit,
+    ) -> Reading {
         let mut visit_each = |datum: TypedDatum| match self.element_type {
             // SAFETY: the tree yields arrays of that type.
             Some(element_type) => unsafe { visit_elements(datum, element_type, visit) },
             None => visit(datum),
         };
-        // SAFETY: the trees are as the constructors left them, and the snapshot is active.
-        snapshot.activate(|| unsafe {
+        // SAFETY: the caller's promise. The trees are as the constructors left them.
+        let mut read = || unsafe {
             match self.tree {
                 Tree::Expression(expression) => evaluate(expression, dependencies, &mut visit_each),
                 Tree::Query { query, column, work } => {
-                    let max_cost = if work == Work::Wider { max_cost } else { f64::INFINITY };
-                    run(query, column, max_cost, dependencies, &mut visit_each)
+                    let memory = MemoryContext::new();
+                    let narrower = Narrower { calls: self.calls, max_cost, dependencies };
+                    let Some(plan) = memory.enter(|| plan(query, work, narrower)) else {
+                        return Reading::TooCostly;
+                    };
+                    run(plan, column, pg_sys::exprType(output(query, column)), &mut visit_each)
                 }
             }
-        })
+        };
+        if self.calls.are_none() {
+            return read();
+        }
+        function::quietly(|| Some(self.calls.enter(read))).unwrap_or(Reading::Failed)
     }
 }
 
@@ -240,7 +288,7 @@ pub(super) unsafe fn subquery_of(
 
 /// # Safety
 /// `query` is a query. Its hidden output columns come after the others.
-unsafe fn output(query: *mut Query, column: usize) -> *mut Node {
+pub(super) unsafe fn output(query: *mut Query, column: usize) -> *mut Node {
     // SAFETY: the caller's promise.
     unsafe { (*pointers::<pg_sys::TargetEntry>((*query).targetList)[column]).expr.cast() }
 }
@@ -292,7 +340,7 @@ pub(super) fn combines_rows(query: &Query) -> bool {
 ///
 /// # Safety
 /// `query` is rewritten.
-unsafe fn is_bare_select(query: &Query) -> bool {
+pub(super) unsafe fn is_bare_select(query: &Query) -> bool {
     query.rtable.is_null()
         && query.cteList.is_null()
         && !query.hasTargetSRFs
@@ -302,8 +350,8 @@ unsafe fn is_bare_select(query: &Query) -> bool {
         && unsafe { (*query.jointree).quals.is_null() }
 }
 
-/// Whether two runs can differ for a reason that `contain_volatile_functions` does not see: the
-/// order in which a plan meets rows, a row lock, a sample, or a volatile default argument.
+/// Whether two runs can differ without any side effect: by the order in which a plan meets rows, or by
+/// a sample.
 ///
 /// # Safety
 /// `node` is null or part of a rewritten query.
@@ -321,7 +369,6 @@ unsafe extern "C-unwind" fn can_vary(node: *mut Node, unused: *mut c_void) -> bo
             match (*node).type_ {
                 NodeTag::T_Query => has_limit(&*node.cast()) || can_vary_without_limit(node.cast()),
                 NodeTag::T_TableSampleClause => true,
-                NodeTag::T_FuncExpr if has_volatile_default(node.cast()) => true,
                 _ => pg_sys::expression_tree_walker(node, Some(can_vary), unused),
             }
         })
@@ -335,19 +382,7 @@ unsafe fn can_vary_without_limit(query: *mut Query) -> bool {
     unsafe {
         (*query).hasDistinctOn
             || (*query).hasWindowFuncs
-            || !(*query).rowMarks.is_null()
             || pg_sys::query_tree_walker(query, Some(can_vary), null_mut(), 0)
-    }
-}
-
-/// # Safety
-/// `call` is part of a rewritten query.
-unsafe fn has_volatile_default(call: *mut pg_sys::FuncExpr) -> bool {
-    // SAFETY: the caller's promise. Simplifying a call fills in its defaults.
-    unsafe {
-        let given = cells((*call).args).len();
-        given < pg_sys::get_func_nargs((*call).funcid) as usize
-            && pg_sys::contain_volatile_functions(simplify(call.cast()))
     }
 }
 
@@ -381,28 +416,45 @@ unsafe fn evaluate(
     reading_after(visit(datum))
 }
 
+/// `None` if the query does more than the policy would, at too high a cost.
+///
 /// # Safety
-/// `query` is rewritten, has that column and refers to no outer query. A snapshot is active.
-unsafe fn run(
+/// `query` is rewritten and refers to no outer query. A snapshot is active.
+unsafe fn plan(
     query: *mut Query,
+    work: Work,
+    mut narrower: Narrower,
+) -> Option<*mut pg_sys::PlannedStmt> {
+    // SAFETY: the caller's promise. The planner changes its input, so it gets a copy.
+    unsafe {
+        let plan_for = |query| pg_sys::pg_plan_query(query, QUERY_TEXT.as_ptr(), 0, null_mut());
+        let mut plan = plan_for(copy(query));
+        let mut max_cost = narrower.max_cost;
+        if (*(*plan).planTree).total_cost > SMALL_COST {
+            let narrowed = copy(query);
+            if function::quietly(|| narrower.narrow(narrowed).then_some(())).is_some() {
+                plan = plan_for(narrowed);
+                max_cost += COST_PER_ROW * (*(*plan).planTree).plan_rows;
+            }
+        }
+        // The plan is made anew at every call, so compiling it would cost more than it saves.
+        (*plan).jitFlags = 0;
+        narrower.dependencies.add_plan(&*plan);
+        (work == Work::Same || (*(*plan).planTree).total_cost <= max_cost).then_some(plan)
+    }
+}
+
+/// # Safety
+/// `plan` has that output column, of that type. A snapshot is active.
+unsafe fn run(
+    plan: *mut pg_sys::PlannedStmt,
     column: usize,
-    max_cost: f64,
-    dependencies: &mut Dependencies,
+    type_id: Oid,
     visit: Visit,
 ) -> Reading {
     let memory = MemoryContext::new();
-    // SAFETY: these are the steps that SPI would take. The planner changes its input, so it gets a
-    // copy. Each value is used before the next row is fetched.
+    // SAFETY: these are the steps that SPI would take. Each value is used before the next row is fetched.
     unsafe {
-        let type_id = pg_sys::exprType(output(query, column));
-        let plan =
-            memory.enter(|| pg_sys::pg_plan_query(copy(query), QUERY_TEXT.as_ptr(), 0, null_mut()));
-        // The plan is made anew at every call, so compiling it would cost more than it saves.
-        (*plan).jitFlags = 0;
-        dependencies.add_plan(&*plan);
-        if (*(*plan).planTree).total_cost > max_cost {
-            return Reading::TooCostly;
-        }
         let running = memory.enter(|| start(plan));
         let per_query = (*(*running).estate).es_query_cxt;
         let mut last = ControlFlow::Continue(());

@@ -3,11 +3,12 @@
 use std::marker::PhantomData;
 
 use pgrx::is_a;
-use pgrx::pg_sys::{self, BoolExprType, BoolTestType, Node, NodeTag};
+use pgrx::pg_sys::{self, BoolExprType, BoolTestType, Node, NodeTag, Oid};
 
 use super::equality::{self, Equality};
+use super::function::{self, Calls};
 use super::source::{self, Source};
-use super::{Dependencies, Rule, rewrite};
+use super::{Dependencies, Rule, rewrite, wrappers};
 use crate::catalogs::relation::{AttNum, Relation};
 use crate::runtime::memory::MemoryContext;
 use crate::storage::snapshot::Snapshot;
@@ -37,19 +38,18 @@ pub enum Test<'a> {
 pub struct Written<'a> {
     /// This is not simplified, since the deparser takes on trust what the parser makes of `IN`.
     condition: *mut Node,
-    table: &'a Relation,
+    table: Oid,
     memory: PhantomData<&'a MemoryContext>,
 }
 
 impl Written<'_> {
     pub fn to_sql(self) -> String {
-        let name = encoding::c_string(&self.table.name());
         let qualifies_columns = false;
         let shows_implicit_casts = false;
         // SAFETY: the condition's only table is this one. The deparser may change a subquery, so it
         // gets a copy.
         MemoryContext::new().enter(|| unsafe {
-            let context = pg_sys::deparse_context_for(name.as_ptr(), self.table.id());
+            let context = pg_sys::deparse_context_for(pg_sys::get_rel_name(self.table), self.table);
             let condition = source::copy(self.condition);
             let sql = pg_sys::deparse_expression(
                 condition,
@@ -64,7 +64,8 @@ impl Written<'_> {
 
 impl<'a> Term<'a> {
     /// The policies as the rewriter combines them, with the functions that they name. Returns `None`
-    /// if no policy binds the current user. It may run `IMMUTABLE` functions.
+    /// if no policy binds the current user. It may compute the arguments of their functions. Errors inside those are
+    /// caught, so a subtransaction must be possible.
     pub fn of_rule(
         table: &'a Relation,
         rule: Rule,
@@ -74,57 +75,96 @@ impl<'a> Term<'a> {
         // SAFETY: the query has one table, and it and all that is made of it live in `memory`.
         let take_apart = || unsafe {
             let query = rewrite::query_under(table, rule)?;
-            let dependencies = Dependencies::on_functions(rewrite::users_functions(query.cast()));
-            let entry = pointers::<pg_sys::RangeTblEntry>((*query).rtable)[0];
-            let mut terms = Vec::new();
-            for condition in pointers((*entry).securityQuals) {
-                terms.push(Self::of_written(condition, table));
-            }
-            Some((Self::All(terms), dependencies))
+            let mut dependencies =
+                Dependencies::on_functions(rewrite::users_functions(query.cast()));
+            let conditions =
+                pointers((*pointers::<pg_sys::RangeTblEntry>((*query).rtable)[0]).securityQuals);
+            Some((
+                Self::of_conditions(conditions, table.id(), Calls::NONE, &mut dependencies),
+                dependencies,
+            ))
         };
         snapshot.activate(|| memory.enter(take_apart))
     }
 
     /// # Safety
-    /// `condition` is part of the table's policies, outside their subqueries. It and the current
-    /// memory context last for `'a`.
-    unsafe fn of_written(condition: *mut Node, table: &'a Relation) -> Self {
+    /// The conditions read no other table outside their subqueries, and lie inside `calls`, which are
+    /// entered. They and the current memory context last for `'a`. A snapshot is active.
+    pub(super) unsafe fn of_conditions(
+        conditions: Vec<*mut Node>,
+        table: Oid,
+        calls: Calls,
+        dependencies: &mut Dependencies,
+    ) -> Self {
+        // SAFETY: the caller's promise.
+        let term_of = |it| unsafe { Self::of_written(it, table, calls, dependencies) };
+        Self::All(conditions.into_iter().map(term_of).collect())
+    }
+
+    /// # Safety
+    /// As for [`of_conditions`](Self::of_conditions).
+    unsafe fn of_written(
+        condition: *mut Node,
+        table: Oid,
+        calls: Calls,
+        dependencies: &mut Dependencies,
+    ) -> Self {
         // SAFETY: the caller's promise, which holds for the condition's parts too.
         unsafe {
-            if let Some(term) = Self::connect(condition, |part| Self::of_written(part, table)) {
+            if let Some(term) =
+                Self::connect(condition, |part| Self::of_written(part, table, calls, dependencies))
+            {
                 return term;
             }
             let written = Written { condition, table, memory: PhantomData };
-            Self::of_simplified(source::simplify(condition), written)
+            Self::of_simplified(source::simplify(condition), written, calls, dependencies)
         }
     }
 
     /// # Safety
-    /// As for [`of_written`](Self::of_written), and `condition` is simplified.
-    unsafe fn of_simplified(condition: *mut Node, written: Written<'a>) -> Self {
+    /// As for [`of_conditions`](Self::of_conditions), and `condition` is simplified.
+    unsafe fn of_simplified(
+        condition: *mut Node,
+        written: Written<'a>,
+        calls: Calls,
+        dependencies: &mut Dependencies,
+    ) -> Self {
         let checked = |test, source: Source| {
             Self::Test(if source.is_repeatable() { test } else { Test::Unrepeatable }, written)
         };
         // SAFETY: the caller's promise, which holds for the condition's parts too.
         unsafe {
             if !pg_sys::contain_vars_of_level(condition, 0) {
-                let source = Source::of_expression(condition);
+                let source = Source::of_expression(condition).inside(calls);
                 return checked(Test::ReadsNoColumn(source), source);
             }
             // Inlining a function may have brought up an AND or an OR.
-            if let Some(term) = Self::connect(condition, |part| Self::of_simplified(part, written))
-            {
+            if let Some(term) = Self::connect(condition, |part| {
+                Self::of_simplified(part, written, calls, dependencies)
+            }) {
                 return term;
             }
             let mut terms = Vec::new();
             for equality in equality::implied_by(condition) {
-                let source = equality.values;
-                terms.push(checked(Test::Equals(equality), source));
+                let values = equality.values.inside(calls);
+                terms.push(checked(Test::Equals(Equality { values, ..equality }), values));
             }
-            if terms.is_empty() {
-                return Self::Test(test_of_one_column(condition).unwrap_or(Test::Other), written);
+            if !terms.is_empty() {
+                return Self::All(terms);
             }
-            Self::All(terms)
+            if let Some(test) = test_of_one_column(condition) {
+                return Self::Test(test, written);
+            }
+            let inner = match wrappers::unwrap(condition) {
+                Some(inner) => Some(Self::of_simplified(inner, written, calls, dependencies)),
+                None if is_a(condition, NodeTag::T_FuncExpr) => function::quietly(|| {
+                    let (body, calls) = wrappers::open(condition.cast(), calls, dependencies)?;
+                    Some(calls.enter(|| Self::of_simplified(body, written, calls, dependencies)))
+                }),
+                None => None,
+            };
+            // What was inside only covers the rows that pass.
+            Self::All(Vec::from_iter([Self::Test(Test::Other, written)].into_iter().chain(inner)))
         }
     }
 
@@ -132,7 +172,10 @@ impl<'a> Term<'a> {
     ///
     /// # Safety
     /// `condition` is an expression.
-    unsafe fn connect(condition: *mut Node, term_of: impl Fn(*mut Node) -> Self) -> Option<Self> {
+    unsafe fn connect(
+        condition: *mut Node,
+        mut term_of: impl FnMut(*mut Node) -> Self,
+    ) -> Option<Self> {
         check_stack_depth();
         // SAFETY: the node is cast by its tag.
         unsafe {
