@@ -2,7 +2,7 @@
 // Yours must also carry the requests over a network, and find out who the user is.
 
 /** The most changes, hidden ones included, that one call may scan. */
-const SCAN_BUDGET = 1000;
+const SCAN_BUDGET = 50_000;
 /** A migration or another writer got in the way, and nothing was done. */
 const WORTH_RETRYING = ["40001", "40P01"];
 const MAX_ATTEMPTS = 3;

@@ -20,7 +20,7 @@ use crate::download::scan::bucket_merge::ScopeBucket;
 use crate::log::{self, BucketScan, EntryFetch, Scanned, StoredEntry};
 use crate::table::{Layout, Located, RowFinder};
 
-const MAX_BUCKETS: u64 = 100_000;
+const MAX_BUCKETS: usize = 100_000;
 
 pub struct Candidate {
     pub arguments: Vec<u8>,
@@ -63,10 +63,9 @@ impl Source {
                 return Err(Halt::StaleSnapshot);
             }
             let rule = required(table.branches.as_ref())?.whole(question.branch);
-            let (scopes, most) =
-                (table.layout.filed_scopes(), budget.clamp(1, MAX_BUCKETS) as usize);
+            let (scopes, limits) = (table.layout.filed_scopes(), (MAX_BUCKETS, budget));
             let confinement =
-                scope::confine(&table.root, rule, scopes, reader.policy_snapshot, most)?;
+                scope::confine(&table.root, rule, scopes, reader.policy_snapshot, limits)?;
             if let Confinement::Values(values, dependencies) = confinement {
                 if reader.freshness.has_changed(&table.root, Some(&dependencies)) {
                     return Err(Halt::StaleSnapshot);

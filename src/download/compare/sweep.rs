@@ -15,7 +15,6 @@ use cloudsync_window::Meter;
 use super::candidates::{Candidate, Source};
 use crate::access::question::{List, Question, Questions, Reply};
 use crate::device::record::{AnswerKey, Differences, Stage, StoredAnswer, SweepPlace};
-use crate::download::judge::access_path::BUDGET_PER_PROBE;
 use crate::download::judge::findings::Findings;
 use crate::download::judge::freshness::Halt;
 use crate::download::judge::reader::Reader;
@@ -23,9 +22,7 @@ use crate::download::judge::reader::Reader;
 /// Bound the memory of a call that has no budget.
 const MAX_ASKED_AT_ONCE: usize = 100_000;
 const MAX_BYTES_ASKED_AT_ONCE: usize = 32 << 20;
-/// However small its budget, a call may put so many differences in a batch.
-const MIN_BATCH: usize = 8;
-/// The same for the listed answers that a device's first call records.
+/// However small its budget, a device's first call records so many listed answers.
 const MIN_FIRST_ANSWERS: u64 = 1000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -65,15 +62,11 @@ pub struct Sweep<'a, 's> {
     reader: &'a mut Reader<'s>,
     meter: &'a mut Meter,
     place: SweepPlace,
-    /// So that a replay's probes fit this caller's budget.
-    batch_size: usize,
 }
 
 impl<'a, 's> Sweep<'a, 's> {
     pub fn new(reader: &'a mut Reader<'s>, meter: &'a mut Meter) -> Self {
-        let probes = (meter.changes_per_window() / BUDGET_PER_PROBE) as usize;
-        let batch_size = probes.clamp(MIN_BATCH, Differences::MAX_LISTED - 1);
-        Self { reader, meter, place: SweepPlace::default(), batch_size }
+        Self { reader, meter, place: SweepPlace::default() }
     }
 
     fn findings(&mut self) -> &mut Findings {
@@ -132,7 +125,7 @@ impl<'a, 's> Sweep<'a, 's> {
     }
 
     fn list(&mut self, (table, question): Asked) -> Result<Option<List>, Halt> {
-        let budget = self.meter.changes_per_window() / BUDGET_PER_PROBE;
+        let budget = self.meter.changes_per_window();
         self.reader.unless_it_waits(|reader| {
             let list = table.list(question, reader.catalog, reader.policy_snapshot, budget)?;
             if reader.freshness.has_changed(&table.root, list.as_ref().map(|it| &it.dependencies)) {
@@ -155,7 +148,7 @@ impl<'a, 's> Sweep<'a, 's> {
         if self.place.stage == Stage::Recorded {
             while self.ask_recorded(asked)? {}
         }
-        let budget = self.meter.changes_per_window() / BUDGET_PER_PROBE;
+        let budget = self.meter.changes_per_window();
         let mut source = Source::of(asked, list, budget, self.reader)?;
         if self.place.stage != source.stage() {
             (self.place.stage, self.place.after) = (source.stage(), Vec::new());
@@ -170,11 +163,11 @@ impl<'a, 's> Sweep<'a, 's> {
     }
 
     fn stop_if_batch_is_full(&mut self) -> Result<(), Stop> {
-        let (snapshot, batch_size) = (self.reader.policy_snapshot, self.batch_size);
+        let snapshot = self.reader.policy_snapshot;
         let differences = self.findings().record.differences(snapshot)?;
         // The replay of a whole table finds only the rows of recorded answers, so it waits for the sweep.
-        let is_full =
-            differences.listed() >= batch_size && differences.0.values().all(|it| !it.is_whole);
+        let is_full = differences.listed() >= Differences::MAX_LISTED - 1
+            && differences.0.values().all(|it| !it.is_whole);
         if is_full { Err(Stop::Ended(Outcome::BatchIsFull)) } else { Ok(()) }
     }
 

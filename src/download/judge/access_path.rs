@@ -17,17 +17,22 @@ use crate::access::scope::{self, Confinement};
 use crate::access::visibility::Visibility;
 use crate::device::User;
 use crate::download::scan::bucket_merge::ScopeBucket;
-use crate::download::scan::entries::{AccessPath, Span};
+use crate::download::scan::entries::{AccessPath, BUDGET_PER_PROBE, Span};
 use crate::log::Part;
 use crate::log::{BucketList, LogScan, Stepping};
 use crate::table::Layout;
 
 /// The plain walk passes about this many entries in the time of one probe.
 const ENTRIES_PER_PROBE: u64 = 8;
-/// Probes may take this share of a call's budget, so that the rest always gets it further.
-pub const BUDGET_PER_PROBE: u64 = 4;
+/// However small its budget, a call may make so many probes. They are for the user's own values, and the
+/// plain walk would cost many calls more.
+const MIN_PROBES: u64 = 10_000;
 /// Bounds the memory of a call that has no budget.
 const MAX_PROBES: u64 = 50_000;
+
+pub fn most_probes(budget: u64) -> u64 {
+    (budget / BUDGET_PER_PROBE).clamp(MIN_PROBES, MAX_PROBES)
+}
 
 /// How many probes a call can afford, and how many its span is long enough to repay.
 struct Allowance<'s> {
@@ -66,6 +71,9 @@ pub enum Reach {
     Visible,
 }
 
+/// How many buckets a table may have read, and the call's budget.
+type Limits = (usize, u64);
+
 /// The buckets to read of one table. `None` stands for all.
 type TableBuckets = Option<Vec<ScopeBucket>>;
 
@@ -91,7 +99,7 @@ pub fn choose_for<'s>(
         return Ok(AccessPath::plain(snapshot));
     };
     let mut path = AccessPath::by_buckets(snapshot, &buckets, span, budget)?;
-    path.probes = probes;
+    path.probes = probes.min(budget / BUDGET_PER_PROBE);
     Ok(path)
 }
 
@@ -111,12 +119,10 @@ pub fn buckets_to_read(
     }
     let bucketed =
         LogScan::of_part(snapshot, Part::Bucketed, span.from..=span.end(), Stepping::Short)?;
-    let most = MAX_PROBES.min(budget / BUDGET_PER_PROBE);
+    let most = most_probes(budget);
     let mut allowance = Allowance { spent: 0, most, bucketed, counted: 0 };
     // The log is bucketed by the scopes that the snapshot sees, which the catalog must therefore have.
-    if !allowance.covers(most.min(tables.len() as u64).max(1))
-        || !catalog.is_as_seen_by(snapshot)?
-    {
+    if !allowance.covers(tables.len() as u64) || !catalog.is_as_seen_by(snapshot)? {
         return Ok(None);
     }
 
@@ -124,8 +130,8 @@ pub fn buckets_to_read(
     let mut buckets = if only.is_none() { buckets_of_device(reader) } else { Vec::new() };
     let mut read_whole = Vec::new();
     for table in tables.iter().filter(|table| only.is_none_or(|ids| ids.contains(&table.id))) {
-        let most = (most - allowance.spent) as usize;
-        match unless_too_old(reader, |reader| buckets_of_table(reader, table.id, most, reach))? {
+        let limits = ((most - allowance.spent) as usize, budget);
+        match unless_too_old(reader, |reader| buckets_of_table(reader, table.id, limits, reach))? {
             Some(Some(own)) if allowance.spend(own.len() as u64) => buckets.extend(own),
             Some(None) => read_whole.push(table.id),
             _ => return Ok(None),
@@ -176,7 +182,7 @@ fn unless_too_old<T>(
 fn buckets_of_table(
     reader: &mut Reader,
     id: TableId,
-    most: usize,
+    limits: Limits,
     reach: Reach,
 ) -> Result<TableBuckets, Halt> {
     let Some((root, layout)) = reader.lock_layout(id)?.filter(|_| reader.name_of(id).is_some())
@@ -196,13 +202,13 @@ fn buckets_of_table(
         return Ok(None);
     }
     let Some(questions) = questions.filter(|it| it.branches.is_some()) else {
-        return confine(reader, &root, &layout, Rule::Policies, most);
+        return confine(reader, &root, &layout, Rule::Policies, limits);
     };
-    let mut parts = vec![under_record(reader, &questions, most)?];
+    let mut parts = vec![under_record(reader, &questions, limits)?];
     if parts[0].is_some()
         && (reach == Reach::Visible || !required(reader.findings())?.gains_need_replay)
     {
-        parts.push(confine(reader, &root, &layout, Rule::Policies, most)?);
+        parts.push(confine(reader, &root, &layout, Rule::Policies, limits)?);
     }
     Ok(union(parts))
 }
@@ -218,9 +224,9 @@ fn confine(
     root: &Relation,
     layout: &Layout,
     rule: Rule,
-    most: usize,
+    limits: Limits,
 ) -> Result<TableBuckets, Halt> {
-    let confinement = scope::confine(root, rule, &layout.scopes, reader.policy_snapshot, most)?;
+    let confinement = scope::confine(root, rule, &layout.scopes, reader.policy_snapshot, limits)?;
     let Confinement::Values(values, dependencies) = confinement else { return Ok(None) };
     if reader.freshness.has_changed(root, Some(&dependencies)) {
         return Err(Halt::StaleSnapshot);
@@ -229,7 +235,11 @@ fn confine(
 }
 
 /// The buckets that have every row which the device may hold, whatever the policies answer now.
-fn under_record(reader: &mut Reader, table: &Questions, most: usize) -> Result<TableBuckets, Halt> {
+fn under_record(
+    reader: &mut Reader,
+    table: &Questions,
+    limits @ (most, _): Limits,
+) -> Result<TableBuckets, Halt> {
     let (layout, snapshot) = (&table.layout, reader.policy_snapshot);
     let under =
         |anchor: Option<_>| anchor.and_then(|(column, hash)| layout.buckets_under(column, hash));
@@ -250,7 +260,7 @@ fn under_record(reader: &mut Reader, table: &Questions, most: usize) -> Result<T
     }
     for branch in unanchored {
         let rule = required(table.branches.as_ref())?.conditions(branch);
-        parts.push(confine(reader, &table.root, layout, rule, most)?);
+        parts.push(confine(reader, &table.root, layout, rule, limits)?);
     }
     Ok(union(parts).filter(|buckets| buckets.len() <= most))
 }

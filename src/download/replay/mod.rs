@@ -17,7 +17,7 @@ use cloudsync_window::{Meter, Segments, SourcePosition, StopReason};
 
 use self::recheck::FoundRecheck;
 use self::rows::{Doubts, RecheckedRows, Removal, Sent};
-use super::judge::access_path::{self, BUDGET_PER_PROBE};
+use super::judge::access_path;
 use super::judge::changes::Changes;
 use super::judge::delivery::Delivery;
 use super::judge::freshness::Halt;
@@ -28,9 +28,6 @@ use super::scan::lookahead::{count_changes, excess};
 use crate::device::notice::{Content, Notice};
 use crate::device::record::Differences;
 use crate::log;
-
-/// However small its budget, a replay may look up so many buckets.
-const MIN_PROBES: u64 = 16;
 
 pub struct Replay<'r, 's> {
     pub segments: &'r Segments,
@@ -46,10 +43,9 @@ pub struct Replay<'r, 's> {
 
 impl RecheckedRows {
     fn buckets_within(&self, budget: u64) -> Option<Vec<ScopeBucket>> {
-        let most = (budget / BUDGET_PER_PROBE).max(MIN_PROBES);
         self.buckets
             .as_ref()
-            .filter(|it| it.len() as u64 <= most)
+            .filter(|it| it.len() as u64 <= access_path::most_probes(budget))
             .map(|it| it.iter().copied().collect())
     }
 }

@@ -27,6 +27,9 @@ pub struct AccessPath<'s> {
     pub takes_unbucketed: bool,
 }
 
+/// Probes are charged up to this share of a call's budget, so that the rest always gets it further.
+pub const BUDGET_PER_PROBE: u64 = 4;
+
 impl<'s> AccessPath<'s> {
     pub fn plain(snapshot: &'s Snapshot) -> Self {
         Self { snapshot, buckets: None, probes: 0, takes_unbucketed: true }
@@ -40,7 +43,7 @@ impl<'s> AccessPath<'s> {
         budget: u64,
     ) -> Result<Self> {
         let merge = BucketMerge::new(snapshot, buckets, span.from, span.end(), budget)?;
-        let probes = buckets.len() as u64;
+        let probes = (buckets.len() as u64).min(budget / BUDGET_PER_PROBE);
         Ok(Self { buckets: Some(Rc::new(RefCell::new(merge))), probes, ..Self::plain(snapshot) })
     }
 }
