@@ -7,3 +7,4 @@ pub mod refusals;
 mod sample;
 pub mod slow_call;
 pub mod status;
+mod sweeps;

@@ -1,5 +1,6 @@
 //! What a download of one table costs the current role, and what would make it cheaper.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use cloudsync_error::Result;
@@ -7,7 +8,7 @@ use cloudsync_pg::policy::Rule;
 use cloudsync_pg::{Lock, MemoryContext, Relation, Snapshot, TypedDatum, report, settings};
 
 use super::index_advice::{Advice, Observed, observe};
-use super::sample;
+use super::{sample, sweeps};
 use crate::access::scope::{self, Confinement, Reason};
 use crate::access::visibility::Visibility;
 use crate::catalog::{Algorithm, TableDefinition};
@@ -73,7 +74,7 @@ impl Report {
     fn check_scopes(
         &mut self,
         root: &Relation,
-        layout: &Layout,
+        layout: &Rc<Layout>,
         snapshot: &Snapshot,
         observed: &mut Observed,
     ) -> Result<()> {
@@ -83,7 +84,8 @@ impl Report {
             return Ok(());
         }
         let scopes = &layout.scopes;
-        let confine = || scope::confine(root, Rule::Policies, scopes, snapshot, MAX_SCOPE_VALUES);
+        let confine =
+            || scope::confine(root, Rule::Policies, scopes, snapshot, (MAX_SCOPE_VALUES, u64::MAX));
         let confinement = observe(observed, confine)?;
         self.confined = Some(matches!(confinement, Confinement::Values(..)));
         match confinement {
@@ -95,7 +97,8 @@ impl Report {
             Confinement::Unconfined(_) => {
                 let advice =
                     scope::advice::advise(root, &layout.table, scopes, snapshot, MAX_SCOPE_VALUES)?;
-                self.scope_advice = Some(advice);
+                let lines = [vec![advice], sweeps::advise(root, layout, snapshot)?].concat();
+                self.scope_advice = Some(lines.join("\n"));
             }
         }
         Ok(())
@@ -122,7 +125,12 @@ impl Report {
     }
 
     /// Runs the table's policies on a sample of its rows, to see their scans and to time them.
-    fn measure(&mut self, root: &Relation, layout: &Layout, observed: &mut Observed) -> Result<()> {
+    fn measure(
+        &mut self,
+        root: &Relation,
+        layout: &Rc<Layout>,
+        observed: &mut Observed,
+    ) -> Result<()> {
         let snapshot = Snapshot::of_statement();
         // This plans the policies for that many rows, and says whether any binds the current role.
         let plan_for = |rows| Visibility::of(root, layout, &snapshot, || rows).is_some();

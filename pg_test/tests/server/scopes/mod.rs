@@ -3,7 +3,9 @@
 mod bounds;
 mod buckets;
 mod declarations;
+mod functions;
 mod maintenance;
 mod reads;
+mod sync_cost;
 mod terms;
 mod types;
