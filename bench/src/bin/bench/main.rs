@@ -5,8 +5,10 @@ mod access;
 mod adopt;
 mod advice;
 mod budget;
+mod example;
 mod old_schema;
 mod partitions;
+mod policies;
 mod poll;
 mod read;
 mod refusals;
@@ -21,7 +23,7 @@ use cloudsync_pg_test::Cluster;
 
 type Group = (&'static str, fn(&Cluster));
 
-const GROUPS: [Group; 21] = [
+const GROUPS: [Group; 22] = [
     ("read", read::export),
     ("soft", soft::export),
     ("poll", poll::nothing_new),
@@ -31,7 +33,8 @@ const GROUPS: [Group; 21] = [
     ("scale", scale::history),
     ("scopes", scopes::downloads),
     ("scoped-write", scopes::writes),
-    ("memberships", access::memberships),
+    ("policies", policies::syncs),
+    ("example", example::syncs),
     ("deletes", access::deletes_of_others),
     ("tracked-write", access::writes),
     ("write", write::insert),

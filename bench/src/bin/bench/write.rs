@@ -19,8 +19,9 @@ pub fn with_source(cluster: &Cluster, rows: usize) -> Db {
 pub enum Synced {
     No,
     Yes,
+    /// It is not tracked.
     WithScope,
-    /// With a scope too.
+    /// With a policy, from which its scope and its images are derived.
     Tracked,
 }
 
@@ -36,11 +37,11 @@ pub fn time_filling(
     if synced != Synced::No {
         owner.run(&format!("SELECT cloudsync_init('{table}')"));
     }
-    if matches!(synced, Synced::WithScope | Synced::Tracked) {
-        owner.run(&format!("SELECT cloudsync_set_scope('{table}', 'owner')"));
+    if synced == Synced::WithScope {
+        owner.run(&format!("SELECT cloudsync_track_access('{table}', false), cloudsync_set_scope('{table}', 'owner')"));
     }
     if synced == Synced::Tracked {
-        owner.run(crate::access::TRACK);
+        cloudsync_bench::restrict_docs(db, "owner = current_user");
     }
     db.superuser().run("VACUUM FULL cloudsync_private.log").run("CHECKPOINT");
     millis(|| fill(owner))
