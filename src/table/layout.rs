@@ -148,15 +148,19 @@ fn image_shape(
     attributes: &[Attribute],
     scopes: &[ScopeColumn],
     policy_columns: &[AttNum],
-) -> ImageShape {
+) -> Result<ImageShape> {
+    // Until the extension is updated, backends with the earlier library may still read the log.
+    if table.is_untracked || table.tracking.is_none() && !Catalog::cached()?.has_library_format() {
+        return Ok(ImageShape::default());
+    }
     let is_held = |attribute: &&Attribute| {
         let mut listed = table.tracking.iter().flat_map(|tracking| tracking.columns.values());
         policy_columns.contains(&attribute.number)
             || scopes.iter().any(|scope| scope.number == attribute.number)
             || listed.any(|name| *name == attribute.name)
     };
-    let held = attributes.iter().filter(|_| !table.is_untracked).filter(is_held);
-    ImageShape::new(held.map(|attribute| (table.id_in_images(&attribute.name), attribute)))
+    let held = attributes.iter().filter(is_held);
+    Ok(ImageShape::new(held.map(|attribute| (table.id_in_images(&attribute.name), attribute))))
 }
 
 impl Layout {
@@ -227,7 +231,7 @@ impl Layout {
         let numbers = map_numbers(&table, &root_attributes, &attributes)?;
         let policy_columns = policy_columns(&root, &root_attributes, &numbers);
 
-        let image = image_shape(&table, &attributes, &scopes, &policy_columns);
+        let image = image_shape(&table, &attributes, &scopes, &policy_columns)?;
 
         let key_numbers = key.iter().map(|part| part.number);
         let last_checked_column =
