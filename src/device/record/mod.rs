@@ -93,9 +93,9 @@ impl State {
         self.last_batch + 1
     }
 
-    /// Without what merely tells one sync from the next.
+    /// Without what is not worth a write of its own.
     fn essence(&self) -> Self {
-        Self { rounds: 0, sweeps_again: false, watermark: 0, ..self.clone() }
+        Self { watermark: 0, ..self.clone() }
     }
 }
 
@@ -198,19 +198,13 @@ impl Record {
     /// Takes the device's lock, if there is anything to save and a way to. `must` holds for a record that
     /// is changed or about to be. Holding that lock also means that none of its uploads is being judged.
     pub fn lock(&self, must: bool) -> Result<bool> {
-        let is_stale = |stored: &State| {
-            (stored.rounds, stored.sweeps_again) != (self.state.rounds, self.state.sweeps_again)
-                || self.last_contact < xact::now() - SECONDS_BETWEEN_CONTACTS
-        };
+        let is_stale = self.last_contact < xact::now() - SECONDS_BETWEEN_CONTACTS;
         if must {
             if xact::is_read_only() {
                 return Err(cannot_write());
             }
             state::lock(self.device)?;
-        } else if !self.stored.as_ref().is_some_and(is_stale)
-            || xact::is_read_only()
-            || !state::try_lock(self.device)?
-        {
+        } else if !is_stale || xact::is_read_only() || !state::try_lock(self.device)? {
             return Ok(false);
         }
         let latest = look_up(self.id, ScanSnapshot::Latest)?.map(|(.., state)| state.revision);

@@ -227,7 +227,7 @@ fn conclude_drained(
         let (differences, _) = required(record.batch(batch, ScanSnapshot::Of(snapshot))?)?;
         return plan_replay(reader, meter, batch, differences, Position(from));
     }
-    if record.state.rounds >= MAX_ROUNDS && !xact::is_read_only() {
+    if record.state.rounds >= MAX_ROUNDS {
         record.state.rounds = 0;
         return Ok(Conclusion::default());
     }

@@ -59,6 +59,21 @@ fn a_standby_sends_a_device_to_the_primary_only_for_a_difference() {
         Some("Ask the primary.")
     );
     assert_eq!(alice.download().ids(), ["b1", "own"]);
+    // Nor do the comparisons of several syncs add up to the three that end one.
+    for round in 0..5 {
+        owner.run(if round % 2 == 0 { "DELETE FROM members" } else { JOIN });
+        let mut has_more = true;
+        while has_more {
+            await_replay(&db, &mut admin);
+            let download = &mut alice.device.download;
+            let chunks = download
+                .try_call(&mut on_standby)
+                .unwrap_or_else(|_| download.call(&mut alice.server));
+            chunks.iter().for_each(|chunk| _ = alice.device.apply(&chunk.payload));
+            has_more = chunks.last().is_some_and(|last| last.capped);
+        }
+        alice.assert_in_step(NOTES);
+    }
     // The owner reads all of every table, and so has no answers.
     assert_eq!(Download::new("").changes(&mut db.on(&standby).owner()).len(), 6);
 }
