@@ -81,10 +81,16 @@ fn a_cascade_reaches_a_device_without_notices() {
 #[test]
 fn an_insert_that_loses_to_a_delete_that_was_once_hidden_does_not_stay() {
     let (db, mut owner, _) = teams();
-    let mut alice = Phone::known_to(&db, "alice");
+    let mut alice = Phone::of_example(db.connect("alice"));
     owner.run("DELETE FROM notes WHERE id = 'b1'");
-    alice.download();
+    alice.run_loop();
     owner.run("ALTER TABLE notes DISABLE ROW LEVEL SECURITY");
-    alice.download().write("INSERT INTO notes VALUES ('b1', 'a', NULL, 'hers')");
-    alice.sync().assert_in_step(NOTES);
+    // After a restore, its insert looks like one that the server has judged before.
+    let backup = alice.run_loop().device.back_up();
+    alice
+        .write("UPDATE notes SET body = 'one more'")
+        .write("UPDATE notes SET body = 'two more'")
+        .run_loop();
+    alice.restore(&backup).write("INSERT INTO notes VALUES ('b1', 'a', NULL, 'hers')");
+    assert_eq!(alice.run_loop().assert_holds(NOTES).ids(), ["a1", "a2", "b2"]);
 }
