@@ -150,12 +150,13 @@ impl Report {
         // The queries inside a policy's functions start only when it runs. This pass shows them,
         // and leaves their plans cached for the passes that are timed.
         observe(observed, || context.exercise(layout.table.id, &keys, TIME_PER_PASS))?;
+        self.check_scopes(root, layout, &snapshot, observed)?;
         let advice = Advice::for_scans(std::mem::take(&mut observed.scans));
         self.scanned_tables = advice.scanned_tables;
         self.index_advice = advice.statements;
 
         self.probe = context.probe(layout.table.id, &keys, TIME_PER_PASS)?;
-        self.check_scopes(root, layout, &snapshot, observed)
+        Ok(())
     }
 
     /// The share of the sample that the role may see. Like the figures below, it is `None` if no

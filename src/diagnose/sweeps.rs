@@ -32,12 +32,12 @@ pub fn advise(root: &Relation, layout: &Rc<Layout>, snapshot: &Snapshot) -> Resu
         let is_anchor = |number| question.anchor.as_ref().is_some_and(|it| it.number == number);
         let Some(column) = columns.iter().find(|it| is_anchor(it.number)) else { continue };
         lines.push(format!(
-            "To end that, tie a column to the user's own values, as in: {} IN (SELECT …)",
+            "To end that, tie a column to the user's own values, as in: {} IN (SELECT ...)",
             quote(&column.name)
         ));
         if table.is_call_on_one_column(question) {
             let [table, column] = [&layout.table.name, &column.name].map(|it| quote_literal(it));
-            lines.push("Or make the function's body one SELECT or RETURN. Or name a table that lists those values:".to_owned());
+            lines.push("Or make the function's body one SELECT or RETURN, and its definer the table's owner. Or name a table that lists those values:".to_owned());
             lines.push(format!(
                 "SELECT cloudsync_set_scope({table}, {column}), cloudsync_set_membership('<table>', '<column>', {column}, '<condition on the user>');"
             ));

@@ -72,7 +72,7 @@ fn the_advised_indexes_remove_the_scans() {
             "CASE id WHEN '137' THEN is_member(owner) ELSE owner = 'team1' END",
             &["public.members (team, member)"],
         ),
-        (function, "is_member(owner)", &["public.members (team, member)"]),
+        (function, "is_member(owner)", &["public.members (member, team)"]),
         (
             function,
             "is_member(owner) AND owner IN (SELECT team FROM members WHERE member = 'alice')",
