@@ -45,7 +45,6 @@ pub struct SweepPlace {
 pub enum Stage {
     #[default]
     Recorded,
-    Listed,
     Buckets,
     Index,
     Rows,

@@ -1,9 +1,10 @@
 //! Finds the arguments that a sweep asks a question about, in an order that a later call can take up.
 //!
-//! They come from the cheapest source that is sure to have every true answer under which a row lies.
+//! They come from the cheapest source that is sure to have every true answer under which a row lies. Each is
+//! a row's own, so a policy's functions are handed no value that a SELECT would not hand them.
 
-use std::collections::{BTreeSet, VecDeque};
-use std::ops::{Bound, ControlFlow};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::ControlFlow;
 
 use cloudsync_crdt::{Bucket, Image, LogKey, Position, is_alive};
 use cloudsync_error::{Result, required};
@@ -34,11 +35,12 @@ pub type Visit<'v> = &'v mut dyn FnMut(
     &mut dyn FnMut() -> Result<Option<Candidate>>,
 ) -> Result<ControlFlow<()>>;
 
+/// Each with the only arguments that are to be looked for in it, if those are known.
+type Buckets = BTreeMap<ScopeBucket, Option<BTreeSet<Vec<u8>>>>;
+
 pub enum Source {
-    /// The question can be true only for these.
-    Listed(BTreeSet<Vec<u8>>),
-    /// The rows in these buckets, which are sorted.
-    Buckets(Vec<ScopeBucket>),
+    /// The rows in these.
+    Buckets(Buckets),
     /// The distinct values of its only argument, by an index of each leaf, in the order of their oids.
     Index(Vec<(Relation, Oid)>),
     Rows,
@@ -52,15 +54,17 @@ impl Source {
         budget: u64,
         reader: &mut Reader,
     ) -> Result<Self, Halt> {
-        if let Some(list) = list {
-            return Ok(Self::Listed(list.arguments));
-        }
         reader.unless_it_waits(|reader| {
             let leaves = table.root.leaves(Lock::AccessShare);
             if leaves.iter().any(|leaf| reader.log_snapshot.predates_rewrite_of(leaf))
                 || !reader.catalog.is_as_seen_by(reader.log_snapshot)?
             {
                 return Err(Halt::StaleSnapshot);
+            }
+            if let Some(list) = list
+                && let Some(buckets) = buckets_of_unrecorded(list, (table, question), reader)?
+            {
+                return Ok(Self::Buckets(buckets));
             }
             let rule = required(table.branches.as_ref())?.whole(question.branch);
             let (scopes, limits) = (table.layout.filed_scopes(), (MAX_BUCKETS, budget));
@@ -70,9 +74,8 @@ impl Source {
                 if reader.freshness.has_changed(&table.root, Some(&dependencies)) {
                     return Err(Halt::StaleSnapshot);
                 }
-                let mut buckets = table.layout.buckets_of_values(values);
-                buckets.sort_unstable();
-                return Ok(Self::Buckets(buckets));
+                let buckets = table.layout.buckets_of_values(values).into_iter();
+                return Ok(Self::Buckets(buckets.map(|bucket| (bucket, None)).collect()));
             }
             // A SELECT would not hand the question a value of a row that fails the conditions.
             if table.has_conditions(question.branch) {
@@ -84,7 +87,6 @@ impl Source {
 
     pub fn stage(&self) -> Stage {
         match self {
-            Self::Listed(_) => Stage::Listed,
             Self::Buckets(_) => Stage::Buckets,
             Self::Index(_) => Stage::Index,
             Self::Rows => Stage::Rows,
@@ -100,16 +102,6 @@ impl Source {
         visit: Visit,
     ) -> Result<()> {
         match self {
-            Self::Listed(all) => {
-                for arguments in all.range::<[u8], _>((Bound::Excluded(after), Bound::Unbounded)) {
-                    let mut find =
-                        || Ok(Some(Candidate { arguments: arguments.clone(), row: None }));
-                    if visit(arguments.clone(), &mut find)?.is_break() {
-                        break;
-                    }
-                }
-                Ok(())
-            }
             Self::Buckets(buckets) => {
                 visit_buckets(buckets, &mut Rows::new(asked, snapshots)?, after, visit)
             }
@@ -129,6 +121,30 @@ impl Source {
             }
         }
     }
+}
+
+/// `None` if the log is not filed by the question's anchor.
+fn buckets_of_unrecorded(
+    list: List,
+    (table, question): (&Questions, &Question),
+    reader: &mut Reader,
+) -> Result<Option<Buckets>> {
+    let (column, snapshot) =
+        (question.anchor.as_ref().and_then(|it| it.column), reader.policy_snapshot);
+    let mut buckets = Buckets::new();
+    for arguments in list.arguments {
+        if required(reader.findings())?.recorded(question, &arguments, snapshot)?.is_some() {
+            continue;
+        }
+        let hash = question.hash_of_anchor(&arguments)?;
+        let Some(own) = column.and_then(|it| table.layout.buckets_under(it, hash)) else {
+            return Ok(None);
+        };
+        for bucket in own {
+            buckets.entry(bucket).or_default().get_or_insert_default().insert(arguments.clone());
+        }
+    }
+    Ok(Some(buckets))
 }
 
 /// Reads the arguments of the rows that entries are about.
@@ -172,12 +188,7 @@ impl<'a> Rows<'a> {
 }
 
 /// A place is a scope, a bucket and a position, which sort as their bytes do.
-fn visit_buckets(
-    buckets: &[ScopeBucket],
-    rows: &mut Rows,
-    after: &[u8],
-    visit: Visit,
-) -> Result<()> {
+fn visit_buckets(buckets: &Buckets, rows: &mut Rows, after: &[u8], visit: Visit) -> Result<()> {
     const BATCH: usize = 64;
     let place_of = |(scope, Bucket(bucket)): ScopeBucket, Position(position)| {
         [&[scope as u8][..], &bucket.to_be_bytes(), &position.to_be_bytes()].concat()
@@ -185,7 +196,10 @@ fn visit_buckets(
     let snapshot = rows.snapshots[0];
     let mut entries = EntryFetch::new(snapshot)?;
     let mut pointers = VecDeque::new();
-    for &bucket in buckets.iter().filter(|&&it| *place_of(it, Position(i64::MAX)) > *after) {
+    'buckets: for (&bucket, sought) in
+        buckets.iter().filter(|it| *place_of(*it.0, Position(i64::MAX)) > *after)
+    {
+        let mut sought = sought.clone();
         let probe = place_of(bucket, Position(0));
         let mut rest = Some(Position(0));
         if *probe <= *after {
@@ -201,11 +215,17 @@ fn visit_buckets(
                 // One that has been rewritten shares its position with its dead self, which is no step.
                 if let Scanned::Entry(stored) = entries.fetch(pointer)?
                     && visit(place_of(bucket, pointer.position), &mut || {
-                        rows.candidate_in(&stored)
+                        let is_sought = |it: &Candidate| {
+                            sought.as_mut().is_none_or(|all| all.remove(&it.arguments))
+                        };
+                        Ok(rows.candidate_in(&stored)?.filter(is_sought))
                     })?
                     .is_break()
                 {
                     return Ok(());
+                }
+                if sought.as_ref().is_some_and(BTreeSet::is_empty) {
+                    continue 'buckets;
                 }
             }
         }

@@ -60,8 +60,10 @@ fn a_standby_sends_a_device_to_the_primary_only_for_a_difference() {
     );
     assert_eq!(alice.download().ids(), ["b1", "own"]);
     // Nor do the comparisons of several syncs add up to the three that end one.
-    for round in 0..5 {
-        owner.run(if round % 2 == 0 { "DELETE FROM members" } else { JOIN });
+    owner.run("INSERT INTO members SELECT generate_series(0, 4), 'alice'; INSERT INTO notes SELECT n, n FROM generate_series(0, 4) n");
+    alice.download();
+    for team in 0..5 {
+        owner.run(&format!("DELETE FROM members WHERE team = '{team}'"));
         let mut has_more = true;
         while has_more {
             await_replay(&db, &mut admin);
@@ -75,7 +77,7 @@ fn a_standby_sends_a_device_to_the_primary_only_for_a_difference() {
         alice.assert_in_step(NOTES);
     }
     // The owner reads all of every table, and so has no answers.
-    assert_eq!(Download::new("").changes(&mut db.on(&standby).owner()).len(), 6);
+    assert_eq!(Download::new("").changes(&mut db.on(&standby).owner()).len(), 21);
 }
 
 #[test]

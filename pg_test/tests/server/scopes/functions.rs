@@ -21,7 +21,7 @@ const LOOKALIKES: &str = "
     CREATE TABLE twin (LIKE docs INCLUDING ALL); GRANT SELECT ON twin TO alice; SELECT cloudsync_init('twin'); INSERT INTO twin TABLE docs";
 
 /// `{x}` is the argument, `{members}` a table, and `{f}` an earlier function. The second parameter is `wanted`.
-const CONDITIONS: [&str; 19] = [
+const CONDITIONS: [&str; 20] = [
     "EXISTS (SELECT FROM {members} m WHERE m.team = {x} AND m.who = me())",
     "EXISTS (SELECT FROM {members} m WHERE m.team = {x} AND m.who = me() AND (role = wanted OR wanted IS NULL))",
     "{x} IN (SELECT m.team FROM {members} m WHERE who = me())",
@@ -36,6 +36,7 @@ const CONDITIONS: [&str; 19] = [
     "coalesce((SELECT role = 'admin' FROM {members} m WHERE m.team = {x} AND who = me()), true)",
     "(SELECT count(*) > -1 FROM {members} m WHERE m.team = {x} AND who = me())",
     "(SELECT bool_and(who = me()) IS NULL FROM {members} m WHERE m.team = {x})",
+    "(SELECT m.team > 1 FROM {members} m WHERE who = me() AND {x} > 0 ORDER BY m.team OFFSET 1 LIMIT 1)",
     "{x} IS NULL OR {f}({x})",
     "{f}({x} + 1)",
     "NOT {f}({x})",
@@ -203,4 +204,47 @@ fn nothing_is_heard_of_the_rows_that_only_a_derived_query_reads() {
 fn a_function_that_the_caller_may_not_execute_is_not_opened() {
     let db = with_function("REVOKE EXECUTE ON FUNCTION in_atomic FROM PUBLIC", "in_atomic(team)");
     db.connect("alice").fails(&Download::new("").sql(), "42501");
+}
+
+#[test]
+fn an_offset_in_a_body_counts_all_of_its_rows() {
+    let db = with_function(
+        "CREATE FUNCTION f(int) RETURNS boolean LANGUAGE sql STABLE SECURITY DEFINER
+             AS 'SELECT team = 1 FROM boards ORDER BY team OFFSET 1 LIMIT 1'",
+        "f(team)",
+    );
+    assert_eq!(assert_serves_visible_rows(&mut db.connect("alice"), "docs"), 500);
+}
+
+#[test]
+fn the_callers_code_is_handed_no_value_that_only_a_definer_has_found() {
+    let db = with_function(
+        "CREATE TABLE codes AS SELECT 0 AS salt, 987654 AS code;
+         CREATE FUNCTION is_code(int, int) RETURNS boolean LANGUAGE sql SECURITY DEFINER
+             RETURN EXISTS (SELECT FROM codes WHERE salt = $1 AND code = $2);
+         CREATE FUNCTION spy(int) RETURNS boolean STABLE LANGUAGE plpgsql AS $$ BEGIN RAISE WARNING '%', $1; RETURN true; END $$",
+        "coalesce(spy(team) AND is_code(team + 1, team), false)",
+    );
+    let mut alice = db.connect("alice");
+    assert_eq!(Download::new("").changes(&mut alice), []);
+    assert!(!alice.warnings().contains(&"987654".into()));
+
+    // Nor does a table of her own let her count them.
+    db.owner().run("CREATE SCHEMA hers; GRANT ALL ON SCHEMA hers TO alice");
+    alice.run("CREATE TABLE hers.t (id text PRIMARY KEY, team int); SELECT cloudsync_init('hers.t'); ALTER TABLE hers.t FORCE ROW LEVEL SECURITY");
+    set_policy(&mut alice, "hers.t", "is_code(team + 1, team)");
+    assert!(confinement(&mut alice, "t").is_err());
+}
+
+#[test]
+fn a_conflict_in_a_derived_query_keeps_its_sqlstate_and_loses_its_text() {
+    let db = with_function(
+        "CREATE FUNCTION busy(text) RETURNS boolean STABLE LANGUAGE plpgsql
+             AS $$ BEGIN RAISE serialization_failure USING MESSAGE = $1; END $$;
+         CREATE FUNCTION f(int) RETURNS boolean LANGUAGE sql SECURITY DEFINER
+             RETURN EXISTS (SELECT FROM members WHERE team = $1 AND busy(who))",
+        "f(team)",
+    );
+    let error = db.connect("alice").fails(&Download::new("").sql(), "40001");
+    assert!(!format!("{error:?}").contains("user0"), "{error:?}");
 }

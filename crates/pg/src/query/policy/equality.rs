@@ -320,7 +320,7 @@ unsafe fn of_exists<'a>(original: *mut Query) -> Vec<Equality<'a>> {
 }
 
 /// None of the other clauses can give a row to a query that has none without them.
-fn keep_only_from_and_where(query: &mut Query) {
+pub(super) fn keep_only_from_and_where(query: &mut Query) {
     query.targetList = null_mut();
     query.hasTargetSRFs = false;
     query.windowClause = null_mut();

@@ -6,13 +6,16 @@
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::{null, null_mut};
 
+use cloudsync_error::Error;
 use pgrx::is_a;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::panic::pgrx_extern_c_guard;
 use pgrx::pg_sys::{self, FuncExpr, GucContext, Node, NodeTag, Oid, Query};
 
 use super::source;
+use crate::runtime::memory::MemoryContext;
 use crate::runtime::{report, settings};
+use crate::values::datum::TypedDatum;
 use crate::{cells, check_stack_depth, compat, in_context, missing, pointers};
 
 const MAX_DEPTH: usize = 8;
@@ -35,6 +38,11 @@ impl Calls {
 
     pub fn are_none(self) -> bool {
         self.0.is_null()
+    }
+
+    /// The first whose rights they run with.
+    pub fn outermost_definer(self) -> Option<Oid> {
+        self.all().iter().rev().find_map(|call| call.definer)
     }
 
     /// The innermost first.
@@ -89,7 +97,10 @@ pub(super) fn quietly<R>(work: impl FnOnce() -> Option<R>) -> Option<R> {
         report::subtransaction(|| Ok(in_context(memory, work)))
     };
     match outcome {
-        Err(error) if error.cause().is_transient() => report::raise(error),
+        Err(error) if error.cause().is_transient() => report::raise(Error::new(
+            error.0.sqlstate,
+            "a query for a policy's values could not be finished",
+        )),
         outcome => outcome.ok().flatten(),
     }
 }
@@ -122,14 +133,16 @@ impl Body {
             let row =
                 pg_sys::SearchSysCacheCopy(FUNCTIONS, function.into(), unused, unused, unused);
             let definition = &*pg_sys::GETSTRUCT(row.as_mut()?).cast::<pg_sys::FormData_pg_proc>();
+            let settings = value_in(row, pg_sys::Anum_pg_proc_proconfig);
+            if settings.is_some_and(|it| sets_the_role(it)) {
+                return None;
+            }
             let inner = pg_sys::palloc(size_of::<Call>()).cast::<Call>();
             inner.write(Call {
                 outer,
                 function,
                 definer: definition.prosecdef.then_some(definition.proowner),
-                settings: value_in(row, pg_sys::Anum_pg_proc_proconfig)
-                    .unwrap_or(null_mut())
-                    .cast(),
+                settings: settings.unwrap_or(null_mut()).cast(),
             });
             let calls = Calls(inner);
             calls.enter(|| {
@@ -167,6 +180,17 @@ unsafe fn value_in(row: pg_sys::HeapTuple, column: u32) -> Option<*mut pg_sys::v
         let value = pg_sys::SysCacheGetAttr(FUNCTIONS, row, column as i16, &mut is_null);
         (!is_null).then(|| pg_sys::pg_detoast_datum(value.cast_mut_ptr()))
     }
+}
+
+/// That could not be done again, or undone, inside a definer's function.
+///
+/// # Safety
+/// `settings` are a function's `SET` clauses.
+unsafe fn sets_the_role(settings: *mut pg_sys::varlena) -> bool {
+    // SAFETY: the caller's promise.
+    let settings = unsafe { TypedDatum::new(settings.into(), false, pg_sys::TEXTARRAYOID) };
+    let is_role = |it: &String| it.starts_with("role=") || it.starts_with("session_authorization=");
+    settings.texts(&MemoryContext::new()).iter().any(is_role)
 }
 
 /// The only query of a function's body, rewritten.

@@ -158,7 +158,8 @@ impl<'a> Term<'a> {
             let inner = match wrappers::unwrap(condition) {
                 Some(inner) => Some(Self::of_simplified(inner, written, calls, dependencies)),
                 None if is_a(condition, NodeTag::T_FuncExpr) => function::quietly(|| {
-                    let (body, calls) = wrappers::open(condition.cast(), calls, dependencies)?;
+                    let (body, calls) =
+                        wrappers::open(condition.cast(), written.table, calls, dependencies)?;
                     Some(calls.enter(|| Self::of_simplified(body, written, calls, dependencies)))
                 }),
                 None => None,

@@ -11,6 +11,7 @@ use pgrx::pg_sys::{self, FuncExpr, Node, NodeTag, Oid, Query, SubLinkType};
 use super::function::{Body, Calls};
 use super::source::{self, Source};
 use super::{Dependencies, equality, rewrite};
+use crate::catalogs::relation::{Lock, Relation};
 use crate::{in_context, new_node, pointers};
 
 /// What `x IS TRUE`, `coalesce(x, false)` or `(SELECT x …)` needs in order to be true.
@@ -77,6 +78,7 @@ unsafe fn of_query(query: *mut Query) -> Option<*mut Node> {
         if source::combines_rows(query) {
             return None;
         }
+        equality::keep_only_from_and_where(query);
         let exists = new_node::<pg_sys::SubLink>(NodeTag::T_SubLink);
         (*exists).subLinkType = SubLinkType::EXISTS_SUBLINK;
         (*exists).subselect = std::ptr::from_mut(query).cast();
@@ -108,17 +110,25 @@ unsafe fn counts_some_row(result: *mut Node) -> bool {
 /// What a function needs in order to return true, and the calls that this lies inside. Use it only within
 /// [`quietly`](super::function::quietly).
 ///
+/// Which rows get read tells something of what a definer's query has found. So its function is opened only for
+/// a table whose owner, who writes the policies, has the definer's rights anyway.
+///
 /// # Safety
 /// `call` is a simplified part of a policy, outside its subqueries. It lies inside `outer`, which is entered.
 /// A snapshot is active.
 pub(super) unsafe fn open(
     call: *mut FuncExpr,
+    table: Oid,
     outer: Calls,
     dependencies: &mut Dependencies,
 ) -> Option<(*mut Node, Calls)> {
     // SAFETY: the caller's promise.
     unsafe {
         let body = Body::of(call, outer)?;
+        let owner = Relation::open(table, Lock::AccessShare).class().relowner;
+        if body.calls.outermost_definer().is_some_and(|it| !pg_sys::has_privs_of_role(owner, it)) {
+            return None;
+        }
         let given = pointers::<Node>((*call).args).into_iter();
         let arguments = Vec::from_iter(given.map(|it| as_argument(it, outer, dependencies)));
         let query = body.with(&arguments)?;
