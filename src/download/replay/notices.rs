@@ -1,13 +1,18 @@
 //! The notices that come before and after a replay, and rid a device of the rows in doubt.
 
-use cloudsync_crdt::{Image, Position};
+use cloudsync_crdt::{Control, Image, LogKey, Position};
 use cloudsync_error::{Result, required};
 
 use super::rows::{Doubts, RecheckedRows, Removal};
 use crate::device::notice::{Content, Notice, Selector};
-use crate::device::state;
+use crate::device::rejected_rows::{RejectedRow, RejectionState};
+use crate::device::{RejectionId, state};
 use crate::download::judge::reader::Reader;
 use crate::download::judge::recipient::Recipient;
+use crate::log;
+
+/// Bounds what the end of a recheck looks up, uncharged.
+const MAX_REFUSALS_AHEAD: usize = 1000;
 
 impl RecheckedRows {
     /// The keys of those that go out first, at that position.
@@ -31,7 +36,8 @@ impl RecheckedRows {
         if self.sources.end > Position(0) || !self.has_doubts() {
             return Ok(Vec::new());
         }
-        let mut keys = self.withdrawals(Some(recheck), |_| position, reader)?;
+        let mut keys = self.keeps_for_refusals(recheck, position, reader)?;
+        keys.extend(self.withdrawals(Some(recheck), |_| position, reader)?);
         for (&id, rechecked) in &self.tables {
             let definition = required(reader.catalog.table(id))?;
             let table = required(reader.name_of(id))?;
@@ -58,6 +64,51 @@ impl RecheckedRows {
             }
         }
         keys.push(Notice::at(position, Content::RecheckEnds(recheck)).key()?);
+        Ok(keys)
+    }
+
+    /// A refused row must stay until its notice has had it copied. The acknowledged position sees to that,
+    /// but not for a device that is back from a backup, whose new edits lie below it.
+    fn keeps_for_refusals(
+        &self,
+        recheck: i64,
+        position: Position,
+        reader: &Reader,
+    ) -> Result<Vec<Vec<u8>>> {
+        let Recipient::WithNotices { device, notices } = reader.recipient else {
+            return Ok(Vec::new());
+        };
+        let snapshot = reader.log_snapshot;
+        let acknowledged = state::acknowledged_as_of(device, notices, position, snapshot)?;
+        let mut ahead = Vec::new();
+        log::find_in_bucket(
+            snapshot,
+            0,
+            device.bucket(notices),
+            position..=Position(i64::MAX),
+            |stored| {
+                if matches!(stored.control()?, Some(Control::Refusal { .. }))
+                    && device.is_addressed_by(stored.log_key)?
+                {
+                    ahead.extend(RejectionId::announced_by(stored.log_key, notices)?);
+                }
+                Ok((ahead.len() >= MAX_REFUSALS_AHEAD).then_some(()))
+            },
+        )?;
+        // At the withdrawals' own position, they would keep those from deleting at once.
+        let position = Position::start_of(position.version() - 1);
+        let mut keys = Vec::new();
+        for id in ahead {
+            let rejected = required(RejectedRow::look_up(id, snapshot)?)?;
+            let table = LogKey::split(rejected.row.as_bytes())?.0;
+            if matches!(rejected.state, RejectionState::Refused { .. })
+                && rejected.last_position <= acknowledged
+                && self.tables.contains_key(&table)
+            {
+                let (table, key) = (required(reader.name_of(table))?, &rejected.sent_key[..]);
+                keys.push(Notice::at(position, Content::Keep { table, key, recheck }).key()?);
+            }
+        }
         Ok(keys)
     }
 

@@ -94,3 +94,24 @@ fn an_insert_that_loses_to_a_delete_that_was_once_hidden_does_not_stay() {
     alice.restore(&backup).write("INSERT INTO notes VALUES ('b1', 'a', NULL, 'hers')");
     assert_eq!(alice.run_loop().assert_holds(NOTES).ids(), ["a1", "a2", "b2"]);
 }
+
+#[test]
+fn a_restored_phones_refused_edit_is_reported_although_a_withdrawal_comes_first() {
+    let (db, mut owner, _) = teams();
+    let mut alice = Phone::of_example(db.connect("alice"));
+    let backup = alice.device.back_up();
+    for body in 0..3 {
+        alice.write(&format!("UPDATE notes SET body = {body} WHERE id = 'b2'")).run_loop();
+    }
+    owner.run("DELETE FROM members");
+    alice.run_loop().restore(&backup).write("UPDATE notes SET body = 'typed' WHERE id = 'a1'");
+        // The refusal lies behind this transaction.
+    owner.run("BEGIN; INSERT INTO notes VALUES ('slow')");
+    alice.run_loop();
+    owner.run("COMMIT");
+assert_eq!(alice.run_loop().assert_holds(NOTES).refused(), ["a1|42501"]);
+    assert_eq!(
+        alice.device.rows("SELECT value FROM cloudsync_refused WHERE col = 'body'"),
+        ["typed"]
+    );
+}
