@@ -70,12 +70,15 @@ struct Known {
     is_complete: bool,
 }
 
+/// With its arguments, if its key has only their digest.
+type NewAnswer = (Answer, Option<Vec<u8>>);
+
 pub struct Answers {
     prefix: [u8; 16],
     has_none_stored: bool,
     known: BTreeMap<u64, Known>,
-    /// Each with its arguments if the key has only their digest. `None` for one that is to go.
-    changes: BTreeMap<AnswerKey, Option<(Answer, Option<Vec<u8>>)>>,
+    /// `None` for one that is to go.
+    changes: BTreeMap<AnswerKey, Option<NewAnswer>>,
 }
 
 impl Answers {
