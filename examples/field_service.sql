@@ -50,6 +50,7 @@ CREATE TABLE comments (
 CREATE INDEX ON members (user_id);
 CREATE INDEX ON project_members (user_id);
 CREATE INDEX ON tasks (project_id);
+CREATE INDEX ON tasks (assignee);
 CREATE INDEX ON comments (task_id);
 
 CREATE FUNCTION private.touch() RETURNS trigger LANGUAGE plpgsql AS $$

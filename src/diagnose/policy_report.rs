@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use cloudsync_error::Result;
-use cloudsync_pg::policy::Rule;
+use cloudsync_pg::policy::{Memo, Rule};
 use cloudsync_pg::{Lock, MemoryContext, Relation, Snapshot, TypedDatum, report, settings};
 
 use super::index_advice::{Advice, Observed, observe};
@@ -83,9 +83,9 @@ impl Report {
             self.scope_advice = Some("CALL cloudsync_maintain();".to_owned());
             return Ok(());
         }
-        let scopes = &layout.scopes;
+        let (scopes, memo) = (&layout.scopes, &Memo::new(snapshot));
         let confine =
-            || scope::confine(root, Rule::Policies, scopes, snapshot, (MAX_SCOPE_VALUES, u64::MAX));
+            || scope::confine(root, Rule::Policies, scopes, memo, (MAX_SCOPE_VALUES, u64::MAX));
         let confinement = observe(observed, confine)?;
         self.confined = Some(matches!(confinement, Confinement::Values(..)));
         match confinement {
@@ -96,8 +96,8 @@ impl Report {
             }
             Confinement::Unconfined(_) => {
                 let advice =
-                    scope::advice::advise(root, &layout.table, scopes, snapshot, MAX_SCOPE_VALUES)?;
-                let lines = [vec![advice], sweeps::advise(root, layout, snapshot)?].concat();
+                    scope::advice::advise(root, &layout.table, scopes, memo, MAX_SCOPE_VALUES)?;
+                let lines = [vec![advice], sweeps::advise(root, layout, memo)?].concat();
                 self.scope_advice = Some(lines.join("\n"));
             }
         }

@@ -4,14 +4,15 @@ use std::rc::Rc;
 
 use cloudsync_error::Result;
 use cloudsync_pg::lookup::{quote, quote_literal};
-use cloudsync_pg::{Lock, Relation, Snapshot};
+use cloudsync_pg::policy::Memo;
+use cloudsync_pg::{Lock, Relation};
 
 use crate::access::question::Questions;
 use crate::catalog::Catalog;
 use crate::table::Layout;
 
 /// A few lines for each question of the current user's that is asked about the whole table.
-pub fn advise(root: &Relation, layout: &Rc<Layout>, snapshot: &Snapshot) -> Result<Vec<String>> {
+pub fn advise(root: &Relation, layout: &Rc<Layout>, memo: &Memo) -> Result<Vec<String>> {
     let Some(table) = Questions::of(root, layout).filter(|_| layout.table.is_tracked()) else {
         return Ok(Vec::new());
     };
@@ -19,7 +20,7 @@ pub fn advise(root: &Relation, layout: &Rc<Layout>, snapshot: &Snapshot) -> Resu
         root.leaves(Lock::AccessShare).iter().filter_map(Relation::estimated_rows).sum();
     let mut lines = Vec::new();
     for question in table.all.iter().filter(|it| !it.arguments.is_empty()) {
-        if table.list(question, &*Catalog::current()?, snapshot, u64::MAX)?.is_some() {
+        if table.list(question, &*Catalog::current()?, memo, u64::MAX)?.is_some() {
             continue;
         }
         let mut columns = root.attributes();

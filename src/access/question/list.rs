@@ -6,9 +6,9 @@ use std::ops::ControlFlow;
 
 use cloudsync_crdt::{ColumnId, Image};
 use cloudsync_error::{Result, required};
-use cloudsync_pg::policy::{Dependencies, Equality, Reading, Source, Term, Test};
+use cloudsync_pg::policy::{Dependencies, Equality, Memo, Reading, Source, Term, Test};
 use cloudsync_pg::scalar::Kind;
-use cloudsync_pg::{AttNum, MemoryContext, Snapshot, TypedDatum, check_stack_depth};
+use cloudsync_pg::{AttNum, MemoryContext, TypedDatum, check_stack_depth};
 
 use super::{Question, Questions};
 use crate::access::membership::BoundMembership;
@@ -76,7 +76,7 @@ impl Bound {
 struct Lister<'a> {
     /// The arguments whose equal values are the same bytes.
     listable: BTreeMap<AttNum, (ColumnId, ScopeHasher)>,
-    snapshot: &'a Snapshot,
+    memo: &'a Memo<'a>,
     max_cost: f64,
     dependencies: Dependencies,
 }
@@ -121,7 +121,7 @@ impl Lister<'_> {
                 let visit = &mut |value: TypedDatum| {
                     if is_true(value) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
                 };
-                match source.read(self.snapshot, self.max_cost, &mut self.dependencies, visit) {
+                match source.read(self.memo, self.max_cost, &mut self.dependencies, visit) {
                     Reading::Whole => Bound::NOTHING,
                     Reading::Stopped if source.is_exact() => Bound::EVERYTHING,
                     _ => Bound::UNKNOWN,
@@ -138,20 +138,19 @@ impl Lister<'_> {
         let id = self.listable[&column].0;
         let (mut values, mut rows, mut codec) = (Values::new(), 0, None);
         let mut memory = MemoryContext::new();
-        let reading =
-            source.read(self.snapshot, self.max_cost, &mut self.dependencies, &mut |value| {
-                // Nothing is equal to NULL.
-                if !value.is_null() {
-                    memory.reset();
-                    let codec = codec.get_or_insert_with(|| Codec::new(value.type_id(), -1));
-                    let mut packed = Vec::new();
-                    Image::push(&mut packed, id, codec.encode(value, &memory));
-                    values.insert(packed);
-                }
-                rows += 1;
-                let is_too_many = values.len() > MAX_LISTED || rows > 10 * MAX_LISTED;
-                if is_too_many { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-            });
+        let reading = source.read(self.memo, self.max_cost, &mut self.dependencies, &mut |value| {
+            // Nothing is equal to NULL.
+            if !value.is_null() {
+                memory.reset();
+                let codec = codec.get_or_insert_with(|| Codec::new(value.type_id(), -1));
+                let mut packed = Vec::new();
+                Image::push(&mut packed, id, codec.encode(value, &memory));
+                values.insert(packed);
+            }
+            rows += 1;
+            let is_too_many = values.len() > MAX_LISTED || rows > 10 * MAX_LISTED;
+            if is_too_many { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
         match reading {
             Reading::Whole if values.is_empty() => Bound::NOTHING,
             Reading::Whole => Bound { columns: Some([(column, values)].into()), is_exact },
@@ -182,7 +181,7 @@ impl Questions {
         &self,
         question: &Question,
         catalog: &Catalog,
-        snapshot: &Snapshot,
+        memo: &Memo,
         budget: u64,
     ) -> Result<Option<List>> {
         let mut listable = BTreeMap::new();
@@ -197,9 +196,8 @@ impl Questions {
         let rule = required(self.branches.as_ref())?.question(question.branch);
         let listed = attempt(|| {
             let memory = MemoryContext::new();
-            let (term, dependencies) =
-                required(Term::of_rule(&self.root, rule, snapshot, &memory))?;
-            let mut lister = Lister { listable, snapshot, max_cost, dependencies };
+            let (term, dependencies) = required(Term::of_rule(&self.root, rule, memo, &memory))?;
+            let mut lister = Lister { listable, memo, max_cost, dependencies };
             let lists = question.arguments.numbers().all(|number| lister.ties(&term, number));
             let mut bound = lister.bound_of(&term, lists);
             if bound.columns.as_ref().is_some_and(BTreeMap::is_empty) && !bound.is_exact {

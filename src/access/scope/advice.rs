@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use cloudsync_crdt::MAX_SCOPES;
 use cloudsync_error::Result;
 use cloudsync_pg::lookup::quote_literal;
-use cloudsync_pg::policy::{Rule, Term};
-use cloudsync_pg::{AttNum, MemoryContext, Relation, Snapshot};
+use cloudsync_pg::policy::{Memo, Rule, Term};
+use cloudsync_pg::{AttNum, MemoryContext, Relation};
 
 use super::confine::attempt;
 use super::search::{Search, max_cost_for};
@@ -19,18 +19,18 @@ pub fn advise(
     root: &Relation,
     table: &TableDefinition,
     scopes: &[ScopeColumn],
-    snapshot: &Snapshot,
+    memo: &Memo,
     max_values: usize,
 ) -> Result<String> {
     let proposed = &possible_scopes(root, scopes);
     let outcome = attempt(|| {
         let memory = MemoryContext::new();
-        let Some((policies, dependencies)) = Term::of_rule(root, Rule::Policies, snapshot, &memory)
+        let Some((policies, dependencies)) = Term::of_rule(root, Rule::Policies, memo, &memory)
         else {
             return Reason::NoPolicy.to_string();
         };
         let max_cost = max_cost_for(u64::MAX);
-        let mut search = Search { scopes, proposed, snapshot, max_values, max_cost, dependencies };
+        let mut search = Search { scopes, proposed, memo, max_values, max_cost, dependencies };
         match search.values_of(&policies) {
             Ok(mut found) => {
                 found.columns.retain(|column| proposed.iter().any(|(number, _)| number == column));

@@ -1,8 +1,8 @@
 //! Computes the scope values under which all rows that the current user may see are bucketed.
 
 use cloudsync_error::{Error, Result, SqlState};
-use cloudsync_pg::policy::{Dependencies, Rule, Term};
-use cloudsync_pg::{MemoryContext, Relation, Snapshot, report};
+use cloudsync_pg::policy::{Dependencies, Memo, Rule, Term};
+use cloudsync_pg::{MemoryContext, Relation, report};
 
 use super::ScopeColumn;
 use super::search::{Search, max_cost_for};
@@ -50,17 +50,16 @@ pub fn confine(
     root: &Relation,
     rule: Rule,
     scopes: &[ScopeColumn],
-    snapshot: &Snapshot,
+    memo: &Memo,
     (max_values, budget): (usize, u64),
 ) -> Result<Confinement> {
     let outcome = attempt(|| {
         let memory = MemoryContext::new();
-        let Some((policies, dependencies)) = Term::of_rule(root, rule, snapshot, &memory) else {
+        let Some((policies, dependencies)) = Term::of_rule(root, rule, memo, &memory) else {
             return Confinement::Unconfined(Reason::NoPolicy);
         };
         let max_cost = max_cost_for(budget);
-        let mut search =
-            Search { scopes, proposed: &[], snapshot, max_values, max_cost, dependencies };
+        let mut search = Search { scopes, proposed: &[], memo, max_values, max_cost, dependencies };
         let found = match search.values_of(&policies) {
             Ok(found) => found,
             Err(obstacle) => return Confinement::Unconfined(obstacle.reason),

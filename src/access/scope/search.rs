@@ -6,9 +6,9 @@
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
-use cloudsync_pg::policy::{Dependencies, Equality, Reading, Source, Term, Test, Written};
+use cloudsync_pg::policy::{Dependencies, Equality, Memo, Reading, Source, Term, Test, Written};
 use cloudsync_pg::scalar::{Scalar, ScalarType};
-use cloudsync_pg::{AttNum, MemoryContext, Snapshot, TypedDatum, check_stack_depth};
+use cloudsync_pg::{AttNum, MemoryContext, TypedDatum, check_stack_depth};
 
 use super::{Reason, ScopeColumn, ScopeHasher};
 
@@ -34,7 +34,7 @@ pub(super) struct Search<'s> {
     pub scopes: &'s [ScopeColumn],
     /// Columns that count as scopes where `scopes` do not suffice.
     pub proposed: &'s [(AttNum, ScopeHasher)],
-    pub snapshot: &'s Snapshot,
+    pub memo: &'s Memo<'s>,
     pub max_values: usize,
     /// The planner's, for a query that does more than the policy would.
     pub max_cost: f64,
@@ -229,7 +229,7 @@ impl<'s> Search<'s> {
             }
             ControlFlow::Continue(())
         };
-        match source.read(self.snapshot, self.max_cost, &mut self.dependencies, &mut visit) {
+        match source.read(self.memo, self.max_cost, &mut self.dependencies, &mut visit) {
             Reading::Whole => Ok(()),
             Reading::Stopped if rows <= max_rows => Err(reason),
             Reading::Stopped | Reading::TooCostly => Err(Reason::TooCostly),

@@ -68,8 +68,7 @@ impl Source {
             }
             let rule = required(table.branches.as_ref())?.whole(question.branch);
             let (scopes, limits) = (table.layout.filed_scopes(), (MAX_BUCKETS, budget));
-            let confinement =
-                scope::confine(&table.root, rule, scopes, reader.policy_snapshot, limits)?;
+            let confinement = scope::confine(&table.root, rule, scopes, &reader.memo, limits)?;
             if let Confinement::Values(values, dependencies) = confinement {
                 if reader.freshness.has_changed(&table.root, Some(&dependencies)) {
                     return Err(Halt::StaleSnapshot);

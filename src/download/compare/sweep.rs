@@ -127,7 +127,7 @@ impl<'a, 's> Sweep<'a, 's> {
     fn list(&mut self, (table, question): Asked) -> Result<Option<List>, Halt> {
         let budget = self.meter.changes_per_window();
         self.reader.unless_it_waits(|reader| {
-            let list = table.list(question, reader.catalog, reader.policy_snapshot, budget)?;
+            let list = table.list(question, reader.catalog, &reader.memo, budget)?;
             if reader.freshness.has_changed(&table.root, list.as_ref().map(|it| &it.dependencies)) {
                 return Err(Halt::StaleSnapshot);
             }

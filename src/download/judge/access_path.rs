@@ -226,7 +226,7 @@ fn confine(
     rule: Rule,
     limits: Limits,
 ) -> Result<TableBuckets, Halt> {
-    let confinement = scope::confine(root, rule, &layout.scopes, reader.policy_snapshot, limits)?;
+    let confinement = scope::confine(root, rule, &layout.scopes, &reader.memo, limits)?;
     let Confinement::Values(values, dependencies) = confinement else { return Ok(None) };
     if reader.freshness.has_changed(root, Some(&dependencies)) {
         return Err(Halt::StaleSnapshot);

@@ -7,6 +7,7 @@ use cloudsync_crdt::{
     ColumnId, Control, Entry, Image, LogKey, Position, TableId, Target, is_alive, whole_text,
 };
 use cloudsync_error::{Error, Result, required};
+use cloudsync_pg::policy::Memo;
 use cloudsync_pg::{Lock, MemoryContext, Relation, ScanSnapshot, Snapshot, report};
 
 use super::changes::{Changes, Visible};
@@ -126,6 +127,8 @@ pub struct Reader<'s> {
     pub log_snapshot: &'s Snapshot,
     /// For what the policies read. It may also see the transaction's own writes.
     pub policy_snapshot: &'s Snapshot,
+    /// What the policies' subqueries have yielded under that.
+    pub memo: Memo<'s>,
     pub freshness: Freshness<'s>,
     pub recipient: Recipient,
     /// Whether the device has any rejected rows, once that has been looked up.
@@ -154,6 +157,7 @@ impl<'s> Reader<'s> {
             schema,
             log_snapshot,
             policy_snapshot,
+            memo: Memo::new(policy_snapshot),
             freshness: Freshness::new(policy_snapshot),
             recipient,
             has_rejected_rows: None,

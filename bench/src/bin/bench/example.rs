@@ -15,8 +15,7 @@ const ROWS: &str = "
     INSERT INTO projects SELECT id('project', n), id('org', n / 5), n, id('user', n) FROM generate_series(0, 999) n;
     INSERT INTO tasks (id, org_id, project_id, assignee, title)
         SELECT id('task', n), id('org', n / 50), id('project', n / 10), id('user', n / 10), n FROM generate_series(0, 9999) n;
-    INSERT INTO comments SELECT id('comment', n), id('task', n), id('user', n / 10), n FROM generate_series(0, 9999) n;
-    CREATE INDEX ON tasks (assignee)";
+    INSERT INTO comments SELECT id('comment', n), id('task', n), id('user', n / 10), n FROM generate_series(0, 9999) n";
 
 const SUBQUERIES: &str = "SELECT private.my_orgs(); SELECT private.my_projects(); SELECT auth.uid();
                           SELECT id FROM tasks WHERE assignee = auth.uid() OR project_id = ANY (ARRAY(SELECT private.my_projects()))";

@@ -105,11 +105,11 @@ fn a_restored_phones_refused_edit_is_reported_although_a_withdrawal_comes_first(
     }
     owner.run("DELETE FROM members");
     alice.run_loop().restore(&backup).write("UPDATE notes SET body = 'typed' WHERE id = 'a1'");
-        // The refusal lies behind this transaction.
+    // The refusal lies behind this transaction.
     owner.run("BEGIN; INSERT INTO notes VALUES ('slow')");
     alice.run_loop();
     owner.run("COMMIT");
-assert_eq!(alice.run_loop().assert_holds(NOTES).refused(), ["a1|42501"]);
+    assert_eq!(alice.run_loop().assert_holds(NOTES).refused(), ["a1|42501"]);
     assert_eq!(
         alice.device.rows("SELECT value FROM cloudsync_refused WHERE col = 'body'"),
         ["typed"]

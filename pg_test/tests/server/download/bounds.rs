@@ -86,8 +86,8 @@ fn a_policys_subquery_is_not_paid_for_each_row() {
         let calls = calls_during(&mut db.connect("alice"), |conn| {
             assert_eq!(Download::new("").call(conn)[0].rows, 6000)
         });
-        // It gives the scope's values, judges the rows, and gives the record's answers.
-        assert_eq!(calls, 300, "{condition}");
+        // It gives the scope's values and the record's answers, and it judges the rows.
+        assert_eq!(calls, 200, "{condition}");
     }
 }
 

@@ -13,7 +13,7 @@ use pgrx::pg_sys::{self, Node, NodeTag, Oid, Query, RTEKind, Var};
 use super::equality::{self, Equality};
 use super::function::Calls;
 use super::source::{self, Reading};
-use super::{Dependencies, Term, Test, rewrite};
+use super::{Dependencies, Memo, Term, Test, rewrite};
 use crate::catalogs::relation::AttNum;
 use crate::values::scalar::Kind;
 use crate::values::text::is_deterministic;
@@ -25,6 +25,7 @@ const MAX_VALUES: usize = 100_000;
 pub(super) struct Narrower<'d> {
     /// They are entered.
     pub calls: Calls,
+    pub memo: &'d Memo<'d>,
     pub max_cost: f64,
     pub dependencies: &'d mut Dependencies,
 }
@@ -86,7 +87,8 @@ impl Narrower<'_> {
                 is_hard && !columns.is_empty() && columns.iter().all(|&it| (*it).varno == number)
             });
             let columns = Vec::from_iter(conditions.iter().flat_map(|&it| columns_in(it)));
-            let term = Term::of_conditions(conditions, table, self.calls, self.dependencies);
+            let term =
+                Term::of_conditions(conditions, table, self.calls, self.memo, self.dependencies);
             let mut arms = Vec::new();
             self.add_arms(&term, &columns, &mut arms)?;
             Some(match arms[..] {
@@ -137,10 +139,11 @@ impl Narrower<'_> {
                 }
                 Term::Test(Test::IsBool(column, true), _) => arms.push(variable(*column)?.cast()),
                 Term::Test(Test::ReadsNoColumn(source), _) => {
-                    let reading = source.read_now(self.max_cost, self.dependencies, &mut |value| {
-                        let is_true = !value.is_null() && value.datum().value() != 0;
-                        if is_true { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-                    });
+                    let reading =
+                        source.read(self.memo, self.max_cost, self.dependencies, &mut |value| {
+                            let is_true = !value.is_null() && value.datum().value() != 0;
+                            if is_true { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+                        });
                     (reading == Reading::Whole).then_some(())?;
                 }
                 Term::Test(..) => return None,
@@ -160,7 +163,7 @@ impl Narrower<'_> {
             let element_type = equality.value_type.base();
             let (mut values, mut count) = (pg_sys::initArrayResult(element_type, memory, false), 0);
             let reading =
-                equality.values.read_now(self.max_cost, self.dependencies, &mut |value| {
+                equality.values.read(self.memo, self.max_cost, self.dependencies, &mut |value| {
                     if !value.is_null() {
                         values = in_context(memory, || {
                             pg_sys::accumArrayResult(

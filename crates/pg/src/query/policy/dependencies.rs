@@ -20,6 +20,12 @@ impl Dependencies {
         Self { relations: Vec::new(), calls_functions: !functions.is_empty(), functions }
     }
 
+    pub(super) fn add(&mut self, other: &Self) {
+        self.relations.extend(&other.relations);
+        self.functions.extend(&other.functions);
+        self.calls_functions |= other.calls_functions;
+    }
+
     /// # Safety
     /// The planner made `plan`.
     pub(super) unsafe fn add_plan(&mut self, plan: &pg_sys::PlannedStmt) {

@@ -40,6 +40,10 @@ impl Calls {
         self.0.is_null()
     }
 
+    pub fn functions(self) -> Vec<Oid> {
+        self.all().iter().map(|call| call.function).collect()
+    }
+
     /// The first whose rights they run with.
     pub fn outermost_definer(self) -> Option<Oid> {
         self.all().iter().rev().find_map(|call| call.definer)

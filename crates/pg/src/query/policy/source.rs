@@ -15,11 +15,12 @@ use pgrx::pg_sys::{self, Datum, Node, NodeTag, Oid, Query};
 
 use super::chain::Narrower;
 use super::function::{self, Calls};
+use super::memo::{Key, Memo};
 use super::{Dependencies, Rule, StoredCondition, rewrite};
 use crate::catalogs::relation::{Attribute, Relation};
 use crate::runtime::memory::MemoryContext;
-use crate::storage::snapshot::Snapshot;
 use crate::values::datum::TypedDatum;
+use crate::values::scalar::ScalarType;
 use crate::{check_for_interrupts, compat, in_context, new_node, pointers};
 
 const QUERY_TEXT: &CStr = c"<values of a row-level security policy, by cloudsync>";
@@ -70,7 +71,7 @@ pub enum Reading {
     Failed,
 }
 
-type Visit<'v> = &'v mut dyn FnMut(TypedDatum) -> ControlFlow<()>;
+pub(super) type Visit<'v> = &'v mut dyn FnMut(TypedDatum) -> ControlFlow<()>;
 
 impl<'a> Source<'a> {
     /// The values that a column has in the rows for which a stored condition holds. The condition runs
@@ -210,19 +211,38 @@ impl<'a> Source<'a> {
     /// policy is run only if the planner puts its cost at `max_cost` or below.
     pub fn read(
         self,
-        snapshot: &Snapshot,
+        memo: &Memo,
         max_cost: f64,
         dependencies: &mut Dependencies,
         visit: Visit,
     ) -> Reading {
-        // SAFETY: the snapshot is active.
-        snapshot.activate(|| unsafe { self.read_now(max_cost, dependencies, visit) })
+        // SAFETY: the snapshot is active, and a query has its column.
+        memo.snapshot.activate(|| unsafe {
+            let read = |dependencies: &mut Dependencies, visit: Visit| {
+                self.read_anew(memo, max_cost, dependencies, visit)
+            };
+            let Tree::Query { query, column, .. } = self.tree else {
+                return read(dependencies, visit);
+            };
+            let type_id = self.element_type.unwrap_or(pg_sys::exprType(output(query, column)));
+            if ScalarType::of(type_id).is_none() {
+                return read(dependencies, visit);
+            }
+            let key = Key {
+                query,
+                column,
+                element_type: self.element_type,
+                functions: self.calls.functions(),
+            };
+            memo.read(key, dependencies, visit, read)
+        })
     }
 
     /// # Safety
-    /// A snapshot is active.
-    pub(super) unsafe fn read_now(
+    /// The memo's snapshot is active.
+    unsafe fn read_anew(
         self,
+        memo: &Memo,
         max_cost: f64,
         dependencies: &mut Dependencies,
         visit: Visit,
@@ -238,7 +258,7 @@ impl<'a> Source<'a> {
                 Tree::Expression(expression) => evaluate(expression, dependencies, &mut visit_each),
                 Tree::Query { query, column, work } => {
                     let memory = MemoryContext::new();
-                    let narrower = Narrower { calls: self.calls, max_cost, dependencies };
+                    let narrower = Narrower { calls: self.calls, memo, max_cost, dependencies };
                     let Some(plan) = memory.enter(|| plan(query, work, narrower)) else {
                         return Reading::TooCostly;
                     };
@@ -386,7 +406,7 @@ unsafe fn can_vary_without_limit(query: *mut Query) -> bool {
     }
 }
 
-fn reading_after(last: ControlFlow<()>) -> Reading {
+pub(super) fn reading_after(last: ControlFlow<()>) -> Reading {
     if last.is_break() { Reading::Stopped } else { Reading::Whole }
 }
 

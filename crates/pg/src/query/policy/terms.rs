@@ -8,10 +8,9 @@ use pgrx::pg_sys::{self, BoolExprType, BoolTestType, Node, NodeTag, Oid};
 use super::equality::{self, Equality};
 use super::function::{self, Calls};
 use super::source::{self, Source};
-use super::{Dependencies, Rule, rewrite, wrappers};
+use super::{Dependencies, Memo, Rule, rewrite, wrappers};
 use crate::catalogs::relation::{AttNum, Relation};
 use crate::runtime::memory::MemoryContext;
-use crate::storage::snapshot::Snapshot;
 use crate::values::encoding;
 use crate::{check_stack_depth, pointers};
 
@@ -69,7 +68,7 @@ impl<'a> Term<'a> {
     pub fn of_rule(
         table: &'a Relation,
         rule: Rule,
-        snapshot: &Snapshot,
+        memo: &Memo,
         memory: &'a MemoryContext,
     ) -> Option<(Self, Dependencies)> {
         // SAFETY: the query has one table, and it and all that is made of it live in `memory`.
@@ -80,11 +79,11 @@ impl<'a> Term<'a> {
             let conditions =
                 pointers((*pointers::<pg_sys::RangeTblEntry>((*query).rtable)[0]).securityQuals);
             Some((
-                Self::of_conditions(conditions, table.id(), Calls::NONE, &mut dependencies),
+                Self::of_conditions(conditions, table.id(), Calls::NONE, memo, &mut dependencies),
                 dependencies,
             ))
         };
-        snapshot.activate(|| memory.enter(take_apart))
+        memo.snapshot.activate(|| memory.enter(take_apart))
     }
 
     /// # Safety
@@ -94,10 +93,11 @@ impl<'a> Term<'a> {
         conditions: Vec<*mut Node>,
         table: Oid,
         calls: Calls,
+        memo: &Memo,
         dependencies: &mut Dependencies,
     ) -> Self {
         // SAFETY: the caller's promise.
-        let term_of = |it| unsafe { Self::of_written(it, table, calls, dependencies) };
+        let term_of = |it| unsafe { Self::of_written(it, table, calls, memo, dependencies) };
         Self::All(conditions.into_iter().map(term_of).collect())
     }
 
@@ -107,17 +107,18 @@ impl<'a> Term<'a> {
         condition: *mut Node,
         table: Oid,
         calls: Calls,
+        memo: &Memo,
         dependencies: &mut Dependencies,
     ) -> Self {
         // SAFETY: the caller's promise, which holds for the condition's parts too.
         unsafe {
-            if let Some(term) =
-                Self::connect(condition, |part| Self::of_written(part, table, calls, dependencies))
-            {
+            if let Some(term) = Self::connect(condition, |part| {
+                Self::of_written(part, table, calls, memo, dependencies)
+            }) {
                 return term;
             }
             let written = Written { condition, table, memory: PhantomData };
-            Self::of_simplified(source::simplify(condition), written, calls, dependencies)
+            Self::of_simplified(source::simplify(condition), written, calls, memo, dependencies)
         }
     }
 
@@ -127,6 +128,7 @@ impl<'a> Term<'a> {
         condition: *mut Node,
         written: Written<'a>,
         calls: Calls,
+        memo: &Memo,
         dependencies: &mut Dependencies,
     ) -> Self {
         let checked = |test, source: Source| {
@@ -140,7 +142,7 @@ impl<'a> Term<'a> {
             }
             // Inlining a function may have brought up an AND or an OR.
             if let Some(term) = Self::connect(condition, |part| {
-                Self::of_simplified(part, written, calls, dependencies)
+                Self::of_simplified(part, written, calls, memo, dependencies)
             }) {
                 return term;
             }
@@ -156,11 +158,15 @@ impl<'a> Term<'a> {
                 return Self::Test(test, written);
             }
             let inner = match wrappers::unwrap(condition) {
-                Some(inner) => Some(Self::of_simplified(inner, written, calls, dependencies)),
+                Some(inner) => Some(Self::of_simplified(inner, written, calls, memo, dependencies)),
                 None if is_a(condition, NodeTag::T_FuncExpr) => function::quietly(|| {
                     let (body, calls) =
-                        wrappers::open(condition.cast(), written.table, calls, dependencies)?;
-                    Some(calls.enter(|| Self::of_simplified(body, written, calls, dependencies)))
+                        wrappers::open(condition.cast(), written.table, calls, memo, dependencies)?;
+                    Some(
+                        calls.enter(|| {
+                            Self::of_simplified(body, written, calls, memo, dependencies)
+                        }),
+                    )
                 }),
                 None => None,
             };

@@ -10,7 +10,7 @@ use pgrx::pg_sys::{self, FuncExpr, Node, NodeTag, Oid, Query, SubLinkType};
 
 use super::function::{Body, Calls};
 use super::source::{self, Source};
-use super::{Dependencies, equality, rewrite};
+use super::{Dependencies, Memo, equality, rewrite};
 use crate::catalogs::relation::{Lock, Relation};
 use crate::{in_context, new_node, pointers};
 
@@ -115,11 +115,11 @@ unsafe fn counts_some_row(result: *mut Node) -> bool {
 ///
 /// # Safety
 /// `call` is a simplified part of a policy, outside its subqueries. It lies inside `outer`, which is entered.
-/// A snapshot is active.
 pub(super) unsafe fn open(
     call: *mut FuncExpr,
     table: Oid,
     outer: Calls,
+    memo: &Memo,
     dependencies: &mut Dependencies,
 ) -> Option<(*mut Node, Calls)> {
     // SAFETY: the caller's promise.
@@ -130,7 +130,7 @@ pub(super) unsafe fn open(
             return None;
         }
         let given = pointers::<Node>((*call).args).into_iter();
-        let arguments = Vec::from_iter(given.map(|it| as_argument(it, outer, dependencies)));
+        let arguments = Vec::from_iter(given.map(|it| as_argument(it, outer, memo, dependencies)));
         let query = body.with(&arguments)?;
         dependencies.functions.extend(rewrite::users_functions(query.cast()));
         dependencies.functions.push((*call).funcid);
@@ -147,6 +147,7 @@ pub(super) unsafe fn open(
 unsafe fn as_argument(
     expression: *mut Node,
     outer: Calls,
+    memo: &Memo,
     dependencies: &mut Dependencies,
 ) -> *mut Node {
     // SAFETY: the caller's promise. The value is copied to the current context, while it still exists.
@@ -159,7 +160,7 @@ unsafe fn as_argument(
         let (memory, mut constant) = (pg_sys::CurrentMemoryContext, null_mut());
         let source = Source::of_whole_expression(expression).inside(outer);
         if !pg_sys::contain_vars_of_level(expression, 0) && source.is_repeatable() {
-            source.read_now(f64::INFINITY, dependencies, &mut |value| {
+            source.read(memo, f64::INFINITY, dependencies, &mut |value| {
                 let (mut length, mut is_by_value) = (0, false);
                 pg_sys::get_typlenbyval(type_id, &mut length, &mut is_by_value);
                 let borrowed = pg_sys::makeConst(
