@@ -92,7 +92,7 @@ COPY cloudsync_private.answers (id, batch, has_passed, long_arguments) FROM stdi
 COPY cloudsync_private.batches (id, version, differences) FROM stdin;
 \.
 COPY cloudsync_private.devices (id, role_name, subject, mark, refused_deletes, last_upload, schema_hash, profile, oldest_waiting) FROM stdin;
-\\x4c1029697ee358715d3a14a2add817c4dddddddddddddddddddddddddddddddd	owner	\N	1073741824	\N	1798756090	-6074733716249380225	{"software":null,"block_columns":[[1,6]],"catch_ups":{},"unreviewed":[6]}	1798756090
+\\x4c1029697ee358715d3a14a2add817c4dddddddddddddddddddddddddddddddd	owner	\N	1073741824	\N	1798757898	-6074733716249380225	{"software":null,"block_columns":[[1,6]],"catch_ups":{},"unreviewed":[6]}	1798757898
 \.
 COPY cloudsync_private.fragments (value_id, uploader, part, parts, size, received, piece) FROM stdin;
 \.
@@ -115,8 +115,8 @@ COPY cloudsync_private.log (last_position, slot, key, clocks, texts, scope_1, sc
 1073741840	0	\\x02010911	\\x0c0101000bfe8101080100	\N	\N	\N	\N	\N
 1073741841	0	\\x02010912	\\x0c0101000cfe8101080100	\N	\N	\N	\N	\N
 1073741842	0	\\x02010913	\\x0c0101000df78101080100	\N	\N	\N	\N	\N
-2147483648	0	\\x0201090a	\\x000201000200	\\x085f4981794586bc68	\N	\N	\N	\N
-2147483649	0	\\x02010914	\\x000201000200	\\x085f4981794586bc68	\N	\N	\N	\N
+2147483648	0	\\x0201090a	\\x000201000200	\\x0851c3f222482fb2d6	\N	\N	\N	\N
+2147483649	0	\\x02010914	\\x000201000200	\\x0851c3f222482fb2d6	\N	\N	\N	\N
 1073741847	0	\\x01010b0161	\\x0401030003080103190101026130190100026131	\\x036f6e650374776f	123843516485	\N	\N	\N
 1073741850	0	\\x01010b0162	\\x0401020004080102190200026130	\\x00	133164943490	\N	\N	\N
 2147483651	1	\\x01010b0162	\\x04010100040c0300	\N	133164943490	\N	\N	\N
@@ -165,11 +165,11 @@ COPY cloudsync_private.memberships (id, relation, scope, watches_all_columns, bo
 1	public.crew	crew	t	t
 \.
 COPY cloudsync_private.records (id, device, last_contact, state) FROM stdin;
-\\x2bd806c97f0e00af1a1fc3328fa763a9eeeeeeeeeeeeeeeeeeeeeeeeeeeeeeee	\\x2bd806c97f0e00af1a1fc3328fa763a9eeeeeeeeeeeeeeeeeeeeeeeeeeeeeeee	1798756090	{"revision":2,"role":"alice","born":8,"digests":{"1":4589533911327919849,"2":18202446664375132429,"4":18202446664375132429,"5":1705843590089027146,"6":18202446664375132429,"7":13430299851060527896},"answers":3,"has_leftovers":false,"is_adopting":false,"last_batch":0,"has_differences":false,"last_whole":{},"last_replay":0,"last_loss":0,"rest_of_replay":null,"horizon":0,"sweep":null,"sweeps_again":false,"rounds":0,"watermark":0}
+\\x2bd806c97f0e00af1a1fc3328fa763a9eeeeeeeeeeeeeeeeeeeeeeeeeeeeeeee	\\x2bd806c97f0e00af1a1fc3328fa763a9eeeeeeeeeeeeeeeeeeeeeeeeeeeeeeee	1798757898	{"revision":2,"role":"alice","born":8,"digests":{"1":4589533911327919849,"2":18202446664375132429,"4":18202446664375132429,"5":1705843590089027146,"6":18202446664375132429,"7":13430299851060527896},"answers":3,"has_leftovers":false,"is_adopting":false,"last_batch":0,"has_differences":false,"last_whole":{},"last_replay":0,"last_loss":0,"rest_of_replay":null,"horizon":0,"sweep":null,"sweeps_again":false,"rounds":0,"watermark":0}
 \.
 COPY cloudsync_private.refusals (id, made, size, awaits, sqlstate, message, through, log_key, sent_key, changes, is_overwritten) FROM stdin;
-\\x4c1029697ee358715d3a14a2add817c4ddddddddddddddddddddddddddddddddfe4b9bd30cc212a32a5b4836bb1e164a	1798756090	147	\N	23514	new row for relation "strict" violates check constraint "strict_a_check"	1073741824	\\x06010b0772656675736564	\\x010b0772656675736564	\\x434c53590201020200000000000900000002abb235ded1ddfa7f80f637c656c20b067374726963740c0a010b07726566757365640b01610b026e6f090109010c10dddddddddddddddddddddddddddddddd090109000b067374726963740c0a010b07726566757365640b01620b0178090109010c10dddddddddddddddddddddddddddddddd09010900	f
-\\x4c1029697ee358715d3a14a2add817c4ddddddddddddddddddddddddddddddddd06c3b277cfa40c84dcea3baa4e62417	1798756090	92	\\x4c1029697ee358715d3a14a2add817c4ddddddddddddddddddddddddddddddddd06c3b277cfa40c84dcea3baa4e62417	\N	\N	1073741824	\\x06010b057761697473	\\x010b057761697473	\\x434c53590201020200000000000900000001abb235ded1ddfa7fb87f2824d7810b067374726963740c08010b0577616974730b01610b03796573090109010c10dddddddddddddddddddddddddddddddd09010900	f
+\\x4c1029697ee358715d3a14a2add817c4ddddddddddddddddddddddddddddddddfe4b9bd30cc212a32a5b4836bb1e164a	1798757898	147	\N	23514	new row for relation "strict" violates check constraint "strict_a_check"	1073741824	\\x06010b0772656675736564	\\x010b0772656675736564	\\x434c53590201020200000000000900000002abb235ded1ddfa7f80f637c656c20b067374726963740c0a010b07726566757365640b01610b026e6f090109010c10dddddddddddddddddddddddddddddddd090109000b067374726963740c0a010b07726566757365640b01620b0178090109010c10dddddddddddddddddddddddddddddddd09010900	f
+\\x4c1029697ee358715d3a14a2add817c4ddddddddddddddddddddddddddddddddd06c3b277cfa40c84dcea3baa4e62417	1798757898	92	\\x4c1029697ee358715d3a14a2add817c4ddddddddddddddddddddddddddddddddd06c3b277cfa40c84dcea3baa4e62417	\N	\N	1073741824	\\x06010b057761697473	\\x010b057761697473	\\x434c53590201020200000000000900000001abb235ded1ddfa7fb87f2824d7810b067374726963740c08010b0577616974730b01610b03796573090109010c10dddddddddddddddddddddddddddddddd09010900	f
 \.
 COPY cloudsync_private.schemas (hash, generation, is_described, own_hash, adds_notices) FROM stdin;
 1193445833185746557	2	t	-7113851323512866666	t
@@ -197,7 +197,7 @@ check_seq	0
 notices	on
 \.
 COPY cloudsync_private.site (id) FROM stdin;
-\\x01a2ce37c3d4738393beffeeae2e313b
+\\x01a2ce5359927559ace2bce8f772fc35
 \.
 COPY cloudsync_private.tables (id, relation, partitions, definition) FROM stdin;
 1	public.notes	{}	{"name":"notes","since":1,"spells_keys_for_sqlite":true,"algorithm":"cls","flags":0,"columns":[{"id":1,"name":"id","class":"text"},{"id":2,"name":"owner","class":"text"},{"id":3,"name":"text","class":"text"},{"id":6,"name":"lines","class":"text","is_block":true,"was_whole":true,"since":3}],"key":[1],"last_column_id":6,"former_names":[{"name":"gone","column":5,"until":3,"since":3,"class":"integer"},{"name":"body","column":3,"until":4,"class":"text"}],"last_versions":{"5":0},"scopes":[{"slot":0,"column":2,"name":"owner","form":"text","is_derived":true}],"tracking":{"columns":{"4":"owner"},"read_by_policies":[4]}}
@@ -228,130 +228,130 @@ COPY public.crew (team, who) FROM stdin;
 a	alice
 \.
 COPY public.expected (tbl, pk, col_name, col_value, col_version, db_version, site_id, cl, seq) FROM stdin;
-parts	\\x010901	v	\\x0b0176	1	1	\\x01a2ce37c3d4738393beffeeae2e313b	1	0
-parts	\\x010902	v	\\x0b0176	1	1	\\x01a2ce37c3d4738393beffeeae2e313b	1	1
-parts	\\x010903	v	\\x0b0176	1	1	\\x01a2ce37c3d4738393beffeeae2e313b	1	2
-parts	\\x010904	v	\\x0b0176	1	1	\\x01a2ce37c3d4738393beffeeae2e313b	1	3
-parts	\\x010905	v	\\x0b0176	1	1	\\x01a2ce37c3d4738393beffeeae2e313b	1	4
-parts	\\x010906	v	\\x0b0176	1	1	\\x01a2ce37c3d4738393beffeeae2e313b	1	5
-parts	\\x010907	v	\\x0b0176	1	1	\\x01a2ce37c3d4738393beffeeae2e313b	1	6
-parts	\\x010908	v	\\x0b0176	1	1	\\x01a2ce37c3d4738393beffeeae2e313b	1	7
-parts	\\x010909	v	\\x0b0176	1	1	\\x01a2ce37c3d4738393beffeeae2e313b	1	8
-parts	\\x01090b	v	\\x0b0176	1	1	\\x01a2ce37c3d4738393beffeeae2e313b	1	10
-parts	\\x01090c	v	\\x0b0176	1	1	\\x01a2ce37c3d4738393beffeeae2e313b	1	11
-parts	\\x01090d	v	\\x0b0176	1	1	\\x01a2ce37c3d4738393beffeeae2e313b	1	12
-parts	\\x01090e	v	\\x0b0176	1	1	\\x01a2ce37c3d4738393beffeeae2e313b	1	13
-parts	\\x01090f	v	\\x0b0176	1	1	\\x01a2ce37c3d4738393beffeeae2e313b	1	14
-parts	\\x010910	v	\\x0b0176	1	1	\\x01a2ce37c3d4738393beffeeae2e313b	1	15
-parts	\\x010911	v	\\x0b0176	1	1	\\x01a2ce37c3d4738393beffeeae2e313b	1	16
-parts	\\x010912	v	\\x0b0176	1	1	\\x01a2ce37c3d4738393beffeeae2e313b	1	17
-parts	\\x010913	v	\\x0b0176	1	1	\\x01a2ce37c3d4738393beffeeae2e313b	1	18
-notes	\\x010b0161	owner	\\x0b05616c696365	1	1	\\x01a2ce37c3d4738393beffeeae2e313b	1	20
-notes	\\x010b0161	linesa0	\\x0b036f6e65	1	1	\\x01a2ce37c3d4738393beffeeae2e313b	1	22
-notes	\\x010b0161	linesa1	\\x0b0374776f	1	1	\\x01a2ce37c3d4738393beffeeae2e313b	1	23
-notes	\\x010b0162	owner	\\x0b03626f62	1	1	\\x01a2ce37c3d4738393beffeeae2e313b	1	24
-notes	\\x010b0162	linesa0	\\x05	2	1	\\x01a2ce37c3d4738393beffeeae2e313b	1	26
-parts	\\x01090a	__[RIP]__	\\x05	2	2	\\x01a2ce37c3d4738393beffeeae2e313b	2	0
-parts	\\x010914	__[RIP]__	\\x05	2	2	\\x01a2ce37c3d4738393beffeeae2e313b	2	1
-notes	\\x010b0162	text	\\x0b06656469746564	3	2	\\x01a2ce37c3d4738393beffeeae2e313b	1	3
+parts	\\x010901	v	\\x0b0176	1	1	\\x01a2ce5359927559ace2bce8f772fc35	1	0
+parts	\\x010902	v	\\x0b0176	1	1	\\x01a2ce5359927559ace2bce8f772fc35	1	1
+parts	\\x010903	v	\\x0b0176	1	1	\\x01a2ce5359927559ace2bce8f772fc35	1	2
+parts	\\x010904	v	\\x0b0176	1	1	\\x01a2ce5359927559ace2bce8f772fc35	1	3
+parts	\\x010905	v	\\x0b0176	1	1	\\x01a2ce5359927559ace2bce8f772fc35	1	4
+parts	\\x010906	v	\\x0b0176	1	1	\\x01a2ce5359927559ace2bce8f772fc35	1	5
+parts	\\x010907	v	\\x0b0176	1	1	\\x01a2ce5359927559ace2bce8f772fc35	1	6
+parts	\\x010908	v	\\x0b0176	1	1	\\x01a2ce5359927559ace2bce8f772fc35	1	7
+parts	\\x010909	v	\\x0b0176	1	1	\\x01a2ce5359927559ace2bce8f772fc35	1	8
+parts	\\x01090b	v	\\x0b0176	1	1	\\x01a2ce5359927559ace2bce8f772fc35	1	10
+parts	\\x01090c	v	\\x0b0176	1	1	\\x01a2ce5359927559ace2bce8f772fc35	1	11
+parts	\\x01090d	v	\\x0b0176	1	1	\\x01a2ce5359927559ace2bce8f772fc35	1	12
+parts	\\x01090e	v	\\x0b0176	1	1	\\x01a2ce5359927559ace2bce8f772fc35	1	13
+parts	\\x01090f	v	\\x0b0176	1	1	\\x01a2ce5359927559ace2bce8f772fc35	1	14
+parts	\\x010910	v	\\x0b0176	1	1	\\x01a2ce5359927559ace2bce8f772fc35	1	15
+parts	\\x010911	v	\\x0b0176	1	1	\\x01a2ce5359927559ace2bce8f772fc35	1	16
+parts	\\x010912	v	\\x0b0176	1	1	\\x01a2ce5359927559ace2bce8f772fc35	1	17
+parts	\\x010913	v	\\x0b0176	1	1	\\x01a2ce5359927559ace2bce8f772fc35	1	18
+notes	\\x010b0161	owner	\\x0b05616c696365	1	1	\\x01a2ce5359927559ace2bce8f772fc35	1	20
+notes	\\x010b0161	linesa0	\\x0b036f6e65	1	1	\\x01a2ce5359927559ace2bce8f772fc35	1	22
+notes	\\x010b0161	linesa1	\\x0b0374776f	1	1	\\x01a2ce5359927559ace2bce8f772fc35	1	23
+notes	\\x010b0162	owner	\\x0b03626f62	1	1	\\x01a2ce5359927559ace2bce8f772fc35	1	24
+notes	\\x010b0162	linesa0	\\x05	2	1	\\x01a2ce5359927559ace2bce8f772fc35	1	26
+parts	\\x01090a	__[RIP]__	\\x05	2	2	\\x01a2ce5359927559ace2bce8f772fc35	2	0
+parts	\\x010914	__[RIP]__	\\x05	2	2	\\x01a2ce5359927559ace2bce8f772fc35	2	1
+notes	\\x010b0162	text	\\x0b06656469746564	3	2	\\x01a2ce5359927559ace2bce8f772fc35	1	3
 notes	\\x010b0161	text	\\x0b0875706c6f61646564	5	3	\\xdddddddddddddddddddddddddddddddd	1	0
 tags	\\x010b2430313930413142322d433344342d374535462d384139422d304331443245334634413542	v	\\x0b137370656c6c656420696e206361706974616c73	1	4	\\xdddddddddddddddddddddddddddddddd	1	0
-notes	\\x011301186c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e67	owner	\\x05	1	5	\\x01a2ce37c3d4738393beffeeae2e313b	1	0
-notes	\\x011301186c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e67	text	\\x05	1	5	\\x01a2ce37c3d4738393beffeeae2e313b	1	1
-notes	\\x011301186c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e67	linesa0	\\x05	2	5	\\x01a2ce37c3d4738393beffeeae2e313b	1	2
-scoped	\\x010901	who	\\x0b05616c696365	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	0
-scoped	\\x010901	team	\\x0b0131	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	1
-scoped	\\x010902	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	3
-scoped	\\x010902	team	\\x0b0132	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	4
-scoped	\\x010902	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	5
-scoped	\\x010903	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	6
-scoped	\\x010903	team	\\x0b0133	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	7
-scoped	\\x010903	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	8
-scoped	\\x010904	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	9
-scoped	\\x010904	team	\\x0b0134	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	10
-scoped	\\x010904	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	11
-scoped	\\x010905	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	12
-scoped	\\x010905	team	\\x0b0135	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	13
-scoped	\\x010905	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	14
-scoped	\\x010906	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	15
-scoped	\\x010906	team	\\x0b0136	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	16
-scoped	\\x010906	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	17
-scoped	\\x010907	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	18
-scoped	\\x010907	team	\\x0b0137	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	19
-scoped	\\x010907	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	20
-scoped	\\x010908	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	21
-scoped	\\x010908	team	\\x0b0138	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	22
-scoped	\\x010908	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	23
-scoped	\\x010909	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	24
-scoped	\\x010909	team	\\x0b0139	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	25
-scoped	\\x010909	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	26
-scoped	\\x01090a	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	27
-scoped	\\x01090a	team	\\x0b023130	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	28
-scoped	\\x01090a	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	29
-scoped	\\x01090b	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	30
-scoped	\\x01090b	team	\\x0b023131	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	31
-scoped	\\x01090b	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	32
-scoped	\\x01090c	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	33
-scoped	\\x01090c	team	\\x0b023132	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	34
-scoped	\\x01090c	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	35
-scoped	\\x01090d	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	36
-scoped	\\x01090d	team	\\x0b023133	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	37
-scoped	\\x01090d	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	38
-scoped	\\x01090e	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	39
-scoped	\\x01090e	team	\\x0b023134	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	40
-scoped	\\x01090e	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	41
-scoped	\\x01090f	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	42
-scoped	\\x01090f	team	\\x0b023135	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	43
-scoped	\\x01090f	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	44
-scoped	\\x010910	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	45
-scoped	\\x010910	team	\\x0b023136	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	46
-scoped	\\x010910	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	47
-scoped	\\x010911	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	48
-scoped	\\x010911	team	\\x0b023137	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	49
-scoped	\\x010911	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	50
-scoped	\\x010912	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	51
-scoped	\\x010912	team	\\x0b023138	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	52
-scoped	\\x010912	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	53
-scoped	\\x010913	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	54
-scoped	\\x010913	team	\\x0b023139	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	55
-scoped	\\x010913	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	56
-scoped	\\x010914	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	57
-scoped	\\x010914	team	\\x0b023230	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	58
-scoped	\\x010914	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	59
-scoped	\\x010915	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	60
-scoped	\\x010915	team	\\x0b023231	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	61
-scoped	\\x010915	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	62
-scoped	\\x010916	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	63
-scoped	\\x010916	team	\\x0b023232	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	64
-scoped	\\x010916	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	65
-scoped	\\x010917	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	66
-scoped	\\x010917	team	\\x0b023233	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	67
-scoped	\\x010917	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	68
-scoped	\\x010918	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	69
-scoped	\\x010918	team	\\x0b023234	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	70
-scoped	\\x010918	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	71
-scoped	\\x010919	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	72
-scoped	\\x010919	team	\\x0b023235	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	73
-scoped	\\x010919	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	74
-scoped	\\x01091a	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	75
-scoped	\\x01091a	team	\\x0b023236	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	76
-scoped	\\x01091a	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	77
-scoped	\\x01091b	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	78
-scoped	\\x01091b	team	\\x0b023237	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	79
-scoped	\\x01091b	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	80
-scoped	\\x01091c	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	81
-scoped	\\x01091c	team	\\x0b023238	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	82
-scoped	\\x01091c	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	83
-scoped	\\x01091d	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	84
-scoped	\\x01091d	team	\\x0b023239	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	85
-scoped	\\x01091d	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	86
-scoped	\\x01091e	who	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	87
-scoped	\\x01091e	team	\\x0b023330	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	88
-scoped	\\x01091e	at	\\x05	1	6	\\x01a2ce37c3d4738393beffeeae2e313b	1	89
-scoped	\\x010901	at	\\x0b19323032362d30332d30312030383a30303a30302b30303a3030	4	7	\\x01a2ce37c3d4738393beffeeae2e313b	1	0
-tracked	\\x010b04676f6e65	__[RIP]__	\\x05	2	8	\\x01a2ce37c3d4738393beffeeae2e313b	2	3
-tracked	\\x010b06736563726574	__[RIP]__	\\x05	2	8	\\x01a2ce37c3d4738393beffeeae2e313b	2	4
-tracked	\\x010b056d6f766564	team	\\x0b0162	3	8	\\x01a2ce37c3d4738393beffeeae2e313b	1	6
+notes	\\x011301186c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e67	owner	\\x05	1	5	\\x01a2ce5359927559ace2bce8f772fc35	1	0
+notes	\\x011301186c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e67	text	\\x05	1	5	\\x01a2ce5359927559ace2bce8f772fc35	1	1
+notes	\\x011301186c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e67	linesa0	\\x05	2	5	\\x01a2ce5359927559ace2bce8f772fc35	1	2
+scoped	\\x010901	who	\\x0b05616c696365	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	0
+scoped	\\x010901	team	\\x0b0131	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	1
+scoped	\\x010902	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	3
+scoped	\\x010902	team	\\x0b0132	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	4
+scoped	\\x010902	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	5
+scoped	\\x010903	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	6
+scoped	\\x010903	team	\\x0b0133	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	7
+scoped	\\x010903	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	8
+scoped	\\x010904	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	9
+scoped	\\x010904	team	\\x0b0134	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	10
+scoped	\\x010904	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	11
+scoped	\\x010905	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	12
+scoped	\\x010905	team	\\x0b0135	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	13
+scoped	\\x010905	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	14
+scoped	\\x010906	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	15
+scoped	\\x010906	team	\\x0b0136	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	16
+scoped	\\x010906	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	17
+scoped	\\x010907	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	18
+scoped	\\x010907	team	\\x0b0137	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	19
+scoped	\\x010907	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	20
+scoped	\\x010908	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	21
+scoped	\\x010908	team	\\x0b0138	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	22
+scoped	\\x010908	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	23
+scoped	\\x010909	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	24
+scoped	\\x010909	team	\\x0b0139	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	25
+scoped	\\x010909	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	26
+scoped	\\x01090a	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	27
+scoped	\\x01090a	team	\\x0b023130	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	28
+scoped	\\x01090a	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	29
+scoped	\\x01090b	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	30
+scoped	\\x01090b	team	\\x0b023131	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	31
+scoped	\\x01090b	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	32
+scoped	\\x01090c	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	33
+scoped	\\x01090c	team	\\x0b023132	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	34
+scoped	\\x01090c	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	35
+scoped	\\x01090d	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	36
+scoped	\\x01090d	team	\\x0b023133	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	37
+scoped	\\x01090d	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	38
+scoped	\\x01090e	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	39
+scoped	\\x01090e	team	\\x0b023134	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	40
+scoped	\\x01090e	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	41
+scoped	\\x01090f	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	42
+scoped	\\x01090f	team	\\x0b023135	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	43
+scoped	\\x01090f	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	44
+scoped	\\x010910	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	45
+scoped	\\x010910	team	\\x0b023136	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	46
+scoped	\\x010910	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	47
+scoped	\\x010911	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	48
+scoped	\\x010911	team	\\x0b023137	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	49
+scoped	\\x010911	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	50
+scoped	\\x010912	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	51
+scoped	\\x010912	team	\\x0b023138	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	52
+scoped	\\x010912	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	53
+scoped	\\x010913	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	54
+scoped	\\x010913	team	\\x0b023139	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	55
+scoped	\\x010913	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	56
+scoped	\\x010914	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	57
+scoped	\\x010914	team	\\x0b023230	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	58
+scoped	\\x010914	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	59
+scoped	\\x010915	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	60
+scoped	\\x010915	team	\\x0b023231	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	61
+scoped	\\x010915	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	62
+scoped	\\x010916	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	63
+scoped	\\x010916	team	\\x0b023232	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	64
+scoped	\\x010916	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	65
+scoped	\\x010917	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	66
+scoped	\\x010917	team	\\x0b023233	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	67
+scoped	\\x010917	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	68
+scoped	\\x010918	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	69
+scoped	\\x010918	team	\\x0b023234	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	70
+scoped	\\x010918	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	71
+scoped	\\x010919	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	72
+scoped	\\x010919	team	\\x0b023235	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	73
+scoped	\\x010919	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	74
+scoped	\\x01091a	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	75
+scoped	\\x01091a	team	\\x0b023236	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	76
+scoped	\\x01091a	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	77
+scoped	\\x01091b	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	78
+scoped	\\x01091b	team	\\x0b023237	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	79
+scoped	\\x01091b	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	80
+scoped	\\x01091c	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	81
+scoped	\\x01091c	team	\\x0b023238	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	82
+scoped	\\x01091c	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	83
+scoped	\\x01091d	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	84
+scoped	\\x01091d	team	\\x0b023239	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	85
+scoped	\\x01091d	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	86
+scoped	\\x01091e	who	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	87
+scoped	\\x01091e	team	\\x0b023330	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	88
+scoped	\\x01091e	at	\\x05	1	6	\\x01a2ce5359927559ace2bce8f772fc35	1	89
+scoped	\\x010901	at	\\x0b19323032362d30332d30312030383a30303a30302b30303a3030	4	7	\\x01a2ce5359927559ace2bce8f772fc35	1	0
+tracked	\\x010b04676f6e65	__[RIP]__	\\x05	2	8	\\x01a2ce5359927559ace2bce8f772fc35	2	3
+tracked	\\x010b06736563726574	__[RIP]__	\\x05	2	8	\\x01a2ce5359927559ace2bce8f772fc35	2	4
+tracked	\\x010b056d6f766564	team	\\x0b0162	3	8	\\x01a2ce5359927559ace2bce8f772fc35	1	6
 \.
 COPY public.kept (old_upload, schema_hash) FROM stdin;
 \\x434c535902010202000000710009000000029d4685e97d12b896d1f47afff8c4fa1a0b056e6f7465730c0a010b076f66666c696e650b056f776e65720b05616c696365090109010c10dddd02004f090109003b00018f04626f64790b017836000160dddd09010900	12372010357460171391

@@ -64,10 +64,9 @@ impl<'s> Memo<'s> {
         if let Some(known) = known {
             dependencies.add(&known.dependencies);
             // SAFETY: each was taken apart below, and lies in this memo's memory.
-            let visit = |&(datum, is_null, type_id)| {
-                visit(unsafe { TypedDatum::new(datum, is_null, type_id) })
-            };
-            return source::reading_after(known.values.iter().try_for_each(visit));
+            let join =
+                |&(datum, is_null, type_id)| unsafe { TypedDatum::new(datum, is_null, type_id) };
+            return source::reading_after(known.values.iter().map(join).try_for_each(visit));
         }
 
         let room = MAX_VALUES
@@ -86,8 +85,8 @@ impl<'s> Memo<'s> {
         dependencies.add(&own);
         if reading == Reading::Whole && values.len() < room {
             // SAFETY: the caller's promise.
-            let key =
-                Key { query: self.memory.enter(|| unsafe { source::copy(key.query) }), ..key };
+            let query = self.memory.enter(|| unsafe { source::copy(key.query) });
+            let key = Key { query, ..key };
             self.entries.borrow_mut().push(Rc::new(Entry { key, values, dependencies: own }));
         }
         reading
