@@ -77,6 +77,9 @@ struct World {
     day: u8,
     /// Whether a writer is at work beside the steps.
     is_racing: bool,
+    /// Whether a standby may be behind. It can then end a sync whose sweep has begun on the primary, under a
+    /// smaller budget, and to the primary that sync was broken off.
+    may_lag: bool,
 }
 
 /// What the long run adds.
@@ -156,7 +159,7 @@ impl History {
             trace(|| sql.clone());
             owner.run(&sql);
         }
-        let world = World { changes: 0, day: 1, is_racing: false };
+        let world = World { changes: 0, day: 1, is_racing: false, may_lag: true };
         let without_notices = Reader::without_notices(db, has_whole_images, &world, rng);
         owner.run("SELECT cloudsync_set('notices', 'on')");
         let readers = [without_notices, Reader::of_last_release(db, &world, rng)];
@@ -245,6 +248,7 @@ impl History {
 
     /// The first sync ends whichever was broken off, since the server cannot always tell that from a slow one.
     fn sync_all(&mut self, is_first: bool, case: &str, rng: &mut Rng, counts: &mut Counts) {
+        self.world.may_lag = false;
         for (number, user) in self.users.iter_mut().enumerate() {
             let case = &format!("{case}, device {number}");
             user.download_all(rng, &self.world, case, counts);
@@ -259,6 +263,7 @@ impl History {
             (0..=u8::from(is_first)).for_each(|_| reader.sync(rng, &self.world, counts));
             reader.compare(&format!("{case}, reader {number}"), counts);
         }
+        self.world.may_lag = true;
     }
 }
 

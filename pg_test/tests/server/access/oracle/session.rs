@@ -97,6 +97,10 @@ impl Session {
             + &format!(", max_window_rows => {budget}");
         if let Some(standby) = &self.standby {
             let mut server = self.connect(standby, world);
+            if !world.may_lag {
+                let written: String = primary.one("SELECT pg_current_wal_flush_lsn()::text");
+                server.await_true(&format!("SELECT pg_last_wal_replay_lsn() >= '{written}'"));
+            }
             self.visible = None;
             let chunks = self.call_on(&mut server, download, budget, world, counts);
             self.visible = None;
