@@ -184,11 +184,19 @@ impl User {
         self.it.phone.device.respond(&chunks);
     }
 
-    /// Runs the loop until a whole sync has gone through. It must have nothing to upload.
+    /// Runs the loop until a whole sync has gone through. It must have no edit to upload.
     pub fn download_all(&mut self, rng: &mut Rng, world: &World, case: &str, counts: &mut Counts) {
         loop {
-            let Request::Download(mut download) = self.it.phone.device.request() else {
-                panic!("{case}: {:?}", self.it.phone.device.unsent())
+            let mut download = match self.it.phone.device.request() {
+                Request::Download(download) => download,
+                // A device zeroes its clocks for a row's new life, and sends those that nothing has replaced yet.
+                Request::Upload(payload) => {
+                    let changes = changes_in(&payload);
+                    assert!(changes.iter().all(|it| it.col_version == 0), "{case}: {changes:?}");
+                    let has_arrived = self.upload(&payload, usize::MAX);
+                    self.respond(has_arrived.then(Vec::new));
+                    continue;
+                }
             };
             let budget = [1, 30, 300, 100_000][rng.usize(..4)];
             let response =
