@@ -64,7 +64,7 @@ mod tests {
     fn every_function_is_declared_as_the_library_describes_it() {
         // Each row is a symbol, its result, and its arguments as `name type`.
         let declarations = texts(
-            "SELECT concat_ws('|', prosrc, pg_get_function_result(oid), (
+            "SELECT concat_ws('|', prosrc, coalesce(pg_get_function_result(oid), ''), (
                  SELECT string_agg(concat(proargnames[n], ' ', format_type(type, NULL)), '|' ORDER BY n)
                  FROM unnest(proargtypes::oid[]) WITH ORDINALITY argument (type, n))) AS text
              FROM pg_proc WHERE probin = '$libdir/cloudsync' AND pronamespace::regnamespace::text <> 'tests'",
