@@ -94,6 +94,11 @@ impl Cause {
         matches!(self, Self::BadValue | Self::Constraint | Self::TooLarge | Self::UsersCode)
     }
 
+    /// Whether it can be about a value that was passed, and quote that, as `pg_has_role` does for a missing role.
+    pub fn may_come_of_a_value(self) -> bool {
+        !self.is_transient() && self != Self::OverBudget
+    }
+
     /// Whether it says nothing about what was being done.
     pub fn is_transient(self) -> bool {
         matches!(self, Self::LostRace | Self::Circumstances)

@@ -5,7 +5,7 @@ use cloudsync_error::{Result, required};
 use cloudsync_pg::policy::{Dependencies, PolicyCheck};
 use cloudsync_pg::{Lock, MemoryContext, ScanSnapshot, Snapshot, report};
 
-use super::{Question, Questions, may_come_of_a_value};
+use super::{Question, Questions};
 use crate::table::RowFinder;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,7 +53,7 @@ impl Questions {
                 Ok(())
             });
             match outcome {
-                Err(error) if has_started && may_come_of_a_value(&error) => {
+                Err(error) if has_started && error.cause().may_come_of_a_value() => {
                     replies.push(Reply::Failed);
                 }
                 outcome => outcome?,

@@ -15,7 +15,7 @@ use std::fmt::Write;
 use std::rc::Rc;
 
 use cloudsync_crdt::{ColumnId, Image};
-use cloudsync_error::{Cause, Error, Result, required};
+use cloudsync_error::{Result, required};
 use cloudsync_pg::policy::{Branch, Branches, PolicyCheck};
 use cloudsync_pg::scalar::Kind;
 use cloudsync_pg::{AttNum, Attribute, MemoryContext, Privilege, Relation, Snapshot, report};
@@ -70,11 +70,6 @@ pub struct Questions {
 
 fn digest_of(text: &str) -> u64 {
     u64::from_be_bytes(*Sha256::digest(text).first_chunk().expect("SHA-256 has 32 bytes"))
-}
-
-/// Any other error can name a hidden value, as `pg_has_role` does with a role that is missing.
-pub fn may_come_of_a_value(error: &Error) -> bool {
-    !error.cause().is_transient() && error.cause() != Cause::OverBudget
 }
 
 impl Question {
@@ -276,7 +271,7 @@ impl Questions {
             return Ok(run(check));
         }
         match report::subtransaction(|| Ok(run(check))) {
-            Err(error) if may_come_of_a_value(&error) => Ok(false),
+            Err(error) if error.cause().may_come_of_a_value() => Ok(false),
             outcome => outcome,
         }
     }

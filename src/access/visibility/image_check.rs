@@ -11,7 +11,6 @@ use cloudsync_pg::policy::{PolicyCheck, Rule};
 use cloudsync_pg::{MemoryContext, Snapshot, report};
 
 use crate::access::image::ImageShape;
-use crate::access::question::may_come_of_a_value;
 
 const MAX_REMEMBERED_BYTES: usize = 1 << 20;
 
@@ -44,7 +43,7 @@ impl ImageCheck {
             Ok(own_check.map_or(Some(true), |mut check| check.allows_values(&values)))
         });
         let answer = match outcome {
-            Err(error) if may_come_of_a_value(&error) => Some(false),
+            Err(error) if error.cause().may_come_of_a_value() => Some(false),
             outcome => outcome?,
         };
         self.remembered_bytes += image.0.len() + size_of::<Vec<u8>>();

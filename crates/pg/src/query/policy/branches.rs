@@ -10,7 +10,7 @@ use pgrx::is_a;
 use pgrx::pg_sys::panic::pgrx_extern_c_guard;
 use pgrx::pg_sys::{self, BoolExprType, Node, NodeTag, Oid, Query};
 
-use super::{Dependencies, Rule, rewrite, source};
+use super::{Dependencies, Rule, rewrite, tree};
 use crate::catalogs::relation::{AttNum, Relation};
 use crate::runtime::memory::MemoryContext;
 use crate::values::encoding;
@@ -131,7 +131,7 @@ impl Part<'_> {
         assert!(table.id() == self.of.table.id(), "the branch is of another table");
         // SAFETY: the query has one table, and the terms are parts of its policies.
         unsafe {
-            let query = source::copy(self.of.query);
+            let query = tree::copy(self.of.query);
             let terms = copy_of_all(self.terms);
             (*pointers::<pg_sys::RangeTblEntry>((*query).rtable)[0]).securityQuals = terms;
             (*query).hasSubLinks = pg_sys::checkExprHasSubLink(terms.cast());
@@ -183,7 +183,7 @@ impl Relation {
             for policy in pointers(security.policies) {
                 let pg_sys::RowSecurityPolicy { polcmd, qual, permissive, .. } = *policy;
                 if matches!(polcmd as u8, b'*' | pg_sys::ACL_SELECT_CHR) && !qual.is_null() {
-                    policies.push((source::copy(qual.cast::<Node>()), permissive));
+                    policies.push((tree::copy(qual.cast::<Node>()), permissive));
                 }
             }
             // The descriptor has them in the reverse order of their names.
@@ -210,7 +210,7 @@ impl Relation {
 /// Each of `terms` is a node.
 unsafe fn copy_of_all(terms: &[*mut Node]) -> *mut pg_sys::List {
     // SAFETY: the caller's promise.
-    let add = |list, &term| unsafe { pg_sys::lappend(list, source::copy::<Node>(term).cast()) };
+    let add = |list, &term| unsafe { pg_sys::lappend(list, tree::copy::<Node>(term).cast()) };
     terms.iter().fold(null_mut(), add)
 }
 

@@ -11,9 +11,10 @@ use pgrx::is_a;
 use pgrx::pg_sys::{self, Node, NodeTag, Oid, Query, RTEKind, Var};
 
 use super::equality::{self, Equality};
-use super::function::Calls;
-use super::source::{self, Reading};
-use super::{Dependencies, Memo, Term, Test, rewrite};
+use super::function::{self, Calls};
+use super::run::{self, Reading, Visit};
+use super::source::{Source, Work};
+use super::{Dependencies, Memo, Term, Test, rewrite, tree};
 use crate::catalogs::relation::AttNum;
 use crate::values::scalar::Kind;
 use crate::values::text::is_deterministic;
@@ -22,12 +23,44 @@ use crate::{check_stack_depth, in_context, pointers};
 /// A term with more covers too much to be of use.
 const MAX_VALUES: usize = 100_000;
 
-pub(super) struct Narrower<'d> {
+/// A plan that costs no more than this would gain little from being narrowed.
+const SMALL_COST: f64 = 50.0;
+/// What a narrowed query may cost for each row that it yields: a few lookups by index.
+const COST_PER_ROW: f64 = 50.0;
+
+impl Source<'_> {
+    /// Passes the values to `visit`, as the current user. A query that may do more work than the
+    /// policy is run only if the planner puts its cost at `max_cost` or below.
+    pub fn read(
+        self,
+        memo: &Memo,
+        max_cost: f64,
+        dependencies: &mut Dependencies,
+        visit: Visit,
+    ) -> Reading {
+        // SAFETY: a source's query is rewritten and refers to no outer query, and its snapshot is active.
+        let planner = |query, work, dependencies: &mut Dependencies| unsafe {
+            let (mut plan, mut most) = (run::plan(query), max_cost);
+            if (*(*plan).planTree).total_cost > SMALL_COST {
+                let narrowed = tree::copy(query);
+                let mut narrower = Narrower { calls: self.calls, memo, max_cost, dependencies };
+                if function::quietly(|| narrower.narrow(narrowed).then_some(())).is_some() {
+                    plan = run::plan(narrowed);
+                    most += COST_PER_ROW * (*(*plan).planTree).plan_rows;
+                }
+            }
+            (work == Work::Same || (*(*plan).planTree).total_cost <= most).then_some(plan)
+        };
+        self.read_by(&planner, memo, dependencies, visit)
+    }
+}
+
+struct Narrower<'d> {
     /// They are entered.
-    pub calls: Calls,
-    pub memo: &'d Memo<'d>,
-    pub max_cost: f64,
-    pub dependencies: &'d mut Dependencies,
+    calls: Calls,
+    memo: &'d Memo<'d>,
+    max_cost: f64,
+    dependencies: &'d mut Dependencies,
 }
 
 impl Narrower<'_> {
@@ -35,7 +68,7 @@ impl Narrower<'_> {
     ///
     /// # Safety
     /// `query` is rewritten, refers to no outer query and may be changed. A snapshot is active.
-    pub unsafe fn narrow(&mut self, query: *mut Query) -> bool {
+    unsafe fn narrow(&mut self, query: *mut Query) -> bool {
         check_stack_depth();
         let mut is_narrowed = false;
         // SAFETY: the caller's promise. A part that is run by itself refers to no `WITH` query, and reads
@@ -119,7 +152,7 @@ impl Narrower<'_> {
         // SAFETY: the caller's promise. Only the copy is changed.
         unsafe {
             let variable = |column: AttNum| {
-                let variable = source::copy(*columns.iter().find(|&&it| (*it).varattno == column)?);
+                let variable = tree::copy(*columns.iter().find(|&&it| (*it).varattno == column)?);
                 (*variable).varlevelsup = 0;
                 Some(variable)
             };

@@ -5,7 +5,8 @@ use std::ptr::null_mut;
 use pgrx::is_a;
 use pgrx::pg_sys::{self, JoinType, Node, NodeTag, Oid, Query};
 
-use super::source::{self, Source, Work};
+use super::source::{Source, Work};
+use super::tree;
 use crate::catalogs::relation::AttNum;
 use crate::pointers;
 use crate::values::scalar::{Kind, ScalarType};
@@ -212,10 +213,10 @@ pub(super) unsafe fn implied_by<'a>(condition: *mut Node) -> Vec<Equality<'a>> {
         if is_a(condition, NodeTag::T_ScalarArrayOpExpr) {
             return Vec::from_iter(of_any_array(&*condition.cast()));
         }
-        if let Some(query) = source::subquery_of(condition, pg_sys::SubLinkType::ANY_SUBLINK) {
+        if let Some(query) = tree::subquery_of(condition, pg_sys::SubLinkType::ANY_SUBLINK) {
             return of_in_subquery((*condition.cast::<pg_sys::SubLink>()).testexpr, query);
         }
-        match source::subquery_of(condition, pg_sys::SubLinkType::EXISTS_SUBLINK) {
+        match tree::subquery_of(condition, pg_sys::SubLinkType::EXISTS_SUBLINK) {
             Some(query) => of_exists(query),
             None => Vec::new(),
         }
@@ -289,10 +290,10 @@ unsafe fn of_exists<'a>(original: *mut Query) -> Vec<Equality<'a>> {
     unsafe {
         // An aggregate has a row even if nothing meets the conditions. And the planner would crash
         // on a grouping or a `UNION` whose output columns had been replaced.
-        if source::combines_rows(&*original) {
+        if tree::combines_rows(&*original) {
             return equalities;
         }
-        let query = source::copy(original);
+        let query = tree::copy(original);
         keep_only_from_and_where(&mut *query);
         let mut ties = Vec::new();
         let mut rest = null_mut();
@@ -310,9 +311,9 @@ unsafe fn of_exists<'a>(original: *mut Query) -> Vec<Equality<'a>> {
             return equalities;
         }
         let is_all =
-            reading_the_row == 1 && !source::has_limit(&*original) && !(*original).hasTargetSRFs;
+            reading_the_row == 1 && !tree::has_limit(&*original) && !(*original).hasTargetSRFs;
         for tie in ties {
-            (*query).targetList = source::only_output(tie.other.core);
+            (*query).targetList = tree::only_output(tie.other.core);
             equalities.push(tie.with(Source::of_query(query, 0, Work::Wider), is_all));
         }
     }
@@ -360,7 +361,7 @@ unsafe fn take_conditions(tree: *mut Node) -> Vec<*mut Node> {
                     _ => {}
                 }
             }
-            conditions.extend(conjuncts(source::simplify(taken)));
+            conditions.extend(conjuncts(tree::simplify(taken)));
         }
     }
     conditions

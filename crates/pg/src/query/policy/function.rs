@@ -12,7 +12,7 @@ use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::panic::pgrx_extern_c_guard;
 use pgrx::pg_sys::{self, FuncExpr, GucContext, Node, NodeTag, Oid, Query};
 
-use super::source;
+use super::tree;
 use crate::runtime::memory::MemoryContext;
 use crate::runtime::{report, settings};
 use crate::values::datum::TypedDatum;
@@ -325,7 +325,7 @@ unsafe extern "C-unwind" fn bind(node: *mut Node, binding: *mut c_void) -> *mut 
                 (*state).fits = false;
                 return node;
             };
-            let argument = source::copy(argument);
+            let argument = tree::copy(argument);
             pg_sys::IncrementVarSublevelsUp(argument, (*state).depth, 0);
             argument
         })
@@ -369,7 +369,7 @@ unsafe extern "C-unwind" fn find_side_effect(node: *mut Node, calls: *mut c_void
                 return false;
             }
             // Simplifying a call fills in its defaults.
-            let node = if lacks_defaults(node) { source::simplify(node) } else { node };
+            let node = if lacks_defaults(node) { tree::simplify(node) } else { node };
             if is_a(node, NodeTag::T_Query) {
                 let query = node.cast::<Query>();
                 return (*query).hasModifyingCTE

@@ -7,8 +7,8 @@ use std::rc::Rc;
 
 use pgrx::pg_sys::{self, Datum, Oid, Query};
 
-use super::Dependencies;
-use super::source::{self, Reading, Visit};
+use super::run::{self, Reading, Visit};
+use super::{Dependencies, tree};
 use crate::runtime::memory::MemoryContext;
 use crate::storage::snapshot::Snapshot;
 use crate::values::datum::TypedDatum;
@@ -66,7 +66,7 @@ impl<'s> Memo<'s> {
             // SAFETY: each was taken apart below, and lies in this memo's memory.
             let join =
                 |&(datum, is_null, type_id)| unsafe { TypedDatum::new(datum, is_null, type_id) };
-            return source::reading_after(known.values.iter().map(join).try_for_each(visit));
+            return run::reading_after(known.values.iter().map(join).try_for_each(visit));
         }
 
         let room = MAX_VALUES
@@ -85,7 +85,7 @@ impl<'s> Memo<'s> {
         dependencies.add(&own);
         if reading == Reading::Whole && values.len() < room {
             // SAFETY: the caller's promise.
-            let query = self.memory.enter(|| unsafe { source::copy(key.query) });
+            let query = self.memory.enter(|| unsafe { tree::copy(key.query) });
             let key = Key { query, ..key };
             self.entries.borrow_mut().push(Rc::new(Entry { key, values, dependencies: own }));
         }

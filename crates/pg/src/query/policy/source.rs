@@ -3,32 +3,30 @@
 //! The trees come from the rewriter, so they carry the policies of the tables that they read, and
 //! the privileges that the executor is to check.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::c_void;
 use std::marker::PhantomData;
-use std::ops::ControlFlow;
 use std::ptr::null_mut;
 
-use pgrx::is_a;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::panic::pgrx_extern_c_guard;
-use pgrx::pg_sys::{self, Datum, Node, NodeTag, Oid, Query};
+use pgrx::pg_sys::{self, Node, NodeTag, Oid, Query};
 
-use super::chain::Narrower;
 use super::function::{self, Calls};
 use super::memo::{Key, Memo};
+use super::run::{self, Reading, Visit, evaluate, visit_elements};
+use super::tree::{
+    copy, has_limit, is_bare_select, only_output, output, select, simplify, subquery_of,
+};
 use super::{Dependencies, Rule, StoredCondition, rewrite};
 use crate::catalogs::relation::{Attribute, Relation};
+use crate::compat;
 use crate::runtime::memory::MemoryContext;
 use crate::values::datum::TypedDatum;
 use crate::values::scalar::ScalarType;
-use crate::{check_for_interrupts, compat, in_context, new_node, pointers};
 
-const QUERY_TEXT: &CStr = c"<values of a row-level security policy, by cloudsync>";
-
-/// A plan that costs no more than this would gain little from being narrowed.
-const SMALL_COST: f64 = 50.0;
-/// What a narrowed query may cost for each row that it yields: a few lookups by index.
-const COST_PER_ROW: f64 = 50.0;
+/// Plans a source's query, within its calls. `None` stands for one that would cost too much.
+pub(super) type Planner<'p> =
+    &'p dyn Fn(*mut Query, Work, &mut Dependencies) -> Option<*mut pg_sys::PlannedStmt>;
 
 /// Yields every value that a part of a policy can have, and perhaps more. Its tree lasts for `'a`.
 #[derive(Clone, Copy)]
@@ -37,7 +35,7 @@ pub struct Source<'a> {
     /// The type of the arrays' elements, if the tree yields arrays and the values are those.
     element_type: Option<Oid>,
     has_lost_a_limit: bool,
-    calls: Calls,
+    pub(super) calls: Calls,
     memory: PhantomData<&'a ()>,
 }
 
@@ -59,19 +57,6 @@ pub(super) enum Work {
     /// It has lost a condition or a limit, and so may read far more.
     Wider,
 }
-
-/// How the reading of a source has ended.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reading {
-    Whole,
-    Stopped,
-    /// Nothing was read.
-    TooCostly,
-    /// There was an error inside a function, which is not for the caller to see.
-    Failed,
-}
-
-pub(super) type Visit<'v> = &'v mut dyn FnMut(TypedDatum) -> ControlFlow<()>;
 
 impl<'a> Source<'a> {
     /// The values that a column has in the rows for which a stored condition holds. The condition runs
@@ -207,19 +192,18 @@ impl<'a> Source<'a> {
         }
     }
 
-    /// Passes the values to `visit`, as the current user. A query that may do more work than the
-    /// policy is run only if the planner puts its cost at `max_cost` or below.
-    pub fn read(
+    /// Passes the values to `visit`, as the current user.
+    pub(super) fn read_by(
         self,
+        planner: Planner,
         memo: &Memo,
-        max_cost: f64,
         dependencies: &mut Dependencies,
         visit: Visit,
     ) -> Reading {
         // SAFETY: the snapshot is active, and a query has its column.
         memo.snapshot.activate(|| unsafe {
             let read = |dependencies: &mut Dependencies, visit: Visit| {
-                self.read_anew(memo, max_cost, dependencies, visit)
+                self.read_anew(planner, dependencies, visit)
             };
             let Tree::Query { query, column, .. } = self.tree else {
                 return read(dependencies, visit);
@@ -239,11 +223,10 @@ impl<'a> Source<'a> {
     }
 
     /// # Safety
-    /// The memo's snapshot is active.
+    /// A snapshot is active.
     unsafe fn read_anew(
         self,
-        memo: &Memo,
-        max_cost: f64,
+        planner: Planner,
         dependencies: &mut Dependencies,
         visit: Visit,
     ) -> Reading {
@@ -258,11 +241,11 @@ impl<'a> Source<'a> {
                 Tree::Expression(expression) => evaluate(expression, dependencies, &mut visit_each),
                 Tree::Query { query, column, work } => {
                     let memory = MemoryContext::new();
-                    let narrower = Narrower { calls: self.calls, memo, max_cost, dependencies };
-                    let Some(plan) = memory.enter(|| plan(query, work, narrower)) else {
+                    let Some(plan) = memory.enter(|| planner(query, work, dependencies)) else {
                         return Reading::TooCostly;
                     };
-                    run(plan, column, pg_sys::exprType(output(query, column)), &mut visit_each)
+                    dependencies.add_plan(&*plan);
+                    run::run(plan, column, pg_sys::exprType(output(query, column)), &mut visit_each)
                 }
             }
         };
@@ -271,103 +254,6 @@ impl<'a> Source<'a> {
         }
         function::quietly(|| Some(self.calls.enter(read))).unwrap_or(Reading::Failed)
     }
-}
-
-/// # Safety
-/// `tree` is a node.
-pub(super) unsafe fn copy<T>(tree: *mut T) -> *mut T {
-    // SAFETY: the caller's promise.
-    unsafe { pg_sys::copyObjectImpl(tree.cast()).cast() }
-}
-
-/// Folds constants and inlines SQL functions, as the planner does first. Subqueries stay as they
-/// are, and the result shares them.
-///
-/// # Safety
-/// `expression` is part of a rewritten query.
-pub(super) unsafe fn simplify(expression: *mut Node) -> *mut Node {
-    // SAFETY: the caller's promise. It needs no planner.
-    unsafe { pg_sys::eval_const_expressions(null_mut(), expression) }
-}
-
-/// The query of an expression that is a subquery of that kind.
-///
-/// # Safety
-/// `expression` is an expression.
-pub(super) unsafe fn subquery_of(
-    expression: *mut Node,
-    kind: pg_sys::SubLinkType::Type,
-) -> Option<*mut Query> {
-    // SAFETY: the node is cast by its tag.
-    unsafe {
-        let link = expression.cast::<pg_sys::SubLink>();
-        let is_wanted = is_a(expression, NodeTag::T_SubLink) && (*link).subLinkType == kind;
-        is_wanted.then(|| (*link).subselect.cast())
-    }
-}
-
-/// # Safety
-/// `query` is a query. Its hidden output columns come after the others.
-pub(super) unsafe fn output(query: *mut Query, column: usize) -> *mut Node {
-    // SAFETY: the caller's promise.
-    unsafe { (*pointers::<pg_sys::TargetEntry>((*query).targetList)[column]).expr.cast() }
-}
-
-/// The list of output columns that has only `expression`.
-///
-/// # Safety
-/// `expression` is an expression.
-pub(super) unsafe fn only_output(expression: *mut Node) -> *mut pg_sys::List {
-    let is_hidden = false;
-    // SAFETY: the caller's promise.
-    unsafe {
-        let entry = pg_sys::makeTargetEntry(expression.cast(), 1, null_mut(), is_hidden);
-        pg_sys::lappend(null_mut(), entry.cast())
-    }
-}
-
-/// `SELECT expression`.
-///
-/// # Safety
-/// `expression` reads no column.
-unsafe fn select(expression: *mut Node) -> *mut Query {
-    // SAFETY: this builds the tree that the parser would, from a zeroed node.
-    unsafe {
-        let query = new_node::<Query>(NodeTag::T_Query);
-        (*query).commandType = pg_sys::CmdType::CMD_SELECT;
-        (*query).canSetTag = true;
-        (*query).hasSubLinks = true;
-        (*query).jointree = pg_sys::makeFromExpr(null_mut(), null_mut());
-        (*query).targetList = only_output(expression);
-        query
-    }
-}
-
-pub(super) fn has_limit(query: &Query) -> bool {
-    !query.limitCount.is_null() || !query.limitOffset.is_null()
-}
-
-/// Whether the rows of a query are not simply those of its `FROM` and `WHERE` clauses.
-pub(super) fn combines_rows(query: &Query) -> bool {
-    query.hasAggs
-        || !query.groupClause.is_null()
-        || !query.groupingSets.is_null()
-        || !query.havingQual.is_null()
-        || !query.setOperations.is_null()
-}
-
-/// Whether it only wraps expressions, as `(SELECT auth.uid())` does.
-///
-/// # Safety
-/// `query` is rewritten.
-pub(super) unsafe fn is_bare_select(query: &Query) -> bool {
-    query.rtable.is_null()
-        && query.cteList.is_null()
-        && !query.hasTargetSRFs
-        && !query.hasWindowFuncs
-        && !combines_rows(query)
-        // SAFETY: every query has a join tree.
-        && unsafe { (*query.jointree).quals.is_null() }
 }
 
 /// Whether two runs can differ without any side effect: by the order in which a plan meets rows, or by
@@ -404,139 +290,4 @@ unsafe fn can_vary_without_limit(query: *mut Query) -> bool {
             || (*query).hasWindowFuncs
             || pg_sys::query_tree_walker(query, Some(can_vary), null_mut(), 0)
     }
-}
-
-pub(super) fn reading_after(last: ControlFlow<()>) -> Reading {
-    if last.is_break() { Reading::Stopped } else { Reading::Whole }
-}
-
-/// # Safety
-/// `expression` has no subquery and reads no column. A snapshot is active.
-unsafe fn evaluate(
-    expression: *mut Node,
-    dependencies: &mut Dependencies,
-    visit: Visit,
-) -> Reading {
-    let memory = MemoryContext::new();
-    let mut relations = null_mut();
-    let mut code = null_mut();
-    let mut is_null = false;
-    // SAFETY: the caller's promise. The state and the result live in `memory`.
-    let datum = memory.enter(|| unsafe {
-        let planned =
-            pg_sys::expression_planner_with_deps(expression.cast(), &mut relations, &mut code);
-        let state = pg_sys::ExecInitExpr(planned, null_mut());
-        let context = pg_sys::CreateStandaloneExprContext();
-        let datum = pg_sys::ExecEvalExpr(state, context, &mut is_null);
-        let is_commit = true;
-        pg_sys::FreeExprContext(context, is_commit);
-        TypedDatum::new(datum, is_null, pg_sys::exprType(expression))
-    });
-    dependencies.calls_functions |= !code.is_null();
-    reading_after(visit(datum))
-}
-
-/// `None` if the query does more than the policy would, at too high a cost.
-///
-/// # Safety
-/// `query` is rewritten and refers to no outer query. A snapshot is active.
-unsafe fn plan(
-    query: *mut Query,
-    work: Work,
-    mut narrower: Narrower,
-) -> Option<*mut pg_sys::PlannedStmt> {
-    // SAFETY: the caller's promise. The planner changes its input, so it gets a copy.
-    unsafe {
-        let plan_for = |query| pg_sys::pg_plan_query(query, QUERY_TEXT.as_ptr(), 0, null_mut());
-        let mut plan = plan_for(copy(query));
-        let mut max_cost = narrower.max_cost;
-        if (*(*plan).planTree).total_cost > SMALL_COST {
-            let narrowed = copy(query);
-            if function::quietly(|| narrower.narrow(narrowed).then_some(())).is_some() {
-                plan = plan_for(narrowed);
-                max_cost += COST_PER_ROW * (*(*plan).planTree).plan_rows;
-            }
-        }
-        // The plan is made anew at every call, so compiling it would cost more than it saves.
-        (*plan).jitFlags = 0;
-        narrower.dependencies.add_plan(&*plan);
-        (work == Work::Same || (*(*plan).planTree).total_cost <= max_cost).then_some(plan)
-    }
-}
-
-/// # Safety
-/// `plan` has that output column, of that type. A snapshot is active.
-unsafe fn run(
-    plan: *mut pg_sys::PlannedStmt,
-    column: usize,
-    type_id: Oid,
-    visit: Visit,
-) -> Reading {
-    let memory = MemoryContext::new();
-    // SAFETY: these are the steps that SPI would take. Each value is used before the next row is fetched.
-    unsafe {
-        let running = memory.enter(|| start(plan));
-        let per_query = (*(*running).estate).es_query_cxt;
-        let mut last = ControlFlow::Continue(());
-        while last.is_continue() {
-            check_for_interrupts();
-            let slot = in_context(per_query, || pg_sys::ExecProcNode((*running).planstate));
-            if slot.is_null() || (*slot).tts_flags & pg_sys::TTS_FLAG_EMPTY as u16 != 0 {
-                break;
-            }
-            let mut is_null = false;
-            let datum = pg_sys::slot_getattr(slot, column as i32 + 1, &mut is_null);
-            last = visit(TypedDatum::new(datum, is_null, type_id));
-        }
-        pg_sys::ExecutorFinish(running);
-        pg_sys::ExecutorEnd(running);
-        pg_sys::FreeQueryDesc(running);
-        reading_after(last)
-    }
-}
-
-/// Starts the executor, which checks the current user's privileges.
-///
-/// # Safety
-/// `plan` is that of a `SELECT` without parameters. A snapshot is active.
-unsafe fn start(plan: *mut pg_sys::PlannedStmt) -> *mut pg_sys::QueryDesc {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let running = pg_sys::CreateQueryDesc(
-            plan,
-            QUERY_TEXT.as_ptr(),
-            pg_sys::GetActiveSnapshot(),
-            null_mut(),
-            pg_sys::None_Receiver,
-            null_mut(),
-            null_mut(),
-            0,
-        );
-        pg_sys::ExecutorStart(running, pg_sys::EXEC_FLAG_SKIP_TRIGGERS as i32);
-        running
-    }
-}
-
-/// # Safety
-/// `array` is NULL or an array of that type.
-unsafe fn visit_elements(array: TypedDatum, element_type: Oid, visit: Visit) -> ControlFlow<()> {
-    if array.is_null() {
-        return ControlFlow::Continue(());
-    }
-    let memory = MemoryContext::new();
-    let slice_dimensions = 0;
-    let mut datum = Datum::null();
-    let mut is_null = false;
-    // SAFETY: the caller's promise. The elements point into the array, which outlasts the loop.
-    unsafe {
-        let elements = memory.enter(|| {
-            let flat = pg_sys::pg_detoast_datum(array.datum().cast_mut_ptr());
-            pg_sys::array_create_iterator(flat.cast(), slice_dimensions, null_mut())
-        });
-        while pg_sys::array_iterate(elements, &mut datum, &mut is_null) {
-            check_for_interrupts();
-            visit(TypedDatum::new(datum, is_null, element_type))?;
-        }
-    }
-    ControlFlow::Continue(())
 }

@@ -7,8 +7,8 @@ use pgrx::pg_sys::{self, BoolExprType, BoolTestType, Node, NodeTag, Oid};
 
 use super::equality::{self, Equality};
 use super::function::{self, Calls};
-use super::source::{self, Source};
-use super::{Dependencies, Memo, Rule, rewrite, wrappers};
+use super::source::Source;
+use super::{Dependencies, Memo, Rule, rewrite, tree, wrappers};
 use crate::catalogs::relation::{AttNum, Relation};
 use crate::runtime::memory::MemoryContext;
 use crate::values::encoding;
@@ -49,7 +49,7 @@ impl Written<'_> {
         // gets a copy.
         MemoryContext::new().enter(|| unsafe {
             let context = pg_sys::deparse_context_for(pg_sys::get_rel_name(self.table), self.table);
-            let condition = source::copy(self.condition);
+            let condition = tree::copy(self.condition);
             let sql = pg_sys::deparse_expression(
                 condition,
                 context,
@@ -118,7 +118,7 @@ impl<'a> Term<'a> {
                 return term;
             }
             let written = Written { condition, table, memory: PhantomData };
-            Self::of_simplified(source::simplify(condition), written, calls, memo, dependencies)
+            Self::of_simplified(tree::simplify(condition), written, calls, memo, dependencies)
         }
     }
 

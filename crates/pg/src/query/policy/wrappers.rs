@@ -9,8 +9,8 @@ use pgrx::is_a;
 use pgrx::pg_sys::{self, FuncExpr, Node, NodeTag, Oid, Query, SubLinkType};
 
 use super::function::{Body, Calls};
-use super::source::{self, Source};
-use super::{Dependencies, Memo, equality, rewrite};
+use super::source::Source;
+use super::{Dependencies, Memo, equality, rewrite, run, tree};
 use crate::catalogs::relation::{Lock, Relation};
 use crate::{in_context, new_node, pointers};
 
@@ -32,7 +32,7 @@ pub(super) unsafe fn unwrap(condition: *mut Node) -> Option<*mut Node> {
                     _ => None,
                 }
             }
-            _ => of_query(source::subquery_of(condition, SubLinkType::EXPR_SUBLINK)?),
+            _ => of_query(tree::subquery_of(condition, SubLinkType::EXPR_SUBLINK)?),
         }
     }
 }
@@ -58,24 +58,24 @@ unsafe fn is_zero(expression: *mut Node) -> bool {
 unsafe fn of_query(query: *mut Query) -> Option<*mut Node> {
     // SAFETY: the caller's promise. Only the copy is changed.
     unsafe {
-        let query = &mut *source::copy(query);
-        let result = source::output(query, 0);
+        let query = &mut *tree::copy(query);
+        let result = tree::output(query, 0);
         if pg_sys::exprType(result) != pg_sys::BOOLOID
             || query.hasWindowFuncs
             || query.hasTargetSRFs
         {
             return None;
         }
-        if source::is_bare_select(query) {
+        if tree::is_bare_select(query) {
             pg_sys::IncrementVarSublevelsUp(result, -1, 1);
-            return Some(source::simplify(result));
+            return Some(tree::simplify(result));
         }
         if counts_some_row(result) {
             query.hasAggs = false;
         } else {
             (*query.jointree).quals = pg_sys::make_and_qual((*query.jointree).quals, result);
         }
-        if source::combines_rows(query) {
+        if tree::combines_rows(query) {
             return None;
         }
         equality::keep_only_from_and_where(query);
@@ -160,21 +160,26 @@ unsafe fn as_argument(
         let (memory, mut constant) = (pg_sys::CurrentMemoryContext, null_mut());
         let source = Source::of_whole_expression(expression).inside(outer);
         if !pg_sys::contain_vars_of_level(expression, 0) && source.is_repeatable() {
-            source.read(memo, f64::INFINITY, dependencies, &mut |value| {
-                let (mut length, mut is_by_value) = (0, false);
-                pg_sys::get_typlenbyval(type_id, &mut length, &mut is_by_value);
-                let borrowed = pg_sys::makeConst(
-                    type_id,
-                    -1,
-                    collation,
-                    length.into(),
-                    value.datum(),
-                    value.is_null(),
-                    is_by_value,
-                );
-                constant = in_context(memory, || source::copy(borrowed));
-                ControlFlow::Break(())
-            });
+            source.read_by(
+                &|query, _, _| Some(run::plan(query)),
+                memo,
+                dependencies,
+                &mut |value| {
+                    let (mut length, mut is_by_value) = (0, false);
+                    pg_sys::get_typlenbyval(type_id, &mut length, &mut is_by_value);
+                    let borrowed = pg_sys::makeConst(
+                        type_id,
+                        -1,
+                        collation,
+                        length.into(),
+                        value.datum(),
+                        value.is_null(),
+                        is_by_value,
+                    );
+                    constant = in_context(memory, || tree::copy(borrowed));
+                    ControlFlow::Break(())
+                },
+            );
         }
         if constant.is_null() { unknown_of_the_row(type_id, collation) } else { constant.cast() }
     }
