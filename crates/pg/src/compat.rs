@@ -115,7 +115,22 @@ pub(super) unsafe fn take_tables(query: &mut pg_sys::Query, parser: *mut pg_sys:
     }
 }
 
-/// Has the executor ask for no privilege on a query's only table. Its subqueries keep their checks.
+/// Has the executor check that role's privileges on a query's only table, as for a view's owner.
+///
+/// # Safety
+/// The query has one table.
+pub(super) unsafe fn check_privileges_of(role: Oid, query: &mut pg_sys::Query) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let entry = crate::pointers::<pg_sys::RangeTblEntry>(query.rtable)[0];
+        cfg_select! {
+            feature = "pg15" => { (*entry).checkAsUser = role; }
+            _ => { (*pg_sys::getRTEPermissionInfo(query.rteperminfos, entry)).checkAsUser = role; }
+        }
+    }
+}
+
+/// For a query whose only table is about to be replaced. Its subqueries keep their checks.
 ///
 /// # Safety
 /// The query has one table.

@@ -73,7 +73,7 @@ impl<'a> Source<'a> {
         memory.enter(|| unsafe {
             let query = rewrite::query_under(table, Rule::Condition(condition));
             let query = query.expect("a condition binds everybody");
-            compat::drop_privilege_check(&mut *query);
+            compat::check_privileges_of(table.class().relowner, &mut *query);
             let &Attribute { number, type_id, type_modifier, collation, .. } = column;
             let variable =
                 pg_sys::makeVar(the_table, number, type_id, type_modifier, collation, levels_up);
