@@ -30,7 +30,9 @@ fn a_policy_reads_their_values_and_an_update_of_their_source_resends_the_row() {
             let mut alice = db.connect("alice");
             assert_eq!(alice.clocks(0), NOTHING, "{condition}");
             owner.run("UPDATE notes SET owner = 'alice'");
-            assert_eq!(alice.clocks(1), ["a.body:1/1", "a.owner:3/1"], "{condition}");
+            let mut clocks = alice.clocks(1);
+            clocks.sort();
+            assert_eq!(clocks, ["a.body:1/1", "a.owner:3/1"], "{condition}");
         }
     }
 }
