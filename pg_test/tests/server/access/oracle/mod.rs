@@ -251,10 +251,11 @@ impl History {
         self.world.may_lag = false;
         for (number, user) in self.users.iter_mut().enumerate() {
             let case = &format!("{case}, device {number}");
-            user.download_all(rng, &self.world, case, counts);
+            (0..=u8::from(is_first))
+                .for_each(|_| user.download_all(rng, &self.world, case, counts));
             let pending = user.it.unpin_pending_rows(case);
             counts.rows_left_pending += pending;
-            if is_first || pending > 0 {
+            if pending > 0 {
                 user.download_all(rng, &self.world, case, counts);
             }
             user.compare(case, counts);
