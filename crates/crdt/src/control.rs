@@ -67,6 +67,8 @@ pub enum Control<'a> {
         acknowledged: DevicePosition,
         row: &'a [u8],
         sent_key: &'a [u8],
+        /// The row was hidden and nothing has won, so the device may hold other values under the same clocks.
+        may_differ: bool,
     },
     /// One device has spelled a row's key otherwise than it goes out, and must give up its own spelling.
     Respelled {
@@ -153,6 +155,7 @@ const CATCH_UP: u8 = 12;
 const RESPELLED: u8 = 13;
 const RENUMBERED: u8 = 14;
 const ACCESS: u8 = 15;
+const UNSEEN_AND_UNWRITTEN: u8 = 16;
 
 /// All control data has the same form: its kind, a number, two strings, and then any split points.
 fn packed(kind: u8, number: i64, first: &[u8], second: &[u8]) -> Vec<u8> {
@@ -194,9 +197,12 @@ impl<'a> Control<'a> {
             }
             Self::OfMembership => packed(MEMBERSHIP_DELETE, 0, &[], &[]),
             Self::Refusal { acknowledged } => packed(REFUSAL, acknowledged.0, &[], &[]),
-            Self::Unseen { acknowledged, row, sent_key } => {
-                packed(UNSEEN, acknowledged.0, sent_key, row)
-            }
+            Self::Unseen { acknowledged, row, sent_key, may_differ } => packed(
+                if may_differ { UNSEEN_AND_UNWRITTEN } else { UNSEEN },
+                acknowledged.0,
+                sent_key,
+                row,
+            ),
             Self::Respelled { row, sent_key } => packed(RESPELLED, 0, sent_key, row),
             Self::Renumbered { row, sent_key } => packed(RENUMBERED, 0, sent_key, row),
             Self::Recheck(Recheck { reason, ref split_points }) => {
@@ -227,11 +233,12 @@ impl<'a> Control<'a> {
             }
             MEMBERSHIP_DELETE | JOINING | LEAVING => return Ok(Self::OfMembership),
             REFUSAL => return Ok(Self::Refusal { acknowledged: DevicePosition(number) }),
-            UNSEEN => {
+            UNSEEN | UNSEEN_AND_UNWRITTEN => {
                 return Ok(Self::Unseen {
                     acknowledged: DevicePosition(number),
                     row,
                     sent_key: first,
+                    may_differ: kind != UNSEEN,
                 });
             }
             RESPELLED => return Ok(Self::Respelled { row, sent_key: first }),

@@ -16,7 +16,8 @@ fn one_of_each(image: Image) -> Vec<Control> {
         Control::MoveOut { row: b"row", image, was_deleted: true },
         Control::OfMembership,
         Control::Refusal { acknowledged },
-        Control::Unseen { acknowledged, row: b"row", sent_key: b"key" },
+        Control::Unseen { acknowledged, row: b"row", sent_key: b"key", may_differ: false },
+        Control::Unseen { acknowledged, row: b"row", sent_key: b"key", may_differ: true },
     ];
     for reason in [
         RecheckReason::Access(AccessReplay {

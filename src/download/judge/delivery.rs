@@ -62,6 +62,11 @@ impl Delivery {
                 let id = required(RejectionId::announced_by(log_key, notices)?)?;
                 Self::of_rejected_row(id, position, reader)
             }
+            (Control::Unseen { row, sent_key, may_differ: true, .. }, Some((device, _)))
+                if device.is_addressed_by(log_key)? =>
+            {
+                Self::of_row(LogKey::from_bytes(row), position, reader)?.replacing(sent_key, reader)
+            }
             (Control::Unseen { row, sent_key, .. }, Some((device, _)))
                 if device.is_addressed_by(log_key)? =>
             {
@@ -191,6 +196,20 @@ impl Delivery {
             |target| matches!(target, Target::Column(id) if is_in_images(id)),
         )?;
         Ok(Some(self).filter(|delivery| !delivery.items.is_empty()))
+    }
+
+    /// For a device that must give up its own values of the row. It waits there for ours, if it is visible.
+    fn replacing(mut self, key: &[u8], reader: &mut Reader) -> Result<Option<Self>, Halt> {
+        let Some((definition, table)) = self.table(reader)? else { return Ok(None) };
+        if !self.is_live_and_shown(reader)? {
+            return Ok(self.withdrawing(key, reader)?);
+        }
+        if reader.can_keep_rows()? {
+            self.items.push(self.notice(Content::Keep { table, key, recheck: 0 }, key, reader)?);
+        }
+        let Some(mut delivery) = self.withdrawing(key, reader)? else { return Ok(None) };
+        delivery.add_clocks(definition, |_| true)?;
+        Ok(Some(delivery))
     }
 
     /// A refusal that is yet to come removes the row itself, once it has copied it.

@@ -62,24 +62,26 @@ pub fn record(
     let unseen = stray_among(upload, &rows, &questions, uploader.id)?;
 
     let mut log = Log::open()?;
-    for row in unseen {
+    for (row, is_hidden) in unseen {
         let key = upload.log_key(row);
         let sent_key = upload.last_change_of(row).key;
-        let control =
-            Control::Unseen { acknowledged: uploader.acknowledged, row: key.as_bytes(), sent_key };
+        // A tie with a hidden value is decided without comparing, and a copy of the device may have written that.
+        let may_differ = is_hidden && !log.load(&key)?.has_own_entry;
+        let acknowledged = uploader.acknowledged;
+        let control = Control::Unseen { acknowledged, row: key.as_bytes(), sent_key, may_differ };
         let key = uploader.id.key_of_unseen(notices, &key);
         log.put_control_entry(&key, &control, uploader.id.buckets(notices))?;
     }
     Ok(())
 }
 
-/// `rows` are sorted by their tables. The device's lock keeps its record as it is.
+/// Each comes with whether it is hidden. `rows` are sorted by their tables. The device's lock keeps its record as it is.
 fn stray_among(
     upload: &Upload,
     rows: &[usize],
     questions: &[Option<Questions>],
     device: DeviceId,
-) -> Result<Vec<usize>> {
+) -> Result<Vec<(usize, bool)>> {
     xact::command_counter_increment();
     let snapshot = Snapshot::latest();
     let generation = required(upload.sender.generation)?;
@@ -98,17 +100,19 @@ fn stray_among(
                 memory.reset();
                 let found = finder.by_key(&layout.decode_key(upload.canonical_key(row), &memory)?);
                 let is_kept = |found, change| is_as_stored(&change, found, generation, &memory);
-                let is_in_order = match (found.zip(visibility.as_mut()), questions) {
+                let shown = found.zip(visibility.as_mut()).and_then(|(found, visibility)| {
+                    (questions.is_none() || visibility.shows(found)).then_some(found)
+                });
+                let is_in_order = match (shown, questions) {
                     (Some(_), None) => true,
-                    (Some((found, visibility)), Some(questions)) => {
-                        visibility.shows(found)
-                            && upload.changes_of(row).all(|change| is_kept(found, change))
+                    (Some(found), Some(questions)) => {
+                        upload.changes_of(row).all(|change| is_kept(found, change))
                             && is_recorded(found, questions, &mut record, &snapshot, &memory)?
                     }
                     (None, _) => false,
                 };
                 if !is_in_order {
-                    host::push(&mut stray, row);
+                    host::push(&mut stray, (row, shown.is_none()));
                 }
             }
         }

@@ -248,3 +248,16 @@ fn a_cascade_that_deletes_a_project_reaches_its_former_members_and_admins() {
     assert_eq!(held(&mut phones), [4, 4, 4]);
     assert_eq!(phones[1].device.rows("SELECT count(*) FROM tasks_cloudsync"), ["0"]);
 }
+
+#[test]
+fn a_restored_phones_edit_that_ties_with_its_own_while_the_row_is_hidden_gives_way() {
+    let (db, mut owner, _) = teams();
+    let mut phone = Phone::of_example(db.connect("alice"));
+    let backup = phone.device.back_up();
+    phone.write("UPDATE notes SET body = 'first' WHERE id = 'a1'").run_loop();
+    phone.restore(&backup).write("UPDATE notes SET body = 'second' WHERE id = 'a1'");
+    owner.run("DELETE FROM members WHERE who = 'alice'");
+    phone.device.serve_request(&mut phone.server);
+    owner.run("INSERT INTO members VALUES ('a', 'alice')");
+    phone.run_loop().assert_holds(NOTES);
+}
