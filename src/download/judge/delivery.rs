@@ -17,7 +17,7 @@ use super::recipient::Recipient;
 use crate::catalog::TableDefinition;
 use crate::device::notice::{self, Content, Notice};
 use crate::device::rejected_rows::{RejectedRow, RejectionState};
-use crate::device::{DeviceId, RejectionId, state};
+use crate::device::{DeviceId, RejectionId, short_hash, state};
 use crate::download::scan::entries::Unread;
 use crate::log::{CopiedEntry, StoredEntry, for_each_of_key};
 
@@ -32,11 +32,25 @@ enum Item {
     Clock(usize, Position),
 }
 
+/// The numbers by which a cursor counts these notices. A policy's change can alter such a list between two
+/// calls, so the numbers depend on all of it, and a call with a number of another list starts over.
+pub fn numbers_of_notices(keys: &[Vec<u8>]) -> Range<usize> {
+    // Together they stay below the first position of any version.
+    const BITS_OF_COUNT: u32 = 14;
+    const BITS_OF_DIGEST: u32 = 15;
+    let digest =
+        if keys.len() > 1 { short_hash(&keys.concat()) >> (64 - BITS_OF_DIGEST) | 1 } else { 0 };
+    let first = (digest as usize) << BITS_OF_COUNT;
+    first..first + keys.len()
+}
+
 pub struct Delivery {
     position: Position,
     row: LogKey,
     entries: Vec<CopiedEntry>,
     items: Vec<Item>,
+    /// That of the first item.
+    first_number: usize,
     tombstones: Tombstones,
 }
 
@@ -101,6 +115,7 @@ impl Delivery {
 
     /// `None` if there is none.
     pub fn of_notices(keys: Vec<Vec<u8>>, position: Position) -> Option<Self> {
+        let first_number = numbers_of_notices(&keys).start;
         let items = Vec::from_iter(keys.into_iter().map(Item::Notice));
         let (row, tombstones) = (LogKey::from_bytes(&[]), Tombstones::ByImage);
         (!items.is_empty()).then_some(Self {
@@ -108,6 +123,7 @@ impl Delivery {
             row,
             entries: Vec::new(),
             items,
+            first_number,
             tombstones,
         })
     }
@@ -117,7 +133,14 @@ impl Delivery {
         let mut entries = Vec::new();
         let keep = |stored: StoredEntry| host::push(&mut entries, CopiedEntry::of(&stored));
         for_each_of_key(reader.log_snapshot, &row, keep)?;
-        Ok(Self { position, row, entries, items: Vec::new(), tombstones: Tombstones::ByImage })
+        Ok(Self {
+            position,
+            row,
+            entries,
+            items: Vec::new(),
+            first_number: 0,
+            tombstones: Tombstones::ByImage,
+        })
     }
 
     fn of_rejected_row(
@@ -332,7 +355,12 @@ impl Delivery {
     /// The numbers of the items that are due, if earlier calls have come as far as `first`. Should the
     /// row have been hidden or deleted since, the one item that tells of that is due all the same.
     pub fn items_from(&self, first: usize) -> Range<usize> {
-        if self.items.len() == 1 { first..first + 1 } else { first..self.items.len() }
+        let end = self.first_number + self.items.len();
+        match self.items.len() {
+            1 => first..first + 1,
+            _ if self.first_number == 0 || (self.first_number..=end).contains(&first) => first..end,
+            _ => self.first_number..end,
+        }
     }
 
     /// Passes an item's change to `serve`. `None` if it is hidden.
@@ -342,7 +370,7 @@ impl Delivery {
         reader: &mut Reader,
         serve: impl FnOnce(&Change) -> Result<R>,
     ) -> Result<Option<R>, Halt> {
-        let (entry, from) = match self.items[item.min(self.items.len() - 1)] {
+        let (entry, from) = match self.items[(item - self.first_number).min(self.items.len() - 1)] {
             Item::Nothing => return Ok(None),
             Item::Notice(ref key) => {
                 return Ok(Some(serve_notice(key, self.position, reader, serve)?));

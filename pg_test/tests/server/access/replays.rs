@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use cloudsync_pg_test::fixtures::teams::{TEAMS, notice_in, summary, teams};
-use cloudsync_pg_test::{Chunk, Conn, Db, Download, Owned, changes_in};
+use cloudsync_pg_test::{Chunk, Conn, Db, Download, Owned, Phone, changes_in};
 
 /// Team `big` has that many notes of three changes. alice has downloaded past them and then joined, and her
 /// next call is the first of the replay.
@@ -178,4 +178,24 @@ fn a_chunk_that_comes_again_withdraws_nothing_that_has_come_back() {
     owner.run("INSERT INTO members VALUES ('a', 'alice'); UPDATE notes SET reader = NULL");
     alice.download().device.apply(&first);
     assert_eq!(alice.ids()[..2], ["a1", "a2"]);
+}
+
+#[test]
+fn a_migration_between_two_of_a_rechecks_last_notices_skips_none() {
+    for calls_before in 1..14 {
+        let (db, mut owner) = Db::with(TEAMS);
+        owner.run(
+            "CREATE TABLE files (id text PRIMARY KEY, team text); GRANT ALL ON files TO alice;
+             ALTER TABLE files ENABLE ROW LEVEL SECURITY;
+             CREATE POLICY p ON files USING (team IN (SELECT team FROM members WHERE who = current_user));
+             SELECT cloudsync_init('files'); INSERT INTO members VALUES ('a', 'alice');
+             INSERT INTO notes VALUES ('a1', 'a'); INSERT INTO files VALUES ('a1', 'a')",
+        );
+        let mut phone = Phone::of_example(db.connect("alice"));
+        owner.run("DELETE FROM members");
+        phone.device.download.limits = "max_window_rows => 1".into();
+        (0..calls_before).for_each(|_| phone.device.serve_request(&mut phone.server));
+        owner.run("ALTER POLICY p ON notes USING (body = current_user)");
+        phone.run_loop().run_loop().assert_holds(&["notes", "files"]);
+    }
 }
