@@ -61,6 +61,11 @@ impl History {
     /// Sends a column's value again under a higher version, for a peer that would decide a tie
     /// otherwise than this database has.
     pub fn restate(&mut self, column: ColumnId) {
+        self.restate_above(column, 0);
+    }
+
+    /// The same for a peer whose clock may be as high as `version`. Later writes need not beat that.
+    pub fn restate_above(&mut self, column: ColumnId, version: i64) {
         let name = Name::Column(column);
         let Some(held) = self.clock(&name) else { return };
         let write = match held.gives_way.as_deref() {
@@ -71,7 +76,8 @@ impl History {
                 yields: Yields::ToLaterWritesAndTies,
             },
         };
-        let clock = Clock { withheld: held.withheld, ..Clock::synthetic(held.version, write) };
+        let raised = Clock::synthetic(held.version.max(version), write);
+        let clock = Clock { withheld: held.withheld, ..raised };
         self.set(name, clock);
     }
 

@@ -189,6 +189,11 @@ impl History {
         }
     }
 
+    /// Whether that clock has been logged after that version of the log.
+    pub fn is_later_than(&self, name: &Name, version: i64) -> bool {
+        self.clock(name).is_some() && self.position_of(name).is_none_or(|it| it.version() > version)
+    }
+
     /// Every clock from `first` on, in the order of names.
     pub fn clocks_from(&self, first: &Name) -> impl Iterator<Item = (&Name, &Clock)> + use<'_> {
         self.clocks.range(first..).map(|(name, (clock, _))| (name, clock))

@@ -29,7 +29,7 @@ pub use history::{Clock, ColumnId, History, Name, NewEntry, SavePlan};
 pub use import::{ImportedRow, Joined, RowIs};
 pub use log_key::{ControlKind, LogKey, NO_TABLE, TableId};
 pub use merge::Verdict;
-pub use position::{DevicePosition, Position};
+pub use position::{DevicePosition, Position, Resent};
 pub use synthetic_clock::{GivesWay, Sent, Yields};
 
 /// Who made a change: `None` is this database.

@@ -29,6 +29,14 @@ impl History {
         self.resend_blocks();
     }
 
+    /// Raises a life that has just begun, so that it beats any tombstone up to the even length `floor`.
+    #[inline]
+    pub fn begin_life_above(&mut self, floor: i64) {
+        if is_alive(self.cl) && self.cl < floor {
+            self.set(Name::Sentinel, Clock::new(floor + 1, None));
+        }
+    }
+
     pub fn record_column(&mut self, column: ColumnId) {
         self.step(Name::Column(column), Life::Alive, &[]);
     }

@@ -48,3 +48,23 @@ impl DevicePosition {
         Self(Position::new(change.db_version, change.seq).0)
     }
 }
+
+/// Why a device sends a change again. Its script says so in the change's `seq`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Resent {
+    /// It is the device's own write, which the server may have lost.
+    Own,
+    /// It only makes the row of such a write whole. Anybody may have written it.
+    Filler,
+}
+
+impl Resent {
+    /// No transaction has so many changes. From here on, the odd numbers are the fillers'.
+    pub const FIRST_SEQ: i64 = 1 << (SEQ_BITS - 1);
+
+    #[inline]
+    pub fn of(change: &cloudsync_wire::Change) -> Option<Self> {
+        let kind = if change.seq % 2 == 0 { Self::Own } else { Self::Filler };
+        (change.seq >= Self::FIRST_SEQ).then_some(kind)
+    }
+}

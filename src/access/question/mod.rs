@@ -14,7 +14,7 @@ use std::cell::RefCell;
 use std::fmt::Write;
 use std::rc::Rc;
 
-use cloudsync_crdt::{ColumnId, Image};
+use cloudsync_crdt::{ColumnId, Image, TableId};
 use cloudsync_error::{Result, required};
 use cloudsync_pg::policy::{Branch, Branches, PolicyCheck};
 use cloudsync_pg::scalar::Kind;
@@ -31,6 +31,11 @@ use crate::table::{Layout, Located};
 /// It depends on a branch's conditions and on its question's arguments, and not on what the question
 /// says. A change to that shows in the answers.
 pub type QuestionId = u64;
+
+/// The upper half of an id is its table's.
+pub fn table_of(question: QuestionId) -> TableId {
+    (question >> 32) as TableId
+}
 
 /// A longer value is left out of a notice.
 const MAX_SELECTOR_VALUE_LEN: usize = 1024;
@@ -170,7 +175,7 @@ impl Questions {
                 _ = write!(text, "\0{arguments:?} {:?}", anchor.flatten().map(|id| id.1));
                 let twins = texts.iter().filter(|other| **other == text).count();
                 all.push(Question {
-                    id: digest_of(&format!("{} {twins} {text}", table.id)),
+                    id: (table.id as u64) << 32 | digest_of(&format!("{twins} {text}")) >> 32,
                     ..question
                 });
             }

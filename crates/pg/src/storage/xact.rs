@@ -186,6 +186,22 @@ pub fn now() -> i64 {
     unsafe { pg_sys::timestamptz_to_time_t(pg_sys::GetCurrentTimestamp()) }
 }
 
+/// Has this transaction's commit wait for the disk, even under `synchronous_commit = off`.
+pub fn commit_durably() {
+    // SAFETY: sets a variable.
+    unsafe { pg_sys::ForceSyncCommit() };
+}
+
+/// Tells this run of a primary's database from any other: when the postmaster started, where recovery
+/// ended, which differs after a backend's crash, and the database's id.
+pub fn identity_of_run() -> [u64; 3] {
+    // SAFETY: reads two variables and shared state. The timeline is optional.
+    unsafe {
+        let recovered_to = pg_sys::GetXLogReplayRecPtr(std::ptr::null_mut());
+        [pg_sys::PgStartTime.cast_unsigned(), recovered_to, pg_sys::MyDatabaseId.to_u32().into()]
+    }
+}
+
 /// Makes durable every commit that is visible by now, also those of `synchronous_commit = off`.
 pub fn flush_wal() {
     // A standby replays only what the primary has flushed.

@@ -55,6 +55,12 @@ impl<'a> TypedDatum<'a> {
         unsafe { Self::by_value(value, pg_sys::INT8OID) }
     }
 
+    /// A `timestamptz`, from seconds since 1970.
+    pub fn from_time(seconds: i64) -> Self {
+        // SAFETY: a plain conversion, to a type that is passed by value.
+        unsafe { Self::by_value(pg_sys::time_t_to_timestamptz(seconds), pg_sys::TIMESTAMPTZOID) }
+    }
+
     pub fn from_f64(value: f64) -> Self {
         // SAFETY: the type is passed by value, in this form.
         unsafe { Self::by_value(value.to_bits(), pg_sys::FLOAT8OID) }
