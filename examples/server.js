@@ -19,6 +19,7 @@ const MAX_ATTEMPTS = 3;
  * @property {string} next_frag_offset
  * @property {string} window_rows
  * @property {string} window_bytes
+ * @property {string} as_of_db_version
  */
 
 /** The server, as one signed-in user reaches it. */
@@ -91,13 +92,15 @@ export class Server {
    * @param {string} checkpoint of the device
    * @param {Chunk} [pausedAt] the last chunk of the call before, if that did not finish its window
    * @param {string} [schemaHash] that the device has
+   * @param {string} [asOf] of the last chunk that the device has applied
    * @returns {Promise<Chunk[]>} none if nothing is new
    */
-  download(siteId, checkpoint, pausedAt, schemaHash) {
+  download(siteId, checkpoint, pausedAt, schemaHash, asOf) {
     return this.#asUser(
       `SELECT * FROM cloudsync_payload_chunks($1, $2, exclude_filter_site_id => true,
          max_window_rows => $3, until_db_version => $4, resume_db_version => $5, resume_seq => $6,
-         resume_frag_offset => $7, resume_window_rows => $8, resume_window_bytes => $9, schema_hash => $10)`,
+         resume_frag_offset => $7, resume_window_rows => $8, resume_window_bytes => $9, schema_hash => $10,
+         previous_as_of => $11)`,
       [
         checkpoint,
         siteId,
@@ -109,6 +112,7 @@ export class Server {
         pausedAt?.window_rows,
         pausedAt?.window_bytes,
         schemaHash,
+        asOf,
       ],
     );
   }

@@ -28,13 +28,31 @@ export async function setUp(device, server) {
 }
 
 /**
+ * @param {Device} device
+ * @param {string} key
+ * @returns {number}
+ */
+function setting(device, key) {
+  return Number(device.selectValue("SELECT value FROM cloudsync_settings WHERE key = ?", [key]) ?? 0);
+}
+
+/**
+ * @param {Device} device
+ * @param {string} name
+ * @returns {string}
+ */
+function checkpoint(device, name) {
+  return String(device.selectValue("SELECT version FROM checkpoints WHERE name = ?", [name]) ?? 0);
+}
+
+/**
  * Sends the device's own new changes. Sending them twice does no harm.
  * @param {Device} device
  * @param {Server} server
  * @returns {Promise<void>}
  */
 async function upload(device, server) {
-  const since = Number(device.selectValue("SELECT value FROM cloudsync_settings WHERE key = 'send_dbversion'") ?? 0);
+  const since = setting(device, "send_dbversion");
   // The checkpoint also passes what the device has downloaded, or every sync would search that again.
   const [payload, version] = device.transaction(() => [
     device.selectValue(
@@ -67,6 +85,8 @@ function applyChunks(device, chunks) {
     device.exec("SELECT cloudsync_set('defer_removals', '1')");
     for (const chunk of chunks) {
       device.exec({ sql: "SELECT cloudsync_payload_decode(?)", bind: [new Uint8Array(chunk.payload)] });
+      // By this a restored server knows a device whose download was broken off in the history that it has lost.
+      device.exec({ sql: "REPLACE INTO checkpoints VALUES ('as of', ?)", bind: [chunk.as_of_db_version] });
       // Also when the window was empty: that is how the device gets past what it may not see.
       if (chunk.is_final) device.exec({ sql: "REPLACE INTO checkpoints VALUES ('downloaded', ?)", bind: [chunk.watermark_db_version] });
     }
@@ -82,10 +102,10 @@ function applyChunks(device, chunks) {
  */
 async function downloadWindow(device, server) {
   const siteId = /** @type {Uint8Array} */ (device.selectValue("SELECT cloudsync_siteid()"));
-  const checkpoint = String(device.selectValue("SELECT version FROM checkpoints WHERE name = 'downloaded'") ?? 0);
+  const since = checkpoint(device, "downloaded");
   let last;
   do {
-    const chunks = await server.download(siteId, checkpoint, last, schemaHash(device));
+    const chunks = await server.download(siteId, since, last, schemaHash(device), checkpoint(device, "as of"));
     last = chunks.at(-1);
     if (last === undefined) return false;
     applyChunks(device, chunks);
@@ -130,8 +150,11 @@ function removePendingRows(device) {
  * @returns {Promise<void>}
  */
 export async function sync(device, server) {
-  await upload(device, server);
-  while (await downloadWindow(device, server));
+  do {
+    await upload(device, server);
+    while (await downloadWindow(device, server));
+    // A restored server asks for the writes that it has lost.
+  } while (setting(device, "resend_dbversion") > setting(device, "send_dbversion"));
   removePendingRows(device);
 }
 
@@ -155,5 +178,5 @@ export function takeRefusals(device) {
  * @returns {Promise<void>}
  */
 export async function migrate(device, server) {
-    device.exec(await server.migrationScript(schemaHash(device)));
+  device.exec(await server.migrationScript(schemaHash(device)));
 }

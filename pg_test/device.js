@@ -30,7 +30,7 @@ const ask = (request) =>
   });
 const server = {
   upload: (payload) => ask({ upload: toHex(payload) }),
-  download: (_site, checkpoint, pausedAt, hash) => ask({ checkpoint, isPaused: pausedAt !== undefined, hash }),
+  download: (_site, checkpoint, pausedAt, hash, asOf) => ask({ checkpoint, isPaused: pausedAt !== undefined, hash, asOf }),
 };
 const NO_RESPONSE = new Error("no response");
 

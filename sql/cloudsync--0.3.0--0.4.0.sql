@@ -48,10 +48,40 @@ CREATE TABLE cloudsync_private.batches (
     differences text NOT NULL -- JSON
 );
 
+-- Each start of the server begins an epoch. Every writer that finds no committed row of it adds its own.
+CREATE TABLE cloudsync_private.epochs (
+    number bigint NOT NULL, -- at least the newest version when it began
+    writer bigint NOT NULL, -- its transaction's id, negated if went_back
+    run bigint NOT NULL, -- tells this start of this database from any other
+    intact bigint NOT NULL, -- no version up to this one was lost by that start
+    began bigint NOT NULL,
+    went_back boolean NOT NULL, -- whether a device has shown that something was lost
+    PRIMARY KEY (number, writer)
+);
+
+-- When versions were taken: to the second for recent ones, and ever more coarsely for older ones.
+CREATE TABLE cloudsync_private.times (
+    version bigint PRIMARY KEY,
+    earlier_before bigint NOT NULL, -- the lower versions were taken before this time
+    second bigint NOT NULL -- this version was taken in it, and so were the later ones if no row follows
+);
+
+-- What cloudsync_prune has removed. The row with id 0 is about the whole log, and each other about one table.
+CREATE TABLE cloudsync_private.pruned (
+    id integer PRIMARY KEY,
+    cl_floor bigint NOT NULL, -- the highest causal length of a removed tombstone
+    version bigint NOT NULL, -- the highest of a removed entry
+    scanned bigint NOT NULL, -- nothing is left to remove up to this version
+    before bigint NOT NULL -- what was removed is older than this time
+);
+
 SELECT pg_catalog.pg_extension_config_dump('cloudsync_private.users', '');
 SELECT pg_catalog.pg_extension_config_dump('cloudsync_private.records', '');
 SELECT pg_catalog.pg_extension_config_dump('cloudsync_private.answers', '');
 SELECT pg_catalog.pg_extension_config_dump('cloudsync_private.batches', '');
+SELECT pg_catalog.pg_extension_config_dump('cloudsync_private.epochs', '');
+SELECT pg_catalog.pg_extension_config_dump('cloudsync_private.times', '');
+SELECT pg_catalog.pg_extension_config_dump('cloudsync_private.pruned', '');
 
 DO $$
 DECLARE
@@ -60,7 +90,7 @@ DECLARE
 BEGIN
     FOREACH private IN ARRAY ARRAY[
         'cloudsync_private.format', 'cloudsync_private.users', 'cloudsync_private.records', 'cloudsync_private.answers',
-        'cloudsync_private.batches'
+        'cloudsync_private.batches', 'cloudsync_private.epochs', 'cloudsync_private.times', 'cloudsync_private.pruned'
     ] LOOP
         EXECUTE pg_catalog.format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', private);
         EXECUTE pg_catalog.format(
@@ -161,8 +191,9 @@ COMMENT ON FUNCTION cloudsync_recheck IS
 COMMENT ON FUNCTION cloudsync_resend IS
     'Sends a whole row again. Returns whether it exists.';
 
--- A function cannot gain columns, so this one is made anew, with the privileges that it had.
+-- A function cannot gain columns, so these are made anew, with the privileges that they had.
 ALTER FUNCTION cloudsync_status RENAME TO cloudsync_status_0_3_0;
+ALTER FUNCTION cloudsync_payload_chunks RENAME TO cloudsync_payload_chunks_0_3_0;
 CREATE FUNCTION cloudsync_status() RETURNS TABLE (
     settled_version bigint,
     newest_version bigint,
@@ -186,35 +217,79 @@ CREATE FUNCTION cloudsync_status() RETURNS TABLE (
     refusals bigint,
     waiting_rows bigint,
     refused_bytes bigint,
-    tables_to_maintain text[]
+    tables_to_maintain text[],
+    went_back_at timestamptz
 )
     LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION cloudsync_status IS
     'Versions, the transaction that holds downloads back, the budget and sizes. For the database''s owner and pg_monitor.';
+CREATE FUNCTION cloudsync_payload_chunks(
+    since_db_version bigint DEFAULT NULL,
+    filter_site_id bytea DEFAULT NULL,
+    until_db_version bigint DEFAULT NULL,
+    exclude_filter_site_id boolean DEFAULT false,
+    resume_db_version bigint DEFAULT NULL,
+    resume_seq bigint DEFAULT NULL,
+    resume_frag_offset bigint DEFAULT NULL,
+    max_window_bytes bigint DEFAULT NULL,
+    resume_window_bytes bigint DEFAULT NULL,
+    max_window_rows bigint DEFAULT NULL,
+    resume_window_rows bigint DEFAULT NULL,
+    max_window_ms bigint DEFAULT NULL,
+    max_chunks bigint DEFAULT NULL,
+    compression text DEFAULT 'lz4',
+    schema_hash bigint DEFAULT NULL,
+    previous_as_of bigint DEFAULT NULL
+) RETURNS TABLE (
+    payload bytea,
+    chunk_index bigint,
+    payload_size bigint,
+    rows bigint,
+    db_version_min bigint,
+    db_version_max bigint,
+    watermark_db_version bigint,
+    next_db_version bigint,
+    next_seq bigint,
+    next_frag_offset bigint,
+    is_final boolean,
+    window_capped boolean,
+    window_bytes bigint,
+    window_rows bigint,
+    stop_reason text,
+    as_of_db_version bigint
+)
+    LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_payload_chunks IS
+    'A window of visible changes as payload chunks, scanning at most max_window_rows changes.';
 DO $$
 DECLARE
+    name pg_catalog.text;
+    old pg_catalog.regproc;
     command pg_catalog.text;
 BEGIN
-    FOR command IN
-        SELECT 'REVOKE ALL ON FUNCTION cloudsync_status FROM PUBLIC' FROM pg_catalog.pg_proc
-        WHERE oid = 'cloudsync_status_0_3_0'::pg_catalog.regproc AND proacl IS NOT NULL
-        UNION ALL
-        SELECT pg_catalog.format('GRANT EXECUTE ON FUNCTION cloudsync_status TO %s %s',
-            COALESCE(pg_catalog.quote_ident(r.rolname), 'PUBLIC'), CASE WHEN a.is_grantable THEN 'WITH GRANT OPTION' END)
-        FROM pg_catalog.pg_proc p, pg_catalog.aclexplode(p.proacl) a LEFT JOIN pg_catalog.pg_roles r ON r.oid = a.grantee
-        WHERE p.oid = 'cloudsync_status_0_3_0'::pg_catalog.regproc
-    LOOP
-        EXECUTE command;
+    FOREACH name IN ARRAY ARRAY['cloudsync_status', 'cloudsync_payload_chunks'] LOOP
+        old = name || '_0_3_0';
+        FOR command IN
+            SELECT pg_catalog.format('REVOKE ALL ON FUNCTION %I FROM PUBLIC', name) FROM pg_catalog.pg_proc
+            WHERE oid = old AND proacl IS NOT NULL
+            UNION ALL
+            SELECT pg_catalog.format('GRANT EXECUTE ON FUNCTION %I TO %s %s', name,
+                COALESCE(pg_catalog.quote_ident(r.rolname), 'PUBLIC'), CASE WHEN a.is_grantable THEN 'WITH GRANT OPTION' END)
+            FROM pg_catalog.pg_proc p, pg_catalog.aclexplode(p.proacl) a LEFT JOIN pg_catalog.pg_roles r ON r.oid = a.grantee
+            WHERE p.oid = old
+        LOOP
+            EXECUTE command;
+        END LOOP;
+        EXECUTE pg_catalog.format('DROP FUNCTION %s', old);
+        -- Those would count as the extension's own privileges, which dumps leave out.
+        DELETE FROM pg_catalog.pg_init_privs
+        WHERE classoid = 'pg_catalog.pg_proc'::pg_catalog.regclass AND objoid = name::pg_catalog.regproc;
     END LOOP;
-    DROP FUNCTION cloudsync_status_0_3_0;
 EXCEPTION WHEN dependent_objects_still_exist THEN
-    RAISE 'a view or a function of yours depends on cloudsync_status, which gains a column'
+    RAISE 'a view or a function of yours depends on %, which gains a column', name
         USING ERRCODE = 'dependent_objects_still_exist', HINT = 'Drop it before the update, and create it again afterwards.';
 END
 $$;
--- Those would count as the extension's own privileges, which dumps leave out.
-DELETE FROM pg_catalog.pg_init_privs
-WHERE classoid = 'pg_catalog.pg_proc'::pg_catalog.regclass AND objoid = 'cloudsync_status'::pg_catalog.regproc;
 
 -- New devices keep all digits of a numeric that can have more than 15.
 UPDATE cloudsync_private.tables t SET definition = pg_catalog.jsonb_set(t.definition::pg_catalog.jsonb, '{columns}', (

@@ -279,7 +279,8 @@ CREATE FUNCTION cloudsync_payload_chunks(
     max_window_ms bigint DEFAULT NULL,
     max_chunks bigint DEFAULT NULL,
     compression text DEFAULT 'lz4',
-    schema_hash bigint DEFAULT NULL
+    schema_hash bigint DEFAULT NULL,
+    previous_as_of bigint DEFAULT NULL
 ) RETURNS TABLE (
     payload bytea,
     chunk_index bigint,
@@ -295,7 +296,8 @@ CREATE FUNCTION cloudsync_payload_chunks(
     window_capped boolean,
     window_bytes bigint,
     window_rows bigint,
-    stop_reason text
+    stop_reason text,
+    as_of_db_version bigint
 )
     LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION cloudsync_payload_chunks IS
@@ -416,7 +418,8 @@ CREATE FUNCTION cloudsync_status() RETURNS TABLE (
     refusals bigint,
     waiting_rows bigint,
     refused_bytes bigint,
-    tables_to_maintain text[]
+    tables_to_maintain text[],
+    went_back_at timestamptz
 )
     LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION cloudsync_status IS

@@ -140,6 +140,33 @@ CREATE TABLE cloudsync_private.batches (
     differences text NOT NULL -- JSON
 );
 
+-- Each start of the server begins an epoch. Every writer that finds no committed row of it adds its own.
+CREATE TABLE cloudsync_private.epochs (
+    number bigint NOT NULL, -- at least the newest version when it began
+    writer bigint NOT NULL, -- its transaction's id, negated if went_back
+    run bigint NOT NULL, -- tells this start of this database from any other
+    intact bigint NOT NULL, -- no version up to this one was lost by that start
+    began bigint NOT NULL,
+    went_back boolean NOT NULL, -- whether a device has shown that something was lost
+    PRIMARY KEY (number, writer)
+);
+
+-- When versions were taken: to the second for recent ones, and ever more coarsely for older ones.
+CREATE TABLE cloudsync_private.times (
+    version bigint PRIMARY KEY,
+    earlier_before bigint NOT NULL, -- the lower versions were taken before this time
+    second bigint NOT NULL -- this version was taken in it, and so were the later ones if no row follows
+);
+
+-- What cloudsync_prune has removed. The row with id 0 is about the whole log, and each other about one table.
+CREATE TABLE cloudsync_private.pruned (
+    id integer PRIMARY KEY,
+    cl_floor bigint NOT NULL, -- the highest causal length of a removed tombstone
+    version bigint NOT NULL, -- the highest of a removed entry
+    scanned bigint NOT NULL, -- nothing is left to remove up to this version
+    before bigint NOT NULL -- what was removed is older than this time
+);
+
 -- A table that lists a scope's values for each user. Its policy cloudsync_membership_<id> has the rest.
 CREATE TABLE cloudsync_private.memberships (
     id integer PRIMARY KEY,

@@ -18,6 +18,8 @@ pub struct Chunk {
     pub window_bytes: i64,
     pub window_rows: i64,
     pub stop_reason: Option<String>,
+    /// Zero from an earlier release.
+    pub as_of: i64,
 }
 
 /// A device's progress through the log.
@@ -27,6 +29,8 @@ pub struct Download {
     /// If not, calls leave out the site id, and so have no access record.
     pub names_its_device: bool,
     pub checkpoint: i64,
+    /// It is passed unless it is zero, and a call leaves it as it is.
+    pub previous_as_of: i64,
     /// More arguments, such as `max_window_rows => 10`.
     pub limits: String,
     /// The last chunk of an unfinished window.
@@ -45,6 +49,7 @@ impl Download {
             site,
             names_its_device: true,
             checkpoint: 0,
+            previous_as_of: 0,
             limits: limits.into(),
             paused_at: None,
             fetches_payloads: true,
@@ -80,6 +85,9 @@ impl Download {
                 ", until_db_version => {watermark}, resume_db_version => {version}, resume_seq => {seq}, \
                  resume_frag_offset => {offset}, resume_window_bytes => {window_bytes}, resume_window_rows => {window_rows}"
             );
+        }
+        if self.previous_as_of > 0 {
+            arguments += &format!(", previous_as_of => {}", self.previous_as_of);
         }
         let separator = if self.limits.is_empty() { "" } else { ", " };
         let columns = match self.fetches_payloads {
@@ -120,6 +128,7 @@ impl Download {
                 window_bytes: row.get("window_bytes"),
                 window_rows: row.get("window_rows"),
                 stop_reason: row.get("stop_reason"),
+                as_of: row.try_get("as_of_db_version").unwrap_or(0),
             }
         };
         let chunks: Vec<_> =

@@ -34,6 +34,7 @@ impl Device {
                 "is_final": chunk.is_final,
                 "window_capped": chunk.capped,
                 "watermark_db_version": chunk.watermark.to_string(),
+                "as_of_db_version": chunk.as_of.to_string(),
             })
         };
         let json: Vec<_> = chunks.iter().map(as_json).collect();
@@ -57,6 +58,7 @@ impl Device {
                 let hash = format!("schema_hash => '{}'", event["hash"].as_str().unwrap());
                 Request::Download(Download {
                     checkpoint: checkpoint.parse().unwrap(),
+                    previous_as_of: event["asOf"].as_str().unwrap().parse().unwrap(),
                     paused_at: last_chunk.filter(|_| event["isPaused"] == true).cloned(),
                     ..Download::of(self.download.site, &hash)
                 })

@@ -42,6 +42,7 @@ records! {
 impl SelectArguments<'_> {
     fn open(&self) -> Result<(ReadContext, Range)> {
         let context = ReadContext::of_statement()?;
+        context.warn_if_pruned(since(self.min_db_version))?;
         let range = Range {
             operator: OPERATOR,
             from: Position::end_of(since(self.min_db_version)).plus(1),

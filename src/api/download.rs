@@ -106,7 +106,6 @@ fn blob_checked<'a>(call: &'a Call, blob: BlobArguments) -> Result<Option<Placed
 fn one_payload<'a>(call: &'a Call, arguments: BlobArguments) -> Result<Option<PlacedBytes<'a>>> {
     let mut context = ReadContext::of_committed()?;
     let since = since(arguments.since_db_version);
-    context.check_start(since)?;
     let range = Range {
         operator: "payload_blob_checked",
         from: match arguments.since_seq.unwrap_or(0) {
@@ -122,6 +121,7 @@ fn one_payload<'a>(call: &'a Call, arguments: BlobArguments) -> Result<Option<Pl
         )?,
         max_scan_rows: None,
     };
+    context.check_reader(range.recipient, since, since)?;
     let max_size = limit(arguments.max_estimated_payload_size).unwrap_or(u64::MAX);
     let mut writer = PayloadWriter::default();
     let serve = |change: &Change| {

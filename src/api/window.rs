@@ -42,6 +42,7 @@ records! {
         max_chunks: Option<i64>,
         compression: Option<&'a str>,
         schema_hash: Option<i64>,
+        previous_as_of: Option<i64>,
     }
 
     write struct ChunkRow<'a> {
@@ -60,6 +61,7 @@ records! {
         window_bytes: u64,
         window_rows: u64,
         stop_reason: Option<&'a str>,
+        as_of_db_version: i64,
     }
 
     read struct WindowEndArguments {
@@ -152,6 +154,7 @@ fn chunk_row<'a>(chunk: &Chunk<'a>) -> ChunkRow<'a> {
         window_bytes: chunk.window_bytes,
         window_rows: chunk.window_rows,
         stop_reason: chunk.stop_reason.map(StopReason::name),
+        as_of_db_version: chunk.as_of,
     }
 }
 
@@ -166,6 +169,7 @@ fn payload_chunks<'a>(
         let request = Request {
             start: arguments.start(catalog)?,
             until: until(arguments.until_db_version),
+            previous_as_of: since(arguments.previous_as_of),
             recipient: address(
                 &mut context,
                 arguments.filter_site_id,

@@ -4,7 +4,7 @@
 use cloudsync_crdt::transition::{
     BlockText, Cell, Effect, Filtered, NewRow, OldRow, Readers, Transition,
 };
-use cloudsync_crdt::{Clock, History, Name};
+use cloudsync_crdt::{Clock, History, Name, is_alive};
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::condition::Condition;
 use cloudsync_pg::{MemoryContext, Row};
@@ -12,6 +12,7 @@ use cloudsync_wire::Value;
 
 use super::exempt;
 use crate::codec::valid_text;
+use crate::log::pruned;
 use crate::table::{Column, Layout};
 
 /// The table's filter, if it has one. `compile` gives `None` if the filter's trigger is gone.
@@ -91,14 +92,17 @@ impl<'a> Describer<'a> {
     /// Changes the history as the transition says.
     #[inline]
     pub fn apply(&self, transition: &Transition, history: &mut History) -> Result<()> {
-        let is_new = history.cl() == 0;
+        let cl_before = history.cl();
         transition.apply_to(history).map_err(|error| {
             let name = self.layout.table.column(error.column).map_or("", |column| &column.name);
             Error::from(error.cause).during(&format!("cannot record column \"{name}\""))
         })?;
         let floor = self.layout.table.cl_floor;
-        if floor > 0 && is_new && history.cl() > 0 {
+        if floor > 0 && cl_before == 0 && history.cl() > 0 {
             history.set(Name::Sentinel, Clock::new(floor + history.cl(), None));
+        }
+        if !is_alive(cl_before) && is_alive(history.cl()) {
+            history.begin_life_above(pruned::floor_of(self.layout.table.id)?);
         }
         Ok(())
     }

@@ -5,7 +5,7 @@
 //! the row is looked up, and the history is made to agree with the table as it is now.
 
 use cloudsync_crdt::transition::{Cause, Effect, Filtered, NewRow, OldRow, Readers, Transition};
-use cloudsync_crdt::{Clock, LogKey, Name};
+use cloudsync_crdt::{Clock, LogKey, Name, is_alive};
 use cloudsync_error::Result;
 use cloudsync_pg::condition::Condition;
 use cloudsync_pg::{Lock, MemoryContext, Relation, Row};
@@ -14,7 +14,7 @@ use super::describe::{Describer, effect_between};
 use super::returning::{self, Detail};
 use super::rewrite::Rewrite;
 use crate::access::control::images::{self, Removed};
-use crate::log::{Expect, Log};
+use crate::log::{Expect, Log, pruned};
 use crate::table::{Column, Layout, RowFinder, RowKey};
 
 /// What a backfill takes the log to lack.
@@ -252,15 +252,32 @@ impl<'a> Recorder<'a> {
         if *expect != Expect::NoHistory
             || !layout.fits_one_entry
             || !LogKey::holds_inline(&key.canonical)
+            || pruned::floor_of(layout.table.id)? > 0
         {
             return Ok(false);
         }
         let columns = layout.columns.iter().map(|column| column.id);
         let is_recorded = self.log.start(&key.log_key, columns, layout.location(row))?.is_ok();
-        if !is_recorded {
-            *expect = Expect::Anything;
+        match is_recorded {
+            true => self.follow_floor(key, 1)?,
+            false => *expect = Expect::Anything,
         }
         Ok(is_recorded)
+    }
+
+    /// For a history that has just been started with that causal length. The key's tombstone may have been
+    /// pruned since the floor was read.
+    #[inline]
+    fn follow_floor(&mut self, key: &RowKey, cl: i64) -> Result<()> {
+        let floor = pruned::floor_of(self.rows.layout.table.id)?;
+        if cl > floor {
+            return Ok(());
+        }
+        self.log.change(&key.log_key, None, Expect::Anything, |history| {
+            history.begin_life_above(floor);
+            history.resend();
+            Ok(())
+        })
     }
 
     /// Returns whether the log has gained a change.
@@ -276,8 +293,9 @@ impl<'a> Recorder<'a> {
         let is_outside =
             transition.new.as_ref().is_some_and(|new| new.filtered == Filtered::Outside);
         let may_return = (is_insert || transition.cause == Cause::Backfill) && !is_outside;
-        let (mut has_gained, mut on_return) = (false, None);
+        let (mut has_gained, mut on_return, mut cls) = (false, None, [0; 2]);
         self.log.change_row_log(&key.log_key, Some(layout.location(row)), expect, |row_log| {
+            cls[0] = row_log.history.cl();
             on_return = may_return
                 .then(|| returning::effects_on_return(layout, &row_log.history, row))
                 .flatten();
@@ -286,9 +304,14 @@ impl<'a> Recorder<'a> {
                 self.rows.apply(transition, &mut row_log.history)?;
                 layout.resend_if_scope_is_written(&mut row_log.history);
             }
-            has_gained = row_log.history.has_unsaved();
+            (has_gained, cls[1]) = (row_log.history.has_unsaved(), row_log.history.cl());
             Ok(())
         })?;
+        if let [0, cl] = cls
+            && is_alive(cl)
+        {
+            self.follow_floor(key, cl)?;
+        }
         match on_return {
             Some(effects) => self.save_return(key, row, &effects),
             None => Ok(has_gained),

@@ -45,6 +45,13 @@ impl User {
         self.subject.is_none() && settings::has_any_custom()
     }
 
+    /// Only so much of a subject is kept, for the owner to read. All of it counts in a device's id.
+    pub(super) fn subject_to_show(&self) -> Option<String> {
+        const MAX_LEN: usize = 256;
+        let subject = self.subject.as_deref()?;
+        Some(subject[..subject.floor_char_boundary(MAX_LEN)].escape_default().to_string())
+    }
+
     /// Those by which an owner can order a recheck for this user.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         std::iter::once(self.role.as_str()).chain(self.subject.as_deref())

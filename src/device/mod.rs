@@ -7,6 +7,7 @@
 //! - `profile` is what the server has learnt from that.
 //! - `record` keeps what the policies have answered for it.
 //! - `rejected_rows` keeps the rows of its uploads that were refused, or that wait, and `summary` lists them.
+//! - `roster` lists all devices.
 //! - `usage` counts what all of one user's devices have made the server store.
 //! - `notice` is the form in which the device hears of one.
 

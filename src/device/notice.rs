@@ -21,6 +21,10 @@ pub const RECHECK_BEGINS: &str = "recheck begins";
 pub const KEEP: &str = "keep";
 /// Withdrawals that spare the rows which a recheck has kept.
 pub const UNKEPT: &str = "unkept";
+/// A [`KEEP`] in a reset: the row stays, but gives up its clocks for those that follow.
+pub const RENEW: &str = "renew";
+pub const RESEND: &str = "resend";
+pub const RESET: &str = "reset";
 pub const DENIAL: &str = "denial";
 pub const RECHECK_ENDS: &str = "recheck ends";
 
@@ -77,6 +81,16 @@ pub enum Content<'a> {
         recheck: i64,
     },
     RecheckEnds(i64),
+    Renew {
+        table: &'a str,
+        key: &'a [u8],
+        recheck: i64,
+    },
+    /// The device is to upload again the whole of each row that it has written after the acknowledged
+    /// position, and before that one. With none, the rows with unsent edits are among those.
+    Resend(Option<DevicePosition>),
+    /// The same, and it is to forget the deletes and the notices that it has received.
+    Reset,
 }
 
 /// Picks some of a table's rows. A device has a statement for each that its schema allows, so its
@@ -146,6 +160,9 @@ impl<'a> Notice<'a> {
             }
             Content::Withdrawal { table, key } => (WITHDRAWAL, table, key, 0),
             Content::Keep { table, key, recheck } => (KEEP, table, key, recheck),
+            Content::Renew { table, key, recheck } => (RENEW, table, key, recheck),
+            Content::Resend(before) => listing(RESEND, before.map_or(0, |it| it.0)),
+            Content::Reset => listing(RESET, 0),
             Content::Withdrawals { recheck: None, .. } => listing(WITHDRAWALS, 0),
             Content::Withdrawals { recheck: Some(recheck), .. } => listing(UNKEPT, recheck),
             Content::RecheckBegins(recheck) => listing(RECHECK_BEGINS, recheck),

@@ -7,6 +7,7 @@ use cloudsync_error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::greeting::Hello;
+use super::record::Gap;
 use crate::catalog::{Catalog, ColumnDefinition};
 
 const MAX_RELEASE_LEN: usize = 32;
@@ -26,6 +27,10 @@ pub struct Profile {
     /// The tables that it has uploaded to while nothing of them was hidden from it, so that no notice
     /// follows those rows. `None`, for a device that release 0.3.0 has recorded, stands for all.
     pub unreviewed: Option<BTreeSet<TableId>>,
+    /// That of its last upload.
+    pub epoch: i64,
+    /// What lies between its mark at the start of an epoch and its first upload in that one.
+    pub gap: Option<Gap>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -155,7 +155,7 @@ fn has_any(table: &PrivateTable, snapshot: ScanSnapshot, device: DeviceId) -> bo
 }
 
 /// Up to `limit` of the rejections that were made before `time`, the oldest first.
-pub(super) fn oldest_before(time: i64, limit: usize) -> Result<Vec<RejectionId>> {
+pub fn oldest_before(time: i64, limit: usize) -> Result<Vec<RejectionId>> {
     let (is_older, time) = (("made", Compare::Below), TypedDatum::from_i64(time));
     let mut rows = Private::Refusals.read()?.find(ScanSnapshot::Latest, is_older, time);
     let mut ids = Vec::new();
@@ -195,7 +195,7 @@ impl RejectedRows {
     }
 
     /// `None` if another transaction is changing the rejected rows of any device of its user.
-    pub(super) fn unless_busy(device: DeviceId, notices: TableId) -> Result<Option<Self>> {
+    pub fn unless_busy(device: DeviceId, notices: TableId) -> Result<Option<Self>> {
         let Some(usage) = LockedUsage::try_lock(device.user())? else { return Ok(None) };
         Ok(Some(Self { usage: Some(usage), ..Self::of(device, notices)? }))
     }

@@ -12,15 +12,12 @@ use cloudsync_wire::SiteId;
 
 use super::identity::{DeviceId, RejectionId, User};
 use super::profile::Profile;
-use super::record;
+use super::record::{self, Gap};
 use super::rejected_rows::{self, RejectedRows};
 use crate::catalog::Catalog;
 use crate::catalog::settings::DeviceLimits;
-use crate::log::{self, Log};
+use crate::log::{self, Log, watermark};
 use crate::store::{DeviceRow, Private, PrivateTable, for_each_row};
-
-/// Only this much of a subject is kept, for the owner to read. All of it counts in a device's id.
-const MAX_SUBJECT_LEN: usize = 256;
 
 /// A device whose upload is being applied. Its other uploads wait until this transaction ends.
 pub struct Uploader {
@@ -32,6 +29,8 @@ pub struct Uploader {
     /// That of its latest upload. It is `None` until the first has been recorded.
     pub schema_hash: Option<u64>,
     pub profile: Profile,
+    /// In seconds since 1970, or zero.
+    pub last_upload: i64,
     /// None of its rows has waited for its columns since before this time. `None` if none waits.
     pub oldest_waiting: Option<i64>,
     user: User,
@@ -55,6 +54,7 @@ impl Uploader {
             schema_hash: stored.map(|it| it.schema_hash.cast_unsigned()),
             profile: stored
                 .map_or(Ok(Profile::of_new_device()), |it| Profile::from_stored(it.profile))?,
+            last_upload: stored.map_or(0, |it| it.last_upload),
             oldest_waiting: stored.and_then(|it| it.oldest_waiting),
             user,
             stored: row.map(Row::found),
@@ -62,10 +62,23 @@ impl Uploader {
         })
     }
 
+    /// For an upload that starts at `lowest`. If it is the device's first in this epoch, the server may have
+    /// lost what the device has sent in between, and the mark is about to hide that.
+    pub fn note_epoch(&mut self, lowest: DevicePosition) -> Result<()> {
+        let epoch = watermark::present_epoch()?.number;
+        if self.profile.epoch == epoch {
+            return Ok(());
+        }
+        watermark::begin_epoch()?;
+        let served_in = record::Record::of(self.id, &Snapshot::latest())?.state.healing.epoch;
+        let earlier = self.profile.gap.filter(|_| served_in < self.profile.epoch);
+        let after = earlier.map_or(self.acknowledged.0, |gap| gap.after);
+        (self.profile.epoch, self.profile.gap) = (epoch, Some(Gap { after, before: lowest.0 }));
+        Ok(())
+    }
+
     pub fn save(self, schema_hash: u64, catalog: &Catalog) -> Result<()> {
-        let subject = self.user.subject.as_deref().map(|subject| {
-            subject[..subject.floor_char_boundary(MAX_SUBJECT_LEN)].escape_default().to_string()
-        });
+        let subject = self.user.subject_to_show();
         let profile = self.profile.to_stored();
         let row = DeviceRow {
             id: &self.id.0,
@@ -192,6 +205,24 @@ pub struct Seen {
     pub profile: Profile,
 }
 
+impl Seen {
+    /// Whether pruning has taken its user's names.
+    pub fn is_stub(&self) -> bool {
+        self.user.role.is_empty()
+    }
+
+    fn new(stored: &DeviceRow) -> Result<Self> {
+        let (role, subject) = (stored.role_name.to_owned(), stored.subject.map(str::to_owned));
+        Ok(Self {
+            acknowledged: DevicePosition(stored.mark),
+            user: User { role, subject },
+            schema_hash: stored.schema_hash.cast_unsigned(),
+            last_upload: stored.last_upload,
+            profile: Profile::from_stored(stored.profile)?,
+        })
+    }
+}
+
 /// The devices that have one schema hash.
 #[derive(Clone, Copy, Default)]
 pub struct OnSchema {
@@ -202,12 +233,13 @@ pub struct OnSchema {
 /// A device from the set-up script counts under the database's own hash of its schema.
 pub fn count_by_hash(snapshot: &Snapshot, catalog: &Catalog) -> Result<HashMap<u64, OnSchema>> {
     let mut counts = HashMap::<_, OnSchema>::new();
-    for_each_row::<DeviceRow>(snapshot, |stored| {
-        let hash = stored.schema_hash.cast_unsigned();
+    for_each(snapshot, |_, seen @ Seen { schema_hash: hash, last_upload, .. }| {
+        if seen.is_stub() {
+            return;
+        }
         let count = counts.entry(catalog.own_hash_behind(hash).unwrap_or(hash)).or_default();
         count.devices += 1;
-        count.last_upload = count.last_upload.max(Some(stored.last_upload));
-        Ok(())
+        count.last_upload = count.last_upload.max(Some(last_upload));
     })?;
     Ok(counts)
 }
@@ -215,16 +247,24 @@ pub fn count_by_hash(snapshot: &Snapshot, catalog: &Catalog) -> Result<HashMap<u
 pub fn look_up(device: DeviceId, snapshot: &Snapshot) -> Result<Option<Seen>> {
     let table = Private::Devices.open_for(snapshot)?;
     let mut rows = table.between(ScanSnapshot::Of(snapshot), "id", [&device.0; 2]);
-    let Some((stored, _)) = rows.next_as::<DeviceRow>()? else { return Ok(None) };
-    let user =
-        User { role: stored.role_name.to_owned(), subject: stored.subject.map(str::to_owned) };
-    Ok(Some(Seen {
-        acknowledged: DevicePosition(stored.mark),
-        user,
-        schema_hash: stored.schema_hash.cast_unsigned(),
-        last_upload: stored.last_upload,
-        profile: Profile::from_stored(stored.profile)?,
-    }))
+    rows.next_as::<DeviceRow>()?.map(|(stored, _)| Seen::new(&stored)).transpose()
+}
+
+/// Visits all that have uploaded.
+pub fn for_each(snapshot: &Snapshot, mut visit: impl FnMut(DeviceId, Seen)) -> Result<()> {
+    for_each_row::<DeviceRow>(snapshot, |stored| {
+        visit(DeviceId::from_stored(stored.id)?, Seen::new(&stored)?);
+        Ok(())
+    })
+}
+
+/// Takes the user's names out of a device's row. The caller holds its lock.
+pub fn reduce_to_stub(device: DeviceId) -> Result<()> {
+    let table = Private::Devices.write()?;
+    let mut rows = table.between(ScanSnapshot::Latest, "id", [&device.0; 2]);
+    let Some((stored, _)) = rows.next_as::<DeviceRow>()? else { return Ok(()) };
+    let stub = DeviceRow { role_name: "", subject: None, ..stored };
+    table.put(&device.0, Some(stub), &MemoryContext::new()).map(drop)
 }
 
 /// A device that has never uploaded has had none of its changes judged.

@@ -10,6 +10,7 @@
 //! - `notices` adds the triggers that undo what the server has refused.
 //! - `withdrawals` adds those that remove the rows which a user may no longer see.
 //! - `rechecks` adds those that note which rows the user still sees, and that forget denied columns.
+//! - `healing` adds those that upload again what the server has lost.
 //! - `pending` adds those that delete the rows for both, and keep listed what cannot go yet.
 
 mod blocks;
@@ -17,6 +18,7 @@ mod clock;
 mod defaults;
 mod functions;
 mod greeting;
+mod healing;
 mod literal;
 pub mod migration;
 mod notices;
@@ -65,6 +67,8 @@ enum Helper {
     WithdrawingView,
     KeepsRows,
     ForgetsColumns,
+    RenewsRows,
+    ResendsRows,
     RemovesPendingRows,
     DefersDeletes,
     GuardsPendingUpdates,
@@ -74,7 +78,7 @@ enum Helper {
 
 impl Helper {
     /// Each with what follows the table's name in its own.
-    const ALL: [(Self, &str); 20] = [
+    const ALL: [(Self, &str); 22] = [
         (Self::StepsVersions, "steps to odd versions"),
         (Self::MarksLeftOutColumns, "marks left-out columns"),
         (Self::KeepsLeftOutColumns, "keeps left-out columns"),
@@ -90,6 +94,8 @@ impl Helper {
         (Self::WithdrawingView, "to withdraw"),
         (Self::KeepsRows, "keeps rows"),
         (Self::ForgetsColumns, "forgets columns"),
+        (Self::RenewsRows, "renews rows"),
+        (Self::ResendsRows, "resends rows"),
         (Self::RemovesPendingRows, "removes pending rows"),
         (Self::DefersDeletes, "defers deletes"),
         (Self::GuardsPendingUpdates, "guards pending rows from UPDATE"),

@@ -12,7 +12,8 @@ use super::blocks::is_block_of;
 use super::{Helper, OWN_POSITION, SENT, blocks_of, clocks_of, literal, pending, writes};
 use crate::catalog::{NOTICE_VIEW, PENDING_LIST, PENDING_VIEW, REFUSED_TABLE, TableDefinition};
 use crate::device::notice::{
-    CL_BITS, COLUMNS, KEEP, OVERWRITTEN_REFUSAL, REFUSAL, RENUMBERING, TABLE, UNKEPT,
+    CL_BITS, COLUMNS, KEEP, OVERWRITTEN_REFUSAL, REFUSAL, RENEW, RENUMBERING, RESEND, RESET, TABLE,
+    UNKEPT,
 };
 
 /// Whether the device still has the last of the changes that a refusal is about.
@@ -40,7 +41,8 @@ pub(super) fn create_table_of_refused() -> String {
 }
 
 /// The table for refused rows, the triggers that take a notice in, and the one that keeps only the
-/// newest. A chunk that comes twice brings back a notice that has been dealt with, which is passed over.
+/// newest. A chunk that comes twice brings back a notice that has been dealt with, which is passed over
+/// unless it is one that heals.
 ///
 /// A notice deletes the rows that it has listed, or else tries the older ones. So one row that cannot
 /// go holds up only those of its own notice. A refusal deletes none if it follows word to keep its row.
@@ -57,10 +59,11 @@ pub(super) fn common_part() -> String {
     let parts = (1..=COLUMNS.len()).map(|number| format!("cloudsync_pk_decode(NEW.pk, {number})"));
     let parts = parts.collect::<Vec<_>>().join(", ");
     let is_deferred = pending::IS_DEFERRED;
-    let many = format!("('{KEEP}', '{UNKEPT}')");
+    let many = format!("('{KEEP}', '{RENEW}', '{UNKEPT}')");
     create_table_of_refused()
         + &format!(
-        "CREATE TRIGGER IF NOT EXISTS \"{TABLE} keeps the newest\" AFTER INSERT ON {TABLE} BEGIN
+        "DROP TRIGGER IF EXISTS \"{TABLE} keeps the newest\";
+CREATE TRIGGER \"{TABLE} keeps the newest\" AFTER INSERT ON {TABLE} BEGIN
   DELETE FROM {TABLE} WHERE position < NEW.position
     OR position = NEW.position AND kind = NEW.kind AND kind IN {many} AND (tbl, pk) <> (NEW.tbl, NEW.pk);
   DELETE FROM {clocks} WHERE cloudsync_pk_decode(pk, 1) < NEW.position
@@ -69,11 +72,11 @@ pub(super) fn common_part() -> String {
 END;
 CREATE VIEW IF NOT EXISTS {NOTICE_VIEW} ({names}) AS SELECT {nulls} WHERE 0;
 CREATE TRIGGER IF NOT EXISTS \"{TABLE} takes effect\" AFTER INSERT ON {clocks}
-WHEN NEW.site_id <> 0 AND NOT EXISTS (SELECT 1 FROM {clocks}
-  WHERE site_id <> 0 AND cloudsync_pk_decode(pk, 1) > cloudsync_pk_decode(NEW.pk, 1)) BEGIN
+WHEN NEW.site_id <> 0 AND (cloudsync_pk_decode(NEW.pk, 2) IN ('{RESEND}', '{RESET}') OR NOT EXISTS (SELECT 1 FROM {clocks}
+  WHERE site_id <> 0 AND cloudsync_pk_decode(pk, 1) > cloudsync_pk_decode(NEW.pk, 1))) BEGIN
   INSERT INTO {NOTICE_VIEW} VALUES ({parts});
 END;
-CREATE TRIGGER IF NOT EXISTS \"{TABLE} removes rows\" AFTER INSERT ON {TABLE} WHEN NEW.kind <> '{KEEP}' BEGIN
+CREATE TRIGGER IF NOT EXISTS \"{TABLE} removes rows\" AFTER INSERT ON {TABLE} WHEN NEW.kind NOT IN ('{KEEP}', '{RENEW}') BEGIN
   DELETE FROM {PENDING_VIEW} WHERE CASE
     WHEN {is_deferred} OR EXISTS (SELECT 1 FROM {TABLE} WHERE position = NEW.position AND kind = '{KEEP}') THEN col <> ''
     ELSE notice = NEW.position

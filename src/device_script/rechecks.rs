@@ -36,16 +36,24 @@ pub(super) fn triggers(table: &TableDefinition) -> String {
     keep_rows(table) + &forget_columns(table)
 }
 
-/// The row may have yet to arrive, or be there under another spelling of its key.
 fn keep_rows(table: &TableDefinition) -> String {
-    let name = literal::text(&table.name);
     format!(
-        "CREATE TRIGGER {} INSTEAD OF INSERT ON {NOTICE_VIEW} WHEN NEW.kind = '{KEEP}' AND NEW.tbl = {name} AND {} BEGIN
-  INSERT OR IGNORE INTO {KEPT_LIST} SELECT NEW.through, {name}, NEW.pk
-    UNION ALL SELECT NEW.through, {name}, {} FROM {} AS it WHERE {};
+        "CREATE TRIGGER {} INSTEAD OF INSERT ON {NOTICE_VIEW} WHEN NEW.kind = '{KEEP}' AND NEW.tbl = {} AND {} BEGIN
+  {}
 END;\n",
         Helper::KeepsRows.of(&table.name),
+        literal::text(&table.name),
         is_open(),
+        list_as_kept(table),
+    )
+}
+
+/// The row that the notice names may have yet to arrive, or be there under another spelling of its key.
+pub(super) fn list_as_kept(table: &TableDefinition) -> String {
+    let name = literal::text(&table.name);
+    format!(
+        "INSERT OR IGNORE INTO {KEPT_LIST} SELECT NEW.through, {name}, NEW.pk
+    UNION ALL SELECT NEW.through, {name}, {} FROM {} AS it WHERE {};",
         key_of(table, "it"),
         quote(&table.name),
         has_key(table, "(SELECT NEW.pk)"),

@@ -11,8 +11,8 @@ use cloudsync_pg::{Attribute, Lock, MemoryContext, Relation, types};
 use super::defaults::{self, ColumnRole};
 use super::schema::{self, sorted};
 use super::{
-    Helper, blocks, create_blocks_of, greeting, key_of, literal, notices, pending, rechecks,
-    withdrawals, writes,
+    Helper, blocks, create_blocks_of, greeting, healing, key_of, literal, notices, pending,
+    rechecks, withdrawals, writes,
 };
 use crate::access::scope::best_to_file_under;
 use crate::catalog::{Algorithm, Catalog, ColumnDefinition, Kind, TableDefinition};
@@ -75,6 +75,7 @@ pub(super) fn helpers(catalog: &Catalog) -> String {
     if has_notices {
         script += &notices::common_part();
         script += &rechecks::common_part();
+        script += &healing::common_part();
     }
     for table in
         sorted(catalog.tables_to_set_up()).into_iter().filter(|table| table.kind == Kind::Table)
@@ -93,6 +94,7 @@ pub(super) fn helpers(catalog: &Catalog) -> String {
             script += &notices::renumber(table);
             let uuids = uuid_columns(table);
             script += &rechecks::triggers(table);
+            script += &healing::trigger(table);
             script += &withdrawals::triggers(table, &uuids, &anchors_to_index(table, &uuids));
         }
     }

@@ -8,14 +8,18 @@ use super::{
     Helper, OWN_POSITION, SENT, blocks_of, clocks_of, has_key, literal, pending, rechecks,
 };
 use crate::catalog::{ColumnDefinition, KEPT_LIST, NOTICE_VIEW, TableDefinition};
-use crate::device::notice::{Selector, UNKEPT, WITHDRAWAL, WITHDRAWALS, token_of};
+use crate::device::notice::{RENEW, Selector, UNKEPT, WITHDRAWAL, WITHDRAWALS, token_of};
 
 /// `uuids` names the columns whose values a device may spell in its own way, and `indexed` those by which
 /// it is likely to be told to withdraw rows.
 pub(super) fn triggers(table: &TableDefinition, uuids: &[&str], indexed: &[String]) -> String {
     let script = Script { table, uuids, view: Helper::WithdrawingView.of(&table.name) };
     let indexes: String = indexed.iter().map(|column| script.index_on(column)).collect();
-    indexes + &script.withdrawing_view() + &script.on_one_row() + &script.on_many_rows()
+    indexes
+        + &script.withdrawing_view()
+        + &script.on_one_row()
+        + &script.on_many_rows()
+        + &script.on_renewal()
 }
 
 struct Script<'a> {
@@ -84,16 +88,36 @@ WHEN NOT EXISTS (SELECT 1 FROM {clocks} WHERE pk IN (NEW.pk, NEW.twin) AND site_
         )
     }
 
-    fn on_one_row(&self) -> String {
+    /// The row that the notice names, unless that `recheck` has kept it.
+    fn withdraw_named_row(&self, recheck: &str) -> String {
         let parts: Vec<_> = self.table.key_columns().map(|part| quote(&part.name)).collect();
         let keys = format!("cloudsync_pk_encode({}), NEW.pk", parts.join(", "));
+        // In a subquery, NEW is the notice even if the table is called that too.
+        let is_the_row = has_key(self.table, "(SELECT NEW.pk)");
+        self.withdraw_where(&keys, &format!("{recheck}, NULL, NULL"), &is_the_row)
+    }
+
+    fn on_one_row(&self) -> String {
         format!(
             "CREATE TRIGGER {} INSTEAD OF INSERT ON {NOTICE_VIEW}
 WHEN NEW.kind = '{WITHDRAWAL}' AND NEW.tbl = {} BEGIN\n{}END;\n",
             Helper::WithdrawsOneRow.of(&self.table.name),
             literal::text(&self.table.name),
-            // In a subquery, NEW is the notice even if the table is called that too.
-            self.withdraw_where(&keys, "0, NULL, NULL", &has_key(self.table, "(SELECT NEW.pk)")),
+            self.withdraw_named_row("0"),
+        )
+    }
+
+    /// The row is pending only until its first change, which follows at once. Once it is listed as kept, its
+    /// further notices leave it alone.
+    fn on_renewal(&self) -> String {
+        format!(
+            "CREATE TRIGGER {} INSTEAD OF INSERT ON {NOTICE_VIEW}
+WHEN NEW.kind = '{RENEW}' AND NEW.tbl = {} AND {} BEGIN\n{}  {}\nEND;\n",
+            Helper::RenewsRows.of(&self.table.name),
+            literal::text(&self.table.name),
+            rechecks::is_open(),
+            self.withdraw_named_row("NEW.through"),
+            rechecks::list_as_kept(self.table),
         )
     }
 

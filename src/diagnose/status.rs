@@ -11,9 +11,9 @@ use crate::admin::maintenance;
 use crate::catalog::Catalog;
 use crate::ddl::private_tables;
 use crate::execution_budget::{self, Budget};
-use crate::log::watermark;
+use crate::log::{epochs, watermark};
 use crate::store::Private;
-use crate::typed::{query, records};
+use crate::typed::{Time, query, records};
 use crate::upload::{self};
 
 /// The open transaction with the lowest version, which downloads stay below.
@@ -53,6 +53,7 @@ records! {
         waiting_rows: u64,
         refused_bytes: u64,
         tables_to_maintain: Vec<String>,
+        went_back_at: Option<Time>,
     }
 
     read struct Prepared {
@@ -112,6 +113,7 @@ impl Status {
         }
         Ok(Self {
             tables_to_maintain,
+            went_back_at: epochs::last_going_back(&Snapshot::of_statement())?.map(Time),
             settled_version: settled,
             newest_version: newest,
             holder_version: holder.as_ref().map(|holder| holder.version),

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use cloudsync_error::{Error, Result};
-use cloudsync_pg::{Snapshot, xact};
+use cloudsync_pg::{Snapshot, report, xact};
 
 use super::compare::Conclusion;
 use super::judge::freshness::Halt;
@@ -13,6 +13,7 @@ use crate::cache;
 use crate::catalog::{Catalog, Schema};
 use crate::device::state::Seen;
 use crate::device::{DeviceId, state};
+use crate::log::pruned::Pruned;
 use crate::log::{self, watermark};
 
 const MAX_RENEWALS: usize = 16;
@@ -35,6 +36,16 @@ pub struct ReadContext {
     pub own_writes: OwnWrites,
     pub snapshot: Snapshot,
     renewals: usize,
+}
+
+pub fn above_counter(version: i64, newest: i64) -> Error {
+    Error::wrong_state(
+        format!("db_version {version} is above this database's newest, {newest}"),
+        format!(
+            "If the database has been restored and that is a true checkpoint, its owner must run \
+             SELECT cloudsync_db_version_next({version})."
+        ),
+    )
 }
 
 impl ReadContext {
@@ -97,11 +108,30 @@ impl ReadContext {
         if version <= newest {
             return Ok(());
         }
-        Err(Error::wrong_state(
-            format!("db_version {version} is above this database's newest, {newest}"),
-            "After a restore or failover, the database's owner must raise the counter above every \
-             device's checkpoint with cloudsync_db_version_next(n).",
-        ))
+        Err(above_counter(version, newest))
+    }
+
+    /// The same, unless the reader is a device that this server can heal. Any other reader is warned if
+    /// deletes after its `checkpoint` have been pruned, since nothing tells whether it has held those rows.
+    pub fn check_reader(&self, recipient: Recipient, checkpoint: i64, version: i64) -> Result<()> {
+        let is_device = recipient.device().is_some();
+        if !is_device || xact::on_standby() {
+            self.check_start(version)?;
+        }
+        if is_device { Ok(()) } else { self.warn_if_pruned(checkpoint) }
+    }
+
+    pub fn warn_if_pruned(&self, checkpoint: i64) -> Result<()> {
+        if (1..self.settled).contains(&checkpoint) {
+            let pruned = Pruned::as_seen_by(&self.snapshot)?.version;
+            if checkpoint < pruned {
+                report::warn(&Error::wrong_state(
+                    format!("deletes up to db_version {pruned} have been pruned"),
+                    "Unless this read has started from 0 since then, it misses some. Start again from 0.",
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// Lends the snapshot for the log and for table rows.

@@ -114,7 +114,15 @@ impl<'c, C: Consumer> EntryCursor<'c, C> {
 
     /// Goes on with a later span.
     pub fn move_to(&mut self, span: Span) {
-        (self.next, self.until) = (ResumeCursor::at(span.from), span.until);
+        (self.next, self.until, self.begun) = (ResumeCursor::at(span.from), span.until, None);
+    }
+
+    /// Serves a notice that has no entry. In a window it must come first, when no chunk can be full.
+    pub fn add_notice(&mut self, key: &[u8], reader: &mut Reader) -> Result<()> {
+        let at = self.next;
+        serve_notice(key, at.position, reader, |it| self.consumer.take(it, at, Serving::Brought))?;
+        self.consumer.meter().charge(1);
+        Ok(())
     }
 
     pub fn rest(&self) -> Span {

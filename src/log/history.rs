@@ -3,6 +3,8 @@
 //! A live row's history is guarded by the lock on that row. Where there is no row to lock, writers
 //! meet in the log itself: on the entries that both replace, or on slot 0 of a new history.
 
+use std::ops::RangeInclusive;
+
 use cloudsync_crdt::{
     Bucket, ColumnId, Hint, History, LogKey, Name, NewEntry, Position, RowBuckets, RowLocation,
     TableId, is_alive,
@@ -13,7 +15,7 @@ use cloudsync_pg::{
     TypedDatum, Wait, xact,
 };
 
-use super::scan::for_each_of_key;
+use super::scan::{Part, for_each_of_key};
 use super::{StoredEntry, own_versions};
 use crate::store::{LogRow, Private, PrivateTable, PrivateWriter, Stored};
 use crate::typed::LazyBytes;
@@ -350,6 +352,27 @@ impl Log {
                 None => return Ok(()),
             }
         }
+    }
+
+    /// Visits the committed entries at those positions until `visit` returns false. That is given a way to
+    /// delete the entry, which fails if another transaction is changing it.
+    pub fn visit_to_remove(
+        &self,
+        part: Part,
+        positions: RangeInclusive<Position>,
+        mut visit: impl FnMut(&StoredEntry, &dyn Fn() -> bool) -> Result<bool>,
+    ) -> Result<()> {
+        let snapshot = Snapshot::latest();
+        let (mut scan, mut memory) = (part.scan(&snapshot)?, MemoryContext::new());
+        scan.seek(&[positions.start(), positions.end()].map(|bound| TypedDatum::from_i64(bound.0)));
+        while let Some(row) = scan.next_row() {
+            memory.reset();
+            let remove = || self.writer.delete(row.found(), Wait::No).is_ok();
+            if !visit(&StoredEntry::read(row, &memory)?, &remove)? {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Stores an entry as it is and for everybody, in a history that no other transaction can be writing.

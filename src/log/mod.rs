@@ -2,9 +2,12 @@
 
 mod buckets;
 mod control;
+pub mod epochs;
 mod history;
 pub mod own_versions;
+pub mod pruned;
 mod scan;
+pub mod times;
 pub mod watermark;
 
 use cloudsync_crdt::{Control, Entry, LogKey, MAX_SCOPES, Position};

@@ -70,7 +70,7 @@ pub fn take_another(floor: i64) -> Result<i64> {
     take(1, floor)
 }
 
-/// The same, and the `count` versions just before it are taken too and stay without any entry.
+/// Takes a new version, and the `count` just before it, which stay without any entry.
 pub fn take_after_gap(count: usize) -> Result<i64> {
     take(count as i64 + 1, 0)
 }

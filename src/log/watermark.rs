@@ -14,6 +14,9 @@ use cloudsync_pg::{
     Wait, xact,
 };
 
+use super::epochs::{self, Epoch};
+use super::times;
+use crate::catalog::Catalog;
 use crate::store::{Private, PrivateTable, PrivateWriter, Stored, VersionRow};
 
 /// The writer of every such version deletes rows that no reader needs any more.
@@ -80,7 +83,11 @@ fn highest_below(table: &PrivateTable, visibility: ScanSnapshot, version: i64) -
 pub(super) fn take_versions(count: i64, floor: i64) -> Result<i64> {
     let table = Private::Versions.write()?;
     let writer = table.writer();
-    let (_one_at_a_time, newest, earlier) = lock_newest(&table)?;
+    let is_updated = Catalog::cached()?.has_library_format();
+    if is_updated {
+        begin_epoch()?;
+    }
+    let (one_at_a_time, newest, earlier) = lock_newest(&table)?;
     // A number above every row that has not aborted was never served, so it can be used again.
     let previous = newest.as_ref().map_or(0, |newest| newest.taken.version);
     let version = (previous + count).max(floor);
@@ -99,7 +106,63 @@ pub(super) fn take_versions(count: i64, floor: i64) -> Result<i64> {
     }
     let listed: Vec<_> = in_flight.iter().flat_map(|taken| taken.version.to_be_bytes()).collect();
     writer.insert(VersionRow { version, pruned_below, in_flight: &listed }, &MemoryContext::new());
+    drop(one_at_a_time);
+    if is_updated {
+        times::note(version)?;
+    }
     Ok(version)
+}
+
+/// Makes sure that the present epoch is on record when this transaction commits.
+#[inline]
+pub fn begin_epoch() -> Result<()> {
+    if !epochs::needs_row()? {
+        return Ok(());
+    }
+    let (epochs, table) = (Private::Epochs.write()?, Private::Versions.read()?);
+    let _no_writer = NumberLock::take_briefly(&table.table, 0);
+    epochs::insert(&epochs, epoch_to_begin(&epochs, &table)?)
+}
+
+/// It may have yet to be [begun](begin_epoch).
+pub fn present_epoch() -> Result<Epoch> {
+    if let Some(epoch) = epochs::begun()? {
+        return Ok(epoch);
+    }
+    let (epochs, table) = (Private::Epochs.read()?, Private::Versions.read()?);
+    let _no_writer = NumberLock::take_briefly(&table.table, 0);
+    epoch_to_begin(&epochs, &table)
+}
+
+/// The caller keeps other writers from taking versions.
+#[cold]
+fn epoch_to_begin(epochs: &PrivateTable, table: &PrivateTable) -> Result<Epoch> {
+    epochs::begun_or(epochs, |lowest| new_epoch(table, lowest))
+}
+
+fn new_epoch(table: &PrivateTable, lowest_number: i64) -> Result<Epoch> {
+    let began = xact::now();
+    let Some(Newest { taken, in_flight }) = newest_in(table, ScanSnapshot::Dirty)? else {
+        return Ok(Epoch { number: lowest_number, intact: 0, began });
+    };
+    let mut epoch =
+        Epoch { number: taken.version.max(lowest_number), intact: taken.version, began };
+    let mut scan = table.scan(ScanSnapshot::Everything, &[("version", Compare::Equal)]);
+    for version in in_flight.into_iter().chain([taken.version]) {
+        // One that has not ended here may have committed in the history that is lost.
+        let (mut has_committed, mut have_all_aborted) = (false, None);
+        scan.seek(&[TypedDatum::from_i64(version)]);
+        // An aborted version's number can have been taken again.
+        while let Some(row) = scan.next_row() {
+            has_committed |= row.has_committed() || xact::is_own(row.inserter());
+            *have_all_aborted.get_or_insert(true) &= xact::did_abort(row.inserter());
+        }
+        if !has_committed && have_all_aborted != Some(true) {
+            epoch.intact = highest_below(table, ScanSnapshot::Latest, version)?;
+            break;
+        }
+    }
+    Ok(epoch)
 }
 
 /// Keeps other writers from taking versions, and returns the newest row. If that lists many, it lets
@@ -246,6 +309,10 @@ pub fn lowest_in_flight() -> Result<Option<Taken>> {
 
 /// The highest version that has committed by now, or that this transaction holds.
 pub fn newest() -> Result<i64> {
-    let newest = newest_in(&Private::Versions.read()?, ScanSnapshot::Latest)?;
+    newest_of(ScanSnapshot::Latest)
+}
+
+pub fn newest_of(visibility: ScanSnapshot) -> Result<i64> {
+    let newest = newest_in(&Private::Versions.read()?, visibility)?;
     Ok(newest.map_or(0, |newest| newest.taken.version))
 }

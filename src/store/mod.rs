@@ -17,9 +17,9 @@ use cloudsync_pg::{
 
 use self::indexes::Indexes;
 pub use self::rows::{
-    AnswerRow, BatchRow, DeviceRow, FormatRow, FragmentRow, IndexDescription, LogRow,
-    MembershipRow, Private, RecordRow, RefusalRow, SchemaRow, SettingRow, SiteRow, TableRow,
-    UserRow, VersionRow, log_index,
+    AnswerRow, BatchRow, DeviceRow, EpochRow, FormatRow, FragmentRow, IndexDescription, LogRow,
+    MembershipRow, Private, PrunedRow, RecordRow, RefusalRow, SchemaRow, SettingRow, SiteRow,
+    TableRow, TimeRow, UserRow, VersionRow, log_index,
 };
 use crate::cache::{self, Cache};
 use crate::typed::{NullIn, ReadRecord, Record, WriteRecord};
@@ -124,16 +124,22 @@ impl Private {
         self.open(Lock::RowExclusive)
     }
 
+    /// It takes no lock.
     #[inline]
-    fn open(self, lock: Lock) -> Result<PrivateTable> {
+    pub fn id(self) -> Result<Oid> {
         let at = self as usize;
-        let id = KNOWN.with(|cache| {
+        KNOWN.with(|cache| {
             cache.get_or_build(
                 |known| known.tables[at],
                 || self.find(),
                 |known, id| known.tables[at] = Some(id),
             )
-        })?;
+        })
+    }
+
+    #[inline]
+    fn open(self, lock: Lock) -> Result<PrivateTable> {
+        let (at, id) = (self as usize, self.id()?);
         let table = Relation::open(id, lock);
         if lock == Lock::RowExclusive
             && let Some(trigger) = table.after_row_trigger()

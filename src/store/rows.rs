@@ -52,6 +52,32 @@ records! {
         in_flight: &'a [u8],
     }
 
+    read_write pub struct EpochRow {
+        number: i64,
+        writer: i64,
+        run: i64,
+        intact: i64,
+        /// In seconds since 1970.
+        began: i64,
+        went_back: bool,
+    }
+
+    read_write pub struct TimeRow {
+        version: i64,
+        /// In seconds since 1970, as is the next.
+        earlier_before: i64,
+        second: i64,
+    }
+
+    read_write pub struct PrunedRow {
+        id: i32,
+        cl_floor: i64,
+        version: i64,
+        scanned: i64,
+        /// In seconds since 1970.
+        before: i64,
+    }
+
     read_write pub struct LogRow<'a> {
         last_position: i64,
         slot: i32,
@@ -226,5 +252,8 @@ private_tables! {
     Records: "records", RecordRow<'_>, &[index(&["id"])];
     Answers: "answers", AnswerRow<'_>, &[index(&["id"])];
     Batches: "batches", BatchRow<'_>, &[index(&["id"])];
+    Epochs: "epochs", EpochRow, &[index(&["number", "writer"])];
+    Times: "times", TimeRow, &[index(&["version"])];
+    Pruned: "pruned", PrunedRow, &[index(&["id"])];
     Memberships: "memberships", MembershipRow<'_>, &[index(&["id"])];
 }

@@ -11,7 +11,8 @@ mod value;
 use cloudsync_pg::{MemoryContext, TypedDatum};
 
 pub use self::value::{
-    AnyValue, FromSql, IntoSql, LazyBytes, PlacedBytes, Regclass, SqlType, Uuid, Variadic,
+    AnyValue, FromSql, Interval, IntoSql, LazyBytes, PlacedBytes, Regclass, SqlType, Time, Uuid,
+    Variadic,
 };
 
 #[derive(Debug, Clone, Copy)]

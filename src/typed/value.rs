@@ -43,6 +43,12 @@ pub struct Regclass(pub Oid);
 
 pub struct Uuid(pub [u8; 16]);
 
+/// A `timestamptz`, in seconds since 1970.
+pub struct Time(pub i64);
+
+/// An `interval`, to be passed on to a query.
+pub struct Interval<'a>(pub TypedDatum<'a>);
+
 /// An argument of any type, NULL included.
 pub struct AnyValue<'a>(pub TypedDatum<'a>);
 
@@ -128,6 +134,8 @@ conversions! {
         write |bytes, memory| TypedDatum::from_bytes(bytes.get(memory), memory);
     Uuid = "uuid", write |uuid, memory| TypedDatum::from_uuid(&uuid.0, memory);
     Duration = "interval", write TypedDatum::from_duration;
+    Interval<'a> = "interval", read |datum, _| (!datum.is_null()).then_some(Interval(datum));
+    Time = "timestamp with time zone", write |time, _| TypedDatum::from_time(time.0);
     TransactionId = "xid", write |transaction, _| TypedDatum::from_xid(transaction);
     Regclass = "regclass",
         read |datum, _| datum.regclass().map(Regclass),

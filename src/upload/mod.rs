@@ -24,7 +24,7 @@ use cloudsync_wire::payload::{CHANGES_VERSION, Envelope, FRAGMENTS_VERSION};
 
 use self::error_context::{ErrorContext, may_be_about_a_row};
 use self::gather::fragments;
-pub use self::gather::fragments::{Piece, import_piece, staged_in_all};
+pub use self::gather::fragments::{Piece, import_piece, remove_staged_before, staged_in_all};
 use self::gather::received::Received;
 use self::gather::rows::{KeyCasts, Mode};
 use self::origin::Origin;
@@ -164,6 +164,7 @@ fn apply_once(
 
     let logged_before = own_versions::next_position();
     let outcome = driver::write_rows(&upload, &rows, context)?;
+    upload.check_floors()?;
     origin.has_had_effect = own_versions::next_position() != logged_before;
 
     if let Some(locked) = &mut locked {

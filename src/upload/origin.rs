@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cloudsync_crdt::{Author, ColumnId, DevicePosition, TableId};
+use cloudsync_crdt::{Author, ColumnId, DevicePosition, Resent, TableId};
 use cloudsync_error::Result;
 use cloudsync_pg::{Snapshot, xact};
 use cloudsync_wire::{BLOCK_SEPARATOR, Change};
@@ -29,8 +29,11 @@ pub struct Origin {
     pub has_had_effect: bool,
     /// The tables in which the device has clocks that it must give up.
     pub to_withdraw: BTreeSet<TableId>,
-    /// The highest of the author's own positions.
+    /// The highest of the author's own positions, and the lowest.
     highest: DevicePosition,
+    pub lowest: Option<DevicePosition>,
+    /// Whether the device sends any of its changes again, because the server may have lost them.
+    pub has_resent: bool,
     /// The columns of which it holds blocks.
     blocks_sent: Columns,
     /// The last that it holds.
@@ -56,7 +59,10 @@ impl Origin {
         self.last_position = Some((change.db_version, change.seq));
         if let Some(site) = catalog.author(change.site) {
             self.has_several_authors |= *self.author.get_or_insert(site) != site;
-            self.highest = self.highest.max(DevicePosition::of(change));
+            let position = DevicePosition::of(change);
+            self.highest = self.highest.max(position);
+            self.lowest = Some(self.lowest.map_or(position, |lowest| lowest.min(position)));
+            self.has_resent |= Resent::of(change).is_some();
         }
         if let Some(end) = change.column.iter().position(|&byte| byte == BLOCK_SEPARATOR) {
             let column = column_meant(change.table, &change.column[..end], catalog, sender);

@@ -1,6 +1,8 @@
 //! Puts a recheck in the log. Its cost hardly depends on how many rows it will replay: it reads a
 //! few upper pages of an index, to cut the older log into segments, and takes a version for each.
 
+use std::ops::RangeInclusive;
+
 use cloudsync_crdt::{
     AccessReplay, Bucket, Control, ControlKind, LogKey, Position, Recheck, RecheckReason,
     RowBuckets, TableId,
@@ -49,7 +51,7 @@ pub(super) fn split_points_of_log(pages: usize) -> Result<Vec<Position>> {
 }
 
 /// Logs the part of a batch's replay that starts at `from`, with segments of about a window each.
-/// `boundaries` are where the pages of its access path start. Returns its version, and where the next
+/// `boundaries` are where the pages of its access path start. Returns its versions, and where the next
 /// part starts if one is needed.
 pub fn put_access_replay(
     device: DeviceId,
@@ -57,16 +59,18 @@ pub fn put_access_replay(
     from: Position,
     mut boundaries: Vec<Position>,
     changes_per_window: u64,
-) -> Result<(i64, Option<Position>)> {
+) -> Result<(RangeInclusive<i64>, Option<Position>)> {
     boundaries.retain(|&boundary| boundary > from);
     let pages = ((changes_per_window / CHANGES_PER_PAGE) as usize).max(1);
     let mut points = one_in(pages, boundaries);
-    let split_points = points.by_ref().take(SEGMENTS_PER_PART - 1).collect();
+    let split_points = Vec::from_iter(points.by_ref().take(SEGMENTS_PER_PART - 1));
+    let segments = split_points.len() as i64 + 1;
     let rest = points.next().map(|last| last.plus(1));
     let reason =
         RecheckReason::Access(AccessReplay { device: device.as_bytes(), batch, from, rest });
     let key = device.key_of_access_replay(batch, from);
-    Ok((put(&key, reason, buckets::of_device(Some(device)), split_points)?, rest))
+    let version = put(&key, reason, buckets::of_device(Some(device)), split_points)?;
+    Ok((version - segments..=version, rest))
 }
 
 fn key_of_order(reason: RecheckReason) -> Result<LogKey> {

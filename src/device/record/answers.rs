@@ -241,7 +241,7 @@ impl Answers {
         self.changes.contains_key(key)
     }
 
-    pub(super) fn are_changed(&self) -> bool {
+    pub fn are_changed(&self) -> bool {
         !self.changes.is_empty()
     }
 

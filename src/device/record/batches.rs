@@ -4,6 +4,7 @@
 //! closed, and a replay of it logged. It never changes again, so a clone or a retry is sent the same.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 use cloudsync_crdt::{ColumnId, TableId};
 use cloudsync_error::Result;
@@ -15,7 +16,7 @@ use crate::log::Log;
 use crate::store::{BatchRow, Private};
 
 /// A device that is further behind than this has all its tables rechecked.
-const KEPT_BATCHES: i64 = 256;
+pub(super) const KEPT_BATCHES: i64 = 256;
 /// No more are searched for the losses that lie ahead of a call.
 const SEARCHED_BATCHES: i64 = 16;
 
@@ -146,9 +147,14 @@ impl Record {
         &mut self,
         batch: i64,
         differences: &Differences,
-        version: i64,
+        versions: RangeInclusive<i64>,
         rest: Option<i64>,
     ) -> Result<()> {
+        let (start, version) = versions.into_inner();
+        if let Some(reset) = self.state.healing.reset.as_mut().filter(|it| it.batch == batch) {
+            reset.start = reset.start.min(start);
+            reset.end = if rest.is_some() { i64::MAX } else { version };
+        }
         self.put_batch(batch, Some((differences, Some(version))))?;
         (self.state.last_replay, self.state.rest_of_replay) = (version, rest);
         if differences.has_losses() {
@@ -161,10 +167,15 @@ impl Record {
             (batch, false, None);
         let oldest = batch - KEPT_BATCHES;
         if let Some((_, Some(version))) = self.batch(oldest, ScanSnapshot::Latest)? {
-            self.state.horizon = version;
-            self.put_batch(oldest, None)?;
-            Log::open()?.forget_between(self.device.bounds_of_access_replays(Some(oldest)))?;
+            self.forget_batch(oldest, version)?;
         }
         Ok(())
+    }
+
+    /// A device that has yet to pass its replay, at that version, has all its tables rechecked.
+    pub(super) fn forget_batch(&mut self, batch: i64, version: i64) -> Result<()> {
+        self.state.horizon = self.state.horizon.max(version);
+        self.put_batch(batch, None)?;
+        Log::open()?.forget_between(self.device.bounds_of_access_replays(Some(batch))).map(drop)
     }
 }

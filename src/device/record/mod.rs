@@ -8,11 +8,15 @@
 //!
 //! - `answers` looks answers up, and stores those that have changed.
 //! - `batches` has what the device must be told of those changes.
+//! - `healing` has what it must be told after the server has gone back in time.
+//! - `upkeep` lists all records, and takes out of them what is old.
 
 mod answers;
 mod batches;
+mod healing;
+mod upkeep;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cloudsync_crdt::TableId;
 use cloudsync_error::{Error, Result, SqlState};
@@ -22,6 +26,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::answers::{Answer, AnswerKey, Answers, StoredAnswer, identity_of};
 pub use self::batches::{Differences, Loss, TableDifferences};
+pub use self::healing::{Gap, Healing, Reset};
 use super::identity::{DeviceId, User};
 use super::state;
 use crate::catalog::Catalog;
@@ -56,9 +61,13 @@ pub enum Stage {
 pub struct State {
     /// Counts the times that it has been saved.
     pub revision: u64,
+    /// It is empty in the stub that pruning leaves of a silent device's record.
     pub role: String,
+    pub subject: Option<String>,
     /// The device held nothing at this version, and so needs no word of what had gone by then.
     pub born: i64,
+    /// Whether it had uploaded rows of its own by then.
+    pub had_own_rows: bool,
     /// For each table that the user does not read whole.
     pub digests: BTreeMap<TableId, u64>,
     pub answers: u64,
@@ -85,6 +94,9 @@ pub struct State {
     pub rounds: u8,
     /// The last that was handed out with word of more to come.
     pub watermark: i64,
+    pub healing: Healing,
+    /// Pruning has taken answers of these tables, which no row had at that version.
+    pub thinned: Option<(i64, BTreeSet<TableId>)>,
 }
 
 impl State {
@@ -117,6 +129,8 @@ pub struct Record {
     /// In seconds since 1970.
     pub last_contact: i64,
     pub answers: Answers,
+    /// Whether a new one must be stored although it has no digest.
+    pub is_needed: bool,
     /// Those of the open batch, once they are needed, and as they were read.
     differences: Option<[Differences; 2]>,
 }
@@ -139,6 +153,11 @@ pub(super) fn device_and_role_of(id: DeviceId) -> Result<Option<(DeviceId, Strin
 
 /// The caller holds the device's lock.
 pub(super) fn forget(id: DeviceId, device: DeviceId) -> Result<()> {
+    forget_contents(id, device)?;
+    Private::Records.write()?.put(id.as_bytes(), None::<RecordRow>, &MemoryContext::new()).map(drop)
+}
+
+fn forget_contents(id: DeviceId, device: DeviceId) -> Result<()> {
     let prefix = id.prefix();
     let end = [&prefix[..], &[u8::MAX; 128]].concat();
     for table in [Private::Answers, Private::Batches] {
@@ -149,8 +168,7 @@ pub(super) fn forget(id: DeviceId, device: DeviceId) -> Result<()> {
             _ = writer.delete(row.found(), Wait::Yes);
         }
     }
-    Log::open()?.forget_between(device.bounds_of_access_replays(None))?;
-    Private::Records.write()?.put(id.as_bytes(), None::<RecordRow>, &MemoryContext::new()).map(drop)
+    Log::open()?.forget_between(device.bounds_of_access_replays(None)).map(drop)
 }
 
 fn cannot_write() -> Error {
@@ -170,16 +188,21 @@ impl Record {
     pub fn of(device: DeviceId, snapshot: &Snapshot) -> Result<Self> {
         let (id, _) = state::ids_of(device.site())?;
         let found = look_up(id, ScanSnapshot::Of(snapshot))?;
-        let (last_contact, stored) = found.map(|(_, contact, state)| (contact, state)).unzip();
-        Ok(Self {
+        Ok(Self::new(id, device, found.map(|(_, contact, state)| (contact, state))))
+    }
+
+    fn new(id: DeviceId, device: DeviceId, found: Option<(i64, State)>) -> Self {
+        let (last_contact, stored) = found.unzip();
+        Self {
             id,
             device,
             state: stored.clone().unwrap_or_default(),
             last_contact: last_contact.unwrap_or_else(xact::now),
             answers: Answers::of(id.prefix(), stored.is_none()),
+            is_needed: false,
             stored,
             differences: None,
-        })
+        }
     }
 
     pub fn is_new(&self) -> bool {
@@ -188,7 +211,9 @@ impl Record {
 
     /// Whether the call's chunks may go out only once it is saved.
     pub fn is_changed(&self) -> bool {
-        let Some(stored) = &self.stored else { return !self.state.digests.is_empty() };
+        let Some(stored) = &self.stored else {
+            return self.is_needed || !self.state.digests.is_empty();
+        };
         self.answers.are_changed()
             || self.differences.as_ref().is_some_and(|[now, read]| now != read)
             || stored.essence() != self.state.essence()
@@ -203,6 +228,8 @@ impl Record {
                 return Err(cannot_write());
             }
             state::lock(self.device)?;
+            // A crash must not undo what the call's chunks rest on.
+            xact::commit_durably();
         } else if !is_stale || xact::is_read_only() || !state::try_lock(self.device)? {
             return Ok(false);
         }
@@ -226,15 +253,29 @@ impl Record {
     }
 
     pub fn save_state(mut self) -> Result<()> {
+        let user = User::current();
+        (self.state.subject, self.state.role) = (user.subject_to_show(), user.role);
+        self.last_contact = xact::now();
+        self.store()
+    }
+
+    fn store(mut self) -> Result<()> {
         self.save_differences()?;
         self.state.revision += 1;
-        self.state.role = User::current().role;
         let (id, state) = (self.id.as_bytes(), &to_json(&self.state));
-        let row =
-            RecordRow { id, device: self.device.as_bytes(), last_contact: xact::now(), state };
+        let Self { device, last_contact, .. } = &self;
+        let row = RecordRow { id, device: device.as_bytes(), last_contact: *last_contact, state };
         Private::Records.write()?.put(id, Some(row), &MemoryContext::new())?;
         xact::command_counter_increment();
         Ok(())
+    }
+
+    /// Whether its user has so many records that an earlier one of this device may have made room.
+    pub fn may_have_been_forgotten(&self, catalog: &Catalog) -> Result<bool> {
+        let (first, last) = self.id.user().all_devices().into_inner();
+        let bounds = [first.as_bytes(), last.as_bytes()];
+        let mut rows = Private::Records.read()?.between(ScanSnapshot::Latest, "id", bounds);
+        Ok((0..catalog.device_limits().devices).all(|_| rows.next_row().is_some()))
     }
 
     /// Forgets the records of the user's devices that have been silent the longest, to leave room for one more.

@@ -6,8 +6,11 @@
 //!
 //! - `sweep` goes through all questions, in as many calls as the budget requires.
 //! - `candidates` finds the arguments to ask a question about, if it cannot list them.
+//! - `healing` and `pruning` find out whether the device has a past that the log no longer has.
 
 mod candidates;
+pub mod healing;
+mod pruning;
 mod sweep;
 
 use std::collections::BTreeSet;
@@ -18,6 +21,7 @@ use cloudsync_error::{Result, required};
 use cloudsync_pg::{ScanSnapshot, acl, xact};
 use cloudsync_window::Meter;
 
+use self::healing::{Claim, LogWork};
 use self::sweep::{Outcome, Sweep};
 use super::judge::findings::{Findings, Start};
 use super::judge::freshness::Halt;
@@ -28,6 +32,7 @@ use crate::access::control::recheck;
 use crate::access::question::{Questions, Reply};
 use crate::catalog::Catalog;
 use crate::device::record::{Differences, Record};
+use crate::device::state;
 use crate::log;
 
 /// A sync ends after this many comparisons, even if the answers keep changing.
@@ -43,6 +48,7 @@ pub struct Conclusion {
     /// Whether the device must call again, although the log is drained.
     pub has_more: bool,
     replay: Option<PlannedReplay>,
+    work: LogWork,
 }
 
 struct PlannedReplay {
@@ -60,29 +66,27 @@ pub struct Drained {
     pub settled: i64,
 }
 
-/// Reads the record of a device whose call goes on at `from`. It does nothing for any other reader.
-pub fn begin(reader: &mut Reader, from: Position, settled: i64) -> Result<(), Halt> {
+/// Reads the record of a device whose call goes on at `from`, and says what must be done to the log when
+/// that is saved. It does nothing for any other reader.
+pub fn begin(
+    reader: &mut Reader,
+    claim: Claim,
+    from: Position,
+    settled: i64,
+    work: &mut LogWork,
+) -> Result<(), Halt> {
     let Some(&device) = reader.recipient.device() else { return Ok(()) };
-    let snapshot = reader.policy_snapshot;
     let is_at_start = from <= Position::start_of(1);
     if reader.findings().is_none() {
-        let has_notices = matches!(reader.recipient, Recipient::WithNotices { .. });
-        let mut record = Record::of(device, snapshot)?;
-        let start = match record.is_new() {
-            true => start_of(reader, is_at_start, has_notices)?,
-            false => Start::Unknown,
-        };
-        if matches!(start, Start::Empty { .. }) {
-            record.state.born = settled;
-        }
-        record.state.is_adopting |= start == Start::UpToDate;
-        note_new_sync(&mut record, from);
-        let is_left_behind = from.version().max(1) <= record.state.horizon;
-        let mut findings = Findings::new(record, start, has_notices, from.version(), snapshot)?;
-        for table in reader.catalog.tracked().filter(|_| is_left_behind) {
-            findings.doubt_all_of(table.id, snapshot)?;
-        }
+        let mut record = Record::of(device, reader.policy_snapshot)?;
+        let resets;
+        (*work, resets) = healing::examine(reader, &mut record, claim, settled)?;
+        let findings = findings_from(reader, record, from, settled, resets)?;
         reader.set_findings(findings);
+    }
+    let reset_at = required(reader.findings())?.record.state.healing.reset.map_or(0, |it| it.start);
+    if claim.checkpoint < settled {
+        pruning::examine(reader, claim.checkpoint.max(reset_at - 1), settled)?;
     }
     let findings = required(reader.findings())?;
     let is_first_call = matches!(findings.start, Start::Empty { .. }) && is_at_start;
@@ -91,6 +95,42 @@ pub fn begin(reader: &mut Reader, from: Position, settled: i64) -> Result<(), Ha
         open_all(reader)?;
     }
     Ok(())
+}
+
+/// With the tables in doubt of which the record alone shows that.
+fn findings_from(
+    reader: &Reader,
+    mut record: Record,
+    from: Position,
+    settled: i64,
+    resets: bool,
+) -> Result<Findings> {
+    let snapshot = reader.policy_snapshot;
+    let has_notices = matches!(reader.recipient, Recipient::WithNotices { .. });
+    let start = match record.is_new() && !resets {
+        true => start_of(reader, from <= Position::start_of(1), has_notices)?,
+        false => Start::Unknown,
+    };
+    if matches!(start, Start::Empty { .. }) {
+        record.state.born = settled;
+        // Its first version holds only its greeting.
+        let uploaded = state::acknowledged_of(record.device, reader.log_snapshot)?;
+        record.state.had_own_rows = has_notices && Position(uploaded.0).version() > 1;
+    }
+    record.state.is_adopting |= start == Start::UpToDate;
+    note_new_sync(&mut record, from);
+    let state = &mut record.state;
+    let version = from.version().max(state.healing.reset.map_or(0, |it| it.start));
+    let is_left_behind = version.max(1) <= state.horizon;
+    // A row with a pruned answer's arguments may have come, and been served, while the pruning ran.
+    let thinned = state.thinned.take().filter(|(as_of, _)| from.version() > as_of + 1);
+    let mut findings = Findings::new(record, start, has_notices, from.version(), snapshot)?;
+    for table in reader.catalog.synced() {
+        if resets || is_left_behind || thinned.as_ref().is_some_and(|it| it.1.contains(&table.id)) {
+            findings.doubt_all_of(table.id, snapshot)?;
+        }
+    }
+    Ok(findings)
 }
 
 fn start_of(reader: &Reader, is_at_start: bool, has_notices: bool) -> Result<Start> {
@@ -191,7 +231,7 @@ pub fn conclude(
     drained: Option<Drained>,
 ) -> Result<Conclusion, Halt> {
     let Some(findings) = reader.findings() else { return Ok(Conclusion::default()) };
-    if findings.record.is_new() && findings.record.state.digests.is_empty() {
+    if findings.record.is_new() && !findings.record.is_changed() {
         return Ok(Conclusion::default());
     }
     let is_first_call = !findings.gains_need_replay && !findings.record.state.is_adopting;
@@ -220,14 +260,20 @@ fn conclude_drained(
     // One replay follows another only once the device has been sent that. Behind an open transaction,
     // it waits for a later sync.
     if record.state.last_replay > watermark {
-        return Ok(Conclusion { has_more: record.state.last_replay <= settled, replay: None });
+        return Ok(Conclusion {
+            has_more: record.state.last_replay <= settled,
+            ..Conclusion::default()
+        });
     }
     if let Some(from) = record.state.rest_of_replay {
         let batch = record.state.last_batch;
         let (differences, _) = required(record.batch(batch, ScanSnapshot::Of(snapshot))?)?;
         return plan_replay(reader, meter, batch, differences, Position(from));
     }
-    if record.state.rounds >= MAX_ROUNDS {
+    let healing = &mut record.state.healing;
+    healing.is_under_way &= healing.reset.is_some_and(|reset| watermark < reset.end);
+    let awaits_reset = healing.reset.is_some_and(|reset| reset.start == i64::MAX);
+    if record.state.rounds >= MAX_ROUNDS && !awaits_reset {
         record.state.rounds = 0;
         return Ok(Conclusion::default());
     }
@@ -241,7 +287,7 @@ fn conclude_drained(
     let state = &mut record.state;
     let mut has_more = !differences.0.is_empty();
     match outcome {
-        Outcome::OutOfBudget => return Ok(Conclusion { has_more: true, replay: None }),
+        Outcome::OutOfBudget => return Ok(Conclusion { has_more: true, ..Conclusion::default() }),
         Outcome::BatchIsFull => {}
         Outcome::Complete => {
             has_more |= std::mem::take(&mut state.sweeps_again);
@@ -250,7 +296,7 @@ fn conclude_drained(
         }
     }
     if differences.0.is_empty() {
-        return Ok(Conclusion { has_more, replay: None });
+        return Ok(Conclusion { has_more, ..Conclusion::default() });
     }
     let batch = state.open_batch();
     plan_replay(reader, meter, batch, differences, Position(0))
@@ -266,10 +312,15 @@ fn plan_replay(
     let changes_per_window = meter.changes_per_window();
     let boundaries = replay::boundaries_for(&differences, batch, changes_per_window, reader)?;
     let replay = PlannedReplay { batch, differences, from, boundaries, changes_per_window };
-    Ok(Conclusion { has_more: true, replay: Some(replay) })
+    Ok(Conclusion { has_more: true, replay: Some(replay), ..Conclusion::default() })
 }
 
 impl Conclusion {
+    /// Adds what [`begin`] has found.
+    pub fn with(self, work: LogWork) -> Self {
+        Self { has_more: self.has_more || work.leaves_more(), work, ..self }
+    }
+
     /// Stores the record, if it has changed. The replay comes last, since its versions hold other
     /// downloads back until this transaction commits.
     pub fn save(self, Findings { mut record, .. }: Findings, catalog: &Catalog) -> Result<()> {
@@ -277,17 +328,18 @@ impl Conclusion {
             return Ok(());
         }
         record.save_answers(catalog)?;
+        self.work.run()?;
         if let Some(PlannedReplay { batch, differences, from, boundaries, changes_per_window }) =
             self.replay
         {
-            let (version, rest) = recheck::put_access_replay(
+            let (versions, rest) = recheck::put_access_replay(
                 record.device,
                 batch,
                 from,
                 boundaries,
                 changes_per_window,
             )?;
-            record.note_replay(batch, &differences, version, rest.map(|rest| rest.0))?;
+            record.note_replay(batch, &differences, versions, rest.map(|rest| rest.0))?;
         }
         record.save_state()
     }

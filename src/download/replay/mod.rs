@@ -11,7 +11,7 @@ mod rows;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use cloudsync_crdt::{LogKey, Position, is_alive};
+use cloudsync_crdt::{DevicePosition, LogKey, Position, is_alive};
 use cloudsync_error::{Result, required};
 use cloudsync_window::{Meter, Segments, SourcePosition, StopReason};
 
@@ -19,14 +19,16 @@ use self::recheck::FoundRecheck;
 use self::rows::{Doubts, RecheckedRows, Removal, Sent};
 use super::judge::access_path;
 use super::judge::changes::Changes;
-use super::judge::delivery::Delivery;
+use super::judge::delivery::{Delivery, numbers_of_notices};
 use super::judge::freshness::Halt;
 use super::judge::reader::{ChangesAhead, Reader};
+use super::judge::recipient::Recipient;
 use super::scan::bucket_merge::ScopeBucket;
 use super::scan::entries::{AccessPath, Span, Unread};
 use super::scan::lookahead::{count_changes, excess};
 use crate::device::notice::{Content, Notice};
 use crate::device::record::Differences;
+use crate::device::state;
 use crate::log;
 
 pub struct Replay<'r, 's> {
@@ -39,6 +41,8 @@ pub struct Replay<'r, 's> {
     /// The part of the older log that is left. It may be empty.
     pub sources: Range<SourcePosition>,
     rows: RecheckedRows,
+    /// In a reset, the acknowledged position by which its notices spare a row's clocks.
+    renews_up_to: Option<DevicePosition>,
 }
 
 impl RecheckedRows {
@@ -96,7 +100,7 @@ impl<'r, 's> Replay<'r, 's> {
     /// all that the user may see. `budget` is the one that probes take their share of.
     pub fn of(
         recheck: &'r FoundRecheck,
-        arrival: SourcePosition,
+        mut arrival: SourcePosition,
         served_from: Position,
         budget: u64,
         reader: &mut Reader<'s>,
@@ -111,7 +115,12 @@ impl<'r, 's> Replay<'r, 's> {
         let mut notices = Vec::new();
         if arrival.0 < first_change {
             notices = rows.first_notices(segments.start(), reader)?;
-            notices.drain(..notices.len().min(arrival.0.seq() as usize));
+            let numbers = numbers_of_notices(&notices);
+            let reached = Some(arrival.0.seq() as usize)
+                .filter(|it| (numbers.start..=numbers.end).contains(it));
+            let next = reached.unwrap_or(numbers.start);
+            notices.drain(..next - numbers.start);
+            arrival = SourcePosition(Position(next as i64));
         }
         let mut end =
             Some(rows.sources.end).filter(|&end| end > Position(0)).unwrap_or(segments.start());
@@ -120,8 +129,16 @@ impl<'r, 's> Replay<'r, 's> {
         }
         let start = arrival.max(SourcePosition(rows.sources.start.max(first_change)));
         let path = AccessPath::plain(reader.log_snapshot);
-        let mut replay =
-            Self { segments, arrival, notices, path, sources: start..SourcePosition(end), rows };
+        let mut renews_up_to = None;
+        if let (Some(_), Recipient::WithNotices { device, notices }) =
+            (rows.reset, reader.recipient)
+        {
+            let snapshot = reader.log_snapshot;
+            renews_up_to =
+                Some(state::acknowledged_as_of(device, notices, segments.start(), snapshot)?);
+        }
+        let sources = start..SourcePosition(end);
+        let mut replay = Self { segments, arrival, notices, path, sources, rows, renews_up_to };
         if !replay.sources.is_empty() {
             let span = replay.span_from(arrival);
             replay.path = match replay.rows.buckets_within(budget) {
@@ -207,7 +224,15 @@ impl<'r, 's> Replay<'r, 's> {
             && first >= unread.from
         {
             let position = Position::start_of(self.segments.version_of(SourcePosition(first)));
-            keep = Some(Notice::at(position, Content::Keep { table: name, key, recheck }).key()?);
+            let notice = match self.renews_up_to {
+                Some(acknowledged) => Notice {
+                    position,
+                    acknowledged,
+                    content: Content::Renew { table: name, key, recheck },
+                },
+                None => Notice::at(position, Content::Keep { table: name, key, recheck }),
+            };
+            keep = Some(notice.key()?);
             changes.note_served();
         }
         Ok((changes, keep))

@@ -25,7 +25,13 @@ impl RecheckedRows {
             // Each has a position of its own, so that the device drops the one before.
             Removal::BeforeReplay => self.withdrawals(None, |number| position.plus(number), reader),
             Removal::AfterReplay(recheck) => {
-                Ok(vec![Notice::at(position, Content::RecheckBegins(recheck)).key()?])
+                let reset = self.reset.map(|acknowledged| Notice {
+                    position,
+                    acknowledged,
+                    content: Content::Reset,
+                });
+                let begins = Notice::at(position, Content::RecheckBegins(recheck));
+                reset.into_iter().chain([begins]).map(|notice| notice.key()).collect()
             }
         }
     }
@@ -37,6 +43,10 @@ impl RecheckedRows {
             return Ok(Vec::new());
         }
         let mut keys = self.keeps_for_refusals(recheck, position, reader)?;
+        if let Some(acknowledged) = self.reset {
+            // A row that has been edited since the reset began has kept its lost clocks.
+            keys.push(Notice { position, acknowledged, content: Content::Resend(None) }.key()?);
+        }
         keys.extend(self.withdrawals(Some(recheck), |_| position, reader)?);
         for (&id, rechecked) in &self.tables {
             let definition = required(reader.catalog.table(id))?;

@@ -4,7 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use cloudsync_crdt::{AccessReplay, ColumnId, Image, Position, RecheckReason, TableId};
+use cloudsync_crdt::{
+    AccessReplay, ColumnId, DevicePosition, Image, Position, RecheckReason, TableId,
+};
 use cloudsync_error::{Result, required};
 use cloudsync_pg::types::{DATEOID, TIMESTAMPOID, TIMESTAMPTZOID};
 use cloudsync_pg::{MemoryContext, ScanSnapshot};
@@ -63,6 +65,8 @@ pub struct RecheckedRows {
     pub reach: Reach,
     /// Whether the device has all the deletes and own changes that it needs.
     pub is_of_access: bool,
+    /// The device's mark, if this is its reset. Its clocks are then in doubt too.
+    pub reset: Option<DevicePosition>,
     /// The part of the older log that this entry replays. An end of zero stands for the entry's own place.
     pub sources: Range<Position>,
 }
@@ -165,6 +169,7 @@ impl RecheckedRows {
             buckets: None,
             reach,
             is_of_access: false,
+            reset: None,
             sources,
         }
     }
@@ -175,9 +180,11 @@ impl RecheckedRows {
         reader: &mut Reader,
     ) -> Result<Self, Halt> {
         let removal = removal_for(reader, -batch)?;
+        let reset = required(reader.findings())?.record.state.healing.reset;
         let mut rows = Self {
             buckets: Some(BTreeSet::new()),
             is_of_access: true,
+            reset: reset.filter(|it| it.batch == batch).map(|it| DevicePosition(it.mark)),
             ..Self::empty(removal, Reach::Recorded)
         };
         for (&id, differences) in &differences.0 {
@@ -187,7 +194,7 @@ impl RecheckedRows {
                 let questions = reader.questions_of(id)?;
                 // The record may have other questions by now, under which this replay would not find its rows.
                 let last_whole = &required(reader.findings())?.record.state.last_whole;
-                if last_whole.get(&id).is_some_and(|&later| later > batch) {
+                if rows.reset.is_none() && last_whole.get(&id).is_some_and(|&later| later > batch) {
                     continue;
                 }
                 let denied_columns =

@@ -45,6 +45,8 @@ pub struct Chunk<'a> {
     pub window_rows: u64,
     /// On the call's last chunk.
     pub stop_reason: Option<StopReason>,
+    /// The newest version that the call has seen, whose writes may have kept older changes from it.
+    pub as_of: i64,
 }
 
 pub struct Chunker<'o> {
@@ -53,6 +55,7 @@ pub struct Chunker<'o> {
     /// If not, a change that is too large for a chunk gets a larger chunk to itself.
     pub makes_fragments: bool,
     pub emitted: u64,
+    pub as_of: i64,
     writer: PayloadWriter,
     holds_fragment: bool,
     versions: Versions,
@@ -77,6 +80,7 @@ impl<'o> Chunker<'o> {
             schema_hash: 0,
             makes_fragments: true,
             emitted: 0,
+            as_of: 0,
             writer,
             holds_fragment: false,
             versions: Versions::default(),
@@ -216,6 +220,7 @@ impl<'o> Chunker<'o> {
             window_bytes: self.meter.window_bytes(),
             window_rows: self.meter.window_rows(),
             stop_reason,
+            as_of: self.as_of,
         });
         self.writer.clear();
         Ok(())

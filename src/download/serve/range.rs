@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 
 use cloudsync_crdt::Position;
-use cloudsync_error::{Cause, Result, required};
+use cloudsync_error::{Cause, Error, Result, required};
 use cloudsync_window::{Accountant, Limit, Limits, Meter, ResumeCursor, StopReason};
 use cloudsync_wire::Change;
 
 use super::Tally;
 use crate::catalog::settings::CEILING;
+use crate::download::compare::healing::{self, Claim, Course, LogWork};
 use crate::download::compare::{self, Drained};
 use crate::download::context::{OwnWrites, ReadContext};
 use crate::download::cursor::{Consumer, EntryCursor, Flow, Serving};
@@ -29,6 +30,13 @@ pub struct Range {
     pub max_scan_rows: Option<u64>,
 }
 
+fn needs_windows() -> Error {
+    Error::wrong_state(
+        "this device has received changes that the server has lost in a restore or a failover",
+        "Download with cloudsync_payload_chunks, which heals it.",
+    )
+}
+
 impl ReadContext {
     /// Passes on the range's visible changes, in order: the settled ones, then the transaction's own
     /// if this context shows them. A range over budget is refused before any row is judged.
@@ -46,8 +54,19 @@ impl ReadContext {
         let budget = self.budget_of(range);
         let mut whole = WholeRange::new(budget, serve);
         let mut cursor = EntryCursor::new(&mut whole, first);
+        let checkpoint = range.from.version() - i64::from(range.from.seq() == 0);
+        let (claim, mut work) =
+            (Claim { checkpoint, as_of: checkpoint, is_resumed: false }, LogWork::default());
         self.read_and_compare(range.recipient, |reader| {
-            compare::begin(reader, cursor.rest().from, settled)?;
+            compare::begin(reader, claim, cursor.rest().from, settled, &mut work)?;
+            let mut notice = None;
+            match reader.findings().map(|it| healing::course(it, claim, &work)).transpose()? {
+                Some(Course::Wait | Course::SkipTo(_)) => return Err(needs_windows().into()),
+                Some(Course::Resend(key)) if checkpoint < settled => {
+                    cursor.add_notice(notice.insert(key), reader)?
+                }
+                _ => {}
+            }
             if let Some(first) = spans.front_mut() {
                 *first = cursor.rest();
                 let meter = &mut cursor.consumer.meter;
@@ -62,8 +81,14 @@ impl ReadContext {
                     path = AccessPath::plain(reader.log_snapshot);
                 }
             }
+            if let Some(key) = notice {
+                // The last row is the caller's next checkpoint. A device takes one notice once.
+                cursor.move_to(Span { from: Position::end_of(settled), until: settled });
+                cursor.add_notice(&key, reader)?;
+            }
             let drained = Drained { watermark: settled, settled };
-            Ok(((), compare::conclude(reader, &mut cursor.consumer.meter, Some(drained))?))
+            let conclusion = compare::conclude(reader, &mut cursor.consumer.meter, Some(drained))?;
+            Ok(((), conclusion.with(std::mem::take(&mut work))))
         })?;
         Ok(whole.tally())
     }

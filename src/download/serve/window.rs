@@ -3,18 +3,23 @@
 
 use cloudsync_crdt::Position;
 use cloudsync_error::{Error, Result};
+use cloudsync_pg::ScanSnapshot;
 use cloudsync_window::{Ending, Limits, Meter, ResumeCursor, StopReason};
 use cloudsync_wire::Change;
 use cloudsync_wire::payload::Compression;
 
 use super::Tally;
 use super::chunker::{Chunk, Chunker, bad_offset, free_spare_buffers};
+use crate::download::compare::healing::{self, Claim, Course, LogWork};
 use crate::download::compare::{self, Drained};
 use crate::download::context::ReadContext;
 use crate::download::cursor::{Consumer, EntryCursor, Flow, Serving};
 use crate::download::judge::access_path;
+use crate::download::judge::freshness::Halt;
+use crate::download::judge::reader::Reader;
 use crate::download::judge::recipient::Recipient;
 use crate::download::scan::entries::Span;
+use crate::log::watermark;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Start {
@@ -27,6 +32,8 @@ pub enum Start {
 pub struct Request {
     pub start: Start,
     pub until: Option<i64>,
+    /// The `as_of` of the last chunk that the device has applied, or zero.
+    pub previous_as_of: i64,
     pub recipient: Recipient,
     pub limits: Limits,
     pub compression: Compression,
@@ -37,60 +44,76 @@ pub fn serve(
     request: &Request,
     output: &mut dyn FnMut(&Chunk),
 ) -> Result<Tally> {
-    let until = request.until.map_or(context.settled, |until| until.min(context.settled));
-    let mut resumed_at = None;
-    let from = match request.start {
-        Start::After(since) => {
-            context.check_start(since)?;
-            if since >= until && (request.recipient.device().is_none() || until < context.settled) {
-                free_spare_buffers();
-                return Ok(Tally::default());
-            }
-            Position::start_of(since + 1)
-        }
-        Start::At(cursor) => {
-            context.check_start(cursor.position.version())?;
-            if cursor.position.version() > until {
-                return Err(Error::retry("the cursor is newer than this transaction's snapshot"));
-            }
-            resumed_at = Some(cursor);
-            cursor.position
-        }
+    let settled = context.settled;
+    let until = request.until.map_or(settled, |until| until.min(settled));
+    let (resumed_at, from, reached) = match request.start {
+        Start::After(since) => (None, Position::start_of(since.saturating_add(1)), since),
+        Start::At(cursor) => (Some(cursor), cursor.position, cursor.position.version()),
+    };
+    let checkpoint = reached - i64::from(resumed_at.is_some());
+    context.check_reader(request.recipient, checkpoint, reached)?;
+    let is_device = request.recipient.device().is_some();
+    if resumed_at.is_none() && checkpoint >= until && (!is_device || until < settled) {
+        context.check_start(checkpoint)?;
+        free_spare_buffers();
+        return Ok(Tally::default());
+    }
+    let claim = Claim {
+        checkpoint,
+        as_of: request.previous_as_of.max(reached),
+        is_resumed: resumed_at.is_some(),
     };
     let meter = Meter::start(request.limits);
     let mut chunker =
         Chunker::new(meter, context.catalog.chunk_size(), request.compression, until, output);
     let mut cursor = EntryCursor::new(&mut chunker, Span { from, until });
-    cursor.may_end_in_a_replay = until < context.settled;
+    cursor.may_end_in_a_replay = until < settled;
     if let Some(at) = resumed_at {
         cursor.resume(at);
     }
-    let settled = context.settled;
-    // A caller that has chosen an earlier end is not asking to be brought up to date.
-    let compares = resumed_at.is_some() || until == settled;
-    let has_nothing_new = cursor.rest().is_empty();
+    let (mut work, mut has_nothing_new) = (LogWork::default(), None);
     let (mut ending, has_more) = context.read_and_compare(request.recipient, |reader| {
         cursor.consumer.schema_hash = reader.schema.hash;
-        compare::begin(reader, cursor.rest().from, settled)?;
-        let mut ending =
-            Ending::Final { watermark: until.max(from.version() - 1), reason: StopReason::Drained };
-        if !has_nothing_new {
-            cursor.consumer.makes_fragments =
-                reader.profile()?.is_none_or(|it| it.reads_fragments());
-            let path = access_path::choose(
-                reader,
-                cursor.rest(),
-                cursor.consumer.meter.budget_for_probes(),
-            )?;
-            cursor.consumer.meter.charge_probes(path.probes);
-            ending = cursor.serve_all(path, reader)?;
+        compare::begin(reader, claim, cursor.rest().from, settled, &mut work)?;
+        let mut course = Course::Usual;
+        if let Some(findings) = reader.findings().filter(|_| cursor.consumer.emitted == 0) {
+            course = healing::course(findings, claim, &work)?;
         }
+        let waits = matches!(course, Course::Wait);
+        match course {
+            Course::SkipTo(version) => cursor.move_to(Span::of_versions(version, until)),
+            Course::Usual if resumed_at.is_some() && reached > until => {
+                return Err(
+                    Error::retry("the cursor is newer than this transaction's snapshot").into()
+                );
+            }
+            _ => {}
+        }
+        let is_empty = *has_nothing_new.get_or_insert(waits || cursor.rest().is_empty());
+        let mut ending = Ending::Final { watermark: checkpoint, reason: StopReason::Drained };
+        if !is_empty {
+            cursor.consumer.as_of = watermark::newest_of(ScanSnapshot::Of(reader.log_snapshot))?;
+            ending = walk(&mut cursor, course, reader)?;
+        }
+        // A caller that has chosen an earlier end is not asking to be brought up to date.
+        let compares = resumed_at.is_some() || until == settled || waits;
         let is_drained = compares && ending.reason() == StopReason::Drained;
         let drained = is_drained.then_some(Drained { watermark: until, settled });
-        Ok((ending, compare::conclude(reader, &mut cursor.consumer.meter, drained)?))
+        let conclusion = compare::conclude(reader, &mut cursor.consumer.meter, drained)?;
+        let chunker = &mut cursor.consumer;
+        if is_empty {
+            chunker.as_of = request.previous_as_of;
+        } else if !is_drained && reader.findings().is_some_and(|it| it.record.answers.are_changed())
+        {
+            // What the walk has passed over rests on answers that a restore could lose with no version.
+            chunker.as_of += 1;
+        }
+        Ok((ending, conclusion.with(std::mem::take(&mut work))))
     })?;
+    let has_nothing_new = has_nothing_new == Some(true);
     if let Ending::Final { reason, .. } = &mut ending
         && has_more
+        && *reason == StopReason::Drained
     {
         *reason = StopReason::Access;
     }
@@ -108,6 +131,21 @@ pub fn serve(
         bytes: chunker.meter.bytes(),
         stop_reason: ending.reason(),
     })
+}
+
+fn walk(
+    cursor: &mut EntryCursor<Chunker>,
+    course: Course,
+    reader: &mut Reader,
+) -> Result<Ending, Halt> {
+    cursor.consumer.makes_fragments = reader.profile()?.is_none_or(|it| it.reads_fragments());
+    let path =
+        access_path::choose(reader, cursor.rest(), cursor.consumer.meter.budget_for_probes())?;
+    cursor.consumer.meter.charge_probes(path.probes);
+    if let Course::Resend(key) = course {
+        cursor.add_notice(&key, reader)?;
+    }
+    cursor.serve_all(path, reader)
 }
 
 impl Consumer for Chunker<'_> {

@@ -106,6 +106,18 @@ pub fn staged_in_all() -> Result<StagedSize> {
     Ok(usage)
 }
 
+/// Removes up to `most` of the pieces that were received before that time, and returns how many.
+pub fn remove_staged_before(time: i64, most: u64) -> Result<u64> {
+    let table = Private::Fragments.write()?;
+    let (writer, mut rows) = (table.writer(), table.all(ScanSnapshot::Latest));
+    let mut removed = 0;
+    while let Some((stored, row)) = rows.next_as::<FragmentRow>()?.filter(|_| removed < most) {
+        removed +=
+            u64::from(stored.received < time && writer.delete(row.found(), Wait::No).is_ok());
+    }
+    Ok(removed)
+}
+
 /// The pieces that one role has sent of one value.
 #[derive(Default)]
 struct IncompleteValue {

@@ -14,6 +14,8 @@ pub struct Incoming<'p> {
     pub value: Value<'p>,
     pub version: i64,
     pub author: Author,
+    /// Whether it is sent only to make a row whole that its device sends again.
+    pub is_filler: bool,
 }
 
 #[derive(Clone)]
@@ -31,6 +33,10 @@ pub struct IncomingRow<'p> {
     pub is_new_insert: bool,
     /// Whether its sender can be told of a refusal.
     pub is_partial: bool,
+    /// If the row is sent again, the version of the log after which the server may have lost it.
+    pub resent_since: Option<i64>,
+    /// Its table's, above which a new life must start.
+    pub floor: i64,
     /// Those with that causal length. Those of earlier lives would only be undone.
     pub changes: Vec<Incoming<'p>>,
 }
@@ -60,7 +66,19 @@ impl IncomingRow<'_> {
     }
 
     fn life_meant(&self, layout: &Layout, history: &History) -> i64 {
+        let cl = self.life_meant_by_history(layout, history);
+        let begins_life = is_alive(cl) && cl > history.cl() && !is_alive(history.cl());
+        if begins_life { cl.max(self.floor + 1) } else { cl }
+    }
+
+    fn life_meant_by_history(&self, layout: &Layout, history: &History) -> i64 {
         let mut cl = self.cl;
+        // An insert that is sent again came before whatever has ended the row's life since the loss.
+        let is_outlived =
+            self.resent_since.is_some_and(|it| history.is_later_than(&Name::Sentinel, it));
+        if is_outlived && !is_alive(history.cl()) {
+            return cl;
+        }
         if history.has_synthetic_cl() {
             cl = history.life_meant(cl, self.sent(layout, history), self.author());
         }
@@ -68,7 +86,7 @@ impl IncomingRow<'_> {
         let takes_over = || {
             !self.is_partial && self.is_of_earlier_table(layout, history) && is_alive(history.cl())
         };
-        if cl >= history.cl() || !(self.is_new_insert || takes_over()) {
+        if cl >= history.cl() || !(self.is_new_insert && !is_outlived || takes_over()) {
             return cl;
         }
         // The device has not received all of the key's deletes.

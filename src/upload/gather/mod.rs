@@ -20,6 +20,7 @@ use super::sender::Sender;
 use crate::catalog::{Algorithm, Catalog, TableDefinition};
 use crate::device::notice;
 use crate::device::rejected_rows::RefusalReason;
+use crate::log::pruned;
 use crate::table::Layout;
 
 /// A table's name has as many spellings as its letters have cases.
@@ -282,6 +283,13 @@ impl<'p> Gatherer<'_, 'p> {
                 }
                 table = Some(tables.len());
                 let layout = Layout::of_synced(&root)?;
+                // A grow-only table's rows have one life.
+                let has_lives = layout.table.algorithm != Algorithm::Gos;
+                self.upload.floors.push(if has_lives {
+                    pruned::floor_of(layout.table.id)?
+                } else {
+                    0
+                });
                 tables.push((root, layout));
             }
         }

@@ -9,7 +9,7 @@ use std::num::NonZeroU32;
 use std::rc::Rc;
 
 use cloudsync_crdt::{
-    BlockPosition, ColumnId, DevicePosition, LogKey, Name, TableId, clock_limit, is_alive,
+    BlockPosition, ColumnId, DevicePosition, LogKey, Name, Resent, TableId, clock_limit, is_alive,
 };
 use cloudsync_error::{Error, Result, required};
 use cloudsync_host as host;
@@ -22,6 +22,7 @@ use super::received::{ChangeOffset, Received};
 use crate::catalog::{Algorithm, Catalog, Generation};
 use crate::device::rejected_rows::RefusalReason;
 use crate::device::{DeviceId, RejectionId};
+use crate::log::pruned;
 use crate::table::{Layout, RowKey};
 use crate::upload::origin::Origin;
 use crate::upload::sender::Sender;
@@ -48,6 +49,12 @@ pub struct PartialUpload {
     pub refused_deletes: Option<i64>,
     /// Whether it holds times in keys with the minutes of their zones.
     pub has_zone_minutes: bool,
+    /// Whether each of its inserts shows as one, also after all of the row's columns have been edited.
+    pub marks_edited_inserts: bool,
+    /// That of the one before, in seconds since 1970.
+    pub last_upload: i64,
+    /// What the log has after this version is later than any change that the device sends again.
+    pub intact: i64,
 }
 
 /// By index into the upload's rows.
@@ -132,6 +139,8 @@ impl RowWrite {
 
 pub struct Upload<'p> {
     pub tables: Vec<(Relation, Rc<Layout>)>,
+    /// For each of those, as it was before any history was read.
+    pub floors: Vec<i64>,
     /// In the order of their first changes.
     pub rows: Vec<PackedRow>,
     pub origin: Origin,
@@ -215,6 +224,7 @@ impl<'p> Upload<'p> {
     ) -> Result<Self> {
         Ok(Self {
             tables: Vec::new(),
+            floors: Vec::new(),
             rows: Vec::new(),
             origin: Origin::default(),
             sender,
@@ -237,6 +247,18 @@ impl<'p> Upload<'p> {
             by_key: HashTable::new(),
             hasher: RandomState::new(),
         })
+    }
+
+    /// Fails if a history that the upload has found missing may have been pruned since it read the floors.
+    pub fn check_floors(&self) -> Result<()> {
+        for ((_, layout), &floor) in self.tables.iter().zip(&self.floors) {
+            if layout.table.algorithm != Algorithm::Gos
+                && pruned::floor_of(layout.table.id)? != floor
+            {
+                return Err(Error::retry("the log has been pruned during this upload"));
+            }
+        }
+        Ok(())
     }
 
     pub fn is_partial(&self) -> bool {
@@ -399,14 +421,16 @@ impl<'p> Upload<'p> {
         let mut first_key = None;
         let mut changes = Vec::with_capacity(layout.columns.len());
         let mut index = step.first;
-        let mut inserted_at = None;
+        let (mut inserted_at, mut is_resent) = (None, false);
         loop {
             cloudsync_pg::check_for_interrupts();
             let link = &self.changes.links[index as usize];
             let change = self.changes.received.at(link.offset)?;
             first_key.get_or_insert(change.key);
             if causal_length(layout, &change) == row.cl && link.column != UNSYNCED_COLUMN {
-                if is_from_an_insert(&change) {
+                let resent = Resent::of(&change).filter(|_| self.is_partial());
+                is_resent |= resent.is_some();
+                if is_from_an_insert(&change) && resent != Some(Resent::Filler) {
                     inserted_at = inserted_at.max(Some(DevicePosition::of(&change)));
                 }
                 let stands_for_its_row = link.column == 0
@@ -417,6 +441,7 @@ impl<'p> Upload<'p> {
                     value: change.value,
                     version: if stands_for_its_row { row.cl } else { change.col_version },
                     author: self.catalog.author(change.site),
+                    is_filler: resent == Some(Resent::Filler),
                 };
                 host::push(&mut changes, incoming);
             }
@@ -444,13 +469,15 @@ impl<'p> Upload<'p> {
             cl: row.cl,
             is_new_insert,
             is_partial,
+            resent_since: self.partial().filter(|_| is_resent).map(|it| it.intact),
+            floor: self.floors[table],
             changes,
         })
     }
 }
 
 /// Only an insert writes a live sentinel or version 1, or leaves a column of a first life at version 0.
-fn is_from_an_insert(change: &Change) -> bool {
+pub fn is_from_an_insert(change: &Change) -> bool {
     let is_first_write = change.col_version == 1 || (change.col_version, change.cl) == (0, 1);
     let is_whole_column = || !change.column.contains(&BLOCK_SEPARATOR);
     is_alive(change.cl)

@@ -73,6 +73,7 @@ fn excessive_clock(row: &IncomingRow, history: &History, has_ended: bool) -> Opt
     let now = xact::now();
     // A stranger's deletes must not add up, each within a step of the last.
     let stored_cl = if is_alive(row.cl) { history.cl() } else { history.proven_cl() };
+    let stored_cl = stored_cl.max(row.floor);
     let columns =
         row.changes.iter().filter(|it| is_alive(row.cl) && !has_ended && it.name != Name::Sentinel);
     let versions =

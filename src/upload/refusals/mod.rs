@@ -8,8 +8,9 @@ mod record;
 pub mod requeue;
 mod unseen;
 
-use cloudsync_crdt::TableId;
+use cloudsync_crdt::{DevicePosition, TableId};
 use cloudsync_error::Result;
+use cloudsync_pg::Snapshot;
 
 use self::requeue::Requeued;
 use super::driver::Outcome;
@@ -21,8 +22,10 @@ use super::sender::Sender;
 use crate::catalog::settings::DeviceLimits;
 use crate::catalog::{Catalog, Generation};
 use crate::device::DeviceId;
+use crate::device::record::{Healing, Record};
 use crate::device::rejected_rows::RejectedRows;
 use crate::device::state::{self, Uploader};
+use crate::log::epochs;
 
 /// The sender of an upload, if it can be told of a refusal.
 pub struct DeviceWithNotices {
@@ -33,6 +36,8 @@ pub struct DeviceWithNotices {
     schema_hash: u64,
     /// Whether this upload tells that one of our scripts has just run on it.
     has_greeted: bool,
+    has_resent: bool,
+    first_position: DevicePosition,
 }
 
 impl DeviceWithNotices {
@@ -59,6 +64,8 @@ impl DeviceWithNotices {
             limits,
             schema_hash,
             has_greeted,
+            has_resent: origin.has_resent,
+            first_position: origin.lowest.unwrap_or_default(),
         }))
     }
 }
@@ -68,20 +75,28 @@ pub struct LockedDevice<'a> {
     device: &'a DeviceWithNotices,
     uploader: Uploader,
     pub rejected_rows: RejectedRows,
+    /// It is read only if any change may be one that is sent again.
+    healing: Healing,
 }
 
 impl<'a> LockedDevice<'a> {
     pub fn lock(device: &'a DeviceWithNotices) -> Result<Self> {
-        let uploader = Uploader::lock(device.id)?;
+        let mut uploader = Uploader::lock(device.id)?;
+        uploader.note_epoch(device.first_position)?;
         let mut rejected_rows = RejectedRows::of(uploader.id, device.notices)?;
         rejected_rows.acknowledged_before = uploader.acknowledged;
-        Ok(Self { device, uploader, rejected_rows })
+        let mut healing = Healing::default();
+        if device.has_resent || rejected_rows.had_any {
+            healing = Record::of(device.id, &Snapshot::latest())?.state.healing;
+        }
+        Ok(Self { device, uploader, rejected_rows, healing })
     }
 
     pub fn mode(&self, catalog: &Catalog) -> Mode {
         let DeviceWithNotices { id: device, notices, generation, schema_hash, has_greeted, .. } =
             *self.device;
-        let Uploader { acknowledged, refused_deletes, ref profile, .. } = self.uploader;
+        let Uploader { acknowledged, refused_deletes, last_upload, ref profile, .. } =
+            self.uploader;
         let has_zone_minutes = has_greeted || profile.has_zone_minutes(schema_hash, catalog);
         Mode::Partial(PartialUpload {
             device,
@@ -90,6 +105,9 @@ impl<'a> LockedDevice<'a> {
             acknowledged,
             refused_deletes,
             has_zone_minutes,
+            marks_edited_inserts: has_greeted || profile.is_from_script(schema_hash, catalog),
+            last_upload,
+            intact: self.healing.intact,
         })
     }
 
@@ -109,6 +127,12 @@ impl<'a> LockedDevice<'a> {
     /// This comes last, since it may log a catch-up. That must follow the upload's refusals, which copy
     /// their rows on the device before any is withdrawn.
     pub fn finish(self, origin: &Origin, sender: Sender) -> Result<()> {
+        if let Some(epoch) = self.healing.lost_by
+            && self.device.has_resent
+            && origin.has_had_effect
+        {
+            epochs::note_going_back(epoch)?;
+        }
         origin.record(self.uploader, sender)?;
         state::expire_some(self.device.notices, self.device.limits)
     }

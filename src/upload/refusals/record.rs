@@ -49,7 +49,7 @@ pub fn record(
     upload: &Upload,
     Outcome { refused: mut refused_rows, held_back: mut held }: Outcome,
     Requeued { replaced, overwritten, outdated, .. }: &Requeued,
-    LockedDevice { device, uploader, rejected_rows: stored }: &mut LockedDevice,
+    LockedDevice { device, uploader, rejected_rows: stored, .. }: &mut LockedDevice,
     context: &mut ErrorContext,
 ) -> Result<BTreeSet<RejectionId>> {
     for (&row, reason) in upload.partly_refused.iter().filter(|(row, _)| !held.contains_key(row)) {
@@ -82,6 +82,9 @@ pub fn record(
         if held == HeldBack::Incomplete {
             uploader.oldest_waiting.get_or_insert_with(xact::now);
             writer.keep(row, Waiting)?;
+        } else if held == HeldBack::Pruned {
+            let sqlstate = SqlState::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE;
+            writer.keep(row, refused(sqlstate, "the row was deleted long ago"))?;
         // An edit that took effect in the earlier table can come again.
         } else if DevicePosition::of(&upload.last_change_of(row)) > uploader.acknowledged
             || replaced.contains(&writer.rejection_id_of(row))

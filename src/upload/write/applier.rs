@@ -255,7 +255,7 @@ impl<'c, 'p> Applier<'c, 'p> {
         // The history is read before the table, so that a row which another transaction inserts
         // in between is noticed when the history is saved.
         let mut row_log = self.load_history(row, shared.log)?;
-        if hold_back::holds(self.upload, row, &row_log.history, self.held_back) {
+        if hold_back::holds(self.upload, row, &row_log.history, self.held_back)? {
             return Ok(Try::Done);
         } else if every_change_loses(layout, &row_log.history, row) {
             translations::settle_key(self.upload, row, &row.key, &mut row_log.history, shared.log)?;
@@ -364,6 +364,12 @@ impl<'c, 'p> Applier<'c, 'p> {
             // A higher version would beat other devices' edits, so it takes the right to write.
             Changed::HistoryAlone if writer.may_update(existing)? => {
                 shared.save(&mut merged, Some(existing))?;
+            }
+            // Its device would keep a lost clock above ours.
+            Changed::HistoryAlone if row.resent_since.is_some() => {
+                let message =
+                    "permission denied to update this row, which the device has sent again";
+                return Err(Error::denied(message, "Let the role UPDATE the row."));
             }
             Changed::Nothing | Changed::HistoryAlone => {}
             Changed::Row if is_alive(merged.row_log.history.cl()) => {

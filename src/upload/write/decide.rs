@@ -99,6 +99,15 @@ pub fn judge(layout: &Layout, history: &History, change: &Incoming, cl: i64) -> 
     }
 }
 
+/// Whether it is a filler for a column that is merged whole, and that has a clock.
+#[inline]
+fn is_disputed_filler(layout: &Layout, history: &History, change: &Incoming) -> bool {
+    let is_whole = |id| layout.column(id).is_some_and(|column| column.delimiter.is_none());
+    change.is_filler
+        && matches!(change.name, Name::Column(id) if is_whole(id))
+        && history.clock(&change.name).is_some()
+}
+
 /// A block's text, which is empty if the block is removed or its value is NULL.
 fn block_text(change: &Incoming, memory: &MemoryContext) -> Result<Vec<u8>> {
     if !is_alive(change.version) {
@@ -140,6 +149,17 @@ impl<'p> RowMerge<'_, 'p> {
             let column = change.name.column().filter(|_| is_alive(row.cl));
             let index = column.and_then(|id| self.layout.index_of(id));
             context.on_columns(index);
+            if let Some(index) = index.filter(|_| {
+                row.cl == cl_before && is_disputed_filler(self.layout, self.history, change)
+            }) {
+                changed = changed.max(self.weigh_filler(
+                    change,
+                    index,
+                    required(row.resent_since)?,
+                    &mut may_read,
+                )?);
+                continue;
+            }
             let verdict = judge(self.layout, self.history, change, row.cl);
             let decided = match verdict {
                 _ if self.history.outranks_whole_text(&change.name, change.version, row.cl) => {
@@ -180,6 +200,38 @@ impl<'p> RowMerge<'_, 'p> {
         }
         context.on_columns(self.writes.iter().map(|write| write.index));
         Ok(changed)
+    }
+
+    /// Decides on a value that a device has received, and has sent along with a write of its own. It stands
+    /// for a lost write if its version is the higher, but beats none that has been made since, or will be.
+    #[cold]
+    fn weigh_filler(
+        &mut self,
+        change: &Incoming<'p>,
+        index: usize,
+        intact: i64,
+        may_read: &mut impl FnMut(usize) -> bool,
+    ) -> Result<Changed> {
+        let version = required(self.history.clock(&change.name))?.version;
+        let Some(existing) = self.existing.filter(|_| change.version >= version && may_read(index))
+        else {
+            return Ok(Changed::Nothing);
+        };
+        let column = &self.layout.columns[index];
+        let stored = existing.row.get(existing.layout.columns[index].number);
+        let is_same = affinity::is_same(&column.codec.encode(stored, self.memory), &change.value);
+        if is_same && change.version == version {
+            return Ok(Changed::Nothing);
+        }
+        let wins = !is_same
+            && change.version > version
+            && !self.history.is_later_than(&change.name, intact);
+        self.history.restate_above(column.id, change.version);
+        if !wins {
+            return Ok(Changed::HistoryAlone);
+        }
+        self.set_write(ColumnWrite { index, winner: Winner::Sent(change.value), has_tied: false });
+        Ok(Changed::Row)
     }
 
     /// Takes a winning change into the history. `index` is that of its column.

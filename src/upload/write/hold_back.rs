@@ -1,13 +1,16 @@
-//! Finds the rows of a partial upload that are not even tried, because of what their histories say.
+//! Finds the rows of an upload that are not even tried, because of what their histories say.
 
 use std::collections::BTreeMap;
 
 use cloudsync_crdt::{ColumnId, History, is_alive};
+use cloudsync_error::Result;
+use cloudsync_pg::Snapshot;
 
 use crate::catalog::Generation;
+use crate::log::pruned::Pruned;
 use crate::table::Layout;
 use crate::upload::gather::incoming::IncomingRow;
-use crate::upload::gather::rows::Upload;
+use crate::upload::gather::rows::{Upload, is_from_an_insert};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum HeldBack {
@@ -15,6 +18,8 @@ pub enum HeldBack {
     Incomplete,
     /// It is an edit of a row of an earlier table that had this one's name.
     OfEarlierTable,
+    /// It is to a row whose tombstone has been pruned.
+    Pruned,
 }
 
 /// By index into the upload's rows.
@@ -27,9 +32,14 @@ pub fn holds(
     row: &IncomingRow,
     history: &History,
     held_back: &mut HeldBackRows,
-) -> bool {
-    let Some(partial) = upload.partial() else { return false };
+) -> Result<bool> {
     let (_, layout) = &upload.tables[row.table];
+    if row.floor > 0 && history.cl() == 0 && is_alive(row.cl) && is_to_pruned_row(upload, row)? {
+        // A sender that cannot be told loses to the delete, as it would have before.
+        held_back.extend(upload.is_partial().then_some((row.index, HeldBack::Pruned)));
+        return Ok(true);
+    }
+    let Some(partial) = upload.partial() else { return Ok(false) };
     let row = &row.as_meant(layout, history);
     let is_new = is_alive(row.cl) && row.cl > history.cl();
     let reason =
@@ -39,10 +49,30 @@ pub fn holds(
             HeldBack::OfEarlierTable
         } else {
             held_back.remove(&row.index);
-            return false;
+            return Ok(false);
         };
     held_back.insert(row.index, reason);
-    true
+    Ok(true)
+}
+
+/// For a row without a history, in a table that has been pruned.
+#[cold]
+fn is_to_pruned_row(upload: &Upload, row: &IncomingRow) -> Result<bool> {
+    let pruned = || Pruned::as_seen_by(&Snapshot::latest());
+    if let Some(intact) = row.resent_since {
+        return Ok(pruned()?.version > intact);
+    }
+    if upload.changes_of(row.index).any(|change| is_from_an_insert(&change)) {
+        // The response to that insert was lost so long ago that the row may have come and gone.
+        let Some(partial) = upload.partial().filter(|_| !row.is_new_insert) else {
+            return Ok(false);
+        };
+        let is_new = upload.unpack(upload.whole_row(row.index))?.is_new_insert;
+        return Ok(!is_new && partial.last_upload < pruned()?.before);
+    }
+    let generation = upload.sender.generation.unwrap_or(upload.catalog.generation);
+    Ok(upload.partial().is_some_and(|partial| partial.marks_edited_inserts)
+        || lacks_columns(&upload.tables[row.table].1, generation, upload.columns_of(row.index)))
 }
 
 fn lacks_columns(

@@ -56,25 +56,19 @@ fn every_kind_of_dump_restores_the_whole_sync_state() {
 }
 
 #[test]
-fn after_an_older_backup_the_owner_raises_the_counter_and_devices_go_on() {
+fn after_an_older_backup_a_reader_that_names_no_device_needs_the_owner_to_raise_the_counter() {
     let (db, mut owner) = notes();
     add_notes(&mut owner, "x", 1);
     let restore = dump(Cluster::shared(), &db, "custom");
     (0..5).for_each(|_| add_notes(&mut owner, "lost", 1));
-    let mut device = Download::new("");
-    device.drain(&mut owner);
+    let mut reader = Download::of_no_device("");
+    reader.drain(&mut owner);
 
     let mut restored = restore(&[]).owner();
-    assert!(
-        restored
-            .fails(&device.sql(), "55000")
-            .hint()
-            .unwrap()
-            .contains("cloudsync_db_version_next")
-    );
-    restored.run("SELECT cloudsync_db_version_next(cloudsync_db_version() + 1000000)");
-    add_notes(&mut restored, "new", 1);
-    assert_eq!((device.changes(&mut restored).len(), device.checkpoint), (2, 1_000_002));
+    let remedy = format!("SELECT cloudsync_db_version_next({})", reader.checkpoint);
+    assert!(restored.fails(&reader.sql(), "55000").hint().unwrap().contains(&remedy));
+    add_notes(restored.run(&remedy), "new", 1);
+    assert_eq!(reader.changes(&mut restored).len(), 2);
 }
 
 #[test]

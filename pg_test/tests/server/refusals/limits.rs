@@ -248,7 +248,7 @@ fn many_refused_rows_take_few_locks_little_memory_and_policy_calls_in_proportion
         |n| Owned::write("links", &format!("{n}"), "n", cloudsync_wire::Value::Integer(n), 1);
     let mut alice = db.connect("alice");
     alice.run("BEGIN").merge(&(0..ROWS).map(link).collect::<Vec<_>>());
-    assert!(alice.int("SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid()") < 70);
+    assert!(alice.int("SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid()") < 80);
     alice.run("COMMIT");
     assert_eq!(
         owner.rows("SELECT count(*), (SELECT count(*) FROM cloudsync_refusals) FROM links"),

@@ -1,0 +1,70 @@
+//! The triggers by which a device uploads again what a server has lost by going back in time.
+//!
+//! A device uploads its own clocks above its upload checkpoint. So a clock goes out again once it is the
+//! device's own and has the newest version, which is that of the notice's clock. A higher one could make the
+//! app's next edit look as if it had been uploaded.
+
+use cloudsync_crdt::Resent;
+use cloudsync_wire::SENTINEL;
+
+use super::{Helper, OWN_POSITION, SENT, clocks_of};
+use crate::catalog::{NOTICE_VIEW, TableDefinition};
+use crate::device::notice::{RESEND, RESET, TABLE};
+
+/// The setting that numbers the changes, so that each has a position of its own whatever its table.
+const COUNT: &str = "resent_changes";
+/// The setting by which the loop sees that it has more to upload.
+const VERSION: &str = "resend_dbversion";
+
+/// A lost notice with a higher position would have the device pass over all that follow.
+pub(super) fn common_part() -> String {
+    let name = format!("\"{TABLE} forgets lost notices\"");
+    format!(
+        "CREATE TRIGGER IF NOT EXISTS {name} INSTEAD OF INSERT ON {NOTICE_VIEW} WHEN NEW.kind = '{RESET}' BEGIN
+  DELETE FROM {TABLE} WHERE position >= NEW.position;
+  DELETE FROM {TABLE}_cloudsync WHERE site_id <> 0 AND cloudsync_pk_decode(pk, 1) >= NEW.position
+    AND (cloudsync_pk_decode(pk, 1), cloudsync_pk_decode(pk, 2)) <> (NEW.position, NEW.kind);
+END;\n"
+    )
+}
+
+/// Unsent clocks stay as they are, and so does a sentinel that is never uploaded.
+pub(super) fn trigger(table: &TableDefinition) -> String {
+    let clocks = clocks_of(&table.name);
+    let first = Resent::FIRST_SEQ;
+    let newest = format!("(SELECT max(db_version) FROM {TABLE}_cloudsync)");
+    let count =
+        format!("coalesce((SELECT value FROM cloudsync_settings WHERE key = '{COUNT}'), 0)");
+    let is_unsent = format!("(site_id = 0 AND db_version > {SENT}) IS TRUE");
+    let is_past_mark = format!("site_id = 0 AND {OWN_POSITION} > NEW.mark");
+    let set = |key, value: &str| {
+        format!(
+            "INSERT INTO cloudsync_settings (key, value) SELECT '{key}', {value} WHERE changes() > 0
+    ON CONFLICT (key) DO UPDATE SET value = excluded.value;"
+        )
+    };
+    format!(
+        "CREATE TRIGGER {} INSTEAD OF INSERT ON {NOTICE_VIEW} WHEN NEW.kind IN ('{RESEND}', '{RESET}') BEGIN
+  UPDATE {clocks} SET site_id = 0, db_version = {newest}, seq = {first} + (({count} + number) * 2 + is_filler) % {first}
+  FROM (
+    SELECT pk AS its_pk, col_name AS its_name, row_number() OVER (ORDER BY written, pk, db_version, seq) AS number,
+      NOT ({is_past_mark}) OR seq >= {first} AND seq % 2 = 1 AS is_filler
+    FROM (
+      SELECT pk, max({OWN_POSITION}) AS written FROM {clocks}
+      WHERE db_version >= min(NEW.mark >> 30, coalesce({SENT}, NEW.mark)) AND CASE
+        WHEN {is_unsent} THEN NEW.through = 0
+        ELSE {is_past_mark} AND (NEW.through = 0 OR {OWN_POSITION} < NEW.through) END
+      GROUP BY pk
+    ) JOIN {clocks} USING (pk)
+    WHERE NOT {is_unsent} AND (col_name, col_version, db_version) <> ('{SENTINEL}', 1, 0)
+  ) WHERE pk = its_pk AND col_name = its_name;
+  {}
+  {}
+  DELETE FROM {clocks} WHERE NEW.kind = '{RESET}' AND col_name = '{SENTINEL}' AND col_version % 2 = 0
+    AND NOT ({is_unsent} OR {is_past_mark});
+END;\n",
+        Helper::ResendsRows.of(&table.name),
+        set(COUNT, &format!("{count} + changes()")),
+        set(VERSION, &newest),
+    )
+}

@@ -1,0 +1,218 @@
+//! Finds out whether a device has seen history that the server has lost by going back in time.
+//!
+//! A record names the epoch in which its device was last served. So a device that comes with a version above
+//! what the next epoch started from has that from lost history, and is *reset*. Any other may still have
+//! uploaded something that is lost, and is asked to *resend* what lies past its mark. Mostly that is nothing.
+
+use cloudsync_crdt::{DevicePosition, Position};
+use cloudsync_error::{Error, Result, required};
+use cloudsync_pg::{ScanSnapshot, xact};
+
+use crate::device::notice::{Content, Notice};
+use crate::device::record::{Gap, Record, Reset};
+use crate::device::state;
+use crate::download::context::above_counter;
+use crate::download::judge::findings::Findings;
+use crate::download::judge::reader::Reader;
+use crate::download::judge::recipient::Recipient;
+use crate::log::epochs::{self, Epoch};
+use crate::log::{own_versions, watermark};
+
+/// How far past an epoch's start the devices' checkpoints can move the counter.
+const MAX_JUMP: i64 = 1_000_000;
+/// The counter jumps to this short of that, which leaves room for the versions of the call itself.
+const ROOM_AFTER_JUMP: i64 = 1000;
+
+/// Where a call says that its device stands.
+#[derive(Debug, Clone, Copy)]
+pub struct Claim {
+    /// It has been sent all up to this version.
+    pub checkpoint: i64,
+    /// The newest version that the server is known to have had when it last served the device.
+    pub as_of: i64,
+    /// Whether the call goes on with an earlier one's window.
+    pub is_resumed: bool,
+}
+
+/// What a call must do to the log before it saves the record.
+#[derive(Default)]
+pub struct LogWork {
+    /// It takes a version of at least this one.
+    floor: Option<i64>,
+    /// It has put the record in the present epoch.
+    enters_epoch: bool,
+    went_back: Option<i64>,
+}
+
+/// How a call goes through the log.
+pub enum Course {
+    /// It serves nothing, since the device's reset has yet to be logged.
+    Wait,
+    /// It starts with the reset at that version, which stands for all before it.
+    SkipTo(i64),
+    /// It starts with the notice that has that key.
+    Resend(Vec<u8>),
+    Usual,
+}
+
+/// Brings the record into the present epoch, if the call needs that. Returns whether the device is to be reset.
+pub(super) fn examine(
+    reader: &Reader,
+    record: &mut Record,
+    Claim { checkpoint, as_of, is_resumed }: Claim,
+    settled: i64,
+) -> Result<(LogWork, bool)> {
+    let present = watermark::present_epoch()?;
+    let served_in = record.state.healing.epoch;
+    let mut next = None;
+    if served_in < present.number {
+        next = Some(epochs::after(served_in)?.unwrap_or(present));
+    }
+    let mut has_seen_lost = next.is_some_and(|next| checkpoint.max(as_of) > next.intact)
+        && !(record.is_new() && record.may_have_been_forgotten(reader.catalog)?);
+    let mut work = LogWork::default();
+    if checkpoint > settled && checkpoint > watermark::newest()? {
+        work.floor = Some(floor_above(checkpoint, present)?);
+        has_seen_lost = true;
+    }
+    let has_lost_its_reset = match record.state.healing.reset {
+        Some(reset) if checkpoint < reset.end => {
+            record.batch(reset.batch, ScanSnapshot::Of(reader.policy_snapshot))?.is_none()
+        }
+        _ => false,
+    };
+    if next.is_none() && !has_seen_lost && !has_lost_its_reset {
+        return Ok((work, false));
+    }
+
+    let has_notices = matches!(reader.recipient, Recipient::WithNotices { .. });
+    if has_notices && reader.can_keep_rows()? {
+        // A device without a record was most likely first met in the time that has just been lost.
+        let lost_by = next.filter(|_| !record.is_new());
+        let lost_by = lost_by.or((has_seen_lost || next.is_some()).then_some(present));
+        plan(reader, record, checkpoint, lost_by, has_seen_lost || has_lost_its_reset)?;
+        work.went_back = lost_by.filter(|_| has_seen_lost).map(|epoch| epoch.number);
+        if let Some(resend) =
+            record.state.healing.resend.as_mut().filter(|it| it.due_until == checkpoint)
+        {
+            // If this response is lost, the window may go on without the notice.
+            resend.due_until = if is_resumed { settled } else { checkpoint };
+            // The device's checkpoint must pass that, or no call could tell that it has had the notice.
+            work.floor = work.floor.or((resend.due_until >= settled).then_some(0));
+        }
+    } else if has_seen_lost || has_lost_its_reset {
+        return Err(cannot_heal(has_notices));
+    } else if checkpoint >= settled
+        || xact::is_read_only() && watermark::newest()? <= required(next)?.intact
+    {
+        // It will be sent nothing that could later pass for lost history.
+        return Ok((work, false));
+    }
+    (record.state.healing.epoch, record.is_needed, work.enters_epoch) =
+        (present.number, true, true);
+    Ok((work, has_seen_lost || has_lost_its_reset))
+}
+
+/// Notes in the record what the device is to upload again, and whether it is to be reset too.
+fn plan(
+    reader: &Reader,
+    record: &mut Record,
+    checkpoint: i64,
+    lost_by: Option<Epoch>,
+    resets: bool,
+) -> Result<()> {
+    let snapshot = reader.log_snapshot;
+    let mut gap = Gap { after: 0, before: i64::MAX };
+    let open_batch = record.state.open_batch();
+    let healing = &mut record.state.healing;
+    if let Some(seen) = state::look_up(record.device, snapshot)? {
+        gap.after = seen.acknowledged.0;
+        if let Some(noted) = seen.profile.gap.filter(|_| seen.profile.epoch > healing.epoch) {
+            let is_of_present_epoch = seen.profile.epoch == watermark::present_epoch()?.number;
+            gap = if is_of_present_epoch { noted } else { Gap { after: noted.after, ..gap } };
+        }
+    }
+    // What an earlier notice has the device send again is as old as the earlier loss.
+    let unheard = healing.unheard_mark(checkpoint);
+    if let Some(epoch) = lost_by.filter(|_| unheard.is_none() && !healing.is_under_way) {
+        healing.intact = epoch.intact;
+    }
+    healing.lost_by = lost_by.map(|epoch| epoch.number).or(healing.lost_by);
+    if !resets {
+        // A device's first version holds only its greeting.
+        if gap.before > gap.after + 1 && Position(gap.before).version() > 1 {
+            healing.ask_again(gap, checkpoint, checkpoint);
+        }
+        return Ok(());
+    }
+    // The reset passes over the refusals that are on their way, so those rows must be refused again.
+    let notices = reader.catalog.notices_table().id;
+    let from = Position::start_of(checkpoint + 1);
+    let before_refusals = state::acknowledged_as_of(record.device, notices, from, snapshot)?.0;
+    let unfinished = healing.reset.filter(|it| checkpoint < it.end).map(|it| it.mark);
+    let mark = unheard.into_iter().chain(unfinished).fold(gap.after.min(before_refusals), i64::min);
+    healing.reset = Some(Reset { batch: open_batch, mark, start: i64::MAX, end: i64::MAX });
+    (healing.resend, healing.is_under_way) = (None, true);
+    let state = &mut record.state;
+    (state.last_replay, state.rest_of_replay, state.rounds, state.sweep) = (0, None, 0, None);
+    Ok(())
+}
+
+/// A device's checkpoint never falls, so the counter must pass it. It goes far at once, for the other devices.
+fn floor_above(checkpoint: i64, present: Epoch) -> Result<i64> {
+    let limit = (present.number + MAX_JUMP).min(Position::MAX_VERSION_OF_OLD_DEVICES);
+    let newest = watermark::newest()?;
+    if checkpoint > limit || newest >= limit - ROOM_AFTER_JUMP {
+        return Err(above_counter(checkpoint, newest));
+    }
+    Ok(checkpoint.max(limit - ROOM_AFTER_JUMP))
+}
+
+fn cannot_heal(has_notices: bool) -> Error {
+    let hint = match has_notices {
+        true => "Run the script of cloudsync_device_migration on the device, and sync again.",
+        false => {
+            "Have the device upload all of its own changes again. Then set it up anew, in a new file, \
+             best with cloudsync_device_setup."
+        }
+    };
+    Error::wrong_state(
+        "this device has received changes that the server has lost in a restore or a failover",
+        hint,
+    )
+}
+
+pub fn course(findings: &Findings, claim: Claim, work: &LogWork) -> Result<Course> {
+    let checkpoint = claim.checkpoint;
+    // A window's first call has brought any notice that was due by then.
+    let is_told = claim.is_resumed && !work.enters_epoch;
+    let healing = &findings.record.state.healing;
+    Ok(match (healing.reset, healing.resend) {
+        (Some(Reset { start: i64::MAX, .. }), _) => Course::Wait,
+        (Some(Reset { start, .. }), _) if checkpoint + 1 < start => Course::SkipTo(start),
+        (_, Some(resend)) if checkpoint <= resend.due_until && !is_told => {
+            let notice = Notice {
+                position: Position::start_of(checkpoint + 1),
+                acknowledged: DevicePosition(resend.gap.after),
+                content: Content::Resend(Some(DevicePosition(resend.gap.before))),
+            };
+            Course::Resend(notice.key()?)
+        }
+        _ => Course::Usual,
+    })
+}
+
+impl LogWork {
+    /// Whether the device has a version to pass once this is done.
+    pub(super) fn leaves_more(&self) -> bool {
+        self.floor.is_some()
+    }
+
+    pub(super) fn run(self) -> Result<()> {
+        if self.enters_epoch {
+            watermark::begin_epoch()?;
+        }
+        self.floor.map(own_versions::take_another).transpose()?;
+        self.went_back.map_or(Ok(()), epochs::note_going_back)
+    }
+}
