@@ -191,6 +191,25 @@ COMMENT ON FUNCTION cloudsync_recheck IS
 COMMENT ON FUNCTION cloudsync_resend IS
     'Sends a whole row again. Returns whether it exists.';
 
+CREATE FUNCTION cloudsync_private.list_devices() RETURNS TABLE (
+    site_id bytea,
+    role_name text,
+    subject text,
+    schema_hash bigint,
+    script integer,
+    release text,
+    last_contact timestamptz,
+    refusals bigint,
+    is_replaying boolean,
+    is_healing boolean
+)
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cloudsync_list_devices';
+
+CREATE VIEW cloudsync_devices AS SELECT * FROM cloudsync_private.list_devices();
+COMMENT ON VIEW cloudsync_devices IS
+    'Each device with its user, its software and what is under way for it. For the database''s owner and pg_monitor.';
+GRANT SELECT ON cloudsync_devices TO PUBLIC;
+
 -- A function cannot gain columns, so these are made anew, with the privileges that they had.
 ALTER FUNCTION cloudsync_status RENAME TO cloudsync_status_0_3_0;
 ALTER FUNCTION cloudsync_payload_chunks RENAME TO cloudsync_payload_chunks_0_3_0;

@@ -425,6 +425,25 @@ CREATE FUNCTION cloudsync_status() RETURNS TABLE (
 COMMENT ON FUNCTION cloudsync_status IS
     'Versions, the transaction that holds downloads back, the budget and sizes. For the database''s owner and pg_monitor.';
 
+CREATE FUNCTION cloudsync_private.list_devices() RETURNS TABLE (
+    site_id bytea,
+    role_name text,
+    subject text,
+    schema_hash bigint,
+    script integer,
+    release text,
+    last_contact timestamptz,
+    refusals bigint,
+    is_replaying boolean,
+    is_healing boolean
+)
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cloudsync_list_devices';
+
+CREATE VIEW cloudsync_devices AS SELECT * FROM cloudsync_private.list_devices();
+COMMENT ON VIEW cloudsync_devices IS
+    'Each device with its user, its software and what is under way for it. For the database''s owner and pg_monitor.';
+GRANT SELECT ON cloudsync_devices TO PUBLIC;
+
 CREATE FUNCTION cloudsync_policy_report(
     table_name text DEFAULT NULL,
     job_seconds double precision DEFAULT 1800

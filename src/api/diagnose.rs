@@ -10,6 +10,7 @@ use crate::access::membership;
 use crate::capture::exempt;
 use crate::catalog::{Catalog, ColumnDefinition};
 use crate::device::state;
+use crate::diagnose::devices::{self, ListedDevice};
 use crate::diagnose::index_advice;
 use crate::diagnose::policy_report::Report;
 use crate::diagnose::refusals::{self, Refusal};
@@ -24,6 +25,7 @@ sql_functions!(
     cloudsync_list_memberships => list_memberships,
     cloudsync_list_schemas => list_schemas,
     cloudsync_list_refusals => list_refusals,
+    cloudsync_list_devices => list_devices,
     cloudsync_policy_report => policy_report,
 );
 
@@ -120,6 +122,12 @@ fn list_refusals(call: &Call, (): ()) -> Result<Rows<'_, RefusalRow<'_>>> {
             payload: rejected.changes.as_deref(),
         });
     })?;
+    Ok(rows)
+}
+
+fn list_devices(call: &Call, (): ()) -> Result<Rows<'_, ListedDevice>> {
+    let mut rows = Rows::start(call);
+    devices::for_each(|device| rows.push(device))?;
     Ok(rows)
 }
 

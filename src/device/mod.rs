@@ -17,6 +17,7 @@ pub mod notice;
 pub mod profile;
 pub mod record;
 pub mod rejected_rows;
+pub mod roster;
 pub mod state;
 mod summary;
 pub mod usage;

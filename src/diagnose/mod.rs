@@ -1,6 +1,7 @@
 //! What tells an operator why a sync is slow, stuck or incomplete. `docs/diagnostics.md` explains
 //! it.
 
+pub mod devices;
 pub mod index_advice;
 pub mod policy_report;
 pub mod refusals;

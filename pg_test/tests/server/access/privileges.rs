@@ -29,6 +29,7 @@ fn no_object_of_the_extension_is_open_to_a_role_even_under_default_privileges() 
         superuser.rows(open),
         [
             "cloudsync_changes",
+            "cloudsync_devices",
             "cloudsync_memberships",
             "cloudsync_refusals",
             "cloudsync_schemas",
