@@ -210,6 +210,11 @@ COMMENT ON VIEW cloudsync_devices IS
     'Each device with its user, its software and what is under way for it. For the database''s owner and pg_monitor.';
 GRANT SELECT ON cloudsync_devices TO PUBLIC;
 
+CREATE FUNCTION cloudsync_prune(older_than interval, max_rows bigint DEFAULT 100000) RETURNS bigint
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_prune IS
+    'Removes old tombstones, images, refusals and silent devices, and returns how many. For the database''s owner.';
+
 -- A function cannot gain columns, so these are made anew, with the privileges that they had.
 ALTER FUNCTION cloudsync_status RENAME TO cloudsync_status_0_3_0;
 ALTER FUNCTION cloudsync_payload_chunks RENAME TO cloudsync_payload_chunks_0_3_0;

@@ -444,6 +444,11 @@ COMMENT ON VIEW cloudsync_devices IS
     'Each device with its user, its software and what is under way for it. For the database''s owner and pg_monitor.';
 GRANT SELECT ON cloudsync_devices TO PUBLIC;
 
+CREATE FUNCTION cloudsync_prune(older_than interval, max_rows bigint DEFAULT 100000) RETURNS bigint
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION cloudsync_prune IS
+    'Removes old tombstones, images, refusals and silent devices, and returns how many. For the database''s owner.';
+
 CREATE FUNCTION cloudsync_policy_report(
     table_name text DEFAULT NULL,
     job_seconds double precision DEFAULT 1800

@@ -7,6 +7,7 @@ pub mod lifecycle;
 pub mod maintenance;
 pub mod notices;
 pub mod predecessor;
+pub mod prune;
 pub mod resend;
 
 use cloudsync_error::{Error, Result};

@@ -12,7 +12,7 @@ use crate::capture::exempt::{self, Recording};
 use crate::catalog::{Algorithm, Catalog};
 use crate::table::names;
 use crate::typed::function::{NoResult, Rows, variadic};
-use crate::typed::{Variadic, records};
+use crate::typed::{Interval, Variadic, records};
 use crate::{adopt, ddl, device_script};
 
 sql_functions!(
@@ -34,6 +34,7 @@ sql_functions!(
     cloudsync_set_membership => set_membership,
     cloudsync_recheck => recheck,
     cloudsync_maintain => maintain,
+    cloudsync_prune => prune,
     cloudsync_resend => resend [in_any_format],
     cloudsync_device_schema => device_schema,
     cloudsync_device_setup => device_setup,
@@ -43,6 +44,11 @@ sql_functions!(
 );
 
 records! {
+    read struct Pruning<'a> {
+        older_than: Interval<'a>,
+        max_rows: i64,
+    }
+
     read struct Table<'a> {
         table_name: &'a str,
     }
@@ -192,6 +198,10 @@ fn recheck(_: &Call, Recheck { table_name, subject }: Recheck) -> Result<()> {
 fn maintain(call: &Call, (): ()) -> Result<NoResult> {
     let mut maintenance = Maintenance::plan()?;
     call.in_transactions(|| maintenance.step()).map(|()| NoResult)
+}
+
+fn prune(_: &Call, Pruning { older_than, max_rows }: Pruning) -> Result<u64> {
+    crate::admin::prune::prune(older_than.0, max_rows)
 }
 
 fn resend(call: &Call, arguments: RowByKey) -> Result<bool> {

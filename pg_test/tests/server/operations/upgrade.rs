@@ -137,6 +137,8 @@ fn the_last_hash_of_0_2_0_is_served_after_a_migration_and_its_earlier_ones_say_w
 /// Dumps what this version stores, beside the changes that it reads from that.
 fn write_dump(file: &Path) {
     let (db, mut owner) = Db::with("");
+    owner.run("CREATE TABLE churned (id text PRIMARY KEY); SELECT cloudsync_init('churned'); INSERT INTO churned VALUES ('gone')");
+    owner.run("DELETE FROM churned").run("SELECT cloudsync_prune('0')");
     let old_upload = hex::encode(fill_with_everything(&mut owner, 20));
     let uuid = "0190A1B2-C3D4-7E5F-8A9B-0C1D2E3F4A5B";
     owner.run(
