@@ -10,6 +10,11 @@ use std::{env, fs};
 
 use crate::Conn;
 
+pub(crate) const ROLES: &str = "CREATE ROLE owner LOGIN; CREATE ROLE alice LOGIN; CREATE ROLE bob LOGIN; \
+                                CREATE ROLE authenticated LOGIN; GRANT alice, bob TO owner";
+/// A copy inherits the settings of a server that may have been recovered itself.
+const NO_RECOVERY_TARGET: &str = "recovery_target_name = ''\nrestore_command = ''";
+
 fn unique() -> usize {
     static NEXT: AtomicUsize = AtomicUsize::new(0);
     NEXT.fetch_add(1, Ordering::Relaxed)
@@ -99,26 +104,68 @@ impl Cluster {
         );
         cluster.configure(&format!("listen_addresses = ''\ntimezone = UTC\n{settings}"));
         cluster.start();
-        let roles = "CREATE ROLE owner LOGIN; CREATE ROLE alice LOGIN; CREATE ROLE bob LOGIN; \
-                     CREATE ROLE authenticated LOGIN; GRANT alice, bob TO owner";
-        cluster.connect("postgres", "postgres").run(roles);
+        cluster.connect("postgres", "postgres").run(ROLES);
         cluster
     }
 
     /// A hot standby that streams from this cluster.
     pub fn standby(&self) -> Self {
-        let mut standby = Self::empty();
-        succeed(
-            self.tool("pg_basebackup")
-                .args(["--checkpoint=fast", "--no-sync", "-R", "-D"])
-                .arg(standby.dir.join("data")),
-        );
+        let mut standby = self.base_backup(&["-R"]);
         standby.configure("hot_standby_feedback = on");
         standby.start();
         standby
     }
 
-    fn configure(&self, settings: &str) {
+    /// A copy that has not been started. The options are `pg_basebackup`'s.
+    pub fn base_backup(&self, options: &[&str]) -> Self {
+        let copy = Self::empty();
+        let mut backup = self.tool("pg_basebackup");
+        backup.args(["--checkpoint=fast", "--no-sync"]).args(options);
+        succeed(backup.arg("-D").arg(copy.dir.join("data")));
+        copy.configure(NO_RECOVERY_TARGET);
+        copy
+    }
+
+    /// A copy of the files, as a snapshot of the disk would have them. It has not been started.
+    pub fn copy_of_files(&self) -> Self {
+        let copy = Self::empty();
+        let signal = |name: &str| Self::signal(self.server.as_ref().unwrap().id(), name);
+        signal("STOP");
+        succeed(as_server_user("cp").arg("-a").arg(self.dir.join("data")).arg(&copy.dir));
+        signal("CONT");
+        fs::remove_file(copy.dir.join("data/postmaster.pid")).unwrap();
+        copy.configure(NO_RECOVERY_TARGET);
+        copy
+    }
+
+    /// Has a base backup recover from the WAL of `source`, which must have kept it, up to a restore point.
+    pub fn recover_to(&mut self, source: &Self, restore_point: &str) {
+        self.configure(&format!(
+            "restore_command = 'cp {}/data/pg_wal/%f %p'\nrecovery_target_name = '{restore_point}'\n\
+             recovery_target_action = promote",
+            source.dir.display()
+        ));
+        succeed(as_server_user("touch").arg(self.dir.join("data/recovery.signal")));
+        self.start();
+        self.connect("postgres", "postgres").await_true("SELECT NOT pg_is_in_recovery()");
+    }
+
+    /// Shuts the server down cleanly.
+    pub fn stop(&mut self) {
+        let mut server = self.server.take().expect("the server is running");
+        succeed(Command::new("sh").args(["-c", &format!("kill -INT {}", server.id())]));
+        server.wait().unwrap();
+    }
+
+    /// Sends a signal to the postmaster with that id and to its children.
+    fn signal(pid: u32, name: &str) {
+        let children =
+            fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+        let command = format!("kill -{name} {pid} {children} 2>/dev/null");
+        Command::new("sh").args(["-c", &command]).status().unwrap();
+    }
+
+    pub fn configure(&self, settings: &str) {
         let file = self.dir.join("data/postgresql.conf");
         let socket = format!("unix_socket_directories = '{}'", self.dir.display());
         fs::write(&file, format!("{}\n{socket}\n{settings}\n", fs::read_to_string(&file).unwrap()))
@@ -152,14 +199,7 @@ impl Cluster {
     /// Kills the postmaster and its children, so that unwritten WAL is lost.
     pub fn kill(&mut self) {
         let mut server = self.server.take().expect("the server is running");
-        let pid = server.id();
-        let children =
-            fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
-        Command::new("sh")
-            .arg("-c")
-            .arg(format!("kill -KILL {pid} {children} 2>/dev/null"))
-            .status()
-            .unwrap();
+        Self::signal(server.id(), "KILL");
         server.wait().unwrap();
     }
 

@@ -6,6 +6,8 @@ mod connection;
 mod device;
 mod download;
 pub mod fixtures;
+pub mod going_back;
+pub mod patroni;
 mod phone;
 mod pooler;
 mod sync_loop;
