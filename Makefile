@@ -23,7 +23,7 @@ else
 PGRX_TEST := cargo pgrx test pg$(PG)
 endif
 
-.PHONY: demo playground bench test test-server soak test-asserts test-upgrade package test-packages lint
+.PHONY: demo playground bench test test-server soak test-failover test-asserts test-upgrade package test-packages lint
 .PHONY: setup setup-tests install-debug install-release
 .NOTPARALLEL:
 
@@ -45,9 +45,13 @@ test: setup-tests
 test-server: setup-tests install-debug
 	CLOUDSYNC_BINDIR=$(DEBUG_BIN) cargo test -p cloudsync-pg-test -- $(ONLY)
 
-# The oracle test of access for MINUTES, 30 by default, with server kills and a reader on a standby.
+# The oracle test of access for MINUTES, 30 by default, with kills, restores, pruning and a standby.
 soak: install-release
 	CLOUDSYNC_BINDIR=$(RELEASE_BIN) cargo test -p cloudsync-pg-test --test server -- --ignored --nocapture access::oracle
+
+test-failover: setup-tests install-debug
+	scripts/install-packages.sh patroni python3-pysyncobj
+	CLOUDSYNC_BINDIR=$(DEBUG_BIN) cargo test -p cloudsync-pg-test --test server -- --ignored healing::failover
 
 # pgrx's bindings depend on how the server was configured, so this build has a folder of its own.
 test-asserts: export CARGO_TARGET_DIR := target/asserts
