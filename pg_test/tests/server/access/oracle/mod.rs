@@ -1,22 +1,26 @@
 //! Users with real devices write offline, while the server's writers move rows and memberships, and while
 //! tokens, the time, policies, functions and grants change. Nothing is declared. After a sync each device
 //! equals its user's SELECT, no edit has vanished unreported, no row that has stayed visible has left, and
-//! no payload has held a key or a value that its reader may not learn.
+//! no payload has held a key or a value that its reader may not learn. Some histories also have `hardships`.
 
+mod hardships;
 mod policies;
 mod readers;
 mod session;
 mod user;
 mod writes;
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use cloudsync_pg_test::fixtures::number_in;
 use cloudsync_pg_test::fixtures::oracle::trace;
-use cloudsync_pg_test::fixtures::teams::{FIELD_SERVICE, notice_in};
-use cloudsync_pg_test::fixtures::{await_replay, number_in};
-use cloudsync_pg_test::{Chunk, Cluster, Conn, Db, Owned};
+use cloudsync_pg_test::fixtures::teams::{FIELD_SERVICE, notice_in, texts_in};
+use cloudsync_pg_test::going_back::Way;
+use cloudsync_pg_test::{Chunk, Conn, Db, Owned};
 use fastrand::Rng;
+use hardships::Hardships;
 use readers::Reader;
 use session::Session;
 use user::User;
@@ -55,6 +59,13 @@ struct Counts {
     restores: usize,
     rows_left_pending: usize,
     kills: usize,
+    times_gone_back: BTreeMap<Way, usize>,
+    edits_at_risk: usize,
+    changes_resent: usize,
+    resets: usize,
+    prunings: usize,
+    rows_pruned: usize,
+    readers_told_to_start_anew: usize,
 }
 
 impl Counts {
@@ -67,6 +78,7 @@ impl Counts {
             self.withdrawals_of_one += usize::from(kind == "withdrawal");
             self.withdrawals_of_many += usize::from(kind == "withdrawals" || kind == "unkept");
             self.rows_kept += usize::from(kind == "keep");
+            self.resets += usize::from(kind == "reset");
         }
     }
 }
@@ -80,12 +92,19 @@ struct World {
     /// Whether a standby may be behind. It can then end a sync whose sweep has begun on the primary, under a
     /// smaller budget, and to the primary that sync was broken off.
     may_lag: bool,
+    /// Whether the server has been killed, restored or pruned, so that it may ask a device for changes again.
+    has_forgotten: bool,
+    /// For each task, the highest causal length of a delete that the log may no longer show.
+    forgotten_deletes: BTreeMap<String, i64>,
 }
 
-/// What the long run adds.
-struct Hardships<'a> {
-    primary: &'a mut Cluster,
-    standby: &'a mut Cluster,
+impl World {
+    fn note_deletes(&mut self, changes: &[Owned]) {
+        for change in changes.iter().filter(|it| it.table == "tasks" && it.cl % 2 == 0) {
+            let known = self.forgotten_deletes.entry(texts_in(&change.key).remove(0)).or_default();
+            *known = change.cl.max(*known);
+        }
+    }
 }
 
 struct Writer {
@@ -159,7 +178,14 @@ impl History {
             trace(|| sql.clone());
             owner.run(&sql);
         }
-        let world = World { changes: 0, day: 1, is_racing: false, may_lag: true };
+        let world = World {
+            changes: 0,
+            day: 1,
+            is_racing: false,
+            may_lag: true,
+            has_forgotten: false,
+            forgotten_deletes: BTreeMap::new(),
+        };
         let without_notices = Reader::without_notices(db, has_whole_images, &world, rng);
         owner.run("SELECT cloudsync_set('notices', 'on')");
         let readers = [without_notices, Reader::of_last_release(db, &world, rng)];
@@ -224,7 +250,7 @@ impl History {
             24..39 => user.write(rng, counts),
             39..42 => user.it.pin_or_unpin(rng),
             42 => user.back_up(),
-            43 => counts.restores += usize::from(user.restore()),
+            43 => counts.restores += usize::from(user.restore(&self.world)),
             44..54 => {
                 let budget = [1, 2, 5, 20, 100, 1000][rng.usize(..6)];
                 self.readers[rng.usize(..2)].call(budget, rng.u8(..8) == 0, &self.world, counts);
@@ -243,6 +269,36 @@ impl History {
         for number in 0..self.writers.len() {
             self.writers[number].end("COMMIT");
             self.note_change();
+        }
+    }
+
+    fn clone_first_phone(&mut self) {
+        let [original, clone, ..] = &mut self.users;
+        clone.become_clone_of(original);
+    }
+
+    /// What the server asks for again goes up too, which takes a download.
+    fn upload_all(&mut self, case: &str, rng: &mut Rng, counts: &mut Counts) {
+        for number in 0..self.users.len() {
+            self.users[number].upload_all();
+            self.note_change();
+        }
+        self.world.may_lag = false;
+        for number in
+            (0..self.users.len()).cycle().take(if self.world.has_forgotten { 8 } else { 0 })
+        {
+            self.users[number].download_all(rng, &self.world, case, counts);
+            self.note_change();
+        }
+    }
+
+    fn account_for_edits(&mut self, case: &str, counts: &mut Counts) {
+        if self.world.has_forgotten {
+            // No reader gets the delete of a row whose insert the server has lost.
+            self.users.iter().for_each(|user| self.world.note_deletes(&user.deletes_sent));
+        }
+        for user in &mut self.users {
+            user.account_for_edits(&mut self.db.owner(), &self.world, case, counts);
         }
     }
 
@@ -268,79 +324,47 @@ impl History {
     }
 }
 
-fn history(db: &Db, seed: u64, mut hardships: Option<Hardships>, counts: &mut Counts) {
+fn history(seed: u64, hardships: &mut Hardships, counts: &mut Counts) {
     let rng = &mut Rng::with_seed(seed);
+    let db = hardships.primary.database();
     db.owner().run("REVOKE auditor FROM manager");
-    let mut history = History::new(db, rng);
-    let standby = hardships.as_ref().map(|hardships| db.on(hardships.standby));
-    let catch_up = || {
-        if let Some(standby) = &standby {
-            // The database itself may not have arrived yet.
-            await_replay(db, &mut Db { name: "postgres".into(), ..standby.clone() }.superuser());
-        }
-    };
-    catch_up();
-    history.users[3].session.standby.clone_from(&standby);
+    let mut history = History::new(&db, rng);
+    hardships.catch_up(&mut history);
     for round in 0..6 {
         if round == 3 {
-            let [original, clone, ..] = &mut history.users;
-            clone.become_clone_of(original);
+            history.clone_first_phone();
         }
-        history.world.is_racing = hardships.is_some() && round % 2 == 1;
+        history.world.is_racing = hardships.has_racing_writer(round);
         history.note_change();
-        let is_over = AtomicBool::new(!history.world.is_racing);
+        let (is_over, db) = (AtomicBool::new(!history.world.is_racing), history.db.clone());
         std::thread::scope(|scope| {
             let mut own_rng = rng.fork();
-            let is_over = &is_over;
+            let (is_over, db) = (&is_over, &db);
             let racing = scope.spawn(move || write_until(db, &mut own_rng, is_over));
             let _stop_it = StopOnDrop(is_over);
-            for _ in 0..100 {
-                history.step(rng, counts);
-                if let Some(hardships) = hardships.as_mut().filter(|_| rng.u16(..400) == 0) {
-                    let victim = if rng.u8(..4) == 0 {
-                        &mut hardships.standby
-                    } else {
-                        &mut hardships.primary
-                    };
-                    victim.kill();
-                    victim.start();
-                    counts.kills += 1;
-                    history.reconnect();
-                }
-            }
+            hardships.take_steps(&mut history, round, rng, counts);
             is_over.store(true, Ordering::Relaxed);
             counts.server_writes += racing.join().unwrap();
         });
         history.world.is_racing = false;
         history.commit();
-        for number in 0..history.users.len() {
-            history.users[number].upload_all();
-            history.note_change();
-        }
-        catch_up();
         let case = format!("seed {seed}, round {round}");
+        history.upload_all(&case, rng, counts);
+        hardships.catch_up(&mut history);
         trace(|| format!("{case}: all sync"));
         history.sync_all(true, &case, rng, counts);
-        history
-            .users
-            .iter_mut()
-            .for_each(|user| user.account_for_edits(&mut db.owner(), &case, counts));
+        history.account_for_edits(&case, counts);
         history.readers[0].read_as_nobody(&history.world, counts);
 
         (0..8).for_each(|_| history.change(rng, counts));
         history.commit();
-        catch_up();
+        hardships.catch_up(&mut history);
         trace(|| format!("{case}: all sync once"));
         history.sync_all(false, &format!("{case}, after one sync"), rng, counts);
     }
+    let drop_it = format!("DROP DATABASE {} WITH (FORCE)", history.db.name);
+    hardships.primary.connect("postgres", "postgres").run(&drop_it).run("CHECKPOINT");
     counts.histories += 1;
-}
-
-/// Granting a role makes the reads of all its databases start over, so the oracle has a cluster of its own.
-fn cluster(settings: &str) -> Cluster {
-    let cluster = Cluster::new(&format!("{settings}\njit = off"));
-    cluster.connect("postgres", "postgres").run(policies::ROLES);
-    cluster
 }
 
 struct StopOnDrop<'a>(&'a AtomicBool);
@@ -371,9 +395,9 @@ fn write_until(db: &Db, rng: &mut Rng, is_over: &AtomicBool) -> usize {
 fn every_device_ends_equal_to_its_users_select() {
     let mut counts = Counts::default();
     let first = number_in("FIRST_SEED", 0);
-    let cluster = cluster("fsync = off");
+    let mut hardships = Hardships::none();
     for seed in first..first + number_in("SEEDS", 3) {
-        history(&cluster.database(), seed, None, &mut counts);
+        history(seed, &mut hardships, &mut counts);
     }
     let Counts { withdrawals_of_one, withdrawals_of_many, edits_applied, edits_reported, .. } =
         counts;
@@ -391,22 +415,25 @@ fn every_device_ends_equal_to_its_users_select() {
 }
 
 #[test]
+fn so_it_does_when_the_server_goes_back_in_time_and_is_pruned() {
+    let (mut counts, mut hardships) = (Counts::default(), Hardships::forgetting());
+    let first = number_in("FIRST_SEED", 0);
+    (first..first + number_in("SEEDS", 2))
+        .for_each(|seed| history(seed, &mut hardships, &mut counts));
+    let Counts { edits_at_risk, changes_resent, resets, rows_pruned, .. } = counts;
+    assert!(
+        [edits_at_risk, changes_resent, resets, rows_pruned].iter().all(|&it| it > 0),
+        "{counts:?}"
+    );
+}
+
+#[test]
 #[ignore = "make soak runs it"]
 fn so_it_does_with_kills_and_a_standby() {
     let end = Instant::now() + Duration::from_secs(60 * number_in("MINUTES", 30));
-    let mut primary = cluster("wal_keep_size = 1GB");
-    let mut standby = primary.standby();
-    let mut counts = Counts::default();
+    let (mut counts, mut hardships) = (Counts::default(), Hardships::all());
     for seed in (number_in("FIRST_SEED", 1000)..).take_while(|_| Instant::now() < end) {
-        let db = primary.database();
-        history(
-            &db,
-            seed,
-            Some(Hardships { primary: &mut primary, standby: &mut standby }),
-            &mut counts,
-        );
-        let drop_it = format!("DROP DATABASE {} WITH (FORCE)", db.name);
-        primary.connect("postgres", "postgres").run(&drop_it).run("CHECKPOINT");
+        history(seed, &mut hardships, &mut counts);
     }
     println!("{counts:#?}");
 }

@@ -6,7 +6,7 @@ use cloudsync_pg_test::{Conn, Db, Device, changes_in};
 use fastrand::Rng;
 
 use super::session::{Session, assert_holds_what_it_may, selected_and_held};
-use super::{Counts, World};
+use super::{Counts, World, assert_is_passing};
 
 /// What `cloudsync_device_setup()` of release 0.3.0 has returned for the oracle's tables, with notices on.
 const SCRIPT_OF_0_3_0: &str = include_str!("device-0.3.0.sql");
@@ -15,43 +15,52 @@ pub struct Reader {
     pub session: Session,
     pub server: Conn,
     device: Device,
+    script: String,
     has_notices: bool,
 }
 
+/// Its greeting, if it has one, is uploaded.
+fn new_device(script: &str, server: &mut Conn) -> Device {
+    let mut device = Device::new(script);
+    let hash = device
+        .rows("SELECT hash FROM cloudsync_schema_versions ORDER BY seq DESC LIMIT 1")
+        .concat();
+    device.download.limits = format!("schema_hash => '{hash}'");
+    if let Some(greeting) = device.take_upload() {
+        while server.try_apply(&greeting).inspect_err(|it| assert_is_passing(it, &[])).is_err() {}
+    }
+    device
+}
+
 impl Reader {
-    fn new(
-        db: &Db,
-        mut device: Device,
-        session: Session,
-        has_notices: bool,
-        world: &World,
-    ) -> Self {
-        let hash = device
-            .rows("SELECT hash FROM cloudsync_schema_versions ORDER BY seq DESC LIMIT 1")
-            .concat();
-        device.download.limits = format!("schema_hash => '{hash}'");
-        Self { server: session.connect(db, world), session, device, has_notices }
+    fn new(db: &Db, script: String, session: Session, has_notices: bool, world: &World) -> Self {
+        let mut server = session.connect(db, world);
+        Self { device: new_device(&script, &mut server), server, session, script, has_notices }
     }
 
     /// It must be made before notices are turned on. With `has_whole_images`, every delete can be judged.
     pub fn without_notices(db: &Db, has_whole_images: bool, world: &World, rng: &mut Rng) -> Self {
-        let device = Device::like(&mut db.owner(), &SERVICE_TABLES.map(|it| it.0));
+        let mut script: String = db.owner().one("SELECT cloudsync_device_schema()");
+        script.extend(
+            SERVICE_TABLES.map(|it| format!("SELECT cloudsync_init('{}', 'cls', 1);", it.0)),
+        );
         let mut session = Session::new(2, true, rng);
         session.gets_unknown_deletes = !has_whole_images;
-        Self::new(db, device, session, false, world)
+        Self::new(db, script, session, false, world)
     }
 
     pub fn of_last_release(db: &Db, world: &World, rng: &mut Rng) -> Self {
-        let mut reader =
-            Self::new(db, Device::new(SCRIPT_OF_0_3_0), Session::new(3, true, rng), true, world);
-        reader.device.push(&mut reader.server);
-        reader
+        Self::new(db, SCRIPT_OF_0_3_0.into(), Session::new(3, true, rng), true, world)
     }
 
     /// Makes one call, whose response may be lost. Returns whether a sync has ended with it.
     pub fn call(&mut self, budget: u32, is_lost: bool, world: &World, counts: &mut Counts) -> bool {
         let mut download = self.device.download.clone();
         let chunks = self.session.call(&mut self.server, &mut download, budget, world, counts);
+        if std::mem::take(&mut self.session.must_start_anew) {
+            counts.readers_told_to_start_anew += 1;
+            self.device = new_device(&self.script, &mut self.server);
+        }
         let Some(chunks) = chunks.filter(|_| !is_lost) else {
             self.device.download.paused_at = None;
             return false;
@@ -65,6 +74,7 @@ impl Reader {
                 )
             });
             self.device.apply(&chunk.payload);
+            download.previous_as_of = chunk.as_of;
         }
         self.device.download = download;
         chunks.last().is_none_or(|last| last.is_final && !last.capped)

@@ -39,8 +39,10 @@ pub struct Session {
     /// Whether it is sent the deletes whose images cannot be judged.
     pub gets_unknown_deletes: bool,
     pub memory: Rc<RefCell<Memory>>,
+    /// Whether the server has said that it can no longer serve this device.
+    pub must_start_anew: bool,
     /// With the state of the world that it is for.
-    visible: Option<(u64, BTreeSet<String>)>,
+    pub visible: Option<(u64, BTreeSet<String>)>,
 }
 
 pub fn name_of(table: &str, key: &[String]) -> String {
@@ -57,6 +59,7 @@ impl Session {
             is_checked,
             gets_unknown_deletes: false,
             memory,
+            must_start_anew: false,
             visible: None,
         };
         session.draw_token(rng);
@@ -144,7 +147,10 @@ impl Session {
                 Some(chunks)
             }
             Err(error) => {
-                assert_is_passing(&error, &[]);
+                let hint = error.as_db_error().and_then(|it| it.hint()).unwrap_or_default();
+                self.must_start_anew = world.has_forgotten
+                    && (hint.contains("anew") || hint.contains("device_migration"));
+                assert_is_passing(&error, if self.must_start_anew { &["55000"] } else { &[] });
                 server.run("ROLLBACK");
                 None
             }
@@ -199,7 +205,12 @@ impl Session {
                     assert!(values.iter().all(is_known), "{values:?} has leaked to {}", self.user);
                     continue;
                 }
-                Some((kind, ..)) if kind.starts_with("recheck") || kind == "denial" => continue,
+                Some((kind, ..))
+                    if kind.starts_with("recheck")
+                        || ["denial", "reset", "resend"].contains(&&*kind) =>
+                {
+                    continue;
+                }
                 Some((_, table, key)) => name_of(&table, &key),
                 None if change.cl % 2 == 0 && self.gets_unknown_deletes => continue,
                 None => name_of(&change.table, &texts_in(&change.key)),

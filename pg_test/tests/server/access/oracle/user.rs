@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use cloudsync_pg_test::fixtures::oracle::{OraclePhone, Typed, describe, trace};
 use cloudsync_pg_test::fixtures::teams::texts_in;
-use cloudsync_pg_test::{Chunk, Conn, Db, Request, changes_in};
+use cloudsync_pg_test::{Chunk, Conn, Db, Owned, Request, changes_in};
 use fastrand::Rng;
 
 use super::session::{Session, assert_holds_what_it_may, name_of};
@@ -26,6 +26,7 @@ pub struct User {
     staying: BTreeSet<String>,
     /// They share one record, so what the other's token does not see has been lost for both.
     has_clone: bool,
+    pub deletes_sent: Vec<Owned>,
 }
 
 impl User {
@@ -37,6 +38,7 @@ impl User {
             session,
             staying: BTreeSet::new(),
             has_clone: false,
+            deletes_sent: Vec::new(),
         }
     }
 
@@ -78,10 +80,26 @@ impl User {
         self.it.back_up();
     }
 
-    pub fn restore(&mut self) -> bool {
+    pub fn restore(&mut self, world: &World) -> bool {
         trace(|| format!("{} is restored", self.name()));
         self.staying.clear();
-        self.it.restore()
+        let has_backup = self.it.restore();
+        if has_backup && world.has_forgotten {
+            self.outlive_server();
+        }
+        has_backup
+    }
+
+    /// The server has gone back, so an edit is safe only if this device still holds it as its own. Returns
+    /// how many are.
+    pub fn outlive_server(&mut self) -> usize {
+        self.staying.clear();
+        self.session.memory.borrow_mut().has_copies = true;
+        let own = self.it.phone.device.rows(
+            "SELECT col_value FROM cloudsync_changes WHERE tbl = 'tasks' AND site_id = cloudsync_siteid()",
+        );
+        self.it.typed.retain(|title, _| own.contains(title));
+        self.it.typed.len()
     }
 
     pub fn become_clone_of(&mut self, original: &mut Self) {
@@ -130,6 +148,8 @@ impl User {
         let name = self.name();
         let keys = changes_in(payload).into_iter().map(|it| name_of(&it.table, &texts_in(&it.key)));
         self.session.memory.borrow_mut().sent.extend(keys);
+        self.session.visible = None;
+        self.deletes_sent.extend(changes_in(payload).into_iter().filter(|it| it.cl % 2 == 0));
         self.it.upload_in_parts(payload, part_size, |server, part, encoded| {
             trace(|| format!("{name} uploads {}", describe(part)));
             server.try_apply(encoded).inspect_err(|error| assert_is_passing(error, &[])).is_ok()
@@ -164,6 +184,7 @@ impl User {
                     world,
                     counts,
                 );
+                assert!(!self.session.must_start_anew);
                 self.respond(response.filter(|_| rng.u8(..8) > 0));
                 self.assert_has_lost_no_staying_row(counts);
                 false
@@ -192,7 +213,13 @@ impl User {
                 // A device zeroes its clocks for a row's new life, and sends those that nothing has replaced yet.
                 Request::Upload(payload) => {
                     let changes = changes_in(&payload);
-                    assert!(changes.iter().all(|it| it.col_version == 0), "{case}: {changes:?}");
+                    let is_resent = |it: &&Owned| it.seq >= 1 << 29 && world.has_forgotten;
+                    counts.changes_resent += changes.iter().filter(is_resent).count();
+                    assert!(
+                        changes.iter().all(|it| it.col_version == 0 || is_resent(&it)),
+                        "{case}: {changes:?}"
+                    );
+                    self.staying.retain(|_| !world.has_forgotten);
                     let has_arrived = self.upload(&payload, usize::MAX);
                     self.respond(has_arrived.then(Vec::new));
                     continue;
@@ -201,6 +228,7 @@ impl User {
             let budget = [1, 30, 300, 100_000][rng.usize(..4)];
             let response =
                 self.session.call(&mut self.it.phone.server, &mut download, budget, world, counts);
+            assert!(!self.session.must_start_anew);
             let has_failed = response.is_none();
             self.respond(response);
             self.assert_has_lost_no_staying_row(counts);
@@ -220,7 +248,13 @@ impl User {
     }
 
     /// For when all devices have synced.
-    pub fn account_for_edits(&mut self, owner: &mut Conn, case: &str, counts: &mut Counts) {
+    pub fn account_for_edits(
+        &mut self,
+        owner: &mut Conn,
+        world: &World,
+        case: &str,
+        counts: &mut Counts,
+    ) {
         let applied = owner.rows("SELECT title FROM past.tasks");
         let reported =
             self.it.phone.device.rows("SELECT value FROM cloudsync_refused WHERE col = 'title'");
@@ -231,6 +265,7 @@ impl User {
                 .filter(|it| it.table == "tasks" && texts_in(&it.key)[0] == typed.key);
             let clock = of_task
                 .map(|it| (it.cl, if it.column == "title" { it.col_version } else { 0 }))
+                .chain(world.forgotten_deletes.get(&typed.key).map(|&cl| (cl, 0)))
                 .max();
             if applied.contains(&title) {
                 counts.edits_applied += 1;
