@@ -4,19 +4,20 @@
 //! what the next epoch started from has that from lost history, and is *reset*. Any other may still have
 //! uploaded something that is lost, and is asked to *resend* what lies past its mark. Mostly that is nothing.
 
-use cloudsync_crdt::{DevicePosition, Position};
+use cloudsync_crdt::{Control, DevicePosition, Position, TableId};
 use cloudsync_error::{Error, Result, required};
-use cloudsync_pg::{ScanSnapshot, xact};
+use cloudsync_pg::{ScanSnapshot, Snapshot, xact};
 
 use crate::device::notice::{Content, Notice};
 use crate::device::record::{Gap, Record, Reset};
-use crate::device::state;
+use crate::device::rejected_rows::RejectedRow;
+use crate::device::{DeviceId, RejectionId, state};
 use crate::download::context::above_counter;
 use crate::download::judge::findings::Findings;
 use crate::download::judge::reader::Reader;
 use crate::download::judge::recipient::Recipient;
 use crate::log::epochs::{self, Epoch};
-use crate::log::{own_versions, watermark};
+use crate::log::{self, own_versions, watermark};
 
 /// How far past an epoch's start the devices' checkpoints can move the counter.
 const MAX_JUMP: i64 = 1_000_000;
@@ -147,8 +148,8 @@ fn plan(
     }
     // The reset passes over the refusals that are on their way, so those rows must be refused again.
     let notices = reader.catalog.notices_table().id;
-    let from = Position::start_of(checkpoint + 1);
-    let before_refusals = state::acknowledged_as_of(record.device, notices, from, snapshot)?.0;
+    let from = Position::start_of(checkpoint.min(healing.intact) + 1);
+    let before_refusals = before_refusals_from(record.device, notices, from, snapshot)?;
     let unfinished = healing.reset.filter(|it| checkpoint < it.end).map(|it| it.mark);
     let mark = unheard.into_iter().chain(unfinished).fold(gap.after.min(before_refusals), i64::min);
     healing.reset = Some(Reset { batch: open_batch, mark, start: i64::MAX, end: i64::MAX });
@@ -156,6 +157,34 @@ fn plan(
     let state = &mut record.state;
     (state.last_replay, state.rest_of_replay, state.rounds, state.sweep) = (0, None, 0, None);
     Ok(())
+}
+
+/// A position of the device's below all changes whose refusals are logged at `from` or later.
+fn before_refusals_from(
+    device: DeviceId,
+    notices: TableId,
+    from: Position,
+    snapshot: &Snapshot,
+) -> Result<i64> {
+    let mut lowest = i64::MAX;
+    log::find_in_bucket(
+        snapshot,
+        0,
+        device.bucket(notices),
+        from..=Position(i64::MAX),
+        |stored| {
+            if let Some(Control::Refusal { acknowledged }) = stored.control()?
+                && device.is_addressed_by(stored.log_key)?
+            {
+                let id = required(RejectionId::announced_by(stored.log_key, notices)?)?;
+                let last = Position(required(RejectedRow::look_up(id, snapshot)?)?.last_position.0);
+                // A phone that is back from a backup writes below its mark.
+                lowest = lowest.min(acknowledged.0).min(Position::start_of(last.version()).0 - 1);
+            }
+            Ok(None::<()>)
+        },
+    )?;
+    Ok(lowest.max(0))
 }
 
 /// A device's checkpoint never falls, so the counter must pass it. It goes far at once, for the other devices.

@@ -238,3 +238,25 @@ fn a_new_devices_lost_insert_comes_back_in_a_table_that_has_been_pruned_since_a_
     phone.server = tenant.db.connect("alice");
     assert_eq!(phone.run_loop().assert_holds(NOTES).ids().len(), 4);
 }
+
+#[test]
+fn a_reset_reports_the_refusal_of_a_phone_that_was_restored_too() {
+    let mut tenant = Tenant::new();
+    let backup = tenant.alice.device.back_up();
+    (0..5).for_each(|n| {
+        _ = tenant.alice.write(&format!("UPDATE notes SET body = '{n}' WHERE id = 'a1'"))
+    });
+    tenant
+        .alice
+        .run_loop()
+        .restore(&backup)
+        .write("INSERT INTO notes VALUES ('b1', 'b', NULL, '')");
+    upload_only(&mut tenant.alice);
+    let moment = tenant.mark(Way::Dump);
+    tenant.owner.run("UPDATE notes SET body = 'lost'");
+    let alice = &mut tenant.alice;
+    alice.device.download.limits = "max_window_rows => 1".into();
+    alice.device.serve_request(&mut alice.server);
+    tenant.go_back(moment);
+    assert_eq!(tenant.alice.run_loop().assert_holds(NOTES).refused(), ["b1|42501"]);
+}

@@ -67,6 +67,7 @@ impl Hardships {
                 let way = Way::ALL[rng.usize(..Way::ALL.len())];
                 trace(|| format!("the server will go back to here: {way:?}"));
                 *counts.times_gone_back.entry(way).or_default() += 1;
+                history.users.iter_mut().for_each(|user| user.has_sent_below_mark = false);
                 moment = Some(way.mark(&self.primary, &history.db));
             }
             history.step(rng, counts);
@@ -94,11 +95,19 @@ impl Hardships {
         rng: &mut Rng,
         counts: &mut Counts,
     ) {
-        if rng.bool() {
+        if rng.bool() || history.users.iter().any(|user| user.has_sent_below_mark) {
+            history.world.has_forgotten = true;
             history.commit();
+            // Those that sync now see lost history, and are reset.
+            history.db.owner().run("SELECT cloudsync_db_version_next()");
             history.upload_all("before going back", rng, counts);
             history.world.may_lag = true;
         }
+        history
+            .users
+            .iter_mut()
+            .filter(|it| it.has_sent_below_mark)
+            .for_each(|user| user.it.forget_edits_and_backup());
         trace(|| "the server goes back".into());
         history.db = moment.go_back(&mut self.primary);
         if let Some(standby) = &mut self.standby {

@@ -27,6 +27,8 @@ pub struct Memory {
     pub sent: BTreeSet<String>,
     /// A copy can be back at any earlier sync.
     pub has_copies: bool,
+    /// The highest version that any of them has uploaded.
+    pub mark: i64,
 }
 
 pub struct Session {

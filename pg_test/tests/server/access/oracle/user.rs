@@ -27,6 +27,8 @@ pub struct User {
     /// They share one record, so what the other's token does not see has been lost for both.
     has_clone: bool,
     pub deletes_sent: Vec<Owned>,
+    /// Whether it has uploaded below its mark, as a copy does. A server that loses that cannot ask for it.
+    pub has_sent_below_mark: bool,
 }
 
 impl User {
@@ -39,6 +41,7 @@ impl User {
             staying: BTreeSet::new(),
             has_clone: false,
             deletes_sent: Vec::new(),
+            has_sent_below_mark: false,
         }
     }
 
@@ -148,6 +151,11 @@ impl User {
         let name = self.name();
         let keys = changes_in(payload).into_iter().map(|it| name_of(&it.table, &texts_in(&it.key)));
         self.session.memory.borrow_mut().sent.extend(keys);
+        for change in changes_in(payload).chunk_by(|a, b| a.db_version == b.db_version) {
+            let mut memory = self.session.memory.borrow_mut();
+            self.has_sent_below_mark |= memory.has_copies && change[0].db_version <= memory.mark;
+            memory.mark = memory.mark.max(change[0].db_version);
+        }
         self.session.visible = None;
         self.deletes_sent.extend(changes_in(payload).into_iter().filter(|it| it.cl % 2 == 0));
         self.it.upload_in_parts(payload, part_size, |server, part, encoded| {
