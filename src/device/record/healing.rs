@@ -15,6 +15,8 @@ pub struct Resend {
     pub gap: Gap,
     /// A call from a checkpoint up to this one starts with that notice.
     pub due_until: i64,
+    /// Whether no call has brought that yet.
+    pub is_new: bool,
 }
 
 /// The device has seen lost history. It is to upload its rows again, and to take all others anew.
@@ -53,7 +55,7 @@ impl Healing {
                 Gap { after: gap.after.min(earlier.after), before: gap.before.max(earlier.before) };
         }
         let due_until = earlier.map_or(due_until, |it| it.due_until.max(due_until));
-        self.resend = Some(Resend { gap, due_until });
+        self.resend = Some(Resend { gap, due_until, is_new: true });
     }
 
     /// The lowest mark that a device which comes from `checkpoint` has yet to hear of.

@@ -43,6 +43,8 @@ pub struct LogWork {
     /// It has put the record in the present epoch.
     enters_epoch: bool,
     went_back: Option<i64>,
+    /// It is the first to tell the device to resend.
+    has_new_notice: bool,
 }
 
 /// How a call goes through the log.
@@ -56,11 +58,32 @@ pub enum Course {
     Usual,
 }
 
-/// Brings the record into the present epoch, if the call needs that. Returns whether the device is to be reset.
+/// Also returns whether the device is to be reset.
 pub(super) fn examine(
     reader: &Reader,
     record: &mut Record,
-    Claim { checkpoint, as_of, is_resumed }: Claim,
+    claim: Claim,
+    settled: i64,
+) -> Result<(LogWork, bool)> {
+    let (mut work, resets) = enter_epoch(reader, record, claim, settled)?;
+    let resend = record.state.healing.resend.as_mut();
+    if let Some(resend) = resend.filter(|it| it.is_new && claim.checkpoint <= it.due_until) {
+        (resend.is_new, work.has_new_notice) = (false, true);
+        if claim.is_resumed {
+            // If this response is lost, the window may go on without the notice.
+            resend.due_until = resend.due_until.max(settled);
+        }
+        // The device's checkpoint must pass that, or no call could tell that it has had the notice.
+        work.floor = work.floor.or((resend.due_until >= settled).then_some(0));
+    }
+    Ok((work, resets))
+}
+
+/// Brings the record into the present epoch, if the call needs that.
+fn enter_epoch(
+    reader: &Reader,
+    record: &mut Record,
+    Claim { checkpoint, as_of, .. }: Claim,
     settled: i64,
 ) -> Result<(LogWork, bool)> {
     let present = watermark::present_epoch()?;
@@ -93,14 +116,6 @@ pub(super) fn examine(
         let lost_by = lost_by.or((has_seen_lost || next.is_some()).then_some(present));
         plan(reader, record, checkpoint, lost_by, has_seen_lost || has_lost_its_reset)?;
         work.went_back = lost_by.filter(|_| has_seen_lost).map(|epoch| epoch.number);
-        if let Some(resend) =
-            record.state.healing.resend.as_mut().filter(|it| it.due_until == checkpoint)
-        {
-            // If this response is lost, the window may go on without the notice.
-            resend.due_until = if is_resumed { settled } else { checkpoint };
-            // The device's checkpoint must pass that, or no call could tell that it has had the notice.
-            work.floor = work.floor.or((resend.due_until >= settled).then_some(0));
-        }
     } else if has_seen_lost || has_lost_its_reset {
         return Err(cannot_heal(has_notices));
     } else if checkpoint >= settled
@@ -214,7 +229,7 @@ fn cannot_heal(has_notices: bool) -> Error {
 pub fn course(findings: &Findings, claim: Claim, work: &LogWork) -> Result<Course> {
     let checkpoint = claim.checkpoint;
     // A window's first call has brought any notice that was due by then.
-    let is_told = claim.is_resumed && !work.enters_epoch;
+    let is_told = claim.is_resumed && !work.has_new_notice;
     let healing = &findings.record.state.healing;
     Ok(match (healing.reset, healing.resend) {
         (Some(Reset { start: i64::MAX, .. }), _) => Course::Wait,

@@ -192,3 +192,15 @@ fn a_device_that_has_uploaded_before_its_first_download_broke_off_loses_its_prun
     assert!(owner.int("SELECT cloudsync_prune('2 seconds')") > 0);
     phone.run_loop().assert_holds(NOTES);
 }
+
+#[test]
+fn a_refusal_that_is_pruned_while_its_device_is_within_a_window_is_still_reported() {
+    let (_db, mut owner, mut phone) = tenant();
+    owner.run("UPDATE notes SET body = 'new'");
+    phone.write("UPDATE notes SET team = 'forbidden' WHERE id = 'a1'");
+    phone.device.download.limits = "max_window_rows => 1".into();
+    (0..2).for_each(|_| phone.device.serve_request(&mut phone.server));
+    prune_all(&mut owner);
+    phone.device.download.limits.clear();
+    assert_eq!(phone.run_loop().assert_holds(NOTES).refused(), ["a1|42501"]);
+}
