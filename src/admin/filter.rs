@@ -30,12 +30,7 @@ pub fn set(name: &str, filter: Option<&str>) -> Result<()> {
     CatalogChange::begin()?
         .put_table(TableDefinition { filter, ..TableDefinition::clone(&definition) })?;
 
-    for (&leaf, earlier) in leaves.iter().zip(&earlier) {
-        let kind = match earlier {
-            Some(earlier) => Backfill::FilterChanged(earlier),
-            None => Backfill::Missing,
-        };
-        bulk::backfill(&Relation::open(leaf, Lock::NoLock), kind)?;
-    }
-    Ok(())
+    let kinds =
+        earlier.iter().map(|it| it.as_ref().map_or(Backfill::Missing, Backfill::FilterChanged));
+    bulk::backfill(&Vec::from_iter(leaves.into_iter().zip(kinds))).map(drop)
 }

@@ -7,7 +7,7 @@ use cloudsync_crdt::transition::{Cause, Transition};
 use cloudsync_crdt::{ColumnId, History, LogKey, Name, RowBuckets, RowLocation, TableId, is_alive};
 use cloudsync_error::{Result, required};
 use cloudsync_pg::condition::Condition;
-use cloudsync_pg::{Lock, MemoryContext, Relation, Row, ScanSnapshot, TableScan};
+use cloudsync_pg::{Lock, MemoryContext, Oid, Relation, Row, ScanSnapshot, TableScan};
 
 use super::FILTER_TRIGGER;
 use super::describe::{Describer, filter_of};
@@ -54,10 +54,24 @@ pub fn record_parting(
     })
 }
 
-/// Records what the log lacks of the rows of a table or leaf partition, over many small versions.
+/// Records what the log lacks of the rows of locked tables or leaf partitions, over many small versions.
 /// Returns how many rows that concerned.
-pub fn backfill(leaf: &Relation, kind: Backfill) -> Result<u64> {
-    leaf.as_owner(|| backfill_rows(leaf, kind))
+pub fn backfill(leaves: &[(Oid, Backfill)]) -> Result<u64> {
+    /// A smaller table takes a fraction of a second.
+    const LARGE_IN_PAGES: i64 = 2000;
+    /// More than other writers are likely to take while a page's rows are recorded.
+    const VERSIONS_PER_PAGE: i64 = 2;
+    const MAX_GAP: i64 = 500_000;
+    let open = |leaf| Relation::open(leaf, Lock::NoLock);
+    let of_leaf = |&(leaf, kind): &(Oid, Backfill)| {
+        let leaf = open(leaf);
+        leaf.as_owner(|| backfill_rows(&leaf, kind))
+    };
+    let of_all = || leaves.iter().map(of_leaf).sum();
+    match leaves.iter().map(|&(leaf, _)| i64::from(open(leaf).pages())).sum() {
+        ..LARGE_IN_PAGES => of_all(),
+        pages => own_versions::ahead((pages * VERSIONS_PER_PAGE).min(MAX_GAP), of_all),
+    }
 }
 
 fn backfill_rows(leaf: &Relation, kind: Backfill) -> Result<u64> {

@@ -11,13 +11,11 @@ use crate::catalog::{CatalogChange, TableDefinition};
 /// Gives locked tables or leaf partitions their triggers, and records what the log lacks of their
 /// rows. Returns how many rows that concerned.
 pub fn start_capture(leaves: &[Oid], kind: Backfill) -> Result<u64> {
-    let mut recorded = 0;
     for &leaf in leaves {
         eligibility::check_storage(&Relation::open(leaf, Lock::ShareRowExclusive))?;
         triggers::install(leaf, IfMissing::Create)?;
-        recorded += bulk::backfill(&Relation::open(leaf, Lock::NoLock), kind)?;
     }
-    Ok(recorded)
+    bulk::backfill(&Vec::from_iter(leaves.iter().map(|&leaf| (leaf, kind))))
 }
 
 /// Forgets a table's history. Its name is kept, for devices that still send changes to it.

@@ -4,18 +4,20 @@ use std::cell::RefCell;
 use std::ops::RangeInclusive;
 
 use cloudsync_crdt::Position;
-use cloudsync_error::Result;
-use cloudsync_pg::{TransactionId, xact};
+use cloudsync_error::{Error, Result, required};
+use cloudsync_pg::{TransactionId, report, xact};
 
 use super::watermark;
 
 struct HeldVersion {
-    /// This equals `version`, except while a history is being imported.
+    /// This equals `version`, except for an import or a large backfill.
     first_version: i64,
     version: i64,
     /// The subtransaction that took it. Rolling that back gives the version up.
     taken_by: TransactionId,
     next_seq: i64,
+    /// Whether it is only [expected](ahead) to be free, and has yet to be taken.
+    is_tentative: bool,
 }
 
 #[derive(Default)]
@@ -76,12 +78,51 @@ pub fn take_after_gap(count: usize) -> Result<i64> {
 }
 
 fn take(count: i64, floor: i64) -> Result<i64> {
-    let taken_by = xact::assign_id();
-    let version = watermark::take_versions(count, floor)?;
-    with_held(|held| {
-        held.push(HeldVersion { first_version: version, version, taken_by, next_seq: 0 })
+    let tentative = with_held(|held| {
+        let last = held.last_mut().filter(|last| last.is_tentative)?;
+        (last.version, last.next_seq) = ((last.version + count).max(floor), 0);
+        Some(last.version)
     });
+    if let Some(version) = tentative {
+        return Ok(version);
+    }
+    let taken_by = xact::assign_id();
+    let version =
+        required(watermark::take_versions(|previous| Some((previous + count).max(floor)), count)?)?;
+    hold(version, taken_by, false);
     Ok(version)
+}
+
+fn hold(version: i64, taken_by: TransactionId, is_tentative: bool) {
+    let held = HeldVersion { first_version: version, version, taken_by, next_seq: 0, is_tentative };
+    with_held(|all| all.push(held));
+}
+
+/// Runs a long `backfill` without holding downloads back. It writes under versions that lie `gap` ahead of the
+/// counter, and takes those at its end. If other writers have got there first, it is undone, and runs again as usual.
+pub fn ahead<T>(gap: i64, backfill: impl Fn() -> Result<T>) -> Result<T> {
+    if current().is_some() {
+        return backfill();
+    }
+    let mut is_overtaken = false;
+    let outcome = report::subtransaction(|| {
+        let first = watermark::newest()? + gap;
+        hold(first, xact::assign_id(), true);
+        let result = backfill()?;
+        let mut last = required(with_held(Vec::pop))?;
+        if (last.version, last.next_seq) != (first, 0) {
+            let version = |previous| (previous < first).then_some(last.version);
+            is_overtaken = watermark::take_versions(version, 1)?.is_none();
+            last.is_tentative = false;
+            with_held(|held| held.push(last));
+        }
+        if is_overtaken {
+            Err(Error::retry("other writers have taken these versions"))
+        } else {
+            Ok(result)
+        }
+    });
+    if is_overtaken { backfill() } else { outcome }
 }
 
 /// Takes every version up to `version` for entries that bring their own positions.

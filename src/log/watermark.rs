@@ -78,9 +78,12 @@ fn highest_below(table: &PrivateTable, visibility: ScanSnapshot, version: i64) -
     }
 }
 
-/// Takes the next `count` versions for the current subtransaction, and returns the last, or `floor`
-/// if that is higher. Only that one gets a row, so the settled version never falls among them.
-pub(super) fn take_versions(count: i64, floor: i64) -> Result<i64> {
+/// Takes the version that `choose` gives for the newest so far, and those in between, of which the caller uses
+/// about `count`. Only the last gets a row, so the settled version never falls among them.
+pub(super) fn take_versions(
+    choose: impl FnOnce(i64) -> Option<i64>,
+    count: i64,
+) -> Result<Option<i64>> {
     let table = Private::Versions.write()?;
     let writer = table.writer();
     let is_updated = Catalog::cached()?.has_library_format();
@@ -90,7 +93,7 @@ pub(super) fn take_versions(count: i64, floor: i64) -> Result<i64> {
     let (one_at_a_time, newest, earlier) = lock_newest(&table)?;
     // A number above every row that has not aborted was never served, so it can be used again.
     let previous = newest.as_ref().map_or(0, |newest| newest.taken.version);
-    let version = (previous + count).max(floor);
+    let Some(version) = choose(previous) else { return Ok(None) };
     if version > Position::MAX_VERSION {
         return Err(Error::over_limit(
             "db_version has reached what devices accept",
@@ -110,7 +113,7 @@ pub(super) fn take_versions(count: i64, floor: i64) -> Result<i64> {
     if is_updated {
         times::note(version)?;
     }
-    Ok(version)
+    Ok(Some(version))
 }
 
 /// Makes sure that the present epoch is on record when this transaction commits.
