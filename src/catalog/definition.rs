@@ -79,6 +79,9 @@ pub struct ColumnDefinition {
     /// Whether it was synced whole before. Devices from that time have no blocks for it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_whole: bool,
+    /// Whether it was added with no default. A row then has no clock for it, and NULL, until it is written.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_sparse: bool,
     /// The first generation that had it, or zero if its table has always had it.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub since: Generation,

@@ -1,11 +1,12 @@
 //! Reads a table's shape into its definition.
 
 use cloudsync_error::{Result, required};
-use cloudsync_pg::{Oid, Relation, lookup, settings};
+use cloudsync_pg::ddl::Command;
+use cloudsync_pg::{Lock, MemoryContext, Oid, Relation, lookup, settings};
 
 use super::eligibility;
 use crate::access::declare::{scopes, tracking};
-use crate::catalog::{Catalog, TableDefinition};
+use crate::catalog::{Catalog, ColumnDefinition, TableDefinition};
 use crate::codec::Codec;
 use crate::table::codec_of;
 
@@ -75,4 +76,24 @@ pub fn describe(table: &Relation, previous: &TableDefinition) -> Result<TableDef
         tracking::follow_columns(table, &mut definition);
     }
     Ok(definition)
+}
+
+/// Marks the columns that the command has just added, and that are NULL in every row.
+pub fn mark_empty_columns(
+    now: &mut TableDefinition,
+    old: &TableDefinition,
+    command: &Command,
+) -> Result<()> {
+    let (root, memory) =
+        (Relation::open(required(now.relation)?, Lock::AccessShare), MemoryContext::new());
+    for attribute in root.attributes().iter().filter(|it| command.added_columns.contains(&it.name))
+    {
+        let is_new =
+            |it: &&mut ColumnDefinition| it.name == attribute.name && old.column(it.id).is_none();
+        if let Some(column) = now.columns.iter_mut().find(is_new) {
+            column.is_sparse =
+                !attribute.not_null && root.default_of(attribute.number, &memory).is_none();
+        }
+    }
+    Ok(())
 }

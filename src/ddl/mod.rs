@@ -228,7 +228,10 @@ fn follow(table: &Rc<TableDefinition>, command: &Command, dropped: Option<&Dropp
     // The stored definition may have changed before its lock was granted, so it is read again.
     let mut change = CatalogChange::of_table(table.id)?;
     let old = required(change.catalog.table_of(root).cloned())?;
-    if let Some(now) = redescribe(&old, command, dropped, retypes)? {
+    if let Some(mut now) = redescribe(&old, command, dropped, retypes)? {
+        if firing == Firing::AfterCommand && altered_relations()?.contains(&root) {
+            describe::mark_empty_columns(&mut now, &old, command)?;
+        }
         reshape::adjust(&mut change, &old, now, retyped, rewrite)?;
     }
     Ok(())

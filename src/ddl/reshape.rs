@@ -107,7 +107,8 @@ pub fn adjust(
     now.is_unfiled = filing == Filing::Later || now.is_unfiled && filing == Filing::Needless;
     let now = change.put_table(now)?;
     let columns_went = old.columns.iter().any(|column| now.column(column.id).is_none());
-    let columns_came = now.columns.iter().any(|column| old.column(column.id).is_none());
+    let values_came =
+        now.columns.iter().any(|column| old.column(column.id).is_none() && !column.is_sparse);
 
     let mut detached = old.partitions.clone();
     detached.retain(|leaf| !now.partitions.contains(leaf));
@@ -155,7 +156,7 @@ pub fn adjust(
     if !rewrite.is_empty() {
         recording::start_capture(&leaves, Backfill::Rewritten(&rewrite))?;
     }
-    let affects_all_rows = columns_came || columns_went || retyped != Retyped::Nothing;
+    let affects_all_rows = values_came || columns_went || retyped != Retyped::Nothing;
     if !affects_all_rows {
         // Only partitions that have just been attached can hold rows that the log lacks.
         leaves.retain(|leaf| now.partitions.contains(leaf) && !old.partitions.contains(leaf));

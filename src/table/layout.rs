@@ -25,6 +25,8 @@ pub struct Column {
     pub delimiter: Option<String>,
     /// Whether a unique index other than the primary key may depend on it.
     pub is_constrained: bool,
+    /// Whether a row that has NULL in it may have no clock for it.
+    pub may_lack_clock: bool,
 }
 
 #[derive(Debug)]
@@ -213,6 +215,7 @@ impl Layout {
                 number: attribute.number,
                 codec,
                 delimiter: column.delimiter().map(str::to_owned),
+                may_lack_clock: column.is_sparse && !attribute.not_null,
                 is_constrained: constraints
                     .iter()
                     .any(|index| !index.is_plain || index.columns.contains(&attribute.number)),

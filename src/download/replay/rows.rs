@@ -85,7 +85,12 @@ impl Doubts {
         selectors.iter().any(|(columns, values)| {
             let memory = MemoryContext::new();
             let value_in = |&id: &ColumnId| Some((id, layout.plain_value(row, id, &memory)?));
+            // A device takes a column without a clock for one that has yet to arrive, and gives the row up.
+            let may_lack = |id: &ColumnId| {
+                may_lack_clock(layout, *id) && value_in(id).is_some_and(|it| it.1 == Value::Null)
+            };
             values.contains(&Image::pack(columns.iter().filter_map(value_in)))
+                || columns.iter().any(may_lack)
         })
     }
 }
@@ -246,7 +251,10 @@ impl RecheckedRows {
             for loss in &differences.losses {
                 let values = self.selector_of(loss, layout, &can_compare)?;
                 let columns = Vec::from_iter(values.iter().map(|(column, _)| *column));
-                anchors.push(loss.anchor.filter(|(column, _)| columns.contains(column)));
+                let has_all_rows = !columns.iter().any(|&column| may_lack_clock(layout, column));
+                anchors.push(
+                    loss.anchor.filter(|(column, _)| has_all_rows && columns.contains(column)),
+                );
                 match &mut doubts {
                     Doubts::Under(selectors) if !columns.is_empty() => {
                         selectors.entry(columns).or_default().insert(Image::pack(values));
@@ -293,6 +301,10 @@ impl RecheckedRows {
     pub fn has_doubts(&self) -> bool {
         self.tables.values().any(|table| !table.doubts.are_none())
     }
+}
+
+fn may_lack_clock(layout: &Layout, column: ColumnId) -> bool {
+    layout.column(column).is_some_and(|column| column.may_lack_clock)
 }
 
 fn removal_for(reader: &Reader, number: i64) -> Result<Removal> {

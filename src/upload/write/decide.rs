@@ -94,9 +94,19 @@ pub fn judge(layout: &Layout, history: &History, change: &Incoming, cl: i64) -> 
     match layout.table.algorithm {
         // It loses, but a device that holds another text under that version must be told so.
         _ if history.outranks_whole_text(&change.name, change.version, cl) => Verdict::Ties,
+        _ if is_recorded_gap(layout, history, change, cl) => Verdict::Loses,
         Algorithm::Gos if change.name != Name::Sentinel => Verdict::Wins,
         _ => history.judge(&change.name, change.version, change.author, cl),
     }
+}
+
+/// A second `cloudsync_init` on a device records a NULL for each column that has no clock. That is no write.
+#[inline]
+fn is_recorded_gap(layout: &Layout, history: &History, change: &Incoming, cl: i64) -> bool {
+    let is_sparse = |id| layout.table.column(id).is_some_and(|column| column.is_sparse);
+    (change.value, change.version, cl) == (Value::Null, 1, history.cl())
+        && matches!(change.name, Name::Column(id) if is_sparse(id))
+        && history.clock(&change.name).is_none()
 }
 
 /// Whether it is a filler for a column that is merged whole, and that has a clock.

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use cloudsync_crdt::{ColumnId, History, is_alive};
+use cloudsync_crdt::{History, is_alive};
 use cloudsync_error::Result;
 use cloudsync_pg::Snapshot;
 
 use crate::catalog::Generation;
 use crate::log::pruned::Pruned;
-use crate::table::Layout;
 use crate::upload::gather::incoming::IncomingRow;
 use crate::upload::gather::rows::{Upload, is_from_an_insert};
 
@@ -42,15 +41,14 @@ pub fn holds(
     let Some(partial) = upload.partial() else { return Ok(false) };
     let row = &row.as_meant(layout, history);
     let is_new = is_alive(row.cl) && row.cl > history.cl();
-    let reason =
-        if is_new && lacks_columns(layout, partial.generation, upload.columns_of(row.index)) {
-            HeldBack::Incomplete
-        } else if row.is_of_earlier_table(layout, history) && is_alive(history.cl()) {
-            HeldBack::OfEarlierTable
-        } else {
-            held_back.remove(&row.index);
-            return Ok(false);
-        };
+    let reason = if is_new && lacks_columns(upload, row, partial.generation) {
+        HeldBack::Incomplete
+    } else if row.is_of_earlier_table(layout, history) && is_alive(history.cl()) {
+        HeldBack::OfEarlierTable
+    } else {
+        held_back.remove(&row.index);
+        return Ok(false);
+    };
     held_back.insert(row.index, reason);
     Ok(true)
 }
@@ -72,19 +70,24 @@ fn is_to_pruned_row(upload: &Upload, row: &IncomingRow) -> Result<bool> {
     }
     let generation = upload.sender.generation.unwrap_or(upload.catalog.generation);
     Ok(upload.partial().is_some_and(|partial| partial.marks_edited_inserts)
-        || lacks_columns(&upload.tables[row.table].1, generation, upload.columns_of(row.index)))
+        || lacks_columns(upload, row, generation))
 }
 
-fn lacks_columns(
-    layout: &Layout,
-    generation: Generation,
-    sent: impl Iterator<Item = ColumnId>,
-) -> bool {
+fn lacks_columns(upload: &Upload, row: &IncomingRow, generation: Generation) -> bool {
+    let (layout, sent) = (&upload.tables[row.table].1, upload.columns_of(row.index));
     let mut is_sent = vec![false; layout.columns.len()];
     for index in sent.filter_map(|column| layout.index_of(column)) {
         is_sent[index] = true;
     }
     let mut expected = layout.table.other_columns().zip(is_sent);
     // A block column can have no blocks, and then no change.
-    expected.any(|(column, is_sent)| !is_sent && !column.is_block && column.since <= generation)
+    expected.any(|(column, is_sent)| {
+        // A row that is sent again, or under a new key, has only the clocks that its device has received.
+        let is_copy =
+            || row.resent_since.is_some() || upload.columns_of(row.index).any(|it| it == 0);
+        !is_sent
+            && !column.is_block
+            && column.since <= generation
+            && !(column.is_sparse && is_copy())
+    })
 }

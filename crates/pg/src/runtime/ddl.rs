@@ -22,6 +22,8 @@ pub struct Command {
     pub retyped_columns: Vec<(String, Conversion)>,
     /// Whether it may add an attribute to a table, view or composite type.
     pub may_add_attributes: bool,
+    /// The names of the columns that it adds, unless it may also take a default away or convert values.
+    pub added_columns: Vec<String>,
     /// Whether it gives a generated column a new expression.
     pub recomputes: bool,
     pub relabelling: Option<Relabelling>,
@@ -148,8 +150,9 @@ impl Command {
     /// # Safety
     /// The statement is from the parser.
     unsafe fn read_alter_table(&mut self, statement: &pg_sys::AlterTableStmt) {
-        // SAFETY: the list holds the statement's steps, and a step that changes a type names its
-        // column.
+        let mut may_hide_values = false;
+        // SAFETY: the list holds the statement's steps. One that changes a type names its column, and one
+        // that adds a column has its definition.
         unsafe {
             for step in pointers::<pg_sys::AlterTableCmd>(statement.cmds) {
                 let step = &*step;
@@ -158,11 +161,23 @@ impl Command {
                 }
                 if step.subtype == pg_sys::AlterTableType::AT_AddColumn {
                     self.may_add_attributes = true;
+                    let column = &*step.def.cast::<pg_sys::ColumnDef>();
+                    self.added_columns.push(encoding::string(column.colname));
                 }
+                may_hide_values |= matches!(
+                    step.subtype,
+                    pg_sys::AlterTableType::AT_ColumnDefault
+                        | pg_sys::AlterTableType::AT_DropIdentity
+                        | pg_sys::AlterTableType::AT_DropExpression
+                        | pg_sys::AlterTableType::AT_AlterColumnType
+                );
                 if step.subtype == pg_sys::AlterTableType::AT_AlterColumnType {
                     self.retyped_columns.push((encoding::string(step.name), conversion_in(step)));
                 }
             }
+        }
+        if may_hide_values {
+            self.added_columns.clear();
         }
     }
 

@@ -7,5 +7,6 @@ mod concurrent_ddl;
 mod ddl;
 mod filters;
 mod init_advice;
+mod large;
 mod partitions;
 mod rewrites;
