@@ -20,6 +20,7 @@ const MAX_ATTEMPTS = 3;
  * @property {string} window_rows
  * @property {string} window_bytes
  * @property {string} as_of_db_version
+ * @property {string | null} remaining_rows
  */
 
 /** The server, as one signed-in user reaches it. */

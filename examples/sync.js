@@ -4,6 +4,7 @@ import init from "@sqliteai/sqlite-wasm";
 /** @typedef {import("@sqliteai/sqlite-wasm").Database} Device */
 /** @typedef {import("./server.js").Server} Server */
 /** @typedef {import("./server.js").Chunk} Chunk */
+/** @typedef {(share: number) => void} OnProgress is told what share of the download is done, from 0 to 1 */
 
 /**
  * A new SQLite database, with the synced tables and no rows.
@@ -95,22 +96,28 @@ function applyChunks(device, chunks) {
 }
 
 /**
- * Receives one window. It takes several calls if one transaction is larger than the budget.
+ * Receives windows until there is no more. A window takes several calls if one transaction is larger than the budget.
  * @param {Device} device
  * @param {Server} server
- * @returns {Promise<boolean>} whether there may be more
+ * @param {OnProgress} onProgress
+ * @returns {Promise<void>}
  */
-async function downloadWindow(device, server) {
+async function download(device, server, onProgress) {
   const siteId = /** @type {Uint8Array} */ (device.selectValue("SELECT cloudsync_siteid()"));
-  const since = checkpoint(device, "downloaded");
+  let inEarlierWindows = 0;
+  /** @type {Chunk | undefined} */
   let last;
   do {
-    const chunks = await server.download(siteId, since, last, schemaHash(device), checkpoint(device, "as of"));
+    const pausedAt = last?.is_final ? undefined : last;
+    const chunks = await server.download(siteId, checkpoint(device, "downloaded"), pausedAt, schemaHash(device), checkpoint(device, "as of"));
     last = chunks.at(-1);
-    if (last === undefined) return false;
+    if (last === undefined) break;
     applyChunks(device, chunks);
-  } while (!last.is_final);
-  return last.window_capped;
+    const done = inEarlierWindows + Number(last.window_rows);
+    if (last.is_final) inEarlierWindows = done;
+    if (Number(last.remaining_rows) > 1) onProgress(done / (done + Number(last.remaining_rows)));
+  } while (!last.is_final || last.window_capped);
+  onProgress(1);
 }
 
 /**
@@ -147,13 +154,14 @@ function removePendingRows(device) {
  * Uploads first, so that the download brings the server's verdict on that upload.
  * @param {Device} device
  * @param {Server} server
+ * @param {OnProgress} [onProgress]
  * @returns {Promise<void>}
  */
-export async function sync(device, server) {
+export async function sync(device, server, onProgress = () => {}) {
   do {
     await upload(device, server);
-    while (await downloadWindow(device, server));
-    // A restored server asks for the writes that it has lost.
+    await download(device, server, onProgress);
+    // A notice can leave more to upload, as when a restored server asks for the writes that it has lost.
   } while (setting(device, "resend_dbversion") > setting(device, "send_dbversion"));
   removePendingRows(device);
 }

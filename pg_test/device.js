@@ -39,6 +39,8 @@ function watchSteps(onStep) {
   sqlite.capi.sqlite3_progress_handler(db, 1, () => (onStep(), 0), 0);
 }
 let steps = 0;
+/** What the last sync has reported. */
+let progress = [];
 
 const commands = {
   sql: (request) => run(db, request),
@@ -54,7 +56,8 @@ const commands = {
   },
   startSync() {
     const event = nextEvent();
-    sync(db, server).then(
+    progress = [];
+    sync(db, server, (share) => progress.push(share)).then(
       () => tellTest.resolve(null),
       (error) => (error === NO_RESPONSE ? tellTest.resolve(null) : tellTest.reject(error)),
     );
@@ -66,6 +69,7 @@ const commands = {
     else waitingRequest.resolve(chunks.map((chunk) => ({ ...chunk, payload: fromHex(chunk.payload) })));
     return event;
   },
+  progress: () => progress,
   countSteps() {
     const counted = steps;
     steps = 0;

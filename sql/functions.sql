@@ -297,7 +297,8 @@ CREATE FUNCTION cloudsync_payload_chunks(
     window_bytes bigint,
     window_rows bigint,
     stop_reason text,
-    as_of_db_version bigint
+    as_of_db_version bigint,
+    remaining_rows bigint
 )
     LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION cloudsync_payload_chunks IS

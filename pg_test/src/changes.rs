@@ -1,7 +1,7 @@
 //! Changes that own their bytes, to build payloads from and compare.
 
 use cloudsync_wire::payload::{CHANGES_VERSION, Compression, Payload, PayloadWriter};
-use cloudsync_wire::{Change, Value, key};
+use cloudsync_wire::{Change, Value, key, pack};
 
 use crate::{Conn, OTHER_SITE};
 
@@ -73,8 +73,34 @@ impl From<Change<'_>> for Owned {
     }
 }
 
+/// With the changes that each pack stands for in its place.
 pub fn changes_in(payload: &[u8]) -> Vec<Owned> {
-    Payload::parse(payload).unwrap().changes().map(|change| change.unwrap().into()).collect()
+    let mut changes = Vec::new();
+    for change in Payload::parse(payload).unwrap().changes().map(Result::unwrap) {
+        let parts = if change.table == b"cloudsync_notices" {
+            key::decode(change.key).unwrap()
+        } else {
+            vec![]
+        };
+        match parts[..] {
+            [
+                _,
+                Value::Text(b"pack"),
+                Value::Text(table),
+                Value::Blob(rows),
+                ..,
+                Value::Text(columns),
+            ] => {
+                let columns: Vec<String> = serde_json::from_slice(columns).unwrap();
+                let like = Change { table: &table.to_ascii_lowercase(), ..change };
+                changes.extend(
+                    pack::changes(rows, &columns, like).unwrap().into_iter().map(Owned::from),
+                );
+            }
+            _ => changes.push(change.into()),
+        }
+    }
+    changes
 }
 
 pub fn payload_of(changes: &[Owned], schema_hash: u64) -> Vec<u8> {

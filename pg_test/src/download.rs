@@ -20,6 +20,7 @@ pub struct Chunk {
     pub stop_reason: Option<String>,
     /// Zero from an earlier release.
     pub as_of: i64,
+    pub remaining: Option<i64>,
 }
 
 /// A device's progress through the log.
@@ -129,6 +130,7 @@ impl Download {
                 window_rows: row.get("window_rows"),
                 stop_reason: row.get("stop_reason"),
                 as_of: row.try_get("as_of_db_version").unwrap_or(0),
+                remaining: row.try_get("remaining_rows").unwrap_or(None),
             }
         };
         let chunks: Vec<_> =

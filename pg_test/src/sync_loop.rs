@@ -35,6 +35,8 @@ impl Device {
                 "window_capped": chunk.capped,
                 "watermark_db_version": chunk.watermark.to_string(),
                 "as_of_db_version": chunk.as_of.to_string(),
+                "window_rows": chunk.window_rows.to_string(),
+                "remaining_rows": chunk.remaining.map(|it| it.to_string()),
             })
         };
         let json: Vec<_> = chunks.iter().map(as_json).collect();

@@ -62,6 +62,7 @@ records! {
         window_rows: u64,
         stop_reason: Option<&'a str>,
         as_of_db_version: i64,
+        remaining_rows: Option<u64>,
     }
 
     read struct WindowEndArguments {
@@ -155,6 +156,7 @@ fn chunk_row<'a>(chunk: &Chunk<'a>) -> ChunkRow<'a> {
         window_rows: chunk.window_rows,
         stop_reason: chunk.stop_reason.map(StopReason::name),
         as_of_db_version: chunk.as_of,
+        remaining_rows: chunk.remaining,
     }
 }
 

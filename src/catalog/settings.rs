@@ -12,6 +12,7 @@ pub const SCHEMA: &str = "schema";
 pub const CEILING: &str = "window_rows_ceiling";
 pub const MAX_STAGED_BYTES: &str = "max_staged_bytes";
 pub const NOTICES: &str = "notices";
+const PACKS: &str = "packs";
 const SERVE_OLD_SCHEMAS: &str = "serve_old_schemas";
 pub const MAX_REFUSALS: &str = "max_refusals_per_device";
 const MAX_REFUSED_BYTES: &str = "max_refused_bytes_per_device";
@@ -74,7 +75,7 @@ pub fn check(key: &str, value: Option<&str>) -> Result<()> {
         ));
     }
     let Some(value) = value else { return Ok(()) };
-    let is_switch = [NOTICES, SERVE_OLD_SCHEMAS].contains(&key);
+    let is_switch = [NOTICES, PACKS, SERVE_OLD_SCHEMAS].contains(&key);
     let hint = if NUMERIC.contains(&key) && number(value).is_none() {
         "Give a whole number, or NULL to remove the setting."
     } else if is_switch && !is_on(Some(value)) && !value.eq_ignore_ascii_case("off") {
@@ -97,6 +98,10 @@ impl Catalog {
     pub fn chunk_size(&self) -> usize {
         self.positive(CHUNK_SIZE)
             .map_or(5 << 20, |size| size.clamp(256 << 10, MAX_CHUNK_LEN as u64) as usize)
+    }
+
+    pub fn sends_packs(&self) -> bool {
+        self.switch(PACKS) != Some(false)
     }
 
     pub fn window_rows_ceiling(&self) -> Option<u64> {

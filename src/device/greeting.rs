@@ -18,6 +18,8 @@ pub enum Greeting {
     /// The device has just gained this table, or names in it. The last part of its key is random, so
     /// that one which is sent again differs from a new one.
     CatchUp,
+    /// A pack has failed on the device. The last part of its key is the name of that table.
+    FailedPack,
 }
 
 /// What a device says of itself, as JSON. A later script may add fields, which this release ignores.
@@ -28,6 +30,8 @@ pub struct Hello {
     pub release: String,
     pub blocks: bool,
     pub fragments: bool,
+    #[serde(default)]
+    pub packs: bool,
     /// The tables and columns whose text it cuts into blocks, by its own names.
     #[serde(default)]
     pub block_columns: Vec<(String, String)>,
@@ -41,13 +45,16 @@ impl Greeting {
         match self {
             Self::Hello => b"\0cloudsync: hello",
             Self::CatchUp => b"\0cloudsync: catch up",
+            Self::FailedPack => b"\0cloudsync: failed pack",
         }
     }
 
     #[inline]
     pub fn in_change(change: &Change) -> Option<Self> {
         let rest = change.key.get(BYTES_BEFORE_BLOB..).filter(|_| !is_alive(change.cl))?;
-        [Self::Hello, Self::CatchUp].into_iter().find(|greeting| rest.starts_with(greeting.blob()))
+        [Self::Hello, Self::CatchUp, Self::FailedPack]
+            .into_iter()
+            .find(|greeting| rest.starts_with(greeting.blob()))
     }
 }
 

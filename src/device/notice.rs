@@ -5,10 +5,11 @@
 
 use cloudsync_crdt::{DevicePosition, Position};
 use cloudsync_error::Result;
-use cloudsync_wire::{Value, key};
+use cloudsync_wire::{Value, key, pack};
 
 use super::rejected_rows::RefusalReason;
 use super::short_hash;
+use crate::catalog::TableDefinition;
 pub use crate::catalog::notices::{COLUMNS, TABLE};
 
 // The `kind` of each [`Content`].
@@ -25,6 +26,7 @@ pub const UNKEPT: &str = "unkept";
 pub const RENEW: &str = "renew";
 pub const RESEND: &str = "resend";
 pub const RESET: &str = "reset";
+pub const PACK: &str = "pack";
 pub const DENIAL: &str = "denial";
 pub const RECHECK_ENDS: &str = "recheck ends";
 
@@ -91,6 +93,32 @@ pub enum Content<'a> {
     Resend(Option<DevicePosition>),
     /// The same, and it is to forget the deletes and the notices that it has received.
     Reset,
+    /// Some of a table's rows, [packed](cloudsync_wire::pack). It belongs at position zero, where it neither
+    /// waits for another notice nor keeps one from taking effect.
+    Pack {
+        table: &'a str,
+        columns: &'a PackedColumns,
+        rows: &'a [u8],
+        count: usize,
+    },
+}
+
+/// The names of the columns that a table's packs have, in lower case and sorted. A pack states them, and a
+/// device unpacks only one that has those of its script.
+pub struct PackedColumns {
+    pub names: Vec<String>,
+    pub as_json: String,
+}
+
+impl PackedColumns {
+    /// `None` for a table whose rows are never packed.
+    pub fn of(table: &TableDefinition) -> Option<Self> {
+        let mut names =
+            Vec::from_iter(table.other_columns().map(|it| it.name.to_ascii_lowercase()));
+        names.sort_unstable();
+        let as_json = serde_json::to_string(&names).expect("they are strings");
+        (!table.has_blocks() && names.len() <= pack::MAX_COLUMNS).then_some(Self { names, as_json })
+    }
 }
 
 /// Picks some of a table's rows. A device has a statement for each that its schema allows, so its
@@ -163,6 +191,7 @@ impl<'a> Notice<'a> {
             Content::Renew { table, key, recheck } => (RENEW, table, key, recheck),
             Content::Resend(before) => listing(RESEND, before.map_or(0, |it| it.0)),
             Content::Reset => listing(RESET, 0),
+            Content::Pack { table, rows, count, .. } => (PACK, table, rows, count as i64),
             Content::Withdrawals { recheck: None, .. } => listing(WITHDRAWALS, 0),
             Content::Withdrawals { recheck: Some(recheck), .. } => listing(UNKEPT, recheck),
             Content::RecheckBegins(recheck) => listing(RECHECK_BEGINS, recheck),
@@ -171,6 +200,7 @@ impl<'a> Notice<'a> {
         };
         let (sqlstate, message) = match self.content {
             Content::Refusal { reason, .. } => (&reason.sqlstate[..], &reason.message[..]),
+            Content::Pack { columns, .. } => ("", &columns.as_json[..]),
             _ => ("", ""),
         };
         Ok(key::encode(&[

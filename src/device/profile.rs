@@ -20,6 +20,8 @@ pub type Columns = BTreeSet<(TableId, ColumnId)>;
 pub struct Profile {
     /// `None` until a greeting has told.
     pub software: Option<Software>,
+    /// Whether its script unpacks rows, and has not failed at that.
+    pub takes_packs: bool,
     /// Those whose text it cuts into blocks. `None` for a device that release 0.3.0 has recorded.
     pub block_columns: Option<Columns>,
     /// For each table, a digest of the last greeting that has asked for it to be sent again.
@@ -89,6 +91,7 @@ impl Profile {
     pub fn learn_from(&mut self, hello: &Hello) {
         let &Hello { script, blocks, fragments, .. } = hello;
         let release = hello.release.chars().filter(char::is_ascii_graphic).take(MAX_RELEASE_LEN);
+        self.takes_packs = hello.packs;
         self.software = Some(Software { script, release: release.collect(), blocks, fragments });
     }
 }

@@ -22,12 +22,13 @@ pub(super) fn hello(catalog: &Catalog, table: &TableDefinition, lowest_version: 
         }
     }
     let boolean = |condition| format!("CASE WHEN {condition} THEN 'true' ELSE 'false' END");
+    let has_packs = catalog.sets_up_notices();
     // Not every device has SQLite's JSON functions.
     let json = format!(
         r#"'{{"script":{SCRIPT_VERSION},"release":"' || cloudsync_version()
     || '","blocks":' || {}
     || ',"fragments":' || {}
-    || ',"block_columns":[' || substr({block_columns}, 2) || ']}}'"#,
+    || ',"packs":{has_packs},"block_columns":[' || substr({block_columns}, 2) || ']}}'"#,
         boolean(HAS_BLOCKS),
         boolean(HAS_FRAGMENTS),
     );

@@ -7,15 +7,14 @@
 use cloudsync_crdt::Resent;
 use cloudsync_wire::SENTINEL;
 
-use super::{Helper, OWN_POSITION, SENT, clocks_of};
+use super::{
+    Helper, OWN_POSITION, RESEND_VERSION, SENT, clocks_of, newest_version, set_if, setting,
+};
 use crate::catalog::{NOTICE_VIEW, TableDefinition};
 use crate::device::notice::{RESEND, RESET, TABLE};
 
 /// The setting that numbers the changes, so that each has a position of its own whatever its table.
 const COUNT: &str = "resent_changes";
-/// The setting by which the loop sees that it has more to upload.
-const VERSION: &str = "resend_dbversion";
-
 /// A lost notice with a higher position would have the device pass over all that follow.
 pub(super) fn common_part() -> String {
     let name = format!("\"{TABLE} forgets lost notices\"");
@@ -32,17 +31,11 @@ END;\n"
 pub(super) fn trigger(table: &TableDefinition) -> String {
     let clocks = clocks_of(&table.name);
     let first = Resent::FIRST_SEQ;
-    let newest = format!("(SELECT max(db_version) FROM {TABLE}_cloudsync)");
-    let count =
-        format!("coalesce((SELECT value FROM cloudsync_settings WHERE key = '{COUNT}'), 0)");
+    let newest = newest_version();
+    let count = setting(COUNT);
     let is_unsent = format!("(site_id = 0 AND db_version > {SENT}) IS TRUE");
     let is_past_mark = format!("site_id = 0 AND {OWN_POSITION} > NEW.mark");
-    let set = |key, value: &str| {
-        format!(
-            "INSERT INTO cloudsync_settings (key, value) SELECT '{key}', {value} WHERE changes() > 0
-    ON CONFLICT (key) DO UPDATE SET value = excluded.value;"
-        )
-    };
+    let set = |key, value: &str| set_if(key, value, "changes() > 0");
     format!(
         "CREATE TRIGGER {} INSTEAD OF INSERT ON {NOTICE_VIEW} WHEN NEW.kind IN ('{RESEND}', '{RESET}') BEGIN
   UPDATE {clocks} SET site_id = 0, db_version = {newest}, seq = {first} + (({count} + number) * 2 + is_filler) % {first}
@@ -65,6 +58,6 @@ pub(super) fn trigger(table: &TableDefinition) -> String {
 END;\n",
         Helper::ResendsRows.of(&table.name),
         set(COUNT, &format!("{count} + changes()")),
-        set(VERSION, &newest),
+        set(RESEND_VERSION, &newest),
     )
 }

@@ -11,6 +11,7 @@
 //! - `withdrawals` adds those that remove the rows which a user may no longer see.
 //! - `rechecks` adds those that note which rows the user still sees, and that forget denied columns.
 //! - `healing` adds those that upload again what the server has lost.
+//! - `packs` adds those that take in many rows at once.
 //! - `pending` adds those that delete the rows for both, and keep listed what cannot go yet.
 
 mod blocks;
@@ -22,6 +23,7 @@ mod healing;
 mod literal;
 pub mod migration;
 mod notices;
+mod packs;
 mod pending;
 mod rechecks;
 mod respelling;
@@ -34,6 +36,7 @@ mod writes;
 use cloudsync_pg::lookup::quote;
 
 use crate::catalog::{ColumnDefinition, TableDefinition};
+use crate::device::notice;
 
 /// Those of a table of clocks.
 const CLOCK_COLUMNS: &str = "pk, col_name, col_version, db_version, site_id, seq";
@@ -44,6 +47,27 @@ const OWN_POSITION: &str = "(db_version << 30 | seq)";
 /// The last of its versions that the device knows itself to have uploaded, or NULL.
 const SENT: &str =
     "(SELECT CAST(value AS INTEGER) FROM cloudsync_settings WHERE key = 'send_dbversion')";
+
+/// The setting by which the loop sees that a notice has left it more to upload.
+const RESEND_VERSION: &str = "resend_dbversion";
+
+/// One of the device's settings, or zero.
+fn setting(key: &str) -> String {
+    format!("coalesce((SELECT value FROM cloudsync_settings WHERE key = '{key}'), 0)")
+}
+
+/// Changes one of the device's settings from inside a trigger.
+fn set_if(key: &str, value: &str, condition: &str) -> String {
+    format!(
+        "INSERT INTO cloudsync_settings (key, value) SELECT '{key}', {value} WHERE {condition}
+    ON CONFLICT (key) DO UPDATE SET value = excluded.value;"
+    )
+}
+
+/// In a notice's trigger, the device's newest version, which is that of the notice's clock.
+fn newest_version() -> String {
+    format!("(SELECT max(db_version) FROM {}_cloudsync)", notice::TABLE)
+}
 
 /// Whether the device's release has block columns, as SQL.
 const HAS_BLOCKS: &str =
@@ -69,6 +93,9 @@ enum Helper {
     ForgetsColumns,
     RenewsRows,
     ResendsRows,
+    UnpacksRows,
+    MergesChanges,
+    MergingView,
     RemovesPendingRows,
     DefersDeletes,
     GuardsPendingUpdates,
@@ -78,7 +105,7 @@ enum Helper {
 
 impl Helper {
     /// Each with what follows the table's name in its own.
-    const ALL: [(Self, &str); 22] = [
+    const ALL: [(Self, &str); 25] = [
         (Self::StepsVersions, "steps to odd versions"),
         (Self::MarksLeftOutColumns, "marks left-out columns"),
         (Self::KeepsLeftOutColumns, "keeps left-out columns"),
@@ -96,6 +123,9 @@ impl Helper {
         (Self::ForgetsColumns, "forgets columns"),
         (Self::RenewsRows, "renews rows"),
         (Self::ResendsRows, "resends rows"),
+        (Self::UnpacksRows, "unpacks rows"),
+        (Self::MergesChanges, "merges changes"),
+        (Self::MergingView, "to merge"),
         (Self::RemovesPendingRows, "removes pending rows"),
         (Self::DefersDeletes, "defers deletes"),
         (Self::GuardsPendingUpdates, "guards pending rows from UPDATE"),
@@ -111,7 +141,11 @@ impl Helper {
 
     fn drop_all_of(table: &str) -> String {
         let drop = |(helper, _): (Self, _)| {
-            let kind = if helper == Self::WithdrawingView { "VIEW" } else { "TRIGGER" };
+            let kind = if matches!(helper, Self::WithdrawingView | Self::MergingView) {
+                "VIEW"
+            } else {
+                "TRIGGER"
+            };
             format!("DROP {kind} IF EXISTS {};\n", helper.of(table))
         };
         Self::ALL.map(drop).concat()

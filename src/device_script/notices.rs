@@ -12,8 +12,8 @@ use super::blocks::is_block_of;
 use super::{Helper, OWN_POSITION, SENT, blocks_of, clocks_of, literal, pending, writes};
 use crate::catalog::{NOTICE_VIEW, PENDING_LIST, PENDING_VIEW, REFUSED_TABLE, TableDefinition};
 use crate::device::notice::{
-    CL_BITS, COLUMNS, KEEP, OVERWRITTEN_REFUSAL, REFUSAL, RENEW, RENUMBERING, RESEND, RESET, TABLE,
-    UNKEPT,
+    CL_BITS, COLUMNS, KEEP, OVERWRITTEN_REFUSAL, PACK, REFUSAL, RENEW, RENUMBERING, RESEND, RESET,
+    TABLE, UNKEPT,
 };
 
 /// Whether the device still has the last of the changes that a refusal is about.
@@ -72,11 +72,11 @@ CREATE TRIGGER \"{TABLE} keeps the newest\" AFTER INSERT ON {TABLE} BEGIN
 END;
 CREATE VIEW IF NOT EXISTS {NOTICE_VIEW} ({names}) AS SELECT {nulls} WHERE 0;
 CREATE TRIGGER IF NOT EXISTS \"{TABLE} takes effect\" AFTER INSERT ON {clocks}
-WHEN NEW.site_id <> 0 AND (cloudsync_pk_decode(NEW.pk, 2) IN ('{RESEND}', '{RESET}') OR NOT EXISTS (SELECT 1 FROM {clocks}
+WHEN NEW.site_id <> 0 AND cloudsync_pk_decode(NEW.pk, 1) > 0 AND (cloudsync_pk_decode(NEW.pk, 2) IN ('{RESEND}', '{RESET}') OR NOT EXISTS (SELECT 1 FROM {clocks}
   WHERE site_id <> 0 AND cloudsync_pk_decode(pk, 1) > cloudsync_pk_decode(NEW.pk, 1))) BEGIN
   INSERT INTO {NOTICE_VIEW} VALUES ({parts});
 END;
-CREATE TRIGGER IF NOT EXISTS \"{TABLE} removes rows\" AFTER INSERT ON {TABLE} WHEN NEW.kind NOT IN ('{KEEP}', '{RENEW}') BEGIN
+CREATE TRIGGER IF NOT EXISTS \"{TABLE} removes rows\" AFTER INSERT ON {TABLE} WHEN NEW.kind NOT IN ('{KEEP}', '{RENEW}', '{PACK}') BEGIN
   DELETE FROM {PENDING_VIEW} WHERE CASE
     WHEN {is_deferred} OR EXISTS (SELECT 1 FROM {TABLE} WHERE position = NEW.position AND kind = '{KEEP}') THEN col <> ''
     ELSE notice = NEW.position

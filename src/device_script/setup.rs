@@ -11,7 +11,7 @@ use cloudsync_pg::{Attribute, Lock, MemoryContext, Relation, types};
 use super::defaults::{self, ColumnRole};
 use super::schema::{self, sorted};
 use super::{
-    Helper, blocks, create_blocks_of, greeting, healing, key_of, literal, notices, pending,
+    Helper, blocks, create_blocks_of, greeting, healing, key_of, literal, notices, packs, pending,
     rechecks, withdrawals, writes,
 };
 use crate::access::scope::best_to_file_under;
@@ -76,6 +76,7 @@ pub(super) fn helpers(catalog: &Catalog) -> String {
         script += &notices::common_part();
         script += &rechecks::common_part();
         script += &healing::common_part();
+        script += &packs::common_part();
     }
     for table in
         sorted(catalog.tables_to_set_up()).into_iter().filter(|table| table.kind == Kind::Table)
@@ -95,6 +96,7 @@ pub(super) fn helpers(catalog: &Catalog) -> String {
             let uuids = uuid_columns(table);
             script += &rechecks::triggers(table);
             script += &healing::trigger(table);
+            script += &packs::triggers(table);
             script += &withdrawals::triggers(table, &uuids, &anchors_to_index(table, &uuids));
         }
     }

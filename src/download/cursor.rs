@@ -4,6 +4,7 @@
 //! A consumer sees only changes, and places at which it could stop. So it cannot skip a replay.
 
 use std::convert::Infallible;
+use std::ops::Range;
 
 use cloudsync_crdt::{Entry, Position};
 use cloudsync_error::Result;
@@ -39,6 +40,12 @@ pub trait Consumer {
     }
 
     fn take(&mut self, change: &Change, at: ResumeCursor, serving: Serving) -> Result<Flow>;
+
+    /// It is told when the cursor turns to that part of a replay.
+    fn enter_replay(&mut self, _: &Segments, _: Range<SourcePosition>) {}
+
+    /// The same when it is back in the log.
+    fn leave_replay(&mut self, _: Position) {}
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -307,7 +314,9 @@ impl<'c, C: Consumer> EntryCursor<'c, C> {
 
         let budget = self.consumer.meter().budget_for_probes();
         if let Some(replay) = Replay::of(recheck, arrival, self.served_from, budget, reader)? {
+            self.consumer.enter_replay(segments, replay.sources.clone());
             self.serve_replay(&replay, reader)?;
+            self.consumer.leave_replay(segments.end());
             if replay.withdraws() {
                 self.served_from = segments.end();
             }

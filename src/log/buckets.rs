@@ -191,6 +191,14 @@ pub fn split_points_of_log() -> Result<Vec<Position>> {
     Ok(points)
 }
 
+/// About how many entries lie before each of the positions. It reads one page on each level of two indexes.
+pub fn estimate_ranks<const N: usize>(positions: [Position; N]) -> Result<[f64; N]> {
+    let log = Private::Log.read()?;
+    let indexes = [log_index::UNBUCKETED, log_index::BUCKETED]
+        .map(|index| Relation::open(log.id_of(&index), Lock::AccessShare));
+    Ok(positions.map(|it| indexes.iter().map(|index| btree::estimate_rank(index, it.0)).sum()))
+}
+
 fn split_points_in(index: &IndexDescription, first_column: Option<i64>) -> Result<Vec<Position>> {
     let index = Relation::open(Private::Log.read()?.id_of(index), Lock::AccessShare);
     Ok(btree::page_boundaries(&index, first_column).into_iter().map(Position).collect())

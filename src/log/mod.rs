@@ -15,7 +15,7 @@ use cloudsync_error::{Error, Result};
 use cloudsync_pg::{MemoryContext, Row, Snapshot};
 
 pub use self::buckets::{
-    BackwardScan, BucketList, BucketScan, EntryFetch, EntryPointer, find_in_bucket,
+    BackwardScan, BucketList, BucketScan, EntryFetch, EntryPointer, estimate_ranks, find_in_bucket,
     split_points_of_bucket, split_points_of_log, split_points_of_unbucketed,
 };
 pub use self::history::{Expect, Log, RowLog};

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use cloudsync_crdt::{Author, ColumnId, DevicePosition, Resent, TableId};
 use cloudsync_error::Result;
 use cloudsync_pg::{Snapshot, xact};
-use cloudsync_wire::{BLOCK_SEPARATOR, Change};
+use cloudsync_wire::{BLOCK_SEPARATOR, Change, Value, key};
 
 use super::sender::Sender;
 use crate::access::control::catch_up;
@@ -40,6 +40,7 @@ pub struct Origin {
     pub hello: Option<Hello>,
     /// The tables that greetings ask for, each with a digest of its greeting.
     asked_for: BTreeMap<TableId, u64>,
+    has_failed_pack: bool,
 }
 
 fn column_meant(
@@ -85,10 +86,16 @@ impl Origin {
             self.hello = Hello::in_key(change.key).or(self.hello.take());
             return;
         }
-        let is_notices = change.table.eq_ignore_ascii_case(notice::TABLE.as_bytes());
+        let mut name = change.table;
+        if greeting == Greeting::FailedPack
+            && let Ok([.., Value::Text(table)]) = key::decode(change.key).as_deref()
+        {
+            (name, self.has_failed_pack) = (table, true);
+        }
+        let is_notices = name.eq_ignore_ascii_case(notice::TABLE.as_bytes());
         let notices = is_notices.then(|| catalog.notices_table());
         if let Some(table) =
-            notices.or(catalog.table_meant(change.table, sender.generation).map(|it| &**it))
+            notices.or(catalog.table_meant(name, sender.generation).map(|it| &**it))
         {
             // Those of 0.3.0's scripts differ only in their positions.
             let identity = [change.key, &DevicePosition::of(change).0.to_be_bytes()].concat();
@@ -112,6 +119,7 @@ impl Origin {
         if let Some(hello) = &self.hello {
             uploader.profile.learn_from(hello);
         }
+        uploader.profile.takes_packs &= !self.has_failed_pack;
         let mut hash = sender.schema_hash;
         let mut gained = BTreeSet::new();
         if let Some(former_hash) = uploader.schema_hash.filter(|&former| former != hash)

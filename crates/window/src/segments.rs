@@ -24,6 +24,7 @@ impl SourcePosition {
 /// A cursor holds a source position as its `seq`, which takes the upper bits, and its item.
 const SOURCE_BITS_IN_ITEM: u32 = 33;
 
+#[derive(Clone)]
 pub struct Segments {
     pub first_version: i64,
     /// The last source position of each segment but the last, in ascending order.

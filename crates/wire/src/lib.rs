@@ -1,10 +1,11 @@
-//! The bytes that sqlite-sync peers exchange: values, keys, payloads, fragments and the schema hash.
+//! The bytes that sqlite-sync peers exchange: values, keys, payloads, fragments, packs of rows and the schema hash.
 
 mod change;
 mod error;
 mod fnv;
 pub mod fragment;
 pub mod key;
+pub mod pack;
 pub mod payload;
 pub mod schema_hash;
 mod value;

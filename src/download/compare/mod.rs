@@ -316,6 +316,18 @@ fn plan_replay(
 }
 
 impl Conclusion {
+    /// About how many changes are left of the replay that it plans. Most entries hold a whole row.
+    pub fn estimate_replay(&self, catalog: &Catalog) -> u64 {
+        const ENTRIES_PER_PAGE: usize = 250;
+        let Some(PlannedReplay { differences, from, boundaries, .. }) = &self.replay else {
+            return 0;
+        };
+        let tables = differences.0.keys().filter_map(|&id| catalog.table(id));
+        let columns: usize = tables.map(|table| table.other_columns().count().max(1)).sum();
+        let pages = boundaries.iter().filter(|&it| it > from).count();
+        (pages * ENTRIES_PER_PAGE * columns / differences.0.len().max(1)) as u64
+    }
+
     /// Adds what [`begin`] has found.
     pub fn with(self, work: LogWork) -> Self {
         Self { has_more: self.has_more || work.leaves_more(), work, ..self }

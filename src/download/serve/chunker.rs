@@ -10,7 +10,10 @@ use cloudsync_wire::Change;
 use cloudsync_wire::fragment::{self, Splitter};
 use cloudsync_wire::payload::{CHANGES_VERSION, Compression, FRAGMENTS_VERSION, PayloadWriter};
 
+use super::estimate::Stretch;
+use super::packs::Packer;
 use crate::download::cursor::Flow;
+use crate::download::scan::entries::Span;
 
 thread_local! {
     /// The buffers of a call that left more to download. Faulting in new ones would take a quarter
@@ -47,6 +50,8 @@ pub struct Chunk<'a> {
     pub stop_reason: Option<StopReason>,
     /// The newest version that the call has seen, whose writes may have kept older changes from it.
     pub as_of: i64,
+    /// On the call's last chunk: about how many changes the download has yet to scan.
+    pub remaining: Option<u64>,
 }
 
 pub struct Chunker<'o> {
@@ -56,6 +61,11 @@ pub struct Chunker<'o> {
     pub makes_fragments: bool,
     pub emitted: u64,
     pub as_of: i64,
+    /// `None` unless the device takes packs.
+    pub(super) packer: Option<Packer>,
+    pub(super) stretch: Stretch,
+    /// About how many the replay has that this call logs.
+    pub(super) changes_to_replay: u64,
     writer: PayloadWriter,
     holds_fragment: bool,
     versions: Versions,
@@ -71,7 +81,7 @@ impl<'o> Chunker<'o> {
         meter: Meter,
         chunk_size: usize,
         compression: Compression,
-        range_end: i64,
+        span: Span,
         output: &'o mut dyn FnMut(&Chunk),
     ) -> Self {
         let writer = SPARE_WRITER.take().unwrap_or_default();
@@ -81,13 +91,16 @@ impl<'o> Chunker<'o> {
             makes_fragments: true,
             emitted: 0,
             as_of: 0,
+            packer: None,
+            changes_to_replay: 0,
+            stretch: Stretch::of_log(span.from, 0),
             writer,
             holds_fragment: false,
             versions: Versions::default(),
             chunk_size,
             largest_chunk: 0,
             compression,
-            range_end,
+            range_end: span.until,
             output,
         }
     }
@@ -201,7 +214,6 @@ impl<'o> Chunker<'o> {
         stop_reason: Option<StopReason>,
     ) -> Result<()> {
         let index = self.meter.chunks();
-        let rows = self.writer.rows();
         self.meter.count_chunk(self.writer.size());
         self.largest_chunk = self.largest_chunk.max(self.writer.size());
         let version = if std::mem::take(&mut self.holds_fragment) {
@@ -209,8 +221,20 @@ impl<'o> Chunker<'o> {
         } else {
             CHANGES_VERSION
         };
+        let after = final_watermark.map_or(next, |it| ResumeCursor::at(Position::start_of(it + 1)));
+        let remaining = match stop_reason {
+            None => None,
+            Some(StopReason::Drained) => Some(0),
+            Some(StopReason::Access) => Some(self.changes_to_replay.max(1)),
+            Some(_) => Some(self.stretch.left_from(after, self.range_end, self.meter.charged())?),
+        };
+        let writer = match &mut self.packer {
+            Some(packer) => packer.pack(&mut self.writer)?,
+            None => &mut self.writer,
+        };
+        let rows = writer.rows();
         (self.output)(&Chunk {
-            payload: self.writer.finish(version, self.schema_hash, self.compression)?,
+            payload: writer.finish(version, self.schema_hash, self.compression)?,
             index,
             rows,
             versions: std::mem::take(&mut self.versions),
@@ -221,6 +245,7 @@ impl<'o> Chunker<'o> {
             window_rows: self.meter.window_rows(),
             stop_reason,
             as_of: self.as_of,
+            remaining,
         });
         self.writer.clear();
         Ok(())

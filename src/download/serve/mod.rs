@@ -1,9 +1,11 @@
 //! The kinds of download. Each drives the cursor, and decides when to stop.
 //!
-//! `window` stops at its limits, and `chunker` packs what it serves. `range` serves all of a range or
-//! refuses, and `stream` does so a few rows at a time.
+//! `window` stops at its limits, and gives an `estimate` of the rest. `chunker` cuts what it serves into payloads,
+//! with whole rows in `packs`. `range` serves all of a range or refuses, and `stream` does so a few rows at a time.
 
 pub mod chunker;
+mod estimate;
+mod packs;
 pub mod pushdown;
 pub mod range;
 pub mod stream;

@@ -1,15 +1,20 @@
 //! One call of a window: reads the log until the range or a limit ends it. `docs/windows.md` has
 //! the contract.
 
+use std::ops::Range;
+
 use cloudsync_crdt::Position;
 use cloudsync_error::{Error, Result};
 use cloudsync_pg::ScanSnapshot;
-use cloudsync_window::{Ending, Limits, Meter, ResumeCursor, StopReason};
+use cloudsync_window::{Ending, Limits, Meter, ResumeCursor, Segments, SourcePosition, StopReason};
 use cloudsync_wire::Change;
 use cloudsync_wire::payload::Compression;
 
 use super::Tally;
 use super::chunker::{Chunk, Chunker, bad_offset, free_spare_buffers};
+use super::estimate::Stretch;
+use super::packs::Packer;
+use crate::catalog::Catalog;
 use crate::download::compare::healing::{self, Claim, Course, LogWork};
 use crate::download::compare::{self, Drained};
 use crate::download::context::ReadContext;
@@ -64,8 +69,13 @@ pub fn serve(
         is_resumed: resumed_at.is_some(),
     };
     let meter = Meter::start(request.limits);
-    let mut chunker =
-        Chunker::new(meter, context.catalog.chunk_size(), request.compression, until, output);
+    let mut chunker = Chunker::new(
+        meter,
+        context.catalog.chunk_size(),
+        request.compression,
+        Span { from, until },
+        output,
+    );
     let mut cursor = EntryCursor::new(&mut chunker, Span { from, until });
     cursor.may_end_in_a_replay = until < settled;
     if let Some(at) = resumed_at {
@@ -101,6 +111,7 @@ pub fn serve(
         let drained = is_drained.then_some(Drained { watermark: until, settled });
         let conclusion = compare::conclude(reader, &mut cursor.consumer.meter, drained)?;
         let chunker = &mut cursor.consumer;
+        chunker.changes_to_replay = conclusion.estimate_replay(reader.catalog);
         if is_empty {
             chunker.as_of = request.previous_as_of;
         } else if !is_drained && reader.findings().is_some_and(|it| it.record.answers.are_changed())
@@ -138,7 +149,14 @@ fn walk(
     course: Course,
     reader: &mut Reader,
 ) -> Result<Ending, Halt> {
-    cursor.consumer.makes_fragments = reader.profile()?.is_none_or(|it| it.reads_fragments());
+    let profile = reader.profile()?;
+    cursor.consumer.makes_fragments = profile.as_ref().is_none_or(|it| it.reads_fragments());
+    cursor.consumer.packer = None;
+    if profile.is_some_and(|it| it.takes_packs) && may_be_packed(reader) {
+        let born = reader.findings().map_or(0, |it| it.record.state.born);
+        let is_first_sync = cursor.rest().from.version() <= born.max(1);
+        cursor.consumer.packer = Some(Packer::new(Catalog::cached()?, is_first_sync));
+    }
     let path =
         access_path::choose(reader, cursor.rest(), cursor.consumer.meter.budget_for_probes())?;
     cursor.consumer.meter.charge_probes(path.probes);
@@ -146,6 +164,14 @@ fn walk(
         cursor.add_notice(&key, reader)?;
     }
     cursor.serve_all(path, reader)
+}
+
+/// A pack has the present names, and is a notice.
+fn may_be_packed(reader: &Reader) -> bool {
+    let (catalog, hash) = (reader.catalog, reader.schema.hash);
+    matches!(reader.recipient, Recipient::WithNotices { .. })
+        && catalog.own_hash_behind(hash).unwrap_or(hash) == catalog.schema_hash
+        && catalog.sends_packs()
 }
 
 impl Consumer for Chunker<'_> {
@@ -177,5 +203,14 @@ impl Consumer for Chunker<'_> {
             Serving::InPlace => self.add(change, at),
             Serving::Brought => self.add_replayed(change, at),
         }
+    }
+
+    fn enter_replay(&mut self, segments: &Segments, sources: Range<SourcePosition>) {
+        self.stretch = Stretch::of_replay(segments, sources, self.meter.charged());
+        self.packer.iter_mut().for_each(|packer| packer.is_in_bulk = true);
+    }
+
+    fn leave_replay(&mut self, at: Position) {
+        self.stretch = Stretch::of_log(at, self.meter.charged());
     }
 }

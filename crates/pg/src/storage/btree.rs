@@ -31,7 +31,7 @@ const COLUMN_COUNT: u16 = 0x0fff;
 /// A copy of a page. Reading it checks every bound.
 struct Page(Vec<u8>);
 
-/// A page of the level below, and the columns of the lowest key that it can have.
+/// A page of the level below, and the columns of the lowest key that it can have. On level 0 it is an entry.
 struct Child {
     page: u32,
     columns: [Option<i64>; 2],
@@ -76,15 +76,20 @@ impl Page {
         // Each page but the last of its level starts with its upper bound.
         let bounds = usize::from(self.u32(special + NEXT_PAGE)? != 0);
         let pointers = (CONTENTS..usize::from(self.u16(LINE_POINTERS_END)?)).step_by(4);
-        Some(pointers.skip(bounds).filter_map(|pointer| self.child_at(pointer)))
+        Some(pointers.skip(bounds).filter_map(move |pointer| self.child_at(pointer, level)))
     }
 
-    fn child_at(&self, line_pointer: usize) -> Option<Child> {
+    fn is_last_of_its_level(&self) -> bool {
+        self.u16(SPECIAL_SPACE).and_then(|special| self.u32(usize::from(special) + NEXT_PAGE))
+            == Some(0)
+    }
+
+    fn child_at(&self, line_pointer: usize, level: u32) -> Option<Child> {
         // SAFETY: any four bytes are a line pointer.
         let pointer: pg_sys::ItemIdData = unsafe { std::mem::transmute(self.u32(line_pointer)?) };
         let tuple = pointer.lp_off() as usize;
         let page = u32::from(self.u16(tuple)?) << 16 | u32::from(self.u16(tuple + 2)?);
-        let count = usize::from(self.u16(tuple + 4)? & COLUMN_COUNT);
+        let count = if level == 0 { 1 } else { usize::from(self.u16(tuple + 4)? & COLUMN_COUNT) };
         let column =
             |n| self.bytes(tuple + 8 + 8 * n).filter(|_| n < count).map(i64::from_ne_bytes);
         Some(Child { page, columns: [column(0), column(1)] })
@@ -126,4 +131,28 @@ pub fn page_boundaries(index: &Relation, first_column: Option<i64>) -> Vec<i64> 
     }
     boundaries.sort_unstable();
     boundaries
+}
+
+/// About how many entries are below `key`, in an index with one `bigint` column that is never NULL. It counts
+/// all pages but the last as being as full as ascending keys leave them.
+pub fn estimate_rank(index: &Relation, key: i64) -> f64 {
+    const ENTRIES_PER_PAGE: f64 = 366.0;
+    const CHILDREN_PER_PAGE: f64 = 285.0;
+    let meta = Page::read(index, META_PAGE);
+    let mut number = meta.u32(ROOT).filter(|&root| root != META_PAGE);
+    let (mut rank, mut entries_below) = (0.0, 0.0);
+    for level in (0..=meta.u32(ROOT_LEVEL).unwrap_or(0)).rev() {
+        let Some(page) = number.map(|number| Page::read(index, number)) else { break };
+        let children = Vec::from_iter(page.children(level).into_iter().flatten());
+        entries_below = match (page.is_last_of_its_level(), level) {
+            (true, 0) => 1.0,
+            (true, _) => ENTRIES_PER_PAGE * CHILDREN_PER_PAGE.powi(level as i32 - 1),
+            (false, _) => entries_below / children.len().max(1) as f64,
+        };
+        let lower = children.partition_point(|child| child.columns[0] < Some(key));
+        let passed = if level == 0 { lower } else { lower.saturating_sub(1) };
+        rank += passed as f64 * entries_below;
+        number = children.get(passed).map(|child| child.page);
+    }
+    rank
 }

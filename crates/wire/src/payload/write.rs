@@ -1,6 +1,6 @@
 use super::header::Header;
 use super::{HEADER_LEN, MAX_BODY_LEN};
-use crate::{Change, WireError};
+use crate::{Change, Reader, WireError};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Compression {
@@ -57,6 +57,12 @@ impl PayloadWriter {
         }
         self.rows += 1;
         Ok(())
+    }
+
+    /// Those pushed since the last [`clear`](Self::clear).
+    pub fn changes(&self) -> impl Iterator<Item = Change<'_>> {
+        let mut reader = Reader::new(&self.plain[HEADER_LEN..]);
+        (0..self.rows).map(move |_| Change::decode(&mut reader).expect("it has been encoded here"))
     }
 
     pub fn clear(&mut self) {

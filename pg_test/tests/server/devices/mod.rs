@@ -2,6 +2,7 @@
 
 mod blocks;
 mod convergence;
+mod packs;
 mod payloads;
 mod setup;
 mod sync_loop;
