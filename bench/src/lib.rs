@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Instant;
 
-use cloudsync_pg_test::{Cluster, Conn, Db};
+use cloudsync_pg_test::{Cluster, Conn, Db, Device};
 
 /// Rows in the usual history. Each has four changes.
 pub const ROWS: usize = 250_000;
@@ -64,6 +64,17 @@ pub fn tenant_with(cluster: &Cluster, rows: usize, create: &str, batch: &str) ->
 
 pub fn restrict_docs(db: &Db, rule: &str) {
     db.owner().run(&format!("ALTER TABLE docs ENABLE ROW LEVEL SECURITY; DROP POLICY IF EXISTS p ON docs; CREATE POLICY p ON docs USING ({rule})"));
+}
+
+/// Times the first sync of a new device by the example's loop, with the setting `packs`. Also returns the device.
+pub fn first_sync(db: &Db, packs: &str) -> (f64, Device) {
+    db.owner().run(&format!("SELECT cloudsync_set('packs', '{packs}')"));
+    let mut alice = db.connect("alice");
+    let mut device = Device::of_example(&mut alice);
+    device.download.limits = "max_window_rows => 50000".to_owned();
+    let time = millis(|| device.sync(&mut alice));
+    assert_eq!(device.rows("SELECT count(*) FROM docs"), alice.rows("SELECT count(*) FROM docs"));
+    (time, device)
 }
 
 /// A connection whose backend stays on the first core. Cores can differ in speed by more than the

@@ -1,7 +1,10 @@
 //! A user who sees 50 rows of a million-change history downloads them to a real device.
+//! Then one who sees many rows makes a first sync, with packs and without.
 
-use cloudsync_bench::{ROWS, TAIL_ROWS, cluster, millis, restrict_docs, tenant};
+use cloudsync_bench::{ROWS, TAIL_ROWS, cluster, first_sync, millis, restrict_docs, tenant};
 use cloudsync_pg_test::{Conn, Device, Download};
+
+const MANY_ROWS: usize = 50_000;
 
 /// Makes one call, prints its line, and returns its payloads.
 fn window(name: &str, download: &mut Download, conn: &mut Conn) -> Vec<Vec<u8>> {
@@ -17,7 +20,7 @@ fn main() {
     println!("Writing {} changes, of which alice may see the last {TAIL_ROWS} rows...", 4 * ROWS);
     let cluster = cluster();
     let db = tenant(&cluster, ROWS);
-    db.owner().run("CREATE FUNCTION may_see(shape text) RETURNS boolean STABLE LANGUAGE plpgsql AS $$ BEGIN RETURN shape = 'tail'; END $$");
+    db.owner().run("CREATE FUNCTION may_see(shape text) RETURNS boolean STABLE LANGUAGE plpgsql AS $$ BEGIN RETURN shape LIKE 'tail%'; END $$");
     restrict_docs(&db, "may_see(shape)");
 
     let mut alice = db.connect("alice");
@@ -37,23 +40,25 @@ fn main() {
     }
     window("unbounded", &mut Download::new(""), &mut alice);
 
+    let query = "SELECT * FROM docs ORDER BY id";
+    assert_eq!(device.rows(query), alice.rows(query));
+
     // The same rows, by a rule that ties a column to a value.
     restrict_docs(&db, "shape = 'tail'");
-    println!("\nA whole first sync under the rule shape = 'tail', without a scope and with one:");
-    window("no scope", &mut Download::new(""), &mut alice);
-    db.owner().run("SELECT cloudsync_set_scope('docs', 'shape')");
-    let mut second_device = Device::set_up(&mut alice);
-    for payload in window("scope", &mut Download::new(""), &mut alice) {
-        second_device.apply(&payload);
+    db.owner().run("CALL cloudsync_maintain()");
+    println!("\nUnder the rule shape = 'tail', a whole first sync reads only her rows:");
+    let mut device = Device::set_up(&mut alice);
+    for payload in window("all", &mut Download::new(""), &mut alice) {
+        device.apply(&payload);
     }
+    assert_eq!(device.rows(query), alice.rows(query));
 
-    let query = "SELECT * FROM docs ORDER BY id";
-    let (held, visible) = (device.rows(query), alice.rows(query));
-    assert_eq!(held, visible);
-    assert_eq!(second_device.rows(query), visible);
-    println!(
-        "\nEach device holds {} rows, equal to the {} that alice can SELECT.",
-        held.len(),
-        visible.len()
-    );
+    println!("\nA first sync of {MANY_ROWS} rows, server and device together:");
+    let db = tenant(&cluster, MANY_ROWS);
+    for packs in ["off", "on"] {
+        let (time, mut device) = first_sync(&db, packs);
+        println!("{:>10} {time:>9.0} ms", format!("packs {packs}"));
+        assert_eq!(device.rows(query), db.connect("alice").rows(query));
+    }
+    println!("\nEach device holds exactly the rows that alice can SELECT.");
 }

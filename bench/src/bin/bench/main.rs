@@ -5,6 +5,7 @@ mod access;
 mod adopt;
 mod advice;
 mod budget;
+mod device;
 mod example;
 mod old_schema;
 mod partitions;
@@ -23,8 +24,10 @@ use cloudsync_pg_test::Cluster;
 
 type Group = (&'static str, fn(&Cluster));
 
-const GROUPS: [Group; 22] = [
+const GROUPS: [Group; 24] = [
     ("read", read::export),
+    ("device", device::first_syncs),
+    ("add-column", device::add_column),
     ("soft", soft::export),
     ("poll", poll::nothing_new),
     ("rows", rows::queries),

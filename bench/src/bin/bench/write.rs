@@ -60,7 +60,7 @@ pub fn inserting(db: &Db, table: &str, synced: Synced) -> impl FnMut(usize) -> f
 pub fn insert(cluster: &Cluster) {
     let db = with_source(cluster, 100_000);
     let times = medians(inserting(&db, "docs", Synced::Yes), inserting(&db, "plain", Synced::No));
-    report("INSERT of 100,000 rows", "ms", times, Some(2.5));
+    report("INSERT of 100,000 rows", "ms", times, Some(2.3));
 
     let db = with_source(cluster, ROWS);
     let copy = |conn: &mut Conn, table| {
@@ -106,7 +106,7 @@ pub fn one_row(cluster: &Cluster) {
     for (verb, script, clients, target) in [
         ("UPDATE", update, 1, 1.8),
         ("UPDATE", update, 4, 1.7),
-        ("UPDATE", update, 64, 2.0),
+        ("UPDATE", update, 64, 2.2),
         ("INSERT", insert, 1, 1.7),
         ("INSERT", insert, 4, 1.7),
     ] {
