@@ -96,10 +96,10 @@ COPY cloudsync_private.answers (id, batch, has_passed, long_arguments) FROM stdi
 COPY cloudsync_private.batches (id, version, differences) FROM stdin;
 \.
 COPY cloudsync_private.devices (id, role_name, subject, mark, refused_deletes, last_upload, schema_hash, profile, oldest_waiting) FROM stdin;
-\\x4c1029697ee358715d3a14a2add817c4dddddddddddddddddddddddddddddddd	owner	\N	1073741824	\N	1798766863	-4480971423978004899	{"software":null,"block_columns":[[2,6]],"catch_ups":{},"unreviewed":[7],"epoch":0,"gap":null}	1798766863
+\\x4c1029697ee358715d3a14a2add817c4dddddddddddddddddddddddddddddddd	owner	\N	1073741824	\N	1798767889	-4480971423978004899	{"software":null,"takes_packs":false,"block_columns":[[2,6]],"catch_ups":{},"unreviewed":[7],"epoch":0,"gap":null}	1798767889
 \.
 COPY cloudsync_private.epochs (number, writer, run, intact, began, went_back) FROM stdin;
-0	727	-123020945471808486	0	1798766863	f
+0	727	5088336998774720825	0	1798767889	f
 \.
 COPY cloudsync_private.fragments (value_id, uploader, part, parts, size, received, piece) FROM stdin;
 \.
@@ -122,8 +122,8 @@ COPY cloudsync_private.log (last_position, slot, key, clocks, texts, scope_1, sc
 3221225488	0	\\x03010911	\\x0c0101000b9f8201080100	\N	\N	\N	\N	\N
 3221225489	0	\\x03010912	\\x0c0101000c9f8201080100	\N	\N	\N	\N	\N
 3221225490	0	\\x03010913	\\x0c0101000d988201080100	\N	\N	\N	\N	\N
-4294967296	0	\\x0301090a	\\x000201000200	\\x08e1f49005436422a9	\N	\N	\N	\N
-4294967297	0	\\x03010914	\\x000201000200	\\x08e1f49005436422a9	\N	\N	\N	\N
+4294967296	0	\\x0301090a	\\x000201000200	\\x082c7daf57972e2f40	\N	\N	\N	\N
+4294967297	0	\\x03010914	\\x000201000200	\\x082c7daf57972e2f40	\N	\N	\N	\N
 3221225495	0	\\x02010b0161	\\x0401030003080103190101026130190100026131	\\x036f6e650374776f	192562993221	\N	\N	\N
 3221225498	0	\\x02010b0162	\\x0401020004080102190200026130	\\x00	201884420226	\N	\N	\N
 4294967299	1	\\x02010b0162	\\x04010100040c0300	\N	201884420226	\N	\N	\N
@@ -173,14 +173,14 @@ COPY cloudsync_private.memberships (id, relation, scope, watches_all_columns, bo
 \.
 COPY cloudsync_private.pruned (id, cl_floor, version, scanned, before) FROM stdin;
 1	2	0	0	0
-0	0	2	2	1798766864
+0	0	2	2	1798767890
 \.
 COPY cloudsync_private.records (id, device, last_contact, state) FROM stdin;
-\\x2bd806c97f0e00af1a1fc3328fa763a9eeeeeeeeeeeeeeeeeeeeeeeeeeeeeeee	\\x2bd806c97f0e00af1a1fc3328fa763a9eeeeeeeeeeeeeeeeeeeeeeeeeeeeeeee	1798766863	{"revision":2,"role":"alice","subject":null,"born":10,"had_own_rows":false,"digests":{"1":18202446664375132429,"2":4589533911327919849,"3":18202446664375132429,"5":18202446664375132429,"6":1705843590089027146,"7":18202446664375132429,"8":13430299851060527896},"answers":3,"has_leftovers":false,"is_adopting":false,"last_batch":0,"has_differences":false,"last_whole":{},"last_replay":0,"last_loss":0,"rest_of_replay":null,"horizon":0,"sweep":null,"sweeps_again":false,"rounds":0,"watermark":0,"healing":{"epoch":0,"lost_by":null,"intact":0,"resend":null,"reset":null,"is_under_way":false},"thinned":null}
+\\x2bd806c97f0e00af1a1fc3328fa763a9eeeeeeeeeeeeeeeeeeeeeeeeeeeeeeee	\\x2bd806c97f0e00af1a1fc3328fa763a9eeeeeeeeeeeeeeeeeeeeeeeeeeeeeeee	1798767889	{"revision":2,"role":"alice","subject":null,"born":10,"had_own_rows":false,"digests":{"1":18202446664375132429,"2":4589533911327919849,"3":18202446664375132429,"5":18202446664375132429,"6":1705843590089027146,"7":18202446664375132429,"8":13430299851060527896},"answers":3,"has_leftovers":false,"is_adopting":false,"last_batch":0,"has_differences":false,"last_whole":{},"last_replay":0,"last_loss":0,"rest_of_replay":null,"horizon":0,"sweep":null,"sweeps_again":false,"rounds":0,"watermark":0,"healing":{"epoch":0,"lost_by":null,"intact":0,"resend":null,"reset":null,"is_under_way":false},"thinned":null}
 \.
 COPY cloudsync_private.refusals (id, made, size, awaits, sqlstate, message, through, log_key, sent_key, changes, is_overwritten) FROM stdin;
-\\x4c1029697ee358715d3a14a2add817c4ddddddddddddddddddddddddddddddddcb115d6eae03d348143612f9aad6f78b	1798766863	147	\N	23514	new row for relation "strict" violates check constraint "strict_a_check"	1073741824	\\x07010b0772656675736564	\\x010b0772656675736564	\\x434c53590201020200000000000900000002c1d0643b291d5e5d80f637c656c20b067374726963740c0a010b07726566757365640b01610b026e6f090109010c10dddddddddddddddddddddddddddddddd090109000b067374726963740c0a010b07726566757365640b01620b0178090109010c10dddddddddddddddddddddddddddddddd09010900	f
-\\x4c1029697ee358715d3a14a2add817c4dddddddddddddddddddddddddddddddd792f50fe96bf14aa6b7a5930d9cacf19	1798766863	92	\\x4c1029697ee358715d3a14a2add817c4dddddddddddddddddddddddddddddddd792f50fe96bf14aa6b7a5930d9cacf19	\N	\N	1073741824	\\x07010b057761697473	\\x010b057761697473	\\x434c53590201020200000000000900000001c1d0643b291d5e5db87f2824d7810b067374726963740c08010b0577616974730b01610b03796573090109010c10dddddddddddddddddddddddddddddddd09010900	f
+\\x4c1029697ee358715d3a14a2add817c4ddddddddddddddddddddddddddddddddcb115d6eae03d348143612f9aad6f78b	1798767889	147	\N	23514	new row for relation "strict" violates check constraint "strict_a_check"	1073741824	\\x07010b0772656675736564	\\x010b0772656675736564	\\x434c53590201020200000000000900000002c1d0643b291d5e5d80f637c656c20b067374726963740c0a010b07726566757365640b01610b026e6f090109010c10dddddddddddddddddddddddddddddddd090109000b067374726963740c0a010b07726566757365640b01620b0178090109010c10dddddddddddddddddddddddddddddddd09010900	f
+\\x4c1029697ee358715d3a14a2add817c4dddddddddddddddddddddddddddddddd792f50fe96bf14aa6b7a5930d9cacf19	1798767889	92	\\x4c1029697ee358715d3a14a2add817c4dddddddddddddddddddddddddddddddd792f50fe96bf14aa6b7a5930d9cacf19	\N	\N	1073741824	\\x07010b057761697473	\\x010b057761697473	\\x434c53590201020200000000000900000001c1d0643b291d5e5db87f2824d7810b067374726963740c08010b0577616974730b01610b03796573090109010c10dddddddddddddddddddddddddddddddd09010900	f
 \.
 COPY cloudsync_private.schemas (hash, generation, is_described, own_hash, adds_notices) FROM stdin;
 6770835847833317749	1	t	\N	\N
@@ -210,11 +210,11 @@ check_seq	0
 notices	on
 \.
 COPY cloudsync_private.site (id) FROM stdin;
-\\x01a2cedc239d71bab8c3e953b7e1c4bb
+\\x01a2ceebcadc76e9b9e7a21416345405
 \.
 COPY cloudsync_private.tables (id, relation, partitions, definition) FROM stdin;
 1	public.churned	{}	{"name":"churned","since":1,"spells_keys_for_sqlite":true,"algorithm":"cls","flags":0,"columns":[{"id":1,"name":"id","class":"text"}],"key":[1],"last_column_id":1,"tracking":{"columns":{},"read_by_policies":[]}}
-2	public.notes	{}	{"name":"notes","since":2,"spells_keys_for_sqlite":true,"algorithm":"cls","flags":0,"columns":[{"id":1,"name":"id","class":"text"},{"id":2,"name":"owner","class":"text"},{"id":3,"name":"text","class":"text"},{"id":6,"name":"lines","class":"text","is_block":true,"was_whole":true,"since":4}],"key":[1],"last_column_id":6,"former_names":[{"name":"gone","column":5,"until":4,"since":4,"class":"integer"},{"name":"body","column":3,"until":5,"class":"text"}],"last_versions":{"5":0},"scopes":[{"slot":0,"column":2,"name":"owner","form":"text","is_derived":true}],"tracking":{"columns":{"4":"owner"},"read_by_policies":[4]}}
+2	public.notes	{}	{"name":"notes","since":2,"spells_keys_for_sqlite":true,"algorithm":"cls","flags":0,"columns":[{"id":1,"name":"id","class":"text"},{"id":2,"name":"owner","class":"text"},{"id":3,"name":"text","class":"text"},{"id":6,"name":"lines","class":"text","is_block":true,"was_whole":true,"is_sparse":true,"since":4}],"key":[1],"last_column_id":6,"former_names":[{"name":"gone","column":5,"until":4,"since":4,"class":"integer"},{"name":"body","column":3,"until":5,"class":"text"}],"last_versions":{"5":0},"scopes":[{"slot":0,"column":2,"name":"owner","form":"text","is_derived":true}],"tracking":{"columns":{"4":"owner"},"read_by_policies":[4]}}
 3	public.parts	{public.part1,public.part0}	{"name":"parts","since":8,"spells_keys_for_sqlite":true,"algorithm":"cls","flags":1,"columns":[{"id":1,"name":"id","class":"integer"},{"id":2,"name":"v","class":"text"}],"key":[1],"last_column_id":2,"filter":"id > 0","tracking":{"columns":{},"read_by_policies":[]}}
 4	\N	{}	{"name":"dropped","since":10,"spells_keys_for_sqlite":true,"algorithm":"cls","flags":0,"columns":[{"id":1,"name":"id","class":"text"}],"key":[1],"last_column_id":1,"former_names":[{"name":"dropped","column":null,"until":10,"since":10}]}
 5	public.tags	{}	{"name":"tags","since":12,"spells_keys_for_sqlite":true,"algorithm":"gos","flags":0,"columns":[{"id":1,"name":"id","class":"text"},{"id":2,"name":"v","class":"text"}],"key":[1],"last_column_id":2,"tracking":{"columns":{},"read_by_policies":[]}}
@@ -224,7 +224,7 @@ COPY cloudsync_private.tables (id, relation, partitions, definition) FROM stdin;
 8	public.tracked	{}	{"name":"tracked","since":21,"spells_keys_for_sqlite":true,"algorithm":"cls","flags":0,"columns":[{"id":1,"name":"id","class":"text"},{"id":2,"name":"team","class":"text"}],"key":[1],"last_column_id":2,"scopes":[{"slot":0,"column":2,"name":"crew","form":"text"}],"tracking":{"columns":{"2":"team"},"read_by_policies":[2]}}
 \.
 COPY cloudsync_private.times (version, earlier_before, second) FROM stdin;
-1	1798766864	1798766863
+1	1798767890	1798767889
 \.
 COPY cloudsync_private.users (id, refusals, refused_bytes, unknown_delete_bytes, unknown_deletes_day) FROM stdin;
 \\x4c1029697ee358715d3a14a2add817c4	2	239	0	20819
@@ -249,130 +249,130 @@ COPY public.crew (team, who) FROM stdin;
 a	alice
 \.
 COPY public.expected (tbl, pk, col_name, col_value, col_version, db_version, site_id, cl, seq) FROM stdin;
-parts	\\x010901	v	\\x0b0176	1	3	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	0
-parts	\\x010902	v	\\x0b0176	1	3	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	1
-parts	\\x010903	v	\\x0b0176	1	3	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	2
-parts	\\x010904	v	\\x0b0176	1	3	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	3
-parts	\\x010905	v	\\x0b0176	1	3	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	4
-parts	\\x010906	v	\\x0b0176	1	3	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	5
-parts	\\x010907	v	\\x0b0176	1	3	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	6
-parts	\\x010908	v	\\x0b0176	1	3	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	7
-parts	\\x010909	v	\\x0b0176	1	3	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	8
-parts	\\x01090b	v	\\x0b0176	1	3	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	10
-parts	\\x01090c	v	\\x0b0176	1	3	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	11
-parts	\\x01090d	v	\\x0b0176	1	3	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	12
-parts	\\x01090e	v	\\x0b0176	1	3	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	13
-parts	\\x01090f	v	\\x0b0176	1	3	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	14
-parts	\\x010910	v	\\x0b0176	1	3	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	15
-parts	\\x010911	v	\\x0b0176	1	3	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	16
-parts	\\x010912	v	\\x0b0176	1	3	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	17
-parts	\\x010913	v	\\x0b0176	1	3	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	18
-notes	\\x010b0161	owner	\\x0b05616c696365	1	3	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	20
-notes	\\x010b0161	linesa0	\\x0b036f6e65	1	3	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	22
-notes	\\x010b0161	linesa1	\\x0b0374776f	1	3	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	23
-notes	\\x010b0162	owner	\\x0b03626f62	1	3	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	24
-notes	\\x010b0162	linesa0	\\x05	2	3	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	26
-parts	\\x01090a	__[RIP]__	\\x05	2	4	\\x01a2cedc239d71bab8c3e953b7e1c4bb	2	0
-parts	\\x010914	__[RIP]__	\\x05	2	4	\\x01a2cedc239d71bab8c3e953b7e1c4bb	2	1
-notes	\\x010b0162	text	\\x0b06656469746564	3	4	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	3
+parts	\\x010901	v	\\x0b0176	1	3	\\x01a2ceebcadc76e9b9e7a21416345405	1	0
+parts	\\x010902	v	\\x0b0176	1	3	\\x01a2ceebcadc76e9b9e7a21416345405	1	1
+parts	\\x010903	v	\\x0b0176	1	3	\\x01a2ceebcadc76e9b9e7a21416345405	1	2
+parts	\\x010904	v	\\x0b0176	1	3	\\x01a2ceebcadc76e9b9e7a21416345405	1	3
+parts	\\x010905	v	\\x0b0176	1	3	\\x01a2ceebcadc76e9b9e7a21416345405	1	4
+parts	\\x010906	v	\\x0b0176	1	3	\\x01a2ceebcadc76e9b9e7a21416345405	1	5
+parts	\\x010907	v	\\x0b0176	1	3	\\x01a2ceebcadc76e9b9e7a21416345405	1	6
+parts	\\x010908	v	\\x0b0176	1	3	\\x01a2ceebcadc76e9b9e7a21416345405	1	7
+parts	\\x010909	v	\\x0b0176	1	3	\\x01a2ceebcadc76e9b9e7a21416345405	1	8
+parts	\\x01090b	v	\\x0b0176	1	3	\\x01a2ceebcadc76e9b9e7a21416345405	1	10
+parts	\\x01090c	v	\\x0b0176	1	3	\\x01a2ceebcadc76e9b9e7a21416345405	1	11
+parts	\\x01090d	v	\\x0b0176	1	3	\\x01a2ceebcadc76e9b9e7a21416345405	1	12
+parts	\\x01090e	v	\\x0b0176	1	3	\\x01a2ceebcadc76e9b9e7a21416345405	1	13
+parts	\\x01090f	v	\\x0b0176	1	3	\\x01a2ceebcadc76e9b9e7a21416345405	1	14
+parts	\\x010910	v	\\x0b0176	1	3	\\x01a2ceebcadc76e9b9e7a21416345405	1	15
+parts	\\x010911	v	\\x0b0176	1	3	\\x01a2ceebcadc76e9b9e7a21416345405	1	16
+parts	\\x010912	v	\\x0b0176	1	3	\\x01a2ceebcadc76e9b9e7a21416345405	1	17
+parts	\\x010913	v	\\x0b0176	1	3	\\x01a2ceebcadc76e9b9e7a21416345405	1	18
+notes	\\x010b0161	owner	\\x0b05616c696365	1	3	\\x01a2ceebcadc76e9b9e7a21416345405	1	20
+notes	\\x010b0161	linesa0	\\x0b036f6e65	1	3	\\x01a2ceebcadc76e9b9e7a21416345405	1	22
+notes	\\x010b0161	linesa1	\\x0b0374776f	1	3	\\x01a2ceebcadc76e9b9e7a21416345405	1	23
+notes	\\x010b0162	owner	\\x0b03626f62	1	3	\\x01a2ceebcadc76e9b9e7a21416345405	1	24
+notes	\\x010b0162	linesa0	\\x05	2	3	\\x01a2ceebcadc76e9b9e7a21416345405	1	26
+parts	\\x01090a	__[RIP]__	\\x05	2	4	\\x01a2ceebcadc76e9b9e7a21416345405	2	0
+parts	\\x010914	__[RIP]__	\\x05	2	4	\\x01a2ceebcadc76e9b9e7a21416345405	2	1
+notes	\\x010b0162	text	\\x0b06656469746564	3	4	\\x01a2ceebcadc76e9b9e7a21416345405	1	3
 notes	\\x010b0161	text	\\x0b0875706c6f61646564	5	5	\\xdddddddddddddddddddddddddddddddd	1	0
 tags	\\x010b2430313930413142322d433344342d374535462d384139422d304331443245334634413542	v	\\x0b137370656c6c656420696e206361706974616c73	1	6	\\xdddddddddddddddddddddddddddddddd	1	0
-notes	\\x011301186c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e67	owner	\\x05	1	7	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	0
-notes	\\x011301186c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e67	text	\\x05	1	7	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	1
-notes	\\x011301186c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e67	linesa0	\\x05	2	7	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	2
-scoped	\\x010901	who	\\x0b05616c696365	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	0
-scoped	\\x010901	team	\\x0b0131	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	1
-scoped	\\x010902	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	3
-scoped	\\x010902	team	\\x0b0132	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	4
-scoped	\\x010902	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	5
-scoped	\\x010903	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	6
-scoped	\\x010903	team	\\x0b0133	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	7
-scoped	\\x010903	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	8
-scoped	\\x010904	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	9
-scoped	\\x010904	team	\\x0b0134	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	10
-scoped	\\x010904	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	11
-scoped	\\x010905	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	12
-scoped	\\x010905	team	\\x0b0135	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	13
-scoped	\\x010905	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	14
-scoped	\\x010906	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	15
-scoped	\\x010906	team	\\x0b0136	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	16
-scoped	\\x010906	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	17
-scoped	\\x010907	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	18
-scoped	\\x010907	team	\\x0b0137	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	19
-scoped	\\x010907	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	20
-scoped	\\x010908	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	21
-scoped	\\x010908	team	\\x0b0138	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	22
-scoped	\\x010908	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	23
-scoped	\\x010909	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	24
-scoped	\\x010909	team	\\x0b0139	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	25
-scoped	\\x010909	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	26
-scoped	\\x01090a	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	27
-scoped	\\x01090a	team	\\x0b023130	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	28
-scoped	\\x01090a	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	29
-scoped	\\x01090b	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	30
-scoped	\\x01090b	team	\\x0b023131	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	31
-scoped	\\x01090b	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	32
-scoped	\\x01090c	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	33
-scoped	\\x01090c	team	\\x0b023132	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	34
-scoped	\\x01090c	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	35
-scoped	\\x01090d	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	36
-scoped	\\x01090d	team	\\x0b023133	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	37
-scoped	\\x01090d	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	38
-scoped	\\x01090e	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	39
-scoped	\\x01090e	team	\\x0b023134	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	40
-scoped	\\x01090e	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	41
-scoped	\\x01090f	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	42
-scoped	\\x01090f	team	\\x0b023135	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	43
-scoped	\\x01090f	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	44
-scoped	\\x010910	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	45
-scoped	\\x010910	team	\\x0b023136	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	46
-scoped	\\x010910	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	47
-scoped	\\x010911	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	48
-scoped	\\x010911	team	\\x0b023137	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	49
-scoped	\\x010911	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	50
-scoped	\\x010912	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	51
-scoped	\\x010912	team	\\x0b023138	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	52
-scoped	\\x010912	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	53
-scoped	\\x010913	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	54
-scoped	\\x010913	team	\\x0b023139	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	55
-scoped	\\x010913	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	56
-scoped	\\x010914	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	57
-scoped	\\x010914	team	\\x0b023230	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	58
-scoped	\\x010914	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	59
-scoped	\\x010915	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	60
-scoped	\\x010915	team	\\x0b023231	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	61
-scoped	\\x010915	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	62
-scoped	\\x010916	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	63
-scoped	\\x010916	team	\\x0b023232	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	64
-scoped	\\x010916	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	65
-scoped	\\x010917	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	66
-scoped	\\x010917	team	\\x0b023233	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	67
-scoped	\\x010917	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	68
-scoped	\\x010918	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	69
-scoped	\\x010918	team	\\x0b023234	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	70
-scoped	\\x010918	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	71
-scoped	\\x010919	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	72
-scoped	\\x010919	team	\\x0b023235	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	73
-scoped	\\x010919	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	74
-scoped	\\x01091a	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	75
-scoped	\\x01091a	team	\\x0b023236	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	76
-scoped	\\x01091a	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	77
-scoped	\\x01091b	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	78
-scoped	\\x01091b	team	\\x0b023237	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	79
-scoped	\\x01091b	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	80
-scoped	\\x01091c	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	81
-scoped	\\x01091c	team	\\x0b023238	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	82
-scoped	\\x01091c	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	83
-scoped	\\x01091d	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	84
-scoped	\\x01091d	team	\\x0b023239	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	85
-scoped	\\x01091d	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	86
-scoped	\\x01091e	who	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	87
-scoped	\\x01091e	team	\\x0b023330	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	88
-scoped	\\x01091e	at	\\x05	1	8	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	89
-scoped	\\x010901	at	\\x0b19323032362d30332d30312030383a30303a30302b30303a3030	4	9	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	0
-tracked	\\x010b04676f6e65	__[RIP]__	\\x05	2	10	\\x01a2cedc239d71bab8c3e953b7e1c4bb	2	3
-tracked	\\x010b06736563726574	__[RIP]__	\\x05	2	10	\\x01a2cedc239d71bab8c3e953b7e1c4bb	2	4
-tracked	\\x010b056d6f766564	team	\\x0b0162	3	10	\\x01a2cedc239d71bab8c3e953b7e1c4bb	1	6
+notes	\\x011301186c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e67	owner	\\x05	1	7	\\x01a2ceebcadc76e9b9e7a21416345405	1	0
+notes	\\x011301186c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e67	text	\\x05	1	7	\\x01a2ceebcadc76e9b9e7a21416345405	1	1
+notes	\\x011301186c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e676c6f6e67	linesa0	\\x05	2	7	\\x01a2ceebcadc76e9b9e7a21416345405	1	2
+scoped	\\x010901	who	\\x0b05616c696365	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	0
+scoped	\\x010901	team	\\x0b0131	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	1
+scoped	\\x010902	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	3
+scoped	\\x010902	team	\\x0b0132	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	4
+scoped	\\x010902	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	5
+scoped	\\x010903	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	6
+scoped	\\x010903	team	\\x0b0133	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	7
+scoped	\\x010903	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	8
+scoped	\\x010904	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	9
+scoped	\\x010904	team	\\x0b0134	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	10
+scoped	\\x010904	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	11
+scoped	\\x010905	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	12
+scoped	\\x010905	team	\\x0b0135	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	13
+scoped	\\x010905	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	14
+scoped	\\x010906	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	15
+scoped	\\x010906	team	\\x0b0136	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	16
+scoped	\\x010906	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	17
+scoped	\\x010907	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	18
+scoped	\\x010907	team	\\x0b0137	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	19
+scoped	\\x010907	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	20
+scoped	\\x010908	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	21
+scoped	\\x010908	team	\\x0b0138	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	22
+scoped	\\x010908	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	23
+scoped	\\x010909	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	24
+scoped	\\x010909	team	\\x0b0139	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	25
+scoped	\\x010909	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	26
+scoped	\\x01090a	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	27
+scoped	\\x01090a	team	\\x0b023130	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	28
+scoped	\\x01090a	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	29
+scoped	\\x01090b	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	30
+scoped	\\x01090b	team	\\x0b023131	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	31
+scoped	\\x01090b	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	32
+scoped	\\x01090c	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	33
+scoped	\\x01090c	team	\\x0b023132	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	34
+scoped	\\x01090c	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	35
+scoped	\\x01090d	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	36
+scoped	\\x01090d	team	\\x0b023133	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	37
+scoped	\\x01090d	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	38
+scoped	\\x01090e	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	39
+scoped	\\x01090e	team	\\x0b023134	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	40
+scoped	\\x01090e	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	41
+scoped	\\x01090f	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	42
+scoped	\\x01090f	team	\\x0b023135	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	43
+scoped	\\x01090f	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	44
+scoped	\\x010910	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	45
+scoped	\\x010910	team	\\x0b023136	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	46
+scoped	\\x010910	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	47
+scoped	\\x010911	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	48
+scoped	\\x010911	team	\\x0b023137	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	49
+scoped	\\x010911	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	50
+scoped	\\x010912	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	51
+scoped	\\x010912	team	\\x0b023138	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	52
+scoped	\\x010912	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	53
+scoped	\\x010913	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	54
+scoped	\\x010913	team	\\x0b023139	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	55
+scoped	\\x010913	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	56
+scoped	\\x010914	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	57
+scoped	\\x010914	team	\\x0b023230	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	58
+scoped	\\x010914	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	59
+scoped	\\x010915	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	60
+scoped	\\x010915	team	\\x0b023231	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	61
+scoped	\\x010915	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	62
+scoped	\\x010916	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	63
+scoped	\\x010916	team	\\x0b023232	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	64
+scoped	\\x010916	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	65
+scoped	\\x010917	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	66
+scoped	\\x010917	team	\\x0b023233	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	67
+scoped	\\x010917	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	68
+scoped	\\x010918	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	69
+scoped	\\x010918	team	\\x0b023234	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	70
+scoped	\\x010918	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	71
+scoped	\\x010919	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	72
+scoped	\\x010919	team	\\x0b023235	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	73
+scoped	\\x010919	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	74
+scoped	\\x01091a	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	75
+scoped	\\x01091a	team	\\x0b023236	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	76
+scoped	\\x01091a	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	77
+scoped	\\x01091b	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	78
+scoped	\\x01091b	team	\\x0b023237	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	79
+scoped	\\x01091b	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	80
+scoped	\\x01091c	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	81
+scoped	\\x01091c	team	\\x0b023238	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	82
+scoped	\\x01091c	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	83
+scoped	\\x01091d	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	84
+scoped	\\x01091d	team	\\x0b023239	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	85
+scoped	\\x01091d	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	86
+scoped	\\x01091e	who	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	87
+scoped	\\x01091e	team	\\x0b023330	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	88
+scoped	\\x01091e	at	\\x05	1	8	\\x01a2ceebcadc76e9b9e7a21416345405	1	89
+scoped	\\x010901	at	\\x0b19323032362d30332d30312030383a30303a30302b30303a3030	4	9	\\x01a2ceebcadc76e9b9e7a21416345405	1	0
+tracked	\\x010b04676f6e65	__[RIP]__	\\x05	2	10	\\x01a2ceebcadc76e9b9e7a21416345405	2	3
+tracked	\\x010b06736563726574	__[RIP]__	\\x05	2	10	\\x01a2ceebcadc76e9b9e7a21416345405	2	4
+tracked	\\x010b056d6f766564	team	\\x0b0162	3	10	\\x01a2ceebcadc76e9b9e7a21416345405	1	6
 \.
 COPY public.kept (old_upload, schema_hash) FROM stdin;
 \\x434c53590201020200000071000900000002e8a0186b0af87794d1f47afff8c4fa1a0b056e6f7465730c0a010b076f66666c696e650b056f776e65720b05616c696365090109010c10dddd02004f090109003b00018f04626f64790b017836000160dddd09010900	13965772649731546717
