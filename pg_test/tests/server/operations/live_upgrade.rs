@@ -1,4 +1,4 @@
-//! A tenant with real devices goes from the library of the last release to this one, without stopping.
+//! A tenant with real devices goes from the library of an earlier release to this one, without stopping.
 
 use cloudsync_pg_test::{Cluster, Conn, Db, Device, Phone};
 
@@ -89,7 +89,7 @@ fn work(users: &mut [User; 2], writer: &mut Conn, step: &str) {
     }
 }
 
-/// The phone has run the last release's set-up script, and holds a row in that release's spellings.
+/// The phone has run an earlier release's set-up script, and holds a row in that release's spellings.
 fn respell(db: &Db, phone: &mut Phone) {
     phone.server = db.connect("bob");
     db.owner().run("UPDATE days SET total = 2");
@@ -176,18 +176,20 @@ fn the_same_devices_go_on_through_the_upgrade_and_end_with_what_their_users_see(
     let db = cluster.database();
     let version = "SELECT cloudsync_version()";
     let mut old_library = db.owner();
-    assert_eq!(old_library.run(TENANT).rows(version), ["0.3.0"]);
+    let release: String = old_library.run(TENANT).one(version);
+    assert_ne!(release, env!("CARGO_PKG_VERSION"));
     let mut users = ["alice", "bob"].map(|role| User::new(&db, role));
     work(&mut users, &mut old_library, "before");
 
-    let mut scripted = Phone::known_to(&db, "bob");
-    assert_eq!(
-        scripted.device.rows("SELECT at, fee FROM days"),
-        ["2027-05-04 10:00:00+00|$1,040.50"]
-    );
-
-    let mut lagging =
-        [false, true].map(|has_declarations| Lagging::new(&cluster, has_declarations));
+    // Release 0.2.0 has neither a set-up script nor notices.
+    let mut with_scripts = (release != "0.2.0").then(|| {
+        let mut phone = Phone::known_to(&db, "bob");
+        assert_eq!(
+            phone.device.rows("SELECT at, fee FROM days"),
+            ["2027-05-04 10:00:00+00|$1,040.50"]
+        );
+        (phone, [false, true].map(|has_declarations| Lagging::new(&cluster, has_declarations)))
+    });
 
     let new_bindir = std::env::var_os("CLOUDSYNC_NEW_BINDIR").expect("make sets it");
     Cluster::install_extension_from(new_bindir.as_ref());
@@ -211,8 +213,10 @@ fn the_same_devices_go_on_through_the_upgrade_and_end_with_what_their_users_see(
         ["offline through the update"]
     );
 
-    respell(&db, &mut scripted);
-    lagging.iter_mut().for_each(Lagging::update_and_catch_up);
+    if let Some((phone, lagging)) = &mut with_scripts {
+        respell(&db, phone);
+        lagging.iter_mut().for_each(Lagging::update_and_catch_up);
+    }
 
     owner.run("SELECT cloudsync_set('serve_old_schemas', 'on')").run("CALL cloudsync_maintain()");
     work(&mut users, &mut owner, "scoped");
