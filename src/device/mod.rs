@@ -1,5 +1,5 @@
 //! What the server keeps for each device, and the notices by which it tells one device something.
-//! `docs/refusals.md` describes them from outside.
+//! `docs/uploads.md` describes them from outside.
 //!
 //! - `identity` says who a device is.
 //! - `state` keeps how far each has uploaded, and in which schema.

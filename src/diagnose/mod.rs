@@ -1,4 +1,4 @@
-//! What tells an operator why a sync is slow, stuck or incomplete. `docs/diagnostics.md` explains
+//! What tells an operator why a sync is slow, stuck or incomplete. `docs/troubleshooting.md` explains
 //! it.
 
 pub mod devices;

@@ -1,4 +1,4 @@
-//! One call of a window: reads the log until the range or a limit ends it. `docs/windows.md` has
+//! One call of a window: reads the log until the range or a limit ends it. `docs/downloads.md` has
 //! the contract.
 
 use std::ops::Range;

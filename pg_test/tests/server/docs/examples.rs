@@ -1,11 +1,11 @@
-//! The example, the prepare loop that it shows, and the SQL in the docs.
+//! The example, its loop, and the SQL in the docs.
 
 use cloudsync_pg_test::fixtures::{add_notes, private_notes, run_javascript, sql_examples};
-use cloudsync_pg_test::{Db, Device, Download, Phone};
+use cloudsync_pg_test::{Cluster, Db, Device, Download, Phone};
 
 #[test]
 fn the_examples_loop_passes_empty_and_paused_windows_and_retries_a_request() {
-    let (db, mut owner) = Db::with(&sql_examples("docs/security.md")[0]);
+    let (db, mut owner) = Db::with(&sql_examples("docs/existing-app.md")[0]);
     let user = "0190a1b2-0000-7000-8000-000000000001";
     owner.run("INSERT INTO tasks (title) SELECT 'hidden' FROM generate_series(1, 2000)");
     owner.run(&format!("INSERT INTO tasks (user_id) SELECT '{user}' FROM generate_series(1, 700)"));
@@ -59,19 +59,53 @@ fn a_job_killed_after_any_call_resumes_from_its_checkpoint() {
 }
 
 #[test]
-fn the_readmes_sql_runs() {
-    let (_, mut owner) = Db::with("");
-    let examples = sql_examples("README.md").concat();
-    let last_rows: Vec<_> =
-        examples.split_inclusive(';').flat_map(|statement| owner.rows(statement)).collect();
-    assert!(last_rows.last().unwrap().ends_with("|t|1"), "{last_rows:?}");
+fn the_readmes_sql_and_calls_sync_a_device() {
+    let (db, mut owner) = Db::with(&sql_examples("README.md")[0]);
+    owner.run("GRANT ALL ON notes TO alice; INSERT INTO notes (owner) VALUES ('alice'), ('bob')");
+    let mut phone = Phone::of(&db, "alice");
+    assert_eq!(phone.sync().device.rows("SELECT owner FROM notes"), ["alice"]);
+}
+
+#[test]
+fn the_grant_in_the_guide_makes_up_for_execute_that_is_revoked_by_default() {
+    let db = Cluster::shared().bare_database("");
+    let [app, grant] = &sql_examples("docs/existing-app.md")[..] else { unreachable!() };
+    db.superuser().run("ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC; CREATE EXTENSION cloudsync");
+    db.owner().fails(app, "42501");
+    db.superuser().run(grant);
+    db.owner().run(app);
+    db.connect("authenticated").fails("SELECT cloudsync_prune('0')", "42501");
+    Phone::of_example(db.connect("authenticated"));
+}
+
+#[test]
+fn a_device_holds_the_part_that_it_asks_for_and_can_tell_what_is_unsent() {
+    let (db, mut owner) =
+        Db::with(&sql_examples("docs/access.md")[0].replace("authenticated", "alice"));
+    owner.run(&sql_examples("docs/partial-sync.md")[0]).run(
+        "INSERT INTO lists SELECT cloudsync_uuid(), 'alice', unnest('{home, work}'::text[]);
+         INSERT INTO items SELECT cloudsync_uuid(), id, name FROM lists",
+    );
+    let unsent = &sql_examples("docs/sync-loop.md")[0];
+    let (mut phone, mut for_uploads) =
+        (Phone::of_example(db.connect("alice")), db.connect("alice"));
+    for (wanted, held) in [("home", "home!"), ("work", "work!"), ("home", "home!!")] {
+        phone.write("UPDATE items SET name = name || '!'");
+        assert_ne!(phone.device.rows(unsent), ["0"]);
+        phone.server.run(&format!(
+            "SELECT set_config('app.wanted_lists', array_agg(id)::text, false) FROM lists WHERE name = '{wanted}'"
+        ));
+        phone.device.serve_request(&mut for_uploads);
+        assert_eq!(phone.run_loop().device.rows("SELECT name FROM items"), [held]);
+        assert_eq!((phone.device.rows(unsent), phone.refused()), (vec!["0".to_owned()], vec![]));
+    }
 }
 
 #[test]
 fn the_diagnostic_examples_run() {
     let (_, mut owner) = private_notes();
     add_notes(&mut owner, "alice", 1);
-    let rows = owner.rows(&sql_examples("docs/diagnostics.md").concat());
+    let rows = owner.rows(&sql_examples("docs/troubleshooting.md").concat());
     assert!(rows[0].starts_with("notes|1|") && rows[2] == "0|NULL|NULL|NULL", "{rows:?}");
 }
 

@@ -60,7 +60,7 @@ fn a_requests_transaction_shows_its_users_rows_and_leaves_nothing_to_the_next_cl
     let cluster = Cluster::new("fsync = off");
     let db = cluster.database();
     db.superuser().run(&code_blocks("docs/deployment.md", "text")[0]);
-    db.owner().run(&sql_examples("docs/security.md")[0]).run(
+    db.owner().run(&sql_examples("docs/existing-app.md")[0]).run(
         "INSERT INTO tasks (user_id, title)
          SELECT ('0190a1b2-0000-7000-8000-00000000000' || n)::uuid, 'task' FROM unnest('{1, 2, 2}'::int[]) n",
     );

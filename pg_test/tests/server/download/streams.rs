@@ -313,7 +313,9 @@ fn the_documented_join_reads_no_further_than_it_needs() {
          CREATE POLICY p ON notes USING (nextval('checks') > 0);
          CREATE TABLE watched AS SELECT 'notes' AS name; GRANT SELECT ON watched TO alice; ANALYZE watched",
     );
-    let [query] = &sql_examples("docs/windows.md")[..] else { panic!("the page has one example") };
+    let [query] = &sql_examples("docs/downloads.md")[..] else {
+        panic!("the page has one example")
+    };
     let mut alice = db.connect("alice");
     let before = owner.int("nextval('checks')");
     assert_eq!(alice.rows(query).len(), 10);
