@@ -9,8 +9,8 @@ DEBUG_BIN := $(CLOUDSYNC_WORK)/pg$(PG)-test/bin
 ASSERTS_BIN := $(CLOUDSYNC_WORK)/pg$(PG)-asserts/bin
 RELEASE_BIN := $(CLOUDSYNC_WORK)/pg$(PG)-release/bin
 UPGRADE_DIR := $(CLOUDSYNC_WORK)/pg$(PG)-upgrade
-# Release 0.3.0.
-LAST_RELEASE := 08076ac4d057bb9b8610aeb03c8232ed49f289b7
+# 0.2.0 and 0.3.0.
+RELEASES := d0aeaa1f5f4932a4cfe71ae526310b18961e99ba 08076ac4d057bb9b8610aeb03c8232ed49f289b7
 # The same for every cargo command, or each would generate the bindings again.
 export PGRX_PG_CONFIG_PATH := $(DEBUG_BIN)/pg_config
 FEATURES := --no-default-features --features pg$(PG)
@@ -65,18 +65,20 @@ test-asserts:
 	scripts/build.sh debug $(ASSERTS_BIN)/pg_config
 	CLOUDSYNC_BINDIR=$(ASSERTS_BIN) cargo test -p cloudsync-pg-test --target-dir target -- $(ONLY)
 
-# The test replaces the last release's files with the present ones, so each run starts from a new copy.
+# The test replaces the old release's files with the present ones, so each run starts from a new copy.
 test-upgrade: install-debug
-	rm -rf $(UPGRADE_DIR)
-	scripts/private-postgres.sh $(PG) $(UPGRADE_DIR)
-	scripts/build-commit.sh $(LAST_RELEASE) $(UPGRADE_DIR)/bin/pg_config
-	CLOUDSYNC_BINDIR=$(UPGRADE_DIR)/bin CLOUDSYNC_NEW_BINDIR=$(DEBUG_BIN) \
-	    cargo test -p cloudsync-pg-test --test server -- --ignored live_upgrade
+	set -e; for release in $(RELEASES); do \
+	    rm -rf $(UPGRADE_DIR); \
+	    scripts/private-postgres.sh $(PG) $(UPGRADE_DIR); \
+	    scripts/build-commit.sh $$release $(UPGRADE_DIR)/bin/pg_config; \
+	    CLOUDSYNC_BINDIR=$(UPGRADE_DIR)/bin CLOUDSYNC_NEW_BINDIR=$(DEBUG_BIN) \
+	        cargo test -p cloudsync-pg-test --test server -- --ignored live_upgrade; \
+	done
 
 package: install-release
 	scripts/package.sh $(RELEASE_BIN)/pg_config dist
 
-test-packages: install-release
+test-packages: setup-tests install-release
 	scripts/test-packages.sh $(PG) $(RELEASE_BIN)/pg_config cargo run -q -p cloudsync-bench --bin demo
 
 lint: setup-tests

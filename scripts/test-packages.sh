@@ -2,7 +2,7 @@
 # Usage: test-packages.sh MAJOR PG_CONFIG COMMAND...
 #
 # Packs the cloudsync of that PostgreSQL, installs each package in a new one, and runs the command
-# with CLOUDSYNC_BINDIR set to it.
+# with CLOUDSYNC_BINDIR set to it. Does the same with `cargo pgrx install` from a clone of the last commit.
 set -euo pipefail
 major=$1
 pg_config=$2
@@ -25,3 +25,9 @@ if [ -d "$work/from-deb/usr/lib/postgresql" ]; then
 else
   echo "Skipped the .deb: this PostgreSQL $major is not Debian's."
 fi
+
+"$scripts/private-postgres.sh" "$major" "$work/from-git"
+git clone --quiet "file://$(git rev-parse --show-toplevel)" "$work/clone"
+# The target folder stays, so that later runs compile no dependency again.
+(cd "$work/clone" && CARGO_TARGET_DIR=$CLOUDSYNC_WORK/pgrx-install cargo pgrx install --release --pg-config "$work/from-git/bin/pg_config")
+CLOUDSYNC_BINDIR=$work/from-git/bin "$@"
