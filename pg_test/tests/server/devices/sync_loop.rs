@@ -94,8 +94,9 @@ fn a_download_loses_no_row_while_another_connection_writes() {
     (0..200).for_each(|_| add_notes(&mut owner, "alice", 1));
     assert!(matches!(phone.device.request(), Request::Download(_)));
     phone.device.command(json!({ "command": "contend" })).unwrap();
-    let Request::Download(mut download) = phone.device.request() else { unreachable!() };
-    phone.device.respond(&download.call(&mut phone.server));
+    let Request::Download(download) = phone.device.request() else { unreachable!() };
+    // The sync must not end here, since its last step fails while the other holds the lock.
+    phone.device.respond(&download.limited_by("max_window_rows => 300").call(&mut phone.server));
 
     phone.device.command(json!({ "command": "countSteps" })).unwrap();
     _ = phone.device.try_rows_on_other("COMMIT");

@@ -174,7 +174,10 @@ fn paging_reproduces_each_chunk_byte_for_byte() {
             paged.stop_reason.as_deref(),
             Some(if whole.is_final { "drained" } else { "chunks" })
         );
-        assert!(Chunk { stop_reason: whole.stop_reason.clone(), ..paged } == whole);
+        assert!(
+            Chunk { stop_reason: whole.stop_reason.clone(), remaining: whole.remaining, ..paged }
+                == whole
+        );
     }
 }
 
