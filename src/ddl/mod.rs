@@ -229,7 +229,8 @@ fn follow(table: &Rc<TableDefinition>, command: &Command, dropped: Option<&Dropp
     let mut change = CatalogChange::of_table(table.id)?;
     let old = required(change.catalog.table_of(root).cloned())?;
     if let Some(mut now) = redescribe(&old, command, dropped, retypes)? {
-        if firing == Firing::AfterCommand && altered_relations()?.contains(&root) {
+        let adds_columns = firing == Firing::AfterCommand && !command.added_columns.is_empty();
+        if adds_columns && altered_relations()?.contains(&root) {
             describe::mark_empty_columns(&mut now, &old, command)?;
         }
         reshape::adjust(&mut change, &old, now, retyped, rewrite)?;

@@ -98,7 +98,7 @@ fn writes_between_begin_and_commit_alter_are_captured() {
         .run("INSERT INTO notes VALUES ('a')")
         .run("ALTER TABLE notes ADD extra int");
     owner.run("UPDATE notes SET extra = 1").run("SELECT cloudsync_commit_alter('notes')");
-    assert_eq!(owner.clocks(0), ["a.owner:1/1", "a.body:1/1", "a.extra:3/1"]);
+    assert_eq!(owner.clocks(0), ["a.owner:1/1", "a.body:1/1", "a.extra:1/1"]);
     owner.fails("SELECT cloudsync_begin_alter('absent')", "55000");
     owner.fails("SELECT cloudsync_commit_alter('absent')", "55000");
 }

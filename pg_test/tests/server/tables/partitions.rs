@@ -78,7 +78,7 @@ fn uploads_are_routed_and_ddl_reaches_every_partition() {
         "23514",
     );
     assert_eq!(
-        owner.run("ALTER TABLE t ADD extra int").clocks(2),
+        owner.run("ALTER TABLE t ADD extra int DEFAULT 0").clocks(2),
         ["2.extra:1/1", "11.extra:1/1", "12.extra:1/1"]
     );
     owner.run("SELECT cloudsync_set_filter('t', $$ v <> 'out' $$); CREATE TABLE rest PARTITION OF t DEFAULT");
@@ -190,5 +190,5 @@ fn a_table_that_is_synced_under_an_invalid_key_already_can_be_read() {
     owner.run("ALTER TABLE t ADD w text; UPDATE t SET w = 'y'");
     // Rows are then found by their keys.
     owner.run("VACUUM FULL t");
-    assert_eq!(db.owner().clocks(0), ["a.v:1/1", "a.w:3/1"]);
+    assert_eq!(db.owner().clocks(0), ["a.v:1/1", "a.w:1/1"]);
 }
