@@ -12,7 +12,8 @@ use cloudsync_pg::MemoryContext;
 use cloudsync_wire::{Change, SENTINEL, SiteId, Value};
 
 use super::freshness::Halt;
-use super::reader::{ChangesAhead, Departure, Reader, Tombstones};
+use super::open_table::Departure;
+use super::reader::{ChangesAhead, Reader, Tombstones};
 use super::recipient::Recipient;
 use crate::catalog::TableDefinition;
 use crate::device::notice::{self, Content, Notice};
