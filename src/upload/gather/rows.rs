@@ -297,8 +297,16 @@ impl<'p> Upload<'p> {
         let Self { rows, by_key, hasher, changes, .. } = self;
         let key_of = |row: u32| changes.table_and_key(&rows[row as usize]);
         let hash_of = |&row: &u32| hasher.hash_one(key_of(row));
-        if by_key.try_reserve(1, hash_of).is_err() {
-            host::out_of_memory(2 * by_key.capacity() * size_of::<u32>());
+        if by_key.len() == by_key.capacity() {
+            // Growing in place would read the keys in the order of their hashes, and miss the cache for each.
+            *by_key = HashTable::new();
+            let capacity = 2 * rows.len() + 1;
+            if by_key.try_reserve(capacity, hash_of).is_err() {
+                host::out_of_memory(capacity * size_of::<u32>());
+            }
+            for row in 0..rows.len() as u32 {
+                by_key.insert_unique(hash_of(&row), row, hash_of);
+            }
         }
         let sought = (table, canonical_key);
         let entry = by_key.entry(hasher.hash_one(sought), |&row| key_of(row) == sought, hash_of);
