@@ -3,7 +3,8 @@
 use std::process::Command;
 use std::time::Instant;
 
-use cloudsync_pg_test::{Cluster, Conn, Db, Device};
+use cloudsync_pg_test::fixtures::run_javascript;
+use cloudsync_pg_test::{Cluster, Conn, Db};
 
 /// Rows in the usual history. Each has four changes.
 pub const ROWS: usize = 250_000;
@@ -66,15 +67,27 @@ pub fn restrict_docs(db: &Db, rule: &str) {
     db.owner().run(&format!("ALTER TABLE docs ENABLE ROW LEVEL SECURITY; DROP POLICY IF EXISTS p ON docs; CREATE POLICY p ON docs USING ({rule})"));
 }
 
-/// Times the first sync of a new device by the example's loop, with the setting `packs`. Also returns the device.
-pub fn first_sync(db: &Db, packs: &str) -> (f64, Device) {
-    db.owner().run(&format!("SELECT cloudsync_set('packs', '{packs}')"));
-    let mut alice = db.connect("alice");
-    let mut device = Device::of_example(&mut alice);
-    device.download.limits = "max_window_rows => 50000".to_owned();
-    let time = millis(|| device.sync(&mut alice));
-    assert_eq!(device.rows("SELECT count(*) FROM docs"), alice.rows("SELECT count(*) FROM docs"));
-    (time, device)
+/// Times a new device's first sync of `docs` by the example's server and loop, with the setting `packs`.
+pub fn first_sync(db: &Db, packs: &str) -> f64 {
+    const DIGEST: &str =
+        "SELECT count(*) || ' ' || sum(n + length(id || owner || shape || body)) FROM docs";
+    let mut owner = db.owner();
+    owner.run(&format!(
+        "GRANT SELECT ON docs TO authenticated; SELECT cloudsync_set('packs', '{packs}')"
+    ));
+    let app = format!(
+        "import pg from 'pg'; import {{ Server }} from './examples/server.js';
+         import {{ newDevice, sync }} from './examples/sync.js';
+         const server = new Server(new pg.Pool({{ user: 'authenticated', allowExitOnIdle: true }}), 'alice');
+         const device = await newDevice(server);
+         const started = performance.now();
+         await sync(device, server);
+         console.log(`${{performance.now() - started}} ${{device.selectValue(`{DIGEST}`)}}`)"
+    );
+    let printed = run_javascript(db, &app);
+    let (time, digest) = printed.trim().split_once(' ').unwrap();
+    assert_eq!(digest, owner.one::<String>(DIGEST));
+    time.parse().unwrap()
 }
 
 /// A connection whose backend stays on the first core. Cores can differ in speed by more than the

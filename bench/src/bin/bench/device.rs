@@ -8,7 +8,7 @@ use cloudsync_pg_test::Cluster;
 /// Each is measured once, since it takes long enough to be steady.
 pub fn first_syncs(cluster: &Cluster) {
     let db = tenant(cluster, ROWS);
-    let times = ["on", "off"].map(|packs| first_sync(&db, packs).0);
+    let times = ["on", "off"].map(|packs| first_sync(&db, packs));
     report(
         "First sync of 250,000 rows to a real device, beside one without packs",
         "ms",

@@ -9,7 +9,9 @@ use cloudsync_pg_test::{Cluster, Conn, Db, Download};
 /// Downloads everything, and returns the changes and bytes. The payloads stay on the server, as
 /// the floor's rows do.
 pub fn export_all(conn: &mut Conn, limits: &str) -> (usize, usize) {
-    let (mut download, mut total) = (Download::new(limits), (0, 0));
+    // A device that had downloaded under other policies would also get a replay.
+    let (mut download, mut total) =
+        (Download::of(fastrand::u128(..).to_be_bytes(), limits), (0, 0));
     download.fetches_payloads = false;
     for chunk in download.drain(conn) {
         total = (total.0 + chunk.rows as usize, total.1 + chunk.size);
