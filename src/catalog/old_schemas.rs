@@ -131,7 +131,7 @@ impl Catalog {
         self.servable(hash).map_err(|reason| {
             let hint = match self.describe(hash) {
                 Ok(_) => "Update the app, and have it run the script of cloudsync_device_migration.",
-                Err(_) => "The view cloudsync_schemas lists the hashes. If the device has none that can be served, set it up anew.",
+                Err(_) => "If a restore has undone a migration, run that again. Otherwise see the hashes in cloudsync_schemas, and set the device up anew if it has none of them.",
             };
             let hash = hash.cast_signed();
             Error::wrong_state(format!("schema hash {hash} cannot be served: {reason}"), hint)

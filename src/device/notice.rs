@@ -3,7 +3,7 @@
 //! All of that table's columns are in its key, so one change carries a whole notice, and a trigger
 //! reads its parts without parsing anything.
 
-use cloudsync_crdt::{DevicePosition, Position};
+use cloudsync_crdt::{DevicePosition, Position, correcting_site};
 use cloudsync_error::Result;
 use cloudsync_wire::{Value, key, pack};
 
@@ -91,8 +91,11 @@ pub enum Content<'a> {
     /// The device is to upload again the whole of each row that it has written after the acknowledged
     /// position, and before that one. With none, the rows with unsent edits are among those.
     Resend(Option<DevicePosition>),
-    /// The same, and it is to forget the deletes and the notices that it has received.
-    Reset,
+    /// The same, also for its writes whose corrections came after the version `intact`. It is to forget the deletes
+    /// and the notices that it has received.
+    Reset {
+        intact: i64,
+    },
     /// Some of a table's rows, [packed](cloudsync_wire::pack). It belongs at position zero, where it neither
     /// waits for another notice nor keeps one from taking effect.
     Pack {
@@ -175,6 +178,9 @@ impl<'a> Notice<'a> {
         if let Content::Withdrawals { values, .. } = self.content {
             values_as_key = key::encode(values)?;
         }
+        if let Content::Reset { intact } = self.content {
+            values_as_key = key::encode(&[Value::Blob(&correcting_site(intact))])?;
+        }
         let listing = |kind, through| (kind, &list[..], &values_as_key[..], through);
         let (kind, table, key, through) = match self.content {
             Content::Refusal { table, key, last_position, is_overwritten, .. } => (
@@ -190,7 +196,7 @@ impl<'a> Notice<'a> {
             Content::Keep { table, key, recheck } => (KEEP, table, key, recheck),
             Content::Renew { table, key, recheck } => (RENEW, table, key, recheck),
             Content::Resend(before) => listing(RESEND, before.map_or(0, |it| it.0)),
-            Content::Reset => listing(RESET, 0),
+            Content::Reset { .. } => listing(RESET, 0),
             Content::Pack { table, rows, count, .. } => (PACK, table, rows, count as i64),
             Content::Withdrawals { recheck: None, .. } => listing(WITHDRAWALS, 0),
             Content::Withdrawals { recheck: Some(recheck), .. } => listing(UNKEPT, recheck),

@@ -4,11 +4,11 @@
 //! device's own and has the newest version, which is that of the notice's clock. A higher one could make the
 //! app's next edit look as if it had been uploaded.
 
-use cloudsync_crdt::Resent;
-use cloudsync_wire::SENTINEL;
+use cloudsync_crdt::{Resent, correcting_site};
+use cloudsync_wire::{SENTINEL, Value};
 
 use super::{
-    Helper, OWN_POSITION, RESEND_VERSION, SENT, clocks_of, newest_version, set_if, setting,
+    Helper, OWN_POSITION, RESEND_VERSION, SENT, clocks_of, literal, newest_version, set_if, setting,
 };
 use crate::catalog::{NOTICE_VIEW, TableDefinition};
 use crate::device::notice::{RESEND, RESET, TABLE};
@@ -35,18 +35,24 @@ pub(super) fn trigger(table: &TableDefinition) -> String {
     let count = setting(COUNT);
     let is_unsent = format!("(site_id = 0 AND db_version > {SENT}) IS TRUE");
     let is_past_mark = format!("site_id = 0 AND {OWN_POSITION} > NEW.mark");
+    let last_corrector =
+        literal::value(Value::Blob(&correcting_site(i64::MAX))).expect("a blob has a literal");
+    let is_lost_correction = format!(
+        "site_id IN (SELECT rowid FROM cloudsync_site_id AS it WHERE NEW.kind = '{RESET}'
+        AND it.site_id > cloudsync_pk_decode(NEW.pk, 1) AND it.site_id <= {last_corrector})"
+    );
     let set = |key, value: &str| set_if(key, value, "changes() > 0");
     format!(
         "CREATE TRIGGER {} INSTEAD OF INSERT ON {NOTICE_VIEW} WHEN NEW.kind IN ('{RESEND}', '{RESET}') BEGIN
   UPDATE {clocks} SET site_id = 0, db_version = {newest}, seq = {first} + (({count} + number) * 2 + is_filler) % {first}
   FROM (
     SELECT pk AS its_pk, col_name AS its_name, row_number() OVER (ORDER BY written, pk, db_version, seq) AS number,
-      NOT ({is_past_mark}) OR seq >= {first} AND seq % 2 = 1 AS is_filler
+      NOT ({is_past_mark} OR {is_lost_correction}) OR seq >= {first} AND seq % 2 = 1 AS is_filler
     FROM (
       SELECT pk, max({OWN_POSITION}) AS written FROM {clocks}
       WHERE db_version >= min(NEW.mark >> 30, coalesce({SENT}, NEW.mark)) AND CASE
         WHEN {is_unsent} THEN NEW.through = 0
-        ELSE {is_past_mark} AND (NEW.through = 0 OR {OWN_POSITION} < NEW.through) END
+        ELSE {is_past_mark} AND (NEW.through = 0 OR {OWN_POSITION} < NEW.through) OR {is_lost_correction} END
       GROUP BY pk
     ) JOIN {clocks} USING (pk)
     WHERE NOT {is_unsent} AND (col_name, col_version, db_version) <> ('{SENTINEL}', 1, 0)

@@ -4,7 +4,30 @@
 //! the device holds, so it goes out under a clock of this database's. That synthetic clock only represents
 //! the device's write, and gives way to the device's next.
 
-use crate::{Author, Clock, ColumnId, GivesWay, History, Name, Yields};
+use cloudsync_wire::SiteId;
+
+use crate::{Author, Clock, ColumnId, GivesWay, History, Name, PackedClock, Yields};
+
+const CORRECTION_PREFIX: [u8; 8] = *b"\xffcorrect";
+
+/// The author under which a device gets the corrections of its own writes that are logged at that version. By it
+/// the device can still find those writes if the server loses them. Later versions sort higher.
+pub fn correcting_site(version: i64) -> SiteId {
+    (u128::from(u64::from_be_bytes(CORRECTION_PREFIX)) << 64 | u128::from(version.cast_unsigned()))
+        .to_be_bytes()
+}
+
+pub fn is_correcting_site(site: &SiteId) -> bool {
+    site.starts_with(&CORRECTION_PREFIX)
+}
+
+impl PackedClock<'_> {
+    /// Whether it represents a write of that site's to this very column.
+    #[inline]
+    pub fn corrects(&self, site: &SiteId) -> bool {
+        self.gives_way().is_some_and(|it| it.yields != Yields::ToWriter && it.is_of(Some(*site)))
+    }
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CorrectedBy {

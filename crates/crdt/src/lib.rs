@@ -23,7 +23,7 @@ pub use block_position::BlockPosition;
 pub use blocks::{MAX_BLOCKS, TooManyBlocks};
 pub use buckets::{Bucket, MAX_SCOPES, RowBuckets, RowLocation};
 pub use control::{AccessReplay, Control, Image, ImageValues, Recheck, RecheckReason, TableList};
-pub use correction::{CorrectedBy, Correction, Needs};
+pub use correction::{CorrectedBy, Correction, Needs, correcting_site, is_correcting_site};
 pub use entry::{Clocks, CorruptEntry, Entry, Hint, Packed, PackedClock, Target};
 pub use history::{Clock, ColumnId, History, Name, NewEntry, SavePlan};
 pub use import::{ImportedRow, Joined, RowIs};

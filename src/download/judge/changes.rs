@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use cloudsync_crdt::{
-    Clocks, ColumnId, Entry, PackedClock, Position, Target, is_alive, whole_text,
+    Clocks, ColumnId, Entry, PackedClock, Position, Target, correcting_site, is_alive, whole_text,
 };
 use cloudsync_error::Result;
 use cloudsync_pg::MemoryContext;
@@ -19,6 +19,8 @@ pub struct Visible<'a> {
     pub names: &'a Names,
     pub key: Cow<'a, [u8]>,
     pub site: &'a SiteId,
+    /// The reader's site, if it is a device that can send its writes again.
+    pub healable: Option<&'a SiteId>,
     /// `None` for a delete.
     pub row: Option<Located<'a>>,
     /// The earliest batch of the device's whose replay brings the row, or zero.
@@ -124,7 +126,7 @@ impl<'a> Changes<'a> {
                 return Ok(None);
             }
         }
-        let block_name;
+        let (block_name, corrector);
         if let Target::Column(id) | Target::WholeText(id) | Target::Block(id, _) = clock.target {
             let Some(Located { row, layout, .. }) = visible.row else { return Ok(None) };
             // A dropped column's clocks go with it, so a snapshot that has them is too old.
@@ -155,6 +157,10 @@ impl<'a> Changes<'a> {
                     }
                     let column = &layout.columns[index];
                     change.column = name;
+                    if visible.healable.is_some_and(|site| clock.corrects(site)) {
+                        corrector = correcting_site(clock.position.version());
+                        change.site = &corrector;
+                    }
                     change.value = column.codec.encode(row.get(column.number), visible.memory);
                     if visible.names.adds_zone_minutes {
                         change.value = column.codec.with_zone_minutes(change.value, visible.memory);

@@ -333,6 +333,10 @@ impl<'s> Reader<'s> {
             key: if respells_key { layout.key_with_zone_minutes(key)?.into() } else { key.into() },
             names,
             site: self.recipient.shown_as(entry.author).unwrap_or(self.catalog.site()),
+            healable: match &self.recipient {
+                Recipient::WithNotices { device, .. } => Some(device.site()),
+                _ => None,
+            },
             row,
             batch,
             shows_unproven_delete: tombstones == Tombstones::Regardless,

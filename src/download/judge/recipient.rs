@@ -1,6 +1,6 @@
 //! Whom a download is for.
 
-use cloudsync_crdt::{Author, TableId};
+use cloudsync_crdt::{Author, TableId, is_correcting_site};
 use cloudsync_wire::SiteId;
 
 use crate::device::DeviceId;
@@ -40,8 +40,12 @@ impl Recipient {
     }
 
     /// A device would upload again what came under its own site id, so that goes out as the server's.
+    /// So does what another has uploaded under an id that the device would take for a correction's.
     #[inline]
     pub fn shown_as<'a>(&self, author: Option<&'a SiteId>) -> Option<&'a SiteId> {
-        author.filter(|&author| self.device().is_none_or(|device| device.site() != author))
+        author.filter(|&author| {
+            self.device()
+                .is_none_or(|device| device.site() != author && !is_correcting_site(author))
+        })
     }
 }

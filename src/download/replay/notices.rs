@@ -25,10 +25,10 @@ impl RecheckedRows {
             // Each has a position of its own, so that the device drops the one before.
             Removal::BeforeReplay => self.withdrawals(None, |number| position.plus(number), reader),
             Removal::AfterReplay(recheck) => {
-                let reset = self.reset.map(|acknowledged| Notice {
+                let reset = self.reset.map(|(acknowledged, intact)| Notice {
                     position,
                     acknowledged,
-                    content: Content::Reset,
+                    content: Content::Reset { intact },
                 });
                 let begins = Notice::at(position, Content::RecheckBegins(recheck));
                 reset.into_iter().chain([begins]).map(|notice| notice.key()).collect()
@@ -43,7 +43,7 @@ impl RecheckedRows {
             return Ok(Vec::new());
         }
         let mut keys = self.keeps_for_refusals(recheck, position, reader)?;
-        if let Some(acknowledged) = self.reset {
+        if let Some((acknowledged, _)) = self.reset {
             // A row that has been edited since the reset began has kept its lost clocks.
             keys.push(Notice { position, acknowledged, content: Content::Resend(None) }.key()?);
         }

@@ -13,6 +13,7 @@ use cloudsync_pg::{MemoryContext, ScanSnapshot};
 use cloudsync_wire::Value;
 
 use super::recheck::FoundRecheck;
+use crate::device::record::Healing;
 use crate::device::record::{Differences, Loss, TableDifferences};
 use crate::device::{DeviceId, User};
 use crate::download::judge::access_path::Reach;
@@ -65,8 +66,8 @@ pub struct RecheckedRows {
     pub reach: Reach,
     /// Whether the device has all the deletes and own changes that it needs.
     pub is_of_access: bool,
-    /// The device's mark, if this is its reset. Its clocks are then in doubt too.
-    pub reset: Option<DevicePosition>,
+    /// The device's mark and the last version that has survived, if this is its reset. Its clocks are then in doubt too.
+    pub reset: Option<(DevicePosition, i64)>,
     /// The part of the older log that this entry replays. An end of zero stands for the entry's own place.
     pub sources: Range<Position>,
 }
@@ -185,11 +186,11 @@ impl RecheckedRows {
         reader: &mut Reader,
     ) -> Result<Self, Halt> {
         let removal = removal_for(reader, -batch)?;
-        let reset = required(reader.findings())?.record.state.healing.reset;
+        let Healing { reset, intact, .. } = required(reader.findings())?.record.state.healing;
         let mut rows = Self {
             buckets: Some(BTreeSet::new()),
             is_of_access: true,
-            reset: reset.filter(|it| it.batch == batch).map(|it| DevicePosition(it.mark)),
+            reset: reset.filter(|it| it.batch == batch).map(|it| (DevicePosition(it.mark), intact)),
             ..Self::empty(removal, Reach::Recorded)
         };
         for (&id, differences) in &differences.0 {

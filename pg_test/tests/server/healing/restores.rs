@@ -260,3 +260,33 @@ fn a_reset_reports_the_refusal_of_a_phone_that_was_restored_too() {
     tenant.go_back(moment);
     assert_eq!(tenant.alice.run_loop().assert_holds(NOTES).refused(), ["b1|42501"]);
 }
+
+#[test]
+fn a_lost_write_is_sent_again_although_the_server_had_corrected_it_and_one_that_survived_is_not() {
+    let mut tenant = Tenant::new();
+    tenant.owner.run(
+        "CREATE TABLE bills (id text PRIMARY KEY, due timestamptz, fee numeric(6, 2), note text);
+         GRANT ALL ON bills TO alice; SELECT cloudsync_init('bills');
+         INSERT INTO bills (id) VALUES ('kept'), ('respelled'), ('rounded')",
+    );
+    let set_due =
+        |id| format!("UPDATE bills SET due = '2031-01-01T00:00:00.000Z' WHERE id = '{id}'");
+    tenant.alice.migrate().run_loop().write(&set_due("kept")).run_loop();
+    let moment = tenant.mark(Way::Dump);
+    tenant.owner.run("UPDATE bills SET note = 'lost' WHERE id = 'kept'");
+    tenant
+        .alice
+        .write(&set_due("respelled"))
+        .write("UPDATE bills SET fee = 1.239 WHERE id = 'rounded'")
+        .run_loop();
+    tenant.go_back(moment);
+
+    tenant.alice.run_loop();
+    assert_eq!(
+        tenant.owner.rows(
+            "SELECT id, extract(year FROM due AT TIME ZONE 'UTC'), fee, note FROM bills ORDER BY 1"
+        ),
+        ["kept|2031|NULL|NULL", "respelled|2031|NULL|NULL", "rounded|NULL|1.24|NULL"]
+    );
+    assert_eq!((tenant.alice.refused(), tenant.alice.device.unsent()), (vec![], vec![]));
+}
