@@ -1,4 +1,4 @@
-//! Measures each job beside its floor, in one run. `docs/performance.md` explains the rows.
+//! Measures each job beside its floor, in one run. `docs/performance.md` has the method.
 //! Arguments name the groups to run; none means all.
 
 mod access;
