@@ -101,3 +101,14 @@ fn the_steps_in_the_docs_migrate_a_device() {
     device.push(&mut owner);
     assert_eq!(owner.rows(&sql_examples("docs/migrations.md")[1]).len(), 2);
 }
+
+#[test]
+fn an_old_app_that_is_newly_installed_syncs_with_the_set_up_script_that_it_has_shipped() {
+    let (db, mut owner) = Db::with(
+        "CREATE TABLE t (id text PRIMARY KEY, place text); SELECT cloudsync_init('t'); INSERT INTO t VALUES ('1', 'here')",
+    );
+    let shipped: String = owner.one("SELECT cloudsync_device_setup()");
+    owner.run("ALTER TABLE t RENAME place TO spot");
+    let mut phone = Phone { server: db.owner(), device: Device::new(&shipped) };
+    assert_eq!(phone.sync().device.rows("SELECT place FROM t"), ["here"]);
+}
