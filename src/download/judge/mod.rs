@@ -2,7 +2,7 @@
 //!
 //! - `reader` finds an entry's row and asks the policies about it, and `changes` makes a change of each
 //!   of its clocks, under the `names` of the download's schema.
-//! - `open_table` locks a table for it, and plans its policies.
+//! - `open_table` is what it keeps for each table, and judges deletes and move-outs.
 //! - `delivery` makes a notice or a row's changes of a control entry.
 //! - `findings` compares each verdict with the device's access record.
 //! - `access_path` asks the policies which buckets of the log can hold anything for the user.

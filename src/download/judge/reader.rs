@@ -6,23 +6,26 @@ use std::rc::Rc;
 use cloudsync_crdt::{
     ColumnId, Entry, Image, LogKey, Position, TableId, Target, is_alive, whole_text,
 };
-use cloudsync_error::{Result, required};
+use cloudsync_error::{Error, Result, required};
 use cloudsync_pg::policy::Memo;
-use cloudsync_pg::{MemoryContext, Snapshot};
+use cloudsync_pg::{Lock, MemoryContext, Relation, ScanSnapshot, Snapshot, report};
 
 use super::changes::{Changes, Visible};
 use super::findings::Findings;
 use super::freshness::{Freshness, Halt};
+use super::names::Names;
 use super::open_table::{Departure, OpenTable};
 use super::recipient::Recipient;
 use crate::access::question::{Question, Questions, Reply};
-use crate::catalog::{Catalog, Schema};
+use crate::access::visibility::Visibility;
+use crate::capture::dropped;
+use crate::catalog::{Catalog, Kind, Schema};
 use crate::device::profile::Profile;
 use crate::device::rejected_rows::RejectedRow;
 use crate::device::state;
 use crate::download::scan::entries::Unread;
 use crate::log::{CopiedEntry, for_each_of_key};
-use crate::table::Layout;
+use crate::table::{Layout, MAX_PINNING_TABLES, RowFinder};
 
 /// What a call must remember when it goes on under a new snapshot.
 #[derive(Default)]
@@ -57,12 +60,12 @@ pub struct Reader<'s> {
     pub recipient: Recipient,
     /// Whether the device has any rejected rows, once that has been looked up.
     has_rejected_rows: Option<bool>,
-    pub(super) served: &'s mut Served,
+    served: &'s mut Served,
     /// Those whose entries have been met. `None` for one that the user may not read.
-    pub(super) tables: BTreeMap<TableId, Option<OpenTable<'s>>>,
+    tables: BTreeMap<TableId, Option<OpenTable<'s>>>,
     /// Those whose digests have been compared with the device's record.
     questions: BTreeMap<TableId, Option<Rc<Questions>>>,
-    pub(super) last_table: TableId,
+    last_table: TableId,
     key_memory: MemoryContext,
     value_memory: MemoryContext,
 }
@@ -343,6 +346,140 @@ impl<'s> Reader<'s> {
             memory: &mut self.value_memory,
             any_served: &mut self.served.any_change,
         }))
+    }
+
+    fn turn_to_table(&mut self, id: TableId, ahead: ChangesAhead) -> Result<(), Halt> {
+        if self.tables.len() > MAX_PINNING_TABLES
+            && let Some(Some(last)) = self.tables.get_mut(&self.last_table)
+        {
+            last.finder.release_pins();
+        }
+        if !self.tables.contains_key(&id) {
+            let table = self.unless_it_waits(|reader| reader.open_table(id, ahead))?;
+            self.tables.insert(id, table);
+        }
+        self.last_table = id;
+        Ok(())
+    }
+
+    /// Runs `open`, which takes locks. A wait for one may have let a migration commit, after which
+    /// policies would judge older rows than they were written for. So then nothing that `open` has
+    /// found may be used, and the read starts over under a new snapshot.
+    pub fn unless_it_waits<T>(
+        &mut self,
+        open: impl FnOnce(&mut Self) -> Result<T, Halt>,
+    ) -> Result<T, Halt> {
+        self.freshness.check_waits_in_functions()?;
+        let opened = open(self);
+        if self.freshness.has_waited() { Err(Halt::StaleSnapshot) } else { opened }
+    }
+
+    /// Locks a table and plans its policies. `None` if the user may read nothing of it.
+    #[cold]
+    fn open_table(
+        &mut self,
+        id: TableId,
+        ahead: ChangesAhead,
+    ) -> Result<Option<OpenTable<'s>>, Halt> {
+        let Some(root) = self.lock_root(id)? else { return Ok(None) };
+        let Some(name) = self.name_of(id) else { return Ok(None) };
+        let leaves = root.leaves(Lock::AccessShare);
+        // A detached partition's rows would seem hidden, and the detach may yet be rolled back.
+        let has_other_partitions = || {
+            Ok::<_, Error>(root.is_partitioned() && Catalog::is_newer_than(id, self.log_snapshot)?)
+        };
+        if self.is_catalog_stale()?
+            || has_other_partitions()?
+            || leaves.iter().any(|leaf| self.log_snapshot.predates_rewrite_of(leaf))
+        {
+            return Err(Halt::StaleSnapshot);
+        }
+
+        let layout = Layout::of_synced(&root)?;
+        let expected_rows = || match ahead() {
+            Some(changes) => changes as f64,
+            None => Visibility::rows_in_large_window(&leaves),
+        };
+        let visibility = Visibility::of(&root, &layout, self.policy_snapshot, expected_rows);
+        let policies = visibility.as_ref().and_then(|visibility| visibility.policies.as_ref());
+        if self.freshness.is_too_old_for(&root, policies.map(|check| check.dependencies())) {
+            return Err(Halt::StaleSnapshot);
+        }
+        let questions = self.questions_of(id)?;
+        self.warn_of_missing_privileges(&layout, visibility.as_ref());
+        let Some(visibility) = visibility else { return Ok(None) };
+        let finder = RowFinder::new(&root, Lock::AccessShare, ScanSnapshot::Of(self.log_snapshot))?;
+        let profile = if layout.table.has_blocks() { self.profile()? } else { None };
+        let generation = self.schema.generation;
+        let mut names =
+            Names::new(name, &layout, &visibility.columns, generation, profile.as_ref());
+        names.adds_zone_minutes = self.adds_zone_minutes(&layout)?;
+        Ok(Some(OpenTable { visibility, finder, layout, names, questions }))
+    }
+
+    /// `None` if the table is no longer synced, or the download's schema lacks it.
+    pub fn name_of(&self, id: TableId) -> Option<&'s str> {
+        self.catalog.table(id).filter(|it| it.is_in_schema())?.name_in(self.schema.generation)
+    }
+
+    /// `None` for the table of notices, and for one that was dropped behind the catalog's back.
+    pub fn lock_root(&mut self, id: TableId) -> Result<Option<Relation>, Halt> {
+        // A table's entries go with it, so a snapshot that still has them is older than the catalog.
+        let table = self.catalog.table(id).ok_or(Halt::StaleSnapshot)?;
+        if table.kind != Kind::Table || table.relation.is_none() && dropped::keeps_history_of(id) {
+            return Ok(None);
+        }
+        let relation = table.relation.ok_or(Halt::StaleSnapshot)?;
+        if let Some(root) = Relation::try_open(relation, Lock::AccessShare) {
+            return Ok(Some(root));
+        }
+        if self.is_catalog_stale()? {
+            return Err(Halt::StaleSnapshot);
+        }
+        let message =
+            format!("synced table \"{}\" was dropped while event triggers were off", table.name);
+        self.warn_once(id, &Error::wrong_state(message, "Call cloudsync_cleanup for it."));
+        Ok(None)
+    }
+
+    pub fn lock_layout(&mut self, id: TableId) -> Result<Option<(Relation, Rc<Layout>)>, Halt> {
+        let Some(root) = self.lock_root(id)? else { return Ok(None) };
+        if self.is_catalog_stale()? {
+            return Err(Halt::StaleSnapshot);
+        }
+        let layout = Layout::of_synced(&root)?;
+        Ok(Some((root, layout)))
+    }
+
+    pub fn is_catalog_stale(&self) -> Result<bool> {
+        let now = Catalog::cached()?;
+        Ok(now.generation != self.catalog.generation || !now.has_same_memberships_as(self.catalog))
+    }
+
+    /// For a caller that reports missing privileges itself.
+    pub fn keep_quiet_about(&mut self, table: TableId) {
+        self.served.warned_about.insert(table);
+    }
+
+    pub fn warn_of_missing_privileges(&mut self, layout: &Layout, visibility: Option<&Visibility>) {
+        let mut hidden = format!("table \"{}\"", layout.table.name);
+        if let Some(visibility) = visibility {
+            let denied =
+                layout.columns.iter().zip(&visibility.columns).filter(|(_, may_read)| !**may_read);
+            let denied: Vec<_> = denied.map(|(column, _)| format!("\"{}\"", column.name)).collect();
+            if denied.is_empty() {
+                return;
+            }
+            hidden = format!("column {} of {hidden}", denied.join(", "));
+        }
+        let message = format!("changes to {hidden} are hidden: permission denied");
+        self.warn_once(layout.table.id, &Error::denied(message, "Grant SELECT to this role."));
+    }
+
+    fn warn_once(&mut self, table: TableId, warning: &Error) {
+        if self.served.warned_about.insert(table) {
+            report::warn(warning);
+        }
     }
 }
 
