@@ -85,9 +85,8 @@ fn lacks_columns(upload: &Upload, row: &IncomingRow, generation: Generation) -> 
         // A row that is sent again, or under a new key, has only the clocks that its device has received.
         let is_copy =
             || row.resent_since.is_some() || upload.columns_of(row.index).any(|it| it == 0);
-        !is_sent
-            && !column.is_block
-            && column.since <= generation
-            && !(column.is_sparse && is_copy())
+        let is_expected = !column.is_block && column.since <= generation;
+        let may_lack = || column.is_sparse && is_copy();
+        is_expected && !is_sent && !may_lack()
     })
 }
