@@ -6,14 +6,28 @@ use cloudsync_pg_test::{Conn, Device, Download};
 
 const MANY_ROWS: usize = 50_000;
 
-/// Makes one call, prints its line, and returns its payloads.
-fn window(name: &str, download: &mut Download, conn: &mut Conn) -> Vec<Vec<u8>> {
+/// Makes one call, prints its line, and applies its chunks. Returns whether there is more.
+fn window(name: &str, download: &mut Download, conn: &mut Conn, device: &mut Device) -> bool {
     let mut chunks = Vec::new();
     let time = millis(|| chunks = download.call(conn));
+    let Some(last) = chunks.last() else { return false };
     let emitted: i64 = chunks.iter().map(|chunk| chunk.rows).sum();
-    let last = chunks.last().expect("something is new");
     println!("{name:>10} {:>9} {emitted:>8} {time:>9.1} {:>10}", last.window_rows, last.watermark);
-    chunks.into_iter().map(|chunk| chunk.payload).collect()
+    chunks.iter().for_each(|chunk| _ = device.apply(&chunk.payload));
+    last.capped || !last.is_final
+}
+
+/// Syncs a new device window by window, and checks that it ends with what its user can SELECT.
+fn sync_new_device(conn: &mut Conn) {
+    let mut device = Device::set_up(conn);
+    let mut download = Download::of(device.download.site, "max_window_rows => 100000");
+    println!(
+        "{:>10} {:>9} {:>8} {:>9} {:>10}",
+        "window", "scanned", "emitted", "time (ms)", "watermark"
+    );
+    (1..).find(|number: &u32| !window(&number.to_string(), &mut download, conn, &mut device));
+    let query = "SELECT * FROM docs ORDER BY id";
+    assert_eq!(device.rows(query), conn.rows(query));
 }
 
 fn main() {
@@ -24,34 +38,15 @@ fn main() {
     restrict_docs(&db, "may_see(shape)");
 
     let mut alice = db.connect("alice");
-    let mut device = Device::set_up(&mut alice);
-    let mut download = Download::of(device.download.site, "max_window_rows => 100000");
     println!(
-        "\n{:>10} {:>9} {:>8} {:>9} {:>10}",
-        "window", "scanned", "emitted", "time (ms)", "watermark"
+        "\nUnder a rule with LIKE in a function, every change is scanned, and each call stays within its budget:"
     );
-    for number in 1.. {
-        if download.checkpoint == alice.db_version() {
-            break;
-        }
-        for payload in window(&number.to_string(), &mut download, &mut alice) {
-            device.apply(&payload);
-        }
-    }
-    window("unbounded", &mut Download::of_no_device(""), &mut alice);
+    sync_new_device(&mut alice);
 
-    let query = "SELECT * FROM docs ORDER BY id";
-    assert_eq!(device.rows(query), alice.rows(query));
-
-    // The same rows, by a rule that ties a column to a value.
     restrict_docs(&db, "shape = 'tail'");
     db.owner().run("CALL cloudsync_maintain()");
-    println!("\nUnder the rule shape = 'tail', a whole first sync reads only her rows:");
-    let mut device = Device::set_up(&mut alice);
-    for payload in window("all", &mut Download::of(device.download.site, ""), &mut alice) {
-        device.apply(&payload);
-    }
-    assert_eq!(device.rows(query), alice.rows(query));
+    println!("\nUnder the rule shape = 'tail', only her changes are:");
+    sync_new_device(&mut alice);
 
     println!("\nA first sync of {MANY_ROWS} rows, server and device together:");
     let db = tenant(&cluster, MANY_ROWS);
