@@ -1,9 +1,9 @@
 //! What following access adds to downloads and writes.
 
 use cloudsync_bench::{ROWS, medians, millis, pgbench, pinned, report, restrict_docs};
-use cloudsync_pg_test::{Cluster, Db, Download};
+use cloudsync_pg_test::{Cluster, Db};
 
-use crate::scopes::{SET_SCOPE, history, timing};
+use crate::scopes::{FIRST_SYNC, SET_SCOPE, history, timing};
 use crate::write::{Synced, inserting, time_filling, with_source};
 
 pub fn deletes_of_others(cluster: &Cluster) {
@@ -14,8 +14,7 @@ pub fn deletes_of_others(cluster: &Cluster) {
         db.superuser().run("VACUUM ANALYZE");
         db
     });
-    let first_sync = Download::new("").sql();
-    let times = medians(timing(&long, &first_sync), timing(&short, &first_sync));
+    let times = medians(timing(&long, FIRST_SYNC), timing(&short, FIRST_SYNC));
     let job = "First sync at 1M changes, beside 100,000, after others have deleted a tenth";
     report(job, "µs", times, Some(1.5));
 }

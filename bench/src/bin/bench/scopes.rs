@@ -40,31 +40,42 @@ pub fn history(cluster: &Cluster, rows: usize, set_up: &str) -> Db {
     db
 }
 
+/// Each run of it is another device's.
+pub const FIRST_SYNC: &str =
+    "SELECT * FROM cloudsync_payload_chunks(0, uuid_send(gen_random_uuid()), NULL, true)";
+
+/// Sets the policy, and files the table under its scopes.
+pub fn restrict_and_file(db: &Db, rule: &str) {
+    restrict_docs(db, rule);
+    db.owner().run("CALL cloudsync_maintain()");
+    db.superuser().run("VACUUM ANALYZE");
+}
+
 /// These take a millisecond or so, so each round is the mean of many.
 pub fn timing(db: &Db, sql: &str) -> impl FnMut(usize) -> f64 {
     const REPEATS: usize = 50;
     let mut alice = pinned(db.connect("alice"));
+    alice.run("SET synchronous_commit = off");
     move |_| millis(|| (0..REPEATS).for_each(|_| _ = alice.run(sql))) * 1000.0 / REPEATS as f64
 }
 
 fn pages_of_first_sync(db: &Db) -> f64 {
     let mut alice = db.connect("alice");
     assert_eq!(export_all(&mut alice, "").0, 4 * OWN_ROWS);
-    pages_fetched(&mut alice, |conn| _ = conn.run(&Download::new("").sql()))
+    pages_fetched(&mut alice, |conn| _ = conn.run(FIRST_SYNC))
 }
 
 pub fn downloads(cluster: &Cluster) {
     let [short, long] = [ROWS / 10, ROWS].map(|rows| history(cluster, rows, SET_SCOPE));
-    let first_sync = Download::new("").sql();
     for (term, rule) in [
         ("equality", OWN_RULE),
         ("`IN (SELECT …)`", IN_SET),
         ("`EXISTS`", "EXISTS (SELECT FROM names WHERE name = docs.owner AND who = current_user)"),
         ("`OR` a term with no column", OR_ADMIN),
     ] {
-        restrict_docs(&short, rule);
-        restrict_docs(&long, rule);
-        let times = medians(timing(&long, &first_sync), timing(&short, &first_sync));
+        restrict_and_file(&short, rule);
+        restrict_and_file(&long, rule);
+        let times = medians(timing(&long, FIRST_SYNC), timing(&short, FIRST_SYNC));
         report(
             &format!("First sync at 1M changes, beside 100,000: {term}"),
             "µs",
@@ -74,10 +85,10 @@ pub fn downloads(cluster: &Cluster) {
         report("…its pages", "pages", [&long, &short].map(pages_of_first_sync), Some(1.5));
     }
 
-    restrict_docs(&long, OWN_RULE);
+    restrict_and_file(&long, OWN_RULE);
     // `current_user` is a name, so the comparison has that type's collation.
     long.owner().run("CREATE INDEX by_owner ON docs (owner COLLATE \"C\")");
-    let times = medians(timing(&long, &first_sync), timing(&long, "SELECT * FROM docs"));
+    let times = medians(timing(&long, FIRST_SYNC), timing(&long, "SELECT * FROM docs"));
     report("First sync, beside `SELECT *` with an index", "µs", times, Some(4.0));
 
     let plain = history(cluster, ROWS, "");
@@ -87,16 +98,17 @@ pub fn downloads(cluster: &Cluster) {
         ("…in windows of 50,000 changes", IN_SET, "max_window_rows => 50000"),
         ("A user who sees everything, beside the plain walk", OR_ADMIN, ""),
     ] {
-        restrict_docs(&long, rule);
+        restrict_and_file(&long, rule);
         restrict_docs(&plain, rule);
         let [mut scoped, mut walking] = [&long, &plain].map(|db| pinned(db.connect("bob")));
         let times = medians(|_| export(&mut scoped, limits), |_| export(&mut walking, limits));
         report(job, "ms", times, Some(1.2));
     }
 
-    restrict_docs(&long, OWN_RULE);
-    let mut owner = long.owner();
-    let before = owner.db_version();
+    restrict_and_file(&long, OWN_RULE);
+    let (mut owner, mut device) = (long.owner(), Download::new("max_window_rows => 50000"));
+    device.drain(&mut long.connect("alice"));
+    let before = device.checkpoint;
     owner.run(&format!("INSERT INTO docs {}", docs_rows("1000001", "1025000", 0)));
     let [after_others, nothing_new] = [before, owner.db_version()].map(|checkpoint| {
         let poll = Download { checkpoint, ..Download::new("max_window_rows => 50000") }.sql();
