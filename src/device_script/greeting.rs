@@ -1,6 +1,6 @@
 //! The statements that leave a device its greetings to upload.
 
-use cloudsync_wire::{SENTINEL, Value};
+use cloudsync_wire::SENTINEL;
 
 use super::{CLOCK_COLUMNS, HAS_BLOCKS, blocks, clocks_of, literal};
 use crate::catalog::{Catalog, TableDefinition};
@@ -47,7 +47,7 @@ fn greet(
     lowest_version: &str,
     condition: &str,
 ) -> String {
-    let first_part = literal::value(Value::Blob(greeting.blob())).expect("a blob has a literal");
+    let first_part = literal::blob(greeting.blob());
     format!(
         "REPLACE INTO {} ({CLOCK_COLUMNS})
   SELECT cloudsync_pk_encode({first_part}, {last_part}),

@@ -5,7 +5,7 @@
 //! app's next edit look as if it had been uploaded.
 
 use cloudsync_crdt::{Resent, correcting_site};
-use cloudsync_wire::{SENTINEL, Value};
+use cloudsync_wire::SENTINEL;
 
 use super::{
     Helper, OWN_POSITION, RESEND_VERSION, SENT, clocks_of, literal, newest_version, set_if, setting,
@@ -35,8 +35,7 @@ pub(super) fn trigger(table: &TableDefinition) -> String {
     let count = setting(COUNT);
     let is_unsent = format!("(site_id = 0 AND db_version > {SENT}) IS TRUE");
     let is_past_mark = format!("site_id = 0 AND {OWN_POSITION} > NEW.mark");
-    let last_corrector =
-        literal::value(Value::Blob(&correcting_site(i64::MAX))).expect("a blob has a literal");
+    let last_corrector = literal::blob(&correcting_site(i64::MAX));
     let is_lost_correction = format!(
         "site_id IN (SELECT rowid FROM cloudsync_site_id AS it WHERE NEW.kind = '{RESET}'
         AND it.site_id > cloudsync_pk_decode(NEW.pk, 1) AND it.site_id <= {last_corrector})"

@@ -25,3 +25,7 @@ pub fn value(value: Value) -> Option<String> {
         }
     })
 }
+
+pub fn blob(bytes: &[u8]) -> String {
+    value(Value::Blob(bytes)).expect("a blob has a literal")
+}

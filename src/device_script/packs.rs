@@ -7,8 +7,8 @@
 //! that asks for the table again without packs. The last step of unpacking takes that back.
 
 use cloudsync_pg::lookup::quote;
+use cloudsync_wire::SENTINEL;
 use cloudsync_wire::pack::{Field, MAX_ROWS};
-use cloudsync_wire::{SENTINEL, Value};
 
 use super::{
     CLOCK_COLUMNS, Helper, RESEND_VERSION, SENT, clocks_of, has_key, literal, newest_version,
@@ -27,8 +27,7 @@ const EARLIER: &str = "resend_dbversion_before_pack";
 const FAIL: &str = "SELECT RAISE(ABORT, 'a row of the pack has been left out')";
 
 fn key_of_greeting(table: &str) -> String {
-    let blob =
-        literal::value(Value::Blob(Greeting::FailedPack.blob())).expect("a blob has a literal");
+    let blob = literal::blob(Greeting::FailedPack.blob());
     format!("cloudsync_pk_encode({blob}, {table})")
 }
 

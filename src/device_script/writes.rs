@@ -1,7 +1,7 @@
 //! The triggers that make a device's clocks tell the server what the app has written.
 
 use cloudsync_pg::lookup::quote;
-use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL, Value};
+use cloudsync_wire::{BLOCK_SEPARATOR, SENTINEL};
 
 use super::{CLOCK_COLUMNS, Helper, SENT, clocks_of, has_key, is_new_row, key_of, literal};
 use crate::catalog::{Algorithm, ColumnDefinition, TableDefinition};
@@ -67,7 +67,7 @@ END;\n",
 /// The device's default for a column whose default only the server can compute. SQLite has no other way
 /// to tell a column that was left out from an explicit NULL.
 pub(super) fn left_out() -> String {
-    literal::value(Value::Blob(b"\0cloudsync: default")).expect("a blob has a literal")
+    literal::blob(b"\0cloudsync: default")
 }
 
 /// Whether the row with that alias holds that default. Every column is asked, since one may have lost
