@@ -8,6 +8,12 @@ use super::{Tenant, traffic_of_sync, upload_only};
 
 const WENT_BACK: &str = "SELECT went_back_at IS NOT NULL FROM cloudsync_status()";
 
+/// Makes only the first call of a download, which gets through one change.
+fn start_download(phone: &mut Phone) {
+    phone.device.download.limits = "max_window_rows => 1".into();
+    phone.device.serve_request(&mut phone.server);
+}
+
 #[test]
 fn devices_bring_back_their_writes_and_lose_the_lost_servers_in_each_way_of_going_back() {
     let mut tenant = Tenant::new();
@@ -171,9 +177,7 @@ fn a_download_that_was_broken_off_in_the_lost_history_skips_nothing() {
     let moment = tenant.mark(Way::Dump);
     tenant.owner.run("UPDATE notes SET body = 'lost' WHERE id = 'a1'");
     // Its checkpoint stays within what survives, and passes the change that has been overwritten.
-    let alice = &mut tenant.alice;
-    alice.device.download.limits = "max_window_rows => 1".into();
-    alice.device.serve_request(&mut alice.server);
+    start_download(&mut tenant.alice);
     tenant.go_back(moment);
     tenant.assert_all_in_step();
 }
@@ -254,9 +258,7 @@ fn a_reset_reports_the_refusal_of_a_phone_that_was_restored_too() {
     upload_only(&mut tenant.alice);
     let moment = tenant.mark(Way::Dump);
     tenant.owner.run("UPDATE notes SET body = 'lost'");
-    let alice = &mut tenant.alice;
-    alice.device.download.limits = "max_window_rows => 1".into();
-    alice.device.serve_request(&mut alice.server);
+    start_download(&mut tenant.alice);
     tenant.go_back(moment);
     assert_eq!(tenant.alice.run_loop().assert_holds(NOTES).refused(), ["b1|42501"]);
 }
