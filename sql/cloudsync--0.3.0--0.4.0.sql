@@ -59,6 +59,11 @@ CREATE TABLE cloudsync_private.epochs (
     PRIMARY KEY (number, writer)
 );
 
+-- The version of the last upload that has brought back a lost write. Concurrent ones each leave a row.
+CREATE TABLE cloudsync_private.healed (
+    version bigint PRIMARY KEY
+);
+
 -- When versions were taken: to the second for recent ones, and ever more coarsely for older ones.
 CREATE TABLE cloudsync_private.times (
     version bigint PRIMARY KEY,
@@ -80,6 +85,7 @@ SELECT pg_catalog.pg_extension_config_dump('cloudsync_private.records', '');
 SELECT pg_catalog.pg_extension_config_dump('cloudsync_private.answers', '');
 SELECT pg_catalog.pg_extension_config_dump('cloudsync_private.batches', '');
 SELECT pg_catalog.pg_extension_config_dump('cloudsync_private.epochs', '');
+SELECT pg_catalog.pg_extension_config_dump('cloudsync_private.healed', '');
 SELECT pg_catalog.pg_extension_config_dump('cloudsync_private.times', '');
 SELECT pg_catalog.pg_extension_config_dump('cloudsync_private.pruned', '');
 
@@ -90,7 +96,8 @@ DECLARE
 BEGIN
     FOREACH private IN ARRAY ARRAY[
         'cloudsync_private.format', 'cloudsync_private.users', 'cloudsync_private.records', 'cloudsync_private.answers',
-        'cloudsync_private.batches', 'cloudsync_private.epochs', 'cloudsync_private.times', 'cloudsync_private.pruned'
+        'cloudsync_private.batches', 'cloudsync_private.epochs', 'cloudsync_private.healed',
+        'cloudsync_private.times', 'cloudsync_private.pruned'
     ] LOOP
         EXECUTE pg_catalog.format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', private);
         EXECUTE pg_catalog.format(

@@ -151,6 +151,11 @@ CREATE TABLE cloudsync_private.epochs (
     PRIMARY KEY (number, writer)
 );
 
+-- The version of the last upload that has brought back a lost write. Concurrent ones each leave a row.
+CREATE TABLE cloudsync_private.healed (
+    version bigint PRIMARY KEY
+);
+
 -- When versions were taken: to the second for recent ones, and ever more coarsely for older ones.
 CREATE TABLE cloudsync_private.times (
     version bigint PRIMARY KEY,

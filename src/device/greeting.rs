@@ -20,6 +20,8 @@ pub enum Greeting {
     CatchUp,
     /// A pack has failed on the device. The last part of its key is the name of that table.
     FailedPack,
+    /// A notice has asked the device for an upload, since only that runs with its user's rights to write.
+    Retry,
 }
 
 /// What a device says of itself, as JSON. A later script may add fields, which this release ignores.
@@ -46,13 +48,14 @@ impl Greeting {
             Self::Hello => b"\0cloudsync: hello",
             Self::CatchUp => b"\0cloudsync: catch up",
             Self::FailedPack => b"\0cloudsync: failed pack",
+            Self::Retry => b"\0cloudsync: retry",
         }
     }
 
     #[inline]
     pub fn in_change(change: &Change) -> Option<Self> {
         let rest = change.key.get(BYTES_BEFORE_BLOB..).filter(|_| !is_alive(change.cl))?;
-        [Self::Hello, Self::CatchUp, Self::FailedPack]
+        [Self::Hello, Self::CatchUp, Self::FailedPack, Self::Retry]
             .into_iter()
             .find(|greeting| rest.starts_with(greeting.blob()))
     }

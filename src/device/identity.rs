@@ -194,6 +194,11 @@ impl DeviceId {
         RejectionId(joined(&self.0, &digest(row.as_bytes())))
     }
 
+    /// What its refused rows await in place of one parent, if it has sent them again. No row has this id.
+    pub fn id_of_lost_writes(&self) -> RejectionId {
+        self.rejection_id(&LogKey::from_bytes(&[]))
+    }
+
     pub(super) fn all_rejection_ids(&self) -> RangeInclusive<RejectionId> {
         let with = |byte: u8| RejectionId(joined(&self.0, &[byte; DIGEST_LEN]));
         with(0)..=with(u8::MAX)

@@ -26,6 +26,7 @@ pub const UNKEPT: &str = "unkept";
 pub const RENEW: &str = "renew";
 pub const RESEND: &str = "resend";
 pub const RESET: &str = "reset";
+pub const RETRY: &str = "retry";
 pub const PACK: &str = "pack";
 pub const DENIAL: &str = "denial";
 pub const RECHECK_ENDS: &str = "recheck ends";
@@ -96,6 +97,9 @@ pub enum Content<'a> {
     Reset {
         intact: i64,
     },
+    /// The device is to upload a greeting, with which the server tries its refused rows again. They were
+    /// last tried at that version.
+    Retry(i64),
     /// Some of a table's rows, [packed](cloudsync_wire::pack). It belongs at position zero, where it neither
     /// waits for another notice nor keeps one from taking effect.
     Pack {
@@ -197,6 +201,7 @@ impl<'a> Notice<'a> {
             Content::Renew { table, key, recheck } => (RENEW, table, key, recheck),
             Content::Resend(before) => listing(RESEND, before.map_or(0, |it| it.0)),
             Content::Reset { .. } => listing(RESET, 0),
+            Content::Retry(tried_at) => listing(RETRY, tried_at),
             Content::Pack { table, rows, count, .. } => (PACK, table, rows, count as i64),
             Content::Withdrawals { recheck: None, .. } => listing(WITHDRAWALS, 0),
             Content::Withdrawals { recheck: Some(recheck), .. } => listing(UNKEPT, recheck),

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::greeting::Hello;
 use super::record::Gap;
 use crate::catalog::{Catalog, ColumnDefinition};
+use crate::log::healed;
 
 const MAX_RELEASE_LEN: usize = 32;
 
@@ -33,6 +34,8 @@ pub struct Profile {
     pub epoch: i64,
     /// What lies between its mark at the start of an epoch and its first upload in that one.
     pub gap: Option<Gap>,
+    /// If rows that it has sent again are refused, the settled version when they were last tried.
+    pub resent_tried_at: Option<i64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,6 +53,11 @@ impl Profile {
 
     pub fn may_hold_unreviewed_rows(&self, table: TableId) -> bool {
         self.unreviewed.as_ref().is_none_or(|tables| tables.contains(&table))
+    }
+
+    /// Whether its refused rows may pass by now, since other lost writes have come back.
+    pub fn is_due_for_retry(&self, settled: i64) -> Result<bool> {
+        self.resent_tried_at.map_or(Ok(false), |tried_at| healed::has_grown(tried_at, settled))
     }
 
     /// A device that release 0.3.0 has recorded has none stored.

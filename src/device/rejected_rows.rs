@@ -45,7 +45,8 @@ pub enum RejectionState {
     Waiting,
     Refused {
         reason: RefusalReason,
-        missing_parent: Option<RejectionId>,
+        /// It is tried again when this comes: its missing parent, or [any lost write](DeviceId::id_of_lost_writes).
+        awaits: Option<RejectionId>,
     },
     /// It was refused, and a later upload has made up for that. The device may have withdrawn the
     /// row by then, so its control entry stays, and sends the row again.
@@ -83,7 +84,7 @@ impl RejectedRow {
         };
         let state = match row.sqlstate.zip(row.message).map(reason) {
             Some(reason) if row.is_overwritten => RejectionState::Overwritten(reason),
-            Some(reason) => RejectionState::Refused { reason, missing_parent: awaits },
+            Some(reason) => RejectionState::Refused { reason, awaits },
             None if awaits.is_some() => RejectionState::Waiting,
             None => RejectionState::Resolved,
         };
@@ -107,9 +108,7 @@ impl RejectedRow {
     fn to_row(&self) -> RefusalRow<'_> {
         let (reason, awaits) = match &self.state {
             RejectionState::Waiting => (None, Some(&self.id)),
-            RejectionState::Refused { reason, missing_parent } => {
-                (Some(reason), missing_parent.as_ref())
-            }
+            RejectionState::Refused { reason, awaits } => (Some(reason), awaits.as_ref()),
             RejectionState::Resolved => (None, None),
             RejectionState::Overwritten(reason) => (Some(reason), None),
         };
@@ -222,6 +221,11 @@ impl RejectedRows {
     pub fn children_of(&self, parent: RejectionId) -> Result<Vec<RejectionId>> {
         let awaiting = summaries("awaits", parent..=parent)?.into_iter();
         Ok(host::collect(awaiting.filter(|(_, it)| it.is_refused).map(|(id, _)| id)))
+    }
+
+    /// Those that were refused when the device sent them again.
+    pub fn awaiting_lost_writes(&self) -> Result<Vec<RejectionId>> {
+        self.children_of(self.device.id_of_lost_writes())
     }
 
     /// Those that wait for their columns, each with the time since when.

@@ -8,15 +8,34 @@ use cloudsync_crdt::{Resent, correcting_site};
 use cloudsync_wire::SENTINEL;
 
 use super::{
-    Helper, OWN_POSITION, RESEND_VERSION, SENT, clocks_of, literal, newest_version, set_if, setting,
+    CLOCK_COLUMNS, Helper, OWN_POSITION, RESEND_VERSION, SENT, clocks_of, literal, newest_version,
+    set_if, setting,
 };
 use crate::catalog::{NOTICE_VIEW, TableDefinition};
-use crate::device::notice::{RESEND, RESET, TABLE};
+use crate::device::greeting::Greeting;
+use crate::device::notice::{RESEND, RESET, RETRY, TABLE};
 
 /// The setting that numbers the changes, so that each has a position of its own whatever its table.
 const COUNT: &str = "resent_changes";
-/// A lost notice with a higher position would have the device pass over all that follow.
+
 pub(super) fn common_part() -> String {
+    forget_lost_notices() + &greet_for_retry()
+}
+
+fn greet_for_retry() -> String {
+    let (greeting, newest) = (literal::blob(Greeting::Retry.blob()), newest_version());
+    format!(
+        "CREATE TRIGGER IF NOT EXISTS \"{TABLE} greets for a retry\" INSTEAD OF INSERT ON {NOTICE_VIEW} WHEN NEW.kind = '{RETRY}' BEGIN
+  INSERT INTO {TABLE}_cloudsync ({CLOCK_COLUMNS}) VALUES (cloudsync_pk_encode({greeting}, 0), '{SENTINEL}', 2, {newest}, 0, 0)
+    ON CONFLICT DO UPDATE SET db_version = excluded.db_version;
+  {}
+END;\n",
+        set_if(RESEND_VERSION, &newest, "1"),
+    )
+}
+
+/// A lost notice with a higher position would have the device pass over all that follow.
+fn forget_lost_notices() -> String {
     let name = format!("\"{TABLE} forgets lost notices\"");
     format!(
         "CREATE TRIGGER IF NOT EXISTS {name} INSTEAD OF INSERT ON {NOTICE_VIEW} WHEN NEW.kind = '{RESET}' BEGIN

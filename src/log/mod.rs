@@ -3,6 +3,7 @@
 mod buckets;
 mod control;
 pub mod epochs;
+pub mod healed;
 mod history;
 pub mod own_versions;
 pub mod pruned;

@@ -17,9 +17,9 @@ use cloudsync_pg::{
 
 use self::indexes::Indexes;
 pub use self::rows::{
-    AnswerRow, BatchRow, DeviceRow, EpochRow, FormatRow, FragmentRow, IndexDescription, LogRow,
-    MembershipRow, Private, PrunedRow, RecordRow, RefusalRow, SchemaRow, SettingRow, SiteRow,
-    TableRow, TimeRow, UserRow, VersionRow, log_index,
+    AnswerRow, BatchRow, DeviceRow, EpochRow, FormatRow, FragmentRow, HealedRow, IndexDescription,
+    LogRow, MembershipRow, Private, PrunedRow, RecordRow, RefusalRow, SchemaRow, SettingRow,
+    SiteRow, TableRow, TimeRow, UserRow, VersionRow, log_index,
 };
 use crate::cache::{self, Cache};
 use crate::typed::{NullIn, ReadRecord, Record, WriteRecord};

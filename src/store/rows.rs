@@ -62,6 +62,10 @@ records! {
         went_back: bool,
     }
 
+    read_write pub struct HealedRow {
+        version: i64,
+    }
+
     read_write pub struct TimeRow {
         version: i64,
         /// In seconds since 1970, as is the next.
@@ -253,6 +257,7 @@ private_tables! {
     Answers: "answers", AnswerRow<'_>, &[index(&["id"])];
     Batches: "batches", BatchRow<'_>, &[index(&["id"])];
     Epochs: "epochs", EpochRow, &[index(&["number", "writer"])];
+    Healed: "healed", HealedRow, &[index(&["version"])];
     Times: "times", TimeRow, &[index(&["version"])];
     Pruned: "pruned", PrunedRow, &[index(&["id"])];
     Memberships: "memberships", MembershipRow<'_>, &[index(&["id"])];

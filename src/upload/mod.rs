@@ -145,7 +145,7 @@ fn apply_once(
 
     let mut requeued = Requeued::default();
     if let Some(locked) = &locked {
-        requeued = requeue::earlier_changes(&arrived, &locked.rejected_rows)?;
+        requeued = requeue::earlier_changes(&arrived, locked)?;
     }
     let earlier_payloads = requeued.payloads()?;
     let joined;

@@ -86,6 +86,9 @@ impl Origin {
             self.hello = Hello::in_key(change.key).or(self.hello.take());
             return;
         }
+        if greeting == Greeting::Retry {
+            return;
+        }
         let mut name = change.table;
         if greeting == Greeting::FailedPack
             && let Ok([.., Value::Text(table)]) = key::decode(change.key).as_deref()

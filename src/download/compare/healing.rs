@@ -13,7 +13,6 @@ use crate::device::record::{Gap, Record, Reset};
 use crate::device::rejected_rows::RejectedRow;
 use crate::device::{DeviceId, RejectionId, state};
 use crate::download::context::above_counter;
-use crate::download::judge::findings::Findings;
 use crate::download::judge::reader::Reader;
 use crate::download::judge::recipient::Recipient;
 use crate::log::epochs::{self, Epoch};
@@ -54,7 +53,7 @@ pub enum Course {
     /// It starts with the reset at that version, which stands for all before it.
     SkipTo(i64),
     /// It starts with the notice that has that key.
-    Resend(Vec<u8>),
+    Notice(Vec<u8>),
     Usual,
 }
 
@@ -226,24 +225,34 @@ fn cannot_heal(has_notices: bool) -> Error {
     )
 }
 
-pub fn course(findings: &Findings, claim: Claim, work: &LogWork) -> Result<Course> {
+pub fn course(reader: &mut Reader, claim: Claim, settled: i64, work: &LogWork) -> Result<Course> {
+    let Some(findings) = reader.findings() else { return Ok(Course::Usual) };
     let checkpoint = claim.checkpoint;
+    let position = Position::start_of(checkpoint + 1);
     // A window's first call has brought any notice that was due by then.
     let is_told = claim.is_resumed && !work.has_new_notice;
     let healing = &findings.record.state.healing;
-    Ok(match (healing.reset, healing.resend) {
-        (Some(Reset { start: i64::MAX, .. }), _) => Course::Wait,
-        (Some(Reset { start, .. }), _) if checkpoint + 1 < start => Course::SkipTo(start),
-        (_, Some(resend)) if checkpoint <= resend.due_until && !is_told => {
-            let notice = Notice {
-                position: Position::start_of(checkpoint + 1),
-                acknowledged: DevicePosition(resend.gap.after),
-                content: Content::Resend(Some(DevicePosition(resend.gap.before))),
-            };
-            Course::Resend(notice.key()?)
+    let notice = match (healing.reset, healing.resend) {
+        (Some(Reset { start: i64::MAX, .. }), _) => return Ok(Course::Wait),
+        (Some(Reset { start, .. }), _) if checkpoint + 1 < start => {
+            return Ok(Course::SkipTo(start));
         }
-        _ => Course::Usual,
-    })
+        (_, Some(resend)) if checkpoint <= resend.due_until && !is_told => Notice {
+            position,
+            acknowledged: DevicePosition(resend.gap.after),
+            content: Content::Resend(Some(DevicePosition(resend.gap.before))),
+        },
+        _ if healing.lost_by.is_none() || claim.is_resumed || checkpoint >= settled => {
+            return Ok(Course::Usual);
+        }
+        _ => match reader.profile()? {
+            Some(profile) if profile.is_due_for_retry(settled)? => {
+                Notice::at(position, Content::Retry(required(profile.resent_tried_at)?))
+            }
+            _ => return Ok(Course::Usual),
+        },
+    };
+    Ok(Course::Notice(notice.key()?))
 }
 
 impl LogWork {

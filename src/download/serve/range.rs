@@ -60,9 +60,9 @@ impl ReadContext {
         self.read_and_compare(range.recipient, |reader| {
             compare::begin(reader, claim, cursor.rest().from, settled, &mut work)?;
             let mut notice = None;
-            match reader.findings().map(|it| healing::course(it, claim, &work)).transpose()? {
-                Some(Course::Wait | Course::SkipTo(_)) => return Err(needs_windows().into()),
-                Some(Course::Resend(key)) if checkpoint < settled => {
+            match healing::course(reader, claim, settled, &work)? {
+                Course::Wait | Course::SkipTo(_) => return Err(needs_windows().into()),
+                Course::Notice(key) if checkpoint < settled => {
                     cursor.add_notice(notice.insert(key), reader)?
                 }
                 _ => {}

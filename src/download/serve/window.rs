@@ -86,8 +86,8 @@ pub fn serve(
         cursor.consumer.schema_hash = reader.schema.hash;
         compare::begin(reader, claim, cursor.rest().from, settled, &mut work)?;
         let mut course = Course::Usual;
-        if let Some(findings) = reader.findings().filter(|_| cursor.consumer.emitted == 0) {
-            course = healing::course(findings, claim, &work)?;
+        if cursor.consumer.emitted == 0 {
+            course = healing::course(reader, claim, settled, &work)?;
         }
         let waits = matches!(course, Course::Wait);
         match course {
@@ -160,7 +160,7 @@ fn walk(
     let path =
         access_path::choose(reader, cursor.rest(), cursor.consumer.meter.budget_for_probes())?;
     cursor.consumer.meter.charge_probes(path.probes);
-    if let Course::Resend(key) = course {
+    if let Course::Notice(key) = course {
         cursor.add_notice(&key, reader)?;
     }
     cursor.serve_all(path, reader)

@@ -9,7 +9,7 @@ pub mod requeue;
 mod unseen;
 
 use cloudsync_crdt::{DevicePosition, TableId};
-use cloudsync_error::Result;
+use cloudsync_error::{Result, required};
 use cloudsync_pg::Snapshot;
 
 use self::requeue::Requeued;
@@ -25,7 +25,7 @@ use crate::device::DeviceId;
 use crate::device::record::{Healing, Record};
 use crate::device::rejected_rows::RejectedRows;
 use crate::device::state::{self, Uploader};
-use crate::log::epochs;
+use crate::log::{epochs, healed, own_versions, watermark};
 
 /// The sender of an upload, if it can be told of a refusal.
 pub struct DeviceWithNotices {
@@ -74,9 +74,13 @@ impl DeviceWithNotices {
 pub struct LockedDevice<'a> {
     device: &'a DeviceWithNotices,
     uploader: Uploader,
-    pub rejected_rows: RejectedRows,
+    rejected_rows: RejectedRows,
     /// It is read only if any change may be one that is sent again.
     healing: Healing,
+    /// The version that was settled before this upload, on the same condition.
+    settled: i64,
+    /// Whether this upload tries the rows that were refused when the device sent them again.
+    retries_resent: bool,
 }
 
 impl<'a> LockedDevice<'a> {
@@ -85,11 +89,13 @@ impl<'a> LockedDevice<'a> {
         uploader.note_epoch(device.first_position)?;
         let mut rejected_rows = RejectedRows::of(uploader.id, device.notices)?;
         rejected_rows.acknowledged_before = uploader.acknowledged;
-        let mut healing = Healing::default();
+        let (mut healing, mut settled) = (Healing::default(), 0);
         if device.has_resent || rejected_rows.had_any {
             healing = Record::of(device.id, &Snapshot::latest())?.state.healing;
+            settled = watermark::settled(&Snapshot::of_statement())?;
         }
-        Ok(Self { device, uploader, rejected_rows, healing })
+        let retries_resent = uploader.profile.is_due_for_retry(settled)?;
+        Ok(Self { device, uploader, rejected_rows, healing, settled, retries_resent })
     }
 
     pub fn mode(&self, catalog: &Catalog) -> Mode {
@@ -121,6 +127,11 @@ impl<'a> LockedDevice<'a> {
     ) -> Result<()> {
         let stored = record::record(upload, outcome, requeued, self, context)?;
         self.rejected_rows.save()?;
+        let tried_at = &mut self.uploader.profile.resent_tried_at;
+        if self.device.has_resent || tried_at.is_some() {
+            let any_await = !self.rejected_rows.awaiting_lost_writes()?.is_empty();
+            *tried_at = any_await.then_some(self.settled);
+        }
         unseen::record(upload, &stored, &mut self.uploader, self.device.notices)
     }
 
@@ -128,10 +139,11 @@ impl<'a> LockedDevice<'a> {
     /// their rows on the device before any is withdrawn.
     pub fn finish(self, origin: &Origin, sender: Sender) -> Result<()> {
         if let Some(epoch) = self.healing.lost_by
-            && self.device.has_resent
+            && (self.device.has_resent || self.retries_resent)
             && origin.has_had_effect
         {
             epochs::note_going_back(epoch)?;
+            healed::note(required(own_versions::current())?)?;
         }
         origin.record(self.uploader, sender)?;
         state::expire_some(self.device.notices, self.device.limits)

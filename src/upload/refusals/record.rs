@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cloudsync_crdt::{DevicePosition, LogKey, is_alive};
+use cloudsync_crdt::{DevicePosition, LogKey, Resent, is_alive};
 use cloudsync_error::{Error, Result, SqlState, required};
 use cloudsync_host as host;
 use cloudsync_pg::{Lock, MemoryContext, Relation, xact};
@@ -30,7 +30,7 @@ const ALWAYS_KEPT_KEY_LEN: usize = 256;
 const MAX_DEVICES_TO_DROP_FROM: usize = 8;
 
 fn refused(sqlstate: SqlState, message: &str) -> RejectionState {
-    Refused { reason: RefusalReason::from(&Error::new(sqlstate, message)), missing_parent: None }
+    Refused { reason: RefusalReason::from(&Error::new(sqlstate, message)), awaits: None }
 }
 
 struct RejectionWriter<'a, 'p> {
@@ -69,14 +69,14 @@ pub fn record(
 
     for (row, reason) in refused_rows {
         held.remove(&row);
-        let mut missing_parent = None;
+        let mut awaits = None;
         if is_alive(upload.rows[row].cl) {
-            missing_parent = writer.missing_parent_of(row, context)?;
+            awaits = writer.awaited_by(row, context)?;
         } else {
             let version = upload.last_change_of(row).db_version;
             uploader.refused_deletes = uploader.refused_deletes.max(Some(version));
         }
-        writer.keep(row, Refused { reason, missing_parent })?;
+        writer.keep(row, Refused { reason, awaits })?;
     }
     for (row, held) in held {
         if held == HeldBack::Incomplete {
@@ -102,7 +102,7 @@ pub fn record(
     }
     for &id in outdated.difference(replaced) {
         if !writer.written.contains(&id) {
-            writer.stop_awaiting_parent(id)?;
+            writer.stop_awaiting(id)?;
         }
     }
     writer.give_up_waiting(uploader)?;
@@ -210,8 +210,9 @@ impl RejectionWriter<'_, '_> {
         Ok(Some(host::copy(payload)))
     }
 
-    /// A row that the refused one refers to, and that its table lacks.
-    fn missing_parent_of(
+    /// A row that the refused one refers to, and that its table lacks. One that is sent again has most likely
+    /// passed before, so it may need anything that was lost with it.
+    fn awaited_by(
         &mut self,
         row: usize,
         context: &mut ErrorContext,
@@ -219,6 +220,11 @@ impl RejectionWriter<'_, '_> {
         let upload = self.upload;
         if upload.refused.contains_key(&row) {
             return Ok(None);
+        }
+        if upload.changes_of(row).any(|change| Resent::of(&change).is_some())
+            && !upload.partly_refused.contains_key(&row)
+        {
+            return Ok(Some(self.stored.device.id_of_lost_writes()));
         }
         let table = upload.rows[row].table();
         if self.parents[table].is_none() {
@@ -238,10 +244,10 @@ impl RejectionWriter<'_, '_> {
         Ok(None)
     }
 
-    fn stop_awaiting_parent(&mut self, id: RejectionId) -> Result<()> {
+    fn stop_awaiting(&mut self, id: RejectionId) -> Result<()> {
         let mut rejected = required(self.stored.get(id)?)?;
-        if let Refused { missing_parent, .. } = &mut rejected.state {
-            *missing_parent = None;
+        if let Refused { awaits, .. } = &mut rejected.state {
+            *awaits = None;
         }
         self.stored.put(&rejected)
     }

@@ -2,7 +2,8 @@
 //!
 //! An upload can be cut anywhere, so a row's first part may have waited or been refused for lack of
 //! the rest, and a child for lack of its parent. And a user who corrects a refused insert sends only
-//! the corrected column. Any other refused change stays refused: its user has been told so.
+//! the corrected column. After a restore, a row may need what another device has sent again since.
+//! Any other refused change stays refused: its user has been told so.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,8 +13,9 @@ use cloudsync_host as host;
 use cloudsync_wire::payload::Payload;
 use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL};
 
+use super::LockedDevice;
 use crate::device::RejectionId;
-use crate::device::rejected_rows::{RejectedRow, RejectedRows, RejectionState};
+use crate::device::rejected_rows::{RejectedRow, RejectionState};
 use crate::log::Log;
 use crate::upload::gather::rows::Upload;
 use crate::upload::sender::Sender;
@@ -90,13 +92,15 @@ fn bearing(
     })
 }
 
-pub fn earlier_changes(upload: &Upload, rejected_rows: &RejectedRows) -> Result<Requeued> {
+pub fn earlier_changes(upload: &Upload, device: &LockedDevice) -> Result<Requeued> {
+    let rejected_rows = &device.rejected_rows;
     let mut requeued = Requeued::default();
     if !rejected_rows.had_any {
         return Ok(requeued);
     }
     let mut log = Log::open()?;
-    let mut orphans = Vec::new();
+    let mut orphans =
+        if device.retries_resent { rejected_rows.awaiting_lost_writes()? } else { Vec::new() };
     let mut in_upload = BTreeMap::new();
     for row in 0..upload.rows.len() {
         cloudsync_pg::check_for_interrupts();

@@ -2,6 +2,7 @@
 
 mod failover;
 mod limits;
+mod order;
 mod restores;
 
 use cloudsync_pg_test::fixtures::teams::{NOTES, TEAMS, notice_in};
