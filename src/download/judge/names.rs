@@ -10,7 +10,7 @@ pub enum SentAs {
     Column(Vec<u8>),
     /// The same, for a block column whose text the device does not cut into blocks.
     WholeText(Vec<u8>),
-    /// The device has no column of the table but its key, and must hear of the row all the same.
+    /// The reader gets no column that every row has a clock for, and must hear of each row all the same.
     Sentinel,
     Nothing,
 }
@@ -34,22 +34,26 @@ impl Names {
         profile: Option<&Profile>,
     ) -> Self {
         let definition = &layout.table;
-        let has_only_its_key = definition.shares_only_its_key_with(generation);
+        let name_of = |column: &Column, may_read: bool| {
+            let past = definition.column_in(column.id, generation).filter(|_| may_read);
+            past.map(|past| past.name.as_bytes().to_ascii_lowercase())
+        };
+        let tells_of_every_row = |(column, &may_read): (&Column, &bool)| {
+            name_of(column, may_read).is_some()
+                && definition.column(column.id).is_some_and(|it| !it.is_sparse)
+        };
+        let needs_sentinels = !layout.columns.iter().zip(may_read).any(tells_of_every_row);
         let lacks_blocks = |id| {
             let column = definition.column(id).filter(|column| column.is_block);
             profile
                 .zip(column)
                 .is_some_and(|(it, column)| !it.has_blocks_for(definition.id, column))
         };
-        let sent_as = |(column, &may_read): (&Column, &bool)| {
-            let past = definition.column_in(column.id, generation);
-            match past.map(|past| past.name.as_bytes().to_ascii_lowercase()) {
-                _ if !may_read => SentAs::Nothing,
-                Some(name) if lacks_blocks(column.id) => SentAs::WholeText(name),
-                Some(name) => SentAs::Column(name),
-                None if has_only_its_key => SentAs::Sentinel,
-                None => SentAs::Nothing,
-            }
+        let sent_as = |(column, &may_read): (&Column, &bool)| match name_of(column, may_read) {
+            Some(name) if lacks_blocks(column.id) => SentAs::WholeText(name),
+            Some(name) => SentAs::Column(name),
+            None if needs_sentinels => SentAs::Sentinel,
+            None => SentAs::Nothing,
         };
         let columns = layout.columns.iter().zip(may_read).map(sent_as).collect();
         Self { table: table.as_bytes().to_vec(), columns, adds_zone_minutes: false }

@@ -261,3 +261,22 @@ fn a_restored_phones_edit_that_ties_with_its_own_while_the_row_is_hidden_gives_w
     owner.run("INSERT INTO members VALUES ('a', 'alice')");
     phone.run_loop().assert_holds(NOTES);
 }
+
+#[test]
+fn a_role_that_may_read_no_column_which_every_row_has_written_still_gets_its_rows() {
+    let (db, mut owner, _) = teams();
+    owner.run("ALTER TABLE notes ADD added text; REVOKE SELECT ON notes FROM bob");
+    for columns in ["id", "id, added"] {
+        owner.run(&format!("GRANT SELECT ({columns}) ON notes TO bob"));
+        let mut bob = Phone::of_example(db.connect("bob"));
+        assert_eq!(
+            bob.device.rows("SELECT id FROM notes WHERE body IS NULL ORDER BY 1"),
+            ["b1", "b2"]
+        );
+        owner.run("INSERT INTO notes VALUES ('b3', 'b', NULL, 'secret'); UPDATE notes SET body = 'secret'");
+        assert_eq!(bob.run_loop().ids(), ["b1", "b2", "b3"]);
+        assert_eq!(bob.device.rows("SELECT count(body) FROM notes"), ["0"]);
+        owner.run("DELETE FROM notes WHERE id = 'b3'");
+        assert_eq!(bob.run_loop().ids(), ["b1", "b2"]);
+    }
+}
