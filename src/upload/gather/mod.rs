@@ -2,6 +2,7 @@
 
 pub mod fragments;
 pub mod incoming;
+pub mod mode;
 pub mod received;
 pub mod rows;
 
@@ -13,8 +14,9 @@ use cloudsync_error::{Error, Result, SqlState};
 use cloudsync_pg::{Lock, MemoryContext, Relation, report};
 use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, Value, WireError, key};
 
+use self::mode::{KeyCasts, Mode};
 use self::received::{ChangeOffset, Received};
-use self::rows::{KeyCasts, Mode, UNSYNCED_COLUMN, Upload};
+use self::rows::{UNSYNCED_COLUMN, Upload};
 use super::error_context::ErrorContext;
 use super::sender::Sender;
 use crate::catalog::{Algorithm, Catalog, TableDefinition};

@@ -9,7 +9,8 @@ use crate::device::short_hash;
 use crate::log::Log;
 use crate::table::RowKey;
 use crate::upload::gather::incoming::IncomingRow;
-use crate::upload::gather::rows::{PartialUpload, Upload};
+use crate::upload::gather::mode::PartialUpload;
+use crate::upload::gather::rows::Upload;
 
 /// The notices of that many spellings of one key can be due at once, and no client can log more.
 const SPELLINGS: u8 = u8::MAX;
