@@ -36,7 +36,8 @@ pub fn history(cluster: &Cluster, rows: usize, set_up: &str) -> Db {
     );
     let create = format!("{} SELECT cloudsync_init('docs'); {set_up}", create_docs("docs"));
     let db = tenant_with(cluster, rows, &create, &batch);
-    db.owner().run(RULES_NEED);
+    // Each first sync is a new device's. A real user does not have a thousand of those to make room among.
+    db.owner().run(RULES_NEED).run("SELECT cloudsync_set('max_devices_per_user', '10')");
     db
 }
 
