@@ -16,13 +16,12 @@ use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, Value, WireError, key};
 
 use self::mode::{KeyCasts, Mode};
 use self::received::{ChangeOffset, Received};
-use self::rows::{UNSYNCED_COLUMN, Upload};
+use self::rows::{UNSYNCED_COLUMN, Upload, floor_of};
 use super::error_context::ErrorContext;
 use super::sender::Sender;
 use crate::catalog::{Algorithm, Catalog, TableDefinition};
 use crate::device::notice;
 use crate::device::rejected_rows::RefusalReason;
-use crate::log::pruned;
 use crate::table::Layout;
 
 /// A table's name has as many spellings as its letters have cases.
@@ -285,13 +284,7 @@ impl<'p> Gatherer<'_, 'p> {
                 }
                 table = Some(tables.len());
                 let layout = Layout::of_synced(&root)?;
-                // A grow-only table's rows have one life.
-                let has_lives = layout.table.algorithm != Algorithm::Gos;
-                self.upload.floors.push(if has_lives {
-                    pruned::floor_of(layout.table.id)?
-                } else {
-                    0
-                });
+                self.upload.floors.push(floor_of(&layout)?);
                 tables.push((root, layout));
             }
         }

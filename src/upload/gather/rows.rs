@@ -14,7 +14,7 @@ use cloudsync_crdt::{
 use cloudsync_error::{Error, Result, required};
 use cloudsync_host as host;
 use cloudsync_pg::{Lock, Relation};
-use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL, Value};
+use cloudsync_wire::{BLOCK_SEPARATOR, Change, SENTINEL};
 use hashbrown::HashTable;
 
 use super::incoming::{Incoming, IncomingRow};
@@ -154,6 +154,11 @@ impl<'p> Changes<'p> {
     }
 }
 
+/// A grow-only table has none, since its rows have one life.
+pub(super) fn floor_of(layout: &Layout) -> Result<i64> {
+    if layout.table.algorithm == Algorithm::Gos { Ok(0) } else { pruned::floor_of(layout.table.id) }
+}
+
 fn causal_length(layout: &Layout, change: &Change) -> i64 {
     if layout.table.algorithm == Algorithm::Gos { 1 } else { change.cl }
 }
@@ -195,9 +200,7 @@ impl<'p> Upload<'p> {
     /// Fails if a history that the upload has found missing may have been pruned since it read the floors.
     pub fn check_floors(&self) -> Result<()> {
         for ((_, layout), &floor) in self.tables.iter().zip(&self.floors) {
-            if layout.table.algorithm != Algorithm::Gos
-                && pruned::floor_of(layout.table.id)? != floor
-            {
+            if floor_of(layout)? != floor {
                 return Err(Error::retry("the log has been pruned during this upload"));
             }
         }
