@@ -47,6 +47,11 @@ impl DevicePosition {
     pub fn of(change: &cloudsync_wire::Change) -> Self {
         Self(Position::new(change.db_version, change.seq).0)
     }
+
+    /// A device's first version holds only its greeting.
+    pub fn is_past_greeting(self) -> bool {
+        Position(self.0).version() > 1
+    }
 }
 
 /// Why a device sends a change again. Its script says so in the change's `seq`.

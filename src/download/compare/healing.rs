@@ -154,8 +154,7 @@ fn plan(
     }
     healing.lost_by = lost_by.map(|epoch| epoch.number).or(healing.lost_by);
     if !resets {
-        // A device's first version holds only its greeting.
-        if gap.before > gap.after + 1 && Position(gap.before).version() > 1 {
+        if gap.before > gap.after + 1 && DevicePosition(gap.before).is_past_greeting() {
             healing.ask_again(gap, checkpoint, checkpoint);
         }
         return Ok(());
@@ -219,6 +218,10 @@ fn cannot_heal(has_notices: bool) -> Error {
              best with cloudsync_device_setup."
         }
     };
+    has_seen_lost_history(hint)
+}
+
+pub fn has_seen_lost_history(hint: &str) -> Error {
     Error::wrong_state(
         "this device has received changes that the server has lost in a restore or a failover",
         hint,

@@ -113,9 +113,8 @@ fn findings_from(
     };
     if matches!(start, Start::Empty { .. }) {
         record.state.born = settled;
-        // Its first version holds only its greeting.
         let uploaded = state::acknowledged_of(record.device, reader.log_snapshot)?;
-        record.state.had_own_rows = has_notices && Position(uploaded.0).version() > 1;
+        record.state.had_own_rows = has_notices && uploaded.is_past_greeting();
     }
     record.state.is_adopting |= start == Start::UpToDate;
     note_new_sync(&mut record, from);

@@ -31,10 +31,7 @@ pub struct Range {
 }
 
 fn needs_windows() -> Error {
-    Error::wrong_state(
-        "this device has received changes that the server has lost in a restore or a failover",
-        "Download with cloudsync_payload_chunks, which heals it.",
-    )
+    healing::has_seen_lost_history("Download with cloudsync_payload_chunks, which heals it.")
 }
 
 impl ReadContext {
