@@ -1,5 +1,5 @@
 -- The extension's own tables. No role needs access to them: the library reads and writes them
--- through the heap access method. docs/architecture.md describes each.
+-- through the heap access method. src/store/rows.rs describes each to it.
 
 CREATE SCHEMA cloudsync_private;
 COMMENT ON SCHEMA cloudsync_private IS 'Sync metadata. Only the cloudsync extension may change it.';
@@ -22,6 +22,7 @@ CREATE TABLE cloudsync_private.settings (
 );
 
 -- One row holds all that is known of a table, so a parallel restore never shows half of it.
+-- The definition is JSON. Its columns have ids of ours, since attribute numbers do not survive a dump.
 CREATE TABLE cloudsync_private.tables (
     id integer PRIMARY KEY,
     relation regclass, -- NULL once the table is no longer synced
@@ -29,6 +30,7 @@ CREATE TABLE cloudsync_private.tables (
     definition text NOT NULL
 );
 
+-- Every schema hash, with the last generation that had it. src/catalog/old_schemas.rs tells what that had.
 CREATE TABLE cloudsync_private.schemas (
     hash bigint PRIMARY KEY,
     generation bigint NOT NULL,
@@ -37,19 +39,25 @@ CREATE TABLE cloudsync_private.schemas (
     adds_notices boolean
 );
 
+-- Recent versions, each with the lower ones that were then in flight.
 CREATE TABLE cloudsync_private.versions (
     version bigint PRIMARY KEY,
     pruned_below bigint NOT NULL,
     in_flight bytea NOT NULL
 );
 
+-- One entry for each write, row and author, of all tables. Writers find entries by key, and downloads by position.
 CREATE TABLE cloudsync_private.log (
-    last_position bigint NOT NULL,
-    slot integer NOT NULL,
-    key bytea NOT NULL,
-    clocks bytea NOT NULL,
+    last_position bigint NOT NULL, -- db_version << 30 | seq of the last change that it has held
+    slot integer NOT NULL, -- its number among the row's entries
+    key bytea NOT NULL, -- the table's id, then the canonical key, or a zero byte and its SHA-256 if it is over 256 bytes
+    clocks bytea NOT NULL, -- as crates/crdt/src/entry.rs describes
+    -- Each block's text, apart so that a scan need not detoast it. A tombstone can have digests of its row
+    -- here, by which its own transaction recognises the row if it comes back.
     texts bytea,
-    -- The hashes of the row's scope values. All are NULL in an entry that is for everybody.
+    -- The row's buckets: for each scope, the table's id above 36 bits of the value's hash. All of a row's entries
+    -- have the same. They are NULL in a table without scopes and in a tombstone without a full image. Such an
+    -- entry goes to every reader, which is always safe.
     scope_1 bigint,
     scope_2 bigint,
     scope_3 bigint,
@@ -58,7 +66,8 @@ CREATE TABLE cloudsync_private.log (
 );
 ALTER TABLE cloudsync_private.log REPLICA IDENTITY USING INDEX log_key_slot_key;
 
--- An entry is in one of these two, so that a table without scopes pays for no more than one.
+-- An entry is in one of these two, so that a table without scopes pays for no more than one, and a reader
+-- finds the entries that are for everybody without passing other people's.
 CREATE UNIQUE INDEX log_unfiled ON cloudsync_private.log (last_position) WHERE scope_1 IS NULL;
 CREATE UNIQUE INDEX log_filed ON cloudsync_private.log (last_position) WHERE scope_1 IS NOT NULL;
 
@@ -67,6 +76,7 @@ CREATE UNIQUE INDEX log_scope_2 ON cloudsync_private.log (scope_2, last_position
 CREATE UNIQUE INDEX log_scope_3 ON cloudsync_private.log (scope_3, last_position) WHERE scope_3 IS NOT NULL;
 CREATE UNIQUE INDEX log_scope_4 ON cloudsync_private.log (scope_4, last_position) WHERE scope_4 IS NOT NULL;
 
+-- The pieces of large values that have yet to come whole.
 CREATE TABLE cloudsync_private.fragments (
     value_id bytea NOT NULL,
     uploader text COLLATE "C" NOT NULL,
@@ -83,11 +93,11 @@ CREATE TABLE cloudsync_private.devices (
     id bytea PRIMARY KEY,
     role_name text NOT NULL,
     subject text,
-    mark bigint NOT NULL,
+    mark bigint NOT NULL, -- its acknowledged position: the highest of its own that it has uploaded
     refused_deletes bigint,
     last_upload bigint NOT NULL,
     schema_hash bigint NOT NULL,
-    profile text, -- JSON
+    profile text, -- what it can do, as JSON
     oldest_waiting bigint DEFAULT 0 -- none of its rows has waited for longer
 );
 
@@ -133,7 +143,7 @@ CREATE TABLE cloudsync_private.answers (
     long_arguments bytea -- if they do not fit the id
 );
 
--- The differences that one replay makes up for.
+-- The differences that one replay makes up for. A device that is over 256 of them behind has its tables rechecked.
 CREATE TABLE cloudsync_private.batches (
     id bytea PRIMARY KEY,
     version bigint, -- of the replay's last entry so far

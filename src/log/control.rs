@@ -1,7 +1,13 @@
 //! Writes control data: on tombstones, and as control entries of their own.
 //!
 //! A control entry is stored as a history with only a sentinel, so it takes one position and is
-//! charged as one change.
+//! charged as one change. A later one with its key replaces it, so the log has at most one:
+//!
+//! - move-out for each row and image
+//! - refusal, and word of an unseen row, for each device and row
+//! - respelling and renumbering for each device, row and spelling
+//! - recheck for each part of a batch's replay, or for each table and subject
+//! - catch-up for each device and set of tables
 
 use cloudsync_crdt::{Clock, Control, ControlKind, Image, LogKey, Name, RowBuckets};
 use cloudsync_error::Result;

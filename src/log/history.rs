@@ -1,7 +1,9 @@
 //! Reads and writes the history of one row.
 //!
 //! A live row's history is guarded by the lock on that row. Where there is no row to lock, writers
-//! meet in the log itself: on the entries that both replace, or on slot 0 of a new history.
+//! meet in the log itself: on the entries that both replace, or on slot 0 of a new history. A trigger that
+//! loses reloads the history. An upload that loses has already written the table, so it rolls back and starts
+//! again. A lock for each key would exhaust the lock table on large uploads.
 
 use std::ops::RangeInclusive;
 

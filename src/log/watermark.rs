@@ -4,6 +4,11 @@
 //! lists the lower versions still in flight. Any lower version that it does not list had ended by
 //! then, so whoever sees the row also sees what became of that version. A reader therefore takes
 //! the newest row that it sees, and stops below the first listed version that had not ended for it.
+//! That needs no shared memory, so it works on a standby.
+//!
+//! Two things keep the lock short under many writers. One that finds it taken naps and tries again, and queues
+//! only after a tenth of a second, since a queue of sleeping writers would never empty. And if many versions are
+//! listed, it asks what has become of them while it does not hold the lock.
 
 use std::cell::Cell;
 

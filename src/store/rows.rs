@@ -1,5 +1,5 @@
 //! The columns and indexes of the extension's own tables, which `sql/storage.sql` creates.
-//! `docs/architecture.md` describes what they hold.
+//! `sql/storage.sql` describes what they hold.
 
 use cloudsync_pg::Oid;
 use cloudsync_pg::index::Covers;

@@ -3,6 +3,17 @@
 //!
 //! Each is a struct whose fields have the names and the order of the SQL declaration. A field that is
 //! no `Option` is never NULL. `pg_test/in_server.rs` checks all of them against `sql/`.
+//!
+//! This stands in for pgrx's `#[pg_extern]` and `Spi`:
+//!
+//! - The declarations in `sql/` are written by hand, because the upgrade scripts must repeat them word for word,
+//!   and many names and defaults are sqlite-sync's.
+//! - Rows are read where they lie, and results go straight into a tuple store that spills to disk.
+//!   `#[pg_extern]` would copy each value.
+//! - `Spi` can assign a transaction id to a SELECT, which fails on a standby. It takes a snapshot for each
+//!   statement, where a window needs one for all, and it cannot hold back AFTER triggers until an upload's last row.
+//! - `PgTryBuilder` catches an error without a subtransaction, which leaves locks and pins behind.
+//!   `report::subtransaction` has one.
 
 pub mod function;
 pub mod query;

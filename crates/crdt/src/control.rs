@@ -1,5 +1,8 @@
 //! Control data is what an entry says beside its clocks: who is to hear of a delete, or what one reader must be
-//! told because its access may have changed. `docs/architecture.md` describes the bytes.
+//! told because its access may have changed.
+//!
+//! It is stored as a kind, a number, two strings with their lengths, and for a recheck the points at which its
+//! segments are split. An image is each column's id, and then its value as on the wire.
 
 use cloudsync_host as host;
 use cloudsync_wire::{Reader, Value};

@@ -1,5 +1,9 @@
 //! The stored form of a log entry: the clocks that one write by one author left on one row.
-//! `docs/architecture.md` describes the bytes.
+//!
+//! Numbers are in LEB128. An entry starts with its flags, its causal length and its count of clocks. If flagged,
+//! the hint, the author, the key as its creator spelled it, and control data follow. Then each clock has its column
+//! id with flags, its version, its distance before the entry's last position, a block's position, and if flagged
+//! whom it gives way to.
 
 use std::borrow::Borrow;
 

@@ -1,5 +1,8 @@
 //! Puts a recheck in the log. Its cost hardly depends on how many rows it will replay: it reads a
 //! few upper pages of an index, to cut the older log into segments, and takes a version for each.
+//!
+//! An access replay that needs more than four segments is logged part by part, as the device gets through it.
+//! An owner's recheck and a catch-up take up to 512 at once.
 
 use std::ops::RangeInclusive;
 

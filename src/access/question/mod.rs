@@ -4,6 +4,9 @@
 //! stays as it is. The columns that it reads are its *arguments*. A row's values in those are passed
 //! around packed as an image.
 //!
+//! A question's id covers its branch's conditions and its arguments, and not its own text. A change to that
+//! shows in the answers, and so costs a device only the rows that change hands.
+//!
 //! - `ask` runs a question on given arguments.
 //! - `list` has a question give the arguments for which it can be true.
 
