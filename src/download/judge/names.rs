@@ -40,7 +40,7 @@ impl Names {
         };
         let tells_of_every_row = |(column, &may_read): (&Column, &bool)| {
             name_of(column, may_read).is_some()
-                && definition.column(column.id).is_some_and(|it| !it.is_sparse)
+                && definition.column(column.id).is_some_and(|it| !it.is_sparse && !it.is_block)
         };
         let needs_sentinels = !layout.columns.iter().zip(may_read).any(tells_of_every_row);
         let lacks_blocks = |id| {
