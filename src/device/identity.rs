@@ -194,7 +194,7 @@ impl DeviceId {
         RejectionId(joined(&self.0, &digest(row.as_bytes())))
     }
 
-    /// What its refused rows await in place of one parent, if it has sent them again. No row has this id.
+    /// What a refused row awaits if it was sent again, and lacks no parent. No row has this id.
     pub fn id_of_lost_writes(&self) -> RejectionId {
         self.rejection_id(&LogKey::from_bytes(&[]))
     }

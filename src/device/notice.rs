@@ -97,9 +97,8 @@ pub enum Content<'a> {
     Reset {
         intact: i64,
     },
-    /// The device is to upload a greeting, with which the server tries its refused rows again. They were
-    /// last tried at that version.
-    Retry(i64),
+    /// The device is to upload a greeting, with which the server tries its refused rows again.
+    Retry,
     /// Some of a table's rows, [packed](cloudsync_wire::pack). It belongs at position zero, where it neither
     /// waits for another notice nor keeps one from taking effect.
     Pack {
@@ -201,7 +200,7 @@ impl<'a> Notice<'a> {
             Content::Renew { table, key, recheck } => (RENEW, table, key, recheck),
             Content::Resend(before) => listing(RESEND, before.map_or(0, |it| it.0)),
             Content::Reset { .. } => listing(RESET, 0),
-            Content::Retry(tried_at) => listing(RETRY, tried_at),
+            Content::Retry => listing(RETRY, 0),
             Content::Pack { table, rows, count, .. } => (PACK, table, rows, count as i64),
             Content::Withdrawals { recheck: None, .. } => listing(WITHDRAWALS, 0),
             Content::Withdrawals { recheck: Some(recheck), .. } => listing(UNKEPT, recheck),

@@ -34,8 +34,25 @@ pub struct Profile {
     pub epoch: i64,
     /// What lies between its mark at the start of an epoch and its first upload in that one.
     pub gap: Option<Gap>,
-    /// If rows that it has sent again are refused, the settled version when they were last tried.
-    pub resent_tried_at: Option<i64>,
+    /// `None` unless rows that it has sent again are refused.
+    pub retries: Option<Retries>,
+}
+
+/// How far a device has got with trying its refused rows again, after the server has gone back in time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retries {
+    /// The settled version when the last pass over them began.
+    pub tried_at: i64,
+    /// How many of them an unfinished pass has tried.
+    pub done: usize,
+    /// What the log has after this version is later than they are.
+    pub intact: i64,
+}
+
+impl Retries {
+    pub fn is_due(&self, settled: i64) -> Result<bool> {
+        Ok(self.done > 0 || healed::has_grown(self.tried_at, settled)?)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,11 +70,6 @@ impl Profile {
 
     pub fn may_hold_unreviewed_rows(&self, table: TableId) -> bool {
         self.unreviewed.as_ref().is_none_or(|tables| tables.contains(&table))
-    }
-
-    /// Whether its refused rows may pass by now, since other lost writes have come back.
-    pub fn is_due_for_retry(&self, settled: i64) -> Result<bool> {
-        self.resent_tried_at.map_or(Ok(false), |tried_at| healed::has_grown(tried_at, settled))
     }
 
     /// A device that release 0.3.0 has recorded has none stored.

@@ -223,9 +223,12 @@ impl RejectedRows {
         Ok(host::collect(awaiting.filter(|(_, it)| it.is_refused).map(|(id, _)| id)))
     }
 
-    /// Those that were refused when the device sent them again.
-    pub fn awaiting_lost_writes(&self) -> Result<Vec<RejectionId>> {
-        self.children_of(self.device.id_of_lost_writes())
+    /// Those that are refused and await anything, in the order of their ids.
+    pub fn awaiting(&self) -> Result<Vec<RejectionId>> {
+        let awaiting = summaries("awaits", self.device.all_rejection_ids())?.into_iter();
+        let mut ids = host::collect(awaiting.filter(|(_, it)| it.is_refused).map(|(id, _)| id));
+        ids.sort_unstable();
+        Ok(ids)
     }
 
     /// Those that wait for their columns, each with the time since when.

@@ -248,10 +248,8 @@ pub fn course(reader: &mut Reader, claim: Claim, settled: i64, work: &LogWork) -
         _ if healing.lost_by.is_none() || claim.is_resumed || checkpoint >= settled => {
             return Ok(Course::Usual);
         }
-        _ => match reader.profile()? {
-            Some(profile) if profile.is_due_for_retry(settled)? => {
-                Notice::at(position, Content::Retry(required(profile.resent_tried_at)?))
-            }
+        _ => match reader.profile()?.and_then(|it| it.retries) {
+            Some(retries) if retries.is_due(settled)? => Notice::at(position, Content::Retry),
             _ => return Ok(Course::Usual),
         },
     };

@@ -37,6 +37,8 @@ pub struct PartialUpload {
     pub last_upload: i64,
     /// What the log has after this version is later than any change that the device sends again.
     pub intact: i64,
+    /// The same for those that were refused before, perhaps in an earlier epoch.
+    pub intact_for_retries: i64,
 }
 
 /// What becomes of a key that does not fit its table's.

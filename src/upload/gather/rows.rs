@@ -409,11 +409,16 @@ impl<'p> Upload<'p> {
             canonical: host::copy(canonical),
         };
         let spelled = self.changes.received.spelling(required(first_key)?)?;
-        let is_new_insert = self.partial().zip(inserted_at).is_some_and(|(partial, position)| {
-            position > partial.acknowledged
-                || !self.retried.is_empty()
-                    && self.retried.contains(&partial.device.rejection_id(&key.log_key))
-        });
+        let is_retried = !self.retried.is_empty()
+            && self
+                .partial()
+                .is_some_and(|it| self.retried.contains(&it.device.rejection_id(&key.log_key)));
+        let is_new_insert = self
+            .partial()
+            .zip(inserted_at)
+            .is_some_and(|(partial, position)| position > partial.acknowledged || is_retried);
+        let intact =
+            |it: &PartialUpload| if is_retried { it.intact_for_retries } else { it.intact };
         let is_partial = self.is_partial();
         Ok(IncomingRow {
             index: step.row(),
@@ -423,7 +428,7 @@ impl<'p> Upload<'p> {
             cl: row.cl,
             is_new_insert,
             is_partial,
-            resent_since: self.partial().filter(|_| is_resent).map(|it| it.intact),
+            resent_since: self.partial().filter(|_| is_resent).map(intact),
             floor: self.floors[table],
             changes,
         })

@@ -1,9 +1,11 @@
 //! What a partial upload leaves for its device to hear of in its next download.
 //!
+//! - `lost_writes` chooses the refused rows that may pass now that a restored server has healed further.
 //! - `requeue` adds the device's earlier changes that this upload completes.
 //! - `record` stores the rows that have been rejected, and closes those that have now passed.
 //! - `unseen` has the device withdraw the rows that its user may not see afterwards.
 
+mod lost_writes;
 mod record;
 pub mod requeue;
 mod unseen;
@@ -12,6 +14,7 @@ use cloudsync_crdt::{DevicePosition, TableId};
 use cloudsync_error::{Result, required};
 use cloudsync_pg::Snapshot;
 
+use self::lost_writes::LostWrites;
 use self::requeue::Requeued;
 use super::driver::Outcome;
 use super::error_context::ErrorContext;
@@ -26,7 +29,7 @@ use crate::device::DeviceId;
 use crate::device::record::{Healing, Record};
 use crate::device::rejected_rows::RejectedRows;
 use crate::device::state::{self, Uploader};
-use crate::log::{epochs, healed, own_versions, watermark};
+use crate::log::{epochs, healed, own_versions};
 
 /// The sender of an upload, if it can be told of a refusal.
 pub struct DeviceWithNotices {
@@ -78,10 +81,7 @@ pub struct LockedDevice<'a> {
     rejected_rows: RejectedRows,
     /// It is read only if any change may be one that is sent again.
     healing: Healing,
-    /// The version that was settled before this upload, on the same condition.
-    settled: i64,
-    /// Whether this upload tries the rows that were refused when the device sent them again.
-    retries_resent: bool,
+    lost_writes: LostWrites,
 }
 
 impl<'a> LockedDevice<'a> {
@@ -90,13 +90,14 @@ impl<'a> LockedDevice<'a> {
         uploader.note_epoch(device.first_position)?;
         let mut rejected_rows = RejectedRows::of(uploader.id, device.notices)?;
         rejected_rows.acknowledged_before = uploader.acknowledged;
-        let (mut healing, mut settled) = (Healing::default(), 0);
+        let mut healing = Healing::default();
         if device.has_resent || rejected_rows.had_any {
             healing = Record::of(device.id, &Snapshot::latest())?.state.healing;
-            settled = watermark::settled(&Snapshot::of_statement())?;
         }
-        let retries_resent = uploader.profile.is_due_for_retry(settled)?;
-        Ok(Self { device, uploader, rejected_rows, healing, settled, retries_resent })
+        let resent_since = device.has_resent.then_some(healing.intact);
+        let lost_writes =
+            LostWrites::before_upload(uploader.profile.retries, resent_since, &rejected_rows)?;
+        Ok(Self { device, uploader, rejected_rows, healing, lost_writes })
     }
 
     pub fn mode(&self, catalog: &Catalog) -> Mode {
@@ -115,6 +116,7 @@ impl<'a> LockedDevice<'a> {
             marks_edited_inserts: has_greeted || profile.is_from_script(schema_hash, catalog),
             last_upload,
             intact: self.healing.intact,
+            intact_for_retries: profile.retries.map_or(self.healing.intact, |it| it.intact),
         })
     }
 
@@ -128,11 +130,8 @@ impl<'a> LockedDevice<'a> {
     ) -> Result<()> {
         let stored = record::record(upload, outcome, requeued, self, context)?;
         self.rejected_rows.save()?;
-        let tried_at = &mut self.uploader.profile.resent_tried_at;
-        if self.device.has_resent || tried_at.is_some() {
-            let any_await = !self.rejected_rows.awaiting_lost_writes()?.is_empty();
-            *tried_at = any_await.then_some(self.settled);
-        }
+        self.uploader.profile.retries =
+            self.lost_writes.after_upload(requeued, &stored, &self.rejected_rows)?;
         unseen::record(upload, &stored, &mut self.uploader, self.device.notices)
     }
 
@@ -140,7 +139,7 @@ impl<'a> LockedDevice<'a> {
     /// their rows on the device before any is withdrawn.
     pub fn finish(self, origin: &Origin, sender: Sender) -> Result<()> {
         if let Some(epoch) = self.healing.lost_by
-            && (self.device.has_resent || self.retries_resent)
+            && self.device.has_resent
             && origin.has_had_effect
         {
             epochs::note_going_back(epoch)?;

@@ -210,8 +210,7 @@ impl RejectionWriter<'_, '_> {
         Ok(Some(host::copy(payload)))
     }
 
-    /// A row that the refused one refers to, and that its table lacks. One that is sent again has most likely
-    /// passed before, so it may need anything that was lost with it.
+    /// One that is sent again has most likely passed before, so it may need anything that was lost with it.
     fn awaited_by(
         &mut self,
         row: usize,
@@ -221,11 +220,19 @@ impl RejectionWriter<'_, '_> {
         if upload.refused.contains_key(&row) {
             return Ok(None);
         }
-        if upload.changes_of(row).any(|change| Resent::of(&change).is_some())
-            && !upload.partly_refused.contains_key(&row)
-        {
-            return Ok(Some(self.stored.device.id_of_lost_writes()));
-        }
+        let is_resent = upload.changes_of(row).any(|change| Resent::of(&change).is_some())
+            && !upload.partly_refused.contains_key(&row);
+        let lost_writes = is_resent.then(|| self.stored.device.id_of_lost_writes());
+        Ok(self.missing_parent_of(row, context)?.or(lost_writes))
+    }
+
+    /// A row that the refused one refers to, and that its table lacks.
+    fn missing_parent_of(
+        &mut self,
+        row: usize,
+        context: &mut ErrorContext,
+    ) -> Result<Option<RejectionId>> {
+        let upload = self.upload;
         let table = upload.rows[row].table();
         if self.parents[table].is_none() {
             self.parents[table] = Some(synced_parents(&upload.tables[table].0)?);

@@ -72,7 +72,11 @@ fn bearing(
     for change in kept.changes() {
         let change = change?;
         if change.cl != cl {
-            return Ok(if change.cl < cl { Bearing::Overwritten } else { Bearing::Apart });
+            return Ok(match (change.cl < cl, is_newer) {
+                (true, _) => Bearing::Overwritten,
+                (false, true) => Bearing::PartlyOverwritten,
+                (false, false) => Bearing::Apart,
+            });
         }
         shares_a_transaction |= versions.contains(&change.db_version);
         is_overwritten &= names.contains(change.column);
@@ -99,8 +103,7 @@ pub fn earlier_changes(upload: &Upload, device: &LockedDevice) -> Result<Requeue
         return Ok(requeued);
     }
     let mut log = Log::open()?;
-    let mut orphans =
-        if device.retries_resent { rejected_rows.awaiting_lost_writes()? } else { Vec::new() };
+    let mut orphans = Vec::new();
     let mut in_upload = BTreeMap::new();
     for row in 0..upload.rows.len() {
         cloudsync_pg::check_for_interrupts();
@@ -135,6 +138,8 @@ pub fn earlier_changes(upload: &Upload, device: &LockedDevice) -> Result<Requeue
         }
     }
 
+    // A new edit must not share the fate of a refused one.
+    orphans.extend(device.lost_writes.batch.iter().filter(|id| !in_upload.contains_key(id)));
     while let Some(id) = orphans.pop() {
         cloudsync_pg::check_for_interrupts();
         if !requeued.replaced.contains(&id)
