@@ -61,6 +61,8 @@ struct Counts {
     kills: usize,
     times_gone_back: BTreeMap<Way, usize>,
     edits_at_risk: usize,
+    /// Uploads that a notice has asked for, to try refused rows again.
+    retries: usize,
     changes_resent: usize,
     resets: usize,
     prunings: usize,

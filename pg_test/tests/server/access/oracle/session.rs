@@ -209,7 +209,7 @@ impl Session {
                 }
                 Some((kind, ..))
                     if kind.starts_with("recheck")
-                        || ["denial", "reset", "resend"].contains(&&*kind) =>
+                        || ["denial", "reset", "resend", "retry"].contains(&&*kind) =>
                 {
                     continue;
                 }

@@ -10,6 +10,9 @@ use fastrand::Rng;
 use super::session::{Session, assert_holds_what_it_may, name_of};
 use super::{Counts, World, assert_is_passing, writes};
 
+/// How the key of that greeting ends.
+const RETRY_GREETING: &[u8] = b"cloudsync: retry\x09\0";
+
 /// The rows whose staying is checked, each with the transaction that has written it.
 const VERSIONS: &str =
     "SELECT 'projects ' || id, xmin FROM projects UNION ALL SELECT 'tasks ' || id, xmin FROM tasks
@@ -220,7 +223,10 @@ impl User {
                 Request::Download(download) => download,
                 // A device zeroes its clocks for a row's new life, and sends those that nothing has replaced yet.
                 Request::Upload(payload) => {
-                    let changes = changes_in(&payload);
+                    let mut changes = changes_in(&payload);
+                    let asks_for_retry =
+                        |it: &mut Owned| world.has_forgotten && it.key.ends_with(RETRY_GREETING);
+                    counts.retries += changes.extract_if(.., asks_for_retry).count();
                     let is_resent = |it: &&Owned| it.seq >= 1 << 29 && world.has_forgotten;
                     counts.changes_resent += changes.iter().filter(is_resent).count();
                     assert!(
