@@ -55,9 +55,8 @@ fn a_device_that_never_downloaded_afterwards_sends_its_writes_again_and_download
         let moment = tenant.mark(way);
         tenant.reconnect();
         let id = format!("new{round}");
-        upload_only(
-            tenant.alice.write(&format!("INSERT INTO notes VALUES ('{id}', 'a', NULL, 'hers')")),
-        );
+        // One upload has both, since a crash spares an earlier commit if its page of WAL has filled up.
+        tenant.alice.write(&format!("INSERT INTO notes VALUES ('{id}', 'a', NULL, 'hers')"));
         upload_only(tenant.alice.write(&format!("DELETE FROM notes WHERE id = 'a{}'", round + 1)));
         let before = tenant.notes();
         tenant.go_back(moment);
