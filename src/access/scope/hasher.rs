@@ -1,7 +1,8 @@
 //! Gives equal values one hash, however they are spelled or typed.
 //!
 //! The log stores these hashes, so nothing here may change what a value hashes to, and no hash
-//! depends on oids, the platform or PostgreSQL's version. Unequal values may share a hash, which only costs a reader a check.
+//! depends on oids, the platform or PostgreSQL's version. Unequal values may share a hash, which
+//! only costs a reader a check.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;

@@ -81,7 +81,7 @@ pub struct LockedDevice<'a> {
     rejected_rows: RejectedRows,
     /// It is read only if any change may be one that is sent again.
     healing: Healing,
-    lost_writes: LostWrites,
+    lost_writes: Option<LostWrites>,
 }
 
 impl<'a> LockedDevice<'a> {
@@ -130,8 +130,10 @@ impl<'a> LockedDevice<'a> {
     ) -> Result<()> {
         let stored = record::record(upload, outcome, requeued, self, context)?;
         self.rejected_rows.save()?;
-        self.uploader.profile.retries =
-            self.lost_writes.after_upload(requeued, &stored, &self.rejected_rows)?;
+        if let Some(lost_writes) = &self.lost_writes {
+            self.uploader.profile.retries =
+                lost_writes.after_upload(requeued, &stored, &self.rejected_rows)?;
+        }
         unseen::record(upload, &stored, &mut self.uploader, self.device.notices)
     }
 

@@ -139,7 +139,8 @@ pub fn earlier_changes(upload: &Upload, device: &LockedDevice) -> Result<Requeue
     }
 
     // A new edit must not share the fate of a refused one.
-    orphans.extend(device.lost_writes.batch.iter().filter(|id| !in_upload.contains_key(id)));
+    let batch = device.lost_writes.iter().flat_map(|it| &it.batch);
+    orphans.extend(batch.filter(|id| !in_upload.contains_key(id)));
     while let Some(id) = orphans.pop() {
         cloudsync_pg::check_for_interrupts();
         if !requeued.replaced.contains(&id)
