@@ -41,10 +41,9 @@ fn the_reference_has_each_functions_arguments_and_result() {
         "SELECT format('%s(%s)', proname, replace(regexp_replace(pg_get_function_arguments(oid), '::[a-z]+(\\[])?', '', 'g'), 'DEFAULT', '=')),
              coalesce(pg_get_function_result(oid), 'none'),
              (SELECT string_agg(name, ',') FROM unnest(proargnames, proargmodes) a (name, mode) WHERE mode = 't')
-         FROM pg_proc WHERE oid IN ({OWN_OBJECTS}) AND pronamespace = 'public'::regnamespace
-             AND prorettype <> 'trigger'::regtype AND 'internal'::regtype <> ALL (proargtypes)"
+         FROM pg_proc WHERE oid IN ({OWN_OBJECTS}) AND pronamespace = 'public'::regnamespace"
     ));
-    assert!(functions.len() > 45);
+    assert!(functions.len() > 50);
     for function in functions {
         let [signature, result, columns] = *function.split('|').collect::<Vec<_>>() else {
             unreachable!()
