@@ -7,6 +7,8 @@
 //!
 //! A device can have very many, so an upload finds those that concern it by an index.
 
+use std::ops::RangeInclusive;
+
 use cloudsync_crdt::{Control, DevicePosition, LogKey, TableId};
 use cloudsync_error::{Error, Result};
 use cloudsync_host as host;
@@ -153,6 +155,12 @@ fn has_any(table: &PrivateTable, snapshot: ScanSnapshot, device: DeviceId) -> bo
     table.between(snapshot, "id", [&first.0, &last.0]).next_row().is_some()
 }
 
+/// The refused rows that await any id in that range.
+fn refused_awaiting(awaited: RangeInclusive<RejectionId>) -> Result<Vec<RejectionId>> {
+    let awaiting = summaries("awaits", awaited)?.into_iter();
+    Ok(host::collect(awaiting.filter(|(_, it)| it.is_refused).map(|(id, _)| id)))
+}
+
 /// Up to `limit` of the rejections that were made before `time`, the oldest first.
 pub fn oldest_before(time: i64, limit: usize) -> Result<Vec<RejectionId>> {
     let (is_older, time) = (("made", Compare::Below), TypedDatum::from_i64(time));
@@ -219,14 +227,12 @@ impl RejectedRows {
 
     /// Those that were refused while the row with that id was missing.
     pub fn children_of(&self, parent: RejectionId) -> Result<Vec<RejectionId>> {
-        let awaiting = summaries("awaits", parent..=parent)?.into_iter();
-        Ok(host::collect(awaiting.filter(|(_, it)| it.is_refused).map(|(id, _)| id)))
+        refused_awaiting(parent..=parent)
     }
 
     /// Those that are refused and await anything, in the order of their ids.
     pub fn awaiting(&self) -> Result<Vec<RejectionId>> {
-        let awaiting = summaries("awaits", self.device.all_rejection_ids())?.into_iter();
-        let mut ids = host::collect(awaiting.filter(|(_, it)| it.is_refused).map(|(id, _)| id));
+        let mut ids = refused_awaiting(self.device.all_rejection_ids())?;
         ids.sort_unstable();
         Ok(ids)
     }
